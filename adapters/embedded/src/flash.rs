@@ -1,0 +1,286 @@
+//! [`Storage`] on NOR flash.
+//!
+//! The part is cut into equal slots of whole erase blocks, and each segment takes one. New segments
+//! take the free slots in rotation, which levels the wear; the store moves data that rests too long.
+//! A slot opens with a tag that says which segment it holds, and of two with the same segment the
+//! later wins. Discarding writes nothing: the store discards again whatever comes back.
+//!
+//! A block is erased when it is first written to, and what is erased is known only in memory. So
+//! after any restart nothing is programmed that was not freshly erased, however blank it reads.
+
+use crc::{CRC_32_ISCSI, Crc, NoTable};
+use embedded_storage::nor_flash::{NorFlash, NorFlashError, NorFlashErrorKind};
+use postroad_core::{Geometry, Medium, SegmentId, Storage, StorageError};
+
+const MAGIC: [u8; 2] = *b"PF";
+const FORMAT_VERSION: u8 = 1;
+const TAG_BYTES: usize = 24;
+const UNIT_BYTES_MAX: usize = 32;
+const BLOCK_BYTES_MIN: usize = 4096;
+const BLOCK_BYTES_MAX: usize = 128 * 1024;
+const SLOTS_MIN: usize = 16;
+const CAPACITY_BYTES_MAX: usize = 16 << 20;
+/// One bit of [`Segment::erased`] for each.
+const BLOCKS_PER_SLOT_MAX: usize = 64;
+const LOG_SEGMENTS: u8 = 2;
+/// The log and the two checkpoints.
+const FIXED_SLOTS: u32 = LOG_SEGMENTS as u32 + 2;
+
+const CRC: Crc<u32, NoTable> = Crc::<u32, NoTable>::new(&CRC_32_ISCSI);
+
+/// Why a flash cannot be used. It was not changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum FlashError {
+    #[error(
+        "the flash must have read and write units of 1 to 32 bytes that are powers of two, \
+         at least 16 erase blocks of 4 to 128 KiB, and at most 16 MiB"
+    )]
+    Unsupported,
+    #[error("lend at least 16 segments, and at least one for every 64 erase blocks")]
+    TooFewSegments,
+    #[error("the flash holds a store made with another size, unit or number of segments")]
+    OtherGeometry,
+    #[error("the flash holds a store written by a newer version of Postroad")]
+    NewerVersion,
+}
+
+/// Room for what is known about one slot of the flash.
+#[derive(Clone, Copy, Default)]
+pub struct Segment {
+    /// A [`kind_and_number`], or kind zero if the slot is free.
+    id: (u8, u32),
+    /// A bit for each block that was erased since the segment was made. None after a restart.
+    erased: u64,
+}
+
+fn kind_and_number(id: SegmentId) -> Option<(u8, u32)> {
+    match id {
+        SegmentId::Checkpoint(which) => Some((1, which.into())),
+        SegmentId::Log(part) => Some((2, part.into())),
+        SegmentId::Messages(file) => Some((3, file)),
+        _ => None,
+    }
+}
+
+fn segment_id((kind, number): (u8, u32)) -> Option<SegmentId> {
+    match kind {
+        1 => Some(SegmentId::Checkpoint(number as u8)),
+        2 => Some(SegmentId::Log(number as u8)),
+        3 => Some(SegmentId::Messages(number)),
+        _ => None,
+    }
+}
+
+/// A node's storage on a NOR flash, or on a partition of one.
+///
+/// A read that fails with [`NorFlashErrorKind::Other`] is taken for an ECC fault, and its bytes for
+/// lost. A driver should therefore retry a bus error itself.
+pub struct FlashStorage<'a, F> {
+    flash: F,
+    slots: &'a mut [Segment],
+    slot_bytes: u32,
+    /// The slot that was last taken, and how many have ever been.
+    last_slot: usize,
+    sequence: u32,
+}
+
+impl<'a, F: NorFlash> FlashStorage<'a, F> {
+    const TAG_STORED_BYTES: usize = TAG_BYTES.next_multiple_of(F::WRITE_SIZE);
+
+    /// Finds what the flash holds. Anything that is not a store, blank or otherwise, is free space.
+    ///
+    /// The flash is cut into at most `segments.len()` slots, so that number is part of the geometry
+    /// and must stay the same for the life of the store.
+    pub fn new(flash: F, segments: &'a mut [Segment]) -> Result<Self, FlashError> {
+        let blocks = flash.capacity() / F::ERASE_SIZE;
+        let is_unit = |bytes: usize| bytes.is_power_of_two() && bytes <= UNIT_BYTES_MAX;
+        if !(is_unit(F::READ_SIZE) && is_unit(F::WRITE_SIZE))
+            || !(BLOCK_BYTES_MIN..=BLOCK_BYTES_MAX).contains(&F::ERASE_SIZE)
+            || !F::ERASE_SIZE.is_multiple_of(UNIT_BYTES_MAX)
+            || blocks < SLOTS_MIN
+            || flash.capacity() > CAPACITY_BYTES_MAX
+        {
+            return Err(FlashError::Unsupported);
+        }
+        if segments.len() < SLOTS_MIN.max(blocks.div_ceil(BLOCKS_PER_SLOT_MAX)) {
+            return Err(FlashError::TooFewSegments);
+        }
+        let blocks_per_slot = blocks.div_ceil(segments.len());
+        let slots = &mut segments[..blocks / blocks_per_slot];
+        slots.fill(Segment::default());
+        let slot_bytes = (blocks_per_slot * F::ERASE_SIZE) as u32;
+        let mut storage =
+            Self { last_slot: slots.len() - 1, flash, slots, slot_bytes, sequence: 0 };
+        storage.survey()?;
+        Ok(storage)
+    }
+
+    fn survey(&mut self) -> Result<(), FlashError> {
+        for slot in 0..self.slots.len() {
+            let Some((id, sequence)) = self.read_tag(self.start(slot))? else { continue };
+            if let Some(rival) = self.slots[..slot].iter().position(|segment| segment.id == id) {
+                if self.read_tag(self.start(rival))?.is_some_and(|(_, theirs)| theirs > sequence) {
+                    continue;
+                }
+                self.slots[rival] = Segment::default();
+            }
+            self.slots[slot].id = id;
+            if sequence > self.sequence {
+                (self.last_slot, self.sequence) = (slot, sequence);
+            }
+        }
+        if self.sequence == 0 {
+            // Before calling it empty, look wherever another geometry would have its tags.
+            for address in (0..self.flash.capacity() as u32).step_by(BLOCK_BYTES_MIN) {
+                self.read_tag(address)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn start(&self, slot: usize) -> u32 {
+        slot as u32 * self.slot_bytes
+    }
+
+    fn tag(&self, (kind, number): (u8, u32), sequence: u32) -> [u8; UNIT_BYTES_MAX] {
+        let mut tag = [0; UNIT_BYTES_MAX];
+        tag[..4].copy_from_slice(&[MAGIC[0], MAGIC[1], FORMAT_VERSION, kind]);
+        tag[4..8].copy_from_slice(&number.to_le_bytes());
+        tag[8..12].copy_from_slice(&sequence.to_le_bytes());
+        tag[12..16].copy_from_slice(&self.slot_bytes.to_le_bytes());
+        tag[16..18].copy_from_slice(&(self.slots.len() as u16).to_le_bytes());
+        tag[18..20].copy_from_slice(&[F::WRITE_SIZE as u8, (F::ERASE_SIZE / 1024) as u8]);
+        let crc = CRC.checksum(&tag[..20]);
+        tag[20..24].copy_from_slice(&crc.to_le_bytes());
+        tag
+    }
+
+    /// The segment and the sequence number that the tag at `address` gives, if there is one.
+    fn read_tag(&mut self, address: u32) -> Result<Option<((u8, u32), u32)>, FlashError> {
+        let mut tag = [0; TAG_BYTES];
+        if self.read_at(address, &mut tag).is_err() || tag[..2] != MAGIC {
+            return Ok(None);
+        }
+        let word = |at: usize| u32::from_le_bytes([tag[at], tag[at + 1], tag[at + 2], tag[at + 3]]);
+        let (id, sequence) = ((tag[3], word(4)), word(8));
+        if word(20) != CRC.checksum(&tag[..20]) {
+            Ok(None)
+        } else if tag[2] != FORMAT_VERSION {
+            Err(FlashError::NewerVersion)
+        } else if tag[12..20] != self.tag(id, sequence)[12..20] {
+            Err(FlashError::OtherGeometry)
+        } else {
+            Ok(Some((id, sequence)))
+        }
+    }
+
+    fn read_at(&mut self, mut address: u32, mut buffer: &mut [u8]) -> Result<(), F::Error> {
+        while !buffer.is_empty() {
+            let skipped = address as usize % F::READ_SIZE;
+            let mut length = buffer.len() / F::READ_SIZE * F::READ_SIZE;
+            if skipped == 0 && length > 0 {
+                self.flash.read(address, &mut buffer[..length])?;
+            } else {
+                let mut unit = [0; UNIT_BYTES_MAX];
+                self.flash.read(address - skipped as u32, &mut unit[..F::READ_SIZE])?;
+                length = buffer.len().min(F::READ_SIZE - skipped);
+                buffer[..length].copy_from_slice(&unit[skipped..][..length]);
+            }
+            (address, buffer) = (address + length as u32, &mut buffer[length..]);
+        }
+        Ok(())
+    }
+
+    /// Programs `bytes` at `offset` in a slot, erasing first the blocks that need it.
+    fn program(&mut self, slot: usize, offset: u32, bytes: &[u8]) -> Result<(), F::Error> {
+        let (start, block_bytes) = (self.start(slot), F::ERASE_SIZE as u32);
+        for block in offset / block_bytes..(offset + bytes.len() as u32).div_ceil(block_bytes) {
+            if self.slots[slot].erased >> block & 1 == 0 {
+                let from = start + block * block_bytes;
+                self.flash.erase(from, from + block_bytes)?;
+                self.slots[slot].erased |= 1 << block;
+            }
+        }
+        self.flash.write(start + offset, bytes)
+    }
+
+    fn slot_of(&self, id: SegmentId) -> Result<usize, StorageError> {
+        let id = kind_and_number(id);
+        self.slots.iter().position(|segment| Some(segment.id) == id).ok_or(StorageError::Missing)
+    }
+
+    /// Where `length` bytes at `offset` of a segment lie in its slot, if they do.
+    fn within_slot(&self, offset: u32, length: usize) -> Option<u32> {
+        let offset = offset.checked_add(Self::TAG_STORED_BYTES as u32)?;
+        (length <= self.slot_bytes.checked_sub(offset)? as usize).then_some(offset)
+    }
+}
+
+impl<F: NorFlash> Storage for FlashStorage<'_, F> {
+    fn geometry(&self) -> Geometry {
+        let segment_bytes = self.slot_bytes - Self::TAG_STORED_BYTES as u32;
+        Geometry {
+            medium: Medium::Flash,
+            write_bytes: F::WRITE_SIZE as u32,
+            message_file_bytes: segment_bytes,
+            message_files: self.slots.len() as u32 - FIXED_SLOTS,
+            log_segment_bytes: segment_bytes,
+            log_segments: LOG_SEGMENTS,
+        }
+    }
+
+    fn create(&mut self, id: SegmentId) -> Result<(), StorageError> {
+        self.discard(id)?;
+        let id = kind_and_number(id).ok_or(StorageError::Failed)?;
+        let mut rotation = (self.last_slot + 1..self.slots.len()).chain(0..=self.last_slot);
+        let slot =
+            rotation.find(|slot| self.slots[*slot].id.0 == 0).ok_or(StorageError::NoSpace)?;
+        (self.slots[slot], self.last_slot, self.sequence) =
+            (Segment { id, erased: 0 }, slot, self.sequence + 1);
+        let tag = self.tag(id, self.sequence);
+        self.program(slot, 0, &tag[..Self::TAG_STORED_BYTES]).map_err(|_| StorageError::Failed)
+    }
+
+    fn write(&mut self, id: SegmentId, offset: u32, bytes: &[u8]) -> Result<(), StorageError> {
+        let slot = self.slot_of(id)?;
+        if self.slots[slot].erased == 0 {
+            // It is from before the restart, and a torn word there could read as blank.
+            return Err(StorageError::Failed);
+        }
+        let offset = self.within_slot(offset, bytes.len()).ok_or(StorageError::NoSpace)?;
+        self.program(slot, offset, bytes).map_err(|_| StorageError::Failed)
+    }
+
+    fn read(&mut self, id: SegmentId, offset: u32, buffer: &mut [u8]) -> Result<(), StorageError> {
+        let slot = self.slot_of(id)?;
+        let offset = self.within_slot(offset, buffer.len()).ok_or(StorageError::Unreadable)?;
+        self.read_at(self.start(slot) + offset, buffer).map_err(|error| match error.kind() {
+            NorFlashErrorKind::Other => StorageError::Unreadable,
+            _ => StorageError::Failed,
+        })
+    }
+
+    fn sync(&mut self, _: SegmentId) -> Result<(), StorageError> {
+        Ok(())
+    }
+
+    fn discard(&mut self, id: SegmentId) -> Result<(), StorageError> {
+        if let Ok(slot) = self.slot_of(id) {
+            self.slots[slot] = Segment::default();
+        }
+        Ok(())
+    }
+
+    fn next_segment(&mut self, after: Option<SegmentId>) -> Option<SegmentId> {
+        let after = after.map_or(Some((0, u32::MAX)), kind_and_number)?;
+        self.slots
+            .iter()
+            .map(|segment| segment.id)
+            .filter(|id| *id > after)
+            .min()
+            .and_then(segment_id)
+    }
+}

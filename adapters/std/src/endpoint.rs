@@ -1,0 +1,129 @@
+//! Where a peer is, and opening a byte stream to it.
+
+use std::str::FromStr;
+use std::time::Duration;
+use std::{fmt, io};
+
+use postroad_core::LinkOptions;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio_serial::SerialPortBuilderExt;
+
+const DEFAULT_BAUD: u32 = 115_200;
+/// One wrong byte costs a frame, so frames on a serial line are short.
+const SERIAL_FRAME_BYTES: usize = 512;
+/// What is in flight when a frame is spoiled is sent again, so there is little of it.
+const SERIAL_WINDOW_BYTES: u32 = 2048;
+
+/// A stream of bytes in both directions.
+pub trait ByteStream: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> ByteStream for T {}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Kind {
+    Tcp(String),
+    Serial { port: String, baud: u32 },
+    SerialOverTcp(String),
+}
+
+/// Where to reach a peer.
+///
+/// | Spelling | Meaning |
+/// |---|---|
+/// | `HOST:PORT` | A node's TCP port |
+/// | `serial:PORT` or `serial:PORT@BAUD` | A serial port, 8N1, at 115200 baud by default |
+/// | `serial-tcp:HOST:PORT` | A serial line behind a terminal server or an emulator |
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint(Kind);
+
+/// Text that is not an [`Endpoint`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("'{0}' is not HOST:PORT, serial:PORT[@BAUD] or serial-tcp:HOST:PORT")]
+pub struct EndpointError(String);
+
+impl FromStr for Endpoint {
+    type Err = EndpointError;
+
+    fn from_str(text: &str) -> Result<Self, EndpointError> {
+        let is_path = text.starts_with("/dev/");
+        let kind = if let Some(address) = text.strip_prefix("serial-tcp:") {
+            host_and_port(address).map(Kind::SerialOverTcp)
+        } else if let Some(port) = text.strip_prefix("serial:").or(is_path.then_some(text)) {
+            let (port, baud) = match port.rsplit_once('@') {
+                Some((port, baud)) => (port, baud.parse().ok()),
+                None => (port, Some(DEFAULT_BAUD)),
+            };
+            let baud = baud.filter(|baud| *baud > 0 && !port.is_empty());
+            baud.map(|baud| Kind::Serial { port: port.to_owned(), baud })
+        } else {
+            host_and_port(text).map(Kind::Tcp)
+        };
+        kind.map(Self).ok_or_else(|| EndpointError(text.to_owned()))
+    }
+}
+
+fn host_and_port(text: &str) -> Option<String> {
+    let (host, port) = text.rsplit_once(':')?;
+    let is_name = host.chars().all(|letter| letter.is_alphanumeric() || "._-".contains(letter));
+    let is_host = !host.is_empty() && (is_name || host.starts_with('[') && host.ends_with(']'));
+    (is_host && port.parse::<u16>().is_ok_and(|port| port > 0)).then(|| text.to_owned())
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match &self.0 {
+            Kind::Tcp(address) => write!(out, "{address}"),
+            Kind::Serial { port, baud } => write!(out, "serial:{port}@{baud}"),
+            Kind::SerialOverTcp(address) => write!(out, "serial-tcp:{address}"),
+        }
+    }
+}
+
+impl Endpoint {
+    /// Connects, or opens the port.
+    pub async fn open(&self, timeout: Duration) -> io::Result<Box<dyn ByteStream>> {
+        match &self.0 {
+            Kind::Tcp(address) | Kind::SerialOverTcp(address) => {
+                let stream = tokio::time::timeout(timeout, TcpStream::connect(address)).await??;
+                stream.set_nodelay(true)?;
+                Ok(Box::new(stream))
+            }
+            Kind::Serial { port, baud } => {
+                Ok(Box::new(tokio_serial::new(port, *baud).open_native_async()?))
+            }
+        }
+    }
+
+    /// Tells the core what kind of stream [`open`](Self::open) gives.
+    pub fn describe(&self, options: &mut LinkOptions) {
+        if !matches!(self.0, Kind::Tcp(_)) {
+            options.noisy = true;
+            options.frame_bytes = SERIAL_FRAME_BYTES;
+            options.window_bytes = SERIAL_WINDOW_BYTES;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Endpoint;
+
+    #[test]
+    fn reads_each_spelling_and_refuses_the_rest() {
+        for (text, meaning) in [
+            ("hub.example.com:7801", "hub.example.com:7801"),
+            ("[::1]:7801", "[::1]:7801"),
+            ("serial:COM3", "serial:COM3@115200"),
+            ("/dev/ttyUSB0@9600", "serial:/dev/ttyUSB0@9600"),
+            ("serial-tcp:127.0.0.1:4000", "serial-tcp:127.0.0.1:4000"),
+        ] {
+            assert_eq!(text.parse::<Endpoint>().unwrap().to_string(), meaning);
+        }
+        for text in
+            ["hub", "hub:", ":7801", "hub:99999", "http://hub:80", "serial:", "serial:COM3@fast"]
+        {
+            assert!(text.parse::<Endpoint>().is_err(), "{text}");
+        }
+    }
+}

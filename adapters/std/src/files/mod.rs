@@ -1,0 +1,312 @@
+//! [`Storage`] on a folder of files.
+//!
+//! Writes are positioned writes, so a failure is an error and not a signal. `.mq` files are read
+//! through a few memory maps. The log and the checkpoints have their space from the start and are
+//! overwritten in place, so a full disk does not stop a node from receiving and acknowledging.
+
+mod background;
+mod folder;
+mod os;
+
+pub use folder::{Folder, FolderError};
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::ops::Bound;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use memmap2::Mmap;
+use postroad_core::{Geometry, Medium, SegmentId, Storage, StorageError};
+
+use background::Background;
+
+const MESSAGE_FILE_BYTES: u32 = 4 << 20;
+/// Recovery replays at most the whole ring, which takes milliseconds.
+const LOG_SEGMENT_BYTES: u32 = 1 << 20;
+const LOG_SEGMENTS: u8 = 8;
+/// What a checkpoint can grow to on a full disk: the tables of a few thousand files and queues.
+const CHECKPOINT_BYTES: u64 = 256 * 1024;
+/// Mapped pages count as resident, so there are few maps.
+const MAPS_MAX: usize = 8;
+const HANDLES_MAX: usize = 16;
+/// Discarded `p` files that are kept to be used again, since overwriting syncs faster than filling.
+const SPARES_MAX: usize = 4;
+
+struct Handle {
+    id: SegmentId,
+    file: Arc<File>,
+    /// It has been written since it was synced, and stays open so that a failure is reported to us.
+    dirty: bool,
+}
+
+/// A node's storage in a [`Folder`].
+pub struct FileStorage {
+    folder: Folder,
+    message_files: u32,
+    segments: BTreeSet<SegmentId>,
+    /// Those whose entry in the folder may not be durable.
+    unlisted: BTreeSet<SegmentId>,
+    handles: Vec<Handle>,
+    /// The most recently used first.
+    maps: Vec<(SegmentId, Mmap)>,
+    spares: Vec<PathBuf>,
+    background: Background,
+    syncing: Option<SegmentId>,
+}
+
+/// The segment whose file holds `id`, and where in that file it starts.
+fn locate(id: SegmentId) -> (SegmentId, u64) {
+    match id {
+        SegmentId::Log(part) => (SegmentId::Log(0), u64::from(part) * u64::from(LOG_SEGMENT_BYTES)),
+        _ => (id, 0),
+    }
+}
+
+impl FileStorage {
+    /// Opens the folder as a storage for up to `capacity_bytes` of message files. `wake` is called,
+    /// on another thread, when a background sync ends.
+    pub fn open(
+        folder: &Folder,
+        capacity_bytes: u64,
+        wake: impl Fn() + Send + 'static,
+    ) -> Result<Self, FolderError> {
+        let open = || -> io::Result<Self> {
+            let log = File::options()
+                .create(true)
+                .truncate(false)
+                .write(true)
+                .open(folder.path(SegmentId::Log(0)))?;
+            os::extend_with_zeros(&log, u64::from(LOG_SEGMENT_BYTES) * u64::from(LOG_SEGMENTS))?;
+            background::sync(&log, Some(folder.storage().to_owned()))?;
+            let files =
+                (capacity_bytes / u64::from(MESSAGE_FILE_BYTES)).clamp(2, (u32::MAX - 1).into());
+            Ok(Self {
+                folder: folder.clone(),
+                // The one in reserve is on top of what senders may fill.
+                message_files: files as u32 + 1,
+                segments: folder
+                    .list()?
+                    .into_iter()
+                    .chain((0..LOG_SEGMENTS).map(SegmentId::Log))
+                    .collect(),
+                unlisted: BTreeSet::new(),
+                handles: Vec::new(),
+                maps: Vec::new(),
+                spares: spare_paths(folder).filter(|path| path.is_file()).collect(),
+                background: Background::start(wake)?,
+                syncing: None,
+            })
+        };
+        open().map_err(|error| FolderError::Io(folder.storage().to_owned(), error))
+    }
+
+    /// How many message files the folder holds now.
+    pub fn message_files_found(&self) -> usize {
+        self.segments.iter().filter(|id| matches!(id, SegmentId::Messages(_))).count()
+    }
+
+    fn failed(&self, id: SegmentId, error: io::Error) -> StorageError {
+        self.folder.note_error(format!("{}: {error}", self.folder.path(id).display()));
+        match error.kind() {
+            ErrorKind::NotFound if !self.segments.contains(&id) => StorageError::Missing,
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
+                StorageError::NoSpace
+            }
+            _ => StorageError::Failed,
+        }
+    }
+
+    fn handle(&mut self, id: SegmentId, create: bool) -> io::Result<&mut Handle> {
+        if let Some(at) = self.handles.iter().position(|handle| handle.id == id) {
+            return Ok(&mut self.handles[at]);
+        }
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .create(create)
+            .truncate(false)
+            .open(self.folder.path(id))?;
+        let is_cache =
+            |id| matches!(id, SegmentId::Index { generation: 0, .. } | SegmentId::Queue { .. });
+        if self.handles.len() >= HANDLES_MAX
+            && let Some(at) =
+                self.handles.iter().position(|handle| !handle.dirty || is_cache(handle.id))
+        {
+            self.handles.remove(at);
+        }
+        Ok(self.handles.push_mut(Handle { id, file: Arc::new(file), dirty: false }))
+    }
+
+    fn make(&mut self, id: SegmentId) -> io::Result<()> {
+        self.maps.retain(|(mapped, _)| *mapped != id);
+        if matches!(id, SegmentId::Messages(_))
+            && let Some(spare) = self.spares.pop()
+        {
+            self.handles.retain(|handle| handle.id != id);
+            // If someone has tidied it away, a new file does as well.
+            let _ = fs::rename(spare, self.folder.path(id));
+        }
+        if self.segments.insert(id) && !matches!(id, SegmentId::Queue { .. }) {
+            self.unlisted.insert(id);
+        }
+        let file = &self.handle(id, true)?.file;
+        match id {
+            SegmentId::Log(_) => Ok(()),
+            SegmentId::Checkpoint(_) => os::extend_with_zeros(file, CHECKPOINT_BYTES),
+            SegmentId::Messages(_) => os::allocate(file, MESSAGE_FILE_BYTES.into()),
+            _ => file.set_len(0),
+        }
+    }
+
+    fn remove(&mut self, id: SegmentId, recycle: bool) -> io::Result<()> {
+        self.maps.retain(|(mapped, _)| *mapped != id);
+        self.unlisted.remove(&id);
+        if !self.segments.remove(&id) {
+            return Ok(());
+        }
+        let (path, file) =
+            (self.folder.path(id), self.handle(id, false).map(|handle| handle.file.clone()));
+        self.handles.retain(|handle| handle.id != id);
+        let spare = spare_paths(&self.folder).find(|spare| recycle && !self.spares.contains(spare));
+        let result = match spare {
+            Some(spare) => fs::rename(path, &spare).map(|()| self.spares.push(spare)),
+            None => fs::remove_file(path),
+        };
+        if let Ok(file) = file {
+            self.background.close(file);
+        }
+        result
+            .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    }
+
+    #[allow(unsafe_code)]
+    fn map(&mut self, id: SegmentId) -> io::Result<&Mmap> {
+        match self.maps.iter().position(|(mapped, _)| *mapped == id) {
+            Some(0) => {}
+            Some(at) => self.maps[..=at].rotate_right(1),
+            None => {
+                // SAFETY: the folder's lock keeps other nodes out, and we drop a map before we
+                // shorten its file. Our own writes happen between reads, never during one.
+                let map = unsafe { Mmap::map(&File::open(self.folder.path(id))?) }?;
+                self.maps.truncate(MAPS_MAX - 1);
+                self.maps.insert(0, (id, map));
+            }
+        }
+        Ok(&self.maps[0].1)
+    }
+
+    fn read_file(&mut self, id: SegmentId, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        if matches!(id, SegmentId::Messages(_) | SegmentId::Index { .. })
+            && let Some(bytes) = self.map(id)?.get(offset as usize..offset as usize + buffer.len())
+        {
+            buffer.copy_from_slice(bytes);
+            return Ok(());
+        }
+        os::read_at(&self.handle(id, false)?.file, offset, buffer)
+    }
+
+    /// What a sync of `id` has to cover.
+    fn sync_target(&mut self, id: SegmentId) -> Result<(Arc<File>, Option<PathBuf>), StorageError> {
+        // A failure is reported to only one of two syncs that overlap, so they must not.
+        if self.syncing == Some(id) {
+            self.poll_sync(true)?;
+        }
+        let folder = self.unlisted.remove(&id).then(|| self.folder.storage().to_owned());
+        let file = self.handle(id, false).map(|handle| {
+            handle.dirty = false;
+            handle.file.clone()
+        });
+        Ok((file.map_err(|error| self.failed(id, error))?, folder))
+    }
+}
+
+fn spare_paths(folder: &Folder) -> impl Iterator<Item = PathBuf> {
+    (0..SPARES_MAX).map(|number| folder.storage().join(format!("spare{number}")))
+}
+
+impl Storage for FileStorage {
+    fn geometry(&self) -> Geometry {
+        Geometry {
+            medium: Medium::Files,
+            write_bytes: 1,
+            message_file_bytes: MESSAGE_FILE_BYTES,
+            message_files: self.message_files,
+            log_segment_bytes: LOG_SEGMENT_BYTES,
+            log_segments: LOG_SEGMENTS,
+        }
+    }
+
+    fn create(&mut self, id: SegmentId) -> Result<(), StorageError> {
+        let (id, _) = locate(id);
+        self.make(id).map_err(|error| {
+            let error = self.failed(id, error);
+            if !matches!(id, SegmentId::Log(_) | SegmentId::Checkpoint(_)) {
+                let _ = self.remove(id, false);
+            }
+            error
+        })
+    }
+
+    fn write(&mut self, id: SegmentId, offset: u32, bytes: &[u8]) -> Result<(), StorageError> {
+        let (id, start) = locate(id);
+        let result = self.handle(id, false).and_then(|handle| {
+            handle.dirty = true;
+            os::write_at(&handle.file, start + u64::from(offset), bytes)
+        });
+        result.map_err(|error| self.failed(id, error))
+    }
+
+    fn read(&mut self, id: SegmentId, offset: u32, buffer: &mut [u8]) -> Result<(), StorageError> {
+        let (id, start) = locate(id);
+        self.read_file(id, start + u64::from(offset), buffer)
+            .map_err(|error| self.failed(id, error))
+    }
+
+    fn sync(&mut self, id: SegmentId) -> Result<(), StorageError> {
+        let (id, _) = locate(id);
+        let (file, folder) = self.sync_target(id)?;
+        background::sync(&file, folder).map_err(|error| self.failed(id, error))
+    }
+
+    fn start_sync(&mut self, id: SegmentId) -> Result<(), StorageError> {
+        let (id, _) = locate(id);
+        let (file, folder) = self.sync_target(id)?;
+        self.background.sync(file, folder);
+        self.syncing = Some(id);
+        Ok(())
+    }
+
+    fn poll_sync(&mut self, wait: bool) -> Result<bool, StorageError> {
+        let Some(id) = self.syncing else { return Ok(true) };
+        let Some(result) = self.background.result(wait) else { return Ok(false) };
+        self.syncing = None;
+        result.map(|()| true).map_err(|error| self.failed(id, error))
+    }
+
+    fn discard(&mut self, id: SegmentId) -> Result<(), StorageError> {
+        self.remove(id, matches!(id, SegmentId::Messages(_)))
+            .map_err(|error| self.failed(id, error))
+    }
+
+    fn set_aside(&mut self, id: SegmentId) {
+        let (path, folder) = (self.folder.path(id), self.folder.storage().join("Damaged"));
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let Ok(bytes) = fs::read(&path) else { return };
+        // The same damage is found again at each start until its file is gone.
+        let mut copies = (1..).map(|number| folder.join(format!("{name}.{number}")));
+        let copy = copies
+            .find(|copy| fs::read(copy).ok().is_none_or(|old| old == bytes))
+            .unwrap_or_default();
+        match fs::create_dir_all(&folder).and_then(|()| fs::write(&copy, bytes)) {
+            Ok(()) => tracing::warn!("a copy of damaged {name} is kept as {}", copy.display()),
+            Err(error) => tracing::warn!("cannot keep a copy of damaged {name}: {error}"),
+        }
+    }
+
+    fn next_segment(&mut self, after: Option<SegmentId>) -> Option<SegmentId> {
+        let start = after.map_or(Bound::Unbounded, Bound::Excluded);
+        self.segments.range((start, Bound::Unbounded)).next().copied()
+    }
+}

@@ -1,0 +1,12 @@
+//! What a Postroad node needs from an operating system: files, clocks, memory, sockets and serial
+//! ports.
+
+mod clock;
+mod endpoint;
+mod files;
+mod memory;
+
+pub use clock::{SystemClock, system_random};
+pub use endpoint::{ByteStream, Endpoint, EndpointError};
+pub use files::{FileStorage, Folder, FolderError};
+pub use memory::{HeapMemory, Limits};

@@ -1,0 +1,107 @@
+//! A node's memory, on the heap.
+
+use postroad_core::{Geometry, Memory, slot};
+
+/// The sizes of a node's buffers and tables. Each is described under its name in [`Memory`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "see Memory")]
+pub struct Limits {
+    pub write_buffer: usize,
+    pub read_buffer: usize,
+    pub lanes: usize,
+    pub marks: usize,
+    pub index: usize,
+    pub queues: usize,
+    pub leases: usize,
+    pub producers: usize,
+    pub peers: usize,
+    pub links: usize,
+    pub outbound: usize,
+    pub inbound: usize,
+}
+
+impl Default for Limits {
+    /// Sized for a server.
+    fn default() -> Self {
+        Self {
+            write_buffer: 512 * 1024,
+            read_buffer: 64 * 1024,
+            lanes: 8192,
+            marks: 4096,
+            // No message takes less than 40 bytes of a 4 MiB file.
+            index: 2 * (4 << 20) / 40,
+            queues: 4096,
+            leases: 16_384,
+            producers: 4096,
+            peers: 2048,
+            links: 2048,
+            outbound: 4096,
+            inbound: 16_384,
+        }
+    }
+}
+
+/// Owns what a [`Memory`] borrows.
+pub struct HeapMemory {
+    log_buffer: Vec<u8>,
+    write_buffer: Vec<u8>,
+    read_buffer: Vec<u8>,
+    files: Vec<slot::File>,
+    lanes: Vec<slot::Lane>,
+    marks: Vec<slot::Mark>,
+    index: Vec<slot::IndexEntry>,
+    queues: Vec<slot::Queue>,
+    leases: Vec<slot::Lease>,
+    producers: Vec<slot::Producer>,
+    peers: Vec<slot::Peer>,
+    links: Vec<slot::Link>,
+    outbound: Vec<slot::Outbound>,
+    inbound: Vec<slot::Inbound>,
+}
+
+fn slots<T: Default>(count: usize) -> Vec<T> {
+    std::iter::repeat_with(T::default).take(count).collect()
+}
+
+impl HeapMemory {
+    /// Enough for `limits`, and for `files` message files on a storage of this shape.
+    pub fn new(limits: &Limits, geometry: &Geometry, files: usize) -> Self {
+        Self {
+            log_buffer: vec![0; geometry.log_buffer_bytes()],
+            write_buffer: vec![0; limits.write_buffer],
+            read_buffer: vec![0; limits.read_buffer],
+            files: slots(files),
+            lanes: slots(limits.lanes),
+            marks: slots(limits.marks),
+            index: slots(limits.index),
+            queues: slots(limits.queues),
+            leases: slots(limits.leases),
+            producers: slots(limits.producers),
+            peers: slots(limits.peers),
+            links: slots(limits.links),
+            outbound: slots(limits.outbound),
+            inbound: slots(limits.inbound),
+        }
+    }
+
+    /// Lends it all.
+    pub fn lend(&mut self) -> Memory<'_> {
+        let mut memory = Memory::default();
+        memory.log_buffer = &mut self.log_buffer;
+        memory.write_buffer = &mut self.write_buffer;
+        memory.read_buffer = &mut self.read_buffer;
+        memory.files = &mut self.files;
+        memory.lanes = &mut self.lanes;
+        memory.marks = &mut self.marks;
+        memory.index = &mut self.index;
+        memory.queues = &mut self.queues;
+        memory.leases = &mut self.leases;
+        memory.producers = &mut self.producers;
+        memory.peers = &mut self.peers;
+        memory.links = &mut self.links;
+        memory.outbound = &mut self.outbound;
+        memory.inbound = &mut self.inbound;
+        memory
+    }
+}

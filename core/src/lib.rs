@@ -1,0 +1,43 @@
+//! The core of Postroad, a store-and-forward queue manager: one deterministic state machine that
+//! makes every decision, with no `std`, no allocator and no `unsafe`.
+//!
+//! Start at [`Node`]. A host lends it [`Memory`], gives it a [`Storage`] and a [`Clock`], and
+//! carries its bytes to other nodes. The server, the firmware and the simulator all run this code.
+//!
+//! # Features
+//!
+//! - `defmt`: errors and events implement `defmt::Format`.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+mod checksum;
+mod error;
+mod link;
+mod name;
+mod node;
+mod platform;
+mod queue;
+mod store;
+mod table;
+
+pub use error::{Error, Limit, MountError};
+pub use link::{
+    FRAME_BYTES_MAX, FRAME_BYTES_MIN, LinkError, LinkId, LinkOptions, PeerId, PeerState,
+    PeerStatus, Route, Trouble, is_link_start,
+};
+pub use name::{Address, Guid, NameError, NodeName, QueueName};
+pub use node::{Body, Config, Event, Memory, Node};
+pub use platform::{Clock, Entropy, Geometry, Medium, SegmentId, Storage, StorageError, WallTime};
+pub use queue::{
+    Consumer, Delivery, MessageId, Priority, Properties, QueueOptions, QueueStatus, Reason,
+    Receipt, SendOptions, Sequence, Upload,
+};
+pub use store::{Damage, Reset};
+
+/// The rows of the tables in [`Memory`]. Each is opaque, and starts as its default.
+pub mod slot {
+    pub use crate::link::{Inbound, Link, Outbound, Peer};
+    pub use crate::queue::{Lease, Producer, Queue};
+    pub use crate::store::{File, IndexEntry, Lane, Mark};
+}

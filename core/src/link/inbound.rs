@@ -1,0 +1,343 @@
+//! The receiving end of streams.
+//!
+//! A message is next when `predecessor <= last accepted < number`, which lets the sender skip what
+//! expired. A refusal breaks that chain, so all that is in flight behind it is ignored, and each
+//! pass over a lane draws at most one refusal.
+
+use core::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::frame::{Data, Progress, Refusal};
+use super::session::Reply;
+use super::{LinkId, Links, PeerId, Record};
+use crate::queue::{Envelope, Queues, Target};
+use crate::store::{OPERATION_BYTES, section};
+use crate::table::Keyed;
+use crate::{Error, Limit, NodeName, Priority, QueueName, Reason, Upload};
+
+/// A message that has crossed this many links and is still not there is going round a loop.
+const HOPS_MAX: u8 = 15;
+/// How long part of a message is kept for a peer that has stopped sending it.
+const PARTIAL_MS_MAX: u64 = 600_000;
+
+/// Room for the position of one incoming stream. It is kept until the sender closes the stream,
+/// which it is asked to do when the room runs out.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Inbound {
+    pub(super) peer: PeerId,
+    pub(super) lane: u32,
+    #[serde(with = "postcard::fixint::le")]
+    pub(super) epoch: u64,
+    pub(super) number: u64,
+    #[serde(skip)]
+    pub(super) ack_due: bool,
+}
+
+impl Keyed for Inbound {
+    const LIMIT: Limit = Limit::Inbound;
+
+    fn key(&self) -> u64 {
+        key(self.peer, self.lane)
+    }
+}
+
+pub(super) fn key(peer: PeerId, lane: u32) -> u64 {
+    u64::from(peer) << 32 | u64::from(lane)
+}
+
+/// The keys of a peer's streams from `lane` on.
+pub(super) fn keys(peer: PeerId, lane: u32) -> Range<u64> {
+    key(peer, lane)..key(peer, u32::MAX)
+}
+
+/// The one message of a peer that is part-way in. It outlives a session, but not the peer's epoch.
+pub(super) struct Partial {
+    pub progress: Progress,
+    upload: Upload,
+    touched: u64,
+}
+
+/// The code with which to refuse a message, or an error that is not about the message.
+fn refusal_code(error: Error) -> Result<u8, Error> {
+    match error {
+        Error::UnknownQueue | Error::WrongQueue => Ok(Reason::UnknownQueue as u8),
+        Error::TooLarge { .. } => Ok(Reason::TooLarge as u8),
+        Error::QueueFull { .. } => Ok(Refusal::QUEUE_FULL),
+        Error::StoreFull | Error::Limit(_) | Error::Gone => Ok(Refusal::NODE_FULL),
+        other => Err(other),
+    }
+}
+
+impl Links<'_> {
+    fn last_accepted(&mut self, id: LinkId, peer: PeerId, lane: u32) -> u64 {
+        let epoch = self.session(id).epoch;
+        self.inbound
+            .find(key(peer, lane))
+            .filter(|stream| stream.epoch == epoch)
+            .map_or(0, |stream| stream.number)
+    }
+
+    pub(super) fn take_data(
+        &mut self,
+        id: LinkId,
+        peer: PeerId,
+        data: &Data,
+        chunk: &[u8],
+        queues: &mut Queues,
+    ) -> Result<(), Error> {
+        let (Data { lane, number, gap, .. }, whole) =
+            (*data, chunk.len() == data.body_bytes as usize);
+        let predecessor =
+            if gap == 0 { 0 } else { number.checked_sub(gap).ok_or(Error::Invalid)? };
+        if chunk.len() > data.body_bytes as usize
+            || lane == u32::MAX
+            || !self.session(id).ready_sent
+        {
+            return Err(Error::Invalid);
+        }
+        queues.store.reserve(OPERATION_BYTES)?;
+        self.sight(peer, data.commits);
+        if !whole {
+            self.session(id).continuing = false;
+            self.drop_partial(peer, queues);
+        }
+        let accepted = self.last_accepted(id, peer, lane);
+        if let Some(stream) = self.inbound.find_mut(key(peer, lane)).filter(|_| number <= accepted)
+        {
+            stream.ack_due = true;
+            self.session(id).acks_due = true;
+        }
+        let Some(Reply::Refuse(open)) =
+            self.session(id).replies.back().copied().filter(|_| predecessor > accepted)
+        else {
+            if (predecessor..number).contains(&accepted)
+                && let Some(code) = self.take_message(id, peer, data, Some(chunk), queues)?
+            {
+                self.refuse(id, Refusal { lane, accepted, through: number, code });
+            }
+            return Ok(());
+        };
+        // A refusal that has not gone out yet grows to cover those that share its fate.
+        if (open.lane, open.through) == (lane, predecessor)
+            && open.code < Refusal::FOR_NOW
+            && self.take_message(id, peer, data, None, queues)? == Some(open.code)
+        {
+            self.session(id).replies.pop_back();
+            self.refuse(id, Refusal { through: number, ..open });
+        }
+        Ok(())
+    }
+
+    fn refuse(&mut self, id: LinkId, refusal: Refusal) {
+        let _ = self.session(id).replies.push_back(Reply::Refuse(refusal));
+    }
+
+    /// Returns the code if it is refused. Without a `chunk`, only finds out whether it would be.
+    fn take_message(
+        &mut self,
+        id: LinkId,
+        peer: PeerId,
+        data: &Data,
+        chunk: Option<&[u8]>,
+        queues: &mut Queues,
+    ) -> Result<Option<u8>, Error> {
+        let sent = Envelope::decode(data.envelope)?;
+        let sender = self.peers.find(peer).ok_or(Error::Invalid)?.name.clone();
+        let is_name = |text: &str| {
+            text.is_empty() || text.parse::<NodeName>().is_ok_and(|name| name.as_str() == text)
+        };
+        if !is_name(sent.origin)
+            || !is_name(sent.node)
+            || QueueName::unchecked(sent.queue).is_none()
+        {
+            return Err(Error::Invalid);
+        }
+        let envelope = Envelope {
+            arrived: queues.now,
+            hops: sent.hops.saturating_add(1),
+            origin: if sent.origin.is_empty() { sender.as_str() } else { sent.origin },
+            node: if sent.node == queues.tables.name.as_str() { "" } else { sent.node },
+            ..sent
+        };
+        let target = Target { node: envelope.node, queue: envelope.queue };
+        if !target.is_local() && (!self.relay || envelope.hops >= HOPS_MAX) {
+            return Ok(Some(if self.relay { Reason::RoutingLoop } else { Reason::NoRoute } as u8));
+        }
+        let result = match chunk {
+            Some(chunk) => self.store_message(id, peer, data, &envelope, chunk, queues),
+            None if target.is_local() => queues
+                .look_up(target)
+                .and_then(|queue| queues.admit(queue, data.body_bytes as usize)),
+            None => Ok(()),
+        };
+        result.err().map(refusal_code).transpose()
+    }
+
+    fn store_message(
+        &mut self,
+        id: LinkId,
+        peer: PeerId,
+        data: &Data,
+        envelope: &Envelope,
+        chunk: &[u8],
+        queues: &mut Queues,
+    ) -> Result<(), Error> {
+        let target = Target { node: envelope.node, queue: envelope.queue };
+        let lane = self.lane_for(target, Priority::of_lane(data.lane), queues)?;
+        self.check_stream_room(peer, data.lane)?;
+        if chunk.len() == data.body_bytes as usize {
+            queues.enqueue(lane, envelope, chunk, None)?;
+            return self.accept(id, peer, data.lane, data.number, queues);
+        }
+        let mut upload = queues.begin_upload(lane, envelope, data.body_bytes, None)?;
+        queues.store.write_draft(&mut upload.draft, chunk)?;
+        let progress =
+            Progress { lane: data.lane, number: data.number, offset: chunk.len() as u32 };
+        self.peers.find_mut(peer).ok_or(Error::Invalid)?.partial =
+            Some(Partial { progress, upload, touched: queues.now });
+        (self.session(id).continuing, self.partials_until) =
+            (true, self.partials_until.or(Some(queues.now + PARTIAL_MS_MAX)));
+        Ok(())
+    }
+
+    /// When there is no room for a new stream, asks every peer to close those it can.
+    fn check_stream_room(&mut self, peer: PeerId, lane: u32) -> Result<(), Error> {
+        if !self.inbound.is_full() || self.inbound.find(key(peer, lane)).is_some() {
+            return Ok(());
+        }
+        for link in self.links[..self.links_used].iter_mut().filter(|link| link.session.ready_sent)
+        {
+            (link.session.announce_from, link.awake) = (Some(0), true);
+        }
+        Err(Error::Limit(Limit::Inbound))
+    }
+
+    pub(super) fn take_more(
+        &mut self,
+        id: LinkId,
+        peer: PeerId,
+        chunk: &[u8],
+        queues: &mut Queues,
+    ) -> Result<(), Error> {
+        if !self.session(id).continuing {
+            return Ok(());
+        }
+        queues.store.reserve(OPERATION_BYTES)?;
+        let slot = &mut self.peers.find_mut(peer).ok_or(Error::Invalid)?.partial;
+        let mut partial = slot.take().ok_or(Error::Invalid)?;
+        let Progress { lane, number, .. } = partial.progress;
+        let last = chunk.len() == partial.upload.draft.remaining_bytes as usize;
+        let mut result = Ok(());
+        if last {
+            result = self
+                .check_stream_room(peer, lane)
+                .and_then(|()| queues.reserve_finish(&partial.upload));
+        }
+        result = result.and_then(|()| queues.store.write_draft(&mut partial.upload.draft, chunk));
+        if result.is_ok() {
+            (partial.progress.offset, partial.touched) =
+                (partial.progress.offset + chunk.len() as u32, queues.now);
+            self.progressed(peer, queues.now);
+        }
+        if result == Err(Error::Busy) || result.is_ok() && !last {
+            self.peers.find_mut(peer).ok_or(Error::Invalid)?.partial = Some(partial);
+            return result;
+        }
+        result = result.and_then(|()| queues.finish_upload(&mut partial.upload));
+        queues.store.end_draft(&mut partial.upload.draft);
+        self.session(id).continuing = false;
+        let Err(error) = result else {
+            self.nudge(partial.upload.lane);
+            return self.accept(id, peer, lane, number, queues);
+        };
+        // Only for now, whatever the cause: offered again, it is judged by its first frame.
+        let (code, accepted) =
+            (refusal_code(error)?.max(Refusal::FOR_NOW), self.last_accepted(id, peer, lane));
+        self.refuse(id, Refusal { lane, accepted, through: number, code });
+        Ok(())
+    }
+
+    pub(super) fn take_abandon(
+        &mut self,
+        id: LinkId,
+        peer: PeerId,
+        queues: &mut Queues,
+    ) -> Result<(), Error> {
+        queues.store.reserve(OPERATION_BYTES)?;
+        let continuing = core::mem::take(&mut self.session(id).continuing);
+        let Some(Progress { lane, number, .. }) =
+            self.drop_partial(peer, queues).filter(|_| continuing)
+        else {
+            return Ok(());
+        };
+        if self.check_stream_room(peer, lane).is_ok() {
+            return self.accept(id, peer, lane, number, queues);
+        }
+        self.refuse(id, Refusal { lane, accepted: 0, through: number, code: Refusal::NODE_FULL });
+        Ok(())
+    }
+
+    pub(super) fn drop_partial(&mut self, peer: PeerId, queues: &mut Queues) -> Option<Progress> {
+        let mut partial = self.peers.find_mut(peer)?.partial.take()?;
+        queues.store.end_draft(&mut partial.upload.draft);
+        Some(partial.progress)
+    }
+
+    /// A partial message keeps its file from being reclaimed, so it cannot wait for ever.
+    pub(super) fn drop_stale_partials(&mut self, queues: &mut Queues) -> bool {
+        if self.partials_until.take_if(|until| *until <= queues.now).is_none() {
+            return false;
+        }
+        for at in 0..self.peers.len() {
+            let peer = &self.peers[at];
+            match peer.partial.as_ref().map(|partial| partial.touched + PARTIAL_MS_MAX) {
+                Some(until) if until <= queues.now => _ = self.drop_partial(peer.id, queues),
+                Some(_) => self.partials_until = Some(queues.now + PARTIAL_MS_MAX),
+                None => {}
+            }
+        }
+        true
+    }
+
+    /// Moves a stream's position, in the same commit as the message.
+    fn accept(
+        &mut self,
+        id: LinkId,
+        peer: PeerId,
+        lane: u32,
+        number: u64,
+        queues: &mut Queues,
+    ) -> Result<(), Error> {
+        let stream = Inbound { peer, lane, epoch: self.session(id).epoch, number, ack_due: true };
+        if self.unlogged.is_some_and(|unlogged| unlogged.key() != stream.key()) {
+            self.flush_position(queues);
+        }
+        self.inbound.put(stream)?;
+        (self.unlogged, self.session(id).acks_due) = (Some(stream), true);
+        self.progressed(peer, queues.now);
+        // A sender that did not resume a partial message has passed over it.
+        let partial = self.peers.find(peer).and_then(|peer| peer.partial.as_ref());
+        if partial.is_some_and(|partial| partial.progress.lane == lane) {
+            self.drop_partial(peer, queues);
+        }
+        Ok(())
+    }
+
+    pub(super) fn flush_position(&mut self, queues: &mut Queues) {
+        if let Some(stream) = self.unlogged.take() {
+            queues.store.log(section::LINK, &Record::Accepted(stream));
+        }
+    }
+
+    pub(super) fn take_close(
+        &mut self,
+        peer: PeerId,
+        lane: u32,
+        queues: &mut Queues,
+    ) -> Result<(), Error> {
+        queues.store.reserve(OPERATION_BYTES)?;
+        self.flush_position(queues);
+        self.stage(queues, &Record::Closed { peer, lane })
+    }
+}

@@ -1,0 +1,211 @@
+//! Links: carrying outgoing queues to other nodes, exactly once and in order.
+//!
+//! A *link* is a byte stream that the host provides. A *session* is one conversation on it; a
+//! noisy line simply starts another. A *stream* is one lane of an outgoing queue, seen from both
+//! ends, and its messages keep their lane numbers.
+//!
+//! # Invariants
+//!
+//! - Nothing is transmitted while anything is staged, so all that a peer hears is durable.
+//! - A receiver commits a message together with its stream's position: the sender's epoch and the
+//!   message's number. Each session opens by reporting those positions.
+//! - A sender records the peer and epoch before it transmits on a lane (its *custody*), and lets a
+//!   position settle messages only under that custody. So a restored or wiped store, whose numbers
+//!   repeat under a new epoch, never has a new message taken for an old one.
+//! - A peer has at most one session.
+
+mod frame;
+mod handshake;
+mod inbound;
+mod outbound;
+mod peer;
+mod session;
+mod transmit;
+
+pub use frame::{FRAME_BYTES_MAX, FRAME_BYTES_MIN, is_link_start};
+pub use inbound::Inbound;
+pub use outbound::Outbound;
+pub use peer::{Peer, PeerId, PeerState, PeerStatus, Route, Trouble};
+pub use session::{Link, LinkError, LinkId, LinkOptions};
+
+use heapless::Deque;
+use serde::{Deserialize, Serialize};
+
+use crate::checksum::mix;
+use crate::queue::Queues;
+use crate::store::{Sighting, Snapshot, decode, earliest, section};
+use crate::table::Table;
+use crate::{Error, Event};
+use outbound::Custody;
+
+/// Variants are numbered by position. New ones go at the end.
+#[derive(Serialize, Deserialize)]
+enum Record<'b> {
+    Met {
+        peer: PeerId,
+        name: &'b str,
+        seen: Sighting,
+    },
+    /// The peer has made this many commits in the epoch in which it was last met.
+    Seen {
+        peer: PeerId,
+        commits: u64,
+    },
+    Accepted(Inbound),
+    Closed {
+        peer: PeerId,
+        lane: u32,
+    },
+    Bound {
+        lane: u32,
+        custody: Custody,
+    },
+    Unbound {
+        queue: u32,
+    },
+    Forgotten {
+        peer: PeerId,
+    },
+}
+
+/// The link layer's share of [`Memory`](crate::Memory), and its settings.
+pub(crate) struct Links<'a> {
+    pub links: &'a mut [Link],
+    /// Slots from here on have never been used.
+    links_used: usize,
+    pub peers: Table<'a, Peer>,
+    outbound: Table<'a, Outbound>,
+    inbound: Table<'a, Inbound>,
+    pub routes: &'a [Route],
+    pub relay: bool,
+    pub retry_ms_max: u32,
+    pub events: Deque<Event, 8>,
+    pub random: u32,
+    /// The stream whose position is logged when another's changes, or at the commit.
+    unlogged: Option<Inbound>,
+    /// Some lane's custody may not be what it should be.
+    custody_stale: bool,
+    /// Some peer has been seen further on than the log says.
+    sightings_stale: bool,
+    /// No paused lane resumes sooner.
+    resume_at: Option<u64>,
+    /// When to look for partial messages that have been given up.
+    partials_until: Option<u64>,
+}
+
+impl<'a> Links<'a> {
+    pub fn new(
+        links: &'a mut [Link],
+        peers: &'a mut [Peer],
+        outbound: &'a mut [Outbound],
+        inbound: &'a mut [Inbound],
+    ) -> Self {
+        Self {
+            links,
+            links_used: 0,
+            peers: Table::new(peers),
+            outbound: Table::new(outbound),
+            inbound: Table::new(inbound),
+            routes: &[],
+            relay: false,
+            retry_ms_max: 0,
+            events: Deque::new(),
+            random: 0,
+            unlogged: None,
+            custody_stale: false,
+            sightings_stale: false,
+            resume_at: None,
+            partials_until: None,
+        }
+    }
+
+    pub fn replay(&mut self, bytes: &mut &[u8]) -> Result<(), Error> {
+        self.apply(&decode(bytes)?)
+    }
+
+    fn apply(&mut self, record: &Record) -> Result<(), Error> {
+        match *record {
+            Record::Met { peer, name, seen } => {
+                let entry =
+                    self.peers.find_or_put(Peer::new(peer, name.parse().unwrap_or_default()))?;
+                entry.seen = Some(seen);
+            }
+            Record::Seen { peer, commits } => {
+                if let Some(seen) = self.peers.find_mut(peer).and_then(|peer| peer.seen.as_mut()) {
+                    seen.epoch.commits = commits;
+                }
+            }
+            Record::Accepted(stream) => _ = self.inbound.put(stream)?,
+            Record::Closed { peer, lane } => self.inbound.remove(inbound::key(peer, lane)),
+            Record::Bound { lane, custody } => {
+                self.outbound.find_or_put(Outbound::new(lane))?.custody = Some(custody)
+            }
+            Record::Unbound { queue } => self.outbound.retain(|outbound| outbound.queue() != queue),
+            Record::Forgotten { peer } => self.peers.remove(peer),
+        }
+        Ok(())
+    }
+
+    /// Applies a record and stages it. Room has been reserved.
+    fn stage(&mut self, queues: &mut Queues, record: &Record) -> Result<(), Error> {
+        self.apply(record)?;
+        queues.store.log(section::LINK, record);
+        Ok(())
+    }
+
+    pub fn save(&self, snapshot: &mut Snapshot) -> Result<(), Error> {
+        let mut put = |record: Record| snapshot.put(section::LINK, &record);
+        for peer in self.peers.iter() {
+            if let Some(seen) = peer.seen {
+                put(Record::Met { peer: peer.id, name: peer.name.as_str(), seen })?;
+            }
+        }
+        for outbound in self.outbound.iter() {
+            if let Some(custody) = outbound.custody {
+                put(Record::Bound { lane: outbound.lane, custody })?;
+            }
+        }
+        self.inbound.iter().try_for_each(|stream| put(Record::Accepted(*stream)))
+    }
+
+    /// Stages what was held back, and what may as well share the commit.
+    pub fn before_commit(&mut self, queues: &mut Queues) -> Result<(), Error> {
+        self.flush_position(queues);
+        self.update_custody(queues)?;
+        if self.sightings_stale && queues.store.has_staged() {
+            self.log_sightings(queues);
+        }
+        Ok(())
+    }
+
+    /// Acts on the timers that are due, and says whether any were.
+    pub fn work(&mut self, queues: &mut Queues) -> Result<bool, Error> {
+        let mut worked = self.resume_lanes(queues.now);
+        for at in 0..self.links_used {
+            worked |= self.check_timers(LinkId(at as u16), queues);
+        }
+        self.update_custody(queues)?;
+        Ok(worked || self.drop_stale_partials(queues) || queues.store.has_staged())
+    }
+
+    pub fn deadline(&self) -> Option<u64> {
+        let links = self.links[..self.links_used].iter();
+        links.fold(earliest(self.resume_at, self.partials_until), |deadline, link| {
+            earliest(deadline, link.deadline())
+        })
+    }
+
+    /// For nonces and jitter, which need to differ and need not be secret. Never zero.
+    fn random(&mut self) -> u32 {
+        self.random = self.random.wrapping_add(1);
+        mix(self.random, 1).max(1)
+    }
+
+    /// When events pile up unread, the latest are kept.
+    fn report(&mut self, event: Event) {
+        if self.events.is_full() {
+            self.events.pop_front();
+        }
+        let _ = self.events.push_back(event);
+    }
+}

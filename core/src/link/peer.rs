@@ -1,0 +1,277 @@
+//! Other nodes: who they are, which of them a message goes to next, and how they are doing.
+
+use serde::{Deserialize, Serialize};
+
+use super::inbound::Partial;
+use super::{LinkError, LinkId, Links, Record, inbound};
+use crate::queue::Queues;
+use crate::store::{OPERATION_BYTES, Sighting, section};
+use crate::table::Keyed;
+use crate::{Error, Guid, Limit, NodeName, Reason, Reset};
+
+/// The first wait before dialling again, or before offering a refused message again.
+const RETRY_MS_MIN: u32 = 50;
+
+/// Names a peer while the node is mounted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct PeerId(pub(super) u32);
+
+impl From<PeerId> for u64 {
+    fn from(id: PeerId) -> u64 {
+        id.0.into()
+    }
+}
+
+/// Sends messages for one node, or for all that have no better way, through another.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Route {
+    /// The final node, or `None` for any that is not itself a peer.
+    pub to: Option<NodeName>,
+    /// The peer to hand them to.
+    pub via: NodeName,
+}
+
+/// The last thing that went wrong with a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum Trouble {
+    #[error("{0}")]
+    Link(LinkError),
+    #[error("a queue there is full; its messages wait here")]
+    QueueFull,
+    #[error("that node is full; its messages wait here")]
+    NodeFull,
+    #[error("a message was dead-lettered: {0}")]
+    DeadLetter(Reason),
+}
+
+/// Whether data is getting through to a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum PeerState {
+    /// There is no session.
+    Down,
+    /// There is a session, and any backlog is moving.
+    Up,
+    /// The link fell silent, or a backlog has not moved for the link's timeout.
+    Stalled,
+}
+
+/// A peer as it is now.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct PeerStatus<'b> {
+    /// Its name.
+    pub name: &'b NodeName,
+    /// Whether data is getting through.
+    pub state: PeerState,
+    /// How many messages wait for it, or for nodes beyond it.
+    pub messages: u64,
+    /// The size of their bodies.
+    pub body_bytes: u64,
+    /// How long the oldest has been on this node, in milliseconds.
+    pub oldest_ms: Option<u64>,
+    /// Milliseconds since a message last crossed in either direction, if one has in this mount.
+    pub since_progress_ms: Option<u64>,
+    /// The last thing that went wrong in this mount.
+    pub trouble: Option<Trouble>,
+    /// Set if its store was found wiped or restored during this mount.
+    pub reset: Option<Reset>,
+}
+
+/// Room for one other node that is configured, has connected, or has messages waiting. One that is
+/// none of these any longer, and has no streams, is forgotten when the room is needed.
+#[derive(Default)]
+pub struct Peer {
+    pub(super) id: PeerId,
+    pub(crate) name: NodeName,
+    /// `None` until it has been met.
+    pub(super) seen: Option<Sighting>,
+    pub(super) sighting_stale: bool,
+    pub(super) configured: bool,
+    pub(super) link: Option<LinkId>,
+    /// It was last reported as up.
+    pub(super) up: bool,
+    pub(super) failed_dials: u8,
+    pub(super) progress_at: Option<u64>,
+    pub(super) trouble: Option<Trouble>,
+    pub(super) reset: Option<Reset>,
+    pub(super) partial: Option<Partial>,
+}
+
+impl Peer {
+    pub(super) fn new(id: PeerId, name: NodeName) -> Self {
+        Self { id, name, ..Self::default() }
+    }
+
+    pub(crate) fn id(&self) -> PeerId {
+        self.id
+    }
+
+    pub(crate) fn has_been_met(&self) -> bool {
+        self.seen.is_some()
+    }
+
+    fn is_direct(&self) -> bool {
+        self.configured || self.has_been_met()
+    }
+}
+
+impl Keyed for Peer {
+    const LIMIT: Limit = Limit::Peers;
+
+    fn key(&self) -> u64 {
+        self.id.into()
+    }
+}
+
+impl Links<'_> {
+    pub fn peer_named(&self, name: &str) -> Option<PeerId> {
+        self.peers.iter().find(|peer| peer.name.as_str() == name).map(Peer::id)
+    }
+
+    pub fn name_of(&self, guid: Guid) -> Option<&NodeName> {
+        let peer =
+            self.peers.iter().find(|peer| peer.seen.is_some_and(|seen| seen.guid == guid.0))?;
+        Some(&peer.name)
+    }
+
+    pub(super) fn ensure_peer(
+        &mut self,
+        name: &NodeName,
+        queues: &mut Queues,
+    ) -> Result<PeerId, Error> {
+        if let Some(peer) = self.peer_named(name.as_str()) {
+            return Ok(peer);
+        }
+        if self.peers.is_full()
+            && let Some(peer) =
+                self.peers.iter().find(|peer| self.is_dispensable(peer)).map(Peer::id)
+        {
+            queues.store.reserve(OPERATION_BYTES)?;
+            self.drop_partial(peer, queues);
+            self.stage(queues, &Record::Forgotten { peer })?;
+        }
+        // Above any that a stream still names, in case damage took that peer's own record.
+        let highest = self
+            .peers
+            .last()
+            .map(Peer::id)
+            .into_iter()
+            .chain(self.inbound.last().map(|stream| stream.peer));
+        let id = PeerId(highest.map(|id| id.0 + 1).max().unwrap_or(1));
+        self.peers.put(Peer::new(id, name.clone())).map(|_| id)
+    }
+
+    fn is_dispensable(&self, peer: &Peer) -> bool {
+        !peer.configured
+            && peer.link.is_none()
+            && self.inbound.span(inbound::keys(peer.id, 0)).is_empty()
+            && !self.outbound.iter().any(|outbound| outbound.involves(peer.id))
+    }
+
+    pub fn configure_peer(
+        &mut self,
+        name: &NodeName,
+        queues: &mut Queues,
+    ) -> Result<PeerId, Error> {
+        let id = self.ensure_peer(name, queues)?;
+        if let Some(peer) = self.peers.find_mut(id) {
+            peer.configured = true;
+        }
+        self.reroute(queues);
+        Ok(id)
+    }
+
+    /// The peer to hand messages for `node` to, if any way is known: its own route, else itself if
+    /// it is configured or has connected, else the route for all others.
+    pub fn next_hop<'n>(&'n self, node: &'n NodeName) -> Option<&'n NodeName> {
+        let via =
+            |to| self.routes.iter().find(|route| route.to.as_ref() == to).map(|route| &route.via);
+        let direct = || self.peers.iter().any(|peer| peer.name == *node && peer.is_direct());
+        via(Some(node)).or_else(|| direct().then_some(node)).or_else(|| via(None))
+    }
+
+    pub fn is_connected(&self, peer: PeerId) -> bool {
+        self.peers.find(peer).is_some_and(|peer| peer.link.is_some())
+    }
+
+    /// A wait that doubles with `failures` up to the cap, less up to half at random so that sites
+    /// which lost the hub together do not all call back together.
+    pub(super) fn back_off(&mut self, failures: u8) -> u32 {
+        let ceiling = RETRY_MS_MIN.saturating_mul(1 << failures.min(24)).min(self.retry_ms_max);
+        ceiling - self.random() % (ceiling / 2 + 1)
+    }
+
+    pub fn redial_delay(&mut self, peer: PeerId) -> u32 {
+        let failures = self.peers.find_mut(peer).map_or(u8::MAX, |peer| {
+            peer.failed_dials = peer.failed_dials.saturating_add(1);
+            peer.failed_dials - 1
+        });
+        self.back_off(failures)
+    }
+
+    pub(super) fn progressed(&mut self, peer: PeerId, now: u64) {
+        if let Some(peer) = self.peers.find_mut(peer) {
+            peer.progress_at = Some(now);
+        }
+    }
+
+    /// Notes that the peer has made `commits` in its present epoch.
+    pub(super) fn sight(&mut self, peer: PeerId, commits: u64) {
+        if let Some(Peer { seen: Some(seen), sighting_stale, .. }) = self.peers.find_mut(peer)
+            && seen.epoch.commits < commits
+        {
+            (seen.epoch.commits, *sighting_stale, self.sightings_stale) = (commits, true, true);
+        }
+    }
+
+    pub(super) fn log_sightings(&mut self, queues: &mut Queues) {
+        for peer in self.peers.iter_mut().filter(|peer| peer.sighting_stale) {
+            if queues.store.reserve(32).is_err() {
+                return;
+            }
+            let commits = peer.seen.map_or(0, |seen| seen.epoch.commits);
+            queues.store.log(section::LINK, &Record::Seen { peer: peer.id, commits });
+            peer.sighting_stale = false;
+        }
+        self.sightings_stale = false;
+    }
+
+    pub fn status(&self, id: PeerId, queues: &mut Queues) -> Result<PeerStatus<'_>, Error> {
+        let peer = self.peers.find(id).ok_or(Error::UnknownNode)?;
+        let (mut messages, mut body_bytes, mut oldest_ms, mut moved_at) = (0, 0, None, 0);
+        for outbound in self.outbound.iter().filter(|outbound| outbound.hop == id) {
+            oldest_ms = oldest_ms.max(queues.age(outbound.lane)?);
+            moved_at = moved_at.max(outbound.moved_at);
+            if let Some(lane) = queues.store.lane(outbound.lane) {
+                (messages, body_bytes) = (messages + lane.messages, body_bytes + lane.body_bytes);
+            }
+        }
+        let waited_ms = oldest_ms.unwrap_or(0).min(queues.now.saturating_sub(moved_at));
+        let state = match peer.link.and_then(|link| self.links[usize::from(link.0)].options) {
+            Some(options) if waited_ms >= options.timeout_ms.into() => PeerState::Stalled,
+            _ if peer.up => PeerState::Up,
+            _ if messages > 0 && peer.trouble == Some(Trouble::Link(LinkError::Silent)) => {
+                PeerState::Stalled
+            }
+            _ => PeerState::Down,
+        };
+        let since_progress_ms = peer.progress_at.map(|at| queues.now - at);
+        let Peer { trouble, reset, .. } = *peer;
+        Ok(PeerStatus {
+            name: &peer.name,
+            state,
+            messages,
+            body_bytes,
+            oldest_ms,
+            since_progress_ms,
+            trouble,
+            reset,
+        })
+    }
+}

@@ -1,0 +1,349 @@
+//! Filling the host's buffer with frames: answers first, then messages by priority.
+
+use super::frame::{
+    self, Data, FRAME_BYTES_MIN, FRAMING_BYTES, Frame, HELLO_SEED, Hello, PREFIX_BYTES,
+    PROTOCOL_VERSION, Progress, Terms,
+};
+use super::session::Reply;
+use super::{LinkId, Links, PeerId, Trouble, inbound};
+use crate::queue::{Envelope, Queues};
+use crate::store::{ENVELOPE_BYTES_MAX, LANES_PER_QUEUE, Label, Place};
+use crate::{Error, Reason};
+
+/// How many frames a lane sends before the others of its priority have a turn.
+const BURST_FRAMES: usize = 64;
+
+/// What became of an attempt to transmit from a lane.
+enum Sent {
+    Frame(usize),
+    /// The lane has nothing that can go now.
+    Nothing,
+    /// The buffer or the window is full.
+    NoRoom,
+}
+
+impl Links<'_> {
+    pub fn transmit(
+        &mut self,
+        id: LinkId,
+        out: &mut [u8],
+        queues: &mut Queues,
+    ) -> Result<usize, Error> {
+        let link = self.link(id);
+        if !link.awake || link.failure.is_some() || link.options.is_none() {
+            return Ok(0);
+        }
+        queues.store.disk.healthy()?;
+        let mut used = 0;
+        loop {
+            if queues.store.has_staged()
+                || self.unlogged.is_some()
+                || out.len() - used < FRAME_BYTES_MIN
+            {
+                return Ok(used);
+            }
+            match self.transmit_control(id, &mut out[used..], queues) {
+                0 => break,
+                bytes => used += bytes,
+            }
+        }
+        let Some(peer) = self.peer_on(id) else {
+            self.link(id).awake = false;
+            return Ok(used);
+        };
+        self.session(id).buffer_fresh = used == 0;
+        match self.transmit_messages(id, peer, out, &mut used, queues) {
+            Ok(()) | Err(Error::Busy | Error::StoreFull) => Ok(used),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Whether the link owes its peer an answer.
+    pub fn owes_answer(&self) -> bool {
+        self.links[..self.links_used].iter().any(|link| {
+            let session = &link.session;
+            session.acks_due || session.consumed != session.reported || !session.replies.is_empty()
+        })
+    }
+
+    fn put(&mut self, id: LinkId, out: &mut [u8], frame: &Frame) -> usize {
+        frame::begin(out, frame).map_or(0, |length| self.seal(id, out, length))
+    }
+
+    fn seal(&mut self, id: LinkId, out: &mut [u8], length: usize) -> usize {
+        let link = self.link(id);
+        let seed = link.seed(true);
+        link.session.frames_sent = link.session.frames_sent.wrapping_add(1);
+        frame::finish(out, length, seed)
+    }
+
+    /// Writes the most pressing frame that is not a message, if there is one.
+    fn transmit_control(&mut self, id: LinkId, out: &mut [u8], queues: &Queues) -> usize {
+        let link = self.link(id);
+        let (options, session) = (link.options.unwrap_or_default(), &mut link.session);
+        if core::mem::take(&mut session.hello_due) {
+            let terms = Terms {
+                frame_bytes: options.frame_bytes as u32,
+                window_bytes: options.window_bytes,
+                body_bytes: queues.body_bytes_max,
+            };
+            let (name, lineage) = (queues.tables.name.as_str(), queues.store.lineage);
+            let hello = Hello {
+                version: PROTOCOL_VERSION,
+                nonce: link.nonce,
+                echo: session.theirs,
+                name,
+                lineage,
+                terms,
+            };
+            return frame::begin(out, &Frame::Hello(hello))
+                .map_or(0, |length| frame::finish(out, length, HELLO_SEED));
+        }
+        if let Some(error) = session.goodbye {
+            let bytes = self.put(id, out, &Frame::Goodbye { code: error as u8 });
+            self.fail(id, error, queues.now);
+            return bytes;
+        }
+        let frame = session.peer.and_then(|peer| self.next_answer(id, peer, queues));
+        frame.map_or(0, |frame| self.put(id, out, &frame))
+    }
+
+    fn next_answer(&mut self, id: LinkId, peer: PeerId, queues: &Queues) -> Option<Frame<'static>> {
+        let session = &mut self.links[usize::from(id.0)].session;
+        if let Some(lane) = session.announce_from.take()
+            && let Some(stream) = self.inbound[self.inbound.span(inbound::keys(peer, lane))].first()
+        {
+            session.announce_from = Some(stream.lane + 1);
+            let (lane, epoch, number) = (stream.lane, stream.epoch, stream.number);
+            return Some(Frame::Position { lane, epoch, number, reclaim: session.ready_sent });
+        }
+        if !core::mem::replace(&mut session.ready_sent, true) {
+            let partial = self.peers.find(peer)?.partial.as_ref().map(|partial| partial.progress);
+            session.continuing = partial.is_some();
+            return Some(Frame::Ready { partial });
+        }
+        let consumed = session.consumed;
+        if session.acks_due {
+            let streams = self.inbound.span(inbound::keys(peer, 0));
+            if let Some(stream) = self.inbound[streams]
+                .iter_mut()
+                .find(|stream| stream.ack_due && stream.epoch == session.epoch)
+            {
+                (stream.ack_due, session.reported) = (false, consumed);
+                let commits = queues.store.lineage.epoch().commits;
+                return Some(Frame::Ack {
+                    lane: stream.lane,
+                    number: stream.number,
+                    consumed,
+                    commits,
+                });
+            }
+            session.acks_due = false;
+        }
+        Some(match session.replies.pop_front() {
+            Some(Reply::Refuse(refusal)) => Frame::Refuse(refusal),
+            Some(Reply::Close { lane }) => Frame::Close { lane },
+            None if core::mem::replace(&mut session.reported, consumed) != consumed => {
+                Frame::Credit { consumed }
+            }
+            None if core::mem::take(&mut session.pong_due) => Frame::Pong,
+            None if core::mem::take(&mut session.ping_due) => Frame::Ping,
+            None => return None,
+        })
+    }
+
+    fn transmit_messages(
+        &mut self,
+        id: LinkId,
+        peer: PeerId,
+        out: &mut [u8],
+        used: &mut usize,
+        queues: &mut Queues,
+    ) -> Result<(), Error> {
+        // Each pass goes down the priorities, and round the lanes of each from where it left off.
+        let mut passed = 0;
+        let last_lane = self.session(id).last_lane;
+        let rank = |lane: u32| {
+            u64::from(LANES_PER_QUEUE - lane % LANES_PER_QUEUE) << 32
+                | u64::from(lane.wrapping_sub(last_lane).wrapping_sub(1))
+        };
+        let mut again = None;
+        loop {
+            let ready = self
+                .outbound
+                .iter()
+                .enumerate()
+                .filter(|(_, outbound)| outbound.hop == peer && rank(outbound.lane) > passed);
+            let next = ready
+                .min_by_key(|(_, outbound)| rank(outbound.lane))
+                .map(|(at, outbound)| (at, outbound.lane));
+            // A priority with more to send has another round before any lower one has a turn.
+            if let Some(priority) = again.take_if(|priority| {
+                next.is_none_or(|(_, lane)| lane % LANES_PER_QUEUE != *priority)
+            }) {
+                passed = (u64::from(LANES_PER_QUEUE - priority) << 32) - 1;
+                continue;
+            }
+            let Some((at, lane)) = next else { break };
+            passed = rank(lane);
+            for frames in 1..=BURST_FRAMES {
+                match self.transmit_from(id, peer, at, &mut out[*used..], queues)? {
+                    Sent::Frame(bytes) => {
+                        (*used, self.session(id).last_lane) = (*used + bytes, lane)
+                    }
+                    Sent::Nothing => break,
+                    Sent::NoRoom => return Ok(()),
+                }
+                if frames == BURST_FRAMES {
+                    again = Some(lane % LANES_PER_QUEUE);
+                }
+            }
+        }
+        let sending = self.session(id).sending;
+        if sending.is_some_and(|sending| {
+            self.outbound.find(sending.lane).is_none_or(|outbound| outbound.hop != peer)
+        }) {
+            *used += self.abandon(id, &mut out[*used..], queues);
+        }
+        // A lane may have stood aside for a message that has just been finished.
+        self.link(id).awake = *used > 0 || queues.store.has_staged();
+        Ok(())
+    }
+
+    /// Gives up the message that is part-way out. If the lane lives on, the session ends instead,
+    /// because the peer would take the message for settled.
+    fn abandon(&mut self, id: LinkId, out: &mut [u8], queues: &Queues) -> usize {
+        let Some(Progress { lane, number, .. }) = self.session(id).sending else { return 0 };
+        if queues.store.has_staged() {
+            return 0;
+        }
+        if queues.store.is_live(Label { lane, number }) {
+            self.fail(id, super::LinkError::Closed, queues.now);
+            return 0;
+        }
+        let bytes = self.put(id, out, &Frame::Abandon);
+        if bytes > 0 {
+            self.session(id).sending = None;
+        }
+        bytes
+    }
+
+    fn transmit_from(
+        &mut self,
+        id: LinkId,
+        peer: PeerId,
+        at: usize,
+        out: &mut [u8],
+        queues: &mut Queues,
+    ) -> Result<Sent, Error> {
+        let (outbound, session) = (self.outbound[at], self.session(id));
+        let sending = session.sending.filter(|sending| sending.lane == outbound.lane);
+        let (terms, in_flight) = (session.terms, session.sent.wrapping_sub(session.credited));
+        let frame_bytes = (terms.frame_bytes.min(terms.window_bytes) as usize).max(FRAME_BYTES_MIN);
+        let credit = if in_flight == 0 {
+            frame_bytes
+        } else {
+            terms.window_bytes.saturating_sub(in_flight) as usize
+        };
+        if out.len() < FRAME_BYTES_MIN || queues.store.has_staged() {
+            return Ok(Sent::NoRoom);
+        }
+        if !outbound.has_custody(queues) || sending.is_none() && outbound.is_held_back() {
+            return Ok(Sent::Nothing);
+        }
+        let place = match sending {
+            Some(Progress { lane, number, .. }) => {
+                match queues.store.find_exact(Label { lane, number })? {
+                    Some(place) if self.session(id).checked || queues.store.load(&place)? => place,
+                    _ => {
+                        let bytes = self.abandon(id, out, queues);
+                        return Ok(if bytes == 0 { Sent::NoRoom } else { Sent::Frame(bytes) });
+                    }
+                }
+            }
+            None => match queues.next_available(outbound.lane)? {
+                Some((place, _)) => place,
+                None => return Ok(Sent::Nothing),
+            },
+        };
+        if place.footprint.body_bytes > terms.body_bytes {
+            // With all that follow it, so that one commit does for them.
+            let mut next = Some(place);
+            while let Some(place) =
+                next.filter(|place| place.footprint.body_bytes > terms.body_bytes)
+            {
+                queues.dead_letter(&place, Reason::TooLarge)?;
+                self.note_trouble(peer, Trouble::DeadLetter(Reason::TooLarge));
+                next = queues.next_available(outbound.lane)?.map(|(place, _)| place);
+            }
+        }
+        // What was expired on the way must be durable before the peer hears it passed over.
+        if queues.store.has_staged() {
+            return Ok(Sent::NoRoom);
+        }
+
+        let offset = sending.map_or(0, |sending| sending.offset);
+        let head = match sending {
+            Some(_) => frame::begin(out, &Frame::More).ok_or(Error::Invalid)?,
+            None => self.begin_data(peer, &place, outbound.previous, out, queues)?,
+        };
+        let remaining = (place.footprint.body_bytes - offset) as usize;
+        let wanted = (FRAMING_BYTES + head + remaining).min(frame_bytes);
+        // Cutting a frame short is for a buffer that could never hold it, not one that is filling.
+        let size =
+            if wanted > out.len() && self.session(id).buffer_fresh { out.len() } else { wanted };
+        if size > out.len() || size > credit {
+            return Ok(Sent::NoRoom);
+        }
+        let chunk = size - FRAMING_BYTES - head;
+        if chunk < remaining && sending.is_none() && self.session(id).sending.is_some() {
+            return Ok(Sent::Nothing);
+        }
+        queues.store.read_body(&place, offset, &mut out[PREFIX_BYTES + head..][..chunk])?;
+        let Label { lane, number } = place.label();
+        queues.handed_out(place.label())?;
+        self.outbound[at].previous = number;
+        let link = self.link(id);
+        if in_flight == 0 && !link.pinged {
+            link.quiet_since = queues.now;
+        }
+        let session = &mut link.session;
+        if chunk < remaining || sending.is_some() {
+            let progress = Progress { lane, number, offset: offset + chunk as u32 };
+            (session.sending, session.checked) =
+                (Some(progress).filter(|_| chunk < remaining), true);
+        }
+        (session.sent, session.buffer_fresh) = (session.sent.wrapping_add(size as u32), false);
+        Ok(Sent::Frame(self.seal(id, out, head + chunk)))
+    }
+
+    /// Writes the start of the first frame of a message that was just loaded.
+    fn begin_data(
+        &self,
+        peer: PeerId,
+        place: &Place,
+        previous: u64,
+        out: &mut [u8],
+        queues: &Queues,
+    ) -> Result<usize, Error> {
+        let stored = Envelope::decode(queues.store.envelope(place))?;
+        let is_for_peer =
+            self.peers.find(peer).is_some_and(|peer| peer.name.as_str() == stored.node);
+        let envelope = Envelope {
+            arrived: 0,
+            lifetime: stored.deadline().map(|deadline| deadline.saturating_sub(queues.now)),
+            node: if is_for_peer { "" } else { stored.node },
+            ..stored
+        };
+        let (Label { lane, number }, mut buffer) = (place.label(), [0; ENVELOPE_BYTES_MAX]);
+        let data = Data {
+            lane,
+            number,
+            gap: if previous == 0 { 0 } else { number - previous },
+            commits: queues.store.lineage.epoch().commits,
+            body_bytes: place.footprint.body_bytes,
+            envelope: envelope.encode(&mut buffer)?,
+        };
+        frame::begin(out, &Frame::Data(data)).ok_or(Error::Invalid)
+    }
+}

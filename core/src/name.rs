@@ -1,0 +1,341 @@
+//! Names of nodes and queues, and the addresses made of them.
+
+use core::fmt::{self, Write};
+use core::str::FromStr;
+
+use heapless::String;
+
+const SITE_AND_SERVICE_BYTES_MAX: usize = 48;
+const NODE_NAME_BYTES_MAX: usize = "[0000]".len() + SITE_AND_SERVICE_BYTES_MAX;
+/// As in MSMQ.
+const QUEUE_NAME_BYTES_MAX: usize = 124;
+const DEAD_LETTERS: &str = "system$;deadletter";
+/// Starts a [`QueueName`] that stands for a queue's number. No real name can hold it.
+const NUMBER_PREFIX: char = '=';
+
+/// What is wrong with a name or an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum NameError {
+    #[error(
+        "a node is named SITE.SERVICE, such as FIELD.WELL7: \
+         at most 48 letters, digits, '_' and '-', with one dot"
+    )]
+    Node,
+    #[error("a node's domain is four digits in brackets, as in [5410]FIELD.WELL7")]
+    Domain,
+    #[error("a queue's name is 1 to 124 ASCII characters, none of them / \\ ; = or \"")]
+    Queue,
+    #[error("a format name is DIRECT=OS:NODE\\private$\\QUEUE or PRIVATE=GUID\\HEXNUMBER")]
+    FormatName,
+    #[error("PUBLIC= needs a directory, which this version lacks; use NODE/QUEUE")]
+    Public,
+    #[error("this version keeps no journals")]
+    Journal,
+}
+
+/// The name of a node: `SITE.SERVICE`, perhaps after a domain, as in `[5410]FIELD.WELL7`.
+///
+/// It is kept in upper case and without the default domain, so equal names are equal text.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeName(String<NODE_NAME_BYTES_MAX, u8>);
+
+impl NodeName {
+    /// The name as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for NodeName {
+    type Err = NameError;
+
+    fn from_str(text: &str) -> Result<Self, NameError> {
+        let (domain, rest) = match text.as_bytes() {
+            [b'[', b'0', b'0', b'0', b'0', b']', rest @ ..] => (&[][..], rest),
+            all @ [b'[', _, _, _, _, b']', ..] if all[1..5].iter().all(u8::is_ascii_digit) => {
+                all.split_at(6)
+            }
+            [b'[', ..] => return Err(NameError::Domain),
+            rest => (&[][..], rest),
+        };
+        let legal = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
+        let mut parts = rest.split(|byte| *byte == b'.');
+        let mut part =
+            || parts.next().is_some_and(|part| !part.is_empty() && part.iter().all(legal));
+        if !(part() && part()) || parts.next().is_some() || rest.len() > SITE_AND_SERVICE_BYTES_MAX
+        {
+            return Err(NameError::Node);
+        }
+        let mut name = String::new();
+        for byte in domain.iter().chain(rest) {
+            name.push(byte.to_ascii_uppercase().into()).map_err(|_| NameError::Node)?;
+        }
+        Ok(Self(name))
+    }
+}
+
+/// The name of a queue. It keeps its letter case, and comparisons ignore that.
+#[derive(Clone, Debug, Default, Eq)]
+pub struct QueueName(String<QUEUE_NAME_BYTES_MAX, u8>);
+
+impl QueueName {
+    /// The name as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// The node's own queue of messages that could not be delivered: `system$;deadletter`.
+    pub fn dead_letters() -> Self {
+        Self(DEAD_LETTERS.try_into().unwrap_or_default())
+    }
+
+    /// A name that was checked before it was stored, or that a peer will only have looked up.
+    pub(crate) fn unchecked(text: &str) -> Option<Self> {
+        text.try_into().ok().map(Self)
+    }
+
+    pub(crate) fn numbered(prefix: impl fmt::Display, number: u32) -> Self {
+        let mut name = String::new();
+        let _ = write!(name, "{prefix}{number:08x}");
+        Self(name)
+    }
+
+    /// Whether a queue can be created with this name.
+    pub(crate) fn is_ordinary(&self) -> bool {
+        !self.0.is_empty() && !self.0.bytes().any(|byte| matches!(byte, b';' | b'='))
+    }
+}
+
+/// The queue number that `name` stands for, if it is such a name.
+pub(crate) fn queue_number(name: &str) -> Option<u32> {
+    u32::from_str_radix(name.strip_prefix(NUMBER_PREFIX)?, 16).ok()
+}
+
+/// MSMQ's hash of a private queue's path, which is part of the name of its `Lqs` file.
+pub(crate) fn path_hash(name: &str) -> u32 {
+    let path = b"\\private$\\".iter().chain(name.as_bytes());
+    path.fold(0, |hash: u32, byte| {
+        hash.wrapping_mul(33).wrapping_add(byte.to_ascii_lowercase().into())
+    })
+}
+
+impl PartialEq for QueueName {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.eq_ignore_ascii_case(&other.0)
+    }
+}
+
+impl FromStr for QueueName {
+    type Err = NameError;
+
+    fn from_str(text: &str) -> Result<Self, NameError> {
+        if text.eq_ignore_ascii_case(DEAD_LETTERS) {
+            return Ok(Self::dead_letters());
+        }
+        let suffix = text.len().checked_sub(";journal".len()).and_then(|at| text.get(at..));
+        if suffix.is_some_and(|suffix| suffix.eq_ignore_ascii_case(";journal")) {
+            return Err(NameError::Journal);
+        }
+        let legal = |byte: u8| (b' '..=b'~').contains(&byte) && !b"/\\;=\"".contains(&byte);
+        let sound =
+            !text.is_empty() && text.trim_ascii().len() == text.len() && text.bytes().all(legal);
+        Self::unchecked(text).filter(|_| sound).ok_or(NameError::Queue)
+    }
+}
+
+/// The permanent identity of a node's store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Guid(pub(crate) [u8; 16]);
+
+impl FromStr for Guid {
+    type Err = NameError;
+
+    fn from_str(text: &str) -> Result<Self, NameError> {
+        let text = text.strip_prefix('{').and_then(|text| text.strip_suffix('}')).unwrap_or(text);
+        let (mut bytes, mut digits) = ([0; 16], text.chars().filter(|digit| *digit != '-'));
+        for byte in &mut bytes {
+            let mut nibble =
+                || digits.next().and_then(|digit| digit.to_digit(16)).ok_or(NameError::FormatName);
+            *byte = (nibble()? << 4 | nibble()?) as u8;
+        }
+        if digits.next().is_some() { Err(NameError::FormatName) } else { Ok(Self(bytes)) }
+    }
+}
+
+impl fmt::Display for Guid {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        for (at, byte) in self.0.iter().enumerate() {
+            write!(out, "{}{byte:02x}", if matches!(at, 4 | 6 | 8 | 10) { "-" } else { "" })?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Host {
+    Here,
+    Named(NodeName),
+    Guid(Guid),
+}
+
+/// Where a queue is: `orders` on this node, or `HQ.HUB/orders`.
+///
+/// MSMQ's spellings parse too: `.\private$\orders`, `DIRECT=OS:HQ.HUB\private$\orders` and
+/// `PRIVATE=<node guid>\<hex number>`, with or without `FormatName:`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address {
+    pub(crate) host: Host,
+    pub(crate) queue: QueueName,
+}
+
+impl Address {
+    /// A queue of this node.
+    pub fn local(queue: QueueName) -> Self {
+        Self { host: Host::Here, queue }
+    }
+
+    /// A queue of the node that has this name, which may be this one.
+    pub fn at(node: NodeName, queue: QueueName) -> Self {
+        Self { host: Host::Named(node), queue }
+    }
+
+    /// The node, if the address gives one by name.
+    pub fn node(&self) -> Option<&NodeName> {
+        if let Host::Named(node) = &self.host { Some(node) } else { None }
+    }
+
+    /// The queue.
+    pub fn queue(&self) -> &QueueName {
+        &self.queue
+    }
+
+    fn from_path(path: &str) -> Result<Self, NameError> {
+        let Some((node, rest)) = path.split_once(['/', '\\']) else {
+            return Ok(Self::local(path.parse()?));
+        };
+        if node.eq_ignore_ascii_case("private$") {
+            return Ok(Self::local(rest.parse()?));
+        }
+        let private =
+            strip_keyword(rest, "private$").and_then(|rest| rest.strip_prefix(['/', '\\']));
+        let host = if node == "." { Host::Here } else { Host::Named(node.parse()?) };
+        Ok(Self { host, queue: private.unwrap_or(rest).parse()? })
+    }
+}
+
+fn strip_keyword<'t>(text: &'t str, keyword: &str) -> Option<&'t str> {
+    let (start, rest) = text.split_at_checked(keyword.len())?;
+    start.eq_ignore_ascii_case(keyword).then_some(rest)
+}
+
+impl FromStr for Address {
+    type Err = NameError;
+
+    fn from_str(text: &str) -> Result<Self, NameError> {
+        let text = strip_keyword(text, "FormatName:").unwrap_or(text);
+        if let Some(rest) = strip_keyword(text, "DIRECT=") {
+            Self::from_path(strip_keyword(rest, "OS:").ok_or(NameError::FormatName)?)
+        } else if let Some(rest) = strip_keyword(text, "PRIVATE=") {
+            let (guid, number) = rest.split_once(['/', '\\']).ok_or(NameError::FormatName)?;
+            let number = u32::from_str_radix(number, 16).map_err(|_| NameError::FormatName)?;
+            Ok(Self {
+                host: Host::Guid(guid.parse()?),
+                queue: QueueName::numbered(NUMBER_PREFIX, number),
+            })
+        } else if strip_keyword(text, "PUBLIC=").is_some() {
+            Err(NameError::Public)
+        } else {
+            Self::from_path(text)
+        }
+    }
+}
+
+impl fmt::Display for NodeName {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.pad(&self.0)
+    }
+}
+
+impl fmt::Display for QueueName {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.pad(&self.0)
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let queue = self.queue.as_str();
+        match &self.host {
+            Host::Here => write!(out, "{queue}"),
+            Host::Named(node) => write!(out, "{node}/{queue}"),
+            Host::Guid(guid) => {
+                write!(out, "PRIVATE={guid}\\{}", queue.trim_start_matches(NUMBER_PREFIX))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_an_address_means_the_same() {
+        let local: Address = "orders".parse().unwrap();
+        for text in [
+            "ORDERS",
+            r".\private$\orders",
+            "./orders",
+            r"private$\Orders",
+            r"DIRECT=OS:.\PRIVATE$\orders",
+        ] {
+            assert_eq!(text.parse(), Ok(local.clone()), "{text}");
+        }
+        let remote: Address = "HQ.HUB/orders".parse().unwrap();
+        assert_ne!(local, remote);
+        for text in [
+            r"hq.hub\orders",
+            "[0000]HQ.HUB/orders",
+            r"DIRECT=OS:HQ.HUB\private$\orders",
+            "formatname:direct=os:hq.hub/private$/orders",
+        ] {
+            assert_eq!(text.parse(), Ok(remote.clone()), "{text}");
+        }
+        assert_ne!("[5410]HQ.HUB/orders".parse(), Ok(remote));
+    }
+
+    #[test]
+    fn a_private_format_name_gives_a_guid_and_a_number() {
+        let address: Address =
+            r"PRIVATE={00112233-4455-6677-8899-AABBCCDDEEFF}\1a".parse().unwrap();
+        assert_eq!(queue_number(address.queue.as_str()), Some(26));
+        assert!(matches!(address.host, Host::Guid(Guid([0x00, 0x11, .., 0xFF]))));
+    }
+
+    #[test]
+    fn a_malformed_address_names_its_fault() {
+        for (text, error) in [
+            ("", NameError::Queue),
+            ("HQ.HUB/", NameError::Queue),
+            ("HQ.HUB/a/b", NameError::Queue),
+            (" orders", NameError::Queue),
+            ("bestellüng", NameError::Queue),
+            ("HUB/orders", NameError::Node),
+            ("A.B.C/orders", NameError::Node),
+            ("[54]A.B/orders", NameError::Domain),
+            (r"DIRECT=TCP:10.0.0.1\orders", NameError::FormatName),
+            (r"PRIVATE=1234\1", NameError::FormatName),
+            ("orders;journal", NameError::Journal),
+        ] {
+            assert_eq!(text.parse::<Address>(), Err(error), "{text}");
+        }
+    }
+
+    #[test]
+    fn the_path_hash_ignores_case() {
+        assert_eq!(path_hash("Orders"), 0x93822086);
+    }
+}

@@ -1,0 +1,81 @@
+//! A node's peers and links.
+
+use super::Node;
+use crate::{Error, LinkError, LinkId, LinkOptions, NodeName, PeerId, PeerStatus};
+
+impl Node<'_> {
+    /// Says that the host knows how to reach this node directly.
+    pub fn add_peer(&mut self, name: &NodeName) -> Result<PeerId, Error> {
+        self.links.configure_peer(name, &mut self.queues)
+    }
+
+    /// The peer after `after`, or the first. Besides those that were added, there is one for each
+    /// node that has connected or has messages waiting.
+    pub fn next_peer(&self, after: Option<PeerId>) -> Option<PeerId> {
+        let peers = &self.links.peers;
+        peers
+            .get(peers.position(after.map_or(0, |after| u64::from(after) + 1)))
+            .map(|peer| peer.id())
+    }
+
+    /// A peer's name.
+    pub fn peer_name(&self, peer: PeerId) -> Option<&NodeName> {
+        self.links.peers.find(peer).map(|peer| &peer.name)
+    }
+
+    /// Describes a peer.
+    pub fn peer_status(&mut self, peer: PeerId) -> Result<PeerStatus<'_>, Error> {
+        self.tick();
+        self.links.status(peer, &mut self.queues)
+    }
+
+    /// Whether the peer has a session, whoever dialled. If so there is no need to dial.
+    pub fn is_connected(&self, peer: PeerId) -> bool {
+        self.links.is_connected(peer)
+    }
+
+    /// How long to wait before dialling again. It grows with each call until there is a session.
+    pub fn redial_ms(&mut self, peer: PeerId) -> u32 {
+        self.links.redial_delay(peer)
+    }
+
+    /// Whether a message or an answer waits for some peer, so that a line is worth having up.
+    pub fn has_outgoing(&self) -> bool {
+        self.links.has_backlog(&self.queues) || self.links.owes_answer()
+    }
+
+    /// Takes on a byte stream to another node.
+    pub fn open_link(&mut self, options: LinkOptions) -> Result<LinkId, Error> {
+        self.tick();
+        self.links.open(options, self.queues.now)
+    }
+
+    /// Stages what the whole frames at the front of `bytes` call for, and returns how many bytes
+    /// it used. Offer the rest again on the next turn, with any that have come since.
+    pub fn link_receive(&mut self, link: LinkId, bytes: &[u8]) -> Result<usize, Error> {
+        self.tick();
+        self.links.receive(link, bytes, &mut self.queues)
+    }
+
+    /// Fills `buffer`, of at least [`FRAME_BYTES_MIN`](crate::FRAME_BYTES_MIN), with bytes to send,
+    /// and returns how many. It gives none while anything is staged.
+    pub fn link_transmit(&mut self, link: LinkId, buffer: &mut [u8]) -> Result<usize, Error> {
+        self.tick();
+        self.links.transmit(link, buffer, &mut self.queues)
+    }
+
+    /// The peer that the link has a session with.
+    pub fn link_peer(&self, link: LinkId) -> Option<PeerId> {
+        self.links.peer_on(link)
+    }
+
+    /// Why the link is over, if it is. Send what it last transmitted, and close it.
+    pub fn link_failure(&self, link: LinkId) -> Option<LinkError> {
+        self.links.failure(link)
+    }
+
+    /// Forgets a link. What was in flight on it goes again on the next.
+    pub fn close_link(&mut self, link: LinkId) {
+        self.links.close(link);
+    }
+}

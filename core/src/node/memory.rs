@@ -1,0 +1,40 @@
+//! The memory that a host lends to a node.
+
+use crate::slot;
+
+/// Buffers and tables, whose sizes are the node's limits. None grows with the backlog.
+///
+/// Start from the default, which is all empty, and fill in the fields. What the slices hold
+/// beforehand does not matter. A store mounts in any memory that has room for what it holds.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Memory<'a> {
+    /// Holds the next commit: at least [`Geometry::log_buffer_bytes`](crate::Geometry::log_buffer_bytes).
+    pub log_buffer: &'a mut [u8],
+    /// Gathers messages into larger writes: at least 32 bytes.
+    pub write_buffer: &'a mut [u8],
+    /// At least 320 bytes. A message that fits is read once, and a larger one twice.
+    pub read_buffer: &'a mut [u8],
+    /// One for each message file, so it caps the size of the store: at least 3.
+    pub files: &'a mut [slot::File],
+    /// One for each priority in use in each queue, and one for dead letters.
+    pub lanes: &'a mut [slot::Lane],
+    /// At least 4. With more, acknowledging out of order and dead-lettering rewrite less.
+    pub marks: &'a mut [slot::Mark],
+    /// Twice as many as a file holds messages. Files that hold more are scanned, as all are on flash.
+    pub index: &'a mut [slot::IndexEntry],
+    /// One for each local queue, each remote queue with messages waiting, and the dead-letter queue.
+    pub queues: &'a mut [slot::Queue],
+    /// One for each message that is received and not yet acknowledged.
+    pub leases: &'a mut [slot::Lease],
+    /// One for each producer that may repeat its sends.
+    pub producers: &'a mut [slot::Producer],
+    /// One for each other node.
+    pub peers: &'a mut [slot::Peer],
+    /// One for each open link.
+    pub links: &'a mut [slot::Link],
+    /// One for each priority in use in each remote queue with messages waiting.
+    pub outbound: &'a mut [slot::Outbound],
+    /// One for each queue and priority that each peer sends to.
+    pub inbound: &'a mut [slot::Inbound],
+}

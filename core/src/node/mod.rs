@@ -1,0 +1,286 @@
+//! The node: the three layers under one clock and one commit.
+
+mod links;
+mod memory;
+mod messages;
+
+pub use memory::Memory;
+pub use messages::Body;
+
+use crate::link::Links;
+use crate::queue::{Queues, Tables};
+use crate::store::{Snapshot, Store, StoreMemory, Tenant, earliest, section};
+use crate::{
+    Clock, Damage, Entropy, Error, Guid, LinkError, MountError, NodeName, PeerId, Reset, Route,
+    Storage, Trouble, WallTime,
+};
+
+/// A node's settings.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config<'a> {
+    /// Its name. `None` keeps the name in the store, and calls a new one `LOCAL.NODE`. A store can
+    /// be renamed only until it has met a peer.
+    pub name: Option<NodeName>,
+    /// Ways to nodes that are not peers.
+    pub routes: &'a [Route],
+    /// Whether to take custody of messages that peers have for other nodes.
+    pub relay: bool,
+    /// The longest wait before dialling again, or before offering a full queue a message again.
+    pub retry_ms_max: u32,
+    /// A limit on bodies below the one that the size of a message file sets.
+    pub body_bytes_max: Option<u32>,
+}
+
+impl Default for Config<'_> {
+    fn default() -> Self {
+        Self { name: None, routes: &[], relay: false, retry_ms_max: 5000, body_bytes_max: None }
+    }
+}
+
+/// Something that the host should log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the fields are what their names and types say")]
+pub enum Event {
+    /// The store found damage.
+    Damage(Damage),
+    /// A session with the peer has begun.
+    PeerUp { peer: PeerId },
+    /// Its session ended, or could not begin for a reason that differs from last time.
+    PeerDown { peer: PeerId, error: LinkError },
+    /// This node turned a session away.
+    PeerRefused { peer: Option<PeerId>, error: LinkError },
+    /// The peer's store is not the one it was. Messages it handled may be repeated or lost.
+    PeerReset { peer: PeerId, reset: Reset },
+    /// The peer has begun to refuse messages.
+    PeerTrouble { peer: PeerId, trouble: Trouble },
+}
+
+/// A queue manager. It is passive: it does nothing but when it is called, and blocks only on
+/// storage.
+///
+/// # The order of calls
+///
+/// A host goes round this loop:
+///
+/// 1. **Stage.** Any number of [`send`](Self::send), [`acknowledge`](Self::acknowledge),
+///    [`link_receive`](Self::link_receive) and the like. A success here is not yet durable.
+/// 2. **[`commit`](Self::commit).** All of it becomes durable at once. Only now may the host tell
+///    anyone that it succeeded.
+/// 3. **Hand out.** [`receive`](Self::receive) and [`link_transmit`](Self::link_transmit), which
+///    see only what is durable, and [`next_event`](Self::next_event).
+/// 4. **[`work`](Self::work).** If it did anything, go round again. Otherwise sleep until there is
+///    input, a background sync ends, or [`idle_ms`](Self::idle_ms) have passed.
+///
+/// Each call is bounded, and on flash erases at most one block as long as the body or chunk passed
+/// to it is smaller than one. A call that would need more returns [`Error::Busy`]. After
+/// [`Error::Storage`], drop the node and mount it again.
+pub struct Node<'a> {
+    queues: Queues<'a>,
+    links: Links<'a>,
+    clock: &'a dyn Clock,
+    /// The running time less the monotonic clock. It wraps.
+    time_offset: u64,
+}
+
+/// The tables of both upper layers, which is what the store's checkpoints and log hold for them.
+struct Tenants<'t, 'a>(&'t mut Tables<'a>, &'t mut Links<'a>);
+
+impl Tenant for Tenants<'_, '_> {
+    fn replay(&mut self, section: u8, bytes: &mut &[u8]) -> Result<(), Error> {
+        match section {
+            section::QUEUE => self.0.replay(bytes),
+            section::LINK => self.1.replay(bytes),
+            _ => Err(Error::Mount(MountError::NewerVersion)),
+        }
+    }
+
+    fn save(&self, snapshot: &mut Snapshot) -> Result<(), Error> {
+        self.0.save(snapshot)?;
+        self.1.save(snapshot)
+    }
+}
+
+impl<'a> Node<'a> {
+    /// Recovers the store, or makes one on empty storage, and starts a new epoch.
+    ///
+    /// The time this takes depends on the size of the log and the number of files, not on the
+    /// number of messages.
+    pub fn mount(
+        storage: &'a mut dyn Storage,
+        clock: &'a dyn Clock,
+        entropy: &mut dyn Entropy,
+        memory: Memory<'a>,
+        config: &Config<'a>,
+    ) -> Result<Self, Error> {
+        let Memory { log_buffer, write_buffer, read_buffer, lanes, files, marks, index, .. } =
+            memory;
+        let store = Store::new(
+            storage,
+            StoreMemory { log_buffer, write_buffer, read_buffer, lanes, files, marks, index },
+        )?;
+        let mut node = Self {
+            queues: Queues::new(store, Tables::new(memory.queues, memory.producers), memory.leases),
+            links: Links::new(memory.links, memory.peers, memory.outbound, memory.inbound),
+            clock,
+            time_offset: 0,
+        };
+        node.start(entropy, config)?;
+        Ok(node)
+    }
+
+    #[inline(never)]
+    fn start(&mut self, entropy: &mut dyn Entropy, config: &Config<'a>) -> Result<(), Error> {
+        let Self { queues, links, .. } = self;
+        let log_was_whole = queues.store.recover(&mut Tenants(&mut queues.tables, links))?;
+        match &config.name {
+            Some(name)
+                if *name != queues.tables.name
+                    && links.peers.iter().any(|peer| peer.has_been_met()) =>
+            {
+                return Err(Error::Mount(MountError::OtherName));
+            }
+            Some(name) => queues.tables.name = name.clone(),
+            None if queues.tables.name.as_str().is_empty() => {
+                queues.tables.name = "LOCAL.NODE".parse().unwrap_or_default()
+            }
+            None => {}
+        }
+        queues.body_bytes_max =
+            queues.body_bytes_max.min(config.body_bytes_max.unwrap_or(u32::MAX));
+        (links.routes, links.relay, links.retry_ms_max) =
+            (config.routes, config.relay, config.retry_ms_max);
+        links.random = entropy.random() as u32;
+        queues.settle_in()?;
+        links.settle_in(queues)?;
+
+        let (mut now, anchor) = queues.store.recorded_time();
+        if let (WallTime::Trusted(wall), Some(anchor)) = (self.clock.wall(), anchor) {
+            // A clock that has gone back says nothing of how long the node was off.
+            queues.downtime_known = wall >= anchor;
+            now = now.max(wall.saturating_sub(anchor));
+        }
+        self.time_offset = now.wrapping_sub(self.clock.monotonic_ms());
+        let anchor = self.anchor();
+        let Self { queues, links, .. } = self;
+        queues.store.set_time(now, anchor);
+        queues.store.begin_epoch(&Tenants(&mut queues.tables, links), entropy, log_was_whole)?;
+        links.reroute(queues);
+        Ok(())
+    }
+
+    /// Reads the running time: milliseconds that the store has been mounted, plus those it was not
+    /// as far as a trusted clock can tell.
+    fn tick(&mut self) {
+        self.queues.now = self.clock.monotonic_ms().wrapping_add(self.time_offset);
+    }
+
+    fn anchor(&mut self) -> Option<u64> {
+        self.tick();
+        if let WallTime::Trusted(wall) = self.clock.wall() {
+            wall.checked_sub(self.queues.now)
+        } else {
+            None
+        }
+    }
+
+    /// The node's name.
+    pub fn name(&self) -> &NodeName {
+        &self.queues.tables.name
+    }
+
+    /// The identity of its store.
+    pub fn guid(&self) -> Guid {
+        Guid(self.queues.store.lineage.guid)
+    }
+
+    /// The largest body that it accepts.
+    pub fn body_bytes_max(&self) -> u32 {
+        self.queues.body_bytes_max
+    }
+
+    /// The bytes of message files in use, and the most there can be.
+    pub fn space(&self) -> (u64, u64) {
+        self.queues.store.space()
+    }
+
+    /// Makes everything that is staged durable, as one. With nothing staged it writes nothing.
+    pub fn commit(&mut self) -> Result<(), Error> {
+        self.queues.before_commit();
+        self.links.before_commit(&mut self.queues)?;
+        if !self.queues.store.has_staged() {
+            return self.queues.store.disk.healthy();
+        }
+        let anchor = self.anchor();
+        self.queues.store.commit(self.queues.now, anchor)?;
+        self.queues.arrivals += 1;
+        Ok(())
+    }
+
+    /// Does one small step of whatever is due: a commit, a timer, expiry, a checkpoint, or
+    /// reclaiming space. Returns false when there is nothing to do for now.
+    pub fn work(&mut self) -> Result<bool, Error> {
+        self.step(false)
+    }
+
+    fn step(&mut self, wait: bool) -> Result<bool, Error> {
+        self.queues.before_commit();
+        self.links.before_commit(&mut self.queues)?;
+        if self.queues.store.has_staged() {
+            return self.commit().map(|()| true);
+        }
+        self.tick();
+        let Self { queues, links, .. } = self;
+        Ok(links.work(queues)?
+            || queues.store.work(&Tenants(&mut queues.tables, links), wait)?
+            || queues.work()?)
+    }
+
+    /// Calls `operation` until it is no longer [`Error::Busy`], with housekeeping in between.
+    /// That may commit what was staged before.
+    pub fn retry<T>(
+        &mut self,
+        mut operation: impl FnMut(&mut Self) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut idle = false;
+        loop {
+            match operation(self) {
+                Err(Error::Busy) => {}
+                result => return result,
+            }
+            let worked = self.step(true)?;
+            if idle && !worked {
+                return Err(Error::Busy);
+            }
+            idle = !worked;
+        }
+    }
+
+    /// How long the host may sleep if nothing else happens. `None` is for ever.
+    pub fn idle_ms(&mut self) -> Option<u64> {
+        self.tick();
+        let deadline = earliest(self.queues.deadline(), self.links.deadline())?;
+        Some(deadline.saturating_sub(self.queues.now))
+    }
+
+    /// The next thing to log. Only a few are kept, so take them on every turn.
+    pub fn next_event(&mut self) -> Option<Event> {
+        self.queues
+            .store
+            .disk
+            .next_report()
+            .map(Event::Damage)
+            .or_else(|| self.links.events.pop_front())
+    }
+
+    /// Commits, and writes checkpoints so that the next mount has no log to replay. Optional.
+    pub fn shut_down(&mut self) -> Result<(), Error> {
+        self.commit()?;
+        let anchor = self.anchor();
+        let Self { queues, links, .. } = self;
+        queues.store.set_time(queues.now, anchor);
+        queues.store.checkpoint_both(&Tenants(&mut queues.tables, links))
+    }
+}

@@ -1,0 +1,199 @@
+//! The traits through which a node reaches the world.
+
+/// Names a segment: one file on a desktop, or a run of erase blocks on flash.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum SegmentId {
+    /// One of the checkpoint pair, 0 or 1: `MQInSeqs.lg1` or `.lg2`.
+    Checkpoint(u8),
+    /// One part of the ring that makes up `QMLog`.
+    Log(u8),
+    /// A `p` file of recoverable messages.
+    Messages(u32),
+    /// The `l` file of a `p` file. Only on [`Medium::Files`].
+    Index {
+        /// The number of the `p` file.
+        file: u32,
+        /// How many times removals have been folded in.
+        generation: u32,
+    },
+    /// A queue's properties as text, in `Lqs`. Only on [`Medium::Files`].
+    Queue {
+        /// The queue's number.
+        number: u32,
+        /// The hash of its path.
+        hash: u32,
+    },
+}
+
+/// What the storage is made of, which decides how the store uses it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Medium {
+    /// Syncs are dear and small files cheap. Recovery may write bytes again with the same values.
+    Files,
+    /// Every byte wears the part, and each segment takes whole erase blocks.
+    Flash,
+}
+
+/// The shape of a storage. A store mounts only on the shape it was made on, though
+/// `message_files` may change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Geometry {
+    /// What the storage is made of.
+    pub medium: Medium,
+    /// Every write starts and ends at a multiple of this: a power of two, at most 32.
+    pub write_bytes: u32,
+    /// The size of a `p` file: from 2 KiB to 4 MiB.
+    pub message_file_bytes: u32,
+    /// How many `p` files there is room for: at least 3, of which one is kept in reserve.
+    pub message_files: u32,
+    /// The size of each part of the log: at least twice [`Geometry::log_buffer_bytes`].
+    pub log_segment_bytes: u32,
+    /// How many parts the log has: at least 2.
+    pub log_segments: u8,
+}
+
+impl Geometry {
+    /// The largest commit, and so the size of the log buffer that the caller must lend.
+    pub const fn log_buffer_bytes(&self) -> usize {
+        match self.medium {
+            Medium::Files if self.log_segment_bytes >= 128 * 1024 => 63 * 1024,
+            Medium::Files => 2048,
+            Medium::Flash => 512,
+        }
+    }
+
+    pub(crate) fn is_valid(&self) -> bool {
+        self.write_bytes.is_power_of_two()
+            && self.write_bytes <= 32
+            && (2048..=4 << 20).contains(&self.message_file_bytes)
+            && self.message_file_bytes.is_multiple_of(self.write_bytes)
+            && self.message_files >= 3
+            && self.log_segment_bytes as usize >= 2 * self.log_buffer_bytes()
+            && self.log_segments >= 2
+    }
+
+    /// Rounds up to a whole number of write units.
+    pub(crate) fn align(&self, bytes: u32) -> u32 {
+        (bytes + self.write_bytes - 1) & !(self.write_bytes - 1)
+    }
+}
+
+/// Why a storage could not do what was asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum StorageError {
+    /// There is no such segment. The store treats its contents as lost.
+    #[error("a file is missing")]
+    Missing,
+    /// These bytes are gone for good: a bad sector or an ECC fault. The store treats them as lost.
+    #[error("the medium is unreadable")]
+    Unreadable,
+    /// The medium has no room.
+    #[error("no space is left")]
+    NoSpace,
+    /// Anything else. Nothing is given up as lost.
+    #[error("the medium failed")]
+    Failed,
+}
+
+/// Segments of bytes that outlive the power.
+///
+/// # What the store promises
+///
+/// It writes each byte of a segment at most once after [`create`](Self::create), in whole write
+/// units, and only to segments that it created since it was mounted. Writes go in ascending order,
+/// except that the space of a message that arrives in chunks is skipped and filled in later. On
+/// [`Medium::Files`] alone, recovery writes some bytes again with the values they already had.
+///
+/// # What a power cut may do
+///
+/// - Each write since the segment's last successful sync may be lost, land in part, or leave
+///   arbitrary or unreadable bytes in its own range, whatever became of the others.
+/// - A `create` that was not followed by a sync, and any `discard`, may be undone.
+/// - It must not change bytes that were synced.
+///
+/// Bytes that were never written may read as anything. After a failed write or sync the store
+/// trusts nothing that was unsynced, even if a later sync succeeds.
+pub trait Storage {
+    /// The shape of this storage.
+    fn geometry(&self) -> Geometry;
+
+    /// Makes an empty segment, in place of any that has this id. For a `p` file it must claim all
+    /// the space now, so that a full disk refuses a message and does not fail a commit.
+    fn create(&mut self, id: SegmentId) -> Result<(), StorageError>;
+
+    /// Writes `bytes` at `offset`.
+    fn write(&mut self, id: SegmentId, offset: u32, bytes: &[u8]) -> Result<(), StorageError>;
+
+    /// Fills `buffer` from `offset`, which need not be aligned.
+    fn read(&mut self, id: SegmentId, offset: u32, buffer: &mut [u8]) -> Result<(), StorageError>;
+
+    /// Returns once the segment, and all that was written to it, would survive a power cut.
+    fn sync(&mut self, id: SegmentId) -> Result<(), StorageError>;
+
+    /// Starts a sync that may finish in the background. The store runs one at a time.
+    fn start_sync(&mut self, id: SegmentId) -> Result<(), StorageError> {
+        self.sync(id)
+    }
+
+    /// Whether the sync that was last started has finished. With `wait`, blocks until it has.
+    fn poll_sync(&mut self, wait: bool) -> Result<bool, StorageError> {
+        let _ = wait;
+        Ok(true)
+    }
+
+    /// Gives up a segment, if it exists.
+    fn discard(&mut self, id: SegmentId) -> Result<(), StorageError>;
+
+    /// Keeps a copy of a damaged segment for a person to examine, where there is room for one.
+    fn set_aside(&mut self, id: SegmentId) {
+        let _ = id;
+    }
+
+    /// The least id above `after` that exists, or the least of all.
+    fn next_segment(&mut self, after: Option<SegmentId>) -> Option<SegmentId>;
+}
+
+/// The time of day, in milliseconds since 1970 UTC, and how far it can be believed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WallTime {
+    /// There is no such clock.
+    Unknown,
+    /// It is stamped on messages, and decides nothing.
+    Untrusted(u64),
+    /// The host vouches for it, so time spent switched off counts toward lifetimes.
+    Trusted(u64),
+}
+
+/// Tells the time.
+pub trait Clock {
+    /// Milliseconds since any fixed moment. It must never go back or jump.
+    fn monotonic_ms(&self) -> u64;
+
+    /// The time of day.
+    fn wall(&self) -> WallTime {
+        WallTime::Unknown
+    }
+}
+
+/// A source of randomness.
+///
+/// Its values must differ between starts and between devices, even when storage is copied or
+/// restored: they are what tells a new message from an old one with the same number.
+pub trait Entropy {
+    /// 64 random bits.
+    fn random(&mut self) -> u64;
+}
+
+impl<F: FnMut() -> u64> Entropy for F {
+    fn random(&mut self) -> u64 {
+        self()
+    }
+}

@@ -1,0 +1,80 @@
+//! Dead letters, and the sweep that finds expired messages which nobody is reading.
+//!
+//! Lifetimes run on the node's running time, which no setting of the time of day can move. A
+//! message that is leased, or that a peer may already have, is left until that is settled.
+
+use super::{DEAD_LETTER_LANE, Envelope, Priority, Queues, Reason};
+use crate::Error;
+use crate::store::{Place, Walk, earliest};
+
+/// A file is swept at most this often, however many of its messages are about to expire.
+const SWEEP_INTERVAL_MS: u64 = 1000;
+/// How soon to look again at an expired message that could not be moved.
+const HELD_INTERVAL_MS: u64 = 10_000;
+const MESSAGES_PER_STEP: usize = 256;
+
+#[derive(Clone, Copy)]
+pub(super) struct Sweep {
+    walk: Walk,
+    /// When the file will next need sweeping, going by the messages passed so far.
+    next: Option<u64>,
+}
+
+impl Queues<'_> {
+    /// Moves a message that was just found to the dead-letter queue. It is relabelled, not copied,
+    /// so this works in a full store.
+    pub fn dead_letter(&mut self, place: &Place, reason: Reason) -> Result<(), Error> {
+        let note = reason.note(Priority::of_lane(place.label().lane));
+        self.store.relabel(place, DEAD_LETTER_LANE, note)
+    }
+
+    pub(super) fn deadline_of(&self, place: &Place, envelope: &Envelope) -> Option<u64> {
+        let label = place.label();
+        let deadline = envelope.deadline().filter(|_| label.lane != DEAD_LETTER_LANE)?;
+        let age_unknown = !self.downtime_known
+            && self.store.lane(label.lane).is_some_and(|lane| label.number < lane.inherited);
+        let stale =
+            age_unknown && self.queue_of(label.lane).is_ok_and(|queue| queue.expire_at_restart);
+        Some(if stale { 0 } else { deadline })
+    }
+
+    pub(super) fn sweep(&mut self) -> Result<bool, Error> {
+        let due = || self.store.due_file(self.now).map(|walk| Sweep { walk, next: None });
+        let Some(mut sweep) = self.sweep.take().or_else(due) else { return Ok(false) };
+        for step in 0..MESSAGES_PER_STEP {
+            let before = sweep;
+            let Some(place) = self.store.next_live(&mut sweep.walk)? else {
+                self.store.swept(&sweep.walk, sweep.next, self.now + SWEEP_INTERVAL_MS);
+                return Ok(true);
+            };
+            match self.expire(&place) {
+                Ok(next) => sweep.next = earliest(sweep.next, next),
+                Err(Error::StoreFull) => {
+                    sweep.next = earliest(sweep.next, Some(self.now + HELD_INTERVAL_MS))
+                }
+                Err(Error::Busy) => {
+                    self.sweep = Some(before);
+                    return Ok(step > 0);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        self.sweep = Some(sweep);
+        Ok(true)
+    }
+
+    /// Expires the message if it is time, and otherwise says when to look at it again.
+    fn expire(&mut self, place: &Place) -> Result<Option<u64>, Error> {
+        if !self.store.load(place)? {
+            return Ok(None);
+        }
+        match self.deadline_of(place, &Envelope::decode(self.store.envelope(place))?) {
+            None => Ok(None),
+            Some(deadline) if deadline > self.now => {
+                Ok(Some(deadline.max(self.now + SWEEP_INTERVAL_MS)))
+            }
+            Some(_) if self.is_out(place.label()) => Ok(Some(self.now + HELD_INTERVAL_MS)),
+            Some(_) => self.dead_letter(place, Reason::Expired).map(|()| None),
+        }
+    }
+}

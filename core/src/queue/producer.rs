@@ -1,0 +1,100 @@
+//! Remembering each producer's last send, so that repeating it does no harm.
+//!
+//! A send is accepted only if it is the producer's next. So what a producer has had accepted is
+//! always an unbroken run from one, and a single number describes it.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Queues, Record};
+use crate::table::{Keyed, Table};
+use crate::{Error, Limit};
+
+/// One send of one producer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sequence {
+    /// Chosen at random by the producer.
+    #[serde(with = "postcard::fixint::le")]
+    pub producer: u64,
+    /// One for its first send, and one more for each that is accepted.
+    pub number: u64,
+}
+
+/// Room for one producer. When there is none left, the one that sent longest ago is forgotten.
+#[derive(Clone, Copy, Default)]
+pub struct Producer {
+    last: Sequence,
+    used: u64,
+}
+
+impl Keyed for Producer {
+    const LIMIT: Limit = Limit::Producers;
+
+    fn key(&self) -> u64 {
+        self.last.producer
+    }
+}
+
+pub(super) struct Producers<'a> {
+    table: Table<'a, Producer>,
+    uses: u64,
+    /// The last send, which is logged only when another producer's follows, or at the commit.
+    unlogged: Option<Sequence>,
+}
+
+impl<'a> Producers<'a> {
+    pub fn new(slots: &'a mut [Producer]) -> Self {
+        Self { table: Table::new(slots), uses: 0, unlogged: None }
+    }
+
+    pub fn sequences(&self) -> impl Iterator<Item = Sequence> {
+        self.table.iter().map(|producer| producer.last)
+    }
+
+    /// Recovery into a smaller table than before forgets those that do not fit.
+    pub fn record(&mut self, last: Sequence) {
+        self.uses += 1;
+        let _ = self.table.put(Producer { last, used: self.uses });
+    }
+
+    pub fn retire(&mut self, producer: u64) {
+        self.table.remove(producer);
+    }
+}
+
+impl Queues<'_> {
+    /// Whether this send was accepted before. An error if it is neither that nor the next.
+    pub fn is_repeat(&self, sequence: Sequence) -> Result<bool, Error> {
+        let table = &self.tables.producers.table;
+        let accepted = table.find(sequence.producer).map_or(0, |producer| producer.last.number);
+        match sequence.number {
+            0 => Err(Error::Invalid),
+            _ if table.capacity() == 0 => Err(Error::Limit(Limit::Producers)),
+            number if number - 1 > accepted => Err(Error::OutOfSequence { accepted }),
+            number => Ok(number <= accepted),
+        }
+    }
+
+    /// Notes a send whose message was just staged.
+    pub(super) fn produced(&mut self, sequence: Sequence) {
+        if self.tables.producers.unlogged.is_none_or(|last| last.producer != sequence.producer) {
+            self.flush_producer();
+            let table = &self.tables.producers.table;
+            if table.is_full()
+                && table.find(sequence.producer).is_none()
+                && let Some(stalest) = table.iter().min_by_key(|producer| producer.used)
+            {
+                let producer = stalest.last.producer;
+                self.tables.producers.retire(producer);
+                self.log(&Record::ProducerRetired { producer });
+            }
+        }
+        self.tables.producers.record(sequence);
+        self.tables.producers.unlogged = Some(sequence);
+    }
+
+    pub(super) fn flush_producer(&mut self) {
+        if let Some(sequence) = self.tables.producers.unlogged.take() {
+            self.log(&Record::Produced(sequence));
+        }
+    }
+}

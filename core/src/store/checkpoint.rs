@@ -1,0 +1,137 @@
+//! `MQInSeqs.lg1` and `.lg2`: the tables written out in turn, so that the log can be reused.
+//!
+//! A checkpoint overwrites the older of the pair, and the log is reused only behind the older, so
+//! either one alone is enough. Its syncs run in the background while commits go on.
+
+use serde::Serialize;
+
+use super::disk::{Disk, Header};
+use super::group::{Group, Spot, section};
+use super::record::Record;
+use super::{Lineage, Store, Tenant};
+use crate::{Error, SegmentId};
+
+#[derive(Clone, Copy, Default)]
+enum Phase {
+    #[default]
+    Idle,
+    /// Written but for its end, which waits until the bodies that it relies on are synced.
+    SyncingBodies(Spot),
+    SyncingCheckpoint,
+}
+
+#[derive(Default)]
+pub(super) struct Checkpoints {
+    phase: Phase,
+    /// The generation of the newer one. Its lowest bit says which file that is.
+    pub generation: u32,
+    /// The log segments at which the older, the newer and the one under way were taken.
+    pub older_sequence: u32,
+    newer_sequence: u32,
+    next_sequence: u32,
+}
+
+pub(super) fn segment(generation: u32) -> SegmentId {
+    SegmentId::Checkpoint((generation % 2) as u8)
+}
+
+/// A checkpoint being written.
+pub(crate) struct Snapshot<'s, 'a> {
+    disk: &'s mut Disk<'a>,
+    group: &'s mut Group<'a>,
+    spot: Spot,
+}
+
+impl Snapshot<'_, '_> {
+    pub fn put(&mut self, section: u8, record: &impl Serialize) -> Result<(), Error> {
+        while !self.group.push(section, record) {
+            assert!(!self.group.is_empty(), "every record fits in a group");
+            self.group.write(self.disk, &mut self.spot)?;
+        }
+        Ok(())
+    }
+}
+
+impl Store<'_> {
+    /// Whether [`Store::work`] has something to do once a background sync ends.
+    pub fn is_checkpointing(&self) -> bool {
+        !matches!(self.checkpoints.phase, Phase::Idle)
+    }
+
+    /// Writes both checkpoints, after which the log holds nothing that is needed.
+    pub fn checkpoint_both(&mut self, tenant: &dyn Tenant) -> Result<(), Error> {
+        while self.reclaimer.is_moving() {
+            self.continue_move()?;
+        }
+        self.commit(self.ledger.time, self.ledger.anchor)?;
+        let mut remaining = 2;
+        while remaining > 0 || self.is_checkpointing() {
+            if self.is_checkpointing() {
+                self.advance_checkpoint(tenant, true)?;
+            } else {
+                self.begin_checkpoint(tenant)?;
+                remaining -= 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the next step, if one is due.
+    pub(super) fn advance_checkpoint(
+        &mut self,
+        tenant: &dyn Tenant,
+        wait: bool,
+    ) -> Result<bool, Error> {
+        match self.checkpoints.phase {
+            Phase::Idle if self.log_is_on_last_segment() => self.begin_checkpoint(tenant)?,
+            Phase::Idle => return Ok(false),
+            _ if !self.disk.poll_sync(wait)? => return Ok(false),
+            Phase::SyncingBodies(spot) => self.end_checkpoint(spot)?,
+            Phase::SyncingCheckpoint => {
+                let checkpoints = &mut self.checkpoints;
+                checkpoints.generation += 1;
+                checkpoints.older_sequence = checkpoints.newer_sequence;
+                checkpoints.newer_sequence = checkpoints.next_sequence;
+                checkpoints.phase = Phase::Idle;
+            }
+        }
+        Ok(true)
+    }
+
+    fn begin_checkpoint(&mut self, tenant: &dyn Tenant) -> Result<(), Error> {
+        self.sync_files(false)?;
+        let (generation, salt) = (self.checkpoints.generation + 1, self.ledger.salt);
+        let (segment, store_id) = (segment(generation), self.disk.store_id);
+        self.disk.create(segment, Header { store_id, generation, salt, detail: 0 })?;
+        let seed = self.disk.seed(segment, generation, salt);
+        let spot = Spot { segment, seed, offset: self.disk.header_bytes() };
+
+        let mut encoded = [0; Lineage::BYTES_MAX];
+        let lineage =
+            postcard::to_slice(&self.lineage, &mut encoded).map_err(|_| Error::Invalid)?;
+        let (log_sequence, log_offset, ledger) = (self.log.sequence, self.log.offset, &self.ledger);
+        let mut snapshot = Snapshot { disk: &mut self.disk, group: &mut self.log.group, spot };
+        let mut put = |record: Record| snapshot.put(section::STORE, &record);
+        put(Record::Begin { log_sequence, log_offset, next_file: ledger.next_file, lineage })?;
+        put(Record::Time(ledger.time))?;
+        put(Record::Anchor(ledger.anchor))?;
+        ledger.files.iter().try_for_each(|file| put(Record::File(*file)))?;
+        ledger.lanes.iter().try_for_each(|lane| put(Record::Lane(*lane)))?;
+        ledger.marks.0.iter().try_for_each(|mark| put(Record::Mark(*mark)))?;
+        tenant.save(&mut snapshot)?;
+        let mut spot = snapshot.spot;
+        self.log.group.write(&mut self.disk, &mut spot)?;
+
+        self.checkpoints.next_sequence = log_sequence;
+        let Some(file) = self.writer.file() else { return self.end_checkpoint(spot) };
+        self.checkpoints.phase = Phase::SyncingBodies(spot);
+        self.disk.start_sync(SegmentId::Messages(file))
+    }
+
+    fn end_checkpoint(&mut self, mut spot: Spot) -> Result<(), Error> {
+        self.log.group.push(section::STORE, &Record::End);
+        self.log.group.write(&mut self.disk, &mut spot)?;
+        self.checkpoints.phase = Phase::SyncingCheckpoint;
+        self.disk.start_sync(spot.segment)
+    }
+}

@@ -1,0 +1,226 @@
+//! The storage as the store uses it: headers, seeds, and the rule that a failure is final.
+
+use heapless::Deque;
+
+use crate::checksum::{extend, mix, put_word, word};
+use crate::{Error, Geometry, Medium, MountError, SegmentId, Storage, StorageError};
+
+const MAGIC: [u8; 4] = *b"PSTR";
+const FORMAT_VERSION: u8 = 1;
+const HEADER_BYTES: usize = 40;
+/// A header padded to the largest write unit.
+pub(super) const HEADER_BYTES_MAX: usize = 64;
+
+/// Something that the store found wrong, and what it cost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Damage {
+    /// Usual after a power cut during a checkpoint.
+    #[error("one checkpoint of the pair was unusable; the other served, and nothing was lost")]
+    Checkpoint,
+    /// Usual after a power cut during a commit, which then was never acknowledged.
+    #[error(
+        "the last commit in the log was incomplete and is possibly lost; \
+         if a crash cut it short, it was never acknowledged"
+    )]
+    LogTail,
+    /// Commits that were once durable cannot be read.
+    #[error("part of the log is corrupt; what it recorded may be lost or delivered again")]
+    Log,
+    /// Part of a `p` file cannot be read.
+    #[error("message file {0:x} is damaged or missing")]
+    MessageFile(u32),
+    /// An `l` file that held removals cannot be read.
+    #[error("the index of message file {0:x} is damaged; messages may be delivered again")]
+    Index(u32),
+    /// Messages that a queue held are gone.
+    #[error("{messages} messages of queue number {queue:x} were lost to damage")]
+    Lost {
+        /// The queue's number.
+        queue: u32,
+        /// How many.
+        messages: u64,
+    },
+}
+
+/// What a segment's header says beyond the store's own constants.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Header {
+    pub store_id: u64,
+    /// A file's number, a log segment's sequence, or a checkpoint's generation.
+    pub generation: u32,
+    /// Differs between two segments that reuse a generation across a crash.
+    pub salt: u32,
+    /// An index's row count, or where the previous log segment ended.
+    pub detail: u32,
+}
+
+pub(crate) struct Disk<'a> {
+    storage: &'a mut dyn Storage,
+    pub geometry: Geometry,
+    pub store_id: u64,
+    /// The first failure. Memory may be ahead of storage from then on, so all else is refused.
+    failure: Option<StorageError>,
+    reports: Deque<Damage, 6>,
+}
+
+impl<'a> Disk<'a> {
+    pub(super) fn new(storage: &'a mut dyn Storage) -> Self {
+        let geometry = storage.geometry();
+        Self { storage, geometry, store_id: 0, failure: None, reports: Deque::new() }
+    }
+
+    pub fn healthy(&self) -> Result<(), Error> {
+        self.failure.map_or(Ok(()), |failure| Err(failure.into()))
+    }
+
+    pub fn on_files(&self) -> bool {
+        self.geometry.medium == Medium::Files
+    }
+
+    /// Records a failure that leaves memory and storage out of step.
+    pub(super) fn fail(&mut self, error: StorageError) -> Error {
+        (*self.failure.get_or_insert(error)).into()
+    }
+
+    /// The storage itself, for copies and caches, whose failures cost nothing.
+    pub fn unguarded(&mut self) -> &mut dyn Storage {
+        self.storage
+    }
+
+    /// Returns false if there is no room.
+    pub(super) fn try_create(&mut self, id: SegmentId) -> Result<bool, Error> {
+        self.healthy()?;
+        match self.storage.create(id) {
+            Ok(()) => Ok(true),
+            Err(StorageError::NoSpace) => Ok(false),
+            Err(error) => Err(self.fail(error)),
+        }
+    }
+
+    /// Makes a segment and writes its header.
+    pub(super) fn create(&mut self, id: SegmentId, header: Header) -> Result<(), Error> {
+        if !self.try_create(id)? {
+            return Err(self.fail(StorageError::NoSpace));
+        }
+        self.write_header(id, header)
+    }
+
+    pub(super) fn write(&mut self, id: SegmentId, offset: u32, bytes: &[u8]) -> Result<(), Error> {
+        self.healthy()?;
+        self.storage.write(id, offset, bytes).map_err(|error| self.fail(error))
+    }
+
+    /// Returns false if the bytes are lost for good.
+    pub(super) fn read(&mut self, id: SegmentId, at: u32, into: &mut [u8]) -> Result<bool, Error> {
+        match self.storage.read(id, at, into) {
+            Ok(()) => Ok(true),
+            Err(StorageError::Missing | StorageError::Unreadable) => Ok(false),
+            Err(error) => Err(self.fail(error)),
+        }
+    }
+
+    pub(super) fn sync(&mut self, id: SegmentId) -> Result<(), Error> {
+        self.healthy()?;
+        self.storage.sync(id).map_err(|error| self.fail(error))
+    }
+
+    pub(super) fn start_sync(&mut self, id: SegmentId) -> Result<(), Error> {
+        self.storage.start_sync(id).map_err(|error| self.fail(error))
+    }
+
+    pub(super) fn poll_sync(&mut self, wait: bool) -> Result<bool, Error> {
+        self.storage.poll_sync(wait).map_err(|error| self.fail(error))
+    }
+
+    pub(super) fn discard(&mut self, id: SegmentId) -> Result<(), Error> {
+        self.storage.discard(id).map_err(|error| self.fail(error))
+    }
+
+    /// Where a segment's contents start.
+    pub(super) fn header_bytes(&self) -> u32 {
+        self.geometry.align(HEADER_BYTES as u32)
+    }
+
+    /// The checksum seed of the contents of one generation of one segment.
+    pub(super) fn seed(&self, id: SegmentId, generation: u32, salt: u32) -> u32 {
+        let store = mix(self.store_id as u32, (self.store_id >> 32) as u32);
+        mix(mix(mix(store, kind(id).into()), generation), salt)
+    }
+
+    pub(super) fn encode_header(&self, id: SegmentId, header: Header) -> [u8; HEADER_BYTES_MAX] {
+        let geometry = &self.geometry;
+        let mut bytes = [0; HEADER_BYTES_MAX];
+        bytes[..4].copy_from_slice(&MAGIC);
+        let unit = geometry.write_bytes as u8 | if self.on_files() { 0 } else { 0x80 };
+        bytes[4..8].copy_from_slice(&[FORMAT_VERSION, kind(id), unit, geometry.log_segments]);
+        put_word(&mut bytes, 8, geometry.message_file_bytes);
+        put_word(&mut bytes, 12, geometry.log_segment_bytes);
+        bytes[16..24].copy_from_slice(&header.store_id.to_le_bytes());
+        put_word(&mut bytes, 24, header.generation);
+        put_word(&mut bytes, 28, header.salt);
+        put_word(&mut bytes, 32, header.detail);
+        let check = extend(0, &bytes[..36]);
+        put_word(&mut bytes, 36, check);
+        bytes
+    }
+
+    pub(super) fn write_header(&mut self, id: SegmentId, header: Header) -> Result<(), Error> {
+        let bytes = self.encode_header(id, header);
+        self.write(id, 0, &bytes[..self.header_bytes() as usize])
+    }
+
+    /// `None` if it is damaged or missing; an error if it is sound and not for this build.
+    pub(super) fn read_header(&mut self, id: SegmentId) -> Result<Option<Header>, Error> {
+        let mut bytes = [0; HEADER_BYTES];
+        if !self.read(id, 0, &mut bytes)?
+            || bytes[..4] != MAGIC
+            || word(&bytes, 36) != extend(0, &bytes[..36])
+        {
+            return Ok(None);
+        }
+        if bytes[4] != FORMAT_VERSION {
+            return Err(Error::Mount(MountError::NewerVersion));
+        }
+        let header = Header {
+            store_id: u64::from(word(&bytes, 16)) | u64::from(word(&bytes, 20)) << 32,
+            generation: word(&bytes, 24),
+            salt: word(&bytes, 28),
+            detail: word(&bytes, 32),
+        };
+        if bytes[6..16] != self.encode_header(id, header)[6..16] {
+            return Err(Error::Mount(MountError::OtherGeometry));
+        }
+        Ok((bytes[5] == kind(id)).then_some(header))
+    }
+
+    /// Queues a report for the host. When reports pile up unread, the first ones are kept.
+    pub(super) fn report(&mut self, damage: Damage) {
+        if self.reports.back() != Some(&damage) {
+            let _ = self.reports.push_back(damage);
+        }
+    }
+
+    /// Like [`Disk::report`], but losses in one queue add up.
+    pub(super) fn report_lost(&mut self, number: u32, more: u64) {
+        match self.reports.back_mut() {
+            Some(Damage::Lost { queue, messages }) if *queue == number => *messages += more,
+            _ => self.report(Damage::Lost { queue: number, messages: more }),
+        }
+    }
+
+    pub fn next_report(&mut self) -> Option<Damage> {
+        self.reports.pop_front()
+    }
+}
+
+fn kind(id: SegmentId) -> u8 {
+    match id {
+        SegmentId::Checkpoint(_) => b'c',
+        SegmentId::Log(_) => b'q',
+        SegmentId::Messages(_) => b'p',
+        SegmentId::Index { .. } => b'l',
+        SegmentId::Queue { .. } => b't',
+    }
+}

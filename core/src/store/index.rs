@@ -1,0 +1,261 @@
+//! `l` files: which messages of a `p` file are live, and where.
+//!
+//! An index is a header and rows of one size, sorted by label. A row covers 16 consecutive numbers
+//! of one lane: a bitmap of those that are live, and their offsets.
+//!
+//! Generation 0 lists all that the file was given. It is only a cache, is never synced, and is
+//! rebuilt by a scan if it is not sound. Each later generation folds in the overlay, and is synced
+//! and logged before the marks are dropped. Flash has no indexes: its files are small enough to
+//! scan, and it folds by compacting.
+
+use core::mem;
+
+use super::disk::{Damage, Header};
+use super::ledger::Indexing;
+use super::message::MessageHeader;
+use super::record::{Label, Record};
+use super::write::DRAFT_LANE;
+use super::{Store, Walk};
+use crate::checksum::{extend, mix, put_word, word};
+use crate::{Error, SegmentId, StorageError};
+
+pub(super) const ROW_NUMBERS: u32 = 16;
+const ROW_BYTES: usize = 16 + 4 * ROW_NUMBERS as usize + 4;
+
+/// Room for one message of a file that is being written or indexed.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct IndexEntry {
+    lane: u32,
+    /// The number, with the note in the lowest byte.
+    number: [u32; 2],
+    pub(super) offset: u32,
+}
+
+impl IndexEntry {
+    pub(super) fn new(label: Label, note: u8, offset: u32) -> Self {
+        let packed = label.number << 8 | u64::from(note);
+        Self { lane: label.lane, number: [(packed >> 32) as u32, packed as u32], offset }
+    }
+
+    pub(super) fn label(&self) -> Label {
+        let packed = u64::from(self.number[0]) << 32 | u64::from(self.number[1]);
+        Label { lane: self.lane, number: packed >> 8 }
+    }
+
+    pub(super) fn note(&self) -> u8 {
+        self.number[1] as u8
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Row([u8; ROW_BYTES]);
+
+impl Row {
+    /// The row for the first of `entries`, which are sorted, and how many of them it takes.
+    fn gather(entries: &[IndexEntry], seed: u32) -> (Self, usize) {
+        let (first, note) = (entries[0].label(), entries[0].note());
+        let (mut bytes, mut bitmap, mut taken) = ([0; ROW_BYTES], 0, 0);
+        for entry in entries {
+            let slot = entry.label().number.wrapping_sub(first.number);
+            if entry.lane != first.lane || entry.note() != note || slot >= ROW_NUMBERS.into() {
+                break;
+            }
+            put_word(&mut bytes, 16 + 4 * slot as usize, entry.offset);
+            (bitmap, taken) = (bitmap | 1 << slot, taken + 1);
+        }
+        put_word(&mut bytes, 0, first.lane);
+        bytes[4..12].copy_from_slice(&first.number.to_le_bytes());
+        put_word(&mut bytes, 12, bitmap | u32::from(note) << 16);
+        let check = extend(seed, &bytes[..ROW_BYTES - 4]);
+        put_word(&mut bytes, ROW_BYTES - 4, check);
+        (Self(bytes), taken)
+    }
+
+    /// The label of slot 0.
+    pub fn first(&self) -> Label {
+        let number = u64::from(word(&self.0, 4)) | u64::from(word(&self.0, 8)) << 32;
+        Label { lane: word(&self.0, 0), number }
+    }
+
+    pub fn entry(&self, slot: u32) -> Option<IndexEntry> {
+        let label = Label { number: self.first().number + u64::from(slot), ..self.first() };
+        let offset = word(&self.0, 16 + 4 * slot as usize);
+        (word(&self.0, 12) >> slot & 1 == 1).then(|| IndexEntry::new(label, self.0[14], offset))
+    }
+}
+
+pub(super) struct Indexes<'a> {
+    /// The messages of the open file, in the order they were written.
+    open: &'a mut [IndexEntry],
+    /// How many it has, which may be more than there is room for.
+    open_count: usize,
+    scratch: &'a mut [IndexEntry],
+    /// The row that was last read, with its file, generation and position.
+    cached: Option<((u32, u32, u32), Row)>,
+}
+
+impl<'a> Indexes<'a> {
+    pub fn new(entries: &'a mut [IndexEntry]) -> Self {
+        let (open, scratch) = entries.split_at_mut(entries.len() / 2);
+        Self { open, open_count: 0, scratch, cached: None }
+    }
+
+    pub fn note(&mut self, header: &MessageHeader, offset: u32) {
+        if let Some(entry) = self.open.get_mut(self.open_count) {
+            *entry = IndexEntry::new(header.label, header.note, offset);
+        }
+        self.open_count += 1;
+    }
+
+    /// The messages of the open file, unless there were too many to keep.
+    pub fn open(&self) -> Option<&[IndexEntry]> {
+        self.open.get(..self.open_count)
+    }
+}
+
+impl Store<'_> {
+    fn index_of(&self, file: u32, generation: u32) -> (SegmentId, u32) {
+        (SegmentId::Index { file, generation }, mix(self.file_seed(file), generation))
+    }
+
+    /// How many rows the file's index has, if it has one that can be used.
+    pub(super) fn index_rows(&mut self, number: u32) -> Result<Option<u32>, Error> {
+        let Some(file) = self.ledger.files.find(number).copied() else { return Ok(None) };
+        if !self.disk.on_files() || self.writer.file() == Some(number) {
+            return Ok(None);
+        }
+        match file.indexing {
+            Indexing::Rows(rows) => return Ok(Some(rows)),
+            Indexing::Wanted | Indexing::Impossible => return Ok(None),
+            Indexing::Unread => {}
+        }
+        let (id, seed) = self.index_of(number, file.index_generation);
+        let rows = self
+            .disk
+            .read_header(id)?
+            .filter(|header| header.salt == seed)
+            .map(|header| header.detail);
+        match rows {
+            Some(rows) => self.ledger.file(number)?.indexing = Indexing::Rows(rows),
+            None => self.distrust_index(number)?,
+        }
+        Ok(rows)
+    }
+
+    /// `None` if the row is damaged, in which case the index is no longer used.
+    pub(super) fn index_row(&mut self, file: u32, position: u32) -> Result<Option<Row>, Error> {
+        let generation = self.ledger.file(file)?.index_generation;
+        let key = (file, generation, position);
+        if let Some((_, row)) = self.indexes.cached.filter(|(cached, _)| *cached == key) {
+            return Ok(Some(row));
+        }
+        let (id, seed) = self.index_of(file, generation);
+        let mut row = Row([0; ROW_BYTES]);
+        let offset = self.disk.header_bytes() + position * ROW_BYTES as u32;
+        if self.disk.read(id, offset, &mut row.0)?
+            && word(&row.0, ROW_BYTES - 4) == extend(mix(seed, position), &row.0[..ROW_BYTES - 4])
+        {
+            self.indexes.cached = Some((key, row));
+            return Ok(Some(row));
+        }
+        self.distrust_index(file).map(|()| None)
+    }
+
+    fn distrust_index(&mut self, number: u32) -> Result<(), Error> {
+        let file = self.ledger.file(number)?;
+        let generation = file.index_generation;
+        file.indexing = Indexing::Wanted;
+        (self.ledger.layout, self.ledger.chores) = (self.ledger.layout.wrapping_add(1), true);
+        if generation > 0 {
+            self.disk.report(Damage::Index(number));
+            self.disk.unguarded().set_aside(SegmentId::Index { file: number, generation });
+            self.disk.unguarded().set_aside(SegmentId::Messages(number));
+        }
+        Ok(())
+    }
+
+    /// Writes generation 0 for the file that was just sealed.
+    pub(super) fn index_sealed(&mut self, file: u32) -> Result<(), Error> {
+        let count = mem::take(&mut self.indexes.open_count);
+        if self.disk.on_files() {
+            mem::swap(&mut self.indexes.open, &mut self.indexes.scratch);
+            self.install_index(file, 0, count)?;
+        }
+        Ok(())
+    }
+
+    /// Writes generation 0 again, or with `fold` the next generation. Says whether it could.
+    pub(super) fn rebuild_index(&mut self, number: u32, fold: bool) -> Result<bool, Error> {
+        let file = *self.ledger.file(number)?;
+        let fold = fold || file.index_generation > 0;
+        let (mut walk, mut count) = (Walk::new(number), 0);
+        while let Some(mut entry) = self.next_entry(&mut walk)? {
+            if mem::take(&mut walk.restarted) {
+                count = 0;
+            }
+            match self.ledger.resolve(number, entry.label(), entry.note()) {
+                _ if !fold => {}
+                Some((label, note)) => entry = IndexEntry::new(label, note, entry.offset),
+                None if entry.lane == DRAFT_LANE && file.drafts > 0 => {}
+                None => continue,
+            }
+            if let Some(slot) = self.indexes.scratch.get_mut(count) {
+                *slot = entry;
+            }
+            count += 1;
+        }
+        let generation = file.index_generation + u32::from(fold);
+        let installed = self.install_index(number, generation, count)?;
+        if installed && fold {
+            self.stage(Record::Folded { file: number, generation })?;
+            self.reclaimer.superseded = Some((number, file.index_generation));
+        }
+        Ok(installed)
+    }
+
+    /// Writes the first `count` scratch entries. An index that cannot be written is done without.
+    fn install_index(&mut self, number: u32, generation: u32, count: usize) -> Result<bool, Error> {
+        let rows = self.write_index(number, generation, count).ok();
+        (self.indexes.cached, self.ledger.layout) = (None, self.ledger.layout.wrapping_add(1));
+        let file = self.ledger.file(number)?;
+        if generation == file.index_generation || file.indexing == Indexing::Wanted {
+            file.indexing = rows.map_or(Indexing::Impossible, Indexing::Rows);
+        }
+        Ok(rows.is_some())
+    }
+
+    fn write_index(
+        &mut self,
+        file: u32,
+        generation: u32,
+        count: usize,
+    ) -> Result<u32, StorageError> {
+        let (id, seed) = self.index_of(file, generation);
+        let entries = self.indexes.scratch.get_mut(..count).ok_or(StorageError::NoSpace)?;
+        entries.sort_unstable();
+        let (mut rest, mut rows, mut offset) = (&*entries, 0, self.disk.header_bytes());
+        self.disk.unguarded().create(id)?;
+        self.loaded.message = None;
+        while !rest.is_empty() {
+            let mut filled = 0;
+            for slot in self.loaded.buffer.chunks_exact_mut(ROW_BYTES) {
+                if rest.is_empty() {
+                    break;
+                }
+                let (row, taken) = Row::gather(rest, mix(seed, rows));
+                slot.copy_from_slice(&row.0);
+                (rest, rows, filled) = (&rest[taken..], rows + 1, filled + ROW_BYTES);
+            }
+            self.disk.unguarded().write(id, offset, &self.loaded.buffer[..filled])?;
+            offset += filled as u32;
+        }
+        let header =
+            Header { store_id: self.disk.store_id, generation: file, salt: seed, detail: rows };
+        let (bytes, length) = (self.disk.encode_header(id, header), self.disk.header_bytes());
+        self.disk.unguarded().write(id, 0, &bytes[..length as usize])?;
+        if generation > 0 {
+            self.disk.unguarded().sync(id)?;
+        }
+        Ok(rows)
+    }
+}

@@ -1,0 +1,179 @@
+//! Staging and committing: `QMLog`, a ring of segments that holds one group for each commit.
+//!
+//! Each group is synced before the next is written. A whole group therefore proves that all before
+//! it was durable, which is how recovery tells corruption from a torn tail.
+
+use serde::Serialize;
+
+use super::Store;
+use super::disk::{Disk, Header};
+use super::group::{Group, Spot, section};
+use super::ledger::earliest;
+use super::record::Record;
+use crate::{Error, SegmentId};
+
+/// The most that an ordinary operation stages: a few records of numbers, and no names.
+pub(crate) const OPERATION_BYTES: usize = 160;
+/// Kept free for what a commit itself adds: the open run, the time, and a position for each layer.
+const COMMIT_BYTES: usize = 160;
+/// Above this, syncing the `p` file too is quicker than writing the bodies twice.
+const REDO_BYTES_MAX: usize = 48 * 1024;
+/// The running time is recorded this coarsely, so a restart can make expiry this much late.
+const TIME_STEP_MS: u64 = 1000;
+
+pub(super) struct Log<'a> {
+    pub group: Group<'a>,
+    /// The last record, held back so that the next message can join its run.
+    open_run: Option<Record<'static>>,
+    /// The segment being written, counted since the store was made.
+    pub sequence: u32,
+    /// Where its next group goes, or zero if it has not been made yet.
+    pub offset: u32,
+}
+
+impl<'a> Log<'a> {
+    pub fn new(buffer: &'a mut [u8]) -> Self {
+        Self { group: Group::new(buffer), open_run: None, sequence: 0, offset: 0 }
+    }
+
+    fn push(&mut self, section: u8, record: &impl Serialize) {
+        assert!(self.group.push(section, record), "room is reserved before staging");
+    }
+
+    fn close_run(&mut self) {
+        if let Some(record) = self.open_run.take() {
+            self.push(section::STORE, &record);
+        }
+    }
+
+    fn stage(&mut self, record: Record<'static>) {
+        let joined = match (&mut self.open_run, &record) {
+            (Some(Record::Appended(open)), Record::Appended(next)) => {
+                open.run.absorb(&next.run) && {
+                    open.file_length = next.file_length;
+                    open.deadline = earliest(open.deadline, next.deadline);
+                    true
+                }
+            }
+            (Some(Record::Removed(open)), Record::Removed(next)) => {
+                open.at_head == next.at_head && open.run.absorb(&next.run)
+            }
+            _ => false,
+        };
+        if !joined {
+            self.close_run();
+            self.open_run = Some(record);
+        }
+    }
+}
+
+/// Where the group at `offset` of log segment `sequence` is, in the epoch that has `salt`.
+pub(super) fn spot(disk: &Disk, salt: u32, sequence: u32, offset: u32) -> Spot {
+    let segment = SegmentId::Log((sequence % u32::from(disk.geometry.log_segments)) as u8);
+    let offset = offset.max(disk.header_bytes());
+    Spot { segment, seed: disk.seed(segment, sequence, salt), offset }
+}
+
+impl Store<'_> {
+    /// Checks that `bytes` of records can be staged and then committed. Every operation starts so.
+    pub fn reserve(&self, bytes: usize) -> Result<(), Error> {
+        self.ready_to_read()?;
+        let geometry = &self.disk.geometry;
+        let fits_segment =
+            self.log.offset + geometry.log_buffer_bytes() as u32 <= geometry.log_segment_bytes;
+        let ready = self.log.group.room() >= bytes + COMMIT_BYTES
+            && (fits_segment || !self.log_is_on_last_segment());
+        if ready { Ok(()) } else { Err(Error::Busy) }
+    }
+
+    /// Whether the next segment of the ring is one that the older checkpoint still needs.
+    pub(super) fn log_is_on_last_segment(&self) -> bool {
+        let needed = self.log.sequence - self.checkpoints.older_sequence + 1;
+        needed >= self.disk.geometry.log_segments.into()
+    }
+
+    /// Stages a record of a layer above, which has reserved room and applies it itself.
+    pub fn log(&mut self, section: u8, record: &impl Serialize) {
+        self.log.push(section, record);
+    }
+
+    /// Applies one of the store's own records, and stages it.
+    pub(super) fn stage(&mut self, record: Record<'static>) -> Result<(), Error> {
+        self.ledger.apply(&record)?;
+        if let Record::Appended(arrival) | Record::Adopted { arrival, .. } = &record {
+            let commit = self.lineage.epoch().commits;
+            let lane = self.ledger.lane(arrival.run.lane)?;
+            lane.staged = if lane.staged_for == commit { lane.staged + 1 } else { 1 };
+            lane.staged_for = commit;
+        }
+        self.log.stage(record);
+        Ok(())
+    }
+
+    pub fn has_staged(&self) -> bool {
+        self.log.open_run.is_some() || !self.log.group.is_empty()
+    }
+
+    /// The running time when it was last recorded, and the trusted time of day less that.
+    pub fn recorded_time(&self) -> (u64, Option<u64>) {
+        (self.ledger.time, self.ledger.anchor)
+    }
+
+    /// Sets the time that the next checkpoint records.
+    pub fn set_time(&mut self, now: u64, anchor: Option<u64>) {
+        (self.ledger.time, self.ledger.anchor) = (now, anchor);
+    }
+
+    /// Makes all that is staged durable, as one.
+    pub fn commit(&mut self, now: u64, anchor: Option<u64>) -> Result<(), Error> {
+        self.disk.healthy()?;
+        if !self.has_staged() {
+            return Ok(());
+        }
+        if now >= self.ledger.time + TIME_STEP_MS {
+            self.stage(Record::Time(now))?;
+        }
+        let drifted = match (anchor, self.ledger.anchor) {
+            (Some(new), Some(old)) => new.abs_diff(old) >= TIME_STEP_MS,
+            (new, old) => new != old,
+        };
+        if drifted {
+            self.stage(Record::Anchor(anchor))?;
+        }
+        self.log.close_run();
+        self.secure_bodies()?;
+        self.write_group()?;
+        self.lineage.epochs[0].commits += 1;
+        self.after_commit()
+    }
+
+    /// Sees to it that the staged messages are durable no later than the group that names them.
+    fn secure_bodies(&mut self) -> Result<(), Error> {
+        if self.disk.on_files()
+            && let Some((file, offset, bytes)) = self.writer.redo()
+            && bytes.len() <= REDO_BYTES_MAX
+            && (bytes.is_empty()
+                || self.log.group.push(section::STORE, &Record::Redo { file, offset, bytes }))
+        {
+            self.writer.mark_secured();
+            return self.flush_if_filling();
+        }
+        self.sync_files(true)
+    }
+
+    fn write_group(&mut self) -> Result<(), Error> {
+        let (log, disk, salt) = (&mut self.log, &mut self.disk, self.ledger.salt);
+        let previous_end = log.offset;
+        if log.offset + log.group.stored_bytes(disk) > disk.geometry.log_segment_bytes {
+            (log.sequence, log.offset) = (log.sequence + 1, 0);
+        }
+        let mut spot = spot(disk, salt, log.sequence, log.offset);
+        if log.offset == 0 {
+            let (store_id, generation) = (disk.store_id, log.sequence);
+            disk.create(spot.segment, Header { store_id, generation, salt, detail: previous_end })?;
+        }
+        log.group.write(disk, &mut spot)?;
+        log.offset = spot.offset;
+        disk.sync(spot.segment)
+    }
+}

@@ -1,0 +1,178 @@
+//! The store: ordered lanes of messages, kept in shared files behind one commit point.
+//!
+//! # Invariants
+//!
+//! - A message is found by its [`Label`], never by an offset, so it can be moved or relabelled.
+//! - A message is live when its number is between its lane's head and tail, and neither the
+//!   overlay nor its file's index says that it is gone. No two live messages share a label.
+//! - Operations change memory at once and stage a record. [`Store::commit`] makes all that is
+//!   staged durable as one group, and only then does a search see the new messages.
+//! - Either checkpoint, with the log that follows it, rebuilds the same tables.
+//! - No segment is written again after the mount that made it.
+//! - Memory holds something for each lane and each file, and nothing for each message.
+
+mod checkpoint;
+mod disk;
+mod find;
+mod group;
+mod index;
+mod ledger;
+mod lineage;
+mod log;
+mod marks;
+mod message;
+mod reclaim;
+mod record;
+mod recover;
+mod walk;
+mod write;
+
+pub(crate) use checkpoint::Snapshot;
+pub use disk::Damage;
+pub(crate) use group::{decode, section};
+pub use index::IndexEntry;
+pub(crate) use ledger::earliest;
+pub use ledger::{File, Lane};
+pub use lineage::Reset;
+pub(crate) use lineage::{Lineage, Sighting};
+pub(crate) use log::OPERATION_BYTES;
+pub use marks::Mark;
+pub(crate) use message::{ENVELOPE_BYTES_MAX, Footprint, Place};
+pub(crate) use record::Label;
+pub(crate) use walk::Walk;
+pub(crate) use write::Draft;
+
+use crate::Error;
+use crate::table::Table;
+use record::{Arrival, Record, Removal};
+
+/// The lanes of one queue have consecutive ids, one for each priority.
+pub(crate) const LANES_PER_QUEUE: u32 = 8;
+
+/// The state that the layers above keep in the store's log and checkpoints.
+pub(crate) trait Tenant {
+    /// Takes one record of `section` off the front of `bytes` and applies it.
+    fn replay(&mut self, section: u8, bytes: &mut &[u8]) -> Result<(), Error>;
+
+    /// Writes records that rebuild everything.
+    fn save(&self, snapshot: &mut Snapshot) -> Result<(), Error>;
+}
+
+/// The store's share of [`Memory`](crate::Memory).
+pub(crate) struct StoreMemory<'a> {
+    pub log_buffer: &'a mut [u8],
+    pub write_buffer: &'a mut [u8],
+    pub read_buffer: &'a mut [u8],
+    pub lanes: &'a mut [Lane],
+    pub files: &'a mut [File],
+    pub marks: &'a mut [Mark],
+    pub index: &'a mut [IndexEntry],
+}
+
+pub(crate) struct Store<'a> {
+    pub disk: disk::Disk<'a>,
+    pub lineage: Lineage,
+    ledger: ledger::Ledger<'a>,
+    log: log::Log<'a>,
+    checkpoints: checkpoint::Checkpoints,
+    writer: write::Writer<'a>,
+    loaded: message::Loaded<'a>,
+    indexes: index::Indexes<'a>,
+    exclusive: find::Exclusive,
+    reclaimer: reclaim::Reclaimer,
+}
+
+impl<'a> Store<'a> {
+    pub fn lanes(&mut self) -> &mut Table<'a, Lane> {
+        &mut self.ledger.lanes
+    }
+
+    /// The lane with this id, which is added if it is new.
+    pub fn open_lane(&mut self, id: u32) -> Result<&mut Lane, Error> {
+        self.ledger.lane(id)
+    }
+
+    pub fn lane(&self, id: u32) -> Option<&Lane> {
+        self.ledger.lanes.find(id)
+    }
+
+    /// The lanes of a queue, lowest priority first.
+    pub fn lanes_of(&self, queue: u32) -> &[Lane] {
+        let first = u64::from(queue) * u64::from(LANES_PER_QUEUE);
+        &self.ledger.lanes[self.ledger.lanes.span(first..first + u64::from(LANES_PER_QUEUE))]
+    }
+
+    pub fn is_live(&self, label: Label) -> bool {
+        self.ledger.is_live(label)
+    }
+
+    /// Whether a [`Footprint`] taken earlier still describes its message.
+    pub fn is_current(&self, footprint: &Footprint) -> bool {
+        self.ledger.files.find(footprint.file).is_some()
+    }
+
+    /// The bytes of message files in use, and the most that senders may fill.
+    pub fn space(&self) -> (u64, u64) {
+        let file_bytes = u64::from(self.disk.geometry.message_file_bytes);
+        let files = self.ledger.files.len() as u64;
+        (files * file_bytes, (self.files_max() as u64 - 1) * file_bytes)
+    }
+
+    /// Removes a live message.
+    pub fn remove(&mut self, footprint: &Footprint) -> Result<(), Error> {
+        let at_head = self.is_at_head(footprint)?;
+        self.reserve_marks(usize::from(!at_head))?;
+        self.stage(Record::Removed(Removal { run: footprint.run(), at_head }))
+    }
+
+    /// Moves a live message, just found, to the tail of `lane` without copying it.
+    pub fn relabel(&mut self, place: &Place, lane: u32, note: u8) -> Result<(), Error> {
+        let at_head = self.is_at_head(&place.footprint)?;
+        self.reserve_marks(1 + usize::from(!at_head))?;
+        let first = self.ledger.lane(lane)?.tail;
+        let run = place.footprint.run();
+        self.stage(Record::Removed(Removal { run, at_head }))?;
+        let arrival =
+            Arrival { run: record::Run { lane, first, ..run }, file_length: 0, deadline: None };
+        self.stage(Record::Adopted { arrival, stored: place.stored, note })
+    }
+
+    /// Empties every lane of a queue, and with `delete` gives up their slots.
+    pub fn clear(&mut self, queue: u32, delete: bool) -> Result<(), Error> {
+        self.reserve(OPERATION_BYTES)?;
+        for lane in queue * LANES_PER_QUEUE..(queue + 1) * LANES_PER_QUEUE {
+            if self.lane(lane).is_some_and(|lane| delete || lane.head < lane.tail) {
+                self.stage(Record::Cleared { lane, delete })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Does one bounded step of housekeeping, and says whether there was any. Nothing may be
+    /// staged. With `wait`, a background sync is waited for, not polled.
+    pub fn work(&mut self, tenant: &dyn Tenant, wait: bool) -> Result<bool, Error> {
+        self.disk.healthy()?;
+        if self.reclaimer.is_moving() {
+            return self.continue_move().map(|()| true);
+        }
+        Ok(self.advance_checkpoint(tenant, wait)? || self.reclaim()?)
+    }
+
+    /// During a compaction some messages are in two places, and searches wait.
+    pub fn ready_to_read(&self) -> Result<(), Error> {
+        self.disk.healthy()?;
+        if self.reclaimer.is_moving() { Err(Error::Busy) } else { Ok(()) }
+    }
+
+    fn is_at_head(&mut self, footprint: &Footprint) -> Result<bool, Error> {
+        let Label { lane, number } = footprint.label;
+        if self.lane(lane).is_some_and(|lane| number <= lane.floor) {
+            return Ok(true);
+        }
+        Ok(self.find(lane, 0)?.is_none_or(|first| number <= first.label().number))
+    }
+
+    fn files_max(&self) -> usize {
+        self.ledger.files.capacity().min(self.disk.geometry.message_files as usize)
+    }
+}

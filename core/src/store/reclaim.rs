@@ -1,0 +1,253 @@
+//! Getting space back: retiring dead files, compacting sparse ones, and folding the overlay.
+//!
+//! To compact a file is to move its live messages, under the labels they now have, to the end of
+//! the open file. It goes in small steps, other changes wait meanwhile, and one commit ends it. So
+//! a power cut never leaves the reserve file half used, and a full store can always compact again.
+
+use super::ledger::{File, Indexing};
+use super::message::{MessageHeader, Place, payload_start};
+use super::record::Record;
+use super::{OPERATION_BYTES, Store, Walk};
+use crate::{Error, SegmentId, StorageError};
+
+/// Sparse files are left alone until they waste more than the live bytes plus this many files.
+const SLACK_FILES: u64 = 4;
+/// On flash, data that has sat through this many laps of the part is moved, to share the wear.
+const RESTING_LAPS_MAX: u32 = 8;
+/// What one step copies: less than an erase block on flash, and under a millisecond on files.
+const STEP_BYTES_FLASH: u32 = 1024;
+const STEP_BYTES_FILES: u32 = 256 * 1024;
+
+/// A compaction under way.
+#[derive(Clone, Copy)]
+struct Move {
+    walk: Walk,
+    /// The summary that the open file will have.
+    target: File,
+    /// The message being copied, how much of its payload is done, and its new header's check.
+    copying: Option<(Place, u32, u32)>,
+}
+
+#[derive(Default)]
+pub(super) struct Reclaimer {
+    moving: Option<Move>,
+    /// A sender is waiting for this many bytes.
+    room_wanted: Option<u32>,
+    /// The medium had no room to compact or fold into, when last tried.
+    starved: bool,
+    /// To discard once the next commit is durable: a retired file, and a file's old index.
+    retired: Option<u32>,
+    pub superseded: Option<(u32, u32)>,
+}
+
+impl Reclaimer {
+    pub fn is_moving(&self) -> bool {
+        self.moving.is_some()
+    }
+}
+
+impl Store<'_> {
+    /// Like [`Store::reserve`], for an operation that may add `marks` to the overlay.
+    pub(super) fn reserve_marks(&mut self, marks: usize) -> Result<(), Error> {
+        self.reserve(OPERATION_BYTES)?;
+        if self.ledger.marks.room() >= marks {
+            return Ok(());
+        }
+        Err(if core::mem::take(&mut self.reclaimer.starved) {
+            Error::StoreFull
+        } else {
+            Error::Busy
+        })
+    }
+
+    /// What to tell a sender for whom there is no file: to wait, if housekeeping can make room.
+    pub(super) fn ask_for_room(&mut self, bytes: u32) -> Error {
+        let files = &self.ledger.files;
+        let hopeful = files.iter().any(|file| file.recount || is_dead(file))
+            || !core::mem::take(&mut self.reclaimer.starved) && self.worth_moving(bytes).is_some();
+        if !hopeful {
+            return Error::StoreFull;
+        }
+        (self.reclaimer.room_wanted, self.ledger.chores) = (Some(bytes), true);
+        Error::Busy
+    }
+
+    /// Takes the most pressing step, if there is one.
+    pub(super) fn reclaim(&mut self) -> Result<bool, Error> {
+        let marks = &self.ledger.marks;
+        let crowded = marks.room() < 2.max(marks.0.capacity() / 8) && !self.reclaimer.starved;
+        if !(self.ledger.chores || crowded) || self.reserve(OPERATION_BYTES).is_err() {
+            return Ok(false);
+        }
+        let open = self.writer.file();
+        let sealed = || self.ledger.files.iter().filter(|file| Some(file.number) != open);
+        if let Some(file) = sealed().find(|file| is_dead(file)) {
+            self.begin_move(file.number)?;
+        } else if let Some(file) = self.ledger.files.iter().find(|file| file.recount) {
+            self.recount(file.number)?;
+        } else if let Some(file) = sealed().find(|file| file.indexing == Indexing::Wanted) {
+            self.rebuild_index(file.number, false)?;
+        } else if crowded && let Some(file) = self.ledger.marks.busiest_file() {
+            self.fold(file)?;
+        } else if let Some(file) = self.choose_victim() {
+            self.begin_move(file)?;
+        } else {
+            self.ledger.chores = false;
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    fn movable(&self) -> impl Iterator<Item = &File> {
+        let open = self.writer.file();
+        self.ledger.files.iter().filter(move |file| file.drafts == 0 && Some(file.number) != open)
+    }
+
+    /// The emptiest file, if moving it frees `bytes`, and enough to be worth the wear.
+    fn worth_moving(&self, bytes: u32) -> Option<u32> {
+        let room = self.disk.geometry.message_file_bytes - self.disk.header_bytes();
+        let emptiest = self.movable().min_by_key(|file| file.live_bytes)?;
+        (room.saturating_sub(emptiest.live_bytes) >= bytes.max(room / 8)).then_some(emptiest.number)
+    }
+
+    fn choose_victim(&mut self) -> Option<u32> {
+        if let Some(bytes) = self.reclaimer.room_wanted.take() {
+            return self.worth_moving(bytes);
+        }
+        if self.reclaimer.starved {
+            return None;
+        }
+        if !self.disk.on_files() {
+            let rest_max = RESTING_LAPS_MAX * self.disk.geometry.message_files;
+            let oldest = self.movable().next()?.number;
+            return (self.ledger.next_file - oldest > rest_max).then_some(oldest);
+        }
+        let file_bytes = self.disk.geometry.message_file_bytes;
+        let live: u64 = self.ledger.files.iter().map(|file| u64::from(file.live_bytes)).sum();
+        let wasteful = self.space().0 > 2 * live + SLACK_FILES * u64::from(file_bytes);
+        self.worth_moving(file_bytes / 2).filter(|_| wasteful)
+    }
+
+    fn recount(&mut self, number: u32) -> Result<(), Error> {
+        let (mut walk, mut live_bytes) = (Walk::new(number), 0);
+        while let Some(place) = self.next_live(&mut walk)? {
+            if core::mem::take(&mut walk.restarted) {
+                live_bytes = 0;
+            }
+            live_bytes += place.footprint.stored_bytes;
+        }
+        let file = self.ledger.file(number)?;
+        (file.live_bytes, file.recount) = (live_bytes, false);
+        Ok(())
+    }
+
+    /// Drops a file's marks, by a new index where there are indexes and by compaction elsewhere.
+    fn fold(&mut self, file: u32) -> Result<(), Error> {
+        if self.writer.file() == Some(file) {
+            return self.seal();
+        }
+        if self.disk.on_files() && self.rebuild_index(file, true)? {
+            return Ok(());
+        }
+        self.begin_move(file)
+    }
+
+    fn begin_move(&mut self, file: u32) -> Result<(), Error> {
+        // The summary is only a hint; what is moved and what is dropped go by the messages.
+        self.recount(file)?;
+        let live_bytes = self.ledger.file(file)?.live_bytes;
+        if live_bytes == 0 {
+            return self.retire(file);
+        }
+        if !self.has_room(live_bytes) {
+            self.seal()?;
+            if !self.open_file()? {
+                self.reclaimer.starved = true;
+                return Ok(());
+            }
+        }
+        let target = *self.ledger.file(self.writer.file().ok_or(Error::StoreFull)?)?;
+        self.reclaimer.moving = Some(Move { walk: Walk::new(file), target, copying: None });
+        Ok(())
+    }
+
+    pub(super) fn continue_move(&mut self) -> Result<(), Error> {
+        let Some(Move { mut walk, mut target, mut copying }) = self.reclaimer.moving else {
+            return Ok(());
+        };
+        let deadline = self.ledger.file(walk.file)?.deadline;
+        let step = if self.disk.on_files() { STEP_BYTES_FILES } else { STEP_BYTES_FLASH };
+        let stop = self.writer.end() + step;
+        while self.writer.end() < stop {
+            if let Some((place, done, check)) = copying {
+                copying = self.copy_piece(&place, done, check)?.map(|done| (place, done, check));
+                continue;
+            }
+            let Some(place) = self.next_live(&mut walk)? else {
+                self.reclaimer.moving = None;
+                self.stage(Record::File(File { length: self.writer.end(), ..target }))?;
+                return self.retire(walk.file);
+            };
+            let footprint = place.footprint;
+            if walk.restarted || !self.has_room(footprint.stored_bytes) {
+                // The file reads differently than it did a moment ago.
+                return Err(self.disk.fail(StorageError::Unreadable));
+            }
+            let (_, check) = self.put_header(&MessageHeader {
+                label: footprint.label,
+                note: place.note,
+                envelope_bytes: place.envelope_bytes,
+                body_bytes: footprint.body_bytes,
+            })?;
+            target.admit(footprint.label.lane, footprint.stored_bytes, deadline);
+            copying = Some((place, 0, check));
+        }
+        self.reclaimer.moving = Some(Move { walk, target, copying });
+        Ok(())
+    }
+
+    /// Copies the next piece of a message, and returns how much is done unless that is all.
+    /// Damage is copied as it is, and found when the message is read.
+    fn copy_piece(&mut self, place: &Place, done: u32, check: u32) -> Result<Option<u32>, Error> {
+        let Self { writer, disk, loaded, .. } = self;
+        let remaining = u32::from(place.envelope_bytes) + place.footprint.body_bytes - done;
+        let (file, from) =
+            (place.footprint.file, place.offset + payload_start(&disk.geometry) + done);
+        if remaining == 0 {
+            let mut trailer = [0; 4];
+            writer.read(disk, file, from, &mut trailer)?;
+            writer.put_trailer(disk, u32::from_le_bytes(trailer) ^ place.check ^ check)?;
+            return Ok(None);
+        }
+        loaded.message = None;
+        let length = loaded.buffer.len().min(remaining.min(STEP_BYTES_FLASH) as usize);
+        let piece = &mut loaded.buffer[..length];
+        writer.read(disk, file, from, piece)?;
+        writer.put(disk, piece)?;
+        Ok(Some(done + length as u32))
+    }
+
+    fn retire(&mut self, file: u32) -> Result<(), Error> {
+        let generation = self.ledger.file(file)?.index_generation;
+        self.reclaimer.retired = Some(file);
+        self.reclaimer.superseded = self.disk.on_files().then_some((file, generation));
+        (self.reclaimer.starved, self.reclaimer.room_wanted) = (false, None);
+        self.stage(Record::Retired { file })
+    }
+
+    /// Discards what the commit made unnecessary. Falling back to the older checkpoint does not
+    /// need it either, since the log from there replays to the same tables without reading it.
+    pub(super) fn after_commit(&mut self) -> Result<(), Error> {
+        if let Some(file) = self.reclaimer.retired.take() {
+            self.disk.discard(SegmentId::Messages(file))?;
+        }
+        if let Some((file, generation)) = self.reclaimer.superseded.take() {
+            self.disk.discard(SegmentId::Index { file, generation })?;
+        }
+        Ok(())
+    }
+}
+
+fn is_dead(file: &File) -> bool {
+    file.live_bytes == 0 && file.drafts == 0
+}

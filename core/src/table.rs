@@ -1,0 +1,123 @@
+//! A sorted table in a slice that the caller lends.
+
+use core::ops::{Deref, DerefMut, Range};
+
+use crate::{Error, Limit};
+
+/// A row that knows its place in a [`Table`].
+pub(crate) trait Keyed {
+    /// The limit to name when the table is full.
+    const LIMIT: Limit;
+
+    fn key(&self) -> u64;
+}
+
+/// Rows in the order of their keys, each key at most once.
+pub(crate) struct Table<'a, T> {
+    slots: &'a mut [T],
+    length: usize,
+}
+
+impl<'a, T: Keyed> Table<'a, T> {
+    pub fn new(slots: &'a mut [T]) -> Self {
+        Self { slots, length: 0 }
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.length == self.slots.len()
+    }
+
+    /// Where `key` is, or would go.
+    pub fn position(&self, key: u64) -> usize {
+        self.partition_point(|row| row.key() < key)
+    }
+
+    /// The positions of the rows whose keys are in `keys`.
+    pub fn span(&self, keys: Range<u64>) -> Range<usize> {
+        self.position(keys.start)..self.position(keys.end)
+    }
+
+    pub fn find(&self, key: impl Into<u64>) -> Option<&T> {
+        let key = key.into();
+        self.get(self.position(key)).filter(|row| row.key() == key)
+    }
+
+    pub fn find_mut(&mut self, key: impl Into<u64>) -> Option<&mut T> {
+        let key = key.into();
+        let at = self.position(key);
+        self.get_mut(at).filter(|row| row.key() == key)
+    }
+
+    /// Adds `row`, or replaces the row that has its key.
+    pub fn put(&mut self, row: T) -> Result<&mut T, Error> {
+        let at = self.position(row.key());
+        if self.get(at).is_some_and(|old| old.key() == row.key()) {
+            self.slots[at] = row;
+        } else {
+            self.insert(at, row)?;
+        }
+        Ok(&mut self.slots[at])
+    }
+
+    /// The row with the key of `row`, which is added if there is none.
+    pub fn find_or_put(&mut self, row: T) -> Result<&mut T, Error> {
+        let at = self.position(row.key());
+        if self.get(at).is_none_or(|old| old.key() != row.key()) {
+            self.insert(at, row)?;
+        }
+        Ok(&mut self.slots[at])
+    }
+
+    /// Adds `row` at a position that the caller has worked out.
+    pub fn insert(&mut self, at: usize, row: T) -> Result<(), Error> {
+        *self.slots.get_mut(self.length).ok_or(Error::Limit(T::LIMIT))? = row;
+        for index in (at..self.length).rev() {
+            self.slots.swap(index, index + 1);
+        }
+        self.length += 1;
+        Ok(())
+    }
+
+    pub fn remove_at(&mut self, at: usize) {
+        self.length -= 1;
+        for index in at..self.length {
+            self.slots.swap(index, index + 1);
+        }
+    }
+
+    pub fn remove(&mut self, key: impl Into<u64>) {
+        let key = key.into();
+        if self.find(key).is_some() {
+            self.remove_at(self.position(key));
+        }
+    }
+
+    pub fn retain(&mut self, mut keep: impl FnMut(&T) -> bool) {
+        let mut kept = 0;
+        for index in 0..self.length {
+            if keep(&self.slots[index]) {
+                self.slots.swap(kept, index);
+                kept += 1;
+            }
+        }
+        self.length = kept;
+    }
+}
+
+impl<T> Deref for Table<'_, T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.slots[..self.length]
+    }
+}
+
+impl<T> DerefMut for Table<'_, T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.slots[..self.length]
+    }
+}

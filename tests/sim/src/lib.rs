@@ -1,0 +1,21 @@
+//! Real core nodes on simulated disks, flash, wires and clocks, all driven by one seed.
+//!
+//! [`run`] mixes every fault at random and checks the result against a plain model. The
+//! tests of this crate use the same parts to stage one fault at a time.
+
+mod disk;
+mod flash;
+mod machine;
+mod model;
+mod power;
+mod random;
+mod wire;
+mod world;
+
+pub use disk::Disk;
+pub use flash::{Chip, Flash, FlashCounts};
+pub use machine::{Hardware, Machine, address, small_limits};
+pub use power::Power;
+pub use random::{Outcome, run};
+pub use wire::Wire;
+pub use world::World;

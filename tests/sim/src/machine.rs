@@ -1,0 +1,340 @@
+//! One simulated computer: storage, a clock, and a node that can be started and stopped.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use fastrand::Rng;
+use postroad_core::{
+    Address, Clock, Config, Consumer, Delivery, Error, Event, Node, QueueOptions, Route,
+    SendOptions, Storage, WallTime,
+};
+use postroad_embedded::{FlashStorage, Segment};
+use postroad_std::{HeapMemory, Limits};
+use self_cell::{MutBorrow, self_cell};
+
+use crate::{Chip, Disk, Flash, Power};
+
+/// How many segments a flash is cut into, at most.
+const FLASH_SEGMENTS: usize = 64;
+
+/// What a machine stores on.
+#[derive(Clone)]
+pub enum Hardware {
+    /// Files.
+    Disk(Disk),
+    /// NOR flash, through the real adapter.
+    Flash(Chip),
+}
+
+impl Hardware {
+    /// Its power supply.
+    pub fn power(&self) -> &Power {
+        match self {
+            Self::Disk(disk) => disk.power(),
+            Self::Flash(chip) => chip.power(),
+        }
+    }
+
+    /// Other hardware with the same contents.
+    pub fn copy(&self) -> Self {
+        match self {
+            Self::Disk(disk) => Self::Disk(disk.copy()),
+            Self::Flash(chip) => Self::Flash(chip.copy()),
+        }
+    }
+
+    fn open<'a>(&self, segments: &'a mut [Segment]) -> Box<dyn Storage + 'a> {
+        fn on<'a, const WRITE: usize, const ERASE: usize>(
+            chip: &Chip,
+            segments: &'a mut [Segment],
+        ) -> Box<dyn Storage + 'a> {
+            Box::new(
+                FlashStorage::new(Flash::<WRITE, ERASE>(chip.clone()), segments)
+                    .expect("the flash is usable"),
+            )
+        }
+        match self {
+            Self::Disk(disk) => {
+                disk.reopen();
+                Box::new(disk.clone())
+            }
+            Self::Flash(chip) => match (chip.write_bytes, chip.erase_bytes) {
+                (1, 4096) => on::<1, 4096>(chip, segments),
+                (2, 4096) => on::<2, 4096>(chip, segments),
+                (4, 4096) => on::<4, 4096>(chip, segments),
+                (8, 4096) => on::<8, 4096>(chip, segments),
+                (16, 8192) => on::<16, 8192>(chip, segments),
+                (32, 4096) => on::<32, 4096>(chip, segments),
+                (32, 131_072) => on::<32, 131_072>(chip, segments),
+                other => panic!("the simulator has no driver for {other:?}"),
+            },
+        }
+    }
+}
+
+#[derive(Clone)]
+struct SimulatedClock {
+    now: Rc<Cell<u64>>,
+    booted: u64,
+    /// What the time of day was when `now` was zero.
+    wall: Rc<Cell<WallTime>>,
+}
+
+impl Clock for SimulatedClock {
+    fn monotonic_ms(&self) -> u64 {
+        self.now.get() - self.booted
+    }
+
+    fn wall(&self) -> WallTime {
+        match self.wall.get() {
+            WallTime::Trusted(start) => WallTime::Trusted(start + self.now.get()),
+            WallTime::Untrusted(start) => WallTime::Untrusted(start + self.now.get()),
+            other => other,
+        }
+    }
+}
+
+struct Parts {
+    storage: Box<dyn Storage>,
+    memory: HeapMemory,
+    clock: SimulatedClock,
+    routes: Vec<Route>,
+}
+
+self_cell!(
+    struct Running {
+        owner: MutBorrow<Parts>,
+        #[not_covariant]
+        dependent: Node,
+    }
+);
+
+/// Parses an address that is known to be good.
+pub fn address(text: &str) -> Address {
+    text.parse().expect("a valid address")
+}
+
+/// Tables as tight as a microcontroller's, so that every limit is met often.
+pub fn small_limits() -> Limits {
+    let mut limits = Limits::default();
+    (limits.write_buffer, limits.read_buffer, limits.index) = (1024, 320, 1024);
+    (limits.lanes, limits.marks, limits.queues, limits.leases, limits.producers) =
+        (48, 8, 16, 32, 16);
+    (limits.peers, limits.links, limits.outbound, limits.inbound) = (4, 4, 24, 32);
+    limits
+}
+
+/// A computer that runs a node.
+pub struct Machine {
+    /// Its storage. Replace it only while it is stopped.
+    pub hardware: Hardware,
+    /// The memory it will start with.
+    pub limits: Limits,
+    /// The settings it will start with.
+    pub config: Config<'static>,
+    /// The routes it will start with.
+    pub routes: Vec<Route>,
+    /// All that its nodes have reported.
+    pub events: Vec<Event>,
+    /// How many times it has started.
+    pub starts: u64,
+    clock: SimulatedClock,
+    random: Rng,
+    running: Option<Running>,
+}
+
+impl Machine {
+    /// A stopped machine with a clock of its own, and no time of day.
+    pub fn new(name: &str, hardware: Hardware, seed: u64) -> Self {
+        let mut config = Config::default();
+        config.name = Some(name.parse().expect("a valid name"));
+        Self {
+            hardware,
+            limits: small_limits(),
+            config,
+            routes: Vec::new(),
+            events: Vec::new(),
+            starts: 0,
+            clock: SimulatedClock {
+                now: Rc::default(),
+                booted: 0,
+                wall: Rc::new(Cell::new(WallTime::Unknown)),
+            },
+            random: Rng::with_seed(seed),
+            running: None,
+        }
+    }
+
+    pub(crate) fn share_time(&mut self, now: &Rc<Cell<u64>>) {
+        self.clock.now = now.clone();
+    }
+
+    /// Lets time pass.
+    pub fn wait(&self, ms: u64) {
+        self.clock.now.set(self.clock.now.get() + ms);
+    }
+
+    /// Sets the time of day, as it would have read when the simulation began.
+    pub fn set_wall(&self, wall: WallTime) {
+        self.clock.wall.set(wall);
+    }
+
+    /// Its disk, if that is what it has.
+    pub fn disk(&self) -> Disk {
+        let Hardware::Disk(disk) = &self.hardware else { panic!("this machine has flash") };
+        disk.clone()
+    }
+
+    /// Whether it has a node.
+    pub fn is_running(&self) -> bool {
+        self.running.is_some()
+    }
+
+    /// Mounts a node.
+    pub fn start(&mut self) -> Result<(), Error> {
+        self.running = None;
+        // A kilobyte for each start is a small price for a storage that borrows nothing.
+        let segments = match self.hardware {
+            Hardware::Disk(_) => &mut [],
+            Hardware::Flash(_) => vec![Segment::default(); FLASH_SEGMENTS].leak(),
+        };
+        let storage = self.hardware.open(segments);
+        let geometry = storage.geometry();
+        let memory = HeapMemory::new(&self.limits, &geometry, geometry.message_files as usize);
+        self.clock.booted = self.clock.now.get();
+        let parts =
+            Parts { storage, memory, clock: self.clock.clone(), routes: self.routes.clone() };
+        let running = Running::try_new(MutBorrow::new(parts), |parts| {
+            let Parts { storage, memory, clock, routes } = parts.borrow_mut();
+            let mut config = self.config.clone();
+            config.routes = routes;
+            Node::mount(&mut **storage, clock, &mut || self.random.u64(..), memory.lend(), &config)
+        });
+        (self.running, self.starts) = (Some(running?), self.starts + 1);
+        self.with(|_| ());
+        Ok(())
+    }
+
+    /// Ends the process. The page cache lives on.
+    pub fn kill(&mut self) {
+        self.running = None;
+    }
+
+    /// Cuts the power, and brings it back.
+    pub fn cut_power(&mut self) {
+        self.kill();
+        if let Hardware::Disk(disk) = &self.hardware {
+            disk.lose_cache();
+        }
+        self.hardware.power().restore();
+    }
+
+    /// Cuts the power and starts again.
+    pub fn reboot(&mut self) {
+        self.cut_power();
+        self.start().expect("the store mounts");
+    }
+
+    /// Calls the node.
+    pub fn with<T>(&mut self, call: impl FnOnce(&mut Node) -> T) -> T {
+        self.running.as_mut().expect("the machine is running").with_dependent_mut(|_, node| {
+            let result = call(node);
+            self.events.extend(std::iter::from_fn(|| node.next_event()));
+            result
+        })
+    }
+
+    /// Makes one call to the node, and checks that it erased at most one block of flash.
+    pub fn turn<T>(&mut self, call: impl FnOnce(&mut Node) -> T) -> T {
+        let erases = |hardware: &Hardware| {
+            if let Hardware::Flash(chip) = hardware { chip.counts().erases } else { 0 }
+        };
+        let before = erases(&self.hardware);
+        let result = self.with(call);
+        assert!(erases(&self.hardware) - before <= 1, "one call erased several blocks");
+        result
+    }
+
+    /// Does an operation and commits it.
+    pub fn commit<T>(
+        &mut self,
+        operation: impl FnMut(&mut Node) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.with(|node| {
+            let value = node.retry(operation)?;
+            node.commit().map(|()| value)
+        })
+    }
+
+    /// Does housekeeping until there is none.
+    pub fn settle(&mut self) -> Result<(), Error> {
+        // A background sync takes a few polls.
+        for _ in 0..64 {
+            while self.turn(|node| node.work())? {}
+        }
+        Ok(())
+    }
+
+    /// Creates a queue with default properties.
+    pub fn create(&mut self, queue: &str) -> Result<(), Error> {
+        self.commit(|node| node.create_queue(address(queue).queue(), QueueOptions::default()))
+    }
+
+    /// Sends one message and commits it.
+    pub fn send(&mut self, to: &str, body: &[u8]) -> Result<(), Error> {
+        self.commit(|node| node.send(&address(to), &SendOptions::default(), body))
+    }
+
+    /// Receives a message, and leaves it leased.
+    pub fn lease(&mut self, queue: &str) -> Result<Option<(Delivery, Vec<u8>)>, Error> {
+        self.with(|node| {
+            let Some(delivery) =
+                node.retry(|node| node.receive(&address(queue), Consumer(0), None))?
+            else {
+                return Ok(None);
+            };
+            let mut body = vec![0; delivery.body_bytes() as usize];
+            node.read_body(&delivery, 0, &mut body)?;
+            Ok(Some((delivery, body)))
+        })
+    }
+
+    /// Receives and acknowledges a message, and commits that.
+    pub fn take(&mut self, queue: &str) -> Result<Option<Vec<u8>>, Error> {
+        let Some((delivery, body)) = self.lease(queue)? else { return Ok(None) };
+        self.commit(|node| node.acknowledge(&delivery.receipt())).map(|()| Some(body))
+    }
+
+    /// Takes all that a queue holds.
+    pub fn drain(&mut self, queue: &str) -> Vec<Vec<u8>> {
+        std::iter::from_fn(|| self.take(queue).expect("the queue can be read")).collect()
+    }
+
+    /// Its peers, its queues and its last events, for a failure's report.
+    pub fn describe(&mut self) -> String {
+        let mut lines = self.with(|node| {
+            let mut lines = vec![format!("{} uses {:?}", node.name(), node.space())];
+            let (mut peer, mut queue) = (None, 0);
+            while let Some(next) = node.next_peer(peer) {
+                lines.push(format!("{:?}", node.peer_status(*peer.insert(next))));
+            }
+            while let Some(next) = node.next_queue(queue) {
+                queue = next;
+                let status = node.queue_status(queue);
+                lines.push(format!("{:?}", status.map(|it| (it.node, it.name, it.messages))));
+            }
+            lines
+        });
+        lines.extend(self.events.iter().rev().take(4).rev().map(|event| format!("{event:?}")));
+        lines.join("\n  ")
+    }
+
+    /// How many messages a queue says it holds.
+    pub fn count(&mut self, queue: &str) -> u64 {
+        let count = |node: &mut Node| {
+            node.queue_number(&address(queue))
+                .and_then(|number| Ok(node.queue_status(number)?.messages))
+        };
+        self.with(|node| node.retry(count)).expect("the queue exists")
+    }
+}
