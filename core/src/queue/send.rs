@@ -84,8 +84,14 @@ impl Queues<'_> {
         sequence: Option<Sequence>,
     ) -> Result<(), Error> {
         self.admit(lane / LANES_PER_QUEUE, body.len())?;
-        let mut buffer = [0; ENVELOPE_BYTES_MAX];
-        self.store.append(lane, envelope.encode(&mut buffer)?, body, envelope.deadline())?;
+        let (mut buffer, outgoing) = ([0; ENVELOPE_BYTES_MAX], !envelope.node.is_empty());
+        self.store.append(
+            lane,
+            envelope.encode(&mut buffer)?,
+            body,
+            envelope.deadline(),
+            outgoing,
+        )?;
         if let Some(sequence) = sequence {
             self.produced(sequence);
         }
@@ -100,11 +106,12 @@ impl Queues<'_> {
         sequence: Option<Sequence>,
     ) -> Result<Upload, Error> {
         self.admit(lane / LANES_PER_QUEUE, body_bytes as usize)?;
-        let mut buffer = [0; ENVELOPE_BYTES_MAX];
+        let (mut buffer, outgoing) = ([0; ENVELOPE_BYTES_MAX], !envelope.node.is_empty());
         let draft = self.store.begin_draft(
             envelope.encode(&mut buffer)?,
             body_bytes,
             envelope.deadline(),
+            outgoing,
         )?;
         Ok(Upload { draft, lane, sequence })
     }

@@ -31,8 +31,8 @@ struct Move {
 #[derive(Default)]
 pub(super) struct Reclaimer {
     moving: Option<Move>,
-    /// A sender is waiting for this many bytes.
-    room_wanted: Option<u32>,
+    /// A sender is waiting for this file to be moved.
+    wanted: Option<u32>,
     /// The medium had no room to compact or fold into, when last tried.
     starved: bool,
     /// To discard once the next commit is durable: a retired file, and a file's old index.
@@ -62,14 +62,39 @@ impl Store<'_> {
 
     /// What to tell a sender for whom there is no file: to wait, if housekeeping can make room.
     pub(super) fn ask_for_room(&mut self, bytes: u32) -> Error {
-        let files = &self.ledger.files;
-        let hopeful = files.iter().any(|file| file.recount || is_dead(file))
-            || !core::mem::take(&mut self.reclaimer.starved) && self.worth_moving(bytes).is_some();
-        if !hopeful {
+        self.ask_to_move(self.worth_moving(bytes))
+    }
+
+    /// The same, for a sender who may write only when there is one file less.
+    pub(super) fn ask_for_fewer_files(&mut self) -> Result<Error, Error> {
+        let open = self.writer.file().and_then(|open| self.ledger.files.find(open)).copied();
+        let emptiest = self.movable().min_by_key(|file| file.live_bytes).copied();
+        if let Some(file) = emptiest.filter(|file| self.has_room(file.live_bytes)) {
+            return Ok(self.ask_to_move(Some(file.number)));
+        }
+        // If two would fit in one, moving the first opens a file that has room for the second.
+        let unpinned = || self.ledger.files.iter().filter(|file| file.drafts == 0);
+        let first = unpinned().min_by_key(|file| file.live_bytes).copied().unwrap_or_default();
+        let room = self.file_room().saturating_sub(first.live_bytes);
+        let pair = unpinned().any(|file| file.number != first.number && file.live_bytes <= room);
+        if pair || open.is_some_and(|open| is_dead(&open)) {
+            self.seal()?;
+        }
+        Ok(self.ask_to_move(pair.then_some(first.number)))
+    }
+
+    fn ask_to_move(&mut self, file: Option<u32>) -> Error {
+        let file = file.filter(|_| !core::mem::take(&mut self.reclaimer.starved));
+        let unsure = self.ledger.files.iter().any(|file| file.recount);
+        if file.is_none() && !unsure && !self.movable().any(is_dead) {
             return Error::StoreFull;
         }
-        (self.reclaimer.room_wanted, self.ledger.chores) = (Some(bytes), true);
+        (self.reclaimer.wanted, self.ledger.chores) = (file, true);
         Error::Busy
+    }
+
+    fn file_room(&self) -> u32 {
+        self.disk.geometry.message_file_bytes - self.disk.header_bytes()
     }
 
     /// Takes the most pressing step, if there is one.
@@ -105,14 +130,14 @@ impl Store<'_> {
 
     /// The emptiest file, if moving it frees `bytes`, and enough to be worth the wear.
     fn worth_moving(&self, bytes: u32) -> Option<u32> {
-        let room = self.disk.geometry.message_file_bytes - self.disk.header_bytes();
+        let room = self.file_room();
         let emptiest = self.movable().min_by_key(|file| file.live_bytes)?;
         (room.saturating_sub(emptiest.live_bytes) >= bytes.max(room / 8)).then_some(emptiest.number)
     }
 
     fn choose_victim(&mut self) -> Option<u32> {
-        if let Some(bytes) = self.reclaimer.room_wanted.take() {
-            return self.worth_moving(bytes);
+        if let Some(wanted) = self.reclaimer.wanted.take() {
+            return self.movable().map(|file| file.number).find(|file| *file == wanted);
         }
         if self.reclaimer.starved {
             return None;
@@ -231,7 +256,7 @@ impl Store<'_> {
         let generation = self.ledger.file(file)?.index_generation;
         self.reclaimer.retired = Some(file);
         self.reclaimer.superseded = self.disk.on_files().then_some((file, generation));
-        (self.reclaimer.starved, self.reclaimer.room_wanted) = (false, None);
+        (self.reclaimer.starved, self.reclaimer.wanted) = (false, None);
         self.stage(Record::Retired { file })
     }
 

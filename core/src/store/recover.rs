@@ -98,8 +98,9 @@ impl<'a> Store<'a> {
         self.lineage.begin_epoch(epoch);
         self.ledger.salt = epoch as u32;
         (self.log.sequence, self.log.offset) = (self.log.sequence + 1, 0);
-        self.discard_strays(log_was_whole)?;
-        self.checkpoint_both(tenant)
+        self.checkpoint_both(tenant)?;
+        // Only now, since the commit that retired a file may have been read from a cache.
+        self.discard_strays(log_was_whole)
     }
 
     fn recover_with(&mut self, group: &mut Group, tenant: &mut dyn Tenant) -> Result<bool, Error> {

@@ -169,10 +169,11 @@ impl Store<'_> {
         envelope: &[u8],
         body: &[u8],
         deadline: Option<u64>,
+        outgoing: bool,
     ) -> Result<(), Error> {
         self.reserve(OPERATION_BYTES)?;
         let label = Label { lane, number: self.ledger.lane(lane)?.tail };
-        let (footprint, check) = self.admit(label, envelope, body.len() as u32)?;
+        let (footprint, check) = self.admit(label, envelope, body.len() as u32, outgoing)?;
         self.writer.put(&mut self.disk, envelope)?;
         self.writer.put(&mut self.disk, body)?;
         self.writer.put_trailer(&mut self.disk, extend(extend(0, envelope), body) ^ check)?;
@@ -185,10 +186,11 @@ impl Store<'_> {
         envelope: &[u8],
         body_bytes: u32,
         deadline: Option<u64>,
+        outgoing: bool,
     ) -> Result<Draft, Error> {
         self.reserve(0)?;
         let label = Label { lane: DRAFT_LANE, number: self.writer.drafts_begun };
-        let (footprint, check) = self.admit(label, envelope, body_bytes)?;
+        let (footprint, check) = self.admit(label, envelope, body_bytes, outgoing)?;
         self.writer.drafts_begun += 1;
         self.writer.flush(&mut self.disk)?;
         let offset = self.writer.base;
@@ -258,14 +260,20 @@ impl Store<'_> {
         label: Label,
         envelope: &[u8],
         body_bytes: u32,
+        outgoing: bool,
     ) -> Result<(Footprint, u32), Error> {
         let header =
             MessageHeader { label, note: 0, envelope_bytes: envelope.len() as u16, body_bytes };
         let stored_bytes = header.stored_bytes(&self.disk.geometry);
+        // The last file is the reserve, into which others are compacted. The one before is not for
+        // outgoing messages, or two nodes full of them could each wait for the other for ever.
+        let files_allowed = self.files_max() - 1 - usize::from(outgoing);
+        if self.ledger.files.len() > files_allowed {
+            return Err(self.ask_for_fewer_files()?);
+        }
         if !self.has_room(stored_bytes) {
             self.seal()?;
-            // The last file is the reserve, into which others are compacted.
-            if self.ledger.files.len() + 1 >= self.files_max() || !self.open_file()? {
+            if self.ledger.files.len() == files_allowed || !self.open_file()? {
                 return Err(self.ask_for_room(stored_bytes));
             }
         }
