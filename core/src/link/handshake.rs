@@ -4,7 +4,7 @@
 //! the same for both, so it does not matter who called, or whether the other has just restarted.
 
 use super::frame::{FRAME_BYTES_MAX, FRAME_BYTES_MIN, Hello};
-use super::{LinkError, LinkId, Links, PeerId, Record};
+use super::{LinkError, LinkId, Links, PeerId, Record, Trouble};
 use crate::queue::Queues;
 use crate::store::OPERATION_BYTES;
 use crate::{Error, Event, NodeName};
@@ -41,7 +41,15 @@ impl Links<'_> {
             Ok(peer) => self.attach(id, peer, hello, queues),
             Err(error) => {
                 if error != LinkError::Duplicate {
-                    self.report(Event::PeerRefused { peer: self.peer_named(name.as_str()), error });
+                    let expected = self.link(id).options.and_then(|options| options.expect);
+                    let peer = expected.or(self.peer_named(name.as_str()));
+                    let trouble = Some(Trouble::Link(error));
+                    let entry = peer.and_then(|peer| self.peers.find_mut(peer));
+                    if entry
+                        .is_none_or(|it| core::mem::replace(&mut it.trouble, trouble) != trouble)
+                    {
+                        self.report(Event::PeerRefused { peer, error });
+                    }
                 }
                 self.session(id).goodbye = Some(error);
                 Ok(())

@@ -25,7 +25,9 @@ impl Queues<'_> {
     /// so this works in a full store.
     pub fn dead_letter(&mut self, place: &Place, reason: Reason) -> Result<(), Error> {
         let note = reason.note(Priority::of_lane(place.label().lane));
-        self.store.relabel(place, DEAD_LETTER_LANE, note)
+        self.store.relabel(place, DEAD_LETTER_LANE, note)?;
+        self.dead_letters_staged = true;
+        Ok(())
     }
 
     pub(super) fn deadline_of(&self, place: &Place, envelope: &Envelope) -> Option<u64> {

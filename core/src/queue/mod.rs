@@ -97,6 +97,8 @@ pub(crate) struct Queues<'a> {
     pub body_bytes_max: u32,
     leases: lease::Leases<'a>,
     sweep: Option<expiry::Sweep>,
+    /// Until they are committed, a crash would put them back ahead of those that follow.
+    dead_letters_staged: bool,
     messages_sent: u64,
     /// The position of the queue that was last looked up.
     recent: usize,
@@ -115,6 +117,7 @@ impl<'a> Queues<'a> {
             arrivals: 0,
             leases: lease::Leases::new(leases),
             sweep: None,
+            dead_letters_staged: false,
             messages_sent: 0,
             recent: 0,
             lqs_stale: true,
@@ -124,6 +127,7 @@ impl<'a> Queues<'a> {
     /// Stages what was held back in case the next operation would have replaced it.
     pub fn before_commit(&mut self) {
         self.flush_producer();
+        self.dead_letters_staged = false;
     }
 
     /// One bounded step of housekeeping. Says whether there was any.

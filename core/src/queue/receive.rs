@@ -65,6 +65,9 @@ impl Queues<'_> {
         for at in (0..self.store.lanes_of(queue).len()).rev() {
             let lane = self.store.lanes_of(queue)[at].id;
             let Some((place, id)) = self.next_available(lane)? else { continue };
+            if self.dead_letters_staged {
+                return Err(Error::Busy);
+            }
             let until = self.now.saturating_add(lease_ms.unwrap_or(u64::MAX));
             let slot = self.leases.grant(Lease {
                 consumer: Some(consumer),

@@ -1,0 +1,120 @@
+//! The `postroad` command.
+
+mod demo;
+mod lines;
+mod queue;
+mod receive;
+mod send;
+mod serve;
+mod show;
+mod status;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use clap::{Args, Parser, Subcommand};
+use postroad_client::{Client, ClientOptions};
+use postroad_core::{Address, NameError};
+use postroad_desktop::units::parse_duration;
+
+/// A store-and-forward queue manager for sites whose links and power fail.
+#[derive(Parser)]
+#[command(name = "postroad", version, after_help = EXIT_STATUS)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXIT_STATUS: &str =
+    "Exit status: 0 done, 1 failed, 2 wrong usage, 3 timed out waiting for messages.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a node
+    Serve(serve::Arguments),
+    /// Create, list, show, change, purge and delete queues
+    Queue(queue::Arguments),
+    /// Send messages, and exit 0 once all are durable on the node
+    Send(send::Arguments),
+    /// Print messages, removing each after it is written out
+    Receive(receive::Arguments),
+    /// Show the node's queues, and whether data is getting through to its peers
+    Status(Common),
+    /// Send a file's lines between two nodes through a cut link and two crashes
+    Demo(demo::Arguments),
+}
+
+/// What every command that talks to a node takes.
+#[derive(Args)]
+struct Common {
+    /// The node to use
+    #[arg(long, global = true, env = "POSTROAD_NODE", default_value = "127.0.0.1:7801", value_name = "HOST:PORT", value_parser = host_and_port)]
+    node: String,
+    /// How long to keep trying if the connection is lost midway
+    #[arg(long, global = true, default_value = "10s", value_name = "DURATION", value_parser = parse_duration)]
+    retry_for: Duration,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+impl Common {
+    async fn connect(&self) -> Result<Client> {
+        let mut options = ClientOptions::default();
+        (options.retry_for, options.in_flight) = (self.retry_for, send::IN_FLIGHT);
+        Client::connect_with(&self.node, options).await.map_err(|error| match error.to_string() {
+            text if text.starts_with("cannot reach") => {
+                anyhow!("{text}; start one with `postroad serve`, or say where it is with --node")
+            }
+            _ => error.into(),
+        })
+    }
+}
+
+fn host_and_port(text: &str) -> Result<String, &'static str> {
+    let sound = text.rsplit_once(':').is_some_and(|(host, port)| {
+        !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok()
+    });
+    sound.then(|| text.to_owned()).ok_or("write HOST:PORT, such as 127.0.0.1:7801")
+}
+
+/// Checks an address here, so that a wrong one is wrong usage whether or not a node is running.
+fn address(text: &str) -> Result<String, NameError> {
+    text.parse::<Address>().map(|_| text.to_owned())
+}
+
+/// A failure with an exit status of its own.
+#[derive(Debug)]
+enum Exit {
+    Usage(String),
+    TimedOut(String),
+}
+
+impl std::fmt::Display for Exit {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let (Self::Usage(message) | Self::TimedOut(message)) = self;
+        out.write_str(message)
+    }
+}
+
+impl std::error::Error for Exit {}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Serve(arguments) => serve::run(arguments).await,
+        Command::Queue(arguments) => queue::run(arguments).await,
+        Command::Send(arguments) => send::run(arguments).await,
+        Command::Receive(arguments) => receive::run(arguments).await,
+        Command::Status(common) => status::run(common).await,
+        Command::Demo(arguments) => demo::run(arguments).await,
+    };
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    ExitCode::from(match error.downcast_ref() {
+        None => 1,
+        Some(Exit::Usage(_)) => 2,
+        Some(Exit::TimedOut(_)) => 3,
+    })
+}

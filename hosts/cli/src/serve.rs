@@ -1,0 +1,103 @@
+//! `postroad serve`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use postroad_desktop::{Config, ConfigError, Server};
+
+use crate::{Exit, show};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The node's folder [default: postroad-data]
+    #[arg(long)]
+    dir: Option<PathBuf>,
+    /// Its name, such as FIELD.WELL7 [default: the name in the folder, or LOCAL.NODE]
+    #[arg(long)]
+    name: Option<String>,
+    /// Where clients and peers connect [default: 127.0.0.1:7801]
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: Option<String>,
+    /// This version serves no HTTP
+    #[arg(long, value_name = "off", hide = true)]
+    http: Option<String>,
+    /// A node to dial, at HOST:PORT, serial:PORT[@BAUD] or serial-tcp:HOST:PORT
+    #[arg(long, value_name = "NAME=ADDRESS", value_parser = pair)]
+    peer: Vec<(String, String)>,
+    /// Relay messages for a node, or with * for all others, through a peer
+    #[arg(long, value_name = "NAME=VIA", value_parser = pair)]
+    route: Vec<(String, String)>,
+    /// A TOML file of settings, which the flags override
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Set any top-level key of that file
+    #[arg(long, value_name = "KEYWORD=VALUE", value_parser = pair)]
+    set: Vec<(String, String)>,
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("an '=' is missing")?;
+    Ok((key.trim().to_owned(), value.trim().to_owned()))
+}
+
+impl Arguments {
+    fn apply(&self, config: &mut Config) -> Result<(), ConfigError> {
+        self.set.iter().try_for_each(|(key, value)| config.set(key, value))?;
+        for (key, value) in [("name", &self.name), ("listen", &self.listen), ("http", &self.http)] {
+            value.iter().try_for_each(|value| config.set(key, value))?;
+        }
+        if let Some(dir) = &self.dir {
+            config.dir.clone_from(dir);
+        }
+        self.peer.iter().try_for_each(|(name, address)| config.add_peer(name, address))?;
+        self.route.iter().try_for_each(|(to, via)| config.add_route(to, via))
+    }
+}
+
+pub async fn run(arguments: Arguments) -> Result<()> {
+    let mut config = Config::default();
+    if let Some(path) = &arguments.config {
+        config.load(path)?;
+    }
+    arguments.apply(&mut config).map_err(|error| Exit::Usage(error.to_string()))?;
+    // A log that cannot be written, as on a full disk, must not stop the node.
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    let stopping = stop_signal()?;
+    let mut server = Server::start(config).await?;
+    let _ = show::print(&format!("{} ready on {}", server.name(), server.address()));
+    tokio::select! {
+        () = stopping => {}
+        () = server.ended() => {}
+    }
+    Ok(server.stop().await?)
+}
+
+/// Listens from now on for a request to stop.
+#[cfg(unix)]
+pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+
+    // Once it has a handler, a file that passes the process's size limit gives an error instead.
+    const SIGXFSZ: i32 = 25;
+    drop(signal(SignalKind::from_raw(SIGXFSZ))?);
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+/// Listens from now on for a request to stop.
+#[cfg(windows)]
+pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let mut interrupt = tokio::signal::windows::ctrl_c()?;
+    Ok(async move { drop(interrupt.recv().await) })
+}

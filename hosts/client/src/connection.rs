@@ -1,0 +1,177 @@
+//! One TCP connection, and getting another when it is lost.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::wire::{self, Request, Response, Target};
+use crate::{Client, Error, ErrorKind};
+
+const READ_BYTES: usize = 64 * 1024;
+const RETRY_FIRST: Duration = Duration::from_millis(10);
+const RETRY_MAX: Duration = Duration::from_millis(250);
+
+pub(crate) struct Connection {
+    stream: TcpStream,
+    input: BytesMut,
+    timeout: Duration,
+    pub body_bytes_max: usize,
+    /// What the node takes the next send to be: its target, producer and number.
+    pub expecting: Option<(Target, u64, u64)>,
+}
+
+fn lost(cause: impl Display) -> Error {
+    Error::new(ErrorKind::Unavailable, format!("lost the connection to the node: {cause}"))
+}
+
+pub(crate) fn garbled() -> Error {
+    Error::new(ErrorKind::Other, "the answer is not Postroad's; check the node's address and port")
+}
+
+impl Connection {
+    pub async fn open(address: &str, client: u64, limit: Duration) -> Result<Self, Error> {
+        let connect = async { timeout(limit, TcpStream::connect(address)).await? };
+        let stream = connect.await.map_err(|error| {
+            Error::new(ErrorKind::Unavailable, format!("cannot reach a node at {address}: {error}"))
+        })?;
+        stream.set_nodelay(true).map_err(lost)?;
+        let mut connection = Self {
+            stream,
+            input: BytesMut::new(),
+            timeout: limit,
+            body_bytes_max: 0,
+            expecting: None,
+        };
+        let mut hello = BytesMut::from(&wire::MAGIC[..]);
+        wire::put(&mut hello, &Request::Hello { version: wire::VERSION, client }, &[]);
+        connection.write(&hello).await?;
+        let payload = connection.read(Some(Duration::ZERO)).await?;
+        let (Response::Welcome { body_bytes_max, .. }, _) = interpret(&payload)? else {
+            return Err(garbled());
+        };
+        connection.body_bytes_max = body_bytes_max as usize;
+        Ok(connection)
+    }
+
+    pub async fn write(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        timeout(self.timeout, self.stream.write_all(bytes))
+            .await
+            .map_err(|_| lost("it takes no data"))?
+            .map_err(lost)
+    }
+
+    /// The next frame's payload. The node has been asked to `wait` first, perhaps for ever.
+    pub async fn read(&mut self, wait: Option<Duration>) -> Result<Bytes, Error> {
+        loop {
+            let length = wire::next_length(&self.input).unwrap_or(0);
+            if length > wire::RESPONSE_BYTES_MAX {
+                return Err(garbled());
+            }
+            if let Some(payload) = wire::take(&mut self.input) {
+                return Ok(payload);
+            }
+            if self.input.capacity() - self.input.len() < READ_BYTES / 4 {
+                self.input.reserve(READ_BYTES.max(length));
+            }
+            let limit = wait.map_or(Duration::MAX, |wait| wait.saturating_add(self.timeout));
+            let read = timeout(limit, self.stream.read_buf(&mut self.input)).await;
+            if read.map_err(|_| lost("it does not answer"))?.map_err(lost)? == 0 {
+                return Err(lost("it closed"));
+            }
+        }
+    }
+}
+
+/// Decodes an answer, turning the node's refusals into errors.
+pub(crate) fn interpret(payload: &[u8]) -> Result<(Response<'_>, &[u8]), Error> {
+    match wire::decode(payload).ok_or_else(garbled)? {
+        (Response::Refused { code, message } | Response::Closing { code, message }, _) => {
+            Err(Error::from_code(code, message))
+        }
+        answer => Ok(answer),
+    }
+}
+
+/// How long a call has been trying to get its connection back.
+#[derive(Default)]
+pub(crate) struct Patience {
+    since: Option<Instant>,
+    pause: Duration,
+}
+
+impl Patience {
+    /// Waits before another attempt, or gives `error` back if there should be none.
+    pub async fn endure(&mut self, error: Error, limit: Duration) -> Result<(), Error> {
+        let waited = self.since.get_or_insert_with(Instant::now).elapsed();
+        if error.kind() != ErrorKind::Unavailable || waited >= limit {
+            return Err(error);
+        }
+        self.pause = (self.pause * 2).clamp(RETRY_FIRST, RETRY_MAX);
+        sleep(self.pause).await;
+        Ok(())
+    }
+}
+
+impl Client {
+    /// The connection, or a new one. The caller puts it back if all goes well.
+    pub(crate) async fn take_connection(
+        &mut self,
+        patience: &mut Patience,
+    ) -> Result<Connection, Error> {
+        loop {
+            if let Some(connection) = self.connection.take() {
+                return Ok(connection);
+            }
+            match Connection::open(&self.address, self.id, self.options.answer_timeout).await {
+                Ok(connection) => {
+                    self.body_bytes_max = connection.body_bytes_max;
+                    self.connection = Some(connection);
+                }
+                Err(error) => patience.endure(error, self.options.retry_for).await?,
+            }
+        }
+    }
+
+    /// Sends a request and returns the tail of its `Done`. One that is `repeatable` is tried again
+    /// on a new connection.
+    pub(crate) async fn call(
+        &mut self,
+        request: &Request<'_>,
+        tail: &[u8],
+        repeatable: bool,
+    ) -> Result<Bytes, Error> {
+        self.forget_unflushed();
+        let (mut frame, mut patience, mut sent) = (BytesMut::new(), Patience::default(), false);
+        wire::put(&mut frame, request, tail);
+        loop {
+            let connection = self.take_connection(&mut patience).await;
+            let mut connection =
+                connection.map_err(|error| if sent { error.in_doubt() } else { error })?;
+            // A connection that died while idle must not make the request's outcome unknown.
+            if !repeatable && connection.stream.try_read(&mut [0]).is_ok() {
+                continue;
+            }
+            sent = true;
+            let answer = async {
+                connection.write(&frame).await?;
+                let payload = connection.read(Some(Duration::ZERO)).await?;
+                let (Response::Done, tail) = interpret(&payload)? else { return Err(garbled()) };
+                Ok(payload.slice_ref(tail))
+            };
+            match answer.await {
+                Err(error) if error.kind() == ErrorKind::Unavailable => {
+                    let limit = if repeatable { self.options.retry_for } else { Duration::ZERO };
+                    patience.endure(error, limit).await.map_err(Error::in_doubt)?;
+                }
+                answer => {
+                    self.connection = Some(connection);
+                    return answer;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! The Rust client of Postroad.
+//!
+//! ```no_run
+//! use postroad_client::{Client, ReceiveOptions};
+//!
+//! # async fn example() -> Result<(), postroad_client::Error> {
+//! let mut client = Client::connect("127.0.0.1:7801").await?;
+//! client.send("HQ.HUB/orders", b"two pallets").await?; // durable when this returns
+//!
+//! let messages = client.receive("commands", &ReceiveOptions::default()).await?;
+//! for message in &messages {
+//!     println!("{}", String::from_utf8_lossy(message.body()));
+//! }
+//! client.acknowledge(&messages).await?; // until now, a crash here loses nothing
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! A client that loses its connection reconnects and repeats its sends and acknowledgements, which
+//! the node recognises, so nothing is doubled.
+
+mod connection;
+mod error;
+mod manage;
+mod receive;
+mod send;
+#[doc(hidden)]
+pub mod wire;
+
+pub use error::{Error, ErrorKind};
+pub use manage::{NodeStatus, PeerInfo, QueueInfo, QueueSettings};
+pub use postroad_core::{MessageId, Priority};
+pub use receive::{Message, ReceiveOptions};
+pub use send::{Pipeline, SendOptions};
+
+use std::time::Duration;
+
+use connection::Connection;
+
+/// How a [`Client`] behaves.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ClientOptions {
+    /// How long to keep trying after the connection is lost: 10 s by default.
+    pub retry_for: Duration,
+    /// How long the node may take over an answer before the connection counts as lost: 30 s.
+    pub answer_timeout: Duration,
+    /// How many messages a [`Pipeline`] keeps in flight: 1,000.
+    pub in_flight: usize,
+}
+
+impl Default for ClientOptions {
+    fn default() -> Self {
+        Self {
+            retry_for: Duration::from_secs(10),
+            answer_timeout: Duration::from_secs(30),
+            in_flight: 1000,
+        }
+    }
+}
+
+/// A connection to one node.
+///
+/// If a call is cancelled the connection is dropped, which releases the messages that it holds,
+/// and the next call makes a new one.
+pub struct Client {
+    address: String,
+    options: ClientOptions,
+    /// Lets the node drop our old connection when it sees a new one.
+    id: u64,
+    /// `None` after a failure, and while a call has it.
+    connection: Option<Connection>,
+    body_bytes_max: usize,
+    outbox: send::Outbox,
+}
+
+impl Client {
+    /// Connects to the node at `HOST:PORT`.
+    pub async fn connect(address: &str) -> Result<Self, Error> {
+        Self::connect_with(address, ClientOptions::default()).await
+    }
+
+    /// Connects with options. The first connection is tried only once.
+    pub async fn connect_with(address: &str, options: ClientOptions) -> Result<Self, Error> {
+        let id = random();
+        let connection = Connection::open(address, id, options.answer_timeout).await?;
+        let (address, body_bytes_max) = (address.to_owned(), connection.body_bytes_max);
+        Ok(Self {
+            address,
+            options,
+            id,
+            connection: Some(connection),
+            body_bytes_max,
+            outbox: send::Outbox::new(),
+        })
+    }
+
+    /// The largest body that the node accepts.
+    pub fn body_bytes_max(&self) -> usize {
+        self.body_bytes_max
+    }
+}
+
+fn random() -> u64 {
+    getrandom::u64().expect("the operating system provides randomness")
+}
+
+fn milliseconds(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}

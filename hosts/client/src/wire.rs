@@ -1,0 +1,136 @@
+//! The protocol between a client and its node. It is shared with the node, and is not part of this
+//! crate's interface.
+//!
+//! The client opens with [`MAGIC`]. Then each side sends frames: `length: u32` (little-endian), a
+//! postcard value, and for some a tail of raw bytes. Answers come in the order of the requests.
+//! Variants are numbered by position, so new ones go at the end.
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use postroad_core::{MessageId, Receipt};
+use serde::{Deserialize, Serialize};
+
+use crate::QueueSettings;
+
+pub const MAGIC: &[u8; 8] = b"POSTROAD";
+pub const VERSION: u32 = 1;
+/// The largest message with room to spare.
+pub const REQUEST_BYTES_MAX: usize = 5 << 20;
+/// Also enough for the status of thousands of queues and peers.
+pub const RESPONSE_BYTES_MAX: usize = 16 << 20;
+
+/// Where the sends that follow go.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Target {
+    pub address: String,
+    pub priority: u8,
+    pub time_to_live_ms: Option<u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request<'a> {
+    Hello {
+        version: u32,
+        client: u64,
+    },
+    /// Has no answer. The sends that follow are the producer's, numbered from `first`.
+    Begin {
+        target: Target,
+        producer: u64,
+        first: u64,
+    },
+    /// The tail is the body. After a refusal, sends are ignored until the next `Begin`.
+    Send,
+    /// Answered by any number of `Message` and then `Done`. Without `wait_ms` it waits for ever.
+    Receive {
+        queue: &'a str,
+        count: u32,
+        wait_ms: Option<u64>,
+        lease_ms: u64,
+    },
+    Acknowledge(Vec<Receipt>),
+    Release(Vec<Receipt>),
+    /// The tail is a [`Command`] in JSON, and so is the tail of its `Done`.
+    Command,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Response<'a> {
+    Welcome {
+        version: u32,
+        body_bytes_max: u32,
+    },
+    /// That many more sends are durable.
+    Accepted {
+        count: u32,
+    },
+    /// The node does not know the producer as the sends say it should.
+    Forgotten,
+    Refused {
+        code: u8,
+        message: &'a str,
+    },
+    /// The node is closing the connection. What it has not answered may or may not be done.
+    Closing {
+        code: u8,
+        message: &'a str,
+    },
+    /// The tail is the body.
+    Message(#[serde(borrow)] Header<'a>),
+    Done,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Header<'a> {
+    pub receipt: Receipt,
+    pub id: MessageId,
+    pub priority: u8,
+    pub origin: &'a str,
+    pub node: &'a str,
+    pub queue: &'a str,
+    pub sent_ms: Option<u64>,
+    pub reason: Option<&'a str>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "command", rename_all = "snake_case")]
+pub enum Command {
+    Create { queue: String, settings: QueueSettings },
+    Configure { queue: String, settings: QueueSettings },
+    Show { queue: String },
+    Purge { queue: String },
+    Delete { queue: String },
+    KnowsWay { address: String },
+    Status,
+}
+
+/// Appends a frame whose tail is `tail_bytes` long, all but the tail.
+pub fn begin(out: &mut BytesMut, value: &impl Serialize, tail_bytes: usize) {
+    let start = out.len();
+    out.put_u32_le(0);
+    postcard::to_io(value, out.writer()).expect("a growing buffer takes any value");
+    let length = (out.len() - start - 4 + tail_bytes) as u32;
+    out[start..start + 4].copy_from_slice(&length.to_le_bytes());
+}
+
+/// Appends a frame.
+pub fn put(out: &mut BytesMut, value: &impl Serialize, tail: &[u8]) {
+    begin(out, value, tail.len());
+    out.put_slice(tail);
+}
+
+/// The length of the payload of the first frame, once that much is known.
+pub fn next_length(input: &[u8]) -> Option<usize> {
+    input.first_chunk().map(|length| u32::from_le_bytes(*length) as usize)
+}
+
+/// Takes the payload of the first frame, if all of it is there.
+pub fn take(input: &mut BytesMut) -> Option<Bytes> {
+    let length = next_length(input).filter(|length| input.len() - 4 >= *length)?;
+    input.advance(4);
+    Some(input.split_to(length).freeze())
+}
+
+/// A payload's value and its tail.
+pub fn decode<'a, T: Deserialize<'a>>(payload: &'a [u8]) -> Option<(T, &'a [u8])> {
+    postcard::take_from_bytes(payload).ok()
+}

@@ -1,0 +1,156 @@
+//! One byte stream and its buffers.
+
+use std::collections::BTreeSet;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Wake, Waker};
+
+use bytes::{Buf, BytesMut};
+use postroad_client::ErrorKind;
+use postroad_client::wire::{self, Response};
+use postroad_core::LinkId;
+use postroad_std::ByteStream;
+use tokio::io::AsyncWrite;
+use tokio::time::Instant;
+
+use super::client::Session;
+
+/// A connection is read no further while it has this much unused: the largest request and a little.
+const INPUT_BYTES_MAX: usize = wire::REQUEST_BYTES_MAX + 4;
+/// The most that one connection brings to one turn, so that others are not kept waiting.
+const TURN_BYTES_MAX: usize = 1 << 20;
+/// A client with this much unwritten has no more requests taken, and no more messages given.
+const OUTPUT_BYTES_MAX: usize = 1 << 20;
+const READ_BYTES_MIN: usize = 4096;
+
+/// Which connections have become ready, so that a turn need not ask them all.
+#[derive(Default)]
+pub(crate) struct Wakeups(Mutex<(Vec<usize>, Option<Waker>)>);
+
+struct TokenWaker(Arc<Wakeups>, usize);
+
+impl Wake for TokenWaker {
+    fn wake(self: Arc<Self>) {
+        self.0.lock().0.push(self.1);
+        self.0.wake_engine();
+    }
+}
+
+impl Wakeups {
+    fn lock(&self) -> MutexGuard<'_, (Vec<usize>, Option<Waker>)> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn wake_engine(&self) {
+        if let Some(engine) = &self.lock().1 {
+            engine.wake_by_ref();
+        }
+    }
+
+    pub(super) fn waker(self: &Arc<Self>, token: usize) -> Waker {
+        Arc::new(TokenWaker(self.clone(), token)).into()
+    }
+
+    pub(super) fn drain_into(&self, tokens: &mut BTreeSet<usize>, engine: &Waker) {
+        let (ready, waker) = &mut *self.lock();
+        tokens.extend(ready.drain(..));
+        waker.get_or_insert_with(|| engine.clone()).clone_from(engine);
+    }
+}
+
+pub(super) enum Role {
+    Unknown,
+    Client(Box<Session>),
+    Link(LinkId),
+}
+
+pub(super) struct Connection {
+    stream: Box<dyn ByteStream>,
+    waker: Waker,
+    pub from: String,
+    pub role: Role,
+    pub greet_by: Option<Instant>,
+    pub input: BytesMut,
+    pub output: BytesMut,
+    /// How much of `output` was there at the last commit.
+    pub committed: usize,
+    /// The other side will send no more.
+    pub ended: bool,
+    /// We will drop it after the next write.
+    pub closing: bool,
+}
+
+impl Connection {
+    pub fn new(stream: Box<dyn ByteStream>, from: String, waker: Waker) -> Self {
+        let (input, output) = (BytesMut::new(), BytesMut::new());
+        Self {
+            stream,
+            waker,
+            from,
+            role: Role::Unknown,
+            greet_by: None,
+            input,
+            output,
+            committed: 0,
+            ended: false,
+            closing: false,
+        }
+    }
+
+    /// Reads what is ready. Returns true if it stopped with more to read and room for it.
+    pub fn fill(&mut self) -> bool {
+        let (mut context, start) = (Context::from_waker(&self.waker), self.input.len());
+        while !self.ended && self.input.len() < INPUT_BYTES_MAX {
+            if self.input.len() - start >= TURN_BYTES_MAX {
+                return true;
+            }
+            // The buffer doubles while it keeps being filled, so an idle connection's stays small.
+            self.input.reserve(READ_BYTES_MIN);
+            match tokio_util::io::poll_read_buf(
+                Pin::new(&mut self.stream),
+                &mut context,
+                &mut self.input,
+            ) {
+                Poll::Ready(Ok(0) | Err(_)) => self.ended = true,
+                Poll::Ready(Ok(_)) => {}
+                Poll::Pending => break,
+            }
+        }
+        false
+    }
+
+    /// Whether reading stopped for want of room, so that nothing will wake us for it.
+    pub fn is_input_full(&self) -> bool {
+        self.input.len() >= INPUT_BYTES_MAX
+    }
+
+    pub fn is_backed_up(&self) -> bool {
+        self.output.len() >= OUTPUT_BYTES_MAX
+    }
+
+    /// Writes as much of `bytes` as the stream takes now, and returns how much that was.
+    pub fn write(&mut self, bytes: &[u8]) -> usize {
+        let (mut context, mut written) = (Context::from_waker(&self.waker), 0);
+        while written < bytes.len() {
+            match Pin::new(&mut self.stream).poll_write(&mut context, &bytes[written..]) {
+                Poll::Ready(Ok(0) | Err(_)) => (self.closing, written) = (true, bytes.len()),
+                Poll::Ready(Ok(more)) => written += more,
+                Poll::Pending => break,
+            }
+        }
+        written
+    }
+
+    /// Writes what it can of the output, all of which must be safe to say.
+    pub fn flush(&mut self) {
+        let mut output = std::mem::take(&mut self.output);
+        output.advance(self.write(&output));
+        (self.committed, self.output) = (output.len(), output);
+    }
+
+    /// Tells a client why it is being closed.
+    pub fn hang_up(&mut self, kind: ErrorKind, message: &str) {
+        wire::put(&mut self.output, &Response::Closing { code: kind as u8, message }, &[]);
+        self.closing = true;
+    }
+}

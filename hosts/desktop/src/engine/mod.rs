@@ -1,0 +1,293 @@
+//! The loop that joins one mounted node to its sockets.
+//!
+//! It all runs on the node's own thread, since handing a request to another costs more than the
+//! request. Each turn reads every ready connection, commits once, and only then writes. So all who
+//! are sending share each sync, and no answer can leave before what it promises is durable.
+
+mod client;
+mod commands;
+mod connection;
+mod fault;
+mod peers;
+
+pub(crate) use connection::Wakeups;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use postroad_client::{ErrorKind, wire};
+use postroad_core::{Consumer, Error, LinkOptions, Node, is_link_start};
+use postroad_std::ByteStream;
+use tokio::net::TcpListener;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, Sleep};
+
+use crate::Config;
+use client::Session;
+use connection::{Connection, Role};
+
+/// Past this, a new connection is closed at once.
+const CONNECTIONS_MAX: usize = 4096;
+/// How long a connection may take to say what it is.
+const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long to stop accepting when the process is out of descriptors.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+pub(crate) struct Engine<'e, 'a> {
+    node: Node<'a>,
+    config: &'e Config,
+    listener: &'e TcpListener,
+    wakeups: Arc<Wakeups>,
+    /// By token. A client's token is also its number as a consumer.
+    connections: Vec<Option<Connection>>,
+    /// Those to read, to give to the node, or to write in this turn.
+    active: BTreeSet<usize>,
+    /// Clients that wait for a message, longest first.
+    waiting: VecDeque<usize>,
+    arrivals_seen: u64,
+    links: BTreeSet<usize>,
+    dialler: peers::Dialler,
+    /// Connections by the time they must have greeted us.
+    greetings: VecDeque<(Instant, usize)>,
+    accept_at: Option<Instant>,
+    damage: VecDeque<String>,
+    transmit_buffer: Vec<u8>,
+}
+
+impl<'e, 'a> Engine<'e, 'a> {
+    pub fn new(
+        mut node: Node<'a>,
+        config: &'e Config,
+        listener: &'e TcpListener,
+        wakeups: Arc<Wakeups>,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            dialler: peers::Dialler::new(&mut node, config)?,
+            node,
+            config,
+            listener,
+            wakeups,
+            connections: Vec::new(),
+            active: BTreeSet::new(),
+            waiting: VecDeque::new(),
+            arrivals_seen: 0,
+            links: BTreeSet::new(),
+            greetings: VecDeque::new(),
+            accept_at: None,
+            damage: VecDeque::new(),
+            transmit_buffer: vec![0; peers::TRANSMIT_BYTES],
+        })
+    }
+
+    pub fn node(&self) -> &Node<'a> {
+        &self.node
+    }
+
+    /// Serves until told to stop, or until the storage fails.
+    pub async fn run(&mut self, stop: &mut oneshot::Receiver<()>) -> Result<(), Error> {
+        let mut timer = Box::pin(tokio::time::sleep(Duration::ZERO));
+        loop {
+            let round = poll_fn(|context| {
+                if Pin::new(&mut *stop).poll(context).is_ready() {
+                    return Poll::Ready(Ok::<_, Error>(false));
+                }
+                let busy = self.turn(context)? || self.is_due(&mut timer, context);
+                if busy { Poll::Ready(Ok(true)) } else { Poll::Pending }
+            });
+            // One turn serves every connection, so tokio's budget for a task does not apply.
+            if !tokio::task::unconstrained(round).await? {
+                return self.node.shut_down();
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// Tells the clients why there will be no more answers.
+    pub fn close(self, reason: &str) {
+        for mut connection in self.connections.into_iter().flatten() {
+            if matches!(connection.role, Role::Client(_)) {
+                connection.output.truncate(connection.committed);
+                connection.hang_up(ErrorKind::Unavailable, reason);
+                connection.flush();
+            }
+        }
+    }
+
+    /// Returns whether there is more to do at once.
+    fn turn(&mut self, context: &mut Context) -> Result<bool, Error> {
+        let (now, arrivals) = (Instant::now(), self.node.arrivals());
+        self.accept(context, now);
+        self.dial(context, now);
+        self.wakeups.drain_into(&mut self.active, context.waker());
+        let mut active = std::mem::take(&mut self.active);
+        for &token in &active {
+            self.take_input(token)?;
+        }
+        self.node.commit()?;
+        self.serve_waiting(now, &mut active)?;
+        for &token in &active {
+            self.flush(token);
+        }
+        let transmitted = self.transmit()?;
+        let worked = self.node.work()?;
+        self.log_events();
+        if worked || transmitted || self.node.arrivals() != arrivals {
+            self.retry_links();
+        }
+        Ok(worked
+            || transmitted
+            || !self.active.is_empty()
+            || self.node.arrivals() != self.arrivals_seen)
+    }
+
+    /// Sets the timer for the next deadline, and says whether that has come.
+    fn is_due(&mut self, timer: &mut Pin<Box<Sleep>>, context: &mut Context) -> bool {
+        let node = self
+            .node
+            .idle_ms()
+            .and_then(|ms| Instant::now().checked_add(Duration::from_millis(ms)));
+        let waits = self.waiting.iter().filter_map(|token| self.session(*token)?.deadline());
+        let greeting = self.greetings.front().map(|(deadline, _)| *deadline);
+        let deadline = [node, greeting, self.accept_at, self.dialler.deadline()]
+            .into_iter()
+            .flatten()
+            .chain(waits)
+            .min();
+        let Some(deadline) = deadline else { return false };
+        // Waking early is harmless, and cheaper than moving the timer on every turn.
+        if timer.is_elapsed() || deadline < timer.deadline() {
+            timer.as_mut().reset(deadline);
+        }
+        timer.as_mut().poll(context).is_ready()
+    }
+
+    fn session(&self, token: usize) -> Option<&Session> {
+        match &self.connections[token].as_ref()?.role {
+            Role::Client(session) => Some(session),
+            _ => None,
+        }
+    }
+
+    fn accept(&mut self, context: &mut Context, now: Instant) {
+        while let Some((deadline, token)) =
+            self.greetings.pop_front_if(|(deadline, _)| *deadline <= now)
+        {
+            if self.connections[token]
+                .as_ref()
+                .is_some_and(|connection| connection.greet_by == Some(deadline))
+            {
+                self.drop_connection(token);
+            }
+        }
+        self.accept_at.take_if(|at| *at <= now);
+        while self.accept_at.is_none()
+            && let Poll::Ready(accepted) = self.listener.poll_accept(context)
+        {
+            match accepted
+                .and_then(|(stream, from)| stream.set_nodelay(true).map(|()| (stream, from)))
+            {
+                Ok((stream, from)) => {
+                    let (token, deadline) = (
+                        self.add_connection(Box::new(stream), from.to_string()),
+                        now + GREETING_TIMEOUT,
+                    );
+                    self.greetings.push_back((deadline, token));
+                    if let Some(connection) = &mut self.connections[token] {
+                        connection.greet_by = Some(deadline);
+                        if token >= CONNECTIONS_MAX {
+                            connection.hang_up(
+                                ErrorKind::Full,
+                                &format!(
+                                    "the node is at its limit of {CONNECTIONS_MAX} connections"
+                                ),
+                            );
+                        }
+                    }
+                }
+                Err(error) => {
+                    tracing::warn!("cannot accept a connection: {error}");
+                    self.accept_at = Some(now + ACCEPT_PAUSE);
+                }
+            }
+        }
+    }
+
+    fn add_connection(&mut self, stream: Box<dyn ByteStream>, from: String) -> usize {
+        let token =
+            self.connections.iter().position(Option::is_none).unwrap_or(self.connections.len());
+        self.connections.resize_with(self.connections.len().max(token + 1), || None);
+        self.connections[token] = Some(Connection::new(stream, from, self.wakeups.waker(token)));
+        self.active.insert(token);
+        token
+    }
+
+    fn drop_connection(&mut self, token: usize) {
+        let Some(connection) = self.connections[token].take() else { return };
+        match connection.role {
+            Role::Unknown => {}
+            Role::Client(_) => {
+                self.node.release_all(Consumer(token as u32));
+                self.waiting.retain(|waiter| *waiter != token);
+            }
+            Role::Link(link) => self.drop_link(token, link, &connection.from),
+        }
+    }
+
+    fn link_options(&self) -> LinkOptions {
+        let mut options = LinkOptions::default();
+        (options.keep_alive_ms, options.timeout_ms) =
+            (self.config.keep_alive_ms, self.config.link_timeout_ms);
+        options
+    }
+
+    fn take_input(&mut self, token: usize) -> Result<(), Error> {
+        let Some(connection) = &mut self.connections[token] else { return Ok(()) };
+        if connection.fill() {
+            self.active.insert(token);
+        }
+        if matches!(connection.role, Role::Unknown) && !connection.closing {
+            self.identify(token);
+        }
+        match self.connections[token].as_ref().map(|connection| &connection.role) {
+            Some(Role::Client(_)) => self.take_requests(token),
+            Some(&Role::Link(link)) => self.take_frames(token, link),
+            _ => Ok(()),
+        }
+    }
+
+    /// Clients and peers share the port, and their first bytes tell them apart.
+    fn identify(&mut self, token: usize) {
+        let options = self.link_options();
+        let Some(connection) = &mut self.connections[token] else { return };
+        let start = &connection.input[..connection.input.len().min(wire::MAGIC.len())];
+        if start.first().is_some_and(|byte| is_link_start(*byte)) {
+            self.open_link(token, options);
+        } else if start == wire::MAGIC {
+            bytes::Buf::advance(&mut connection.input, wire::MAGIC.len());
+            connection.role = Role::Client(Box::default());
+        } else if !wire::MAGIC.starts_with(start) {
+            tracing::warn!(
+                "{} sent bytes that are not Postroad's protocol; closing",
+                connection.from
+            );
+            connection.output.extend_from_slice(b"error: this port speaks only Postroad's own protocol; use the postroad command\r\n");
+            connection.closing = true;
+        }
+    }
+
+    /// Writes what is durable, and drops the connection if it is over.
+    fn flush(&mut self, token: usize) {
+        let Some(connection) = &mut self.connections[token] else { return };
+        let was_backed_up = connection.is_backed_up();
+        connection.flush();
+        if connection.closing || connection.ended && !self.active.contains(&token) {
+            self.drop_connection(token);
+        } else if was_backed_up && !connection.is_backed_up() {
+            self.active.insert(token);
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! A Postroad node as a library.
+//!
+//! The node runs on a thread of its own, so it blocks nothing of the program that embeds it.
+//!
+//! ```
+//! use postroad_client::{Client, QueueSettings, ReceiveOptions};
+//! use postroad_desktop::{Config, Server};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! let mut config = Config::default();
+//! config.dir = folder.path().into();
+//! config.set("name", "FIELD.WELL7")?;
+//! config.set("listen", "127.0.0.1:0")?;
+//! let server = Server::start(config).await?;
+//!
+//! let mut client = Client::connect(&server.address().to_string()).await?;
+//! client.create_queue("readings", &QueueSettings::default()).await?;
+//! client.send("readings", b"pressure=38.2").await?;
+//! let messages = client.receive("readings", &ReceiveOptions::default()).await?;
+//! assert_eq!(messages[0].body(), b"pressure=38.2");
+//! client.acknowledge(&messages).await?;
+//!
+//! server.stop().await?;
+//! # Ok(())
+//! # }
+//! ```
+
+mod config;
+mod engine;
+mod server;
+pub mod units;
+
+pub use config::{Config, ConfigError};
+pub use server::{Server, ServerError};

@@ -1,0 +1,202 @@
+//! The node's thread: starting it, mounting the store again after a failure, and stopping it.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use postroad_client::ErrorKind;
+use postroad_client::wire::{self, Response};
+use postroad_core::{Error, MountError, Node, Storage};
+use postroad_std::{FileStorage, Folder, HeapMemory, Limits, SystemClock, system_random};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::oneshot;
+
+use crate::Config;
+use crate::engine::{Engine, Wakeups};
+
+/// How long to wait before mounting again after the storage has failed.
+const REMOUNT_PAUSE: Duration = Duration::from_millis(500);
+
+/// Why a node could not start, or did not stop cleanly. Its text names the cause.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ServerError(String);
+
+impl ServerError {
+    fn thread_died() -> Self {
+        Self("the node's thread ended unexpectedly".to_owned())
+    }
+}
+
+/// A running node. Dropping it stops the node, without waiting.
+pub struct Server {
+    started: Started,
+    stop: oneshot::Sender<()>,
+    ended: oneshot::Receiver<Result<(), ServerError>>,
+}
+
+struct Started {
+    address: SocketAddr,
+    name: String,
+}
+
+impl Server {
+    /// Starts a node, and returns once it has recovered its store and accepts connections.
+    pub async fn start(config: Config) -> Result<Self, ServerError> {
+        let (started, ready) = oneshot::channel();
+        let ((stop, stopping), (end, ended)) = (oneshot::channel(), oneshot::channel());
+        let run = move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            let runtime =
+                runtime.map_err(|error| ServerError(format!("cannot start the node: {error}")))?;
+            let result = runtime.block_on(supervise(&config, started, stopping));
+            // A name lookup may be stuck, and nothing waits for its answer.
+            runtime.shutdown_background();
+            result
+        };
+        let thread =
+            std::thread::Builder::new().name("postroad".into()).spawn(move || end.send(run()));
+        thread.map_err(|error| ServerError(format!("cannot start the node's thread: {error}")))?;
+        match ready.await {
+            Ok(started) => Ok(Self { started, stop, ended }),
+            Err(_) => {
+                Err(ended.await.ok().and_then(Result::err).unwrap_or_else(ServerError::thread_died))
+            }
+        }
+    }
+
+    /// Where it listens for clients and peers.
+    pub fn address(&self) -> SocketAddr {
+        self.started.address
+    }
+
+    /// The node's name.
+    pub fn name(&self) -> &str {
+        &self.started.name
+    }
+
+    /// Returns if the node ends without being asked to. [`stop`](Self::stop) then says why.
+    pub async fn ended(&mut self) {
+        self.stop.closed().await;
+    }
+
+    /// Stops the node cleanly, and returns once its folder is free.
+    pub async fn stop(self) -> Result<(), ServerError> {
+        drop(self.stop);
+        self.ended.await.unwrap_or_else(|_| Err(ServerError::thread_died()))
+    }
+}
+
+async fn supervise(
+    config: &Config,
+    started: oneshot::Sender<Started>,
+    mut stop: oneshot::Receiver<()>,
+) -> Result<(), ServerError> {
+    let folder = Folder::lock(&config.dir).map_err(|error| ServerError(error.to_string()))?;
+    let listener = TcpListener::bind(&config.listen)
+        .await
+        .and_then(|listener| Ok((listener.local_addr()?, listener)));
+    let (address, listener) = listener.map_err(|error| {
+        ServerError(format!("cannot listen on {}: {error}; choose another address", config.listen))
+    })?;
+    if !address.ip().is_loopback() {
+        tracing::warn!(
+            "anyone who can reach {address} can use this node: it has no authentication"
+        );
+    }
+    let (mut started, mut failure) = (Some(started), None);
+    loop {
+        let mut mounted = |node: &Node| match started.take() {
+            Some(started) => drop(started.send(Started { address, name: node.name().to_string() })),
+            None => {
+                failure = None;
+                tracing::info!("the storage works again");
+            }
+        };
+        let Err(error) = mount_and_serve(config, &folder, &listener, &mut stop, &mut mounted).await
+        else {
+            return Ok(());
+        };
+        if started.is_some() || stop.is_terminated() {
+            return Err(error);
+        }
+        if failure.replace(error.0.clone()).is_none() {
+            tracing::error!("{error}; nothing is accepted until the store mounts again");
+        }
+        let pause = tokio::time::sleep(REMOUNT_PAUSE);
+        tokio::pin!(pause);
+        loop {
+            tokio::select! {
+                () = &mut pause => break,
+                _ = &mut stop => return Err(error),
+                Ok((stream, _)) = listener.accept() => drop(tokio::spawn(turn_away(stream, error.0.clone()))),
+            }
+        }
+    }
+}
+
+async fn mount_and_serve(
+    config: &Config,
+    folder: &Folder,
+    listener: &TcpListener,
+    stop: &mut oneshot::Receiver<()>,
+    mounted: &mut dyn FnMut(&Node),
+) -> Result<(), ServerError> {
+    let wakeups = Arc::new(Wakeups::default());
+    let woken = wakeups.clone();
+    let storage = FileStorage::open(folder, config.store_bytes, move || woken.wake_engine());
+    let mut storage = storage.map_err(|error| ServerError(error.to_string()))?;
+    let geometry = storage.geometry();
+    // A store that is larger than its present limit still has to mount, in order to drain.
+    let files = (geometry.message_files as usize).max(2 * storage.message_files_found() + 64);
+    let mut memory = HeapMemory::new(&Limits::default(), &geometry, files);
+    let clock = SystemClock::new(config.trust_clock);
+    let mut settings = postroad_core::Config::default();
+    (settings.name, settings.routes, settings.relay) =
+        (config.name.clone(), &config.routes, config.relay);
+    (settings.retry_ms_max, settings.body_bytes_max) =
+        (config.reconnect_ms_max, config.message_bytes_max);
+
+    let explain = |error| ServerError(explain(error, config, folder));
+    let node = Node::mount(&mut storage, &clock, &mut system_random, memory.lend(), &settings)
+        .map_err(explain)?;
+    let mut engine = Engine::new(node, config, listener, wakeups).map_err(explain)?;
+    mounted(engine.node());
+    let result = engine.run(stop).await.map_err(explain);
+    engine.close(result.as_ref().err().map_or("the node is stopping", |error| &error.0));
+    result
+}
+
+fn explain(error: Error, config: &Config, folder: &Folder) -> String {
+    let dir = config.dir.display();
+    match error {
+        Error::Storage(_) => format!(
+            "the node's storage failed: {}",
+            folder.last_error().unwrap_or_else(|| error.to_string())
+        ),
+        Error::Mount(MountError::OtherName) => {
+            format!(
+                "cannot use {dir}: {error}; leave the name out to keep that one, or use another folder"
+            )
+        }
+        _ => format!("cannot use {dir}: {error}"),
+    }
+}
+
+/// Tells a client why there is no node just now. A peer is simply hung up on.
+async fn turn_away(mut stream: TcpStream, message: String) -> std::io::Result<()> {
+    let mut greeting = [0; 256];
+    let length = tokio::time::timeout(REMOUNT_PAUSE, stream.read(&mut greeting)).await??;
+    if greeting[..length].starts_with(wire::MAGIC) {
+        let mut frame = BytesMut::new();
+        wire::put(
+            &mut frame,
+            &Response::Closing { code: ErrorKind::Unavailable as u8, message: &message },
+            &[],
+        );
+        stream.write_all(&frame).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,66 @@
+//! Durations and sizes as people write them.
+
+use std::time::Duration;
+
+const DURATION_UNITS: [(&str, u64); 5] =
+    [("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000), ("d", 86_400_000)];
+const SIZE_UNITS: [(&str, u64); 6] =
+    [("", 1), ("B", 1), ("KiB", 1 << 10), ("MiB", 1 << 20), ("GiB", 1 << 30), ("TiB", 1 << 40)];
+
+/// Text that is not a duration or a size.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("'{text}' is not {expected}")]
+pub struct UnitError {
+    text: String,
+    expected: &'static str,
+}
+
+/// Reads a number and `ms`, `s`, `m`, `h` or `d`.
+pub fn parse_duration(text: &str) -> Result<Duration, UnitError> {
+    let expected = "a duration; write a number and ms, s, m, h or d, such as 30s";
+    scaled(text, &DURATION_UNITS, expected).map(Duration::from_millis)
+}
+
+/// Reads a number of bytes, perhaps with `KiB`, `MiB`, `GiB` or `TiB`.
+pub fn parse_size(text: &str) -> Result<u64, UnitError> {
+    scaled(text, &SIZE_UNITS, "a size; write a number of bytes, KiB, MiB or GiB, such as 64MiB")
+}
+
+fn scaled(text: &str, units: &[(&str, u64)], expected: &'static str) -> Result<u64, UnitError> {
+    let parse = || {
+        let text = text.trim();
+        let (number, unit) = text.split_at(
+            text.find(|letter: char| !letter.is_ascii_digit() && letter != '.')
+                .unwrap_or(text.len()),
+        );
+        let (_, scale) =
+            units.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit.trim_start()))?;
+        match number.parse::<u64>() {
+            Ok(whole) => whole.checked_mul(*scale),
+            Err(_) => {
+                let value = number.parse::<f64>().ok().filter(|_| *scale > 1)? * *scale as f64;
+                (value < u64::MAX as f64).then_some(value.round() as u64)
+            }
+        }
+    };
+    parse().ok_or_else(|| UnitError { text: text.to_owned(), expected })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_units_and_refuses_what_is_ambiguous() {
+        assert_eq!(parse_duration("90d"), Ok(Duration::from_secs(90 * 86_400)));
+        assert_eq!(parse_duration("1.5 s"), Ok(Duration::from_millis(1500)));
+        assert_eq!(parse_size("64MiB"), Ok(64 << 20));
+        assert_eq!(parse_size("1000"), Ok(1000));
+        for text in ["", "5", "-1s", "1w", "99999999999999999999d"] {
+            assert!(parse_duration(text).is_err(), "{text}");
+        }
+        for text in ["1MB", "1.000", "1,5KiB"] {
+            assert!(parse_size(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Running the `postroad` binary, and other servers, as child processes.
+
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+
+/// A child process that is killed when this is dropped.
+pub struct Process(pub Child);
+
+impl Process {
+    /// Its resident memory, in MiB.
+    pub fn resident_mib(&self) -> Result<f64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.0.id()))
+            .context("this needs Linux")?;
+        let line =
+            status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("no VmRSS")?;
+        Ok(line.trim().trim_end_matches(" kB").parse::<f64>()? / 1024.0)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// The folder of this program, which is cargo's for the profile.
+fn build_folder() -> Result<PathBuf> {
+    Ok(std::env::current_exe()?.parent().context("no folder")?.to_owned())
+}
+
+/// A folder on the same disk as the build, since `/tmp` may be in RAM.
+pub fn scratch() -> Result<TempDir> {
+    Ok(tempfile::tempdir_in(build_folder()?)?)
+}
+
+/// Builds the binary, and says where it is.
+pub fn build() -> Result<PathBuf> {
+    ensure!(!cfg!(debug_assertions), "run the benchmarks with --release");
+    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    ensure!(
+        cargo.args(["build", "--quiet", "--release", "--package", "postroad"]).status()?.success(),
+        "the build failed"
+    );
+    Ok(build_folder()?.join("postroad"))
+}
+
+/// Starts a node, and returns it with its address.
+pub fn serve(binary: &Path, folder: &Path) -> Result<(Process, String)> {
+    let mut command = Command::new(binary);
+    command.args(["serve", "--listen", "127.0.0.1:0", "--dir"]).arg(folder);
+    let mut process = Process(command.stdout(Stdio::piped()).spawn()?);
+    let ready = BufReader::new(process.0.stdout.take().context("no output")?)
+        .lines()
+        .next()
+        .context("no node")??;
+    Ok((process, ready.rsplit(' ').next().unwrap_or_default().to_owned()))
+}
