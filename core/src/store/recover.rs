@@ -99,6 +99,10 @@ impl<'a> Store<'a> {
         self.ledger.salt = epoch as u32;
         (self.log.sequence, self.log.offset) = (self.log.sequence + 1, 0);
         self.checkpoint_both(tenant)?;
+        // The file that was open has no index, and finding that out gets one built.
+        if let Some(last) = self.ledger.files.last().map(|file| file.number) {
+            self.index_rows(last)?;
+        }
         // Only now, since the commit that retired a file may have been read from a cache.
         self.discard_strays(log_was_whole)
     }
