@@ -156,6 +156,12 @@ pub trait Storage {
         let _ = id;
     }
 
+    /// Continues the CRC-32C `previous` over the bytes of a message, so that a platform can use
+    /// its CRC hardware. The default is in software.
+    fn crc32c(&self, previous: u32, bytes: &[u8]) -> u32 {
+        crate::checksum::extend(previous, bytes)
+    }
+
     /// The least id above `after` that exists, or the least of all.
     fn next_segment(&mut self, after: Option<SegmentId>) -> Option<SegmentId>;
 }

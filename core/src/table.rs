@@ -33,7 +33,11 @@ impl<'a, T: Keyed> Table<'a, T> {
 
     /// Where `key` is, or would go.
     pub fn position(&self, key: u64) -> usize {
-        self.partition_point(|row| row.key() < key)
+        // The newest row is the one most often wanted: the open file, or the only lane in use.
+        match self.last().map(Keyed::key) {
+            Some(last) if last == key => self.length - 1,
+            _ => self.partition_point(|row| row.key() < key),
+        }
     }
 
     /// The positions of the rows whose keys are in `keys`.
@@ -63,11 +67,16 @@ impl<'a, T: Keyed> Table<'a, T> {
         Ok(&mut self.slots[at])
     }
 
-    /// The row with the key of `row`, which is added if there is none.
-    pub fn find_or_put(&mut self, row: T) -> Result<&mut T, Error> {
-        let at = self.position(row.key());
-        if self.get(at).is_none_or(|old| old.key() != row.key()) {
-            self.insert(at, row)?;
+    /// The row with this key, which is added if there is none.
+    pub fn find_or_put(
+        &mut self,
+        key: impl Into<u64>,
+        new: impl FnOnce() -> T,
+    ) -> Result<&mut T, Error> {
+        let key = key.into();
+        let at = self.position(key);
+        if self.get(at).is_none_or(|old| old.key() != key) {
+            self.insert(at, new())?;
         }
         Ok(&mut self.slots[at])
     }

@@ -25,7 +25,7 @@ impl Default for Limits {
     /// Sized for a server.
     fn default() -> Self {
         Self {
-            write_buffer: 512 * 1024,
+            write_buffer: 96 * 1024,
             read_buffer: 64 * 1024,
             lanes: 8192,
             marks: 4096,

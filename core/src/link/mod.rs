@@ -126,8 +126,9 @@ impl<'a> Links<'a> {
     fn apply(&mut self, record: &Record) -> Result<(), Error> {
         match *record {
             Record::Met { peer, name, seen } => {
-                let entry =
-                    self.peers.find_or_put(Peer::new(peer, name.parse().unwrap_or_default()))?;
+                let entry = self
+                    .peers
+                    .find_or_put(peer, || Peer::new(peer, name.parse().unwrap_or_default()))?;
                 entry.seen = Some(seen);
             }
             Record::Seen { peer, commits } => {
@@ -138,7 +139,7 @@ impl<'a> Links<'a> {
             Record::Accepted(stream) => _ = self.inbound.put(stream)?,
             Record::Closed { peer, lane } => self.inbound.remove(inbound::key(peer, lane)),
             Record::Bound { lane, custody } => {
-                self.outbound.find_or_put(Outbound::new(lane))?.custody = Some(custody)
+                self.outbound.find_or_put(lane, || Outbound::new(lane))?.custody = Some(custody)
             }
             Record::Unbound { queue } => self.outbound.retain(|outbound| outbound.queue() != queue),
             Record::Forgotten { peer } => self.peers.remove(peer),

@@ -87,7 +87,8 @@ impl Links<'_> {
         for at in 0..queues.store.lanes().len() {
             let (id, tail) = (queues.store.lanes()[at].id, queues.store.lanes()[at].tail);
             if queues.queue_of(id)?.is_outgoing()
-                && let Some(custody) = &mut self.outbound.find_or_put(Outbound::new(id))?.custody
+                && let Some(custody) =
+                    &mut self.outbound.find_or_put(id, || Outbound::new(id))?.custody
             {
                 queues.store.lanes()[at].untouched = *custody.limit.get_or_insert(tail);
             }

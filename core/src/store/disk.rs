@@ -138,6 +138,11 @@ impl<'a> Disk<'a> {
         self.storage.discard(id).map_err(|error| self.fail(error))
     }
 
+    /// [`extend`] for the bytes of messages, which is most of what is ever checked.
+    pub fn crc(&self, previous: u32, bytes: &[u8]) -> u32 {
+        self.storage.crc32c(previous, bytes)
+    }
+
     /// Where a segment's contents start.
     pub(super) fn header_bytes(&self) -> u32 {
         self.geometry.align(HEADER_BYTES as u32)
@@ -145,8 +150,8 @@ impl<'a> Disk<'a> {
 
     /// The checksum seed of the contents of one generation of one segment.
     pub(super) fn seed(&self, id: SegmentId, generation: u32, salt: u32) -> u32 {
-        let store = mix(self.store_id as u32, (self.store_id >> 32) as u32);
-        mix(mix(mix(store, kind(id).into()), generation), salt)
+        let store = self.store_id as u32 ^ u32::from(kind(id));
+        mix(mix(store, generation), salt ^ (self.store_id >> 32) as u32)
     }
 
     pub(super) fn encode_header(&self, id: SegmentId, header: Header) -> [u8; HEADER_BYTES_MAX] {

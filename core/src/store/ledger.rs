@@ -175,12 +175,12 @@ impl Ledger<'_> {
     /// The file with this number, which is added if it is new.
     pub fn file(&mut self, number: u32) -> Result<&mut File, Error> {
         self.next_file = self.next_file.max(number.saturating_add(1));
-        self.files.find_or_put(File { number, salt: self.salt, ..File::default() })
+        self.files.find_or_put(number, || File { number, salt: self.salt, ..File::default() })
     }
 
     /// The lane with this id, which is added if it is new. Numbers start at one.
     pub fn lane(&mut self, id: u32) -> Result<&mut Lane, Error> {
-        self.lanes.find_or_put(Lane { id, head: 1, tail: 1, floor: 1, ..Lane::default() })
+        self.lanes.find_or_put(id, || Lane { id, head: 1, tail: 1, floor: 1, ..Lane::default() })
     }
 
     pub fn apply(&mut self, record: &Record) -> Result<(), Error> {

@@ -166,7 +166,7 @@ impl Store<'_> {
         for offset in (start..end).step_by(step) {
             let piece = &mut buffer[..step.min((end - offset) as usize)];
             sound = sound && writer.read(disk, file, offset, piece)?;
-            crc = extend(crc, piece);
+            crc = disk.crc(crc, piece);
         }
         if (end - start) as usize > step {
             sound = sound && writer.read(disk, file, start, buffer)?;

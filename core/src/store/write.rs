@@ -9,7 +9,6 @@ use super::disk::{Disk, Header};
 use super::message::{Footprint, MessageHeader, payload_start};
 use super::record::{Arrival, Label, Record};
 use super::{OPERATION_BYTES, Store};
-use crate::checksum::extend;
 use crate::{Error, Limit, SegmentId, StorageError};
 
 /// Queue numbers start at one, so this lane is nobody's.
@@ -176,7 +175,8 @@ impl Store<'_> {
         let (footprint, check) = self.admit(label, envelope, body.len() as u32, outgoing)?;
         self.writer.put(&mut self.disk, envelope)?;
         self.writer.put(&mut self.disk, body)?;
-        self.writer.put_trailer(&mut self.disk, extend(extend(0, envelope), body) ^ check)?;
+        let crc = self.disk.crc(self.disk.crc(0, envelope), body);
+        self.writer.put_trailer(&mut self.disk, crc ^ check)?;
         let (run, file_length) = (footprint.run(), self.writer.end());
         self.stage(Record::Appended(Arrival { run, file_length, deadline }))
     }
@@ -216,7 +216,7 @@ impl Store<'_> {
     pub fn write_draft(&mut self, draft: &mut Draft, chunk: &[u8]) -> Result<(), Error> {
         let remaining = (draft.remaining_bytes as usize).checked_sub(chunk.len());
         draft.remaining_bytes = remaining.ok_or(Error::Invalid)? as u32;
-        draft.crc = extend(draft.crc, chunk);
+        draft.crc = self.disk.crc(draft.crc, chunk);
         self.mark_unsynced(draft.footprint.file)?;
         draft.put(&mut self.disk, chunk)
     }

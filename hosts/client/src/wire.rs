@@ -105,17 +105,21 @@ pub enum Command {
 
 /// Appends a frame whose tail is `tail_bytes` long, all but the tail.
 pub fn begin(out: &mut BytesMut, value: &impl Serialize, tail_bytes: usize) {
-    let start = out.len();
-    out.put_u32_le(0);
-    postcard::to_io(value, out.writer()).expect("a growing buffer takes any value");
-    let length = (out.len() - start - 4 + tail_bytes) as u32;
-    out[start..start + 4].copy_from_slice(&length.to_le_bytes());
+    let (mut small, large) = ([0; 128], std::cell::OnceCell::new());
+    let encoded: &[u8] = match postcard::to_slice(value, &mut small) {
+        Ok(encoded) => encoded,
+        Err(_) => {
+            large.get_or_init(|| postcard::to_stdvec(value).expect("a vector takes any value"))
+        }
+    };
+    out.put_u32_le((encoded.len() + tail_bytes) as u32);
+    out.extend_from_slice(encoded);
 }
 
 /// Appends a frame.
 pub fn put(out: &mut BytesMut, value: &impl Serialize, tail: &[u8]) {
     begin(out, value, tail.len());
-    out.put_slice(tail);
+    out.extend_from_slice(tail);
 }
 
 /// The length of the payload of the first frame, once that much is known.

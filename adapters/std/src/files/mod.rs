@@ -30,6 +30,8 @@ const LOG_SEGMENTS: u8 = 8;
 const CHECKPOINT_BYTES: u64 = 256 * 1024;
 /// Mapped pages count as resident, so there are few maps.
 const MAPS_MAX: usize = 8;
+/// A write this large is part of a large group, whose sync is sure to follow.
+const WRITEBACK_BYTES_MIN: usize = 96 * 1024;
 const HANDLES_MAX: usize = 16;
 /// Discarded `p` files that are kept to be used again, since overwriting syncs faster than filling.
 const SPARES_MAX: usize = 4;
@@ -253,7 +255,11 @@ impl Storage for FileStorage {
         let (id, start) = locate(id);
         let result = self.handle(id, false).and_then(|handle| {
             handle.dirty = true;
-            os::write_at(&handle.file, start + u64::from(offset), bytes)
+            os::write_at(&handle.file, start + u64::from(offset), bytes)?;
+            if matches!(id, SegmentId::Messages(_)) && bytes.len() >= WRITEBACK_BYTES_MIN {
+                os::start_writeback(&handle.file, offset.into(), bytes.len());
+            }
+            Ok(())
         });
         result.map_err(|error| self.failed(id, error))
     }
@@ -303,6 +309,10 @@ impl Storage for FileStorage {
             Ok(()) => tracing::warn!("a copy of damaged {name} is kept as {}", copy.display()),
             Err(error) => tracing::warn!("cannot keep a copy of damaged {name}: {error}"),
         }
+    }
+
+    fn crc32c(&self, previous: u32, bytes: &[u8]) -> u32 {
+        crc32c::crc32c_append(previous, bytes)
     }
 
     fn next_segment(&mut self, after: Option<SegmentId>) -> Option<SegmentId> {

@@ -54,11 +54,38 @@ pub fn extend_with_zeros(file: &File, length: u64) -> io::Result<()> {
 }
 
 /// Claims the space for a file of this length, as cheaply as the system allows.
+#[allow(unsafe_code)]
 pub fn allocate(file: &File, length: u64) -> io::Result<()> {
     #[cfg(target_os = "linux")]
-    match rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, length) {
-        Err(rustix::io::Errno::OPNOTSUPP) => {}
-        result => return Ok(result?),
+    {
+        // SAFETY: the descriptor is open, and the call touches no memory of ours.
+        if unsafe { libc::fallocate(std::os::fd::AsRawFd::as_raw_fd(file), 0, 0, length as _) } == 0
+        {
+            return Ok(());
+        }
+        let error = io::Error::last_os_error();
+        if !matches!(error.raw_os_error(), Some(libc::EOPNOTSUPP | libc::EINTR)) {
+            return Err(error);
+        }
     }
     extend_with_zeros(file, length)
+}
+
+/// Asks the system to start writing these bytes out, so that the sync has less left to wait for.
+/// It promises nothing, and any failure is reported by that sync.
+#[allow(unsafe_code, unused_variables)]
+pub fn start_writeback(file: &File, offset: u64, length: usize) {
+    // Whole pages only, or the next write would have to wait for the last one.
+    let end = (offset + length as u64) & !4095;
+    #[cfg(target_os = "linux")]
+    // SAFETY: the descriptor is open, and the call touches no memory of ours.
+    unsafe {
+        let descriptor = std::os::fd::AsRawFd::as_raw_fd(file);
+        libc::sync_file_range(
+            descriptor,
+            offset as _,
+            (end - offset) as _,
+            libc::SYNC_FILE_RANGE_WRITE,
+        );
+    }
 }

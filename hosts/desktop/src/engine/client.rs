@@ -13,6 +13,11 @@ use super::Engine;
 use super::connection::{Connection, Role};
 use super::fault::{Fault, parse_address};
 
+/// A batch of messages ends once their bodies come to this.
+const BATCH_BYTES_MAX: usize = 1 << 20;
+/// A batch is written in pieces, so that the client reads one while the next is made.
+const PIECE_BYTES: usize = 60 * 1024;
+
 /// Where a client's sends are going.
 #[derive(Default)]
 enum Sending {
@@ -227,35 +232,19 @@ impl Engine<'_, '_> {
             let Role::Client(session) = &mut connection.role else { continue };
             let Some(mut wait) = session.wait.take() else { continue };
             let is_over = wait.deadline.is_some_and(|deadline| deadline <= now);
-            let (worth_trying, mut given) =
-                (arrived || !std::mem::replace(&mut wait.tried, true), 0);
-            let mut result = Ok(());
-            while worth_trying && given < wait.count && (given == 0 || !connection.is_backed_up()) {
-                let received = self.node.retry(|node| {
-                    node.receive(&wait.queue, Consumer(token as u32), Some(wait.lease_ms))
-                });
-                match received.and_then(|delivery| {
-                    delivery
-                        .map(|it| deliver(&mut self.node, &it, &mut connection.output))
-                        .transpose()
-                }) {
-                    Ok(Some(())) => given += 1,
-                    Ok(None) => break,
-                    Err(error) if given > 0 && !matches!(error, Error::Storage(_)) => break,
-                    Err(error) => {
-                        result = Err(Fault::about(&wait.queue, error));
-                        break;
-                    }
-                }
-            }
-            match (result, &mut connection.role) {
-                (Err(fault), _) => fault.tell(&mut connection.output)?,
-                (Ok(()), Role::Client(session)) if given == 0 && !is_over => {
+            let worth_trying = !std::mem::replace(&mut wait.tried, true) || arrived;
+            let given = match worth_trying {
+                true => give(&mut self.node, &wait, Consumer(token as u32), connection),
+                false => Ok(0),
+            };
+            match (given, &mut connection.role) {
+                (Err(error), _) => Fault::about(&wait.queue, error).tell(&mut connection.output)?,
+                (Ok(0), Role::Client(session)) if !is_over => {
                     session.wait = Some(wait);
                     self.waiting.push_back(token);
                     continue;
                 }
-                (Ok(()), _) => wire::put(&mut connection.output, &Response::Done, &[]),
+                (Ok(_), _) => wire::put(&mut connection.output, &Response::Done, &[]),
             }
             answered.insert(token);
             if !connection.input.is_empty() {
@@ -264,6 +253,31 @@ impl Engine<'_, '_> {
         }
         Ok(())
     }
+}
+
+/// Writes a batch of messages to the connection, and returns how many there were.
+fn give(
+    node: &mut Node,
+    wait: &Wait,
+    consumer: Consumer,
+    connection: &mut Connection,
+) -> Result<u32, Error> {
+    let (mut given, mut bytes) = (0, 0);
+    while given < wait.count && bytes < BATCH_BYTES_MAX {
+        let delivery = match node
+            .retry(|node| node.receive(&wait.queue, consumer, Some(wait.lease_ms)))
+        {
+            Ok(Some(delivery)) => delivery,
+            Err(error) if given == 0 || matches!(error, Error::Storage(_)) => return Err(error),
+            _ => break,
+        };
+        deliver(node, &delivery, &mut connection.output)?;
+        (given, bytes) = (given + 1, bytes + delivery.body_bytes() as usize);
+        if connection.output.len() - connection.committed >= PIECE_BYTES {
+            connection.flush();
+        }
+    }
+    Ok(given)
 }
 
 fn deliver(node: &mut Node, delivery: &Delivery, output: &mut BytesMut) -> Result<(), Error> {
