@@ -24,7 +24,7 @@ impl From<PeerId> for u64 {
 }
 
 /// Sends messages for one node, or for all that have no better way, through another.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Route {
     /// The final node, or `None` for any that is not itself a peer.
     pub to: Option<NodeName>,

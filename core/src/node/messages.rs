@@ -120,6 +120,11 @@ impl<'a> Node<'a> {
         self.queues.enqueue(lane, &envelope, body, options.sequence)
     }
 
+    /// The number of the producer's last accepted send, or zero if the node knows of none.
+    pub fn last_sent(&self, producer: u64) -> u64 {
+        self.queues.last_sent(producer)
+    }
+
     /// Starts a message whose body comes in chunks. It takes its place in the queue when it is
     /// finished, and holds up no others meanwhile.
     pub fn begin_upload(

@@ -112,6 +112,15 @@ pub(crate) struct Envelope<'b> {
 }
 
 impl<'b> Envelope<'b> {
+    /// The id and the deadline alone, which is much quicker than decoding it all.
+    #[inline]
+    pub fn peek(bytes: &[u8]) -> Result<(MessageId, Option<u64>), Error> {
+        let (id, arrived, lifetime): (_, u64, Option<u64>) =
+            postcard::from_bytes(bytes).map_err(|_| Error::Invalid)?;
+        Ok((id, lifetime.map(|lifetime| arrived.saturating_add(lifetime))))
+    }
+
+    #[inline]
     pub fn decode(bytes: &'b [u8]) -> Result<Self, Error> {
         postcard::from_bytes(bytes).map_err(|_| Error::Invalid)
     }

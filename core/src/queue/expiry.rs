@@ -30,9 +30,9 @@ impl Queues<'_> {
         Ok(())
     }
 
-    pub(super) fn deadline_of(&self, place: &Place, envelope: &Envelope) -> Option<u64> {
+    pub(super) fn deadline_of(&self, place: &Place, deadline: Option<u64>) -> Option<u64> {
         let label = place.label();
-        let deadline = envelope.deadline().filter(|_| label.lane != DEAD_LETTER_LANE)?;
+        let deadline = deadline.filter(|_| label.lane != DEAD_LETTER_LANE)?;
         let age_unknown = !self.downtime_known
             && self.store.lane(label.lane).is_some_and(|lane| label.number < lane.inherited);
         let stale =
@@ -70,7 +70,7 @@ impl Queues<'_> {
         if !self.store.load(place)? {
             return Ok(None);
         }
-        match self.deadline_of(place, &Envelope::decode(self.store.envelope(place))?) {
+        match self.deadline_of(place, Envelope::peek(self.store.envelope(place))?.1) {
             None => Ok(None),
             Some(deadline) if deadline > self.now => {
                 Ok(Some(deadline.max(self.now + SWEEP_INTERVAL_MS)))

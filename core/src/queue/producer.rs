@@ -62,10 +62,14 @@ impl<'a> Producers<'a> {
 }
 
 impl Queues<'_> {
+    pub fn last_sent(&self, producer: u64) -> u64 {
+        self.tables.producers.table.find(producer).map_or(0, |producer| producer.last.number)
+    }
+
     /// Whether this send was accepted before. An error if it is neither that nor the next.
     pub fn is_repeat(&self, sequence: Sequence) -> Result<bool, Error> {
         let table = &self.tables.producers.table;
-        let accepted = table.find(sequence.producer).map_or(0, |producer| producer.last.number);
+        let accepted = self.last_sent(sequence.producer);
         match sequence.number {
             0 => Err(Error::Invalid),
             _ if table.capacity() == 0 => Err(Error::Limit(Limit::Producers)),

@@ -1,7 +1,5 @@
 //! Handing messages to consumers, and taking their answers.
 
-use serde::{Deserialize, Serialize};
-
 use super::{Envelope, Lease, MessageId, Priority, Properties, Queues, Reason};
 use crate::Error;
 use crate::store::{Label, Place, Store};
@@ -13,11 +11,40 @@ pub struct Consumer(pub u32);
 /// Names a received message, to acknowledge or release it.
 ///
 /// It stays good for acknowledging after its lease has ended, and after a restart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Receipt {
     label: Label,
     id: MessageId,
     slot: u32,
+}
+
+impl Receipt {
+    /// The size of [`to_bytes`](Self::to_bytes).
+    pub const BYTES: usize = 32;
+
+    /// A form that a host can give to a remote consumer.
+    #[inline]
+    pub fn to_bytes(self) -> [u8; Self::BYTES] {
+        let Self { label, id, slot } = self;
+        let words =
+            [label.number, id.epoch, id.serial, u64::from(label.lane) << 32 | u64::from(slot)];
+        let mut bytes = [0; Self::BYTES];
+        bytes.copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
+        bytes
+    }
+
+    /// The reverse of [`to_bytes`](Self::to_bytes). Other bytes give a receipt for no message.
+    #[inline]
+    pub fn from_bytes(bytes: &[u8; Self::BYTES]) -> Self {
+        let word = |at: usize| u64::from_le_bytes(bytes.as_chunks().0[at]);
+        let label = Label { lane: (word(3) >> 32) as u32, number: word(0) };
+        Self { label, id: MessageId { epoch: word(1), serial: word(2) }, slot: word(3) as u32 }
+    }
+
+    /// The id of its message.
+    pub fn id(&self) -> MessageId {
+        self.id
+    }
 }
 
 /// A message under lease. Its body has passed its checksum.
@@ -93,9 +120,9 @@ impl Queues<'_> {
             if self.is_out(place.label()) {
                 self.handed_out(place.label())?;
             } else if self.store.load(&place)? {
-                let envelope = Envelope::decode(self.store.envelope(&place))?;
-                if self.deadline_of(&place, &envelope).is_none_or(|deadline| deadline > self.now) {
-                    return Ok(Some((place, envelope.id)));
+                let (id, deadline) = Envelope::peek(self.store.envelope(&place))?;
+                if self.deadline_of(&place, deadline).is_none_or(|deadline| deadline > self.now) {
+                    return Ok(Some((place, id)));
                 }
                 self.dead_letter(&place, Reason::Expired)?;
             }
@@ -117,13 +144,19 @@ impl Queues<'_> {
                 || self.leases.slot_of(label).is_some())
     }
 
-    /// Where a delivered message is now, since compaction may have moved it.
-    fn locate(&mut self, delivery: &Delivery) -> Result<Place, Error> {
+    /// Where a delivered message is now. `moved` is room for that, if compaction has moved it.
+    #[inline]
+    fn locate<'p>(
+        &mut self,
+        delivery: &'p Delivery,
+        moved: &'p mut Option<Place>,
+    ) -> Result<&'p Place, Error> {
         if self.store.is_current(&delivery.place.footprint) {
-            return Ok(delivery.place);
+            return Ok(&delivery.place);
         }
-        let place = self.store.find_exact(delivery.receipt.label)?.ok_or(Error::Gone)?;
-        if self.store.load(&place)? { Ok(place) } else { Err(Error::Gone) }
+        let place =
+            moved.insert(self.store.find_exact(delivery.receipt.label)?.ok_or(Error::Gone)?);
+        if self.store.load(place)? { Ok(place) } else { Err(Error::Gone) }
     }
 
     pub fn read_body(
@@ -134,19 +167,21 @@ impl Queues<'_> {
     ) -> Result<usize, Error> {
         let length = into.len().min(delivery.body_bytes().saturating_sub(offset) as usize);
         if length > 0 {
-            let place = self.locate(delivery)?;
-            self.store.read_body(&place, offset, &mut into[..length])?;
+            let mut moved = None;
+            let place = self.locate(delivery, &mut moved)?;
+            self.store.read_body(place, offset, &mut into[..length])?;
         }
         Ok(length)
     }
 
     pub fn properties(&mut self, delivery: &Delivery) -> Result<Properties<'_>, Error> {
-        let place = self.locate(delivery)?;
-        if !self.store.is_live(place.label()) || !self.store.load(&place)? {
+        let mut moved = None;
+        let place = self.locate(delivery, &mut moved)?;
+        if !self.store.is_live(place.label()) || !self.store.load(place)? {
             return Err(Error::Gone);
         }
         let Envelope { origin, node, queue, sent, .. } =
-            Envelope::decode(self.store.envelope(&place))?;
+            Envelope::decode(self.store.envelope(place))?;
         let [origin, node] = [origin, node]
             .map(|name| if name.is_empty() { self.tables.name.as_str() } else { name });
         Ok(Properties { origin, node, queue, sent_ms: sent })
@@ -174,7 +209,7 @@ impl Queues<'_> {
             && self.store.load(&place)?
         {
             // After a restore from a backup, another message may have been given that label.
-            if Envelope::decode(self.store.envelope(&place))?.id != receipt.id {
+            if Envelope::peek(self.store.envelope(&place))?.0 != receipt.id {
                 return Ok(());
             }
             self.store.remove(&place.footprint)?;

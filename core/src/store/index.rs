@@ -90,7 +90,7 @@ pub(super) struct Indexes<'a> {
     /// How many it has, which may be more than there is room for.
     open_count: usize,
     scratch: &'a mut [IndexEntry],
-    /// The row that was last read, with its file, generation and position.
+    /// The row that was last read, with its file, the layout and its position.
     cached: Option<((u32, u32, u32), Row)>,
 }
 
@@ -119,17 +119,22 @@ impl Store<'_> {
     }
 
     /// How many rows the file's index has, if it has one that can be used.
+    #[inline]
     pub(super) fn index_rows(&mut self, number: u32) -> Result<Option<u32>, Error> {
-        let Some(file) = self.ledger.files.find(number).copied() else { return Ok(None) };
-        if !self.disk.on_files() || self.writer.file() == Some(number) {
-            return Ok(None);
+        match self.ledger.files.find(number).map(|file| file.indexing) {
+            Some(Indexing::Rows(rows)) => Ok(Some(rows)),
+            Some(Indexing::Unread)
+                if self.disk.on_files() && self.writer.file() != Some(number) =>
+            {
+                self.open_index(number)
+            }
+            _ => Ok(None),
         }
-        match file.indexing {
-            Indexing::Rows(rows) => return Ok(Some(rows)),
-            Indexing::Wanted | Indexing::Impossible => return Ok(None),
-            Indexing::Unread => {}
-        }
-        let (id, seed) = self.index_of(number, file.index_generation);
+    }
+
+    fn open_index(&mut self, number: u32) -> Result<Option<u32>, Error> {
+        let generation = self.ledger.file(number)?.index_generation;
+        let (id, seed) = self.index_of(number, generation);
         let rows = self
             .disk
             .read_header(id)?
@@ -143,19 +148,23 @@ impl Store<'_> {
     }
 
     /// `None` if the row is damaged, in which case the index is no longer used.
-    pub(super) fn index_row(&mut self, file: u32, position: u32) -> Result<Option<Row>, Error> {
-        let generation = self.ledger.file(file)?.index_generation;
-        let key = (file, generation, position);
-        if let Some((_, row)) = self.indexes.cached.filter(|(cached, _)| *cached == key) {
-            return Ok(Some(row));
+    #[inline]
+    pub(super) fn index_row(&mut self, file: u32, position: u32) -> Result<Option<&Row>, Error> {
+        let key = (file, self.ledger.layout, position);
+        if self.indexes.cached.as_ref().is_none_or(|(cached, _)| *cached != key) {
+            self.indexes.cached = self.read_row(file, position)?.map(|row| (key, row));
         }
+        Ok(self.indexes.cached.as_ref().map(|(_, row)| row))
+    }
+
+    fn read_row(&mut self, file: u32, position: u32) -> Result<Option<Row>, Error> {
+        let generation = self.ledger.file(file)?.index_generation;
         let (id, seed) = self.index_of(file, generation);
         let mut row = Row([0; ROW_BYTES]);
         let offset = self.disk.header_bytes() + position * ROW_BYTES as u32;
         if self.disk.read(id, offset, &mut row.0)?
             && word(&row.0, ROW_BYTES - 4) == extend(mix(seed, position), &row.0[..ROW_BYTES - 4])
         {
-            self.indexes.cached = Some((key, row));
             return Ok(Some(row));
         }
         self.distrust_index(file).map(|()| None)
@@ -216,7 +225,7 @@ impl Store<'_> {
     /// Writes the first `count` scratch entries. An index that cannot be written is done without.
     fn install_index(&mut self, number: u32, generation: u32, count: usize) -> Result<bool, Error> {
         let rows = self.write_index(number, generation, count).ok();
-        (self.indexes.cached, self.ledger.layout) = (None, self.ledger.layout.wrapping_add(1));
+        self.ledger.layout = self.ledger.layout.wrapping_add(1);
         let file = self.ledger.file(number)?;
         if generation == file.index_generation || file.indexing == Indexing::Wanted {
             file.indexing = rows.map_or(Indexing::Impossible, Indexing::Rows);

@@ -32,7 +32,7 @@ impl MessageHeader {
         put_word(&mut bytes, 4, self.label.lane);
         let packed = self.label.number << 16 | u64::from(self.envelope_bytes);
         bytes[8..16].copy_from_slice(&packed.to_le_bytes());
-        let check = extend(mix(seed, offset), &bytes[..16]);
+        let check = header_check(&bytes, seed, offset);
         put_word(&mut bytes, 16, check);
         (bytes, check)
     }
@@ -48,7 +48,7 @@ impl MessageHeader {
         // Rules out all zeros and all ones, whatever the check comes to.
         let plausible = (1..=ENVELOPE_BYTES_MAX).contains(&header.envelope_bytes.into());
         let check = word(bytes, 16);
-        (plausible && check == extend(mix(seed, offset), &bytes[..16])).then_some((header, check))
+        (plausible && check == header_check(bytes, seed, offset)).then_some((header, check))
     }
 
     pub fn payload_bytes(&self) -> u32 {
@@ -58,6 +58,10 @@ impl MessageHeader {
     pub fn stored_bytes(&self, geometry: &Geometry) -> u32 {
         payload_start(geometry) + geometry.align(self.payload_bytes() + TRAILER_BYTES)
     }
+}
+
+fn header_check(bytes: &[u8], seed: u32, offset: u32) -> u32 {
+    extend(mix(seed, offset), &bytes[..16])
 }
 
 /// The header has write units to itself, so that it can be written before the rest is known.

@@ -34,15 +34,18 @@ impl Default for ReceiveOptions {
 pub struct Message {
     payload: Bytes,
     body_start: usize,
-    receipt: Receipt,
 }
 
 impl Message {
     fn header(&self) -> Header<'_> {
-        match wire::decode(&self.payload) {
-            Some((Response::Message(header), _)) => header,
-            _ => unreachable!("it decoded when it was received"),
-        }
+        let Some((Response::Message { header }, _)) = wire::decode(&self.payload) else {
+            unreachable!("it decoded when it was received")
+        };
+        wire::decode(header).unwrap_or_default().0
+    }
+
+    fn receipt(&self) -> &[u8; Receipt::BYTES] {
+        self.payload[..self.body_start].last_chunk().expect("a receipt precedes the body")
     }
 
     /// Its body.
@@ -52,7 +55,7 @@ impl Message {
 
     /// Its id, which is the same each time it is delivered.
     pub fn id(&self) -> MessageId {
-        self.header().id
+        Receipt::from_bytes(self.receipt()).id()
     }
 
     /// Its priority.
@@ -128,19 +131,11 @@ impl Client {
         self.answer(messages, Request::Release).await
     }
 
-    async fn answer(
-        &mut self,
-        messages: &[Message],
-        request: fn(Vec<Receipt>) -> Request<'static>,
-    ) -> Result<(), Error> {
+    async fn answer(&mut self, messages: &[Message], request: Request<'_>) -> Result<(), Error> {
         // So many receipts fit well within a frame.
         for messages in messages.chunks(16_384) {
-            self.call(
-                &request(messages.iter().map(|message| message.receipt).collect()),
-                &[],
-                true,
-            )
-            .await?;
+            let receipts: Vec<_> = messages.iter().map(|message| *message.receipt()).collect();
+            self.call(&request, receipts.as_flattened(), true).await?;
         }
         Ok(())
     }
@@ -156,11 +151,13 @@ async fn batch(
     connection.write(&frame).await?;
     loop {
         let payload = connection.read(wait).await?;
-        let (receipt, body_start) = match interpret(&payload)? {
-            (Response::Message(header), body) => (header.receipt, payload.len() - body.len()),
+        let body_start = match interpret(&payload)? {
+            (Response::Message { .. }, tail) if tail.len() >= Receipt::BYTES => {
+                payload.len() - tail.len() + Receipt::BYTES
+            }
             (Response::Done, _) => return Ok(messages),
             _ => return Err(garbled()),
         };
-        messages.push(Message { payload, body_start, receipt });
+        messages.push(Message { payload, body_start });
     }
 }

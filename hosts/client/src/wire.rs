@@ -6,7 +6,6 @@
 //! Variants are numbered by position, so new ones go at the end.
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use postroad_core::{MessageId, Receipt};
 use serde::{Deserialize, Serialize};
 
 use crate::QueueSettings;
@@ -47,8 +46,10 @@ pub enum Request<'a> {
         wait_ms: Option<u64>,
         lease_ms: u64,
     },
-    Acknowledge(Vec<Receipt>),
-    Release(Vec<Receipt>),
+    /// The tail is receipts, one after another.
+    Acknowledge,
+    /// Likewise.
+    Release,
     /// The tail is a [`Command`] in JSON, and so is the tail of its `Done`.
     Command,
 }
@@ -74,15 +75,16 @@ pub enum Response<'a> {
         code: u8,
         message: &'a str,
     },
-    /// The tail is the body.
-    Message(#[serde(borrow)] Header<'a>),
+    /// The header is an encoded [`Header`], which most consumers never need. The tail is a receipt
+    /// and then the body.
+    Message {
+        header: &'a [u8],
+    },
     Done,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Header<'a> {
-    pub receipt: Receipt,
-    pub id: MessageId,
     pub priority: u8,
     pub origin: &'a str,
     pub node: &'a str,
@@ -116,6 +118,14 @@ pub fn begin(out: &mut BytesMut, value: &impl Serialize, tail_bytes: usize) {
     out.extend_from_slice(encoded);
 }
 
+/// Appends a `Message` frame whose tail is `tail_bytes` long, all but the tail.
+pub fn begin_message(out: &mut BytesMut, header: &Header, tail_bytes: usize) {
+    // Two node names, a queue's and a reason.
+    let mut buffer = [0; 384];
+    let header = postcard::to_slice(header, &mut buffer).expect("names have limits");
+    begin(out, &Response::Message { header }, tail_bytes);
+}
+
 /// Appends a frame.
 pub fn put(out: &mut BytesMut, value: &impl Serialize, tail: &[u8]) {
     begin(out, value, tail.len());
@@ -135,6 +145,7 @@ pub fn take(input: &mut BytesMut) -> Option<Bytes> {
 }
 
 /// A payload's value and its tail.
+#[inline]
 pub fn decode<'a, T: Deserialize<'a>>(payload: &'a [u8]) -> Option<(T, &'a [u8])> {
     postcard::take_from_bytes(payload).ok()
 }

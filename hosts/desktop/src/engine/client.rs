@@ -6,7 +6,9 @@ use std::time::Duration;
 use bytes::{Buf, BytesMut};
 use postroad_client::ErrorKind;
 use postroad_client::wire::{self, Header, Request, Response, Target};
-use postroad_core::{Address, Consumer, Delivery, Error, Node, Priority, SendOptions, Sequence};
+use postroad_core::{
+    Address, Consumer, Delivery, Error, Node, Priority, Receipt, SendOptions, Sequence,
+};
 use tokio::time::Instant;
 
 use super::Engine;
@@ -190,16 +192,14 @@ impl Engine<'_, '_> {
                     Err(fault) => Err(fault),
                 }
             }
-            Some((Request::Acknowledge(receipts), _)) => {
-                let mut results = receipts
-                    .iter()
-                    .map(|receipt| self.node.retry(|node| node.acknowledge(receipt)));
+            Some((Request::Acknowledge, tail)) => {
+                let mut results = receipts(tail)
+                    .map(|receipt| self.node.retry(|node| node.acknowledge(&receipt)));
                 results.find_map(Result::err).map_or(Ok(Vec::new()), |error| Err(error.into()))
             }
-            Some((Request::Release(receipts), _)) => {
-                receipts
-                    .iter()
-                    .for_each(|receipt| self.node.release(Consumer(token as u32), receipt));
+            Some((Request::Release, tail)) => {
+                receipts(tail)
+                    .for_each(|receipt| self.node.release(Consumer(token as u32), &receipt));
                 Ok(Vec::new())
             }
             Some((Request::Command, json)) => self.command(json),
@@ -255,6 +255,10 @@ impl Engine<'_, '_> {
     }
 }
 
+fn receipts(tail: &[u8]) -> impl Iterator<Item = Receipt> {
+    tail.as_chunks().0.iter().map(Receipt::from_bytes)
+}
+
 /// Writes a batch of messages to the connection, and returns how many there were.
 fn give(
     node: &mut Node,
@@ -284,8 +288,6 @@ fn deliver(node: &mut Node, delivery: &Delivery, output: &mut BytesMut) -> Resul
     let (properties, reason) =
         (node.properties(delivery)?, delivery.reason().map(|reason| reason.to_string()));
     let header = Header {
-        receipt: delivery.receipt(),
-        id: delivery.id(),
         priority: delivery.priority().level(),
         origin: properties.origin,
         node: properties.node,
@@ -294,7 +296,8 @@ fn deliver(node: &mut Node, delivery: &Delivery, output: &mut BytesMut) -> Resul
         reason: reason.as_deref(),
     };
     let (frame_start, body_bytes) = (output.len(), delivery.body_bytes() as usize);
-    wire::begin(output, &Response::Message(header), body_bytes);
+    wire::begin_message(output, &header, Receipt::BYTES + body_bytes);
+    output.extend_from_slice(&delivery.receipt().to_bytes());
     let body_start = output.len();
     output.resize(body_start + body_bytes, 0);
     node.read_body(delivery, 0, &mut output[body_start..])

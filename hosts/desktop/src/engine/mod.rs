@@ -37,6 +37,10 @@ const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long to stop accepting when the process is out of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
+/// After reading this much at once, look for more before committing, up to the second.
+const BURST_BYTES_MIN: usize = 24 * 1024;
+const GROUP_BYTES_MAX: usize = 2 << 20;
+
 pub(crate) struct Engine<'e, 'a> {
     node: Node<'a>,
     config: &'e Config,
@@ -49,6 +53,8 @@ pub(crate) struct Engine<'e, 'a> {
     /// Clients that wait for a message, longest first.
     waiting: VecDeque<usize>,
     arrivals_seen: u64,
+    /// What has been read since the last commit.
+    gathered_bytes: usize,
     links: BTreeSet<usize>,
     dialler: peers::Dialler,
     /// Connections by the time they must have greeted us.
@@ -75,6 +81,7 @@ impl<'e, 'a> Engine<'e, 'a> {
             active: BTreeSet::new(),
             waiting: VecDeque::new(),
             arrivals_seen: 0,
+            gathered_bytes: 0,
             links: BTreeSet::new(),
             greetings: VecDeque::new(),
             accept_at: None,
@@ -119,15 +126,23 @@ impl<'e, 'a> Engine<'e, 'a> {
 
     /// Returns whether there is more to do at once.
     fn turn(&mut self, context: &mut Context) -> Result<bool, Error> {
-        let (now, arrivals) = (Instant::now(), self.node.arrivals());
+        let now = Instant::now();
         self.accept(context, now);
         self.dial(context, now);
         self.wakeups.drain_into(&mut self.active, context.waker());
-        let mut active = std::mem::take(&mut self.active);
+        let (mut active, before) = (std::mem::take(&mut self.active), self.gathered_bytes);
         for &token in &active {
             self.take_input(token)?;
         }
+        // While that was staged more of the burst may have come, and it can share the syncs.
+        if self.gathered_bytes - before >= BURST_BYTES_MIN && self.gathered_bytes < GROUP_BYTES_MAX
+        {
+            self.active.append(&mut active);
+            return Ok(true);
+        }
+        self.gathered_bytes = 0;
         self.node.commit()?;
+        let committed = self.node.arrivals() != self.arrivals_seen;
         self.serve_waiting(now, &mut active)?;
         for &token in &active {
             self.flush(token);
@@ -135,7 +150,7 @@ impl<'e, 'a> Engine<'e, 'a> {
         let transmitted = self.transmit()?;
         let worked = self.node.work()?;
         self.log_events();
-        if worked || transmitted || self.node.arrivals() != arrivals {
+        if worked || transmitted || committed {
             self.retry_links();
         }
         Ok(worked
@@ -246,9 +261,11 @@ impl<'e, 'a> Engine<'e, 'a> {
 
     fn take_input(&mut self, token: usize) -> Result<(), Error> {
         let Some(connection) = &mut self.connections[token] else { return Ok(()) };
+        let held = connection.input.len();
         if connection.fill() {
             self.active.insert(token);
         }
+        self.gathered_bytes += connection.input.len() - held;
         if matches!(connection.role, Role::Unknown) && !connection.closing {
             self.identify(token);
         }

@@ -1,0 +1,27 @@
+//! The appliance in a plain loop.
+
+#![no_std]
+#![no_main]
+
+use defmt::unwrap;
+use postroad_firmware::{Appliance, READING_INTERVAL_MS, Resources, board, storage};
+
+#[cortex_m_rt::entry]
+fn main() -> ! {
+    let (flash, uart) = board::init();
+    let (mut segments, mut resources) = (Default::default(), Resources::default());
+    let mut storage = storage(flash, &mut segments);
+    let mut appliance = Appliance::new(&mut storage, uart, &mut resources);
+    unwrap!(appliance.start());
+
+    let mut next_reading = 0;
+    loop {
+        if board::milliseconds() >= next_reading {
+            next_reading = board::milliseconds() + READING_INTERVAL_MS;
+            unwrap!(appliance.record(board::measure()));
+        }
+        if !unwrap!(appliance.turn()) {
+            cortex_m::asm::wfi();
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! Tests that need programs from outside: the firmware in QEMU, and serial ports made by socat.
+//! `tests/system/run` installs those, builds the firmware and runs this.
+
+mod support;
+
+use std::io::Read;
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use defmt_decoder::{DecodeError, Table};
+use object::{Object, ObjectSection};
+use support::{Node, Running, eventually, numbered_lines};
+
+const CODE_BYTES_MAX: u64 = 64 * 1024;
+const RAM_BYTES_MAX: u64 = 16 * 1024;
+
+/// The firmware under QEMU. Its flash is a file in `folder`, and its UART listens on `port`.
+struct Device {
+    image: PathBuf,
+    folder: tempfile::TempDir,
+    port: u16,
+    log: Arc<Mutex<Vec<String>>>,
+    running: Option<(Running, JoinHandle<()>)>,
+}
+
+impl Device {
+    fn new(program: &str) -> Self {
+        let images =
+            std::env::var_os("POSTROAD_FIRMWARE").expect("run this through tests/system/run");
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        Self {
+            image: Path::new(&images).join(program),
+            folder: tempfile::tempdir().unwrap(),
+            port,
+            log: Arc::default(),
+            running: None,
+        }
+    }
+
+    fn boot(&mut self) {
+        let mut qemu = Command::new("qemu-system-arm");
+        qemu.args([
+            "-machine",
+            "mps2-an386",
+            "-nic",
+            "none",
+            "-display",
+            "none",
+            "-monitor",
+            "none",
+        ]);
+        qemu.args(["-semihosting-config", "enable=on,target=native", "-serial"]);
+        qemu.arg(format!("tcp:127.0.0.1:{},server=on,wait=off,nodelay=on", self.port))
+            .arg("-kernel")
+            .arg(&self.image);
+        let child = qemu
+            .current_dir(&self.folder)
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn();
+        let mut process = Running(child.expect("qemu-system-arm is installed"));
+        let (mut output, log, image) = (
+            process.0.stdout.take().unwrap(),
+            self.log.clone(),
+            std::fs::read(&self.image).unwrap(),
+        );
+        let reader = std::thread::spawn(move || {
+            let table = Table::parse(&image).unwrap().expect("the image logs with defmt");
+            let (mut decoder, mut bytes) = (table.new_stream_decoder(), [0; 4096]);
+            while let length @ 1.. = output.read(&mut bytes).unwrap() {
+                decoder.received(&bytes[..length]);
+                loop {
+                    match decoder.decode() {
+                        Ok(frame) => log.lock().unwrap().push(frame.display_message().to_string()),
+                        Err(DecodeError::UnexpectedEof) => break,
+                        Err(error) => panic!("the log does not decode: {error}"),
+                    }
+                }
+            }
+        });
+        self.running = Some((process, reader));
+    }
+
+    /// Kills QEMU, wherever the firmware is.
+    fn cut_power(&mut self) {
+        let (mut process, reader) = self.running.take().unwrap();
+        assert_eq!(
+            process.0.try_wait().unwrap(),
+            None,
+            "it stopped by itself: {:?}",
+            self.log.lock().unwrap().last()
+        );
+        drop(process);
+        reader.join().unwrap();
+    }
+
+    /// The numbers that follow `prefix` in the log.
+    fn logged(&self, prefix: &str) -> Vec<u64> {
+        let number = |line: &String| line.strip_prefix(prefix)?.split(' ').next()?.parse().ok();
+        self.log.lock().unwrap().iter().filter_map(number).collect()
+    }
+
+    fn acknowledged(&self) -> u64 {
+        self.logged("queued reading ").last().copied().unwrap_or(0)
+    }
+
+    /// Boots it, and cuts the power at a random moment, in the mount or after it.
+    fn suffer(&mut self, random: &mut fastrand::Rng, longest_ms: u64) {
+        self.boot();
+        std::thread::sleep(Duration::from_millis(random.u64(30..longest_ms)));
+        self.cut_power();
+    }
+
+    /// The bytes of flash and of RAM that the image takes.
+    fn sizes(&self) -> (u64, u64) {
+        let image = std::fs::read(&self.image).unwrap();
+        let image = object::File::parse(&*image).unwrap();
+        let total = |names: &[&str]| {
+            names
+                .iter()
+                .filter_map(|name| image.section_by_name(name))
+                .map(|section| section.size())
+                .sum()
+        };
+        (
+            total(&[".vector_table", ".text", ".rodata", ".data"]),
+            total(&[".data", ".bss", ".uninit"]),
+        )
+    }
+}
+
+fn readings_and_commands_cross_a_gateway_through_power_cuts(program: &str, seed: u64) {
+    let (mut device, mut random) = (Device::new(program), fastrand::Rng::with_seed(seed));
+    // Until there is a backlog of several erase blocks.
+    while device.acknowledged() < 100 {
+        device.suffer(&mut random, 1500);
+    }
+    let hub = Node::start("HQ.HUB", &["--route", "FIELD.WELL7=FIELD.GATE"]);
+    hub.run(&["queue", "create", "readings"]);
+    hub.run(&["send", "FIELD.WELL7/commands", "open valve 3"]);
+    let line = format!("FIELD.WELL7=serial-tcp:127.0.0.1:{}", device.port);
+    let _gate = Node::start("FIELD.GATE", &["--peer", &line, "--peer", &hub.as_peer()]);
+    (0..8).for_each(|_| device.suffer(&mut random, 2000));
+
+    // This one crosses in fragments.
+    let long_command = format!("set table {}", "0123456789".repeat(150));
+    hub.run(&["send", "FIELD.WELL7/commands", &long_command]);
+    let calls_before = device.logged("hung up with ").len();
+    device.boot();
+    let obeyed = |device: &Device, command: &str| {
+        device
+            .log
+            .lock()
+            .unwrap()
+            .iter()
+            .any(|line| line.starts_with("command") && line.contains(command))
+    };
+    eventually("the commands arrive", || {
+        obeyed(&device, "open valve 3") && obeyed(&device, "of 1510 bytes")
+    });
+    eventually("it has drained and slept twice", || {
+        device.logged("hung up with ").len() >= calls_before + 2
+    });
+    let acknowledged = device.acknowledged() as usize;
+    let mut readings = hub.receive("readings", acknowledged);
+    device.cut_power();
+    readings += &hub.run(&["receive", "readings", "--all"]);
+    for (at, reading) in readings.lines().enumerate() {
+        assert!(
+            reading.starts_with(&format!("reading={} ", at + 1)),
+            "number {} is {reading}",
+            at + 1
+        );
+    }
+
+    let ((code, statics), stack) =
+        (device.sizes(), device.logged("peak stack ").into_iter().max().unwrap());
+    println!(
+        "{program}: {acknowledged} acknowledged readings arrived once and in order; \
+         code {code} of {CODE_BYTES_MAX} bytes; RAM {} of {RAM_BYTES_MAX} bytes ({statics} static, {stack} peak stack)",
+        statics + stack,
+    );
+    assert!(code <= CODE_BYTES_MAX && statics + stack <= RAM_BYTES_MAX, "over budget");
+}
+
+#[test]
+fn the_appliance_in_a_plain_loop_loses_nothing_and_keeps_its_budgets() {
+    readings_and_commands_cross_a_gateway_through_power_cuts("appliance", 1);
+}
+
+#[test]
+fn the_appliance_in_embassy_tasks_loses_nothing_and_keeps_its_budgets() {
+    readings_and_commands_cross_a_gateway_through_power_cuts("embassy", 2);
+}
+
+#[test]
+fn two_nodes_talk_over_serial_ports_and_carry_on_after_either_restarts() {
+    let folder = tempfile::tempdir().unwrap();
+    let ports = ["near", "far"].map(|name| folder.path().join(name));
+    let ends =
+        ports.each_ref().map(|port| format!("pty,raw,echo=0,ignoreeof,link={}", port.display()));
+    let _cable = Running(Command::new("socat").args(ends).spawn().expect("socat is installed"));
+    eventually("the ports exist", || ports.iter().all(|port| port.exists()));
+    let mut nodes = [("FIELD.WELL7", "HQ.HUB", &ports[0]), ("HQ.HUB", "FIELD.WELL7", &ports[1])]
+        .map(|(name, peer, port)| {
+            Node::start(name, &["--peer", &format!("{peer}=serial:{}@115200", port.display())])
+        });
+    for node in &nodes {
+        node.run(&["queue", "create", "q"]);
+    }
+    for at in 0..2 {
+        nodes[0].send_lines("HQ.HUB/q", &numbered_lines(at * 2000..(at + 1) * 2000));
+        nodes[1].send_lines("FIELD.WELL7/q", &numbered_lines(at * 2000..(at + 1) * 2000));
+        nodes[at].restart();
+    }
+    for node in &nodes {
+        assert_eq!(node.receive("q", 4000), numbered_lines(0..4000));
+    }
+}

@@ -1,0 +1,178 @@
+//! Real `postroad` processes on loopback.
+#![allow(dead_code, reason = "each test program uses its own part")]
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Write};
+use std::path::PathBuf;
+use std::process::{Child, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// Generous, so that a busy machine fails no test. Nothing here measures time.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A child process that is killed when this is dropped.
+pub struct Running(pub Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+pub fn postroad(arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_postroad"));
+    command.args(arguments).env_remove("POSTROAD_NODE");
+    command
+}
+
+pub fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+pub fn numbered_lines(numbers: std::ops::Range<usize>) -> String {
+    numbers.map(|number| format!("reading {number}\n")).collect()
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut done: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !done() {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// Checks that a command failed with this status, and that its message holds `cause`.
+#[track_caller]
+pub fn assert_fails(output: Output, status: i32, cause: &str) {
+    let message = text(&output.stderr);
+    assert_eq!(output.status.code(), Some(status), "{message}");
+    assert!(message.contains(cause), "{message}");
+}
+
+/// A node with a folder of its own, which keeps its address when it is started again.
+pub struct Node {
+    pub process: Option<Running>,
+    pub address: String,
+    pub arguments: Vec<String>,
+    scratch: TempDir,
+}
+
+impl Node {
+    pub fn start(name: &str, more: &[&str]) -> Self {
+        let arguments = ["--name", name, "--set", "RECONNECT_MAX=200ms"]
+            .iter()
+            .chain(more)
+            .map(|text| text.to_string())
+            .collect();
+        let mut node = Self {
+            process: None,
+            address: "127.0.0.1:0".into(),
+            arguments,
+            scratch: TempDir::new().unwrap(),
+        };
+        node.restart();
+        node
+    }
+
+    pub fn folder(&self) -> PathBuf {
+        self.scratch.path().join("node")
+    }
+
+    /// Like `kill -9`.
+    pub fn kill(&mut self) {
+        self.process = None;
+    }
+
+    pub fn restart(&mut self) {
+        self.kill();
+        // Another test's connection may have the port for a moment.
+        eventually("the node starts", || {
+            let log = File::options()
+                .create(true)
+                .append(true)
+                .open(self.scratch.path().join("log"))
+                .unwrap();
+            let mut command = postroad(&["serve", "--listen", &self.address]);
+            command.args(&self.arguments).arg("--dir").arg(self.folder());
+            let mut process = Running(command.stdout(Stdio::piped()).stderr(log).spawn().unwrap());
+            let Some(ready) = BufReader::new(process.0.stdout.take().unwrap()).lines().next()
+            else {
+                assert!(
+                    self.log().lines().last().is_some_and(|line| line.contains("cannot listen")),
+                    "{}",
+                    self.log()
+                );
+                return false;
+            };
+            self.address = ready.unwrap().split_once("ready on ").unwrap().1.to_owned();
+            self.process = Some(process);
+            true
+        });
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.scratch.path().join("log")).unwrap()
+    }
+
+    /// A client command for this node.
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = postroad(arguments);
+        command.args(["--node", &self.address]);
+        command
+    }
+
+    pub fn attempt(&self, arguments: &[&str]) -> Output {
+        self.command(arguments).output().unwrap()
+    }
+
+    /// Runs a client command that must succeed, and returns what it printed.
+    #[track_caller]
+    pub fn run(&self, arguments: &[&str]) -> String {
+        let output = self.attempt(arguments);
+        assert!(output.status.success(), "{arguments:?}: {}", text(&output.stderr));
+        text(&output.stdout)
+    }
+
+    pub fn feed(&self, arguments: &[&str], input: &[u8]) -> Output {
+        let mut child = self
+            .command(arguments)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        // It may refuse before it has read everything.
+        let _ = child.stdin.take().unwrap().write_all(input);
+        child.wait_with_output().unwrap()
+    }
+
+    #[track_caller]
+    pub fn send_lines(&self, address: &str, lines: &str) {
+        let output = self.feed(&["send", address, "--lines", "-"], lines.as_bytes());
+        assert!(output.status.success(), "{}", text(&output.stderr));
+    }
+
+    pub fn status(&self) -> Value {
+        serde_json::from_str(&self.run(&["status", "--json"])).unwrap()
+    }
+
+    pub fn queue(&self, name: &str) -> Value {
+        serde_json::from_str(&self.run(&["queue", "show", name, "--json"])).unwrap()
+    }
+
+    /// Waits for `count` messages, and returns them.
+    #[track_caller]
+    pub fn receive(&self, queue: &str, count: usize) -> String {
+        self.run(&["receive", queue, "--count", &count.to_string(), "--timeout", "120s"])
+    }
+
+    /// The `--peer` value by which another node dials this one.
+    pub fn as_peer(&self) -> String {
+        format!("{}={}", self.arguments[1], self.address)
+    }
+}
