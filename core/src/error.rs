@@ -1,7 +1,7 @@
 //! What can go wrong, in terms of what the caller should do next.
 
-use crate::StorageError;
-
+// It is one byte, so that a result fits in a register. On a microcontroller that saves a tenth
+// of the code.
 /// Why an operation did not happen. After any but [`Error::Storage`] the node carries on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -12,23 +12,18 @@ pub enum Error {
     #[error("the node has housekeeping to do first")]
     Busy,
     /// The outcome of everything since the last commit is unknown. Mount the node again.
-    #[error("storage failed: {0}")]
-    Storage(StorageError),
+    #[error("the storage failed")]
+    Storage,
     /// Receive or purge messages, and send again.
     #[error("the store is full")]
     StoreFull,
     /// Receive or purge messages, and send again.
-    #[error("the queue is at its quota of {quota_bytes} bytes")]
-    QueueFull {
-        /// The queue's quota.
-        quota_bytes: u64,
-    },
-    /// No retry will help.
-    #[error("the message is larger than the limit of {limit_bytes} bytes")]
-    TooLarge {
-        /// The largest body that would be accepted.
-        limit_bytes: u32,
-    },
+    #[error("the queue is at its quota")]
+    QueueFull,
+    /// It exceeds [`Node::body_bytes_max`](crate::Node::body_bytes_max), or the whole of its
+    /// queue's quota. No retry will help.
+    #[error("the message is too large")]
+    TooLarge,
     /// The address names no queue of this node.
     #[error("there is no such queue")]
     UnknownQueue,
@@ -42,11 +37,9 @@ pub enum Error {
     #[error("that cannot be done to a queue of another node, or to a system queue")]
     WrongQueue,
     /// An earlier send of this producer was refused, or the producer has been forgotten.
-    #[error("the producer's last accepted send is number {accepted}")]
-    OutOfSequence {
-        /// Zero if the node knows of none.
-        accepted: u64,
-    },
+    /// [`Node::last_sent`](crate::Node::last_sent) says where it stands.
+    #[error("the send is not the producer's next")]
+    OutOfSequence,
     /// The message was removed meanwhile, or the space of an unfinished one was reclaimed.
     #[error("the message is no longer there")]
     Gone,
@@ -56,10 +49,21 @@ pub enum Error {
     /// A table or buffer that the caller lent is too small.
     #[error("the node is at its limit of {0}")]
     Limit(Limit),
-    /// The store cannot be mounted, and was left as it was.
-    #[error("{0}")]
-    Mount(MountError),
+    /// The store was not mounted or changed. Use a newer build.
+    #[error("the store was written by a newer version of Postroad")]
+    NewerVersion,
+    /// The store was not mounted or changed. Mount it on storage of the shape it was made on.
+    #[error("the store was made with another geometry")]
+    OtherGeometry,
+    /// The store was not mounted. Peers know it under another name; leave the name out to use that.
+    #[error("the store belongs to a node with another name")]
+    OtherName,
+    /// The store was not mounted or changed. It has messages, and nothing to say whose they are.
+    #[error("both checkpoints are damaged")]
+    NoCheckpoint,
 }
+
+const _: () = assert!(size_of::<Result<(), Error>>() == 1);
 
 /// A part of [`Memory`](crate::Memory) that ran out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -89,31 +93,6 @@ pub enum Limit {
     Outbound,
     #[error("incoming streams")]
     Inbound,
-}
-
-/// Why a store cannot be mounted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[non_exhaustive]
-pub enum MountError {
-    /// Use a newer build.
-    #[error("the store was written by a newer version of Postroad")]
-    NewerVersion,
-    /// Mount it on storage of the shape it was made on.
-    #[error("the store was made with another geometry")]
-    OtherGeometry,
-    /// Peers know this store under another name; leave the name out to use that.
-    #[error("the store belongs to a node with another name")]
-    OtherName,
-    /// There are messages, and nothing to say whose they are.
-    #[error("both checkpoints are damaged")]
-    NoCheckpoint,
-}
-
-impl From<StorageError> for Error {
-    fn from(error: StorageError) -> Self {
-        Self::Storage(error)
-    }
 }
 
 impl embedded_io::Error for Error {

@@ -6,6 +6,7 @@
 //!
 //! # Features
 //!
+//! - `files`: needed to mount [`Medium::Files`]. A device with flash alone leaves it out.
 //! - `defmt`: errors and events implement `defmt::Format`.
 
 #![no_std]
@@ -21,7 +22,7 @@ mod queue;
 mod store;
 mod table;
 
-pub use error::{Error, Limit, MountError};
+pub use error::{Error, Limit};
 pub use link::{
     FRAME_BYTES_MAX, FRAME_BYTES_MIN, LinkError, LinkId, LinkOptions, PeerId, PeerState,
     PeerStatus, Route, Trouble, is_link_start,

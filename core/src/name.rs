@@ -1,6 +1,6 @@
 //! Names of nodes and queues, and the addresses made of them.
 
-use core::fmt::{self, Write};
+use core::fmt;
 use core::str::FromStr;
 
 use heapless::String;
@@ -11,7 +11,7 @@ const NODE_NAME_BYTES_MAX: usize = "[0000]".len() + SITE_AND_SERVICE_BYTES_MAX;
 const QUEUE_NAME_BYTES_MAX: usize = 124;
 const DEAD_LETTERS: &str = "system$;deadletter";
 /// Starts a [`QueueName`] that stands for a queue's number. No real name can hold it.
-const NUMBER_PREFIX: char = '=';
+const NUMBER_PREFIX: &str = "=";
 
 /// What is wrong with a name or an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -97,9 +97,12 @@ impl QueueName {
         text.try_into().ok().map(Self)
     }
 
-    pub(crate) fn numbered(prefix: impl fmt::Display, number: u32) -> Self {
-        let mut name = String::new();
-        let _ = write!(name, "{prefix}{number:08x}");
+    /// `prefix` and eight hexadecimal digits, made without the weight of `core::fmt`.
+    pub(crate) fn numbered(prefix: &str, number: u32) -> Self {
+        let mut name = String::try_from(prefix).unwrap_or_default();
+        for shift in (0..8).rev() {
+            let _ = name.push(b"0123456789abcdef"[(number >> (4 * shift) & 15) as usize].into());
+        }
         Self(name)
     }
 

@@ -68,7 +68,8 @@ impl Geometry {
     }
 
     pub(crate) fn is_valid(&self) -> bool {
-        self.write_bytes.is_power_of_two()
+        (cfg!(feature = "files") || self.medium == Medium::Flash)
+            && self.write_bytes.is_power_of_two()
             && self.write_bytes <= 32
             && (2048..=4 << 20).contains(&self.message_file_bytes)
             && self.message_file_bytes.is_multiple_of(self.write_bytes)

@@ -33,6 +33,10 @@ impl<'a, T: Keyed> Table<'a, T> {
 
     /// Where `key` is, or would go.
     pub fn position(&self, key: u64) -> usize {
+        if cfg!(target_os = "none") {
+            // A device's tables have a handful of rows, and this is the least code.
+            return self.iter().take_while(|row| row.key() < key).count();
+        }
         // The newest row is the one most often wanted: the open file, or the only lane in use.
         match self.last().map(Keyed::key) {
             Some(last) if last == key => self.length - 1,
@@ -85,16 +89,23 @@ impl<'a, T: Keyed> Table<'a, T> {
     pub fn insert(&mut self, at: usize, row: T) -> Result<(), Error> {
         *self.slots.get_mut(self.length).ok_or(Error::Limit(T::LIMIT))? = row;
         for index in (at..self.length).rev() {
-            self.slots.swap(index, index + 1);
+            self.exchange(index, index + 1);
         }
         self.length += 1;
         Ok(())
     }
 
+    /// A swap that does not bring in `memmove`, which is 1.5 KiB of a small part's flash.
+    fn exchange(&mut self, low: usize, high: usize) {
+        if let Some([low, .., high]) = self.slots.get_mut(low..=high) {
+            core::mem::swap(low, high);
+        }
+    }
+
     pub fn remove_at(&mut self, at: usize) {
         self.length -= 1;
         for index in at..self.length {
-            self.slots.swap(index, index + 1);
+            self.exchange(index, index + 1);
         }
     }
 
@@ -109,7 +120,7 @@ impl<'a, T: Keyed> Table<'a, T> {
         let mut kept = 0;
         for index in 0..self.length {
             if keep(&self.slots[index]) {
-                self.slots.swap(kept, index);
+                self.exchange(kept, index);
                 kept += 1;
             }
         }

@@ -222,6 +222,7 @@ fn a_file_that_was_cut_short_gives_up_its_whole_messages_and_the_loss_is_reporte
     fs::write(&path, &bytes[..cut]).unwrap();
     node.restart();
     assert_eq!(node.run(&["receive", "q", "--all"]), numbered_lines(0..3000));
-    assert!(node.run(&["status"]).contains("2000 messages of queue number 2 were lost"));
+    let status = node.run(&["status"]);
+    assert!(status.contains("2000 messages of queue number 2 were lost"), "{status}");
     assert!(node.folder().join("Storage/Damaged/p0000001.mq.1").is_file());
 }

@@ -50,13 +50,15 @@ pub enum FlashError {
 /// Room for what is known about one slot of the flash.
 #[derive(Clone, Copy, Default)]
 pub struct Segment {
-    /// A [`kind_and_number`], or kind zero if the slot is free.
-    id: (u8, u32),
+    /// The kind is zero if the slot is free.
+    id: KindAndNumber,
     /// A bit for each block that was erased since the segment was made. None after a restart.
     erased: u64,
 }
 
-fn kind_and_number(id: SegmentId) -> Option<(u8, u32)> {
+type KindAndNumber = (u8, u32);
+
+fn kind_and_number(id: SegmentId) -> Option<KindAndNumber> {
     match id {
         SegmentId::Checkpoint(which) => Some((1, which.into())),
         SegmentId::Log(part) => Some((2, part.into())),
@@ -65,7 +67,7 @@ fn kind_and_number(id: SegmentId) -> Option<(u8, u32)> {
     }
 }
 
-fn segment_id((kind, number): (u8, u32)) -> Option<SegmentId> {
+fn segment_id((kind, number): KindAndNumber) -> Option<SegmentId> {
     match kind {
         1 => Some(SegmentId::Checkpoint(number as u8)),
         2 => Some(SegmentId::Log(number as u8)),
@@ -97,12 +99,13 @@ impl<'a, F: NorFlash> FlashStorage<'a, F> {
     pub fn new(flash: F, segments: &'a mut [Segment]) -> Result<Self, FlashError> {
         let blocks = flash.capacity() / F::ERASE_SIZE;
         let is_unit = |bytes: usize| bytes.is_power_of_two() && bytes <= UNIT_BYTES_MAX;
-        if !(is_unit(F::READ_SIZE) && is_unit(F::WRITE_SIZE))
-            || !(BLOCK_BYTES_MIN..=BLOCK_BYTES_MAX).contains(&F::ERASE_SIZE)
-            || !F::ERASE_SIZE.is_multiple_of(UNIT_BYTES_MAX)
-            || blocks < SLOTS_MIN
-            || flash.capacity() > CAPACITY_BYTES_MAX
-        {
+        let supported = is_unit(F::READ_SIZE)
+            && is_unit(F::WRITE_SIZE)
+            && (BLOCK_BYTES_MIN..=BLOCK_BYTES_MAX).contains(&F::ERASE_SIZE)
+            && F::ERASE_SIZE.is_multiple_of(UNIT_BYTES_MAX)
+            && blocks >= SLOTS_MIN
+            && flash.capacity() <= CAPACITY_BYTES_MAX;
+        if !supported {
             return Err(FlashError::Unsupported);
         }
         if segments.len() < SLOTS_MIN.max(blocks.div_ceil(BLOCKS_PER_SLOT_MAX)) {
@@ -145,7 +148,7 @@ impl<'a, F: NorFlash> FlashStorage<'a, F> {
         slot as u32 * self.slot_bytes
     }
 
-    fn tag(&self, (kind, number): (u8, u32), sequence: u32) -> [u8; UNIT_BYTES_MAX] {
+    fn tag(&self, (kind, number): KindAndNumber, sequence: u32) -> [u8; UNIT_BYTES_MAX] {
         let mut tag = [0; UNIT_BYTES_MAX];
         tag[..4].copy_from_slice(&[MAGIC[0], MAGIC[1], FORMAT_VERSION, kind]);
         tag[4..8].copy_from_slice(&number.to_le_bytes());
@@ -159,7 +162,7 @@ impl<'a, F: NorFlash> FlashStorage<'a, F> {
     }
 
     /// The segment and the sequence number that the tag at `address` gives, if there is one.
-    fn read_tag(&mut self, address: u32) -> Result<Option<((u8, u32), u32)>, FlashError> {
+    fn read_tag(&mut self, address: u32) -> Result<Option<(KindAndNumber, u32)>, FlashError> {
         let mut tag = [0; TAG_BYTES];
         if self.read_at(address, &mut tag).is_err() || tag[..2] != MAGIC {
             return Ok(None);

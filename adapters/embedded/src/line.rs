@@ -130,7 +130,8 @@ impl<'a> Line<'a> {
             self.pending = 0..transmitted;
         }
         let used = node.link_receive(link, &self.input[..self.received])?;
-        self.input.copy_within(used..self.received, 0);
+        // A loop, because the library's `memmove` is 1.5 KiB of a small part's flash.
+        (used..self.received).for_each(|at| self.input.swap(at - used, at));
         self.received -= used;
         Ok(used + transmitted > 0)
     }

@@ -62,8 +62,8 @@ pub(super) struct Partial {
 fn refusal_code(error: Error) -> Result<u8, Error> {
     match error {
         Error::UnknownQueue | Error::WrongQueue => Ok(Reason::UnknownQueue as u8),
-        Error::TooLarge { .. } => Ok(Reason::TooLarge as u8),
-        Error::QueueFull { .. } => Ok(Refusal::QUEUE_FULL),
+        Error::TooLarge => Ok(Reason::TooLarge as u8),
+        Error::QueueFull => Ok(Refusal::QUEUE_FULL),
         Error::StoreFull | Error::Limit(_) | Error::Gone => Ok(Refusal::NODE_FULL),
         other => Err(other),
     }

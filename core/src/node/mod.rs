@@ -11,8 +11,8 @@ use crate::link::Links;
 use crate::queue::{Queues, Tables};
 use crate::store::{Snapshot, Store, StoreMemory, Tenant, earliest, section};
 use crate::{
-    Clock, Damage, Entropy, Error, Guid, LinkError, MountError, NodeName, PeerId, Reset, Route,
-    Storage, Trouble, WallTime,
+    Clock, Damage, Entropy, Error, Guid, LinkError, NodeName, PeerId, Reset, Route, Storage,
+    Trouble, WallTime,
 };
 
 /// A node's settings.
@@ -93,7 +93,7 @@ impl Tenant for Tenants<'_, '_> {
         match section {
             section::QUEUE => self.0.replay(bytes),
             section::LINK => self.1.replay(bytes),
-            _ => Err(Error::Mount(MountError::NewerVersion)),
+            _ => Err(Error::NewerVersion),
         }
     }
 
@@ -140,7 +140,7 @@ impl<'a> Node<'a> {
                 if *name != queues.tables.name
                     && links.peers.iter().any(|peer| peer.has_been_met()) =>
             {
-                return Err(Error::Mount(MountError::OtherName));
+                return Err(Error::OtherName);
             }
             Some(name) => queues.tables.name = name.clone(),
             None if queues.tables.name.as_str().is_empty() => {

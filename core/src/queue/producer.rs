@@ -73,7 +73,7 @@ impl Queues<'_> {
         match sequence.number {
             0 => Err(Error::Invalid),
             _ if table.capacity() == 0 => Err(Error::Limit(Limit::Producers)),
-            number if number - 1 > accepted => Err(Error::OutOfSequence { accepted }),
+            number if number - 1 > accepted => Err(Error::OutOfSequence),
             number => Ok(number <= accepted),
         }
     }

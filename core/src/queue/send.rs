@@ -66,12 +66,10 @@ impl Queues<'_> {
             return Err(Error::WrongQueue);
         }
         let (quota, body_bytes) = (self.queue(number)?.quota_bytes, body_bytes as u64);
-        let limit_bytes = quota.unwrap_or(u64::MAX).min(self.body_bytes_max.into()) as u32;
         match quota {
-            _ if body_bytes > limit_bytes.into() => Err(Error::TooLarge { limit_bytes }),
-            Some(quota_bytes) if self.contents(number).1 + body_bytes > quota_bytes => {
-                Err(Error::QueueFull { quota_bytes })
-            }
+            _ if body_bytes > self.body_bytes_max.into() => Err(Error::TooLarge),
+            Some(quota) if body_bytes > quota => Err(Error::TooLarge),
+            Some(quota) if self.contents(number).1 + body_bytes > quota => Err(Error::QueueFull),
             _ => Ok(()),
         }
     }

@@ -3,7 +3,7 @@
 use heapless::Deque;
 
 use crate::checksum::{extend, mix, put_word, word};
-use crate::{Error, Geometry, Medium, MountError, SegmentId, Storage, StorageError};
+use crate::{Error, Geometry, Medium, SegmentId, Storage, StorageError};
 
 const MAGIC: [u8; 4] = *b"PSTR";
 const FORMAT_VERSION: u8 = 1;
@@ -60,28 +60,29 @@ pub(crate) struct Disk<'a> {
     storage: &'a mut dyn Storage,
     pub geometry: Geometry,
     pub store_id: u64,
-    /// The first failure. Memory may be ahead of storage from then on, so all else is refused.
-    failure: Option<StorageError>,
+    /// Memory may be ahead of storage after a failure, so all else is refused.
+    failed: bool,
     reports: Deque<Damage, 6>,
 }
 
 impl<'a> Disk<'a> {
     pub(super) fn new(storage: &'a mut dyn Storage) -> Self {
         let geometry = storage.geometry();
-        Self { storage, geometry, store_id: 0, failure: None, reports: Deque::new() }
+        Self { storage, geometry, store_id: 0, failed: false, reports: Deque::new() }
     }
 
     pub fn healthy(&self) -> Result<(), Error> {
-        self.failure.map_or(Ok(()), |failure| Err(failure.into()))
+        if self.failed { Err(Error::Storage) } else { Ok(()) }
     }
 
     pub fn on_files(&self) -> bool {
-        self.geometry.medium == Medium::Files
+        cfg!(feature = "files") && self.geometry.medium == Medium::Files
     }
 
     /// Records a failure that leaves memory and storage out of step.
-    pub(super) fn fail(&mut self, error: StorageError) -> Error {
-        (*self.failure.get_or_insert(error)).into()
+    pub(super) fn fail(&mut self) -> Error {
+        self.failed = true;
+        Error::Storage
     }
 
     /// The storage itself, for copies and caches, whose failures cost nothing.
@@ -95,21 +96,21 @@ impl<'a> Disk<'a> {
         match self.storage.create(id) {
             Ok(()) => Ok(true),
             Err(StorageError::NoSpace) => Ok(false),
-            Err(error) => Err(self.fail(error)),
+            Err(_) => Err(self.fail()),
         }
     }
 
     /// Makes a segment and writes its header.
     pub(super) fn create(&mut self, id: SegmentId, header: Header) -> Result<(), Error> {
         if !self.try_create(id)? {
-            return Err(self.fail(StorageError::NoSpace));
+            return Err(self.fail());
         }
         self.write_header(id, header)
     }
 
     pub(super) fn write(&mut self, id: SegmentId, offset: u32, bytes: &[u8]) -> Result<(), Error> {
         self.healthy()?;
-        self.storage.write(id, offset, bytes).map_err(|error| self.fail(error))
+        self.storage.write(id, offset, bytes).map_err(|_| self.fail())
     }
 
     /// Returns false if the bytes are lost for good.
@@ -117,25 +118,25 @@ impl<'a> Disk<'a> {
         match self.storage.read(id, at, into) {
             Ok(()) => Ok(true),
             Err(StorageError::Missing | StorageError::Unreadable) => Ok(false),
-            Err(error) => Err(self.fail(error)),
+            Err(_) => Err(self.fail()),
         }
     }
 
     pub(super) fn sync(&mut self, id: SegmentId) -> Result<(), Error> {
         self.healthy()?;
-        self.storage.sync(id).map_err(|error| self.fail(error))
+        self.storage.sync(id).map_err(|_| self.fail())
     }
 
     pub(super) fn start_sync(&mut self, id: SegmentId) -> Result<(), Error> {
-        self.storage.start_sync(id).map_err(|error| self.fail(error))
+        self.storage.start_sync(id).map_err(|_| self.fail())
     }
 
     pub(super) fn poll_sync(&mut self, wait: bool) -> Result<bool, Error> {
-        self.storage.poll_sync(wait).map_err(|error| self.fail(error))
+        self.storage.poll_sync(wait).map_err(|_| self.fail())
     }
 
     pub(super) fn discard(&mut self, id: SegmentId) -> Result<(), Error> {
-        self.storage.discard(id).map_err(|error| self.fail(error))
+        self.storage.discard(id).map_err(|_| self.fail())
     }
 
     /// [`extend`] for the bytes of messages, which is most of what is ever checked.
@@ -186,7 +187,7 @@ impl<'a> Disk<'a> {
             return Ok(None);
         }
         if bytes[4] != FORMAT_VERSION {
-            return Err(Error::Mount(MountError::NewerVersion));
+            return Err(Error::NewerVersion);
         }
         let header = Header {
             store_id: u64::from(word(&bytes, 16)) | u64::from(word(&bytes, 20)) << 32,
@@ -195,7 +196,7 @@ impl<'a> Disk<'a> {
             detail: word(&bytes, 32),
         };
         if bytes[6..16] != self.encode_header(id, header)[6..16] {
-            return Err(Error::Mount(MountError::OtherGeometry));
+            return Err(Error::OtherGeometry);
         }
         Ok((bytes[5] == kind(id)).then_some(header))
     }

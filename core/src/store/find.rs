@@ -53,7 +53,7 @@ impl Store<'_> {
         let [front, ahead] = lane.cursors;
         let mut hint = if (front.number..=from).contains(&ahead.number) { ahead } else { front };
         if from > hint.number {
-            hint.positions.swap(0, 1);
+            hint.positions[0] = hint.positions[1];
         }
         let found = self.first_live(Label { lane: id, number: from }, end, hint)?;
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::disk::Disk;
 use crate::checksum::{extend, mix, put_word, word};
-use crate::{Error, MountError, SegmentId};
+use crate::{Error, SegmentId};
 
 const PREFIX_BYTES: usize = 4;
 const FRAMING_BYTES: usize = PREFIX_BYTES + 4;
@@ -24,8 +24,7 @@ pub(crate) mod section {
 /// Takes one record off the front of `bytes`. They passed their checksum, so a record that does
 /// not decode is one that this build does not know.
 pub(crate) fn decode<'b, T: Deserialize<'b>>(bytes: &mut &'b [u8]) -> Result<T, Error> {
-    let (record, rest) =
-        postcard::take_from_bytes(bytes).map_err(|_| Error::Mount(MountError::NewerVersion))?;
+    let (record, rest) = postcard::take_from_bytes(bytes).map_err(|_| Error::NewerVersion)?;
     *bytes = rest;
     Ok(record)
 }

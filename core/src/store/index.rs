@@ -101,7 +101,8 @@ impl<'a> Indexes<'a> {
     }
 
     pub fn note(&mut self, header: &MessageHeader, offset: u32) {
-        if let Some(entry) = self.open.get_mut(self.open_count) {
+        if let Some(entry) = self.open.get_mut(self.open_count).filter(|_| cfg!(feature = "files"))
+        {
             *entry = IndexEntry::new(header.label, header.note, offset);
         }
         self.open_count += 1;
@@ -109,7 +110,7 @@ impl<'a> Indexes<'a> {
 
     /// The messages of the open file, unless there were too many to keep.
     pub fn open(&self) -> Option<&[IndexEntry]> {
-        self.open.get(..self.open_count)
+        self.open.get(..self.open_count).filter(|_| cfg!(feature = "files"))
     }
 }
 
@@ -121,13 +122,10 @@ impl Store<'_> {
     /// How many rows the file's index has, if it has one that can be used.
     #[inline]
     pub(super) fn index_rows(&mut self, number: u32) -> Result<Option<u32>, Error> {
-        match self.ledger.files.find(number).map(|file| file.indexing) {
+        let file = self.disk.on_files().then(|| self.ledger.files.find(number)).flatten();
+        match file.map(|file| file.indexing) {
             Some(Indexing::Rows(rows)) => Ok(Some(rows)),
-            Some(Indexing::Unread)
-                if self.disk.on_files() && self.writer.file() != Some(number) =>
-            {
-                self.open_index(number)
-            }
+            Some(Indexing::Unread) if self.writer.file() != Some(number) => self.open_index(number),
             _ => Ok(None),
         }
     }

@@ -56,8 +56,8 @@ impl Lineage {
     }
 
     pub fn begin_epoch(&mut self, id: u64) {
-        self.epochs.copy_within(..EPOCHS_KEPT - 1, 1);
-        self.epochs[0] = Epoch { id, commits: 0 };
+        let [last, second_last, third_last, _] = self.epochs;
+        self.epochs = [Epoch { id, commits: 0 }, last, second_last, third_last];
         self.mounts = self.mounts.wrapping_add(1);
     }
 

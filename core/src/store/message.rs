@@ -9,7 +9,7 @@ use super::Store;
 use super::disk::Damage;
 use super::record::{Label, Run};
 use crate::checksum::{extend, mix, put_word, word};
-use crate::{Error, Geometry, Limit, SegmentId, StorageError};
+use crate::{Error, Geometry, Limit, SegmentId};
 
 pub(super) const HEADER_BYTES: usize = 20;
 pub(super) const TRAILER_BYTES: u32 = 4;
@@ -202,7 +202,7 @@ impl Store<'_> {
         }
         let start = place.offset + payload_start(&self.disk.geometry) + start;
         let read = self.writer.read(&mut self.disk, file, start, into)?;
-        if read { Ok(()) } else { Err(self.disk.fail(StorageError::Unreadable)) }
+        if read { Ok(()) } else { Err(self.disk.fail()) }
     }
 
     pub(super) fn report_damaged_file(&mut self, number: u32) {

@@ -8,7 +8,7 @@ use super::ledger::{File, Indexing};
 use super::message::{MessageHeader, Place, payload_start};
 use super::record::Record;
 use super::{OPERATION_BYTES, Store, Walk};
-use crate::{Error, SegmentId, StorageError};
+use crate::{Error, SegmentId};
 
 /// Sparse files are left alone until they waste more than the live bytes plus this many files.
 const SLACK_FILES: u64 = 4;
@@ -110,7 +110,9 @@ impl Store<'_> {
             self.begin_move(file.number)?;
         } else if let Some(file) = self.ledger.files.iter().find(|file| file.recount) {
             self.recount(file.number)?;
-        } else if let Some(file) = sealed().find(|file| file.indexing == Indexing::Wanted) {
+        } else if self.disk.on_files()
+            && let Some(file) = sealed().find(|file| file.indexing == Indexing::Wanted)
+        {
             self.rebuild_index(file.number, false)?;
         } else if crowded && let Some(file) = self.ledger.marks.busiest_file() {
             self.fold(file)?;
@@ -216,7 +218,7 @@ impl Store<'_> {
             let footprint = place.footprint;
             if walk.restarted || !self.has_room(footprint.stored_bytes) {
                 // The file reads differently than it did a moment ago.
-                return Err(self.disk.fail(StorageError::Unreadable));
+                return Err(self.disk.fail());
             }
             let (_, check) = self.put_header(&MessageHeader {
                 label: footprint.label,

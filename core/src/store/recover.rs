@@ -27,7 +27,7 @@ use super::record::Record;
 use super::write::Writer;
 use super::{Lineage, Store, StoreMemory, Tenant};
 use crate::table::Table;
-use crate::{Entropy, Error, Limit, MountError, SegmentId, Storage, StorageError};
+use crate::{Entropy, Error, Limit, SegmentId, Storage, StorageError};
 
 /// Enough for any one operation, with some over so that folds are not constant.
 const MARKS_MIN: usize = 4;
@@ -131,7 +131,7 @@ impl<'a> Store<'a> {
         let mut id = Some(SegmentId::Checkpoint(1));
         while let Some(found) = self.disk.unguarded().next_segment(id) {
             if matches!(found, SegmentId::Messages(_)) || self.disk.read_header(found)?.is_some() {
-                return Err(Error::Mount(MountError::NoCheckpoint));
+                return Err(Error::NoCheckpoint);
             }
             id = Some(found);
         }
@@ -173,7 +173,7 @@ impl<'a> Store<'a> {
         let mut ended = false;
         while !ended {
             if group.read(&mut self.disk, spot)? != Found::Group {
-                return Err(self.disk.fail(StorageError::Unreadable));
+                return Err(self.disk.fail());
             }
             ended = is_end(group);
             self.apply_group(group.records(), tenant)?;
@@ -264,7 +264,9 @@ impl<'a> Store<'a> {
                     self.ledger.next_file = next_file;
                     self.lineage = decode(&mut lineage)?;
                 }
-                Record::Redo { file, offset, bytes } => self.redo(file, offset, bytes)?,
+                Record::Redo { file, offset, bytes } if self.disk.on_files() => {
+                    self.redo(file, offset, bytes)?
+                }
                 record => self.ledger.apply(&record)?,
             }
         }
@@ -278,7 +280,7 @@ impl<'a> Store<'a> {
             let files = &self.ledger.files;
             let stray = match id {
                 SegmentId::Messages(file) => files.find(file).is_none(),
-                SegmentId::Index { file, generation } => {
+                SegmentId::Index { file, generation } if self.disk.on_files() => {
                     files.find(file).is_none_or(|file| file.index_generation != generation)
                 }
                 _ => false,

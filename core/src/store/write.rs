@@ -325,7 +325,7 @@ impl Store<'_> {
         match self.disk.unguarded().write(SegmentId::Messages(file), offset, bytes) {
             Ok(()) => self.mark_unsynced(file).or(Ok(())),
             Err(StorageError::Missing) => Ok(()),
-            Err(error) => Err(self.disk.fail(error)),
+            Err(_) => Err(self.disk.fail()),
         }
     }
 

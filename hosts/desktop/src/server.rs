@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::BytesMut;
 use postroad_client::ErrorKind;
 use postroad_client::wire::{self, Response};
-use postroad_core::{Error, MountError, Node, Storage};
+use postroad_core::{Error, Node, Storage};
 use postroad_std::{FileStorage, Folder, HeapMemory, Limits, SystemClock, system_random};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -172,11 +172,11 @@ async fn mount_and_serve(
 fn explain(error: Error, config: &Config, folder: &Folder) -> String {
     let dir = config.dir.display();
     match error {
-        Error::Storage(_) => format!(
+        Error::Storage => format!(
             "the node's storage failed: {}",
             folder.last_error().unwrap_or_else(|| error.to_string())
         ),
-        Error::Mount(MountError::OtherName) => {
+        Error::OtherName => {
             format!(
                 "cannot use {dir}: {error}; leave the name out to keep that one, or use another folder"
             )

@@ -80,9 +80,12 @@ fn SysTick() {
     crate::interrupt::wake_tasks();
 }
 
-/// The UART's receiver is the only other interrupt that is enabled.
-#[exception]
-unsafe fn DefaultHandler(_: i16) {
+/// The vector table, as far as the only interrupt in use. A chip's own crate would provide it.
+#[unsafe(link_section = ".vector_table.interrupts")]
+#[unsafe(no_mangle)]
+static __INTERRUPTS: [extern "C" fn(); 1] = [uart_received];
+
+extern "C" fn uart_received() {
     // SAFETY: these are UART0's registers, and nothing else reads its data.
     unsafe {
         UART_CLEAR_INTERRUPT.write_volatile(0b10);

@@ -11,8 +11,6 @@ pub mod interrupt;
 mod modem;
 mod stack;
 
-use core::fmt::Write;
-
 use defmt::{info, unwrap, warn};
 use postroad_core::{
     Address, Clock, Config, Consumer, Error, FRAME_BYTES_MIN, LinkOptions, Memory, Node,
@@ -43,7 +41,6 @@ pub struct Resources {
     tables: Tables,
 }
 
-#[derive(Default)]
 struct Tables {
     routes: [Route; 1],
     files: [slot::File; SEGMENTS - 4],
@@ -61,13 +58,24 @@ struct Tables {
 
 impl Default for Resources {
     fn default() -> Self {
-        let (line_buffers, tables) = ([[0; FRAME_BYTES_MIN]; 2], Tables::default());
         Self {
             log_buffer: [0; 512],
             write_buffer: [0; 128],
             read_buffer: [0; 320],
-            line_buffers,
-            tables,
+            line_buffers: [[0; FRAME_BYTES_MIN]; 2],
+            tables: Tables {
+                routes: [Route::default()],
+                files: [Default::default(); _],
+                queues: core::array::from_fn(|_| Default::default()),
+                lanes: [Default::default(); _],
+                marks: [Default::default(); _],
+                leases: [Default::default(); _],
+                producers: [Default::default(); _],
+                peers: core::array::from_fn(|_| Default::default()),
+                links: [Default::default()],
+                outbound: [Default::default(); _],
+                inbound: [Default::default(); _],
+            },
         }
     }
 }
@@ -151,7 +159,7 @@ impl<'a> Appliance<'a> {
         let (to, number): (Address, _) =
             (unwrap!(READINGS.parse()), self.node.last_sent(PRODUCER) + 1);
         let (mut body, mut options) = (heapless::String::<48>::new(), SendOptions::default());
-        unwrap!(write!(body, "reading={number} pressure={pressure}").ok());
+        unwrap!(ufmt::uwrite!(body, "reading={} pressure={}", number as u32, pressure).ok());
         options.sequence = Some(Sequence { producer: PRODUCER, number });
         match self.node.retry(|node| node.send(&to, &options, body.as_bytes())) {
             Ok(()) => {

@@ -114,16 +114,16 @@ impl Chip {
         let (done, style) = (random.usize(range.start..=range.end), random.u8(..4));
         for start in range.step_by(self.write_bytes) {
             let mut changed = false;
-            for at in start..start + self.write_bytes {
+            for (at, old) in (start..).zip(&mut bytes[start..start + self.write_bytes]) {
                 let byte = match style {
-                    0 => bytes[at],
+                    0 => *old,
                     1 if at < done => intended(at),
-                    1 => bytes[at],
+                    1 => *old,
                     2 if at < done => intended(at),
                     _ => random.u8(..),
                 };
                 changed |= byte != intended(at);
-                bytes[at] = byte;
+                *old = byte;
             }
             words[start / self.write_bytes] =
                 Word::Torn { readable: !(*ecc && changed && random.bool()) };

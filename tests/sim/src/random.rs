@@ -215,7 +215,7 @@ impl Run {
                 true => upload(node, &to, &options, &body, chunk),
                 false => node.retry(|node| node.send(&to, &options, &body)),
             });
-            if let Err(refusal @ (Error::StoreFull | Error::QueueFull { .. })) = result {
+            if let Err(refusal @ (Error::StoreFull | Error::QueueFull)) = result {
                 self.outcome.store_full += u64::from(refusal == Error::StoreFull);
                 self.model.flows[index].offered = staged;
                 break;

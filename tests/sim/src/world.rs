@@ -76,8 +76,8 @@ impl World {
         let machine = &mut self.machines[at];
         match result {
             Ok(value) => return Some(value),
-            Err(Error::Storage(_)) if machine.hardware.power().is_off() => machine.cut_power(),
-            Err(Error::Storage(_)) => machine.kill(),
+            Err(Error::Storage) if machine.hardware.power().is_off() => machine.cut_power(),
+            Err(Error::Storage) => machine.kill(),
             Err(error) => panic!("machine {at} failed: {error:?}"),
         }
         None

@@ -28,7 +28,7 @@ enum Sending {
     Stopped,
     /// The next is to be refused.
     Doomed(Fault),
-    To(Address, SendOptions, Sequence),
+    To(Box<Address>, SendOptions, Sequence),
 }
 
 struct Wait {
@@ -72,7 +72,7 @@ impl Session {
             options.priority =
                 Priority::new(target.priority).ok_or(Fault::invalid("a priority is 0 to 7"))?;
             options.time_to_live_ms = target.time_to_live_ms;
-            Ok(Sending::To(address, options, next))
+            Ok(Sending::To(address.into(), options, next))
         });
         self.sending = sending.unwrap_or_else(Sending::Doomed);
     }
@@ -89,9 +89,9 @@ impl Session {
         }
         self.answer_sends(output);
         match (std::mem::take(&mut self.sending), failure) {
-            (_, Some(Error::OutOfSequence { .. })) => wire::put(output, &Response::Forgotten, &[]),
+            (_, Some(Error::OutOfSequence)) => wire::put(output, &Response::Forgotten, &[]),
             (Sending::To(address, ..), Some(error)) => {
-                Fault::about(&address, error).tell(output)?
+                Fault::about(node, &address, error).tell(output)?
             }
             (Sending::Doomed(fault), _) => fault.tell(output)?,
             _ => {}
@@ -238,7 +238,9 @@ impl Engine<'_, '_> {
                 false => Ok(0),
             };
             match (given, &mut connection.role) {
-                (Err(error), _) => Fault::about(&wait.queue, error).tell(&mut connection.output)?,
+                (Err(error), _) => {
+                    Fault::about(&mut self.node, &wait.queue, error).tell(&mut connection.output)?
+                }
                 (Ok(0), Role::Client(session)) if !is_over => {
                     session.wait = Some(wait);
                     self.waiting.push_back(token);
@@ -268,13 +270,12 @@ fn give(
 ) -> Result<u32, Error> {
     let (mut given, mut bytes) = (0, 0);
     while given < wait.count && bytes < BATCH_BYTES_MAX {
-        let delivery = match node
-            .retry(|node| node.receive(&wait.queue, consumer, Some(wait.lease_ms)))
-        {
-            Ok(Some(delivery)) => delivery,
-            Err(error) if given == 0 || matches!(error, Error::Storage(_)) => return Err(error),
-            _ => break,
-        };
+        let delivery =
+            match node.retry(|node| node.receive(&wait.queue, consumer, Some(wait.lease_ms))) {
+                Ok(Some(delivery)) => delivery,
+                Err(error) if given == 0 || matches!(error, Error::Storage) => return Err(error),
+                _ => break,
+            };
         deliver(node, &delivery, &mut connection.output)?;
         (given, bytes) = (given + 1, bytes + delivery.body_bytes() as usize);
         if connection.output.len() - connection.committed >= PIECE_BYTES {

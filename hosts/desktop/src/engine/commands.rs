@@ -53,7 +53,7 @@ impl Engine<'_, '_> {
         let address = parse_address(address)?;
         self.node.retry(|node| operation(node, &address)).map_err(|error| match error {
             Error::Invalid => Fault::invalid("a label is at most 124 bytes, on one line"),
-            error => Fault::about(&address, error),
+            error => Fault::about(&mut self.node, &address, error),
         })
     }
 

@@ -3,7 +3,7 @@
 use bytes::BytesMut;
 use postroad_client::ErrorKind;
 use postroad_client::wire::{self, Response};
-use postroad_core::{Address, Error};
+use postroad_core::{Address, Error, Node};
 
 /// Why a request failed.
 pub(super) enum Fault {
@@ -19,9 +19,14 @@ impl Fault {
     }
 
     /// Explains an error that the node gave for the queue at `address`.
-    pub fn about(address: &Address, error: Error) -> Self {
+    pub fn about(node: &mut Node, address: &Address, error: Error) -> Self {
+        let largest = u64::from(node.body_bytes_max());
+        let mut quota = || {
+            let number = node.queue_number(address).ok()?;
+            node.retry(|node| Ok(node.queue_status(number)?.options.quota_bytes)).ok()?
+        };
         let (kind, message) = match error {
-            Error::Storage(_) => return Self::Fatal(error),
+            Error::Storage => return Self::Fatal(error),
             Error::UnknownQueue => (
                 ErrorKind::NotFound,
                 format!(
@@ -32,13 +37,24 @@ impl Fault {
                 (ErrorKind::NotFound, format!("{address}: {error}; address it by name"))
             }
             Error::QueueExists => (ErrorKind::Exists, format!("queue '{address}' already exists")),
-            Error::TooLarge { .. } => {
-                (ErrorKind::TooLarge, format!("{address}: {error}; split it"))
+            Error::TooLarge => {
+                let limit = quota().map_or(largest, |quota| quota.min(largest));
+                (
+                    ErrorKind::TooLarge,
+                    format!(
+                        "{address}: the message is larger than the limit of {limit} bytes; split it"
+                    ),
+                )
             }
-            Error::QueueFull { .. } => (
-                ErrorKind::Full,
-                format!("{address}: {error}; receive from it, or raise the quota"),
-            ),
+            Error::QueueFull => {
+                let quota = quota().unwrap_or(0);
+                (
+                    ErrorKind::Full,
+                    format!(
+                        "{address}: {error} of {quota} bytes; receive from it, or raise the quota"
+                    ),
+                )
+            }
             Error::StoreFull => (
                 ErrorKind::Full,
                 format!(
@@ -66,7 +82,7 @@ impl Fault {
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         match error {
-            Error::Storage(_) => Self::Fatal(error),
+            Error::Storage => Self::Fatal(error),
             _ => Self::Refused(ErrorKind::Full, error.to_string()),
         }
     }

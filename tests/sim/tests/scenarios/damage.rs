@@ -1,6 +1,6 @@
 //! Storage that is cut short, decays, fills or fails.
 
-use postroad_core::{Damage, Error, MountError, SegmentId, StorageError};
+use postroad_core::{Damage, Error, SegmentId};
 use postroad_sim::{Hardware, Machine};
 
 use crate::{bodies, body, damage_reports, disk, machine, send_all};
@@ -139,7 +139,7 @@ fn a_store_with_no_checkpoint_is_refused_and_left_as_it_is() {
     machine.kill();
     (0..2).for_each(|which| machine.disk().damage(SegmentId::Checkpoint(which), None));
     let operations = machine.hardware.power().operations();
-    assert_eq!(machine.start(), Err(Error::Mount(MountError::NoCheckpoint)));
+    assert_eq!(machine.start(), Err(Error::NoCheckpoint));
     assert_eq!(machine.hardware.power().operations(), operations);
 }
 
@@ -148,8 +148,8 @@ fn a_read_only_folder_gives_an_error_and_no_acknowledgement_and_works_once_it_is
     let mut machine = machine(disk(4096, 8));
     machine.send("q", b"before").unwrap();
     machine.disk().set_read_only(true);
-    assert_eq!(machine.send("q", b"during"), Err(Error::Storage(StorageError::Failed)));
-    assert_eq!(machine.start(), Err(Error::Storage(StorageError::Failed)));
+    assert_eq!(machine.send("q", b"during"), Err(Error::Storage));
+    assert_eq!(machine.start(), Err(Error::Storage));
     machine.disk().set_read_only(false);
     machine.start().unwrap();
     machine.send("q", b"after").unwrap();
@@ -177,7 +177,7 @@ fn a_failed_sync_is_never_retried_into_an_acknowledgement() {
         machine.disk().fail_sync_after(Some(syncs));
         let accepted =
             (0..).take_while(|number| machine.send("q", &body(*number, 500)).is_ok()).count();
-        assert_eq!(machine.with(|node| node.commit()), Err(Error::Storage(StorageError::Failed)));
+        assert_eq!(machine.with(|node| node.commit()), Err(Error::Storage));
         // The cache still shows what the disk never got. What is built on that must survive.
         machine.start().unwrap();
         machine.send("q", b"later").unwrap();

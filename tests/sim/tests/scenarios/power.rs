@@ -60,7 +60,7 @@ fn cut_everywhere(new: impl Fn(u64) -> Hardware, messages: usize, stride: u64) -
         first.hardware.power().fail_after(cut);
         match workload(&mut first, messages, &mut told) {
             Ok(()) if !first.hardware.power().is_off() => break,
-            Ok(()) | Err(Error::Storage(_)) => first.cut_power(),
+            Ok(()) | Err(Error::Storage) => first.cut_power(),
             Err(error) => panic!("cut {cut}: {error}"),
         }
         check(first.hardware.copy(), &told, &format!("cut {cut}"));

@@ -79,7 +79,7 @@ fn a_producer_can_repeat_its_sends_across_a_restart_and_cannot_skip_one() {
     let mut machine = machine(disk(4096, 8));
     (1..=2).for_each(|number| send_numbered(&mut machine, 9, number).unwrap());
     machine.reboot();
-    assert_eq!(send_numbered(&mut machine, 9, 4), Err(Error::OutOfSequence { accepted: 2 }));
+    assert_eq!(send_numbered(&mut machine, 9, 4), Err(Error::OutOfSequence));
     (1..=3).for_each(|number| send_numbered(&mut machine, 9, number).unwrap());
     assert_eq!(machine.drain("q"), bodies(1..4, 8));
 }
@@ -90,7 +90,7 @@ fn the_stalest_producer_is_forgotten_and_is_told_so() {
     (0..=machine.limits.producers as u64)
         .for_each(|producer| send_numbered(&mut machine, producer, 1).unwrap());
     machine.reboot();
-    assert_eq!(send_numbered(&mut machine, 0, 2), Err(Error::OutOfSequence { accepted: 0 }));
+    assert_eq!(send_numbered(&mut machine, 0, 2), Err(Error::OutOfSequence));
     assert_eq!(send_numbered(&mut machine, 1, 2), Ok(()));
 }
 
@@ -107,10 +107,7 @@ fn the_largest_message_round_trips_in_chunks_and_one_byte_more_is_refused() {
             .chunks(77)
             .for_each(|chunk| machine.turn(|node| node.write_upload(&mut upload, chunk)).unwrap());
         machine.commit(|node| node.finish_upload(&mut upload)).unwrap();
-        assert_eq!(
-            machine.send("q", &body(0, large.len() + 1)),
-            Err(Error::TooLarge { limit_bytes })
-        );
+        assert_eq!(machine.send("q", &body(0, large.len() + 1)), Err(Error::TooLarge));
         machine.reboot();
         assert_eq!(machine.take("q").unwrap().unwrap(), b"overtakes");
         let ((delivery, _), mut read) =
@@ -155,7 +152,7 @@ fn each_refusal_names_its_cause() {
     options.quota_bytes = Some(10);
     machine.commit(|node| node.configure_queue(&address("q"), options)).unwrap();
     machine.send("q", &[0; 6]).unwrap();
-    assert_eq!(machine.send("q", &[0; 5]), Err(Error::QueueFull { quota_bytes: 10 }));
+    assert_eq!(machine.send("q", &[0; 5]), Err(Error::QueueFull));
     let refusal = (0..).find_map(|number| machine.create(&format!("q{number}")).err());
     assert_eq!(refusal, Some(Error::Limit(Limit::Queues)));
 }

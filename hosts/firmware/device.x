@@ -1,0 +1,1 @@
+/* Default interrupt handlers would go here. board.rs has the only one. */
