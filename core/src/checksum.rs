@@ -2,9 +2,9 @@
 
 use crc::{CRC_32_ISCSI, Crc};
 
-/// A microcontroller pays 1 KiB of flash for its table; a server pays 16 KiB for the speed.
+/// A microcontroller outruns its flash and its line with no table; a server pays 16 KiB for one.
 #[cfg(target_os = "none")]
-type Table = crc::Table<1>;
+type Table = crc::NoTable;
 #[cfg(not(target_os = "none"))]
 type Table = crc::Table<16>;
 

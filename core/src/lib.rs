@@ -6,13 +6,23 @@
 //!
 //! # Features
 //!
+//! None changes a format.
+//!
 //! - `files`: needed to mount [`Medium::Files`]. A device with flash alone leaves it out.
+//! - `hub`: for a node whose peers and queues are not known in advance. It relays, makes room in
+//!   full tables by retiring idle peers, producers and outgoing queues, finds queues by number,
+//!   takes turns between queues of one priority, tells a peer's clone from a reconnection,
+//!   and notices a peer that was restored from a copy made while it ran.
+//!   Without it a full table is an error, and a peer's new session replaces its old one.
 //! - `defmt`: errors and events implement `defmt::Format`.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
 mod checksum;
+mod deadline;
+mod decode;
+mod encode;
 mod error;
 mod link;
 mod name;
@@ -21,6 +31,9 @@ mod platform;
 mod queue;
 mod store;
 mod table;
+
+/// Whether the `hub` feature is on. What it guards is left out of a device's image.
+const HUB: bool = cfg!(feature = "hub");
 
 pub use error::{Error, Limit};
 pub use link::{

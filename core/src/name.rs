@@ -151,26 +151,25 @@ impl FromStr for QueueName {
 
 /// The permanent identity of a node's store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Guid(pub(crate) [u8; 16]);
+pub struct Guid(pub(crate) [u64; 2]);
 
 impl FromStr for Guid {
     type Err = NameError;
 
     fn from_str(text: &str) -> Result<Self, NameError> {
         let text = text.strip_prefix('{').and_then(|text| text.strip_suffix('}')).unwrap_or(text);
-        let (mut bytes, mut digits) = ([0; 16], text.chars().filter(|digit| *digit != '-'));
-        for byte in &mut bytes {
-            let mut nibble =
-                || digits.next().and_then(|digit| digit.to_digit(16)).ok_or(NameError::FormatName);
-            *byte = (nibble()? << 4 | nibble()?) as u8;
+        let (mut halves, mut digits) = ([0; 2], text.chars().filter(|digit| *digit != '-'));
+        for at in 0..32 {
+            let digit = digits.next().and_then(|digit| digit.to_digit(16));
+            halves[at / 16] = halves[at / 16] << 4 | u64::from(digit.ok_or(NameError::FormatName)?);
         }
-        if digits.next().is_some() { Err(NameError::FormatName) } else { Ok(Self(bytes)) }
+        if digits.next().is_some() { Err(NameError::FormatName) } else { Ok(Self(halves)) }
     }
 }
 
 impl fmt::Display for Guid {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        for (at, byte) in self.0.iter().enumerate() {
+        for (at, byte) in self.0.map(u64::to_be_bytes).as_flattened().iter().enumerate() {
             write!(out, "{}{byte:02x}", if matches!(at, 4 | 6 | 8 | 10) { "-" } else { "" })?;
         }
         Ok(())
@@ -315,7 +314,10 @@ mod tests {
         let address: Address =
             r"PRIVATE={00112233-4455-6677-8899-AABBCCDDEEFF}\1a".parse().unwrap();
         assert_eq!(queue_number(address.queue.as_str()), Some(26));
-        assert!(matches!(address.host, Host::Guid(Guid([0x00, 0x11, .., 0xFF]))));
+        assert!(matches!(
+            address.host,
+            Host::Guid(Guid([0x0011_2233_4455_6677, 0x8899_AABB_CCDD_EEFF]))
+        ));
     }
 
     #[test]

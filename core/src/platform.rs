@@ -79,6 +79,7 @@ impl Geometry {
     }
 
     /// Rounds up to a whole number of write units.
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn align(&self, bytes: u32) -> u32 {
         (bytes + self.write_bytes - 1) & !(self.write_bytes - 1)
     }

@@ -50,25 +50,26 @@ impl<'a, T: Keyed> Table<'a, T> {
     }
 
     pub fn find(&self, key: impl Into<u64>) -> Option<&T> {
-        let key = key.into();
-        self.get(self.position(key)).filter(|row| row.key() == key)
+        self.slots.get(self.locate(key.into()))
     }
 
     pub fn find_mut(&mut self, key: impl Into<u64>) -> Option<&mut T> {
-        let key = key.into();
+        self.slots.get_mut(self.locate(key.into()))
+    }
+
+    /// Where `key` is, or a position that no slot has.
+    fn locate(&self, key: u64) -> usize {
         let at = self.position(key);
-        self.get_mut(at).filter(|row| row.key() == key)
+        if self.get(at).is_some_and(|row| row.key() == key) { at } else { usize::MAX }
     }
 
     /// Adds `row`, or replaces the row that has its key.
-    pub fn put(&mut self, row: T) -> Result<&mut T, Error> {
-        let at = self.position(row.key());
-        if self.get(at).is_some_and(|old| old.key() == row.key()) {
-            self.slots[at] = row;
-        } else {
-            self.insert(at, row)?;
+    pub fn put(&mut self, row: T) -> Result<(), Error> {
+        match self.find_mut(row.key()) {
+            Some(old) => *old = row,
+            None => self.insert(self.position(row.key()), row)?,
         }
-        Ok(&mut self.slots[at])
+        Ok(())
     }
 
     /// The row with this key, which is added if there is none.
@@ -78,8 +79,9 @@ impl<'a, T: Keyed> Table<'a, T> {
         new: impl FnOnce() -> T,
     ) -> Result<&mut T, Error> {
         let key = key.into();
-        let at = self.position(key);
-        if self.get(at).is_none_or(|old| old.key() != key) {
+        let mut at = self.locate(key);
+        if at == usize::MAX {
+            at = self.position(key);
             self.insert(at, new())?;
         }
         Ok(&mut self.slots[at])
@@ -110,9 +112,9 @@ impl<'a, T: Keyed> Table<'a, T> {
     }
 
     pub fn remove(&mut self, key: impl Into<u64>) {
-        let key = key.into();
-        if self.find(key).is_some() {
-            self.remove_at(self.position(key));
+        let at = self.locate(key.into());
+        if at < self.length {
+            self.remove_at(at);
         }
     }
 

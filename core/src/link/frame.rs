@@ -168,7 +168,7 @@ pub(super) fn split(bytes: &[u8], frame_bytes_max: usize, seed: Option<u32>) -> 
 /// Writes the start of a payload into the frame at the front of `out`, and returns its length.
 pub(super) fn begin(out: &mut [u8], frame: &Frame) -> Option<usize> {
     let end = out.len().checked_sub(4)?;
-    Some(postcard::to_slice(frame, out.get_mut(PREFIX_BYTES..end)?).ok()?.len())
+    crate::encode::encode(frame, out.get_mut(PREFIX_BYTES..end)?)
 }
 
 /// Completes the frame at the front of `out`, whose payload is in place, and returns its size.

@@ -75,7 +75,7 @@ impl Links<'_> {
         let entry = self.peers.find(peer).ok_or(LinkError::TooManyPeers)?;
         let Some((old, seen)) = entry.link.zip(entry.seen) else { return Ok(peer) };
         let same_mount = seen.epoch.id == hello.lineage.epoch().id;
-        if !same_mount && hello.lineage.reset_since(&seen).is_some() {
+        if crate::HUB && !same_mount && hello.lineage.reset_since(&seen).is_some() {
             // If the first has in fact stopped, its link times out and the second gets in.
             return Err(LinkError::Clone);
         }

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::frame::{Data, Progress, Refusal};
 use super::session::Reply;
 use super::{LinkId, Links, PeerId, Record};
+use crate::deadline::Deadline;
 use crate::queue::{Envelope, Queues, Target};
 use crate::store::{OPERATION_BYTES, section};
 use crate::table::Keyed;
@@ -27,7 +28,6 @@ const PARTIAL_MS_MAX: u64 = 600_000;
 pub struct Inbound {
     pub(super) peer: PeerId,
     pub(super) lane: u32,
-    #[serde(with = "postcard::fixint::le")]
     pub(super) epoch: u64,
     pub(super) number: u64,
     #[serde(skip)]
@@ -108,8 +108,12 @@ impl Links<'_> {
             stream.ack_due = true;
             self.session(id).acks_due = true;
         }
-        let Some(Reply::Refuse(open)) =
-            self.session(id).replies.back().copied().filter(|_| predecessor > accepted)
+        let Some(Reply::Refuse(open)) = self
+            .session(id)
+            .replies
+            .back()
+            .copied()
+            .filter(|_| crate::HUB && predecessor > accepted)
         else {
             if (predecessor..number).contains(&accepted)
                 && let Some(code) = self.take_message(id, peer, data, Some(chunk), queues)?
@@ -161,8 +165,9 @@ impl Links<'_> {
             ..sent
         };
         let target = Target { node: envelope.node, queue: envelope.queue };
-        if !target.is_local() && (!self.relay || envelope.hops >= HOPS_MAX) {
-            return Ok(Some(if self.relay { Reason::RoutingLoop } else { Reason::NoRoute } as u8));
+        let relays = crate::HUB && self.relay;
+        if !target.is_local() && (!relays || envelope.hops >= HOPS_MAX) {
+            return Ok(Some(if relays { Reason::RoutingLoop } else { Reason::NoRoute } as u8));
         }
         let result = match chunk {
             Some(chunk) => self.store_message(id, peer, data, &envelope, chunk, queues),
@@ -196,8 +201,8 @@ impl Links<'_> {
             Progress { lane: data.lane, number: data.number, offset: chunk.len() as u32 };
         self.peers.find_mut(peer).ok_or(Error::Invalid)?.partial =
             Some(Partial { progress, upload, touched: queues.now });
-        (self.session(id).continuing, self.partials_until) =
-            (true, self.partials_until.or(Some(queues.now + PARTIAL_MS_MAX)));
+        self.session(id).continuing = true;
+        self.partials_until.tighten(Deadline::at(queues.now + PARTIAL_MS_MAX));
         Ok(())
     }
 
@@ -286,14 +291,14 @@ impl Links<'_> {
 
     /// A partial message keeps its file from being reclaimed, so it cannot wait for ever.
     pub(super) fn drop_stale_partials(&mut self, queues: &mut Queues) -> bool {
-        if self.partials_until.take_if(|until| *until <= queues.now).is_none() {
+        if !self.partials_until.fire(queues.now) {
             return false;
         }
         for at in 0..self.peers.len() {
             let peer = &self.peers[at];
             match peer.partial.as_ref().map(|partial| partial.touched + PARTIAL_MS_MAX) {
                 Some(until) if until <= queues.now => _ = self.drop_partial(peer.id, queues),
-                Some(_) => self.partials_until = Some(queues.now + PARTIAL_MS_MAX),
+                Some(until) => self.partials_until.tighten(Deadline::at(until)),
                 None => {}
             }
         }

@@ -32,8 +32,9 @@ use heapless::Deque;
 use serde::{Deserialize, Serialize};
 
 use crate::checksum::mix;
+use crate::deadline::Deadline;
 use crate::queue::Queues;
-use crate::store::{Sighting, Snapshot, decode, earliest, section};
+use crate::store::{Sighting, Snapshot, decode, section};
 use crate::table::Table;
 use crate::{Error, Event};
 use outbound::Custody;
@@ -88,9 +89,9 @@ pub(crate) struct Links<'a> {
     /// Some peer has been seen further on than the log says.
     sightings_stale: bool,
     /// No paused lane resumes sooner.
-    resume_at: Option<u64>,
+    resume_at: Deadline,
     /// When to look for partial messages that have been given up.
-    partials_until: Option<u64>,
+    partials_until: Deadline,
 }
 
 impl<'a> Links<'a> {
@@ -114,8 +115,8 @@ impl<'a> Links<'a> {
             unlogged: None,
             custody_stale: false,
             sightings_stale: false,
-            resume_at: None,
-            partials_until: None,
+            resume_at: Deadline::NEVER,
+            partials_until: Deadline::NEVER,
         }
     }
 
@@ -136,7 +137,7 @@ impl<'a> Links<'a> {
                     seen.epoch.commits = commits;
                 }
             }
-            Record::Accepted(stream) => _ = self.inbound.put(stream)?,
+            Record::Accepted(stream) => self.inbound.put(stream)?,
             Record::Closed { peer, lane } => self.inbound.remove(inbound::key(peer, lane)),
             Record::Bound { lane, custody } => {
                 self.outbound.find_or_put(lane, || Outbound::new(lane))?.custody = Some(custody)
@@ -173,7 +174,7 @@ impl<'a> Links<'a> {
     pub fn before_commit(&mut self, queues: &mut Queues) -> Result<(), Error> {
         self.flush_position(queues);
         self.update_custody(queues)?;
-        if self.sightings_stale && queues.store.has_staged() {
+        if crate::HUB && self.sightings_stale && queues.store.has_staged() {
             self.log_sightings(queues);
         }
         Ok(())
@@ -189,11 +190,10 @@ impl<'a> Links<'a> {
         Ok(worked || self.drop_stale_partials(queues) || queues.store.has_staged())
     }
 
-    pub fn deadline(&self) -> Option<u64> {
+    pub fn deadline(&self) -> Deadline {
         let links = self.links[..self.links_used].iter();
-        links.fold(earliest(self.resume_at, self.partials_until), |deadline, link| {
-            earliest(deadline, link.deadline())
-        })
+        links
+            .fold(self.resume_at.min(self.partials_until), |first, link| first.min(link.deadline()))
     }
 
     /// For nonces and jitter, which need to differ and need not be secret. Never zero.

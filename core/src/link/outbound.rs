@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::frame::{Progress, Refusal};
 use super::session::Reply;
 use super::{LinkId, Links, PeerId, Record, Trouble};
+use crate::deadline::Deadline;
 use crate::queue::{Queues, Target};
-use crate::store::{LANES_PER_QUEUE, Label, OPERATION_BYTES, earliest};
+use crate::store::{LANES_PER_QUEUE, Label, OPERATION_BYTES};
 use crate::table::Keyed;
 use crate::{Error, Event, Limit, NodeName, Priority, QueueOptions, Reason};
 
@@ -17,7 +18,6 @@ use crate::{Error, Event, Limit, NodeName, Priority, QueueOptions, Reason};
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Custody {
     peer: PeerId,
-    #[serde(with = "postcard::fixint::le")]
     epoch: u64,
     /// Nothing from this number on was transmitted. `None` while a session may still do so.
     limit: Option<u64>,
@@ -34,7 +34,7 @@ pub struct Outbound {
     pub(super) previous: u64,
     /// Refusals in a row. While there are any, one message at a time tries the way.
     pub(super) refusals: u8,
-    pub(super) paused_until: Option<u64>,
+    pub(super) paused_until: Deadline,
     /// When it last got anything across, or its session began.
     pub(super) moved_at: u64,
 }
@@ -66,7 +66,7 @@ impl Outbound {
     }
 
     pub(super) fn is_held_back(&self) -> bool {
-        self.paused_until.is_some() || self.refusals > 0 && self.previous != 0
+        self.paused_until.is_set() || self.refusals > 0 && self.previous != 0
     }
 }
 
@@ -124,7 +124,7 @@ impl Links<'_> {
     ) -> Result<u32, Error> {
         loop {
             match self.try_lane_for(target, priority, queues) {
-                Err(Error::Limit(_)) if self.retire_idle_queue(queues)? => {}
+                Err(Error::Limit(_)) if crate::HUB && self.retire_idle_queue(queues)? => {}
                 result => return result,
             }
         }
@@ -340,7 +340,7 @@ impl Links<'_> {
             if self.outbound[at].hop == peer {
                 let outbound = &mut self.outbound[at];
                 (outbound.refusals, outbound.paused_until, outbound.moved_at) =
-                    (0, None, queues.now);
+                    (0, Deadline::NEVER, queues.now);
             }
         }
         let epoch = queues.store.lineage.epoch().id;
@@ -384,9 +384,10 @@ impl Links<'_> {
         let session = self.session(id);
         session.sending = session.sending.filter(|sending| sending.lane != lane);
         let refusals = if disposed { 0 } else { self.outbound[at].refusals.saturating_add(1) };
-        let paused_until = (!disposed).then(|| queues.now + u64::from(self.back_off(refusals - 1)));
+        let paused_until =
+            Deadline::after(queues.now, (!disposed).then(|| self.back_off(refusals - 1).into()));
         (self.outbound[at].refusals, self.outbound[at].paused_until) = (refusals, paused_until);
-        self.resume_at = earliest(self.resume_at, paused_until);
+        self.resume_at.tighten(paused_until);
         self.custody_stale |= self.outbound[at].hop != peer;
         let full = if code == Refusal::QUEUE_FULL { Trouble::QueueFull } else { Trouble::NodeFull };
         self.note_trouble(peer, reason.map_or(full, Trouble::DeadLetter));
@@ -405,15 +406,14 @@ impl Links<'_> {
     }
 
     pub(super) fn resume_lanes(&mut self, now: u64) -> bool {
-        if self.resume_at.take_if(|at| *at <= now).is_none() {
+        if !self.resume_at.fire(now) {
             return false;
         }
         for at in 0..self.outbound.len() {
             let outbound = &mut self.outbound[at];
-            let (resumed, hop) =
-                (outbound.paused_until.take_if(|until| *until <= now), outbound.hop);
-            self.resume_at = earliest(self.resume_at, outbound.paused_until);
-            if resumed.is_some() {
+            let (resumed, hop) = (outbound.paused_until.fire(now), outbound.hop);
+            self.resume_at.tighten(outbound.paused_until);
+            if resumed {
                 self.wake(hop);
             }
         }

@@ -148,7 +148,8 @@ impl Links<'_> {
         if let Some(peer) = self.peer_named(name.as_str()) {
             return Ok(peer);
         }
-        if self.peers.is_full()
+        if crate::HUB
+            && self.peers.is_full()
             && let Some(peer) =
                 self.peers.iter().find(|peer| self.is_dispensable(peer)).map(Peer::id)
         {
@@ -223,7 +224,8 @@ impl Links<'_> {
 
     /// Notes that the peer has made `commits` in its present epoch.
     pub(super) fn sight(&mut self, peer: PeerId, commits: u64) {
-        if let Some(Peer { seen: Some(seen), sighting_stale, .. }) = self.peers.find_mut(peer)
+        if crate::HUB
+            && let Some(Peer { seen: Some(seen), sighting_stale, .. }) = self.peers.find_mut(peer)
             && seen.epoch.commits < commits
         {
             (seen.epoch.commits, *sighting_stale, self.sightings_stale) = (commits, true, true);

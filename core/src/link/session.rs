@@ -7,6 +7,7 @@ use super::frame::{
 };
 use super::{Links, PeerId, Trouble};
 use crate::checksum::mix;
+use crate::deadline::Deadline;
 use crate::queue::Queues;
 use crate::{Error, Event, Limit};
 
@@ -171,8 +172,10 @@ impl Link {
     }
 
     /// When silence next calls for a ping, a new greeting, or giving up.
-    pub(super) fn deadline(&self) -> Option<u64> {
-        let (options, session) = (self.options.filter(|_| self.failure.is_none())?, &self.session);
+    pub(super) fn deadline(&self) -> Deadline {
+        let (Some(options), None, session) = (&self.options, self.failure, &self.session) else {
+            return Deadline::NEVER;
+        };
         let probe_ms = options.timeout_ms / 4;
         let wait_ms = if options.noisy && !session.confirmed {
             probe_ms
@@ -185,7 +188,7 @@ impl Link {
         } else {
             options.keep_alive_ms
         };
-        Some(self.quiet_since + u64::from(wait_ms.max(1)))
+        Deadline::at(self.quiet_since + u64::from(wait_ms.max(1)))
     }
 }
 
@@ -282,7 +285,7 @@ impl Links<'_> {
 
     pub(super) fn check_timers(&mut self, id: LinkId, queues: &Queues) -> bool {
         let (link, now) = (self.link(id), queues.now);
-        if link.deadline().is_none_or(|deadline| deadline > now) {
+        if !link.deadline().is_due(now) {
             return false;
         }
         let stuck = link.mid_frame && link.options.is_some_and(|options| options.noisy);
@@ -358,45 +361,43 @@ impl Links<'_> {
         if link.session.replies.is_full() {
             return Err(Error::Busy);
         }
-        let known = match postcard::take_from_bytes(payload) {
-            Ok((Frame::Hello(hello), _)) => return self.take_hello(id, &hello, queues),
-            Ok(known) => Some(known),
-            Err(_) if payload[0] >= frame::KINDS => None,
-            Err(_) => return Err(Error::Invalid),
+        let mut chunk = payload;
+        let known = match crate::decode::decode(&mut chunk) {
+            Some(Frame::Hello(hello)) => return self.take_hello(id, &hello, queues),
+            None if payload[0] < frame::KINDS => return Err(Error::Invalid),
+            known => known,
         };
         let peer = link.session.peer.ok_or(Error::Invalid)?;
         let mut consumed = 0;
         match known {
-            Some((Frame::Goodbye { code }, _)) => {
+            Some(Frame::Goodbye { code }) => {
                 self.fail(id, LinkError::from_code(code), queues.now);
                 return Ok(());
             }
-            Some((Frame::Position { lane, epoch, number, reclaim }, _)) => {
+            Some(Frame::Position { lane, epoch, number, reclaim }) => {
                 self.settle(peer, lane, epoch, number, queues)?;
                 self.consider_closing(id, peer, lane, reclaim, queues);
             }
-            Some((Frame::Ready { partial }, _)) => self.take_ready(id, peer, partial, queues)?,
-            Some((Frame::Data(data), chunk)) => {
+            Some(Frame::Ready { partial }) => self.take_ready(id, peer, partial, queues)?,
+            Some(Frame::Data(data)) => {
                 self.take_data(id, peer, &data, chunk, queues)?;
                 consumed = payload.len() + FRAMING_BYTES;
             }
-            Some((Frame::More, chunk)) => {
+            Some(Frame::More) => {
                 self.take_more(id, peer, chunk, queues)?;
                 consumed = payload.len() + FRAMING_BYTES;
             }
-            Some((Frame::Abandon, _)) => self.take_abandon(id, peer, queues)?,
-            Some((Frame::Ack { lane, number, consumed, commits }, _)) => {
+            Some(Frame::Abandon) => self.take_abandon(id, peer, queues)?,
+            Some(Frame::Ack { lane, number, consumed, commits }) => {
                 self.settle(peer, lane, queues.store.lineage.epoch().id, number, queues)?;
                 self.session(id).credited = consumed;
                 self.sight(peer, commits);
             }
-            Some((Frame::Credit { consumed }, _)) => {
-                self.take_credit(id, peer, consumed, queues.now)
-            }
-            Some((Frame::Refuse(refusal), _)) => self.take_refusal(id, peer, refusal, queues)?,
-            Some((Frame::Close { lane }, _)) => self.take_close(peer, lane, queues)?,
-            Some((Frame::Ping, _)) => self.session(id).pong_due = true,
-            Some((Frame::Pong | Frame::Hello(_), _)) | None => {}
+            Some(Frame::Credit { consumed }) => self.take_credit(id, peer, consumed, queues.now),
+            Some(Frame::Refuse(refusal)) => self.take_refusal(id, peer, refusal, queues)?,
+            Some(Frame::Close { lane }) => self.take_close(peer, lane, queues)?,
+            Some(Frame::Ping) => self.session(id).pong_due = true,
+            Some(Frame::Pong | Frame::Hello(_)) | None => {}
         }
         let session = self.session(id);
         session.frames_received = session.frames_received.wrapping_add(1);

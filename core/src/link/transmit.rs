@@ -162,7 +162,7 @@ impl Links<'_> {
     ) -> Result<(), Error> {
         // Each pass goes down the priorities, and round the lanes of each from where it left off.
         let mut passed = 0;
-        let last_lane = self.session(id).last_lane;
+        let last_lane = if crate::HUB { self.session(id).last_lane } else { 0 };
         let rank = |lane: u32| {
             u64::from(LANES_PER_QUEUE - lane % LANES_PER_QUEUE) << 32
                 | u64::from(lane.wrapping_sub(last_lane).wrapping_sub(1))
@@ -186,7 +186,7 @@ impl Links<'_> {
             }
             let Some((at, lane)) = next else { break };
             passed = rank(lane);
-            for frames in 1..=BURST_FRAMES {
+            for frames in 1.. {
                 match self.transmit_from(id, peer, at, &mut out[*used..], queues)? {
                     Sent::Frame(bytes) => {
                         (*used, self.session(id).last_lane) = (*used + bytes, lane)
@@ -194,8 +194,9 @@ impl Links<'_> {
                     Sent::Nothing => break,
                     Sent::NoRoom => return Ok(()),
                 }
-                if frames == BURST_FRAMES {
+                if crate::HUB && frames == BURST_FRAMES {
                     again = Some(lane % LANES_PER_QUEUE);
+                    break;
                 }
             }
         }
@@ -266,7 +267,8 @@ impl Links<'_> {
                 None => return Ok(Sent::Nothing),
             },
         };
-        if place.footprint.body_bytes > terms.body_bytes {
+        // This only saves bandwidth, since the peer would refuse it.
+        if crate::HUB && place.footprint.body_bytes > terms.body_bytes {
             // With all that follow it, so that one commit does for them.
             let mut next = Some(place);
             while let Some(place) =
@@ -331,7 +333,7 @@ impl Links<'_> {
             self.peers.find(peer).is_some_and(|peer| peer.name.as_str() == stored.node);
         let envelope = Envelope {
             arrived: 0,
-            lifetime: stored.deadline().map(|deadline| deadline.saturating_sub(queues.now)),
+            lifetime: stored.deadline().remaining(queues.now),
             node: if is_for_peer { "" } else { stored.node },
             ..stored
         };

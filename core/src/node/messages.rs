@@ -36,6 +36,7 @@ impl<'a> Node<'a> {
     ) -> Result<Target<'t>, Error> {
         let node = match &address.host {
             Host::Named(name) if name != self.name() => name.as_str(),
+            Host::Guid(_) if !crate::HUB => return Err(Error::UnknownNode),
             Host::Guid(guid) if *guid != self.guid() => {
                 found.clone_from(self.links.name_of(*guid).ok_or(Error::UnknownNode)?);
                 found.as_str()
@@ -72,7 +73,7 @@ impl<'a> Node<'a> {
         loop {
             match self.queues.create(Target { node: "", queue: name.as_str() }, options) {
                 Err(Error::Limit(Limit::Queues))
-                    if self.links.retire_idle_queue(&mut self.queues)? => {}
+                    if crate::HUB && self.links.retire_idle_queue(&mut self.queues)? => {}
                 result => return result.map(|_| ()),
             }
         }

@@ -9,7 +9,7 @@ pub use messages::Body;
 
 use crate::link::Links;
 use crate::queue::{Queues, Tables};
-use crate::store::{Snapshot, Store, StoreMemory, Tenant, earliest, section};
+use crate::store::{Snapshot, Store, StoreMemory, Tenant, section};
 use crate::{
     Clock, Damage, Entropy, Error, Guid, LinkError, NodeName, PeerId, Reset, Route, Storage,
     Trouble, WallTime,
@@ -24,7 +24,7 @@ pub struct Config<'a> {
     pub name: Option<NodeName>,
     /// Ways to nodes that are not peers.
     pub routes: &'a [Route],
-    /// Whether to take custody of messages that peers have for other nodes.
+    /// Whether to take custody of messages that peers have for other nodes. It needs `hub`.
     pub relay: bool,
     /// The longest wait before dialling again, or before offering a full queue a message again.
     pub retry_ms_max: u32,
@@ -261,8 +261,7 @@ impl<'a> Node<'a> {
     /// How long the host may sleep if nothing else happens. `None` is for ever.
     pub fn idle_ms(&mut self) -> Option<u64> {
         self.tick();
-        let deadline = earliest(self.queues.deadline(), self.links.deadline())?;
-        Some(deadline.saturating_sub(self.queues.now))
+        self.queues.deadline().min(self.links.deadline()).remaining(self.queues.now)
     }
 
     /// The next thing to log. Only a few are kept, so take them on every turn.

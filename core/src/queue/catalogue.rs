@@ -104,7 +104,7 @@ impl Tables<'_> {
         let Definition { number, node, name, options } = *definition;
         self.queues.put(Queue {
             number,
-            hash: path_hash(name),
+            hash: if crate::HUB || cfg!(feature = "files") { path_hash(name) } else { 0 },
             node: node.parse().unwrap_or_default(),
             name: QueueName::unchecked(name).ok_or(Error::Invalid)?,
             label: options.label.try_into().map_err(|_| Error::Invalid)?,
@@ -154,6 +154,13 @@ impl Queues<'_> {
     /// The number of the local or outgoing queue for `target`.
     pub fn look_up(&mut self, target: Target) -> Result<u32, Error> {
         let queues = &self.tables.queues;
+        if !crate::HUB {
+            return Ok(queues
+                .iter()
+                .find(|queue| queue.is(target))
+                .ok_or(Error::UnknownQueue)?
+                .number);
+        }
         if let Some(queue) = queues.get(self.recent).filter(|queue| queue.is(target)) {
             return Ok(queue.number);
         }

@@ -5,6 +5,8 @@ use core::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
+use crate::deadline::Deadline;
+use crate::decode::decode;
 use crate::store::{ENVELOPE_BYTES_MAX, LANES_PER_QUEUE};
 
 /// Identifies a message for life, on every node that it passes through.
@@ -12,7 +14,6 @@ use crate::store::{ENVELOPE_BYTES_MAX, LANES_PER_QUEUE};
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct MessageId {
     /// The mount of the node that first accepted it.
-    #[serde(with = "postcard::fixint::le")]
     pub(crate) epoch: u64,
     pub(crate) serial: u64,
 }
@@ -114,23 +115,24 @@ pub(crate) struct Envelope<'b> {
 impl<'b> Envelope<'b> {
     /// The id and the deadline alone, which is much quicker than decoding it all.
     #[inline]
-    pub fn peek(bytes: &[u8]) -> Result<(MessageId, Option<u64>), Error> {
+    pub fn peek(mut bytes: &[u8]) -> Result<(MessageId, Deadline), Error> {
         let (id, arrived, lifetime): (_, u64, Option<u64>) =
-            postcard::from_bytes(bytes).map_err(|_| Error::Invalid)?;
-        Ok((id, lifetime.map(|lifetime| arrived.saturating_add(lifetime))))
+            decode(&mut bytes).ok_or(Error::Invalid)?;
+        Ok((id, Deadline::after(arrived, lifetime)))
     }
 
     #[inline]
-    pub fn decode(bytes: &'b [u8]) -> Result<Self, Error> {
-        postcard::from_bytes(bytes).map_err(|_| Error::Invalid)
+    pub fn decode(mut bytes: &'b [u8]) -> Result<Self, Error> {
+        decode(&mut bytes).ok_or(Error::Invalid)
     }
 
     pub fn encode<'o>(&self, buffer: &'o mut [u8; ENVELOPE_BYTES_MAX]) -> Result<&'o [u8], Error> {
-        Ok(postcard::to_slice(self, buffer).map_err(|_| Error::Invalid)?)
+        let length = crate::encode::encode(self, buffer).ok_or(Error::Invalid)?;
+        Ok(&buffer[..length])
     }
 
-    pub fn deadline(&self) -> Option<u64> {
-        self.lifetime.map(|lifetime| self.arrived.saturating_add(lifetime))
+    pub fn deadline(&self) -> Deadline {
+        Deadline::after(self.arrived, self.lifetime)
     }
 }
 

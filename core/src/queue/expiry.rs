@@ -5,7 +5,8 @@
 
 use super::{DEAD_LETTER_LANE, Envelope, Priority, Queues, Reason};
 use crate::Error;
-use crate::store::{Place, Walk, earliest};
+use crate::deadline::Deadline;
+use crate::store::{Place, Walk};
 
 /// A file is swept at most this often, however many of its messages are about to expire.
 const SWEEP_INTERVAL_MS: u64 = 1000;
@@ -17,7 +18,7 @@ const MESSAGES_PER_STEP: usize = 256;
 pub(super) struct Sweep {
     walk: Walk,
     /// When the file will next need sweeping, going by the messages passed so far.
-    next: Option<u64>,
+    next: Deadline,
 }
 
 impl Queues<'_> {
@@ -30,29 +31,36 @@ impl Queues<'_> {
         Ok(())
     }
 
-    pub(super) fn deadline_of(&self, place: &Place, deadline: Option<u64>) -> Option<u64> {
+    pub(super) fn deadline_of(&self, place: &Place, deadline: Deadline) -> Deadline {
         let label = place.label();
-        let deadline = deadline.filter(|_| label.lane != DEAD_LETTER_LANE)?;
+        if !deadline.is_set() || label.lane == DEAD_LETTER_LANE {
+            return Deadline::NEVER;
+        }
         let age_unknown = !self.downtime_known
             && self.store.lane(label.lane).is_some_and(|lane| label.number < lane.inherited);
         let stale =
             age_unknown && self.queue_of(label.lane).is_ok_and(|queue| queue.expire_at_restart);
-        Some(if stale { 0 } else { deadline })
+        if stale { Deadline::at(0) } else { deadline }
     }
 
     pub(super) fn sweep(&mut self) -> Result<bool, Error> {
-        let due = || self.store.due_file(self.now).map(|walk| Sweep { walk, next: None });
+        let due =
+            || self.store.due_file(self.now).map(|walk| Sweep { walk, next: Deadline::NEVER });
         let Some(mut sweep) = self.sweep.take().or_else(due) else { return Ok(false) };
         for step in 0..MESSAGES_PER_STEP {
             let before = sweep;
             let Some(place) = self.store.next_live(&mut sweep.walk)? else {
-                self.store.swept(&sweep.walk, sweep.next, self.now + SWEEP_INTERVAL_MS);
+                self.store.swept(
+                    &sweep.walk,
+                    sweep.next,
+                    Deadline::at(self.now + SWEEP_INTERVAL_MS),
+                );
                 return Ok(true);
             };
             match self.expire(&place) {
-                Ok(next) => sweep.next = earliest(sweep.next, next),
+                Ok(next) => sweep.next.tighten(next),
                 Err(Error::StoreFull) => {
-                    sweep.next = earliest(sweep.next, Some(self.now + HELD_INTERVAL_MS))
+                    sweep.next.tighten(Deadline::at(self.now + HELD_INTERVAL_MS))
                 }
                 Err(Error::Busy) => {
                     self.sweep = Some(before);
@@ -66,17 +74,17 @@ impl Queues<'_> {
     }
 
     /// Expires the message if it is time, and otherwise says when to look at it again.
-    fn expire(&mut self, place: &Place) -> Result<Option<u64>, Error> {
+    fn expire(&mut self, place: &Place) -> Result<Deadline, Error> {
         if !self.store.load(place)? {
-            return Ok(None);
+            return Ok(Deadline::NEVER);
         }
-        match self.deadline_of(place, Envelope::peek(self.store.envelope(place))?.1) {
-            None => Ok(None),
-            Some(deadline) if deadline > self.now => {
-                Ok(Some(deadline.max(self.now + SWEEP_INTERVAL_MS)))
-            }
-            Some(_) if self.is_out(place.label()) => Ok(Some(self.now + HELD_INTERVAL_MS)),
-            Some(_) => self.dead_letter(place, Reason::Expired).map(|()| None),
+        let deadline = self.deadline_of(place, Envelope::peek(self.store.envelope(place))?.1);
+        if !deadline.is_due(self.now) {
+            Ok(deadline.max(Deadline::at(self.now + SWEEP_INTERVAL_MS)))
+        } else if self.is_out(place.label()) {
+            Ok(Deadline::at(self.now + HELD_INTERVAL_MS))
+        } else {
+            self.dead_letter(place, Reason::Expired).map(|()| Deadline::NEVER)
         }
     }
 }

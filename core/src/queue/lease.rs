@@ -1,7 +1,8 @@
 //! The table of messages that are out with consumers.
 
 use super::{Consumer, MessageId};
-use crate::store::{Footprint, Label, earliest};
+use crate::deadline::Deadline;
+use crate::store::{Footprint, Label};
 use crate::{Error, Limit};
 
 /// Room for one message that has been received and not yet acknowledged or released.
@@ -11,8 +12,9 @@ pub struct Lease {
     pub(super) consumer: Option<Consumer>,
     pub(super) footprint: Footprint,
     pub(super) id: MessageId,
-    /// When it ends; in a free slot, the next free slot.
-    pub(super) until: u64,
+    pub(super) until: Deadline,
+    /// In a free slot, the next free one.
+    pub(super) next_free: usize,
 }
 
 impl Lease {
@@ -28,12 +30,12 @@ pub(super) struct Leases<'a> {
     count: usize,
     first_free: usize,
     /// No lease ends sooner.
-    pub deadline: Option<u64>,
+    pub deadline: Deadline,
 }
 
 impl<'a> Leases<'a> {
     pub fn new(slots: &'a mut [Lease]) -> Self {
-        Self { slots, used: 0, count: 0, first_free: 0, deadline: None }
+        Self { slots, used: 0, count: 0, first_free: 0, deadline: Deadline::NEVER }
     }
 
     pub fn held(&self) -> impl Iterator<Item = &Lease> {
@@ -58,19 +60,18 @@ impl<'a> Leases<'a> {
         if self.count == self.used {
             (slot, self.used) = (self.used, self.used + 1);
         } else {
-            self.first_free = self.slots[slot].until as usize;
+            self.first_free = self.slots[slot].next_free;
         }
         (self.slots[slot], self.count) = (lease, self.count + 1);
-        self.deadline =
-            earliest(self.deadline, Some(lease.until).filter(|until| *until < u64::MAX));
+        self.deadline.tighten(lease.until);
         Ok(slot)
     }
 
     pub fn end(&mut self, slot: usize) {
-        self.slots[slot] = Lease { until: self.first_free as u64, ..Lease::default() };
+        self.slots[slot] = Lease { next_free: self.first_free, ..Lease::default() };
         (self.first_free, self.count) = (slot, self.count - 1);
         if self.count == 0 {
-            (self.used, self.deadline) = (0, None);
+            (self.used, self.deadline) = (0, Deadline::NEVER);
         }
     }
 
@@ -82,7 +83,6 @@ impl<'a> Leases<'a> {
                 ended(label);
             }
         }
-        self.deadline =
-            self.held().map(|lease| lease.until).filter(|until| *until < u64::MAX).min();
+        self.deadline = self.held().fold(Deadline::NEVER, |first, lease| first.min(lease.until));
     }
 }

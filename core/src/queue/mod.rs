@@ -27,6 +27,7 @@ pub use send::{SendOptions, Upload};
 
 use serde::{Deserialize, Serialize};
 
+use crate::deadline::Deadline;
 use crate::store::{LANES_PER_QUEUE, Snapshot, Store, decode, section};
 use crate::table::Table;
 use crate::{Error, NodeName};
@@ -135,8 +136,8 @@ impl<'a> Queues<'a> {
         Ok(self.expire_leases() || self.write_lqs() || self.sweep()?)
     }
 
-    pub fn deadline(&self) -> Option<u64> {
-        crate::store::earliest(self.leases.deadline, self.store.deadline())
+    pub fn deadline(&self) -> Deadline {
+        self.leases.deadline.min(self.store.deadline())
     }
 
     fn log(&mut self, record: &Record) {

@@ -13,13 +13,12 @@ use crate::{Error, Limit};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sequence {
     /// Chosen at random by the producer.
-    #[serde(with = "postcard::fixint::le")]
     pub producer: u64,
     /// One for its first send, and one more for each that is accepted.
     pub number: u64,
 }
 
-/// Room for one producer. When there is none left, the one that sent longest ago is forgotten.
+/// Room for one producer. When there is none left, a hub forgets the one that sent longest ago.
 #[derive(Clone, Copy, Default)]
 pub struct Producer {
     last: Sequence,
@@ -72,7 +71,9 @@ impl Queues<'_> {
         let accepted = self.last_sent(sequence.producer);
         match sequence.number {
             0 => Err(Error::Invalid),
-            _ if table.capacity() == 0 => Err(Error::Limit(Limit::Producers)),
+            _ if table.capacity() == 0 || !crate::HUB && table.is_full() && accepted == 0 => {
+                Err(Error::Limit(Limit::Producers))
+            }
             number if number - 1 > accepted => Err(Error::OutOfSequence),
             number => Ok(number <= accepted),
         }
@@ -83,7 +84,8 @@ impl Queues<'_> {
         if self.tables.producers.unlogged.is_none_or(|last| last.producer != sequence.producer) {
             self.flush_producer();
             let table = &self.tables.producers.table;
-            if table.is_full()
+            if crate::HUB
+                && table.is_full()
                 && table.find(sequence.producer).is_none()
                 && let Some(stalest) = table.iter().min_by_key(|producer| producer.used)
             {

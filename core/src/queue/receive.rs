@@ -2,6 +2,7 @@
 
 use super::{Envelope, Lease, MessageId, Priority, Properties, Queues, Reason};
 use crate::Error;
+use crate::deadline::Deadline;
 use crate::store::{Label, Place, Store};
 
 /// Whoever holds a lease. The host numbers its consumers as it likes.
@@ -95,12 +96,13 @@ impl Queues<'_> {
             if self.dead_letters_staged {
                 return Err(Error::Busy);
             }
-            let until = self.now.saturating_add(lease_ms.unwrap_or(u64::MAX));
+            let until = Deadline::after(self.now, lease_ms);
             let slot = self.leases.grant(Lease {
                 consumer: Some(consumer),
                 footprint: place.footprint,
                 id,
                 until,
+                next_free: 0,
             })?;
             self.handed_out(place.label())?;
             return Ok(Some(Delivery {
@@ -121,7 +123,7 @@ impl Queues<'_> {
                 self.handed_out(place.label())?;
             } else if self.store.load(&place)? {
                 let (id, deadline) = Envelope::peek(self.store.envelope(&place))?;
-                if self.deadline_of(&place, deadline).is_none_or(|deadline| deadline > self.now) {
+                if !self.deadline_of(&place, deadline).is_due(self.now) {
                     return Ok(Some((place, id)));
                 }
                 self.dead_letter(&place, Reason::Expired)?;
@@ -234,10 +236,9 @@ impl Queues<'_> {
     }
 
     pub(super) fn expire_leases(&mut self) -> bool {
-        let (now, due) =
-            (self.now, self.leases.deadline.is_some_and(|deadline| deadline <= self.now));
+        let (now, due) = (self.now, self.leases.deadline.is_due(self.now));
         if due {
-            self.release_where(|lease| lease.until <= now);
+            self.release_where(|lease| lease.until.is_due(now));
         }
         due
     }

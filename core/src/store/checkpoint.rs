@@ -107,8 +107,8 @@ impl Store<'_> {
         let spot = Spot { segment, seed, offset: self.disk.header_bytes() };
 
         let mut encoded = [0; Lineage::BYTES_MAX];
-        let lineage =
-            postcard::to_slice(&self.lineage, &mut encoded).map_err(|_| Error::Invalid)?;
+        let length = crate::encode::encode(&self.lineage, &mut encoded).ok_or(Error::Invalid)?;
+        let lineage = &encoded[..length];
         let (log_sequence, log_offset, ledger) = (self.log.sequence, self.log.offset, &self.ledger);
         let mut snapshot = Snapshot { disk: &mut self.disk, group: &mut self.log.group, spot };
         let mut put = |record: Record| snapshot.put(section::STORE, &record);

@@ -35,7 +35,7 @@ pub enum Damage {
     #[error("the index of message file {0:x} is damaged; messages may be delivered again")]
     Index(u32),
     /// Messages that a queue held are gone.
-    #[error("{messages} messages of queue number {queue:x} were lost to damage")]
+    #[error("queue number {queue:x} lost messages to damage: {messages}")]
     Lost {
         /// The queue's number.
         queue: u32,

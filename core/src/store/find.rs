@@ -120,7 +120,10 @@ impl Store<'_> {
     /// The least label from `want` on in its lane, among the labels that files bear.
     fn search_files(&mut self, want: Label, end: u64, hint: Cursor) -> Result<Option<Hit>, Error> {
         let Exclusive { lane, ref numbers, file, layout } = self.exclusive;
-        if (lane, layout) == (want.lane, self.ledger.layout) && numbers.contains(&want.number) {
+        if self.disk.on_files()
+            && (lane, layout) == (want.lane, self.ledger.layout)
+            && numbers.contains(&want.number)
+        {
             let until = numbers.end;
             if let Some(hit) =
                 self.search_file(file, want, hint)?.filter(|hit| hit.number() < until)
@@ -146,7 +149,7 @@ impl Store<'_> {
             };
             runner_up = runner_up.min(loser.map_or(end, |loser| loser.number()));
         }
-        if let Some(Hit { file, .. }) = best {
+        if let Some(Hit { file, .. }) = best.filter(|_| self.disk.on_files()) {
             let (numbers, layout) = (want.number..runner_up, self.ledger.layout);
             self.exclusive = Exclusive { lane: want.lane, numbers, file, layout };
         }

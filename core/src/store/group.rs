@@ -24,9 +24,7 @@ pub(crate) mod section {
 /// Takes one record off the front of `bytes`. They passed their checksum, so a record that does
 /// not decode is one that this build does not know.
 pub(crate) fn decode<'b, T: Deserialize<'b>>(bytes: &mut &'b [u8]) -> Result<T, Error> {
-    let (record, rest) = postcard::take_from_bytes(bytes).map_err(|_| Error::NewerVersion)?;
-    *bytes = rest;
-    Ok(record)
+    crate::decode::decode(bytes).ok_or(Error::NewerVersion)
 }
 
 /// A place in a segment of groups.
@@ -85,9 +83,9 @@ impl<'a> Group<'a> {
     pub fn push(&mut self, section: u8, record: &impl Serialize) -> bool {
         let room = self.room();
         let free = &mut self.buffer[PREFIX_BYTES + self.length..][..room];
-        let written = postcard::to_slice(&(section, record), free).map(|bytes| bytes.len());
-        self.length += written.as_ref().unwrap_or(&0);
-        written.is_ok()
+        let written = crate::encode::encode(&(section, record), free);
+        self.length += written.unwrap_or(0);
+        written.is_some()
     }
 
     /// Writes the group at `spot`, moves that past it, and starts a new one.

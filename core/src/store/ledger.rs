@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::marks::Marks;
 use super::record::{Arrival, Label, Record, Removal};
+use crate::deadline::Deadline;
 use crate::table::{Keyed, Table};
 use crate::{Error, Limit};
 
@@ -85,7 +86,7 @@ pub struct File {
     /// A Bloom filter of the lanes that have messages here.
     pub(super) lanes: u32,
     /// No message here expires sooner.
-    pub(super) deadline: Option<u64>,
+    pub(super) deadline: Deadline,
     pub(super) index_generation: u32,
     /// A lane was cleared, so `live_bytes` may be too high.
     pub(super) recount: bool,
@@ -110,11 +111,11 @@ impl File {
         self.lanes & lane_bit(lane) != 0
     }
 
-    pub(super) fn admit(&mut self, lane: u32, stored_bytes: u32, deadline: Option<u64>) {
+    pub(super) fn admit(&mut self, lane: u32, stored_bytes: u32, deadline: Deadline) {
         self.lanes |= lane_bit(lane);
         self.live_bytes = self.live_bytes.saturating_add(stored_bytes);
-        self.deadline = earliest(self.deadline, deadline);
-        self.arrived_deadline |= deadline.is_some();
+        self.deadline.tighten(deadline);
+        self.arrived_deadline |= deadline.is_set();
     }
 }
 
@@ -130,14 +131,6 @@ fn lane_bit(lane: u32) -> u32 {
     1 << (lane.wrapping_mul(0x9E37_79B1) >> 27)
 }
 
-/// The earlier of two moments, where `None` is never.
-pub(crate) fn earliest(one: Option<u64>, other: Option<u64>) -> Option<u64> {
-    match (one, other) {
-        (Some(one), Some(other)) => Some(one.min(other)),
-        _ => one.or(other),
-    }
-}
-
 pub(super) struct Ledger<'a> {
     pub lanes: Table<'a, Lane>,
     pub files: Table<'a, File>,
@@ -150,7 +143,7 @@ pub(super) struct Ledger<'a> {
     /// There may be space to reclaim or an index to build.
     pub chores: bool,
     /// No file has an earlier deadline.
-    pub deadline: Option<u64>,
+    pub deadline: Deadline,
     /// The running time as last recorded.
     pub time: u64,
     pub anchor: Option<u64>,
@@ -207,7 +200,7 @@ impl Ledger<'_> {
                 let entry = self.file(file.number)?;
                 let File { indexing, unsynced, damaged, arrived_deadline, drafts, .. } = *entry;
                 *entry = File { indexing, unsynced, damaged, arrived_deadline, drafts, ..file };
-                self.deadline = earliest(self.deadline, file.deadline);
+                self.deadline.tighten(file.deadline);
             }
             Record::Lane(lane) => *self.lane(lane.id)? = Lane { floor: lane.head, ..lane },
             Record::Mark(mark) => self.marks.add(mark)?,
@@ -225,7 +218,7 @@ impl Ledger<'_> {
         let file = self.file(run.file)?;
         file.length = file.length.max(*file_length);
         file.admit(run.lane, run.stored_bytes(), *deadline);
-        self.deadline = earliest(self.deadline, *deadline);
+        self.deadline.tighten(*deadline);
         Ok(())
     }
 

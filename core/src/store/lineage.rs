@@ -12,14 +12,13 @@ const EPOCHS_KEPT: usize = 4;
 /// One mount of a store, and how far it got.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Epoch {
-    #[serde(with = "postcard::fixint::le")]
     pub id: u64,
     pub commits: u64,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Lineage {
-    pub guid: [u8; 16],
+    pub guid: [u64; 2],
     /// How many times the store has been mounted.
     pub mounts: u32,
     /// The present mount first.
@@ -29,7 +28,7 @@ pub(crate) struct Lineage {
 /// The most that a peer has seen of a store.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Sighting {
-    pub guid: [u8; 16],
+    pub guid: [u64; 2],
     pub mounts: u32,
     pub epoch: Epoch,
 }
@@ -49,7 +48,7 @@ pub enum Reset {
 
 impl Lineage {
     /// The most that one encodes to.
-    pub const BYTES_MAX: usize = 16 + 5 + EPOCHS_KEPT * 18;
+    pub const BYTES_MAX: usize = 20 + 5 + EPOCHS_KEPT * 20;
 
     pub fn epoch(&self) -> Epoch {
         self.epochs[0]

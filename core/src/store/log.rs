@@ -8,7 +8,6 @@ use serde::Serialize;
 use super::Store;
 use super::disk::{Disk, Header};
 use super::group::{Group, Spot, section};
-use super::ledger::earliest;
 use super::record::Record;
 use crate::{Error, SegmentId};
 
@@ -51,7 +50,7 @@ impl<'a> Log<'a> {
             (Some(Record::Appended(open)), Record::Appended(next)) => {
                 open.run.absorb(&next.run) && {
                     open.file_length = next.file_length;
-                    open.deadline = earliest(open.deadline, next.deadline);
+                    open.deadline.tighten(next.deadline);
                     true
                 }
             }

@@ -31,7 +31,6 @@ pub(crate) use checkpoint::Snapshot;
 pub use disk::Damage;
 pub(crate) use group::{decode, section};
 pub use index::IndexEntry;
-pub(crate) use ledger::earliest;
 pub use ledger::{File, Lane};
 pub use lineage::Reset;
 pub(crate) use lineage::{Lineage, Sighting};
@@ -43,6 +42,7 @@ pub(crate) use walk::Walk;
 pub(crate) use write::Draft;
 
 use crate::Error;
+use crate::deadline::Deadline;
 use crate::table::Table;
 use record::{Arrival, Record, Removal};
 
@@ -132,8 +132,11 @@ impl<'a> Store<'a> {
         let first = self.ledger.lane(lane)?.tail;
         let run = place.footprint.run();
         self.stage(Record::Removed(Removal { run, at_head }))?;
-        let arrival =
-            Arrival { run: record::Run { lane, first, ..run }, file_length: 0, deadline: None };
+        let arrival = Arrival {
+            run: record::Run { lane, first, ..run },
+            file_length: 0,
+            deadline: Deadline::NEVER,
+        };
         self.stage(Record::Adopted { arrival, stored: place.stored, note })
     }
 

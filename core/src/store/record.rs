@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ledger::{File, Lane};
 use super::marks::Mark;
+use crate::deadline::Deadline;
 
 /// Messages with consecutive numbers in one lane and one file.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -55,7 +56,7 @@ pub(super) struct Arrival {
     /// How much of the file is now in use.
     pub file_length: u32,
     /// When the first of them expires.
-    pub deadline: Option<u64>,
+    pub deadline: Deadline,
 }
 
 /// Messages that left a lane.

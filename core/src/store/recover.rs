@@ -26,6 +26,7 @@ use super::message::Loaded;
 use super::record::Record;
 use super::write::Writer;
 use super::{Lineage, Store, StoreMemory, Tenant};
+use crate::deadline::Deadline;
 use crate::table::Table;
 use crate::{Entropy, Error, Limit, SegmentId, Storage, StorageError};
 
@@ -56,7 +57,7 @@ impl<'a> Store<'a> {
                 salt: 0,
                 layout: 1,
                 chores: true,
-                deadline: None,
+                deadline: Deadline::NEVER,
                 time: 0,
                 anchor: None,
             },
@@ -89,8 +90,7 @@ impl<'a> Store<'a> {
     ) -> Result<(), Error> {
         if self.lineage.mounts == 0 {
             self.disk.store_id = entropy.random();
-            self.lineage.guid[..8].copy_from_slice(&self.disk.store_id.to_le_bytes());
-            self.lineage.guid[8..].copy_from_slice(&entropy.random().to_le_bytes());
+            self.lineage.guid = [self.disk.store_id, entropy.random()];
             // The first checkpoint is then generation 2, in `.lg1`.
             self.checkpoints.generation = 1;
         }

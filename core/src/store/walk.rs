@@ -3,10 +3,10 @@
 
 use super::Store;
 use super::index::{IndexEntry, ROW_NUMBERS};
-use super::ledger::earliest;
 use super::message::{Footprint, Place};
 use super::record::Label;
 use crate::Error;
+use crate::deadline::Deadline;
 
 /// A position among the messages of a file.
 #[derive(Clone, Copy)]
@@ -115,25 +115,25 @@ impl Store<'_> {
     }
 
     /// No message expires before this.
-    pub fn deadline(&self) -> Option<u64> {
+    pub fn deadline(&self) -> Deadline {
         self.ledger.deadline
     }
 
     /// A walk through a file in which something may have expired by `now`.
     pub fn due_file(&mut self, now: u64) -> Option<Walk> {
         let ledger = &mut self.ledger;
-        ledger.deadline.filter(|deadline| *deadline <= now)?;
-        ledger.deadline = ledger.files.iter().fold(None, |at, file| earliest(at, file.deadline));
-        let due = ledger.files.iter_mut().find(|file| file.deadline.is_some_and(|at| at <= now))?;
+        ledger.deadline.fire(now).then_some(())?;
+        ledger.files.iter().for_each(|file| ledger.deadline.tighten(file.deadline));
+        let due = ledger.files.iter_mut().find(|file| file.deadline.is_due(now))?;
         due.arrived_deadline = false;
         Some(Walk::new(due.number))
     }
 
     /// Records the earliest deadline that a finished walk left in its file. If messages with
     /// deadlines arrived meanwhile, perhaps behind the walk, the file is due again at `retry`.
-    pub fn swept(&mut self, walk: &Walk, deadline: Option<u64>, retry: u64) {
+    pub fn swept(&mut self, walk: &Walk, deadline: Deadline, retry: Deadline) {
         if let Some(file) = self.ledger.files.find_mut(walk.file) {
-            file.deadline = earliest(deadline, file.arrived_deadline.then_some(retry));
+            file.deadline = if file.arrived_deadline { deadline.min(retry) } else { deadline };
         }
     }
 }

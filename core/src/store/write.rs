@@ -9,6 +9,7 @@ use super::disk::{Disk, Header};
 use super::message::{Footprint, MessageHeader, payload_start};
 use super::record::{Arrival, Label, Record};
 use super::{OPERATION_BYTES, Store};
+use crate::deadline::Deadline;
 use crate::{Error, Limit, SegmentId, StorageError};
 
 /// Queue numbers start at one, so this lane is nobody's.
@@ -127,7 +128,7 @@ pub(crate) struct Draft {
     pub remaining_bytes: u32,
     crc: u32,
     check: u32,
-    deadline: Option<u64>,
+    deadline: Deadline,
 }
 
 impl Draft {
@@ -167,7 +168,7 @@ impl Store<'_> {
         lane: u32,
         envelope: &[u8],
         body: &[u8],
-        deadline: Option<u64>,
+        deadline: Deadline,
         outgoing: bool,
     ) -> Result<(), Error> {
         self.reserve(OPERATION_BYTES)?;
@@ -185,7 +186,7 @@ impl Store<'_> {
         &mut self,
         envelope: &[u8],
         body_bytes: u32,
-        deadline: Option<u64>,
+        deadline: Deadline,
         outgoing: bool,
     ) -> Result<Draft, Error> {
         self.reserve(0)?;

@@ -8,13 +8,14 @@
 
 pub mod board;
 pub mod interrupt;
+mod memory_routines;
 mod modem;
 mod stack;
 
 use defmt::{info, unwrap, warn};
 use postroad_core::{
-    Address, Clock, Config, Consumer, Error, FRAME_BYTES_MIN, LinkOptions, Memory, Node,
-    QueueOptions, Route, SendOptions, Sequence, slot,
+    Address, Clock, Config, Consumer, Error, FRAME_BYTES_MIN, LinkOptions, Memory, Node, NodeName,
+    QueueName, QueueOptions, Route, SendOptions, Sequence, slot,
 };
 use postroad_embedded::{FlashStorage, Line, LineError, Segment};
 
@@ -25,7 +26,8 @@ pub const READING_INTERVAL_MS: u64 = 50;
 
 const NAME: &str = "FIELD.WELL7";
 const GATEWAY: &str = "FIELD.GATE";
-const READINGS: &str = "HQ.HUB/readings";
+const HUB: &str = "HQ.HUB";
+const READINGS: &str = "readings";
 const COMMANDS: &str = "commands";
 /// Readings are numbered as this producer's sends, so the node remembers the last across restarts.
 const PRODUCER: u64 = 1;
@@ -80,6 +82,14 @@ impl Default for Resources {
     }
 }
 
+fn node(name: &str) -> NodeName {
+    unwrap!(name.parse())
+}
+
+fn queue(name: &str) -> QueueName {
+    unwrap!(name.parse())
+}
+
 /// The device has no time of day, which the node does without.
 struct Uptime;
 
@@ -129,9 +139,9 @@ impl<'a> Appliance<'a> {
         (memory.peers, memory.links) = (&mut tables.peers, &mut tables.links);
         (memory.outbound, memory.inbound) = (&mut tables.outbound, &mut tables.inbound);
 
-        tables.routes[0] = Route { to: None, via: unwrap!(GATEWAY.parse()) };
+        tables.routes[0] = Route { to: None, via: node(GATEWAY) };
         let mut config = Config::default();
-        (config.name, config.routes) = (Some(unwrap!(NAME.parse())), &tables.routes);
+        (config.name, config.routes) = (Some(node(NAME)), &tables.routes);
         Self {
             node: unwrap!(Node::mount(storage, &Uptime, &mut board::random, memory, &config)),
             line: unwrap!(Line::new(input, output, LinkOptions::default())),
@@ -143,7 +153,7 @@ impl<'a> Appliance<'a> {
     /// Makes the queue of commands if this is the first start, and calls the gateway.
     pub fn start(&mut self) -> Result<(), Error> {
         // A command with a time to live must not be obeyed after a power cut of unknown length.
-        let (name, mut options) = (unwrap!(COMMANDS.parse()), QueueOptions::default());
+        let (name, mut options) = (queue(COMMANDS), QueueOptions::default());
         // With a quota, commands cannot take the flash that readings need.
         (options.expire_at_restart, options.quota_bytes) = (true, Some(16 * 1024));
         match self.node.retry(|node| node.create_queue(&name, options)) {
@@ -156,8 +166,8 @@ impl<'a> Appliance<'a> {
 
     /// Queues a reading. Once this has logged it, it will reach the hub.
     pub fn record(&mut self, pressure: u32) -> Result<(), Error> {
-        let (to, number): (Address, _) =
-            (unwrap!(READINGS.parse()), self.node.last_sent(PRODUCER) + 1);
+        let (to, number) =
+            (Address::at(node(HUB), queue(READINGS)), self.node.last_sent(PRODUCER) + 1);
         let (mut body, mut options) = (heapless::String::<48>::new(), SendOptions::default());
         unwrap!(ufmt::uwrite!(body, "reading={} pressure={}", number as u32, pressure).ok());
         options.sequence = Some(Sequence { producer: PRODUCER, number });
@@ -190,7 +200,7 @@ impl<'a> Appliance<'a> {
 
     /// Carries out one command, if there is one. After a power cut it may come again.
     fn obey(&mut self) -> Result<bool, Error> {
-        let queue: Address = unwrap!(COMMANDS.parse());
+        let queue = Address::local(queue(COMMANDS));
         let Some(command) = self.node.retry(|node| node.receive(&queue, Consumer(0), None))? else {
             return Ok(false);
         };

@@ -6,34 +6,34 @@ use postroad_embedded::Line;
 use crate::board;
 
 /// These are short so that a test sees many calls. On a cellular link they would be minutes.
-const PAUSE_MS: u64 = 1000;
+const PAUSE_MS: u32 = 1000;
 /// Call this often with nothing to send, to collect commands.
-const CHECK_IN_MS: u64 = 60_000;
+const CHECK_IN_MS: u32 = 60_000;
 /// Stay this long in a session, so that the gateway can hand over what it has.
-const LINGER_MS: u64 = 500;
+const LINGER_MS: u32 = 500;
 /// Give up a call on which nobody answers.
-const RING_MS: u64 = 30_000;
+const RING_MS: u32 = 30_000;
 
 /// The state of the modem, and since when.
 #[derive(Clone, Copy)]
 pub(crate) enum Modem {
-    Asleep(u64),
-    Calling(u64),
-    Connected(u64),
+    Asleep(u32),
+    Calling(u32),
+    Connected(u32),
 }
 
 impl Modem {
     pub fn step(&mut self, node: &mut Node, line: &mut Line) -> Result<(), Error> {
         let (now, waiting, answered) =
-            (board::milliseconds(), line.has_outgoing(node), line.peer(node).is_some());
+            (board::milliseconds() as u32, line.has_outgoing(node), line.peer(node).is_some());
         *self = match *self {
-            Self::Asleep(since) if now - since >= if waiting { PAUSE_MS } else { CHECK_IN_MS } => {
+            Self::Asleep(since) if now.wrapping_sub(since) >= if waiting { PAUSE_MS } else { CHECK_IN_MS } => {
                 Self::call(node, line)?
             }
             Self::Calling(_) if answered => Self::Connected(now),
             Self::Connected(_) if !answered => Self::Calling(now),
-            Self::Calling(since) if now - since >= RING_MS => Self::hang_up(node, line),
-            Self::Connected(since) if now - since >= LINGER_MS && !waiting => {
+            Self::Calling(since) if now.wrapping_sub(since) >= RING_MS => Self::hang_up(node, line),
+            Self::Connected(since) if now.wrapping_sub(since) >= LINGER_MS && !waiting => {
                 Self::hang_up(node, line)
             }
             unchanged => unchanged,
@@ -43,13 +43,13 @@ impl Modem {
 
     pub fn call(node: &mut Node, line: &mut Line) -> Result<Self, Error> {
         board::power_modem(true);
-        line.up(node).map(|()| Self::Calling(board::milliseconds()))
+        line.up(node).map(|()| Self::Calling(board::milliseconds() as u32))
     }
 
     fn hang_up(node: &mut Node, line: &mut Line) -> Self {
         line.down(node);
         board::power_modem(false);
         defmt::info!("hung up with {=u32} KiB of flash in use", (node.space().0 / 1024) as u32);
-        Self::Asleep(board::milliseconds())
+        Self::Asleep(board::milliseconds() as u32)
     }
 }
