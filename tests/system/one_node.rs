@@ -205,7 +205,9 @@ fn storage_that_refuses_writes_gives_a_plain_error_and_the_node_carries_on_once_
     fs::create_dir(&obstacle).unwrap();
     assert_fails(node.attempt(&["send", "q", "lost", "--retry-for", "100ms"]), 1, "p0000001.mq");
     fs::remove_dir(&obstacle).unwrap();
-    eventually("it works again", || node.attempt(&["status"]).status.success());
+    eventually("it works again", || {
+        node.attempt(&["status", "--retry-for", "0s"]).status.success()
+    });
     node.run(&["send", "q", "kept"]);
     assert_eq!(node.run(&["receive", "q", "--all"]), "kept\n");
 }

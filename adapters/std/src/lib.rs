@@ -2,11 +2,13 @@
 //! ports.
 
 mod clock;
+mod descriptors;
 mod endpoint;
 mod files;
 mod memory;
 
 pub use clock::{SystemClock, system_random};
+pub use descriptors::claim_descriptors;
 pub use endpoint::{ByteStream, Endpoint, EndpointError};
 pub use files::{FileStorage, Folder, FolderError};
 pub use memory::{HeapMemory, Limits};

@@ -45,9 +45,8 @@ impl Links<'_> {
                     let peer = expected.or(self.peer_named(name.as_str()));
                     let trouble = Some(Trouble::Link(error));
                     let entry = peer.and_then(|peer| self.peers.find_mut(peer));
-                    if entry
-                        .is_none_or(|it| core::mem::replace(&mut it.trouble, trouble) != trouble)
-                    {
+                    let last = entry.map_or(&mut self.stranger, |entry| &mut entry.trouble);
+                    if core::mem::replace(last, trouble) != trouble {
                         self.report(Event::PeerRefused { peer, error });
                     }
                 }

@@ -88,6 +88,8 @@ pub(crate) struct Links<'a> {
     custody_stale: bool,
     /// Some peer has been seen further on than the log says.
     sightings_stale: bool,
+    /// Why a node that is not a peer was last refused, so that a repeat goes unreported.
+    stranger: Option<Trouble>,
     /// No paused lane resumes sooner.
     resume_at: Deadline,
     /// When to look for partial messages that have been given up.
@@ -113,6 +115,7 @@ impl<'a> Links<'a> {
             events: Deque::new(),
             random: 0,
             unlogged: None,
+            stranger: None,
             custody_stale: false,
             sightings_stale: false,
             resume_at: Deadline::NEVER,

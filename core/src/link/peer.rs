@@ -193,8 +193,11 @@ impl Links<'_> {
     pub fn next_hop<'n>(&'n self, node: &'n NodeName) -> Option<&'n NodeName> {
         let via =
             |to| self.routes.iter().find(|route| route.to.as_ref() == to).map(|route| &route.via);
-        let direct = || self.peers.iter().any(|peer| peer.name == *node && peer.is_direct());
-        via(Some(node)).or_else(|| direct().then_some(node)).or_else(|| via(None))
+        via(Some(node)).or_else(|| self.is_direct(node).then_some(node)).or_else(|| via(None))
+    }
+
+    pub fn is_direct(&self, node: &NodeName) -> bool {
+        self.peers.iter().any(|peer| peer.name == *node && peer.is_direct())
     }
 
     pub fn is_connected(&self, peer: PeerId) -> bool {

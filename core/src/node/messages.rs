@@ -170,10 +170,13 @@ impl<'a> Node<'a> {
         Ok((lane, self.queues.new_envelope(target, options, sent)))
     }
 
-    /// Whether the address is local, or its node is a peer or has a route. If not, messages still
+    /// Whether the address is local, or its node is a peer or has a route through one. If not, messages still
     /// wait for that node to connect, but the name may be a mistake.
     pub fn knows_way_to(&self, address: &Address) -> bool {
-        address.node().is_none_or(|node| node == self.name() || self.links.next_hop(node).is_some())
+        address.node().is_none_or(|node| {
+            node == self.name()
+                || self.links.next_hop(node).is_some_and(|hop| self.links.is_direct(hop))
+        })
     }
 
     /// Leases the first message of the highest priority that nobody else has. It is offered again

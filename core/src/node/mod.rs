@@ -115,20 +115,34 @@ impl<'a> Node<'a> {
         memory: Memory<'a>,
         config: &Config<'a>,
     ) -> Result<Self, Error> {
+        // Started where it lies, since a second copy would be a tenth of a device's RAM.
+        let mut mounted = Self::assemble(storage, clock, memory);
+        if let Ok(node) = &mut mounted
+            && let Err(error) = node.start(entropy, config)
+        {
+            mounted = Err(error);
+        }
+        mounted
+    }
+
+    #[inline(never)]
+    fn assemble(
+        storage: &'a mut dyn Storage,
+        clock: &'a dyn Clock,
+        memory: Memory<'a>,
+    ) -> Result<Self, Error> {
         let Memory { log_buffer, write_buffer, read_buffer, lanes, files, marks, index, .. } =
             memory;
         let store = Store::new(
             storage,
             StoreMemory { log_buffer, write_buffer, read_buffer, lanes, files, marks, index },
         )?;
-        let mut node = Self {
+        Ok(Self {
             queues: Queues::new(store, Tables::new(memory.queues, memory.producers), memory.leases),
             links: Links::new(memory.links, memory.peers, memory.outbound, memory.inbound),
             clock,
             time_offset: 0,
-        };
-        node.start(entropy, config)?;
-        Ok(node)
+        })
     }
 
     #[inline(never)]
@@ -153,18 +167,19 @@ impl<'a> Node<'a> {
         (links.routes, links.relay, links.retry_ms_max) =
             (config.routes, config.relay, config.retry_ms_max);
         links.random = entropy.random() as u32;
-        queues.settle_in()?;
-        links.settle_in(queues)?;
 
+        let mut downtime_known = false;
         let (mut now, anchor) = queues.store.recorded_time();
         if let (WallTime::Trusted(wall), Some(anchor)) = (self.clock.wall(), anchor) {
             // A clock that has gone back says nothing of how long the node was off.
-            queues.downtime_known = wall >= anchor;
+            downtime_known = wall >= anchor;
             now = now.max(wall.saturating_sub(anchor));
         }
         self.time_offset = now.wrapping_sub(self.clock.monotonic_ms());
         let anchor = self.anchor();
         let Self { queues, links, .. } = self;
+        queues.settle_in(downtime_known)?;
+        links.settle_in(queues)?;
         queues.store.set_time(now, anchor);
         queues.store.begin_epoch(&Tenants(&mut queues.tables, links), entropy, log_was_whole)?;
         links.reroute(queues);

@@ -119,12 +119,14 @@ impl Tables<'_> {
 
 impl Queues<'_> {
     /// Completes the tables after recovery. The checkpoints that follow make that durable.
-    pub fn settle_in(&mut self) -> Result<(), Error> {
+    pub fn settle_in(&mut self, downtime_known: bool) -> Result<(), Error> {
         self.store.open_lane(DEAD_LETTER_LANE)?;
         for at in 0..self.store.lanes().len() {
-            let lane = &mut self.store.lanes()[at];
-            lane.inherited = lane.tail;
-            let number = lane.id / LANES_PER_QUEUE;
+            let id = self.store.lanes()[at].id;
+            let number = id / LANES_PER_QUEUE;
+            if !downtime_known && self.queue(number).is_ok_and(|queue| queue.expire_at_restart) {
+                self.store.expire_all(id);
+            }
             if self.tables.queues.find(number).is_none() {
                 // Damage took its definition, which is no reason to drop its messages.
                 let name = match number {

@@ -36,10 +36,7 @@ impl Queues<'_> {
         if !deadline.is_set() || label.lane == DEAD_LETTER_LANE {
             return Deadline::NEVER;
         }
-        let age_unknown = !self.downtime_known
-            && self.store.lane(label.lane).is_some_and(|lane| label.number < lane.inherited);
-        let stale =
-            age_unknown && self.queue_of(label.lane).is_ok_and(|queue| queue.expire_at_restart);
+        let stale = self.store.lane(label.lane).is_some_and(|lane| label.number < lane.stale_below);
         if stale { Deadline::at(0) } else { deadline }
     }
 

@@ -91,8 +91,6 @@ pub(crate) struct Queues<'a> {
     pub tables: Tables<'a>,
     /// The running time of the present call.
     pub now: u64,
-    /// Whether `now` includes the time that the node was switched off.
-    pub downtime_known: bool,
     /// Changes whenever a message may have become receivable.
     pub arrivals: u64,
     pub body_bytes_max: u32,
@@ -114,7 +112,6 @@ impl<'a> Queues<'a> {
             store,
             tables,
             now: 0,
-            downtime_known: false,
             arrivals: 0,
             leases: lease::Leases::new(leases),
             sweep: None,

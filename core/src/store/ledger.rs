@@ -32,6 +32,8 @@ pub struct Lane {
     pub(crate) tail: u64,
     pub(crate) messages: u64,
     pub(crate) body_bytes: u64,
+    /// Messages below this number that have a deadline are past it, whatever it says.
+    pub(crate) stale_below: u64,
     /// Like `head`, but also raised by searches, so not the same in recovery.
     #[serde(skip)]
     pub(crate) floor: u64,
@@ -49,9 +51,6 @@ pub struct Lane {
     /// For the lane's reader: no message from this number on has been handed out.
     #[serde(skip)]
     pub(crate) untouched: u64,
-    /// Messages below this number were here before this mount.
-    #[serde(skip)]
-    pub(crate) inherited: u64,
 }
 
 impl Keyed for Lane {

@@ -119,6 +119,18 @@ impl Store<'_> {
         self.ledger.deadline
     }
 
+    /// Declares overdue every message now in the lane that has a deadline.
+    pub fn expire_all(&mut self, id: u32) {
+        let ledger = &mut self.ledger;
+        let Some(lane) = ledger.lanes.find_mut(id).filter(|lane| lane.messages > 0) else { return };
+        lane.stale_below = lane.tail;
+        for file in
+            ledger.files.iter_mut().filter(|file| file.may_hold(id) && file.deadline.is_set())
+        {
+            (file.deadline, ledger.deadline) = (Deadline::at(0), Deadline::at(0));
+        }
+    }
+
     /// A walk through a file in which something may have expired by `now`.
     pub fn due_file(&mut self, now: u64) -> Option<Walk> {
         let ledger = &mut self.ledger;

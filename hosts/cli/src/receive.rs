@@ -58,9 +58,12 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         let written = messages
             .iter()
             .try_for_each(|message| write(&mut out, message, *raw, arguments.common.json));
-        written
-            .and_then(|()| out.flush())
-            .context("cannot write the messages out, so they stay in the queue")?;
+        written.and_then(|()| out.flush()).with_context(|| {
+            format!(
+                "{} written out and removed; the rest stay in the queue",
+                show::messages(received)
+            )
+        })?;
         client
             .acknowledge(&messages)
             .await

@@ -48,7 +48,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let mut client = common.connect().await?;
     if !client.knows_way_to(&address).await? {
         eprintln!(
-            "warning: the node has no peer or route for {address}; messages will wait until that node connects. Check the name."
+            "warning: the node has no peer or route for {address}, or none through a known peer; messages will wait until one connects. Check the names."
         );
     }
     let (limit, mut options) = (client.body_bytes_max(), SendOptions::default());

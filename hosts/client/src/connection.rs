@@ -33,11 +33,24 @@ pub(crate) fn garbled() -> Error {
 }
 
 impl Connection {
-    pub async fn open(address: &str, client: u64, limit: Duration) -> Result<Self, Error> {
+    pub async fn dial(address: &str, limit: Duration) -> Result<TcpStream, Error> {
         let connect = async { timeout(limit, TcpStream::connect(address)).await? };
-        let stream = connect.await.map_err(|error| {
+        connect.await.map_err(|error| {
             Error::new(ErrorKind::Unavailable, format!("cannot reach a node at {address}: {error}"))
-        })?;
+        })
+    }
+
+    /// Greets the node on `stream`, or on a new one.
+    pub async fn open(
+        address: &str,
+        stream: Option<TcpStream>,
+        client: u64,
+        limit: Duration,
+    ) -> Result<Self, Error> {
+        let stream = match stream {
+            Some(stream) => stream,
+            None => Self::dial(address, limit).await?,
+        };
         stream.set_nodelay(true).map_err(lost)?;
         let mut connection = Self {
             stream,
@@ -126,7 +139,8 @@ impl Client {
             if let Some(connection) = self.connection.take() {
                 return Ok(connection);
             }
-            match Connection::open(&self.address, self.id, self.options.answer_timeout).await {
+            match Connection::open(&self.address, None, self.id, self.options.answer_timeout).await
+            {
                 Ok(connection) => {
                     self.body_bytes_max = connection.body_bytes_max;
                     self.connection = Some(connection);

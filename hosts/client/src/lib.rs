@@ -35,7 +35,7 @@ pub use send::{Pipeline, SendOptions};
 
 use std::time::Duration;
 
-use connection::Connection;
+use connection::{Connection, Patience};
 
 /// How a [`Client`] behaves.
 #[derive(Clone, Debug)]
@@ -80,10 +80,17 @@ impl Client {
         Self::connect_with(address, ClientOptions::default()).await
     }
 
-    /// Connects with options. The first connection is tried only once.
+    /// Connects with options. If nothing listens there, it fails at once.
     pub async fn connect_with(address: &str, options: ClientOptions) -> Result<Self, Error> {
         let id = random();
-        let connection = Connection::open(address, id, options.answer_timeout).await?;
+        let (mut stream, mut patience) =
+            (Some(Connection::dial(address, options.answer_timeout).await?), Patience::default());
+        let connection = loop {
+            match Connection::open(address, stream.take(), id, options.answer_timeout).await {
+                Ok(connection) => break connection,
+                Err(error) => patience.endure(error, options.retry_for).await?,
+            }
+        };
         let (address, body_bytes_max) = (address.to_owned(), connection.body_bytes_max);
         Ok(Self {
             address,

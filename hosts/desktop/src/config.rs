@@ -15,6 +15,8 @@ use crate::units::{parse_duration, parse_size};
 const STORE_BYTES_MIN: u64 = 8 << 20;
 /// Its table of files takes 12 MiB of memory.
 const STORE_BYTES_MAX: u64 = 1 << 40;
+/// What fits in a message file.
+const MESSAGE_BYTES_MAX: u64 = (4 << 20) - 1024;
 const FILE_BYTES_MAX: u64 = 1 << 20;
 const TABLES: [&str; 2] = ["peers", "routes"];
 
@@ -37,8 +39,11 @@ const KEYS: [(&str, Setter); 11] = [
         }
         _ => Err("it must be between 8MiB and 1TiB".to_owned()),
     }),
-    ("MESSAGE_SIZE_MAX", |config, value| {
-        parsed(parse_size(value)).map(|bytes| config.message_bytes_max = bytes.try_into().ok())
+    ("MESSAGE_SIZE_MAX", |config, value| match parsed(parse_size(value))? {
+        bytes @ 1..=MESSAGE_BYTES_MAX => {
+            Ok(bytes).map(|bytes| config.message_bytes_max = Some(bytes as u32))
+        }
+        _ => Err(format!("it must be between 1 and {MESSAGE_BYTES_MAX} bytes")),
     }),
     ("TRUST_CLOCK", |config, value| switch(value).map(|on| config.trust_clock = on)),
     ("RELAY", |config, value| switch(value).map(|on| config.relay = on)),
@@ -156,19 +161,20 @@ impl Config {
     pub fn load(&mut self, path: &Path) -> Result<(), ConfigError> {
         let located = |cause: String| ConfigError(format!("{}: {cause}", path.display()));
         let text = read_text(path).map_err(located)?;
-        let dir = self.dir.clone();
-        self.apply(&text).map_err(|(offset, cause)| {
+        let dir = std::mem::take(&mut self.dir);
+        let applied = self.apply(&text);
+        self.dir = match self.dir.as_os_str().is_empty() {
+            true => dir,
+            false => path.parent().unwrap_or(Path::new("")).join(&self.dir),
+        };
+        applied.map_err(|(offset, cause)| {
             let line = text.as_bytes()[..offset.min(text.len())]
                 .iter()
                 .filter(|byte| **byte == b'\n')
                 .count()
                 + 1;
             located(format!("line {line}: {cause}"))
-        })?;
-        if self.dir != dir {
-            self.dir = path.parent().unwrap_or(Path::new("")).join(&self.dir);
-        }
-        Ok(())
+        })
     }
 
     /// Fails with an offset in `text` and the cause.
@@ -280,6 +286,12 @@ mod tests {
             assert_eq!(config.peers, [("HQ.HUB".parse().unwrap(), "hub:7801".parse().unwrap())]);
             assert_eq!(config.routes, [Route { to: None, via: "HQ.HUB".parse().unwrap() }]);
         }
+    }
+
+    #[test]
+    fn a_folder_is_relative_to_the_file_that_names_it() {
+        assert!(load(b"dir = 'postroad-data'").unwrap().dir.is_absolute());
+        assert_eq!(load(b"").unwrap().dir, Config::default().dir);
     }
 
     #[test]

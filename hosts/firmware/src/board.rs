@@ -53,9 +53,8 @@ pub fn milliseconds() -> u64 {
 pub fn random() -> u64 {
     let (file, mut bytes) = (defmt::unwrap!(open(c"/dev/urandom", nr::open::R_BINARY)), [0_u8; 8]);
     // SAFETY: the host writes at most 8 bytes into `bytes`.
-    defmt::assert!(
-        unsafe { syscall!(READ, file, bytes.as_mut_ptr(), 8) | syscall!(CLOSE, file) } == 0
-    );
+    let failed = unsafe { syscall!(READ, file, bytes.as_mut_ptr(), 8) | syscall!(CLOSE, file) };
+    defmt::assert!(failed == 0);
     u64::from_le_bytes(bytes)
 }
 

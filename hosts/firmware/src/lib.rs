@@ -12,6 +12,8 @@ mod memory_routines;
 mod modem;
 mod stack;
 
+use core::mem::MaybeUninit;
+
 use defmt::{info, unwrap, warn};
 use postroad_core::{
     Address, Clock, Config, Consumer, Error, FRAME_BYTES_MIN, LinkOptions, Memory, Node, NodeName,
@@ -32,54 +34,43 @@ const COMMANDS: &str = "commands";
 /// Readings are numbered as this producer's sends, so the node remembers the last across restarts.
 const PRODUCER: u64 = 1;
 /// How many parts the flash is cut into. It must not change once a device holds data.
-pub const SEGMENTS: usize = 32;
+const SEGMENTS: usize = 32;
 
-/// All the memory that the node and its line use, whatever the backlog.
-pub struct Resources {
-    log_buffer: [u8; 512],
-    write_buffer: [u8; 128],
-    read_buffer: [u8; 320],
-    line_buffers: [[u8; FRAME_BYTES_MIN]; 2],
-    tables: Tables,
+/// A static array of `$count` of `$row`, to be lent for good. Each use may run only once.
+macro_rules! lend {
+    ($count:expr, $row:ty) => {
+        fill(cortex_m::singleton!(: [MaybeUninit<$row>; $count] = [const { MaybeUninit::uninit() }; _]).unwrap())
+    };
 }
 
-struct Tables {
-    routes: [Route; 1],
-    files: [slot::File; SEGMENTS - 4],
-    /// Dead letters, commands, readings, and one to spare.
-    queues: [slot::Queue; 4],
-    lanes: [slot::Lane; 6],
-    marks: [slot::Mark; 8],
-    leases: [slot::Lease; 1],
-    producers: [slot::Producer; 1],
-    peers: [slot::Peer; 2],
-    links: [slot::Link; 1],
-    outbound: [slot::Outbound; 2],
-    inbound: [slot::Inbound; 4],
+/// Fills rows where they lie, so that no table is ever on the stack.
+fn fill<T: Default>(rows: &'static mut [MaybeUninit<T>]) -> &'static mut [T] {
+    rows.iter_mut().for_each(|row| _ = row.write(T::default()));
+    // SAFETY: every row has just been written.
+    unsafe { rows.assume_init_mut() }
 }
 
-impl Default for Resources {
-    fn default() -> Self {
-        Self {
-            log_buffer: [0; 512],
-            write_buffer: [0; 128],
-            read_buffer: [0; 320],
-            line_buffers: [[0; FRAME_BYTES_MIN]; 2],
-            tables: Tables {
-                routes: [Route::default()],
-                files: [Default::default(); _],
-                queues: core::array::from_fn(|_| Default::default()),
-                lanes: [Default::default(); _],
-                marks: [Default::default(); _],
-                leases: [Default::default(); _],
-                producers: [Default::default(); _],
-                peers: core::array::from_fn(|_| Default::default()),
-                links: [Default::default()],
-                outbound: [Default::default(); _],
-                inbound: [Default::default(); _],
-            },
-        }
-    }
+/// All the memory that the node uses, whatever the backlog.
+#[inline(never)]
+fn memory() -> Memory<'static> {
+    let mut memory = Memory::default();
+    memory.log_buffer = lend!(512, u8);
+    memory.write_buffer = lend!(128, u8);
+    memory.read_buffer = lend!(320, u8);
+    // The log and the checkpoints take four segments, and the rest are message files.
+    memory.files = lend!(SEGMENTS - 4, slot::File);
+    // Dead letters, commands, and the readings' outgoing queue.
+    memory.queues = lend!(3, slot::Queue);
+    // Commands may come at any of the eight priorities.
+    memory.lanes = lend!(10, slot::Lane);
+    memory.inbound = lend!(8, slot::Inbound);
+    memory.marks = lend!(8, slot::Mark);
+    memory.leases = lend!(1, slot::Lease);
+    memory.producers = lend!(1, slot::Producer);
+    memory.peers = lend!(2, slot::Peer);
+    memory.links = lend!(1, slot::Link);
+    memory.outbound = lend!(2, slot::Outbound);
+    memory
 }
 
 fn node(name: &str) -> NodeName {
@@ -99,51 +90,32 @@ impl Clock for Uptime {
     }
 }
 
-/// The node's storage on the board's flash.
-pub fn storage(
-    flash: board::Flash,
-    segments: &mut [Segment; SEGMENTS],
-) -> FlashStorage<'_, board::Flash> {
-    unwrap!(FlashStorage::new(flash, segments))
-}
-
 /// The application, with its node.
-pub struct Appliance<'a> {
-    node: Node<'a>,
-    line: Line<'a>,
+pub struct Appliance {
+    node: &'static mut Node<'static>,
+    line: Line<'static>,
     uart: board::Uart,
     modem: Modem,
 }
 
-impl<'a> Appliance<'a> {
+impl Appliance {
     /// Mounts the store, which recovers whatever a power cut left.
-    pub fn new(
-        storage: &'a mut FlashStorage<board::Flash>,
-        uart: board::Uart,
-        resources: &'a mut Resources,
-    ) -> Self {
-        let Resources {
-            log_buffer,
-            write_buffer,
-            read_buffer,
-            line_buffers: [input, output],
-            tables,
-        } = resources;
-        let mut memory = Memory::default();
-        (memory.log_buffer, memory.write_buffer, memory.read_buffer) =
-            (log_buffer, write_buffer, read_buffer);
-        (memory.files, memory.lanes, memory.marks) =
-            (&mut tables.files, &mut tables.lanes, &mut tables.marks);
-        (memory.queues, memory.leases, memory.producers) =
-            (&mut tables.queues, &mut tables.leases, &mut tables.producers);
-        (memory.peers, memory.links) = (&mut tables.peers, &mut tables.links);
-        (memory.outbound, memory.inbound) = (&mut tables.outbound, &mut tables.inbound);
-
-        tables.routes[0] = Route { to: None, via: node(GATEWAY) };
+    pub fn new(flash: board::Flash, uart: board::Uart) -> Self {
+        let storage = unwrap!(FlashStorage::new(flash, lend!(SEGMENTS, Segment)));
+        let storage = cortex_m::singleton!(: FlashStorage<board::Flash> = storage).unwrap();
+        // With no `to`, the route is for every node.
+        let routes = lend!(1, Route);
+        routes[0].via = node(GATEWAY);
         let mut config = Config::default();
-        (config.name, config.routes) = (Some(node(NAME)), &tables.routes);
+        (config.name, config.routes) = (Some(node(NAME)), routes);
+        let (input, output) = lend!(2 * FRAME_BYTES_MIN, u8).split_at_mut(FRAME_BYTES_MIN);
+        let mounted =
+            cortex_m::singleton!(: MaybeUninit<Result<Node, Error>> = MaybeUninit::uninit())
+                .unwrap();
+        let mounted =
+            mounted.write(Node::mount(storage, &Uptime, &mut board::random, memory(), &config));
         Self {
-            node: unwrap!(Node::mount(storage, &Uptime, &mut board::random, memory, &config)),
+            node: unwrap!(mounted.as_mut().map_err(|error| *error)),
             line: unwrap!(Line::new(input, output, LinkOptions::default())),
             uart,
             modem: Modem::Asleep(0),
@@ -160,7 +132,7 @@ impl<'a> Appliance<'a> {
             Ok(()) | Err(Error::QueueExists) => self.node.commit()?,
             Err(error) => return Err(error),
         }
-        self.modem = Modem::call(&mut self.node, &mut self.line)?;
+        self.modem = Modem::call(self.node, &mut self.line)?;
         Ok(())
     }
 
@@ -185,8 +157,8 @@ impl<'a> Appliance<'a> {
 
     /// Does a little of everything else. Returns false when it may sleep until an interrupt.
     pub fn turn(&mut self) -> Result<bool, Error> {
-        self.modem.step(&mut self.node, &mut self.line)?;
-        let moved = match self.line.poll(&mut self.node, &mut self.uart) {
+        self.modem.step(self.node, &mut self.line)?;
+        let moved = match self.line.poll(self.node, &mut self.uart) {
             Err(LineError::Node(error)) => return Err(error),
             // A port's error costs only bytes, which the link sends again.
             result => result.unwrap_or(true),

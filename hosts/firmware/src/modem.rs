@@ -27,7 +27,9 @@ impl Modem {
         let (now, waiting, answered) =
             (board::milliseconds() as u32, line.has_outgoing(node), line.peer(node).is_some());
         *self = match *self {
-            Self::Asleep(since) if now.wrapping_sub(since) >= if waiting { PAUSE_MS } else { CHECK_IN_MS } => {
+            Self::Asleep(since)
+                if now.wrapping_sub(since) >= if waiting { PAUSE_MS } else { CHECK_IN_MS } =>
+            {
                 Self::call(node, line)?
             }
             Self::Calling(_) if answered => Self::Connected(now),

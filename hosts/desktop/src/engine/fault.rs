@@ -21,12 +21,19 @@ impl Fault {
     /// Explains an error that the node gave for the queue at `address`.
     pub fn about(node: &mut Node, address: &Address, error: Error) -> Self {
         let largest = u64::from(node.body_bytes_max());
+        let remote = address.node().is_some_and(|name| name != node.name());
         let mut quota = || {
             let number = node.queue_number(address).ok()?;
             node.retry(|node| Ok(node.queue_status(number)?.options.quota_bytes)).ok()?
         };
         let (kind, message) = match error {
             Error::Storage => return Self::Fatal(error),
+            Error::UnknownQueue if remote => (
+                ErrorKind::NotFound,
+                format!(
+                    "'{address}' is on another node, and nothing waits here for it; use --node to ask that one"
+                ),
+            ),
             Error::UnknownQueue => (
                 ErrorKind::NotFound,
                 format!(

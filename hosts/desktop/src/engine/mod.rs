@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use postroad_client::{ErrorKind, wire};
 use postroad_core::{Consumer, Error, LinkOptions, Node, is_link_start};
-use postroad_std::ByteStream;
+use postroad_std::{ByteStream, claim_descriptors};
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, Sleep};
@@ -32,6 +32,8 @@ use connection::{Connection, Role};
 
 /// Past this, a new connection is closed at once.
 const CONNECTIONS_MAX: usize = 4096;
+/// Descriptors that connections may not take, so that they cannot make the storage fail.
+const DESCRIPTORS_KEPT: usize = 64;
 /// How long a connection may take to say what it is.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long to stop accepting when the process is out of descriptors.
@@ -60,6 +62,7 @@ pub(crate) struct Engine<'e, 'a> {
     /// Connections by the time they must have greeted us.
     greetings: VecDeque<(Instant, usize)>,
     accept_at: Option<Instant>,
+    connections_max: usize,
     damage: VecDeque<String>,
     transmit_buffer: Vec<u8>,
 }
@@ -85,6 +88,9 @@ impl<'e, 'a> Engine<'e, 'a> {
             links: BTreeSet::new(),
             greetings: VecDeque::new(),
             accept_at: None,
+            connections_max: claim_descriptors(CONNECTIONS_MAX + DESCRIPTORS_KEPT)
+                .saturating_sub(DESCRIPTORS_KEPT)
+                .max(1),
             damage: VecDeque::new(),
             transmit_buffer: vec![0; peers::TRANSMIT_BYTES],
         })
@@ -213,13 +219,13 @@ impl<'e, 'a> Engine<'e, 'a> {
                     self.greetings.push_back((deadline, token));
                     if let Some(connection) = &mut self.connections[token] {
                         connection.greet_by = Some(deadline);
-                        if token >= CONNECTIONS_MAX {
+                        if token >= self.connections_max {
+                            let limit = self.connections_max;
                             connection.hang_up(
                                 ErrorKind::Full,
-                                &format!(
-                                    "the node is at its limit of {CONNECTIONS_MAX} connections"
-                                ),
+                                &format!("the node is at its limit of {limit} connections"),
                             );
+                            self.flush(token);
                         }
                     }
                 }

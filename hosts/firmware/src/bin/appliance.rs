@@ -4,14 +4,12 @@
 #![no_main]
 
 use defmt::unwrap;
-use postroad_firmware::{Appliance, READING_INTERVAL_MS, Resources, board, storage};
+use postroad_firmware::{Appliance, READING_INTERVAL_MS, board};
 
 #[cortex_m_rt::entry]
 fn main() -> ! {
     let (flash, uart) = board::init();
-    let (mut segments, mut resources) = (Default::default(), Resources::default());
-    let mut storage = storage(flash, &mut segments);
-    let mut appliance = Appliance::new(&mut storage, uart, &mut resources);
+    let mut appliance = Appliance::new(flash, uart);
     unwrap!(appliance.start());
 
     let mut next_reading = 0;

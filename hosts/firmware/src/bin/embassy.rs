@@ -8,7 +8,7 @@ use embassy_executor::Spawner;
 use embassy_futures::yield_now;
 use embassy_sync::blocking_mutex::raw::ThreadModeRawMutex;
 use embassy_sync::channel::Channel;
-use postroad_firmware::{Appliance, READING_INTERVAL_MS, Resources, board, interrupt, storage};
+use postroad_firmware::{Appliance, READING_INTERVAL_MS, board, interrupt};
 
 /// A reading here is not durable yet. It is once the node's task has recorded it.
 static READINGS: Channel<ThreadModeRawMutex, u32, 4> = Channel::new();
@@ -27,9 +27,7 @@ async fn sensor() {
 #[embassy_executor::main]
 async fn main(spawner: Spawner) {
     let (flash, uart) = board::init();
-    let (mut segments, mut resources) = (Default::default(), Resources::default());
-    let mut storage = storage(flash, &mut segments);
-    let mut appliance = Appliance::new(&mut storage, uart, &mut resources);
+    let mut appliance = Appliance::new(flash, uart);
     unwrap!(appliance.start());
     spawner.spawn(unwrap!(sensor().ok()));
 

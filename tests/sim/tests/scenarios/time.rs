@@ -69,8 +69,13 @@ fn a_queue_of_commands_can_expire_them_at_a_restart_of_unknown_length() {
     machine.commit(|node| node.configure_queue(&address("q"), options)).unwrap();
     send_living(&mut machine, "q", 0, HOUR);
     machine.send("q", &body(1, 20)).unwrap();
+    // A later restart whose length is known does not make them fresh again.
+    machine.set_wall(WallTime::Trusted(1 << 40));
+    machine.reboot();
     machine.reboot();
     send_living(&mut machine, "q", 2, HOUR);
+    machine.settle().unwrap();
+    assert_eq!(machine.count(DEAD_LETTERS), 1, "it expires without being asked for");
     assert_eq!(
         (machine.drain("q"), machine.drain(DEAD_LETTERS)),
         (bodies(1..3, 20), bodies(0..1, 20))
