@@ -34,6 +34,7 @@ struct Reader<'b> {
 }
 
 impl<'b> Reader<'b> {
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn take<T: Deserialize<'b> + Default>(&mut self) -> T {
         let taken = postcard::take_from_bytes(self.bytes);
         self.malformed |= taken.is_err();

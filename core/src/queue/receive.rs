@@ -115,6 +115,7 @@ impl Queues<'_> {
 
     /// The lane's first message that is not out with anyone, loaded. Those that have expired or
     /// are damaged are disposed of on the way.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn next_available(&mut self, lane: u32) -> Result<Option<(Place, MessageId)>, Error> {
         loop {
             let from = self.store.lane(lane).map_or(0, |lane| lane.offered);
@@ -147,7 +148,7 @@ impl Queues<'_> {
     }
 
     /// Where a delivered message is now. `moved` is room for that, if compaction has moved it.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn locate<'p>(
         &mut self,
         delivery: &'p Delivery,

@@ -157,6 +157,7 @@ impl Store<'_> {
     }
 
     /// The least label from `want` on in its lane that one file bears.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn search_file(&mut self, file: u32, want: Label, hint: Cursor) -> Result<Option<Hit>, Error> {
         loop {
             let rows = self.index_rows(file)?;
@@ -176,6 +177,7 @@ impl Store<'_> {
         }
     }
 
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn search_sorted(
         &mut self,
         mut walk: Walk,

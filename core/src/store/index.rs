@@ -120,7 +120,7 @@ impl Store<'_> {
     }
 
     /// How many rows the file's index has, if it has one that can be used.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn index_rows(&mut self, number: u32) -> Result<Option<u32>, Error> {
         let file = self.disk.on_files().then(|| self.ledger.files.find(number)).flatten();
         match file.map(|file| file.indexing) {
@@ -146,7 +146,7 @@ impl Store<'_> {
     }
 
     /// `None` if the row is damaged, in which case the index is no longer used.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn index_row(&mut self, file: u32, position: u32) -> Result<Option<&Row>, Error> {
         let key = (file, self.ledger.layout, position);
         if self.indexes.cached.as_ref().is_none_or(|(cached, _)| *cached != key) {

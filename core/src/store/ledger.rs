@@ -175,6 +175,7 @@ impl Ledger<'_> {
         self.lanes.find_or_put(id, || Lane { id, head: 1, tail: 1, floor: 1, ..Lane::default() })
     }
 
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn apply(&mut self, record: &Record) -> Result<(), Error> {
         match *record {
             Record::Appended(arrival) => self.arrive(&arrival)?,

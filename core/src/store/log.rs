@@ -97,6 +97,7 @@ impl Store<'_> {
     }
 
     /// Applies one of the store's own records, and stages it.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn stage(&mut self, record: Record<'static>) -> Result<(), Error> {
         self.ledger.apply(&record)?;
         if let Record::Appended(arrival) | Record::Adopted { arrival, .. } = &record {

@@ -136,12 +136,13 @@ impl Store<'_> {
     }
 
     /// The header at `offset` and its check, if it is sound and its message was committed.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn read_message_header(
         &mut self,
         file: u32,
         offset: u32,
     ) -> Result<Option<(MessageHeader, u32)>, Error> {
-        let length = self.ledger.files.find(file).map_or(0, |file| file.length);
+        let (length, salt) = self.ledger.files.find(file).map_or((0, 0), |it| (it.length, it.salt));
         let room = length.saturating_sub(offset);
         let mut bytes = [0; HEADER_BYTES];
         if room < HEADER_BYTES as u32
@@ -149,7 +150,11 @@ impl Store<'_> {
         {
             return Ok(None);
         }
-        let decoded = MessageHeader::decode(&bytes, self.file_seed(file), offset);
+        let decoded = MessageHeader::decode(
+            &bytes,
+            self.disk.seed(SegmentId::Messages(file), file, salt),
+            offset,
+        );
         Ok(decoded.filter(|(header, _)| header.stored_bytes(&self.disk.geometry) <= room))
     }
 

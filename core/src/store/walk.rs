@@ -29,6 +29,7 @@ impl Walk {
 
 impl Store<'_> {
     /// The next message that the file holds, live or not.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn next_entry(&mut self, walk: &mut Walk) -> Result<Option<IndexEntry>, Error> {
         loop {
             let Some(length) = self.ledger.files.find(walk.file).map(|file| file.length) else {
@@ -78,6 +79,7 @@ impl Store<'_> {
     }
 
     /// Describes the message of `entry`, which is live as `label`, unless its header is damaged.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn place(
         &mut self,
         file: u32,

@@ -13,6 +13,7 @@ use crate::{Common, Exit, address, show};
 
 /// How many messages are leased at a time.
 const BATCH: u64 = 2000;
+const UNSURE: &str = "the last messages printed may be delivered again";
 
 #[derive(Args)]
 pub struct Arguments {
@@ -43,9 +44,11 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     // At least one is asked for, so that a queue which cannot be read gives its error.
     let wanted = if *all { client.queue(queue).await?.messages.max(1) } else { arguments.count };
     let (mut out, mut received) = (BufWriter::with_capacity(256 * 1024, io::stdout()), 0);
+    let mut messages = Vec::new();
     while received < wanted {
         options.count = BATCH.min(wanted - received) as usize;
-        let messages = client.receive(queue, &options).await?;
+        let next = client.acknowledge_and_receive(&messages, queue, &options).await;
+        messages = if messages.is_empty() { next? } else { next.context(UNSURE)? };
         if messages.is_empty() && *all {
             break;
         } else if messages.is_empty() {
@@ -64,13 +67,9 @@ pub async fn run(arguments: Arguments) -> Result<()> {
                 show::messages(received)
             )
         })?;
-        client
-            .acknowledge(&messages)
-            .await
-            .context("the last messages printed may be delivered again")?;
         received += messages.len() as u64;
     }
-    Ok(())
+    client.acknowledge(&messages).await.context(UNSURE)
 }
 
 fn write(out: &mut impl Write, message: &Message, raw: bool, json: bool) -> io::Result<()> {

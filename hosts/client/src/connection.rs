@@ -20,6 +20,8 @@ pub(crate) struct Connection {
     input: BytesMut,
     timeout: Duration,
     pub body_bytes_max: usize,
+    /// Its requests and answers are out of step.
+    pub spoilt: bool,
     /// What the node takes the next send to be: its target, producer and number.
     pub expecting: Option<(Target, u64, u64)>,
 }
@@ -57,6 +59,7 @@ impl Connection {
             input: BytesMut::new(),
             timeout: limit,
             body_bytes_max: 0,
+            spoilt: false,
             expecting: None,
         };
         let mut hello = BytesMut::from(&wire::MAGIC[..]);

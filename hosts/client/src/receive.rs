@@ -10,6 +10,9 @@ use crate::connection::{Connection, Patience, garbled, interpret};
 use crate::wire::{self, Header, Request, Response};
 use crate::{Client, Error, ErrorKind, MessageId, Priority, milliseconds};
 
+/// So many receipts fit well within a frame.
+const RECEIPTS_MAX: usize = 16_384;
+
 /// How to receive.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -92,6 +95,19 @@ impl Client {
         queue: &str,
         options: &ReceiveOptions,
     ) -> Result<Vec<Message>, Error> {
+        self.acknowledge_and_receive(&[], queue, options).await
+    }
+
+    /// Acknowledges `done` and takes more, in one round trip. After an error, `done` may or may not
+    /// have been acknowledged, and doing so again is harmless.
+    pub async fn acknowledge_and_receive(
+        &mut self,
+        done: &[Message],
+        queue: &str,
+        options: &ReceiveOptions,
+    ) -> Result<Vec<Message>, Error> {
+        let (done, excess) = done.split_at(done.len().min(RECEIPTS_MAX));
+        self.acknowledge(excess).await?;
         self.forget_unflushed();
         let (start, mut patience) = (Instant::now(), Patience::default());
         loop {
@@ -105,7 +121,7 @@ impl Client {
                 wait_ms: wait.map(milliseconds),
                 lease_ms: milliseconds(options.lease),
             };
-            match batch(&mut connection, &request, wait).await {
+            match batch(&mut connection, done, &request, wait).await {
                 Err(error) if error.kind() == ErrorKind::Unavailable => {
                     // A connection that served a long wait was not part of the last outage.
                     if asked.elapsed() > Duration::from_secs(1) {
@@ -114,7 +130,7 @@ impl Client {
                     patience.endure(error, self.options.retry_for).await?;
                 }
                 result => {
-                    self.connection = Some(connection);
+                    self.connection = Some(connection).filter(|connection| !connection.spoilt);
                     return result;
                 }
             }
@@ -132,8 +148,7 @@ impl Client {
     }
 
     async fn answer(&mut self, messages: &[Message], request: Request<'_>) -> Result<(), Error> {
-        // So many receipts fit well within a frame.
-        for messages in messages.chunks(16_384) {
+        for messages in messages.chunks(RECEIPTS_MAX) {
             let receipts: Vec<_> = messages.iter().map(|message| *message.receipt()).collect();
             self.call(&request, receipts.as_flattened(), true).await?;
         }
@@ -143,12 +158,23 @@ impl Client {
 
 async fn batch(
     connection: &mut Connection,
+    done: &[Message],
     request: &Request<'_>,
     wait: Option<Duration>,
 ) -> Result<Vec<Message>, Error> {
     let (mut frame, mut messages) = (BytesMut::new(), Vec::new());
+    if !done.is_empty() {
+        wire::begin(&mut frame, &Request::Acknowledge, done.len() * Receipt::BYTES);
+        done.iter().for_each(|message| frame.extend_from_slice(message.receipt()));
+    }
     wire::put(&mut frame, request, &[]);
     connection.write(&frame).await?;
+    if !done.is_empty() {
+        // If that is refused, the answer to the rest is still to come and the connection is spoilt.
+        connection.spoilt = true;
+        interpret(&connection.read(Some(Duration::ZERO)).await?)?;
+        connection.spoilt = false;
+    }
     loop {
         let payload = connection.read(wait).await?;
         let body_start = match interpret(&payload)? {

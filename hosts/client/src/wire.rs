@@ -78,6 +78,7 @@ pub enum Response<'a> {
     /// The header is an encoded [`Header`], which most consumers never need. The tail is a receipt
     /// and then the body.
     Message {
+        #[serde(serialize_with = "in_one_piece")]
         header: &'a [u8],
     },
     Done,
@@ -103,6 +104,11 @@ pub enum Command {
     Delete { queue: String },
     KnowsWay { address: String },
     Status,
+}
+
+/// The same bytes that serde would give one at a time.
+fn in_one_piece<S: serde::Serializer>(bytes: &&[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(bytes)
 }
 
 /// Appends a frame whose tail is `tail_bytes` long, all but the tail.

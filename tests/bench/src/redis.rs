@@ -111,24 +111,35 @@ impl Redis {
     /// which would cost Redis more.
     pub fn drain(&mut self, count: usize, in_flight: usize) -> Result<()> {
         self.call(&[b"XGROUP", b"CREATE", b"bench", b"g", b"0"])?;
-        let batch = in_flight.to_string();
-        for _ in 0..count / in_flight {
-            let strings = self.call(&[
-                b"XREADGROUP",
-                b"GROUP",
-                b"g",
-                b"c",
-                b"COUNT",
-                batch.as_bytes(),
-                b"STREAMS",
-                b"bench",
-                b">",
-            ])?;
+        let (batch, mut request) = (in_flight.to_string(), Vec::new());
+        // Each acknowledgement shares a round trip with the next read, as Postroad's does.
+        for round in 0..count / in_flight {
+            let mut strings = Vec::new();
+            command(
+                &mut request,
+                &[
+                    b"XREADGROUP",
+                    b"GROUP",
+                    b"g",
+                    b"c",
+                    b"COUNT",
+                    batch.as_bytes(),
+                    b"STREAMS",
+                    b"bench",
+                    b">",
+                ],
+            );
+            self.stream.get_mut().write_all(&std::mem::take(&mut request))?;
+            (0..=round.min(1)).try_for_each(|_| self.reply(&mut strings))?;
             // The stream's name, then an id, a field and a value for each message.
             ensure!(strings.len() == 1 + 3 * in_flight, "Redis gave too few messages");
             let ids = strings[1..].iter().step_by(3).map(Vec::as_slice);
-            self.call(&[&b"XACK"[..], b"bench", b"g"].into_iter().chain(ids).collect::<Vec<_>>())?;
+            command(
+                &mut request,
+                &[&b"XACK"[..], b"bench", b"g"].into_iter().chain(ids).collect::<Vec<_>>(),
+            );
         }
-        Ok(())
+        self.stream.get_mut().write_all(&request)?;
+        self.reply(&mut Vec::new())
     }
 }

@@ -44,13 +44,13 @@ async fn send(client: &mut Client, count: usize) -> Result<()> {
 async fn drain(client: &mut Client, mut count: usize) -> Result<()> {
     let (mut options, body) = (ReceiveOptions::default(), body());
     options.count = IN_FLIGHT;
+    let mut messages = Vec::new();
     while count > 0 {
-        let messages = client.receive("bench", &options).await?;
+        messages = client.acknowledge_and_receive(&messages, "bench", &options).await?;
         ensure!(messages.iter().all(|message| message.body() == body), "a body was wrong");
-        client.acknowledge(&messages).await?;
         count -= messages.len();
     }
-    Ok(())
+    Ok(client.acknowledge(&messages).await?)
 }
 
 /// Each row is measured on a new store, so that sends go into a growing backlog, not reused files.
