@@ -223,15 +223,28 @@ impl<'a> Node<'a> {
 
     /// Makes everything that is staged durable, as one. With nothing staged it writes nothing.
     pub fn commit(&mut self) -> Result<(), Error> {
+        self.advance_commit(true).map(drop)
+    }
+
+    /// Starts a commit whose sync may run in the background, or polls the one that was started, and
+    /// says whether it is durable. Meanwhile [`receive`](Self::receive) works, what would stage
+    /// anything is [`Error::Busy`], and [`commit`](Self::commit) waits for the end.
+    pub fn poll_commit(&mut self) -> Result<bool, Error> {
+        self.advance_commit(false)
+    }
+
+    fn advance_commit(&mut self, wait: bool) -> Result<bool, Error> {
         self.queues.before_commit();
         self.links.before_commit(&mut self.queues)?;
         if !self.queues.store.has_staged() {
-            return self.queues.store.disk.healthy();
+            return self.queues.store.disk.healthy().map(|()| true);
         }
         let anchor = self.anchor();
-        self.queues.store.commit(self.queues.now, anchor)?;
-        self.queues.arrivals += 1;
-        Ok(())
+        let durable = self.queues.store.commit(self.queues.now, anchor, wait)?;
+        if durable {
+            self.queues.after_commit();
+        }
+        Ok(durable)
     }
 
     /// Does one small step of whatever is due: a commit, a timer, expiry, a checkpoint, or

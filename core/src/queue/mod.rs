@@ -125,7 +125,10 @@ impl<'a> Queues<'a> {
     /// Stages what was held back in case the next operation would have replaced it.
     pub fn before_commit(&mut self) {
         self.flush_producer();
-        self.dead_letters_staged = false;
+    }
+
+    pub fn after_commit(&mut self) {
+        (self.dead_letters_staged, self.arrivals) = (false, self.arrivals + 1);
     }
 
     /// One bounded step of housekeeping. Says whether there was any.

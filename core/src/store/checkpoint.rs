@@ -63,7 +63,7 @@ impl Store<'_> {
         while self.reclaimer.is_moving() {
             self.continue_move()?;
         }
-        self.commit(self.ledger.time, self.ledger.anchor)?;
+        self.commit(self.ledger.time, self.ledger.anchor, true)?;
         let mut remaining = 2;
         while remaining > 0 || self.is_checkpointing() {
             if self.is_checkpointing() {

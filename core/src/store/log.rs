@@ -28,11 +28,13 @@ pub(super) struct Log<'a> {
     pub sequence: u32,
     /// Where its next group goes, or zero if it has not been made yet.
     pub offset: u32,
+    /// The last group is written, and its sync is running in the background.
+    syncing: bool,
 }
 
 impl<'a> Log<'a> {
     pub fn new(buffer: &'a mut [u8]) -> Self {
-        Self { group: Group::new(buffer), open_run: None, sequence: 0, offset: 0 }
+        Self { group: Group::new(buffer), open_run: None, sequence: 0, offset: 0, syncing: false }
     }
 
     fn push(&mut self, section: u8, record: &impl Serialize) {
@@ -80,7 +82,8 @@ impl Store<'_> {
         let geometry = &self.disk.geometry;
         let fits_segment =
             self.log.offset + geometry.log_buffer_bytes() as u32 <= geometry.log_segment_bytes;
-        let ready = self.log.group.room() >= bytes + COMMIT_BYTES
+        let ready = !self.is_committing()
+            && self.log.group.room() >= bytes + COMMIT_BYTES
             && (fits_segment || !self.log_is_on_last_segment());
         if ready { Ok(()) } else { Err(Error::Busy) }
     }
@@ -111,7 +114,11 @@ impl Store<'_> {
     }
 
     pub fn has_staged(&self) -> bool {
-        self.log.open_run.is_some() || !self.log.group.is_empty()
+        self.log.open_run.is_some() || !self.log.group.is_empty() || self.is_committing()
+    }
+
+    fn is_committing(&self) -> bool {
+        self.disk.on_files() && self.log.syncing
     }
 
     /// The running time when it was last recorded, and the trusted time of day less that.
@@ -124,12 +131,31 @@ impl Store<'_> {
         (self.ledger.time, self.ledger.anchor) = (now, anchor);
     }
 
-    /// Makes all that is staged durable, as one.
-    pub fn commit(&mut self, now: u64, anchor: Option<u64>) -> Result<(), Error> {
+    /// Makes all that is staged durable, as one, and says whether that is done. It may not be
+    /// unless told to `wait`, and then nothing more can be staged until a later call ends it.
+    pub fn commit(&mut self, now: u64, anchor: Option<u64>, wait: bool) -> Result<bool, Error> {
         self.disk.healthy()?;
         if !self.has_staged() {
-            return Ok(());
+            return Ok(true);
         }
+        if !self.is_committing() {
+            let segment = self.write_staged(now, anchor)?;
+            // Only one sync runs in the background, and a checkpoint's may have the place.
+            if !wait && self.disk.on_files() && !self.is_checkpointing() {
+                self.log.syncing = true;
+                return self.disk.start_sync(segment).map(|()| false);
+            }
+            self.disk.sync(segment)?;
+        } else if !self.disk.poll_sync(wait)? {
+            return Ok(false);
+        }
+        self.log.syncing = false;
+        self.lineage.epochs[0].commits += 1;
+        self.after_commit().map(|()| true)
+    }
+
+    /// Writes the staged group, and returns the segment that must now be synced.
+    fn write_staged(&mut self, now: u64, anchor: Option<u64>) -> Result<SegmentId, Error> {
         if now >= self.ledger.time + TIME_STEP_MS {
             self.stage(Record::Time(now))?;
         }
@@ -142,9 +168,7 @@ impl Store<'_> {
         }
         self.log.close_run();
         self.secure_bodies()?;
-        self.write_group()?;
-        self.lineage.epochs[0].commits += 1;
-        self.after_commit()
+        self.write_group()
     }
 
     /// Sees to it that the staged messages are durable no later than the group that names them.
@@ -161,7 +185,7 @@ impl Store<'_> {
         self.sync_files(true)
     }
 
-    fn write_group(&mut self) -> Result<(), Error> {
+    fn write_group(&mut self) -> Result<SegmentId, Error> {
         let (log, disk, salt) = (&mut self.log, &mut self.disk, self.ledger.salt);
         let previous_end = log.offset;
         if log.offset + log.group.stored_bytes(disk) > disk.geometry.log_segment_bytes {
@@ -174,6 +198,6 @@ impl Store<'_> {
         }
         log.group.write(disk, &mut spot)?;
         log.offset = spot.offset;
-        disk.sync(spot.segment)
+        Ok(spot.segment)
     }
 }

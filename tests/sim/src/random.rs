@@ -231,6 +231,9 @@ impl Run {
             if self.world.survive(at, result).is_some() {
                 self.model.flows[index].accepted = staged;
             }
+        } else if self.random.bool() {
+            let result = self.world.machines[at].turn(|node| node.poll_commit());
+            self.world.survive(at, result);
         }
     }
 

@@ -95,6 +95,8 @@ impl World {
                 machines[at].turn(|node| node.commit())?;
             } else if random.u8(..8) != 0 {
                 continue;
+            } else if random.bool() {
+                machines[at].turn(|node| node.poll_commit())?;
             }
             for wire in wires.iter_mut() {
                 side(wire)

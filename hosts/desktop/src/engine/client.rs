@@ -17,6 +17,8 @@ use super::fault::{Fault, parse_address};
 
 /// A batch of messages ends once their bodies come to this.
 const BATCH_BYTES_MAX: usize = 1 << 20;
+/// Making a batch this large takes longer than handing a sync to another thread.
+const LARGE_BATCH: u32 = 128;
 /// A batch is written in pieces, so that the client reads one while the next is made.
 const PIECE_BYTES: usize = 60 * 1024;
 
@@ -187,6 +189,7 @@ impl Engine<'_, '_> {
                             tried: false,
                         });
                         self.waiting.push_back(token);
+                        self.large_batch_wanted |= count >= LARGE_BATCH;
                         return Ok(());
                     }
                     Err(fault) => Err(fault),
@@ -278,7 +281,10 @@ fn give(
             };
         deliver(node, &delivery, &mut connection.output)?;
         (given, bytes) = (given + 1, bytes + delivery.body_bytes() as usize);
-        if connection.output.len() - connection.committed >= PIECE_BYTES {
+        if connection.output.len() - connection.committed >= PIECE_BYTES
+            && given % 32 == 0
+            && node.poll_commit()?
+        {
             connection.flush();
         }
     }

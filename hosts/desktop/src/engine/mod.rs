@@ -55,6 +55,7 @@ pub(crate) struct Engine<'e, 'a> {
     /// Clients that wait for a message, longest first.
     waiting: VecDeque<usize>,
     arrivals_seen: u64,
+    large_batch_wanted: bool,
     /// What has been read since the last commit.
     gathered_bytes: usize,
     links: BTreeSet<usize>,
@@ -84,6 +85,7 @@ impl<'e, 'a> Engine<'e, 'a> {
             active: BTreeSet::new(),
             waiting: VecDeque::new(),
             arrivals_seen: 0,
+            large_batch_wanted: false,
             gathered_bytes: 0,
             links: BTreeSet::new(),
             greetings: VecDeque::new(),
@@ -147,8 +149,13 @@ impl<'e, 'a> Engine<'e, 'a> {
             return Ok(true);
         }
         self.gathered_bytes = 0;
+        let arrivals = self.node.arrivals();
+        // A consumer's next batch can be made ready while its last is being made durable.
+        if std::mem::take(&mut self.large_batch_wanted) && !self.node.poll_commit()? {
+            self.serve_waiting(now, &mut active)?;
+        }
         self.node.commit()?;
-        let committed = self.node.arrivals() != self.arrivals_seen;
+        let committed = self.node.arrivals() != arrivals || arrivals != self.arrivals_seen;
         self.serve_waiting(now, &mut active)?;
         for &token in &active {
             self.flush(token);

@@ -20,6 +20,8 @@ fn a_message_is_not_delivered_before_it_is_durable() {
     machine.with(|node| {
         node.send(&address("q"), &SendOptions::default(), b"staged").unwrap();
         assert!(node.receive(&address("q"), Consumer(1), None).unwrap().is_none());
+        assert_eq!(node.poll_commit(), Ok(false));
+        assert!(node.receive(&address("q"), Consumer(1), None).unwrap().is_none());
         let arrivals = node.arrivals();
         node.commit().unwrap();
         assert_ne!(node.arrivals(), arrivals);
