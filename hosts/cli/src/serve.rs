@@ -22,7 +22,7 @@ pub struct Arguments {
     /// This version serves no HTTP
     #[arg(long, value_name = "off", hide = true)]
     http: Option<String>,
-    /// A node to dial, at HOST:PORT, serial:PORT[@BAUD] or serial-tcp:HOST:PORT
+    /// A node to dial, at HOST:PORT, serial:PORT, serial:PORT@BAUD or serial-tcp:HOST:PORT
     #[arg(long, value_name = "NAME=ADDRESS", value_parser = pair)]
     peer: Vec<(String, String)>,
     /// Relay messages for a node, or with * for all others, through a peer
