@@ -11,7 +11,7 @@
 use core::mem;
 
 use super::disk::{Damage, Header};
-use super::ledger::Indexing;
+use super::ledger::{File, Indexing};
 use super::message::MessageHeader;
 use super::record::{Label, Record};
 use super::write::DRAFT_LANE;
@@ -124,7 +124,7 @@ impl Store<'_> {
     pub(super) fn index_rows(&mut self, number: u32) -> Result<Option<u32>, Error> {
         let file = self.disk.on_files().then(|| self.ledger.files.find(number)).flatten();
         match file.map(|file| file.indexing) {
-            Some(Indexing::Rows(rows)) => Ok(Some(rows)),
+            Some(Indexing::Rows(rows, _)) => Ok(Some(rows)),
             Some(Indexing::Unread) if self.writer.file() != Some(number) => self.open_index(number),
             _ => Ok(None),
         }
@@ -133,16 +133,14 @@ impl Store<'_> {
     fn open_index(&mut self, number: u32) -> Result<Option<u32>, Error> {
         let generation = self.ledger.file(number)?.index_generation;
         let (id, seed) = self.index_of(number, generation);
-        let rows = self
-            .disk
-            .read_header(id)?
-            .filter(|header| header.salt == seed)
-            .map(|header| header.detail);
-        match rows {
-            Some(rows) => self.ledger.file(number)?.indexing = Indexing::Rows(rows),
+        let header = self.disk.read_header(id)?.filter(|header| header.generation == seed);
+        match header {
+            Some(header) => {
+                self.ledger.file(number)?.indexing = Indexing::Rows(header.detail, header.salt)
+            }
             None => self.distrust_index(number)?,
         }
-        Ok(rows)
+        Ok(header.map(|header| header.detail))
     }
 
     /// `None` if the row is damaged, in which case the index is no longer used.
@@ -156,8 +154,9 @@ impl Store<'_> {
     }
 
     fn read_row(&mut self, file: u32, position: u32) -> Result<Option<Row>, Error> {
-        let generation = self.ledger.file(file)?.index_generation;
-        let (id, seed) = self.index_of(file, generation);
+        let File { index_generation: generation, indexing, .. } = *self.ledger.file(file)?;
+        let Indexing::Rows(_, seed) = indexing else { return Ok(None) };
+        let id = SegmentId::Index { file, generation };
         let mut row = Row([0; ROW_BYTES]);
         let offset = self.disk.header_bytes() + position * ROW_BYTES as u32;
         if self.disk.read(id, offset, &mut row.0)?
@@ -226,7 +225,7 @@ impl Store<'_> {
         self.ledger.layout = self.ledger.layout.wrapping_add(1);
         let file = self.ledger.file(number)?;
         if generation == file.index_generation || file.indexing == Indexing::Wanted {
-            file.indexing = rows.map_or(Indexing::Impossible, Indexing::Rows);
+            file.indexing = rows.unwrap_or(Indexing::Impossible);
         }
         Ok(rows.is_some())
     }
@@ -236,8 +235,10 @@ impl Store<'_> {
         file: u32,
         generation: u32,
         count: usize,
-    ) -> Result<u32, StorageError> {
-        let (id, seed) = self.index_of(file, generation);
+    ) -> Result<Indexing, StorageError> {
+        let (id, identity) = self.index_of(file, generation);
+        // Each writing has its own seed. A power cut can leave rows of two, and each would be sound.
+        let seed = mix(mix(identity, self.ledger.salt), self.ledger.layout);
         let entries = self.indexes.scratch.get_mut(..count).ok_or(StorageError::NoSpace)?;
         entries.sort_unstable();
         let (mut rest, mut rows, mut offset) = (&*entries, 0, self.disk.header_bytes());
@@ -257,12 +258,12 @@ impl Store<'_> {
             offset += filled as u32;
         }
         let header =
-            Header { store_id: self.disk.store_id, generation: file, salt: seed, detail: rows };
+            Header { store_id: self.disk.store_id, generation: identity, salt: seed, detail: rows };
         let (bytes, length) = (self.disk.encode_header(id, header), self.disk.header_bytes());
         self.disk.unguarded().write(id, 0, &bytes[..length as usize])?;
         if generation > 0 {
             self.disk.unguarded().sync(id)?;
         }
-        Ok(rows)
+        Ok(Indexing::Rows(rows, seed))
     }
 }

@@ -66,7 +66,8 @@ impl Keyed for Lane {
 pub(super) enum Indexing {
     #[default]
     Unread,
-    Rows(u32),
+    /// How many rows it has, and their checksum seed.
+    Rows(u32, u32),
     /// It is missing or damaged, and should be built.
     Wanted,
     /// It cannot be built, so the file is scanned.

@@ -133,6 +133,23 @@ fn either_checkpoint_or_any_index_can_be_lost_without_losing_a_message() {
 }
 
 #[test]
+fn an_index_that_mixes_rows_from_two_writings_is_not_believed() {
+    let (mut machine, id) = (machine(disk(4096, 8)), SegmentId::Index { file: 1, generation: 0 });
+    send_all(&mut machine, "q", &bodies(0..80, 20));
+    let first = machine.disk().contents(id);
+    machine.kill();
+    machine.disk().damage(id, None);
+    machine.start().unwrap();
+    assert_eq!(machine.count("q"), 80);
+    machine.settle().unwrap();
+    // Rows that passed under either header could disagree about where the file ends.
+    let second = machine.disk().contents(id);
+    assert_ne!(first[40..124], second[40..124]);
+    let mixed = [&second[..124], &first[124..]].concat();
+    assert_eq!(with_contents(&machine, id, Some(mixed)).drain("q"), bodies(0..80, 20));
+}
+
+#[test]
 fn a_store_with_no_checkpoint_is_refused_and_left_as_it_is() {
     let mut machine = machine(disk(4096, 8));
     machine.send("q", b"precious").unwrap();
