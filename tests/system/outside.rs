@@ -166,7 +166,13 @@ fn readings_and_commands_cross_a_gateway_through_power_cuts(program: &str, seed:
     eventually("it has drained and slept twice", || {
         device.logged("hung up with ").len() >= calls_before + 2
     });
-    let acknowledged = device.acknowledged() as usize;
+    device.cut_power();
+    let commands = |device: &Device| device.logged("command of ");
+    let (acknowledged, before) = (device.acknowledged() as usize, commands(&device));
+    assert_eq!(before.iter().filter(|bytes| **bytes == 1510).count(), 1);
+    device.boot();
+    eventually("it is running again", || device.acknowledged() as usize > acknowledged + 20);
+    assert_eq!(commands(&device), before, "an acknowledged command came again");
     let mut readings = hub.receive("readings", acknowledged);
     device.cut_power();
     readings += &hub.run(&["receive", "readings", "--all"]);

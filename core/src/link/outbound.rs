@@ -138,6 +138,8 @@ impl Links<'_> {
     ) -> Result<u32, Error> {
         let found = queues.look_up(target).map(|queue| priority.lane_in(queue));
         if target.is_local() {
+            // First, so that a message which can never be taken does not wait for a lane.
+            queues.ordinary(found? / LANES_PER_QUEUE)?;
             return Ok(queues.store.open_lane(found?)?.id);
         }
         if let Some(outbound) = found.ok().and_then(|lane| self.outbound.find(lane)).copied() {

@@ -1,6 +1,6 @@
 //! Putting messages into queues.
 
-use super::{DEAD_LETTERS, Envelope, MessageId, Priority, Queues, Sequence};
+use super::{Envelope, MessageId, Priority, Queues, Sequence};
 use crate::Error;
 use crate::store::{Draft, ENVELOPE_BYTES_MAX, LANES_PER_QUEUE};
 
@@ -62,9 +62,6 @@ impl Queues<'_> {
 
     /// Checks a body's size against the limits of the node and of the queue.
     pub fn admit(&self, number: u32, body_bytes: usize) -> Result<(), Error> {
-        if number == DEAD_LETTERS {
-            return Err(Error::WrongQueue);
-        }
         let (quota, body_bytes) = (self.queue(number)?.quota_bytes, body_bytes as u64);
         match quota {
             _ if body_bytes > self.body_bytes_max.into() => Err(Error::TooLarge),

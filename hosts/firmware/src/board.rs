@@ -24,7 +24,7 @@ const UART_BAUD_DIVIDER: *mut u32 = 0x4000_4010 as _;
 
 static MILLISECONDS: Mutex<Cell<u64>> = Mutex::new(Cell::new(0));
 /// More than the line's window, so nothing overruns while the node is erasing flash.
-static RECEIVED: Mutex<RefCell<Deque<u8, 512>>> = Mutex::new(RefCell::new(Deque::new()));
+static RECEIVED: Mutex<RefCell<Deque<u8, 400>>> = Mutex::new(RefCell::new(Deque::new()));
 
 /// Starts the clock and the UART.
 pub fn init() -> (Flash, Uart) {

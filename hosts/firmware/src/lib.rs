@@ -35,6 +35,8 @@ const COMMANDS: &str = "commands";
 const PRODUCER: u64 = 1;
 /// How many parts the flash is cut into. It must not change once a device holds data.
 const SEGMENTS: usize = 32;
+/// Enough small messages to be worth compacting a segment for.
+const DISCARDS_PER_REFUSAL: usize = 64;
 
 /// A static array of `$count` of `$row`, to be lent for good. Each use may run only once.
 macro_rules! lend {
@@ -55,7 +57,7 @@ fn fill<T: Default>(rows: &'static mut [MaybeUninit<T>]) -> &'static mut [T] {
 fn memory() -> Memory<'static> {
     let mut memory = Memory::default();
     memory.log_buffer = lend!(512, u8);
-    memory.write_buffer = lend!(128, u8);
+    memory.write_buffer = lend!(64, u8);
     memory.read_buffer = lend!(320, u8);
     // The log and the checkpoints take four segments, and the rest are message files.
     memory.files = lend!(SEGMENTS - 4, slot::File);
@@ -64,7 +66,7 @@ fn memory() -> Memory<'static> {
     // Commands may come at any of the eight priorities.
     memory.lanes = lend!(10, slot::Lane);
     memory.inbound = lend!(8, slot::Inbound);
-    memory.marks = lend!(8, slot::Mark);
+    memory.marks = lend!(6, slot::Mark);
     memory.leases = lend!(1, slot::Lease);
     memory.producers = lend!(1, slot::Producer);
     memory.peers = lend!(2, slot::Peer);
@@ -136,7 +138,7 @@ impl Appliance {
         Ok(())
     }
 
-    /// Queues a reading. Once this has logged it, it will reach the hub.
+    /// Queues a reading. Once this has logged it, it reaches the hub or is a dead letter.
     pub fn record(&mut self, pressure: u32) -> Result<(), Error> {
         let (to, number) =
             (Address::at(node(HUB), queue(READINGS)), self.node.last_sent(PRODUCER) + 1);
@@ -148,7 +150,13 @@ impl Appliance {
                 self.node.commit()?;
                 info!("queued reading {=u64}", number);
             }
-            Err(Error::StoreFull) => warn!("the flash is full, so a reading was not taken"),
+            Err(Error::StoreFull) => {
+                warn!("the flash is full, so a reading was not taken");
+                // Dead letters are kept for a technician until their room is needed.
+                for _ in 0..DISCARDS_PER_REFUSAL {
+                    self.take(QueueName::dead_letters())?;
+                }
+            }
             Err(error) => return Err(error),
         }
         stack::log_peak();
@@ -167,18 +175,23 @@ impl Appliance {
         while let Some(event) = self.node.next_event() {
             info!("{}", event);
         }
-        Ok(moved || worked || self.obey()?)
+        Ok(moved || worked || self.take(queue(COMMANDS))?)
     }
 
-    /// Carries out one command, if there is one. After a power cut it may come again.
-    fn obey(&mut self) -> Result<bool, Error> {
-        let queue = Address::local(queue(COMMANDS));
+    /// Carries out one command or discards one dead letter, if the queue has any.
+    fn take(&mut self, queue: QueueName) -> Result<bool, Error> {
+        let queue = Address::local(queue);
         let Some(command) = self.node.retry(|node| node.receive(&queue, Consumer(0), None))? else {
             return Ok(false);
         };
         let mut start = [0; 32];
         let length = self.node.read_body(&command, 0, &mut start)?;
-        info!("command of {=u32} bytes: {=[u8]:a}", command.body_bytes(), start[..length]);
+        match command.reason() {
+            None => {
+                info!("command of {=u32} bytes: {=[u8]:a}", command.body_bytes(), start[..length])
+            }
+            Some(reason) => warn!("discarded {=[u8]:a}: {}", start[..length], reason),
+        }
         self.node.retry(|node| node.acknowledge(&command.receipt()))?;
         self.node.commit().map(|()| true)
     }

@@ -13,6 +13,8 @@ const CHECK_IN_MS: u32 = 60_000;
 const LINGER_MS: u32 = 500;
 /// Give up a call on which nobody answers.
 const RING_MS: u32 = 30_000;
+/// End a call that has not drained by now, as when the gateway is full.
+const CALL_MS_MAX: u32 = 600_000;
 
 /// The state of the modem, and since when.
 #[derive(Clone, Copy)]
@@ -35,7 +37,9 @@ impl Modem {
             Self::Calling(_) if answered => Self::Connected(now),
             Self::Connected(_) if !answered => Self::Calling(now),
             Self::Calling(since) if now.wrapping_sub(since) >= RING_MS => Self::hang_up(node, line),
-            Self::Connected(since) if now.wrapping_sub(since) >= LINGER_MS && !waiting => {
+            Self::Connected(since)
+                if now.wrapping_sub(since) >= if waiting { CALL_MS_MAX } else { LINGER_MS } =>
+            {
                 Self::hang_up(node, line)
             }
             unchanged => unchanged,
