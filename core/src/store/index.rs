@@ -171,7 +171,8 @@ impl Store<'_> {
         let file = self.ledger.file(number)?;
         let generation = file.index_generation;
         file.indexing = Indexing::Wanted;
-        (self.ledger.layout, self.ledger.chores) = (self.ledger.layout.wrapping_add(1), true);
+        self.ledger.change_layout();
+        self.ledger.chores = true;
         if generation > 0 {
             self.disk.report(Damage::Index(number));
             self.disk.unguarded().set_aside(SegmentId::Index { file: number, generation });
@@ -222,7 +223,7 @@ impl Store<'_> {
     /// Writes the first `count` scratch entries. An index that cannot be written is done without.
     fn install_index(&mut self, number: u32, generation: u32, count: usize) -> Result<bool, Error> {
         let rows = self.write_index(number, generation, count).ok();
-        self.ledger.layout = self.ledger.layout.wrapping_add(1);
+        self.ledger.change_layout();
         let file = self.ledger.file(number)?;
         if generation == file.index_generation || file.indexing == Indexing::Wanted {
             file.indexing = rows.unwrap_or(Indexing::Impossible);

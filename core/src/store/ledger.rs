@@ -260,6 +260,11 @@ impl Ledger<'_> {
 
     fn forget_marks(&mut self, file: u32) {
         self.marks.drop_file(file);
+        self.change_layout();
+    }
+
+    /// Voids every position within a file that a cursor, a walk or a cache holds.
+    pub fn change_layout(&mut self) {
         self.layout = self.layout.wrapping_add(1);
     }
 }

@@ -316,7 +316,8 @@ impl Store<'_> {
     pub(super) fn seal(&mut self) -> Result<(), Error> {
         self.writer.flush(&mut self.disk)?;
         let Some(file) = self.writer.file.take() else { return Ok(()) };
-        (self.ledger.layout, self.ledger.chores) = (self.ledger.layout.wrapping_add(1), true);
+        self.ledger.change_layout();
+        self.ledger.chores = true;
         self.mark_unsynced(file)?;
         self.index_sealed(file)
     }
