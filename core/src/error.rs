@@ -20,8 +20,14 @@ pub enum Error {
     /// Receive or purge messages, and send again.
     #[error("the queue is at its quota")]
     QueueFull,
-    /// It exceeds [`Node::body_bytes_max`](crate::Node::body_bytes_max), or the whole of its
-    /// queue's quota. No retry will help.
+    /// Wait for the backlog to drain, or purge it, and send again.
+    #[error("the backlog for the next node is at its quota")]
+    PeerFull,
+    /// Receive or purge messages, and send again.
+    #[error("the node is at its quota")]
+    NodeFull,
+    /// It exceeds [`Node::body_bytes_max`](crate::Node::body_bytes_max), or the whole of a
+    /// quota. No retry will help.
     #[error("the message is too large")]
     TooLarge,
     /// The address names no queue of this node.
@@ -33,8 +39,8 @@ pub enum Error {
     /// A queue already has that name.
     #[error("the queue already exists")]
     QueueExists,
-    /// The operation is not for this queue: it is on another node, or is the node's own.
-    #[error("that cannot be done to a queue of another node, or to a system queue")]
+    /// The operation is not for this queue: it is on another node, or is the node's own or a journal.
+    #[error("that cannot be done to a queue of another node, a system queue or a journal")]
     WrongQueue,
     /// An earlier send of this producer was refused, or the producer has been forgotten.
     /// [`Node::last_sent`](crate::Node::last_sent) says where it stands.
@@ -46,6 +52,19 @@ pub enum Error {
     /// An argument is outside its documented range.
     #[error("an argument is out of range")]
     Invalid,
+    /// One of the [`Attributes`](crate::Attributes) is too long or is not an address, or notices
+    /// are asked for with nowhere to go.
+    #[error("a label, correlation id, header, reply queue or queue for notices is not valid")]
+    Attributes,
+    /// It was aborted, perhaps because a message that it received was purged. Begin another.
+    #[error("the transaction was aborted")]
+    Aborted,
+    /// Commit or abort that first.
+    #[error("an open transaction has sent to it")]
+    InTransaction,
+    /// Turn on the `full` feature.
+    #[error("this build does not have that feature")]
+    Unsupported,
     /// A table or buffer that the caller lent is too small.
     #[error("the node is at its limit of {0}")]
     Limit(Limit),
@@ -93,6 +112,12 @@ pub enum Limit {
     Outbound,
     #[error("incoming streams")]
     Inbound,
+    #[error("failed deliveries")]
+    Attempts,
+    #[error("open transactions")]
+    Transactions,
+    #[error("messages received in open transactions")]
+    Enlisted,
 }
 
 impl embedded_io::Error for Error {

@@ -6,15 +6,20 @@
 //!
 //! # Features
 //!
-//! None changes a format.
+//! Each includes the next. None changes a format, and nodes with and without them work together,
+//! but a store that was used with `full` cannot be mounted without it.
 //!
 //! - `files`: needed to mount [`Medium::Files`]. A device with flash alone leaves it out.
+//! - `full`: transactions, express messages, journals, notices, browsing, limits on deliveries,
+//!   quotas beyond a queue's bytes, accounts, and managing peers. Without it those are
+//!   [`Error::Unsupported`], and what a peer's message asks for is ignored.
 //! - `hub`: for a node whose peers and queues are not known in advance. It relays, makes room in
 //!   full tables by retiring idle peers, producers and outgoing queues, finds queues by number,
 //!   takes turns between queues of one priority, tells a peer's clone from a reconnection,
 //!   and notices a peer that was restored from a copy made while it ran.
 //!   Without it a full table is an error, and a peer's new session replaces its old one.
-//! - `defmt`: errors and events implement `defmt::Format`.
+//!
+//! With `defmt`, errors and events implement `defmt::Format`.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -24,6 +29,7 @@ mod deadline;
 mod decode;
 mod encode;
 mod error;
+mod full;
 mod link;
 mod name;
 mod node;
@@ -31,6 +37,7 @@ mod platform;
 mod queue;
 mod store;
 mod table;
+pub mod units;
 
 /// Whether the `hub` feature is on. What it guards is left out of a device's image.
 const HUB: bool = cfg!(feature = "hub");
@@ -41,17 +48,18 @@ pub use link::{
     PeerStatus, Route, Trouble, is_link_start,
 };
 pub use name::{Address, Guid, NameError, NodeName, QueueName};
-pub use node::{Body, Config, Event, Memory, Node};
+pub use node::{Audit, Body, Config, Event, FullMemory, Memory, Node};
 pub use platform::{Clock, Entropy, Geometry, Medium, SegmentId, Storage, StorageError, WallTime};
 pub use queue::{
-    Consumer, Delivery, MessageId, Priority, Properties, QueueOptions, QueueStatus, Reason,
-    Receipt, SendOptions, Sequence, Upload,
+    Attributes, Consumer, Cursor, Delivery, Headers, MessageId, Notice, Notify, Overflow, Priority,
+    Properties, QueueKind, QueueOptions, QueueStatus, Quota, Reason, Receipt, SendOptions,
+    Sequence, Transaction, Upload,
 };
-pub use store::{Damage, Reset};
+pub use store::{Account, Damage, FileReport, Health, Reset, TextFault};
 
 /// The rows of the tables in [`Memory`]. Each is opaque, and starts as its default.
 pub mod slot {
     pub use crate::link::{Inbound, Link, Outbound, Peer};
-    pub use crate::queue::{Lease, Producer, Queue};
+    pub use crate::queue::{Attempt, Enlistment, Lease, OpenTransaction, Producer, Queue};
     pub use crate::store::{File, IndexEntry, Lane, Mark};
 }

@@ -10,6 +10,8 @@ const NODE_NAME_BYTES_MAX: usize = "[0000]".len() + SITE_AND_SERVICE_BYTES_MAX;
 /// As in MSMQ.
 const QUEUE_NAME_BYTES_MAX: usize = 124;
 const DEAD_LETTERS: &str = "system$;deadletter";
+const SYSTEM: &str = "system$";
+const JOURNAL_SUFFIX: &str = ";journal";
 /// Starts a [`QueueName`] that stands for a queue's number. No real name can hold it.
 const NUMBER_PREFIX: &str = "=";
 
@@ -32,8 +34,6 @@ pub enum NameError {
     FormatName,
     #[error("PUBLIC= needs a directory, which this version lacks; use NODE/QUEUE")]
     Public,
-    #[error("this version keeps no journals")]
-    Journal,
 }
 
 /// The name of a node: `SITE.SERVICE`, perhaps after a domain, as in `[5410]FIELD.WELL7`.
@@ -138,10 +138,6 @@ impl FromStr for QueueName {
         if text.eq_ignore_ascii_case(DEAD_LETTERS) {
             return Ok(Self::dead_letters());
         }
-        let suffix = text.len().checked_sub(";journal".len()).and_then(|at| text.get(at..));
-        if suffix.is_some_and(|suffix| suffix.eq_ignore_ascii_case(";journal")) {
-            return Err(NameError::Journal);
-        }
         let legal = |byte: u8| (b' '..=b'~').contains(&byte) && !b"/\\;=\"".contains(&byte);
         let sound =
             !text.is_empty() && text.trim_ascii().len() == text.len() && text.bytes().all(legal);
@@ -186,22 +182,25 @@ pub(crate) enum Host {
 /// Where a queue is: `orders` on this node, or `HQ.HUB/orders`.
 ///
 /// MSMQ's spellings parse too: `.\private$\orders`, `DIRECT=OS:HQ.HUB\private$\orders` and
-/// `PRIVATE=<node guid>\<hex number>`, with or without `FormatName:`.
+/// `PRIVATE=<node guid>\<hex number>`, with or without `FormatName:`. `orders;journal` is that
+/// queue's journal, and `system$;journal` is the node's.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
     pub(crate) host: Host,
     pub(crate) queue: QueueName,
+    /// It means that queue's journal. The dead-letter queue's is the node's own.
+    pub(crate) journal: bool,
 }
 
 impl Address {
     /// A queue of this node.
     pub fn local(queue: QueueName) -> Self {
-        Self { host: Host::Here, queue }
+        Self { host: Host::Here, queue, journal: false }
     }
 
     /// A queue of the node that has this name, which may be this one.
     pub fn at(node: NodeName, queue: QueueName) -> Self {
-        Self { host: Host::Named(node), queue }
+        Self { host: Host::Named(node), queue, journal: false }
     }
 
     /// The node, if the address gives one by name.
@@ -209,22 +208,30 @@ impl Address {
         if let Host::Named(node) = &self.host { Some(node) } else { None }
     }
 
-    /// The queue.
+    /// The queue, or the one whose journal this is.
     pub fn queue(&self) -> &QueueName {
         &self.queue
     }
 
-    fn from_path(path: &str) -> Result<Self, NameError> {
-        let Some((node, rest)) = path.split_once(['/', '\\']) else {
-            return Ok(Self::local(path.parse()?));
+    /// Whether it is the address of a journal.
+    pub fn is_journal(&self) -> bool {
+        self.journal
+    }
+
+    fn from_path(path: &str, journal: bool) -> Result<Self, NameError> {
+        let at = |host, name: &str| {
+            let is_the_nodes = journal && name.eq_ignore_ascii_case(SYSTEM);
+            let queue = if is_the_nodes { QueueName::dead_letters() } else { name.parse()? };
+            Ok(Self { host, queue, journal })
         };
+        let Some((node, rest)) = path.split_once(['/', '\\']) else { return at(Host::Here, path) };
         if node.eq_ignore_ascii_case("private$") {
-            return Ok(Self::local(rest.parse()?));
+            return at(Host::Here, rest);
         }
         let private =
             strip_keyword(rest, "private$").and_then(|rest| rest.strip_prefix(['/', '\\']));
         let host = if node == "." { Host::Here } else { Host::Named(node.parse()?) };
-        Ok(Self { host, queue: private.unwrap_or(rest).parse()? })
+        at(host, private.unwrap_or(rest))
     }
 }
 
@@ -238,19 +245,24 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self, NameError> {
         let text = strip_keyword(text, "FormatName:").unwrap_or(text);
+        let (text, journal) = match text.rfind(';').map(|at| text.split_at(at)) {
+            Some((start, suffix)) if suffix.eq_ignore_ascii_case(JOURNAL_SUFFIX) => (start, true),
+            _ => (text, false),
+        };
         if let Some(rest) = strip_keyword(text, "DIRECT=") {
-            Self::from_path(strip_keyword(rest, "OS:").ok_or(NameError::FormatName)?)
+            Self::from_path(strip_keyword(rest, "OS:").ok_or(NameError::FormatName)?, journal)
         } else if let Some(rest) = strip_keyword(text, "PRIVATE=") {
             let (guid, number) = rest.split_once(['/', '\\']).ok_or(NameError::FormatName)?;
             let number = u32::from_str_radix(number, 16).map_err(|_| NameError::FormatName)?;
             Ok(Self {
                 host: Host::Guid(guid.parse()?),
                 queue: QueueName::numbered(NUMBER_PREFIX, number),
+                journal,
             })
         } else if strip_keyword(text, "PUBLIC=").is_some() {
             Err(NameError::Public)
         } else {
-            Self::from_path(text)
+            Self::from_path(text, journal)
         }
     }
 }
@@ -270,13 +282,15 @@ impl fmt::Display for QueueName {
 impl fmt::Display for Address {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let queue = self.queue.as_str();
+        let queue = if self.journal && queue == DEAD_LETTERS { SYSTEM } else { queue };
         match &self.host {
             Host::Here => write!(out, "{queue}"),
             Host::Named(node) => write!(out, "{node}/{queue}"),
             Host::Guid(guid) => {
                 write!(out, "PRIVATE={guid}\\{}", queue.trim_start_matches(NUMBER_PREFIX))
             }
-        }
+        }?;
+        out.write_str(if self.journal { JOURNAL_SUFFIX } else { "" })
     }
 }
 
@@ -333,9 +347,22 @@ mod tests {
             ("[54]A.B/orders", NameError::Domain),
             (r"DIRECT=TCP:10.0.0.1\orders", NameError::FormatName),
             (r"PRIVATE=1234\1", NameError::FormatName),
-            ("orders;journal", NameError::Journal),
+            ("orders;journals", NameError::Queue),
         ] {
             assert_eq!(text.parse::<Address>(), Err(error), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_journal_is_addressed_by_a_suffix() {
+        extern crate std;
+        for (text, plain) in [
+            (r".\private$\orders;JOURNAL", "orders;journal"),
+            ("HQ.HUB/System$;Journal", "HQ.HUB/system$;journal"),
+        ] {
+            let address: Address = text.parse().unwrap();
+            assert!(address.is_journal());
+            assert_eq!(std::format!("{address}"), plain);
         }
     }
 

@@ -7,13 +7,19 @@
 pub enum SegmentId {
     /// One of the checkpoint pair, 0 or 1: `MQInSeqs.lg1` or `.lg2`.
     Checkpoint(u8),
+    /// Its companion, `MQTrans.lg1` or `.lg2`. Only on [`Medium::Files`].
+    Transactions(u8),
     /// One part of the ring that makes up `QMLog`.
     Log(u8),
     /// A `p` file of recoverable messages.
     Messages(u32),
-    /// The `l` file of a `p` file. Only on [`Medium::Files`].
+    /// A `j` file of journal messages. No `p` file has its number. Only on [`Medium::Files`].
+    Journal(u32),
+    /// An `r` file of express messages, which is never synced. Only on [`Medium::Files`].
+    Express(u32),
+    /// The `l` file of a `p` or `j` file. Only on [`Medium::Files`].
     Index {
-        /// The number of the `p` file.
+        /// The number of that file.
         file: u32,
         /// How many times removals have been folded in.
         generation: u32,
@@ -25,6 +31,13 @@ pub enum SegmentId {
         /// The hash of its path.
         hash: u32,
     },
+}
+
+impl SegmentId {
+    /// Whether it is a `p`, `j` or `r` file.
+    pub fn holds_messages(self) -> bool {
+        matches!(self, Self::Messages(_) | Self::Journal(_) | Self::Express(_))
+    }
 }
 
 /// What the storage is made of, which decides how the store uses it.
@@ -65,6 +78,12 @@ impl Geometry {
             Medium::Files => 2048,
             Medium::Flash => 512,
         }
+    }
+
+    /// How many `j` files there may be, and how many `r` files, besides the `p` files. One of each
+    /// is kept in reserve.
+    pub fn side_files(&self) -> u32 {
+        if self.medium == Medium::Files { (self.message_files / 4).max(2) + 1 } else { 0 }
     }
 
     pub(crate) fn is_valid(&self) -> bool {
@@ -126,7 +145,7 @@ pub trait Storage {
     /// The shape of this storage.
     fn geometry(&self) -> Geometry;
 
-    /// Makes an empty segment, in place of any that has this id. For a `p` file it must claim all
+    /// Makes an empty segment, in place of any that has this id. For a message file it must claim all
     /// the space now, so that a full disk refuses a message and does not fail a commit.
     fn create(&mut self, id: SegmentId) -> Result<(), StorageError>;
 
@@ -152,6 +171,18 @@ pub trait Storage {
 
     /// Gives up a segment, if it exists.
     fn discard(&mut self, id: SegmentId) -> Result<(), StorageError>;
+
+    /// Replaces an `Lqs` file, durably. A power cut meanwhile must leave the old text or the new.
+    fn write_text(&mut self, id: SegmentId, text: &[u8]) -> Result<(), StorageError> {
+        let _ = (id, text);
+        Err(StorageError::Failed)
+    }
+
+    /// Reads as much of an `Lqs` file as fits in `buffer`, and returns how much that was.
+    fn read_text(&mut self, id: SegmentId, buffer: &mut [u8]) -> Result<usize, StorageError> {
+        let _ = (id, buffer);
+        Err(StorageError::Missing)
+    }
 
     /// Keeps a copy of a damaged segment for a person to examine, where there is room for one.
     fn set_aside(&mut self, id: SegmentId) {

@@ -12,7 +12,7 @@ pub(crate) trait Keyed {
     fn key(&self) -> u64;
 }
 
-/// Rows in the order of their keys, each key at most once.
+/// Rows in the order of their keys. Only [`Table::insert`] can give two the same key.
 pub(crate) struct Table<'a, T> {
     slots: &'a mut [T],
     length: usize,
@@ -31,17 +31,13 @@ impl<'a, T: Keyed> Table<'a, T> {
         self.length == self.slots.len()
     }
 
-    /// Where `key` is, or would go.
+    /// Where the first row with `key` is, or would go.
     pub fn position(&self, key: u64) -> usize {
         if cfg!(target_os = "none") {
             // A device's tables have a handful of rows, and this is the least code.
             return self.iter().take_while(|row| row.key() < key).count();
         }
-        // The newest row is the one most often wanted: the open file, or the only lane in use.
-        match self.last().map(Keyed::key) {
-            Some(last) if last == key => self.length - 1,
-            _ => self.partition_point(|row| row.key() < key),
-        }
+        self.partition_point(|row| row.key() < key)
     }
 
     /// The positions of the rows whose keys are in `keys`.
@@ -59,6 +55,10 @@ impl<'a, T: Keyed> Table<'a, T> {
 
     /// Where `key` is, or a position that no slot has.
     fn locate(&self, key: u64) -> usize {
+        // The newest row is the one most often wanted: the open file, or the only lane in use.
+        if cfg!(not(target_os = "none")) && self.last().is_some_and(|last| last.key() == key) {
+            return self.length - 1;
+        }
         let at = self.position(key);
         if self.get(at).is_some_and(|row| row.key() == key) { at } else { usize::MAX }
     }
@@ -90,8 +90,10 @@ impl<'a, T: Keyed> Table<'a, T> {
     /// Adds `row` at a position that the caller has worked out.
     pub fn insert(&mut self, at: usize, row: T) -> Result<(), Error> {
         *self.slots.get_mut(self.length).ok_or(Error::Limit(T::LIMIT))? = row;
-        for index in (at..self.length).rev() {
-            self.exchange(index, index + 1);
+        if cfg!(target_os = "none") {
+            (at..self.length).rev().for_each(|index| self.exchange(index, index + 1));
+        } else {
+            self.slots[at..=self.length].rotate_right(1);
         }
         self.length += 1;
         Ok(())
@@ -106,8 +108,10 @@ impl<'a, T: Keyed> Table<'a, T> {
 
     pub fn remove_at(&mut self, at: usize) {
         self.length -= 1;
-        for index in at..self.length {
-            self.exchange(index, index + 1);
+        if cfg!(target_os = "none") {
+            (at..self.length).for_each(|index| self.exchange(index, index + 1));
+        } else {
+            self.slots[at..=self.length].rotate_left(1);
         }
     }
 

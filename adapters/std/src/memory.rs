@@ -1,8 +1,9 @@
 //! A node's memory, on the heap.
 
-use postroad_core::{Geometry, Memory, slot};
+use postroad_core::{FullMemory, Geometry, Memory, slot};
 
-/// The sizes of a node's buffers and tables. Each is described under its name in [`Memory`].
+/// The sizes of a node's buffers and tables. Each is described under its name in [`Memory`]
+/// or [`FullMemory`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "see Memory")]
@@ -19,6 +20,10 @@ pub struct Limits {
     pub links: usize,
     pub outbound: usize,
     pub inbound: usize,
+    pub express: usize,
+    pub attempts: usize,
+    pub transactions: usize,
+    pub enlisted: usize,
 }
 
 impl Default for Limits {
@@ -38,6 +43,10 @@ impl Default for Limits {
             links: 2048,
             outbound: 4096,
             inbound: 16_384,
+            express: 64 << 20,
+            attempts: 16_384,
+            transactions: 256,
+            enlisted: 16_384,
         }
     }
 }
@@ -58,6 +67,11 @@ pub struct HeapMemory {
     links: Vec<slot::Link>,
     outbound: Vec<slot::Outbound>,
     inbound: Vec<slot::Inbound>,
+    side_buffers: [Vec<u8>; 2],
+    express: Vec<u8>,
+    attempts: Vec<slot::Attempt>,
+    transactions: Vec<slot::OpenTransaction>,
+    enlisted: Vec<slot::Enlistment>,
 }
 
 fn slots<T: Default>(count: usize) -> Vec<T> {
@@ -65,13 +79,15 @@ fn slots<T: Default>(count: usize) -> Vec<T> {
 }
 
 impl HeapMemory {
-    /// Enough for `limits`, and for `files` message files on a storage of this shape.
-    pub fn new(limits: &Limits, geometry: &Geometry, files: usize) -> Self {
+    /// Enough for `limits` on a storage of this shape, which now has `files_found` message files.
+    /// A store that is larger than its present limit still has to mount, in order to drain.
+    pub fn new(limits: &Limits, geometry: &Geometry, files_found: usize) -> Self {
+        let files = FullMemory::files(geometry, limits.express);
         Self {
             log_buffer: vec![0; geometry.log_buffer_bytes()],
             write_buffer: vec![0; limits.write_buffer],
             read_buffer: vec![0; limits.read_buffer],
-            files: slots(files),
+            files: slots(files + 2 * files_found),
             lanes: slots(limits.lanes),
             marks: slots(limits.marks),
             index: slots(limits.index),
@@ -82,6 +98,12 @@ impl HeapMemory {
             links: slots(limits.links),
             outbound: slots(limits.outbound),
             inbound: slots(limits.inbound),
+            side_buffers: [vec![0; limits.write_buffer], vec![0; limits.write_buffer]],
+            // The system gives these pages only when they are first used.
+            express: vec![0; limits.express],
+            attempts: slots(limits.attempts),
+            transactions: slots(limits.transactions),
+            enlisted: slots(limits.enlisted),
         }
     }
 
@@ -102,6 +124,12 @@ impl HeapMemory {
         memory.links = &mut self.links;
         memory.outbound = &mut self.outbound;
         memory.inbound = &mut self.inbound;
+        let ([journal_buffer, express_buffer], full) = (&mut self.side_buffers, &mut memory.full);
+        (full.journal_buffer, full.express_buffer) = (journal_buffer, express_buffer);
+        full.express = &mut self.express;
+        full.attempts = &mut self.attempts;
+        full.transactions = &mut self.transactions;
+        full.enlisted = &mut self.enlisted;
         memory
     }
 }

@@ -5,6 +5,7 @@
 
 use super::frame::{FRAME_BYTES_MAX, FRAME_BYTES_MIN, Hello};
 use super::{LinkError, LinkId, Links, PeerId, Record, Trouble};
+use crate::full::Full;
 use crate::queue::Queues;
 use crate::store::OPERATION_BYTES;
 use crate::{Error, Event, NodeName};
@@ -103,6 +104,7 @@ impl Links<'_> {
         entry.link = Some(id);
         if before.is_none_or(|before| before.epoch.id != seen.epoch.id) {
             entry.reset = reset.or(entry.reset);
+            entry.restarted = Full::new(|| true);
             self.drop_partial(peer, queues);
             self.stage(queues, &Record::Met { peer, name: hello.name, seen })?;
             if let Some(reset) = reset {

@@ -12,10 +12,11 @@ use super::frame::{Data, Progress, Refusal};
 use super::session::Reply;
 use super::{LinkId, Links, PeerId, Record};
 use crate::deadline::Deadline;
-use crate::queue::{Envelope, Queues, Target};
-use crate::store::{OPERATION_BYTES, section};
+use crate::full::FULL;
+use crate::queue::{Envelope, Queues, Router};
+use crate::store::{LANES_PER_QUEUE, OPERATION_BYTES, PRIORITIES, section};
 use crate::table::Keyed;
-use crate::{Error, Limit, NodeName, Priority, QueueName, Reason, Upload};
+use crate::{Error, Limit, NodeName, QueueName, Reason, Upload};
 
 /// A message that has crossed this many links and is still not there is going round a loop.
 const HOPS_MAX: u8 = 15;
@@ -26,10 +27,10 @@ const PARTIAL_MS_MAX: u64 = 600_000;
 /// which it is asked to do when the room runs out.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Inbound {
-    pub(super) peer: PeerId,
-    pub(super) lane: u32,
+    pub(crate) peer: PeerId,
+    pub(crate) lane: u32,
     pub(super) epoch: u64,
-    pub(super) number: u64,
+    pub(crate) number: u64,
     #[serde(skip)]
     pub(super) ack_due: bool,
 }
@@ -64,6 +65,7 @@ fn refusal_code(error: Error) -> Result<u8, Error> {
         Error::UnknownQueue | Error::WrongQueue => Ok(Reason::UnknownQueue as u8),
         Error::TooLarge => Ok(Reason::TooLarge as u8),
         Error::QueueFull => Ok(Refusal::QUEUE_FULL),
+        Error::PeerFull | Error::NodeFull if FULL => Ok(Refusal::NODE_FULL),
         Error::StoreFull | Error::Limit(_) | Error::Gone => Ok(Refusal::NODE_FULL),
         other => Err(other),
     }
@@ -157,23 +159,25 @@ impl Links<'_> {
         {
             return Err(Error::Invalid);
         }
-        let envelope = Envelope {
+        let mut envelope = Envelope {
             arrived: queues.now,
             hops: sent.hops.saturating_add(1),
             origin: if sent.origin.is_empty() { sender.as_str() } else { sent.origin },
             node: if sent.node == queues.tables.name.as_str() { "" } else { sent.node },
             ..sent
         };
-        let target = Target { node: envelope.node, queue: envelope.queue };
+        envelope.grant_reprieve();
+        let target = envelope.target();
         let relays = crate::HUB && self.relay;
         if !target.is_local() && (!relays || envelope.hops >= HOPS_MAX) {
             return Ok(Some(if relays { Reason::RoutingLoop } else { Reason::NoRoute } as u8));
         }
         let result = match chunk {
             Some(chunk) => self.store_message(id, peer, data, &envelope, chunk, queues),
-            None if target.is_local() => queues
-                .look_up(target)
-                .and_then(|queue| queues.admit(queue, data.body_bytes as usize)),
+            None if target.is_local() => queues.look_up(target).and_then(|queue| {
+                queues.ordinary(queue)?;
+                queues.check_size(queue, data.body_bytes as usize)
+            }),
             None => Ok(()),
         };
         result.err().map(refusal_code).transpose()
@@ -188,14 +192,16 @@ impl Links<'_> {
         chunk: &[u8],
         queues: &mut Queues,
     ) -> Result<(), Error> {
-        let target = Target { node: envelope.node, queue: envelope.queue };
-        let lane = self.lane_for(target, Priority::of_lane(data.lane), queues)?;
-        self.check_stream_room(peer, data.lane)?;
+        let offset =
+            data.lane % if self.is_volatile(data.lane) { LANES_PER_QUEUE } else { PRIORITIES };
+        let lane = self.lane_for(envelope.target(), offset, queues)?;
+        self.check_stream_room(peer, data.lane, queues)?;
+        let way = self.way(lane, queues);
         if chunk.len() == data.body_bytes as usize {
-            queues.enqueue(lane, envelope, chunk, None)?;
+            queues.enqueue(lane, envelope, [&[], chunk], None, &way)?;
             return self.accept(id, peer, data.lane, data.number, queues);
         }
-        let mut upload = queues.begin_upload(lane, envelope, data.body_bytes, None)?;
+        let mut upload = queues.begin_upload(lane, envelope, data.body_bytes, None, &way)?;
         queues.store.write_draft(&mut upload.draft, chunk)?;
         let progress =
             Progress { lane: data.lane, number: data.number, offset: chunk.len() as u32 };
@@ -207,9 +213,17 @@ impl Links<'_> {
     }
 
     /// When there is no room for a new stream, asks every peer to close those it can.
-    fn check_stream_room(&mut self, peer: PeerId, lane: u32) -> Result<(), Error> {
+    fn check_stream_room(
+        &mut self,
+        peer: PeerId,
+        lane: u32,
+        queues: &mut Queues,
+    ) -> Result<(), Error> {
         if !self.inbound.is_full() || self.inbound.find(key(peer, lane)).is_some() {
             return Ok(());
+        }
+        if FULL && self.forget_one(|peer| peer.policy().removed, queues)? {
+            return Err(Error::Busy);
         }
         for link in self.links[..self.links_used].iter_mut().filter(|link| link.session.ready_sent)
         {
@@ -233,11 +247,11 @@ impl Links<'_> {
         let mut partial = slot.take().ok_or(Error::Invalid)?;
         let Progress { lane, number, .. } = partial.progress;
         let last = chunk.len() == partial.upload.draft.remaining_bytes as usize;
-        let mut result = Ok(());
+        let (mut result, way) = (Ok(()), self.way(partial.upload.lane, queues));
         if last {
             result = self
-                .check_stream_room(peer, lane)
-                .and_then(|()| queues.reserve_finish(&partial.upload));
+                .check_stream_room(peer, lane, queues)
+                .and_then(|()| queues.reserve_finish(&partial.upload, &way));
         }
         result = result.and_then(|()| queues.store.write_draft(&mut partial.upload.draft, chunk));
         if result.is_ok() {
@@ -249,7 +263,7 @@ impl Links<'_> {
             self.peers.find_mut(peer).ok_or(Error::Invalid)?.partial = Some(partial);
             return result;
         }
-        result = result.and_then(|()| queues.finish_upload(&mut partial.upload));
+        result = result.and_then(|()| queues.finish_upload(&mut partial.upload, &way));
         queues.store.end_draft(&mut partial.upload.draft);
         self.session(id).continuing = false;
         let Err(error) = result else {
@@ -257,8 +271,9 @@ impl Links<'_> {
             return self.accept(id, peer, lane, number, queues);
         };
         // Only for now, whatever the cause: offered again, it is judged by its first frame.
-        let (code, accepted) =
-            (refusal_code(error)?.max(Refusal::FOR_NOW), self.last_accepted(id, peer, lane));
+        let code =
+            if FULL && error == Error::Busy { Refusal::NODE_FULL } else { refusal_code(error)? };
+        let (code, accepted) = (code.max(Refusal::FOR_NOW), self.last_accepted(id, peer, lane));
         self.refuse(id, Refusal { lane, accepted, through: number, code });
         Ok(())
     }
@@ -276,7 +291,7 @@ impl Links<'_> {
         else {
             return Ok(());
         };
-        if self.check_stream_room(peer, lane).is_ok() {
+        if self.check_stream_room(peer, lane, queues).is_ok() {
             return self.accept(id, peer, lane, number, queues);
         }
         self.refuse(id, Refusal { lane, accepted: 0, through: number, code: Refusal::NODE_FULL });
@@ -319,7 +334,8 @@ impl Links<'_> {
             self.flush_position(queues);
         }
         self.inbound.put(stream)?;
-        (self.unlogged, self.session(id).acks_due) = (Some(stream), true);
+        self.unlogged = Some(stream).filter(|_| !self.is_volatile(lane));
+        self.session(id).acks_due = true;
         self.progressed(peer, queues.now);
         // A sender that did not resume a partial message has passed over it.
         let partial = self.peers.find(peer).and_then(|peer| peer.partial.as_ref());

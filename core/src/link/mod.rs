@@ -12,18 +12,23 @@
 //! - A sender records the peer and epoch before it transmits on a lane (its *custody*), and lets a
 //!   position settle messages only under that custody. So a restored or wiped store, whose numbers
 //!   repeat under a new epoch, never has a new message taken for an old one.
+//! - The position of an express stream is not logged. A sender drops the express messages that a
+//!   peer may have had before it restarted, so they too arrive at most once.
 //! - A peer has at most one session.
 
 mod frame;
 mod handshake;
 mod inbound;
+mod manage;
 mod outbound;
+mod pace;
 mod peer;
 mod session;
 mod transmit;
 
 pub use frame::{FRAME_BYTES_MAX, FRAME_BYTES_MIN, is_link_start};
 pub use inbound::Inbound;
+pub(crate) use manage::Record as PeerRecord;
 pub use outbound::Outbound;
 pub use peer::{Peer, PeerId, PeerState, PeerStatus, Route, Trouble};
 pub use session::{Link, LinkError, LinkId, LinkOptions};
@@ -33,15 +38,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::checksum::mix;
 use crate::deadline::Deadline;
+use crate::full::{FULL, Full};
 use crate::queue::Queues;
-use crate::store::{Sighting, Snapshot, decode, section};
+use crate::store::{Sighting, Snapshot, decode, is_express, section};
 use crate::table::Table;
-use crate::{Error, Event};
+use crate::{Error, Event, Quota};
 use outbound::Custody;
 
 /// Variants are numbered by position. New ones go at the end.
 #[derive(Serialize, Deserialize)]
-enum Record<'b> {
+pub(crate) enum Record<'b> {
     Met {
         peer: PeerId,
         name: &'b str,
@@ -82,6 +88,9 @@ pub(crate) struct Links<'a> {
     pub retry_ms_max: u32,
     pub events: Deque<Event, 8>,
     pub random: u32,
+    /// For each peer that has none of its own.
+    pub peer_quota: Full<Quota>,
+    keeps_express: Full<bool>,
     /// The stream whose position is logged when another's changes, or at the commit.
     unlogged: Option<Inbound>,
     /// Some lane's custody may not be what it should be.
@@ -114,6 +123,8 @@ impl<'a> Links<'a> {
             retry_ms_max: 0,
             events: Deque::new(),
             random: 0,
+            peer_quota: Full::default(),
+            keeps_express: Full::default(),
             unlogged: None,
             stranger: None,
             custody_stale: false,
@@ -134,6 +145,7 @@ impl<'a> Links<'a> {
                     .peers
                     .find_or_put(peer, || Peer::new(peer, name.parse().unwrap_or_default()))?;
                 entry.seen = Some(seen);
+                entry.reinstate();
             }
             Record::Seen { peer, commits } => {
                 if let Some(seen) = self.peers.find_mut(peer).and_then(|peer| peer.seen.as_mut()) {
@@ -146,7 +158,12 @@ impl<'a> Links<'a> {
                 self.outbound.find_or_put(lane, || Outbound::new(lane))?.custody = Some(custody)
             }
             Record::Unbound { queue } => self.outbound.retain(|outbound| outbound.queue() != queue),
-            Record::Forgotten { peer } => self.peers.remove(peer),
+            Record::Forgotten { peer } => {
+                self.peers.remove(peer);
+                if FULL {
+                    self.inbound.retain(|stream| stream.peer != peer);
+                }
+            }
         }
         Ok(())
     }
@@ -170,7 +187,14 @@ impl<'a> Links<'a> {
                 put(Record::Bound { lane: outbound.lane, custody })?;
             }
         }
-        self.inbound.iter().try_for_each(|stream| put(Record::Accepted(*stream)))
+        let mut streams = self.inbound.iter().filter(|stream| !self.is_volatile(stream.lane));
+        streams.try_for_each(|stream| put(Record::Accepted(*stream)))?;
+        if FULL { self.save_policies(snapshot) } else { Ok(()) }
+    }
+
+    /// Whether the messages of a peer's lane are kept only in memory here.
+    fn is_volatile(&self, lane: u32) -> bool {
+        is_express(lane) && *self.keeps_express
     }
 
     /// Stages what was held back, and what may as well share the commit.

@@ -9,15 +9,16 @@ use super::frame::{Progress, Refusal};
 use super::session::Reply;
 use super::{LinkId, Links, PeerId, Record, Trouble};
 use crate::deadline::Deadline;
-use crate::queue::{Queues, Target};
-use crate::store::{LANES_PER_QUEUE, Label, OPERATION_BYTES};
+use crate::full::{FULL, Full};
+use crate::queue::{Outcome, Queues, Target};
+use crate::store::{Fate, LANES_PER_QUEUE, Label, OPERATION_BYTES, is_express};
 use crate::table::Keyed;
-use crate::{Error, Event, Limit, NodeName, Priority, QueueOptions, Reason};
+use crate::{Error, Event, Limit, NodeName, QueueOptions, Reason};
 
 /// To whom, and under which epoch of ours, a lane may have transmitted.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Custody {
-    peer: PeerId,
+pub(crate) struct Custody {
+    pub peer: PeerId,
     epoch: u64,
     /// Nothing from this number on was transmitted. `None` while a session may still do so.
     limit: Option<u64>,
@@ -81,12 +82,13 @@ impl Keyed for Outbound {
 impl Links<'_> {
     /// Completes the tables after recovery. The checkpoints that follow make that durable.
     pub fn settle_in(&mut self, queues: &mut Queues) -> Result<(), Error> {
+        self.keeps_express = Full::new(|| queues.store.keeps_express());
         self.outbound.retain(|outbound| {
             queues.queue_of(outbound.lane).is_ok_and(|queue| queue.is_outgoing())
         });
         for at in 0..queues.store.lanes().len() {
             let (id, tail) = (queues.store.lanes()[at].id, queues.store.lanes()[at].tail);
-            if queues.queue_of(id)?.is_outgoing()
+            if queues.queue_of(id).is_ok_and(|queue| queue.is_outgoing())
                 && let Some(custody) =
                     &mut self.outbound.find_or_put(id, || Outbound::new(id))?.custody
             {
@@ -115,15 +117,16 @@ impl Links<'_> {
         self.ensure_peer(&name, queues)
     }
 
-    /// The lane for a message to `target`. For a remote one, what it needs is made on the way.
+    /// The lane that is `offset` from the first of the queue for `target`. For a remote one, what it
+    /// needs is made on the way.
     pub fn lane_for(
         &mut self,
         target: Target,
-        priority: Priority,
+        offset: u32,
         queues: &mut Queues,
     ) -> Result<u32, Error> {
         loop {
-            match self.try_lane_for(target, priority, queues) {
+            match self.try_lane_for(target, offset, queues) {
                 Err(Error::Limit(_)) if crate::HUB && self.retire_idle_queue(queues)? => {}
                 result => return result,
             }
@@ -133,10 +136,10 @@ impl Links<'_> {
     fn try_lane_for(
         &mut self,
         target: Target,
-        priority: Priority,
+        offset: u32,
         queues: &mut Queues,
     ) -> Result<u32, Error> {
-        let found = queues.look_up(target).map(|queue| priority.lane_in(queue));
+        let found = queues.look_up(target).map(|queue| queue * LANES_PER_QUEUE + offset);
         if target.is_local() {
             // First, so that a message which can never be taken does not wait for a lane.
             queues.ordinary(found? / LANES_PER_QUEUE)?;
@@ -157,7 +160,9 @@ impl Links<'_> {
         }
         let hop = self.hop_for(&target.node.parse().map_err(|_| Error::Invalid)?, queues)?;
         let lane = found.or_else(|_| {
-            Ok::<_, Error>(priority.lane_in(queues.create(target, QueueOptions::default())?))
+            Ok::<_, Error>(
+                queues.create(target, &QueueOptions::default())? * LANES_PER_QUEUE + offset,
+            )
         })?;
         queues.store.open_lane(lane)?;
         self.outbound.put(Outbound { hop, ..Outbound::new(lane) })?;
@@ -167,14 +172,16 @@ impl Links<'_> {
 
     /// Deletes one empty outgoing queue, and says whether there was one.
     pub fn retire_idle_queue(&mut self, queues: &mut Queues) -> Result<bool, Error> {
-        let idle = queues
-            .tables
-            .queues
-            .iter()
-            .find(|queue| queue.is_outgoing() && queues.contents(queue.number).0 == 0);
+        let idle = queues.tables.queues.iter().find(|queue| {
+            queue.is_outgoing() && !queue.is_wanted() && queues.account(queue.number).is_settled()
+        });
         let Some(queue) = idle.map(|queue| queue.number) else { return Ok(false) };
+        self.delete_queue(queue, queues).map(|()| true)
+    }
+
+    pub(super) fn delete_queue(&mut self, queue: u32, queues: &mut Queues) -> Result<(), Error> {
         queues.purge(queue, true)?;
-        self.stage(queues, &Record::Unbound { queue }).map(|()| true)
+        self.stage(queues, &Record::Unbound { queue })
     }
 
     pub fn wake(&mut self, peer: PeerId) {
@@ -223,7 +230,7 @@ impl Links<'_> {
                 }
                 _ => continue,
             };
-            if queues.store.reserve(48).is_err() {
+            if queues.store.reserve(if FULL { 96 } else { 48 }).is_err() {
                 return Ok(());
             }
             self.stage(queues, &Record::Bound { lane: outbound.lane, custody })?;
@@ -237,7 +244,8 @@ impl Links<'_> {
     }
 
     /// Starts a lane again from its first message, now that none is in doubt.
-    fn rewind(&mut self, at: usize, queues: &mut Queues) -> Result<(), Error> {
+    pub(super) fn rewind(&mut self, at: usize, queues: &mut Queues) -> Result<(), Error> {
+        queues.store.settle_doubts(self.outbound[at].lane, 0, true)?;
         let lane = queues.store.open_lane(self.outbound[at].lane)?;
         (lane.offered, lane.untouched, self.outbound[at].previous) = (0, 0, 0);
         Ok(())
@@ -250,12 +258,11 @@ impl Links<'_> {
             .then(|| self.outbound.position(lane.into()))
     }
 
-    /// Takes the transmitted messages up to `number` off a lane: as delivered, or for a `reason`.
-    /// Says whether there were any.
+    /// Takes the transmitted messages up to `number` off a lane, and says whether there were any.
     fn dispose(
         lane: u32,
         number: u64,
-        reason: Option<Reason>,
+        outcome: Outcome,
         queues: &mut Queues,
     ) -> Result<bool, Error> {
         let mut any = false;
@@ -265,10 +272,7 @@ impl Links<'_> {
             && let Some(place) =
                 queues.store.find(lane, 0)?.filter(|place| place.label().number < end)
         {
-            match reason {
-                None => queues.store.remove(&place.footprint)?,
-                Some(reason) => queues.dead_letter(&place, reason)?,
-            }
+            queues.depart(&place, outcome)?;
             any = true;
         }
         Ok(any)
@@ -284,7 +288,8 @@ impl Links<'_> {
         queues: &mut Queues,
     ) -> Result<(), Error> {
         let Some(at) = self.in_custody(peer, lane, epoch) else { return Ok(()) };
-        let any = Self::dispose(lane, number, None, queues)?;
+        queues.store.settle_doubts(lane, number, false)?;
+        let any = Self::dispose(lane, number, Outcome::Forwarded, queues)?;
         let outbound = &mut self.outbound[at];
         if any || (1..=number).contains(&outbound.previous) {
             (outbound.refusals, outbound.moved_at) = (0, queues.now);
@@ -296,7 +301,7 @@ impl Links<'_> {
 
     pub(super) fn take_credit(&mut self, id: LinkId, peer: PeerId, consumed: u32, now: u64) {
         let session = self.session(id);
-        session.credited = consumed;
+        session.credit(consumed, now);
         if let Some(outbound) =
             session.sending.and_then(|sending| self.outbound.find_mut(sending.lane))
         {
@@ -335,8 +340,18 @@ impl Links<'_> {
         if self.session(id).ready_received {
             return Err(Error::Invalid);
         }
+        let restarted = FULL && self.peers.find(peer).is_some_and(|peer| *peer.restarted);
         for at in 0..self.outbound.len() {
             if self.outbound[at].is_with(peer) {
+                let lane = self.outbound[at].lane;
+                if restarted && is_express(lane) {
+                    Self::dispose(
+                        lane,
+                        u64::MAX,
+                        Outcome::Gone(Fate::Dropped, Reason::InDoubt),
+                        queues,
+                    )?;
+                }
                 self.rewind(at, queues)?;
             }
             if self.outbound[at].hop == peer {
@@ -357,7 +372,7 @@ impl Links<'_> {
         (self.session(id).ready_received, self.link(id).greetings, self.custody_stale) =
             (true, 0, true);
         if let Some(entry) = self.peers.find_mut(peer) {
-            entry.failed_dials = 0;
+            (entry.failed_dials, entry.restarted) = (0, Full::default());
             if !core::mem::replace(&mut entry.up, true) {
                 self.report(Event::PeerUp { peer });
             }
@@ -378,10 +393,11 @@ impl Links<'_> {
         queues.store.reserve(OPERATION_BYTES)?;
         self.settle(peer, lane, epoch, accepted, queues)?;
         let reason = (code < Refusal::FOR_NOW).then(|| Reason::from_code(code));
-        let disposed = match reason.map(|_| Self::dispose(lane, through, reason, queues)) {
-            None | Some(Err(Error::StoreFull)) => false,
-            Some(result) => result.map(|_| true)?,
-        };
+        let disposed =
+            match reason.map(|it| Self::dispose(lane, through, Outcome::Dead(it), queues)) {
+                None | Some(Err(Error::StoreFull)) => false,
+                Some(result) => result.map(|_| true)?,
+            };
         self.rewind(at, queues)?;
         let session = self.session(id);
         session.sending = session.sending.filter(|sending| sending.lane != lane);

@@ -3,11 +3,13 @@
 use serde::{Deserialize, Serialize};
 
 use super::inbound::Partial;
+use super::manage::Policy;
 use super::{LinkError, LinkId, Links, Record, inbound};
+use crate::full::{FULL, Full};
 use crate::queue::Queues;
 use crate::store::{OPERATION_BYTES, Sighting, section};
 use crate::table::Keyed;
-use crate::{Error, Guid, Limit, NodeName, Reason, Reset};
+use crate::{Error, Guid, Limit, NodeName, Quota, Reason, Reset};
 
 /// The first wait before dialling again, or before offering a refused message again.
 const RETRY_MS_MIN: u32 = 50;
@@ -59,6 +61,8 @@ pub enum PeerState {
     Up,
     /// The link fell silent, or a backlog has not moved for the link's timeout.
     Stalled,
+    /// No message is sent to it, whether or not there is a session.
+    Paused,
 }
 
 /// A peer as it is now.
@@ -73,6 +77,8 @@ pub struct PeerStatus<'b> {
     pub messages: u64,
     /// The size of their bodies.
     pub body_bytes: u64,
+    /// The most that may wait.
+    pub quota: Quota,
     /// How long the oldest has been on this node, in milliseconds.
     pub oldest_ms: Option<u64>,
     /// Milliseconds since a message last crossed in either direction, if one has in this mount.
@@ -101,6 +107,9 @@ pub struct Peer {
     pub(super) trouble: Option<Trouble>,
     pub(super) reset: Option<Reset>,
     pub(super) partial: Option<Partial>,
+    pub(super) policy: Full<Policy>,
+    /// It has been mounted again since it last gave its positions.
+    pub(super) restarted: Full<bool>,
 }
 
 impl Peer {
@@ -114,6 +123,12 @@ impl Peer {
 
     pub(crate) fn has_been_met(&self) -> bool {
         self.seen.is_some()
+    }
+
+    pub(super) fn reinstate(&mut self) {
+        if FULL {
+            self.policy.removed = false;
+        }
     }
 
     fn is_direct(&self) -> bool {
@@ -146,16 +161,11 @@ impl Links<'_> {
         queues: &mut Queues,
     ) -> Result<PeerId, Error> {
         if let Some(peer) = self.peer_named(name.as_str()) {
+            self.peers.find_mut(peer).into_iter().filter(|_| FULL).for_each(Peer::reinstate);
             return Ok(peer);
         }
-        if crate::HUB
-            && self.peers.is_full()
-            && let Some(peer) =
-                self.peers.iter().find(|peer| self.is_dispensable(peer)).map(Peer::id)
-        {
-            queues.store.reserve(OPERATION_BYTES)?;
-            self.drop_partial(peer, queues);
-            self.stage(queues, &Record::Forgotten { peer })?;
+        if crate::HUB && self.peers.is_full() {
+            self.forget_one(|_| true, queues)?;
         }
         // Above any that a stream still names, in case damage took that peer's own record.
         let highest = self
@@ -168,10 +178,25 @@ impl Links<'_> {
         self.peers.put(Peer::new(id, name.clone())).map(|_| id)
     }
 
+    /// Forgets one of the `chosen` peers that can be done without, and says whether there was one.
+    pub(super) fn forget_one(
+        &mut self,
+        chosen: fn(&Peer) -> bool,
+        queues: &mut Queues,
+    ) -> Result<bool, Error> {
+        let found = self.peers.iter().find(|peer| chosen(peer) && self.is_dispensable(peer));
+        let Some(peer) = found.map(Peer::id) else { return Ok(false) };
+        queues.store.reserve(OPERATION_BYTES)?;
+        self.drop_partial(peer, queues);
+        self.stage(queues, &Record::Forgotten { peer }).map(|()| true)
+    }
+
     fn is_dispensable(&self, peer: &Peer) -> bool {
+        let is_idle = peer.policy() == Policy::default()
+            && self.inbound.span(inbound::keys(peer.id, 0)).is_empty();
         !peer.configured
             && peer.link.is_none()
-            && self.inbound.span(inbound::keys(peer.id, 0)).is_empty()
+            && (is_idle || peer.policy().removed)
             && !self.outbound.iter().any(|outbound| outbound.involves(peer.id))
     }
 
@@ -248,7 +273,7 @@ impl Links<'_> {
     }
 
     pub fn status(&self, id: PeerId, queues: &mut Queues) -> Result<PeerStatus<'_>, Error> {
-        let peer = self.peers.find(id).ok_or(Error::UnknownNode)?;
+        let peer = self.peer(id)?;
         let (mut messages, mut body_bytes, mut oldest_ms, mut moved_at) = (0, 0, None, 0);
         for outbound in self.outbound.iter().filter(|outbound| outbound.hop == id) {
             oldest_ms = oldest_ms.max(queues.age(outbound.lane)?);
@@ -259,6 +284,7 @@ impl Links<'_> {
         }
         let waited_ms = oldest_ms.unwrap_or(0).min(queues.now.saturating_sub(moved_at));
         let state = match peer.link.and_then(|link| self.links[usize::from(link.0)].options) {
+            _ if peer.policy().paused => PeerState::Paused,
             Some(options) if waited_ms >= options.timeout_ms.into() => PeerState::Stalled,
             _ if peer.up => PeerState::Up,
             _ if messages > 0 && peer.trouble == Some(Trouble::Link(LinkError::Silent)) => {
@@ -273,6 +299,7 @@ impl Links<'_> {
             state,
             messages,
             body_bytes,
+            quota: self.quota_of(peer),
             oldest_ms,
             since_progress_ms,
             trouble,

@@ -5,9 +5,11 @@ use heapless::Deque;
 use super::frame::{
     self, FRAME_BYTES_MAX, FRAME_BYTES_MIN, FRAMING_BYTES, Frame, Progress, Refusal, Split, Terms,
 };
+use super::pace::Pace;
 use super::{Links, PeerId, Trouble};
 use crate::checksum::mix;
 use crate::deadline::Deadline;
+use crate::full::{FULL, Full};
 use crate::queue::Queues;
 use crate::{Error, Event, Limit};
 
@@ -116,6 +118,7 @@ pub(super) struct Session {
     /// Bytes of messages sent, and how many of them the peer has consumed. They wrap.
     pub sent: u32,
     pub credited: u32,
+    pub pace: Full<Pace>,
     /// Bytes of the peer's messages consumed, and how many of them it has been told of.
     pub consumed: u32,
     pub reported: u32,
@@ -134,6 +137,16 @@ pub(super) struct Session {
     /// The lane that transmitted last, so that lanes of one priority take turns.
     pub last_lane: u32,
     pub goodbye: Option<LinkError>,
+}
+
+impl Session {
+    #[inline(always)]
+    pub fn credit(&mut self, consumed: u32, now: u64) {
+        self.credited = consumed;
+        if FULL {
+            self.pace.credited(consumed, now, self.terms.window_bytes);
+        }
+    }
 }
 
 /// Room for one open link.
@@ -390,7 +403,7 @@ impl Links<'_> {
             Some(Frame::Abandon) => self.take_abandon(id, peer, queues)?,
             Some(Frame::Ack { lane, number, consumed, commits }) => {
                 self.settle(peer, lane, queues.store.lineage.epoch().id, number, queues)?;
-                self.session(id).credited = consumed;
+                self.session(id).credit(consumed, queues.now);
                 self.sight(peer, commits);
             }
             Some(Frame::Credit { consumed }) => self.take_credit(id, peer, consumed, queues.now),

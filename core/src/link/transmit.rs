@@ -6,8 +6,9 @@ use super::frame::{
 };
 use super::session::Reply;
 use super::{LinkId, Links, PeerId, Trouble, inbound};
-use crate::queue::{Envelope, Queues};
-use crate::store::{ENVELOPE_BYTES_MAX, LANES_PER_QUEUE, Label, Place};
+use crate::full::FULL;
+use crate::queue::{Envelope, Outcome, Queues};
+use crate::store::{ENVELOPE_BYTES_MAX, Label, PRIORITIES, Place};
 use crate::{Error, Reason};
 
 /// How many frames a lane sends before the others of its priority have a turn.
@@ -160,11 +161,12 @@ impl Links<'_> {
         used: &mut usize,
         queues: &mut Queues,
     ) -> Result<(), Error> {
+        queues.await_transactions()?;
         // Each pass goes down the priorities, and round the lanes of each from where it left off.
         let mut passed = 0;
         let last_lane = if crate::HUB { self.session(id).last_lane } else { 0 };
         let rank = |lane: u32| {
-            u64::from(LANES_PER_QUEUE - lane % LANES_PER_QUEUE) << 32
+            u64::from(PRIORITIES - lane % PRIORITIES) << 32
                 | u64::from(lane.wrapping_sub(last_lane).wrapping_sub(1))
         };
         let mut again = None;
@@ -178,10 +180,10 @@ impl Links<'_> {
                 .min_by_key(|(_, outbound)| rank(outbound.lane))
                 .map(|(at, outbound)| (at, outbound.lane));
             // A priority with more to send has another round before any lower one has a turn.
-            if let Some(priority) = again.take_if(|priority| {
-                next.is_none_or(|(_, lane)| lane % LANES_PER_QUEUE != *priority)
-            }) {
-                passed = (u64::from(LANES_PER_QUEUE - priority) << 32) - 1;
+            if let Some(priority) = again
+                .take_if(|priority| next.is_none_or(|(_, lane)| lane % PRIORITIES != *priority))
+            {
+                passed = (u64::from(PRIORITIES - priority) << 32) - 1;
                 continue;
             }
             let Some((at, lane)) = next else { break };
@@ -195,7 +197,7 @@ impl Links<'_> {
                     Sent::NoRoom => return Ok(()),
                 }
                 if crate::HUB && frames == BURST_FRAMES {
-                    again = Some(lane % LANES_PER_QUEUE);
+                    again = Some(lane % PRIORITIES);
                     break;
                 }
             }
@@ -237,19 +239,21 @@ impl Links<'_> {
         out: &mut [u8],
         queues: &mut Queues,
     ) -> Result<Sent, Error> {
+        let paused = FULL && self.peers.find(peer).is_some_and(|peer| peer.policy().paused);
         let (outbound, session) = (self.outbound[at], self.session(id));
         let sending = session.sending.filter(|sending| sending.lane == outbound.lane);
         let (terms, in_flight) = (session.terms, session.sent.wrapping_sub(session.credited));
         let frame_bytes = (terms.frame_bytes.min(terms.window_bytes) as usize).max(FRAME_BYTES_MIN);
-        let credit = if in_flight == 0 {
-            frame_bytes
-        } else {
-            terms.window_bytes.saturating_sub(in_flight) as usize
+        let paced = if FULL { session.pace.window_bytes } else { u32::MAX };
+        let credit = match in_flight {
+            0 => frame_bytes,
+            _ => terms.window_bytes.min(paced).saturating_sub(in_flight) as usize,
         };
         if out.len() < FRAME_BYTES_MIN || queues.store.has_staged() {
             return Ok(Sent::NoRoom);
         }
-        if !outbound.has_custody(queues) || sending.is_none() && outbound.is_held_back() {
+        if !outbound.has_custody(queues) || sending.is_none() && (paused || outbound.is_held_back())
+        {
             return Ok(Sent::Nothing);
         }
         let place = match sending {
@@ -274,7 +278,7 @@ impl Links<'_> {
             while let Some(place) =
                 next.filter(|place| place.footprint.body_bytes > terms.body_bytes)
             {
-                queues.dead_letter(&place, Reason::TooLarge)?;
+                queues.depart(&place, Outcome::Dead(Reason::TooLarge))?;
                 self.note_trouble(peer, Trouble::DeadLetter(Reason::TooLarge));
                 next = queues.next_available(outbound.lane)?.map(|(place, _)| place);
             }
@@ -290,11 +294,20 @@ impl Links<'_> {
             None => self.begin_data(peer, &place, outbound.previous, out, queues)?,
         };
         let remaining = (place.footprint.body_bytes - offset) as usize;
-        let wanted = (FRAMING_BYTES + head + remaining).min(frame_bytes);
+        let mut wanted = (FRAMING_BYTES + head + remaining).min(frame_bytes);
+        // Small fragments let others in, but only one message at a time can be in fragments.
+        if FULL
+            && (sending.is_some() || wanted > paced as usize && self.session(id).sending.is_none())
+        {
+            wanted = wanted.min(paced as usize / 4);
+        }
         // Cutting a frame short is for a buffer that could never hold it, not one that is filling.
         let size =
             if wanted > out.len() && self.session(id).buffer_fresh { out.len() } else { wanted };
         if size > out.len() || size > credit {
+            if FULL {
+                self.session(id).pace.limiting |= size > credit;
+            }
             return Ok(Sent::NoRoom);
         }
         let chunk = size - FRAMING_BYTES - head;
@@ -316,6 +329,9 @@ impl Links<'_> {
                 (Some(progress).filter(|_| chunk < remaining), true);
         }
         (session.sent, session.buffer_fresh) = (session.sent.wrapping_add(size as u32), false);
+        if FULL {
+            session.pace.transmitted(session.sent, session.credited, queues.now);
+        }
         Ok(Sent::Frame(self.seal(id, out, head + chunk)))
     }
 

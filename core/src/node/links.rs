@@ -1,7 +1,7 @@
 //! A node's peers and links.
 
-use super::Node;
-use crate::{Error, LinkError, LinkId, LinkOptions, NodeName, PeerId, PeerStatus};
+use super::{Node, supported};
+use crate::{Error, LinkError, LinkId, LinkOptions, NodeName, PeerId, PeerStatus, Quota};
 
 impl Node<'_> {
     /// Says that the host knows how to reach this node directly.
@@ -13,9 +13,47 @@ impl Node<'_> {
     /// node that has connected or has messages waiting.
     pub fn next_peer(&self, after: Option<PeerId>) -> Option<PeerId> {
         let peers = &self.links.peers;
-        peers
-            .get(peers.position(after.map_or(0, |after| u64::from(after) + 1)))
-            .map(|peer| peer.id())
+        let later = &peers[peers.position(after.map_or(0, |after| u64::from(after) + 1))..];
+        later.iter().find(|peer| !peer.policy().removed).map(|peer| peer.id())
+    }
+
+    /// The peer that has this name.
+    pub fn find_peer(&self, name: &NodeName) -> Result<PeerId, Error> {
+        let peer = self.links.peer_named(name.as_str()).ok_or(Error::UnknownNode)?;
+        self.links.peer(peer).map(|_| peer)
+    }
+
+    /// Stages whether messages are held back from a peer. Its own still come in.
+    pub fn pause_peer(&mut self, peer: PeerId, paused: bool) -> Result<(), Error> {
+        supported()?;
+        self.tick();
+        self.links.stage_policy(peer, |policy| policy.paused = paused, &mut self.queues)
+    }
+
+    /// Stages a quota on all that waits for a peer, in place of the one in the [`Config`](crate::Config).
+    pub fn set_peer_quota(&mut self, peer: PeerId, quota: Option<Quota>) -> Result<(), Error> {
+        supported()?;
+        self.links.stage_policy(peer, |policy| policy.quota = quota, &mut self.queues)
+    }
+
+    /// Stages the removal of all that waits for a peer, of which what is in flight may still arrive.
+    pub fn purge_peer(&mut self, peer: PeerId) -> Result<(), Error> {
+        let mut queue = 0;
+        while let Some(next) = self.links.next_queue_for(peer, queue) {
+            queue = next;
+            if self.queues.contents(queue).messages > 0 {
+                self.queues.purge(queue, false)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends a peer's session, and stages forgetting it. What waits for it becomes dead letters. It
+    /// is a peer again if it connects, or is added or sent to.
+    pub fn remove_peer(&mut self, peer: PeerId) -> Result<(), Error> {
+        supported()?;
+        self.tick();
+        self.links.remove_peer(peer, &mut self.queues)
     }
 
     /// A peer's name.

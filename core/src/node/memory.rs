@@ -1,6 +1,6 @@
 //! The memory that a host lends to a node.
 
-use crate::slot;
+use crate::{Geometry, slot};
 
 /// Buffers and tables, whose sizes are the node's limits. None grows with the backlog.
 ///
@@ -15,9 +15,11 @@ pub struct Memory<'a> {
     pub write_buffer: &'a mut [u8],
     /// At least 320 bytes. A message that fits is read once, and a larger one twice.
     pub read_buffer: &'a mut [u8],
-    /// One for each message file, so it caps the size of the store: at least 3.
+    /// One for each `p` file, so it caps the size of the store: at least 3. With journals or express
+    /// messages it takes [`FullMemory::files`].
     pub files: &'a mut [slot::File],
-    /// One for each priority in use in each queue, and one for dead letters.
+    /// One for each priority in use in each queue, express ones counting apart, and one each for dead
+    /// letters, notices, a journal and a transaction.
     pub lanes: &'a mut [slot::Lane],
     /// At least 4. With more, acknowledging out of order and dead-lettering rewrite less.
     pub marks: &'a mut [slot::Mark],
@@ -37,4 +39,34 @@ pub struct Memory<'a> {
     pub outbound: &'a mut [slot::Outbound],
     /// One for each queue and priority that each peer sends to.
     pub inbound: &'a mut [slot::Inbound],
+    /// What the `full` feature needs.
+    #[cfg(feature = "full")]
+    pub full: FullMemory<'a>,
+}
+
+/// The part of [`Memory`] that only the `full` feature uses. Any of it may be left empty.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct FullMemory<'a> {
+    /// Like the write buffer, for `j` files. Without it, and on flash, journals share the `p` files.
+    pub journal_buffer: &'a mut [u8],
+    /// Likewise for express messages. Without it they are made recoverable.
+    pub express_buffer: &'a mut [u8],
+    /// The allowance for express messages, used in blocks of the size of a message file. Beyond it
+    /// they go to `r` files. Flash has none, and needs two blocks, of which one is a reserve.
+    pub express: &'a mut [u8],
+    /// One for each message whose failed deliveries are remembered.
+    pub attempts: &'a mut [slot::Attempt],
+    /// One for each open transaction.
+    pub transactions: &'a mut [slot::OpenTransaction],
+    /// One for each message that an open transaction has received.
+    pub enlisted: &'a mut [slot::Enlistment],
+}
+
+impl FullMemory<'_> {
+    /// How many rows [`Memory::files`] needs for all three kinds, with this much for `express`.
+    pub fn files(geometry: &Geometry, express_bytes: usize) -> usize {
+        let blocks = express_bytes / geometry.message_file_bytes as usize;
+        geometry.message_files as usize + 2 * geometry.side_files() as usize + blocks
+    }
 }

@@ -1,19 +1,29 @@
 //! The node: the three layers under one clock and one commit.
 
+mod audit;
+mod history;
 mod links;
 mod memory;
-mod messages;
+mod queues;
+mod receive;
+mod send;
+mod transactions;
 
-pub use memory::Memory;
-pub use messages::Body;
+pub use audit::Audit;
+pub use memory::{FullMemory, Memory};
+pub use receive::Body;
 
+use crate::full::{FULL, Full};
 use crate::link::Links;
-use crate::queue::{Queues, Tables};
+use crate::queue::{FullTables, Queues, Tables};
 use crate::store::{Snapshot, Store, StoreMemory, Tenant, section};
 use crate::{
     Clock, Damage, Entropy, Error, Guid, LinkError, NodeName, PeerId, Reset, Route, Storage,
     Trouble, WallTime,
 };
+
+#[cfg(feature = "full")]
+use crate::Quota;
 
 /// A node's settings.
 #[derive(Clone, Debug)]
@@ -30,11 +40,27 @@ pub struct Config<'a> {
     pub retry_ms_max: u32,
     /// A limit on bodies below the one that the size of a message file sets.
     pub body_bytes_max: Option<u32>,
+    /// The most that local queues, outgoing queues and open transactions may hold together.
+    #[cfg(feature = "full")]
+    pub quota: Quota,
+    /// The most that may wait for each peer that has no quota of its own.
+    #[cfg(feature = "full")]
+    pub peer_quota: Quota,
 }
 
 impl Default for Config<'_> {
     fn default() -> Self {
-        Self { name: None, routes: &[], relay: false, retry_ms_max: 5000, body_bytes_max: None }
+        Self {
+            name: None,
+            routes: &[],
+            relay: false,
+            retry_ms_max: 5000,
+            body_bytes_max: None,
+            #[cfg(feature = "full")]
+            quota: Quota::default(),
+            #[cfg(feature = "full")]
+            peer_quota: Quota::default(),
+        }
     }
 }
 
@@ -56,6 +82,9 @@ pub enum Event {
     PeerReset { peer: PeerId, reset: Reset },
     /// The peer has begun to refuse messages.
     PeerTrouble { peer: PeerId, trouble: Trouble },
+    /// This mount took new properties for a queue, or a new queue, from an `Lqs` file.
+    #[cfg(feature = "files")]
+    QueueEdited { queue: u32 },
 }
 
 /// A queue manager. It is passive: it does nothing but when it is called, and blocks only on
@@ -75,7 +104,7 @@ pub enum Event {
 ///    input, a background sync ends, or [`idle_ms`](Self::idle_ms) have passed.
 ///
 /// Each call is bounded, and on flash erases at most one block as long as the body or chunk passed
-/// to it is smaller than one. A call that would need more returns [`Error::Busy`]. After
+/// to it is smaller than one, and it writes no notice or copy. A call that would need more returns [`Error::Busy`]. After
 /// [`Error::Storage`], drop the node and mount it again.
 pub struct Node<'a> {
     queues: Queues<'a>,
@@ -93,6 +122,9 @@ impl Tenant for Tenants<'_, '_> {
         match section {
             section::QUEUE => self.0.replay(bytes),
             section::LINK => self.1.replay(bytes),
+            section::POLICY if FULL => self.0.replay_policy(bytes),
+            section::TRANSACTION if FULL => self.0.replay_transaction(bytes),
+            section::PEER if FULL => self.1.replay_policy(bytes),
             _ => Err(Error::NewerVersion),
         }
     }
@@ -101,6 +133,15 @@ impl Tenant for Tenants<'_, '_> {
         self.0.save(snapshot)?;
         self.1.save(snapshot)
     }
+
+    fn save_transactions(&self, snapshot: &mut Snapshot) -> Result<(), Error> {
+        if FULL { self.0.save_transactions(snapshot) } else { Ok(()) }
+    }
+}
+
+/// Refuses what a build without the `full` feature cannot do.
+fn supported() -> Result<(), Error> {
+    if FULL { Ok(()) } else { Err(Error::Unsupported) }
 }
 
 impl<'a> Node<'a> {
@@ -133,12 +174,33 @@ impl<'a> Node<'a> {
     ) -> Result<Self, Error> {
         let Memory { log_buffer, write_buffer, read_buffer, lanes, files, marks, index, .. } =
             memory;
+        #[cfg(feature = "full")]
+        let full = memory.full;
+        #[cfg(not(feature = "full"))]
+        let full = FullMemory::default();
+        let side_buffers = Full::new(|| [full.journal_buffer, full.express_buffer]);
+        let express = Full::new(|| full.express);
+        let tables = Full::new(|| FullTables::new(full.attempts, full.transactions, full.enlisted));
         let store = Store::new(
             storage,
-            StoreMemory { log_buffer, write_buffer, read_buffer, lanes, files, marks, index },
+            StoreMemory {
+                log_buffer,
+                write_buffer,
+                read_buffer,
+                lanes,
+                files,
+                marks,
+                index,
+                side_buffers,
+                express,
+            },
         )?;
         Ok(Self {
-            queues: Queues::new(store, Tables::new(memory.queues, memory.producers), memory.leases),
+            queues: Queues::new(
+                store,
+                Tables::new(memory.queues, memory.producers, tables),
+                memory.leases,
+            ),
             links: Links::new(memory.links, memory.peers, memory.outbound, memory.inbound),
             clock,
             time_offset: 0,
@@ -167,6 +229,10 @@ impl<'a> Node<'a> {
         (links.routes, links.relay, links.retry_ms_max) =
             (config.routes, config.relay, config.retry_ms_max);
         links.random = entropy.random() as u32;
+        #[cfg(feature = "full")]
+        {
+            (queues.full.node_quota, *links.peer_quota) = (config.quota, config.peer_quota);
+        }
 
         let mut downtime_known = false;
         let (mut now, anchor) = queues.store.recorded_time();
@@ -178,11 +244,15 @@ impl<'a> Node<'a> {
         self.time_offset = now.wrapping_sub(self.clock.monotonic_ms());
         let anchor = self.anchor();
         let Self { queues, links, .. } = self;
+        #[cfg(feature = "files")]
+        queues.read_lqs(log_was_whole);
         queues.settle_in(downtime_known)?;
         links.settle_in(queues)?;
         queues.store.set_time(now, anchor);
         queues.store.begin_epoch(&Tenants(&mut queues.tables, links), entropy, log_was_whole)?;
         links.reroute(queues);
+        #[cfg(feature = "files")]
+        queues.write_lqs();
         Ok(())
     }
 
@@ -194,10 +264,22 @@ impl<'a> Node<'a> {
 
     fn anchor(&mut self) -> Option<u64> {
         self.tick();
+        if FULL {
+            self.queues.full.wall_offset =
+                self.wall().map(|wall| wall.wrapping_sub(self.queues.now));
+        }
         if let WallTime::Trusted(wall) = self.clock.wall() {
             wall.checked_sub(self.queues.now)
         } else {
             None
+        }
+    }
+
+    /// The time of day, right or wrong.
+    fn wall(&self) -> Option<u64> {
+        match self.clock.wall() {
+            WallTime::Trusted(wall) | WallTime::Untrusted(wall) => Some(wall),
+            WallTime::Unknown => None,
         }
     }
 
@@ -216,7 +298,7 @@ impl<'a> Node<'a> {
         self.queues.body_bytes_max
     }
 
-    /// The bytes of message files in use, and the most there can be.
+    /// The bytes of `p` files in use, and the most there can be.
     pub fn space(&self) -> (u64, u64) {
         self.queues.store.space()
     }
@@ -263,7 +345,7 @@ impl<'a> Node<'a> {
         let Self { queues, links, .. } = self;
         Ok(links.work(queues)?
             || queues.store.work(&Tenants(&mut queues.tables, links), wait)?
-            || queues.work()?)
+            || queues.work(links)?)
     }
 
     /// Calls `operation` until it is no longer [`Error::Busy`], with housekeeping in between.
@@ -294,20 +376,21 @@ impl<'a> Node<'a> {
 
     /// The next thing to log. Only a few are kept, so take them on every turn.
     pub fn next_event(&mut self) -> Option<Event> {
-        self.queues
-            .store
-            .disk
-            .next_report()
-            .map(Event::Damage)
-            .or_else(|| self.links.events.pop_front())
+        let event = self.queues.store.disk.next_report().map(Event::Damage);
+        #[cfg(feature = "files")]
+        let event =
+            event.or_else(|| self.queues.next_edited().map(|queue| Event::QueueEdited { queue }));
+        event.or_else(|| self.links.events.pop_front())
     }
 
-    /// Commits, and writes checkpoints so that the next mount has no log to replay. Optional.
-    pub fn shut_down(&mut self) -> Result<(), Error> {
+    /// Commits, and writes checkpoints so that the next mount has no log to replay. Do it before
+    /// stopping, though nothing is lost without. Until the next call, a copy of the storage is a
+    /// whole backup; later calls only add to message files, or discard them.
+    pub fn checkpoint(&mut self) -> Result<(), Error> {
         self.commit()?;
         let anchor = self.anchor();
         let Self { queues, links, .. } = self;
         queues.store.set_time(queues.now, anchor);
-        queues.store.checkpoint_both(&Tenants(&mut queues.tables, links))
+        queues.store.checkpoint(&Tenants(&mut queues.tables, links), 2)
     }
 }

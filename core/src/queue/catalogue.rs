@@ -1,38 +1,73 @@
-//! Creating, finding, describing and deleting queues.
+//! Creating, finding, changing and deleting queues.
 
 use heapless::String;
 use serde::{Deserialize, Serialize};
 
-use super::{DEAD_LETTER_LANE, DEAD_LETTERS, Envelope, Queues, Record, Tables, Target};
+use super::departure::Outcome;
+use super::policy::{self, POLICY_BYTES, Policy};
+use super::{
+    DEAD_LETTER_LANE, DEAD_LETTERS, JOURNAL_QUEUE, LOOK_UP_SLOTS, Overflow, Queues, Quota, Reason,
+    Record, Tables, Target, Usage,
+};
+use crate::deadline::Deadline;
+use crate::full::{FULL, Full};
 use crate::name::{path_hash, queue_number};
-use crate::store::{LANES_PER_QUEUE, OPERATION_BYTES};
+use crate::store::{Fate, LANES_PER_QUEUE, OPERATION_BYTES, STAGING_LANE};
 use crate::table::Keyed;
 use crate::{Error, Limit, NodeName, QueueName};
 
 /// As in MSMQ.
-const LABEL_BYTES_MAX: usize = 124;
-/// A name, a label and the numbers.
-const DEFINITION_BYTES: usize = 300;
+pub(super) const LABEL_BYTES_MAX: usize = 124;
+/// The names, the label and a policy aside.
+const DEFINITION_BYTES: usize = 24;
+pub(super) const NUMBER_MAX: u32 = STAGING_LANE / LANES_PER_QUEUE - 1;
 
-/// The properties of a queue.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// The properties of a queue. Those after `expire_at_restart` need the `full` feature.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct QueueOptions<'b> {
     /// A description for people: at most 124 bytes, without control characters.
     pub label: &'b str,
-    /// The most bytes of bodies that it holds. Senders are refused beyond that.
-    pub quota_bytes: Option<u64>,
+    /// The most that it holds. It is all that an outgoing queue or a journal can be given, and a
+    /// journal that would refuse leaves the new message out instead.
+    pub quota: Quota,
     /// After a restart with no trusted clock, expire the messages that have a time to live, since
     /// nobody knows how old they are. For commands that are dangerous when stale.
     pub expire_at_restart: bool,
+    /// Keep a copy of each message that is received, in the queue's journal.
+    pub journal: bool,
+    /// A message that is delivered this often and not acknowledged becomes a dead letter.
+    pub deliveries_max: Option<u32>,
+    /// How long such a message waits before it is offered again. Others pass it meanwhile.
+    pub retry_delay_ms: u64,
 }
 
-#[derive(Serialize, Deserialize)]
-pub(super) struct Definition<'b> {
-    number: u32,
-    node: &'b str,
-    name: &'b str,
-    options: QueueOptions<'b>,
+impl QueueOptions<'_> {
+    fn onto(&self, policy: Policy) -> Policy {
+        let Self { quota, journal, deliveries_max, retry_delay_ms, .. } = *self;
+        let (quota_messages, overflow) = (quota.messages, quota.overflow);
+        Policy { quota_messages, overflow, journal, deliveries_max, retry_delay_ms, ..policy }
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Definition<'b> {
+    pub number: u32,
+    pub node: &'b str,
+    pub name: &'b str,
+    pub label: &'b str,
+    pub quota_bytes: Option<u64>,
+    pub expire_at_restart: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct FullQueue {
+    pub policy: Policy,
+    /// What open transactions have sent to it.
+    pub pledged: Usage,
+    pub lqs_stale: bool,
+    #[cfg(feature = "files")]
+    pub edited: bool,
 }
 
 /// Room for one queue: a local one, the dead-letter queue, or the outgoing queue for a remote one.
@@ -46,7 +81,7 @@ pub struct Queue {
     label: String<LABEL_BYTES_MAX, u8>,
     pub(super) quota_bytes: Option<u64>,
     pub(super) expire_at_restart: bool,
-    pub(super) lqs_stale: bool,
+    pub(super) full: Full<FullQueue>,
 }
 
 impl Queue {
@@ -54,14 +89,32 @@ impl Queue {
         !self.node.as_str().is_empty()
     }
 
+    /// Whether it must be kept even while it is empty.
+    pub(crate) fn is_wanted(&self) -> bool {
+        self.quota().is_set() || FULL && self.full.pledged.messages > 0
+    }
+
+    fn policy(&self) -> Policy {
+        if FULL { self.full.policy } else { Policy::default() }
+    }
+
+    #[inline(always)]
+    pub(super) fn quota(&self) -> Quota {
+        let Policy { quota_messages: messages, overflow, .. } = self.policy();
+        Quota { bytes: self.quota_bytes, messages, overflow }
+    }
+
     pub(super) fn options(&self) -> QueueOptions<'_> {
-        let Self { quota_bytes, expire_at_restart, .. } = *self;
-        QueueOptions { label: &self.label, quota_bytes, expire_at_restart }
+        let Policy { journal, deliveries_max, retry_delay_ms, .. } = self.policy();
+        let (label, quota, expire_at_restart) =
+            (self.label.as_str(), self.quota(), self.expire_at_restart);
+        QueueOptions { label, quota, expire_at_restart, journal, deliveries_max, retry_delay_ms }
     }
 
     pub(super) fn definition(&self) -> Definition<'_> {
-        let (node, name) = (self.node.as_str(), self.name.as_str());
-        Definition { number: self.number, node, name, options: self.options() }
+        let Self { number, quota_bytes, expire_at_restart, .. } = *self;
+        let (node, name, label) = (self.node.as_str(), self.name.as_str(), self.label.as_str());
+        Definition { number, node, name, label, quota_bytes, expire_at_restart }
     }
 
     fn is(&self, target: Target) -> bool {
@@ -77,40 +130,19 @@ impl Keyed for Queue {
     }
 }
 
-/// A queue as it is now.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct QueueStatus<'b> {
-    /// Its number, which no other queue of this node ever has.
-    pub number: u32,
-    /// Its name.
-    pub name: &'b QueueName,
-    /// For an outgoing queue, the node that its messages are for.
-    pub node: Option<&'b NodeName>,
-    /// Its properties.
-    pub options: QueueOptions<'b>,
-    /// How many messages it holds, leased ones included.
-    pub messages: u64,
-    /// The size of their bodies.
-    pub body_bytes: u64,
-    /// How many are out with consumers.
-    pub leased: u64,
-    /// How long the oldest has been on this node, in milliseconds.
-    pub oldest_ms: Option<u64>,
-}
-
 impl Tables<'_> {
     pub(super) fn define(&mut self, definition: &Definition) -> Result<(), Error> {
-        let Definition { number, node, name, options } = *definition;
+        let Definition { number, node, name, label, quota_bytes, expire_at_restart } = *definition;
+        let full = Full::new(|| self.queues.find(number).map(|old| *old.full).unwrap_or_default());
         self.queues.put(Queue {
             number,
-            hash: if crate::HUB || cfg!(feature = "files") { path_hash(name) } else { 0 },
+            hash: if crate::HUB { path_hash(name) } else { 0 },
             node: node.parse().unwrap_or_default(),
             name: QueueName::unchecked(name).ok_or(Error::Invalid)?,
-            label: options.label.try_into().map_err(|_| Error::Invalid)?,
-            quota_bytes: options.quota_bytes,
-            expire_at_restart: options.expire_at_restart,
-            lqs_stale: true,
+            label: label.try_into().map_err(|_| Error::Invalid)?,
+            quota_bytes,
+            expire_at_restart,
+            full,
         })?;
         self.next_queue = self.next_queue.max(number + 1);
         Ok(())
@@ -123,7 +155,10 @@ impl Queues<'_> {
         self.store.open_lane(DEAD_LETTER_LANE)?;
         for at in 0..self.store.lanes().len() {
             let id = self.store.lanes()[at].id;
-            let number = id / LANES_PER_QUEUE;
+            if FULL && id & STAGING_LANE != 0 {
+                continue;
+            }
+            let number = id / LANES_PER_QUEUE & if FULL { !JOURNAL_QUEUE } else { !0 };
             if !downtime_known && self.queue(number).is_ok_and(|queue| queue.expire_at_restart) {
                 self.store.expire_all(id);
             }
@@ -133,19 +168,24 @@ impl Queues<'_> {
                     DEAD_LETTERS => QueueName::dead_letters(),
                     _ => QueueName::numbered("recovered-", number),
                 };
-                let options = QueueOptions::default();
                 self.tables.define(&Definition {
                     number,
-                    node: "",
                     name: name.as_str(),
-                    options,
+                    ..Definition::default()
                 })?;
+                self.mark_lqs_stale(number);
             }
         }
-        Ok(())
+        if FULL && !self.tables.full.attempts.0.is_empty() {
+            self.full.retry_due = Deadline::at(0);
+        }
+        if FULL { self.recover_transactions() } else { Ok(()) }
     }
 
+    /// The queue with this number, or whose journal has it.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn queue(&self, number: u32) -> Result<&Queue, Error> {
+        let number = if FULL { number & !JOURNAL_QUEUE } else { number };
         self.tables.queues.find(number).ok_or(Error::UnknownQueue)
     }
 
@@ -167,116 +207,164 @@ impl Queues<'_> {
             return Ok(queue.number);
         }
         if let Some(number) = queue_number(target.queue).filter(|_| target.is_local()) {
-            return if self.queue(number)?.is_outgoing() {
-                Err(Error::UnknownQueue)
-            } else {
-                Ok(number)
-            };
+            let queue = queues.find(number).filter(|queue| !queue.is_outgoing());
+            return queue.map(|_| number).ok_or(Error::UnknownQueue);
         }
         let hash = path_hash(target.queue);
-        let mut order = (self.recent.min(queues.len())..queues.len()).chain(0..queues.len());
-        self.recent = order
-            .find(|at| queues[*at].hash == hash && queues[*at].is(target))
-            .ok_or(Error::UnknownQueue)?;
+        let is_it = |at: &usize| queues.get(*at).is_some_and(|it| it.hash == hash && it.is(target));
+        let scan = || (0..queues.len()).find(is_it).ok_or(Error::UnknownQueue);
+        self.recent = if FULL {
+            let key = crate::checksum::mix(path_hash(target.node), hash) as usize;
+            let hints = &mut self.full.positions[key % (LOOK_UP_SLOTS - 3)..][..4];
+            match hints.iter().map(|at| usize::from(*at)).find(is_it) {
+                Some(at) => at,
+                None => {
+                    let at = scan()?;
+                    hints[hints.iter().position(|hint| *hint == 0).unwrap_or(at % 4)] = at as u16;
+                    at
+                }
+            }
+        } else {
+            scan()?
+        };
         Ok(queues[self.recent].number)
     }
 
-    pub fn create(&mut self, target: Target, options: QueueOptions) -> Result<u32, Error> {
+    pub fn create(&mut self, target: Target, options: &QueueOptions) -> Result<u32, Error> {
         if self.look_up(target).is_ok() {
             return Err(Error::QueueExists);
         }
         let number = self.tables.next_queue;
-        if number >= u32::MAX / LANES_PER_QUEUE {
+        if number > NUMBER_MAX {
             return Err(Error::Limit(Limit::Queues));
         }
-        self.stage_definition(Definition {
-            number,
-            node: target.node,
-            name: target.queue,
-            options,
-        })?;
-        Ok(number)
+        self.stage_definition(number, target, options).map(|()| number)
     }
 
-    pub fn configure(&mut self, number: u32, options: QueueOptions) -> Result<(), Error> {
-        let name = self.ordinary(number)?.name.clone();
-        self.stage_definition(Definition { number, node: "", name: name.as_str(), options })
-    }
-
-    fn stage_definition(&mut self, definition: Definition) -> Result<(), Error> {
-        if definition.options.label.bytes().any(|byte| byte.is_ascii_control()) {
-            return Err(Error::Invalid);
+    pub fn configure(&mut self, number: u32, options: &QueueOptions) -> Result<(), Error> {
+        let Queue { node, name, full, .. } = self.queue(number)?.clone();
+        let is_journal = FULL && number & JOURNAL_QUEUE != 0;
+        let is_plain = *options == QueueOptions { quota: options.quota, ..QueueOptions::default() };
+        if number == DEAD_LETTERS || !is_plain && (is_journal || !node.as_str().is_empty()) {
+            return Err(Error::WrongQueue);
         }
-        self.store.reserve(DEFINITION_BYTES)?;
-        self.tables.define(&definition)?;
-        self.log(&Record::Defined(definition));
-        self.lqs_stale = true;
+        if !is_journal {
+            return self.stage_definition(
+                number,
+                Target { node: node.as_str(), queue: name.as_str() },
+                options,
+            );
+        }
+        self.store.reserve(POLICY_BYTES)?;
+        let (number, revision) = (number & !JOURNAL_QUEUE, full.policy.revision + 1);
+        self.stage_policy(number, Policy { journal_quota: options.quota, revision, ..full.policy });
+        self.mark_lqs_stale(number);
         Ok(())
     }
 
-    /// A queue that is local, and not the node's own.
+    fn stage_definition(
+        &mut self,
+        number: u32,
+        target: Target,
+        options: &QueueOptions,
+    ) -> Result<(), Error> {
+        let QueueOptions { label, quota, expire_at_restart, .. } = *options;
+        if label.len() > LABEL_BYTES_MAX
+            || label.bytes().any(|byte| byte.is_ascii_control())
+            || FULL && (options.deliveries_max == Some(0) || quota.messages == Some(0))
+        {
+            return Err(Error::Invalid);
+        }
+        let needs_full = quota.messages.is_some()
+            || quota.overflow != Overflow::Refuse
+            || options.journal
+            || options.deliveries_max.is_some()
+            || options.retry_delay_ms != 0;
+        if !FULL && needs_full {
+            return Err(Error::Unsupported);
+        }
+        let (node, name) = (target.node, target.queue);
+        let bytes = DEFINITION_BYTES + node.len() + name.len() + label.len();
+        self.store.reserve(bytes + if FULL { POLICY_BYTES - 16 } else { 0 })?;
+        let definition =
+            Definition { number, node, name, label, quota_bytes: quota.bytes, expire_at_restart };
+        self.tables.define(&definition)?;
+        self.log(&Record::Defined(definition));
+        if FULL {
+            let policy = self.queue(number)?.full.policy;
+            self.stage_policy(
+                number,
+                Policy { revision: policy.revision + 1, ..options.onto(policy) },
+            );
+            self.mark_lqs_stale(number);
+        }
+        Ok(())
+    }
+
+    pub(super) fn mark_lqs_stale(&mut self, number: u32) {
+        if FULL
+            && let Some(queue) = self.tables.queues.find_mut(number).filter(|it| !it.is_outgoing())
+        {
+            (queue.full.lqs_stale, self.full.lqs_stale) = (true, true);
+        }
+    }
+
+    /// A queue that is local, and not the node's own or a journal.
     pub fn ordinary(&self, number: u32) -> Result<&Queue, Error> {
         let queue = self.queue(number)?;
-        if queue.is_outgoing() || number == DEAD_LETTERS {
+        if queue.is_outgoing() || number == DEAD_LETTERS || FULL && number & JOURNAL_QUEUE != 0 {
             Err(Error::WrongQueue)
         } else {
             Ok(queue)
         }
     }
 
-    /// How many messages the queue holds, and the size of their bodies.
-    pub fn contents(&self, number: u32) -> (u64, u64) {
-        let lanes = self.store.lanes_of(number).iter();
-        lanes.fold((0, 0), |(messages, bytes), lane| {
-            (messages + lane.messages, bytes + lane.body_bytes)
-        })
-    }
-
     /// Removes every message, and with `delete` the queue. Returns how many there were.
     pub fn purge(&mut self, number: u32, delete: bool) -> Result<u64, Error> {
-        let (messages, _) = self.contents(number);
-        self.store.reserve(OPERATION_BYTES)?;
-        self.store.clear(number, delete)?;
-        self.leases.end_where(|lease| lease.label().lane / LANES_PER_QUEUE == number, |_| {});
+        self.await_transactions()?;
+        if FULL && delete && self.queue(number)?.full.pledged.messages > 0 {
+            return Err(if self.is_aborting() { Error::Busy } else { Error::InTransaction });
+        }
+        let notified = if FULL { self.purge_one_by_one(number)? } else { 0 };
+        let messages = self.contents(number).messages + notified;
+        self.store.reserve(OPERATION_BYTES + if FULL { OPERATION_BYTES } else { 0 })?;
+        let journal = (FULL && delete).then_some(number | JOURNAL_QUEUE);
+        for queue in [Some(number), journal].into_iter().flatten() {
+            self.store.clear(queue, delete)?;
+            let is_its = |lease: &super::Lease| lease.label().lane / LANES_PER_QUEUE == queue;
+            self.leases.for_each(is_its, |leases, slot, _| leases.end(slot));
+        }
+        if FULL {
+            self.full.purging = None;
+            if !self.tables.full.attempts.0.is_empty() {
+                self.tables.full.attempts.clear(number);
+                self.log_policy(&policy::Record::AttemptsCleared { queue: number });
+            }
+        }
         if delete {
+            self.mark_lqs_stale(number);
             self.tables.queues.remove(number);
             self.log(&Record::Deleted { number });
             // Those who wait on it should find out.
-            (self.lqs_stale, self.arrivals) = (true, self.arrivals + 1);
+            self.arrivals += 1;
         }
         Ok(messages)
     }
 
-    /// How long the first message of `lane` has been on this node.
-    pub fn age(&mut self, lane: u32) -> Result<Option<u64>, Error> {
-        while let Some(place) = self.store.find(lane, 0)? {
-            if self.store.load(&place)? {
-                let arrived = Envelope::decode(self.store.envelope(&place))?.arrived;
-                return Ok(Some(self.now.saturating_sub(arrived)));
+    /// Empties a queue in which some senders want to hear of it, and says how many that took out,
+    /// over however many calls.
+    fn purge_one_by_one(&mut self, number: u32) -> Result<u64, Error> {
+        if number & JOURNAL_QUEUE != 0 || !self.queue(number)?.full.policy.watched {
+            return Ok(0);
+        }
+        let begun = self.full.purging.filter(|(queue, _)| *queue == number);
+        let before = begun.map_or(self.account(number).purged, |(_, before)| before);
+        self.full.purging = Some((number, before));
+        for lane in number * LANES_PER_QUEUE..(number + 1) * LANES_PER_QUEUE {
+            while let Some(place) = self.store.find_staged(lane, 0)? {
+                self.depart(&place, Outcome::Gone(Fate::Purged, Reason::Purged))?;
             }
         }
-        Ok(None)
-    }
-
-    pub fn status(&mut self, number: u32) -> Result<QueueStatus<'_>, Error> {
-        let mut oldest_ms = None;
-        for lane in number * LANES_PER_QUEUE..(number + 1) * LANES_PER_QUEUE {
-            oldest_ms = oldest_ms.max(self.age(lane)?);
-        }
-        let ((messages, body_bytes), queue) = (self.contents(number), self.queue(number)?);
-        Ok(QueueStatus {
-            number,
-            name: &queue.name,
-            node: queue.is_outgoing().then_some(&queue.node),
-            options: queue.options(),
-            messages,
-            body_bytes,
-            leased: self
-                .leases
-                .held()
-                .filter(|lease| lease.label().lane / LANES_PER_QUEUE == number)
-                .count() as u64,
-            oldest_ms,
-        })
+        Ok(self.account(number).purged - before)
     }
 }

@@ -1,26 +1,53 @@
 //! What travels with a message's body.
 
 use core::fmt;
+use core::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
 use crate::deadline::Deadline;
 use crate::decode::decode;
-use crate::store::{ENVELOPE_BYTES_MAX, LANES_PER_QUEUE};
+use crate::full::FULL;
+use crate::store::{ENVELOPE_BYTES_MAX, PRIORITIES, Place};
 
 /// Identifies a message for life, on every node that it passes through.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct MessageId {
-    /// The mount of the node that first accepted it.
+    /// The client that sent it, or the mount of the node that first accepted it.
     pub(crate) epoch: u64,
     pub(crate) serial: u64,
+}
+
+impl MessageId {
+    /// An id for a sender to give: `source` is drawn at random once, and `serial` counts up.
+    pub const fn new(source: u64, serial: u64) -> Self {
+        Self { epoch: source, serial }
+    }
+
+    /// The id that its sender gives next.
+    #[must_use]
+    pub const fn next(self) -> Self {
+        Self { serial: self.serial.wrapping_add(1), ..self }
+    }
 }
 
 impl fmt::Display for MessageId {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "{:016x}-{}", self.epoch, self.serial)
+    }
+}
+
+impl FromStr for MessageId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let (epoch, serial) = text.split_once('-').ok_or(Error::Invalid)?;
+        let parts = u64::from_str_radix(epoch, 16).ok().zip(serial.parse().ok());
+        parts.map(|(epoch, serial)| Self { epoch, serial }).ok_or(Error::Invalid)
     }
 }
 
@@ -31,7 +58,7 @@ pub struct Priority(u8);
 impl Priority {
     /// `None` above 7.
     pub const fn new(level: u8) -> Option<Self> {
-        if (level as u32) < LANES_PER_QUEUE { Some(Self(level)) } else { None }
+        if (level as u32) < PRIORITIES { Some(Self(level)) } else { None }
     }
 
     /// The number from 0 to 7.
@@ -40,11 +67,17 @@ impl Priority {
     }
 
     pub(crate) fn of_lane(lane: u32) -> Self {
-        Self((lane % LANES_PER_QUEUE) as u8)
+        Self((lane % PRIORITIES) as u8)
     }
 
-    pub(crate) fn lane_in(self, queue: u32) -> u32 {
-        queue * LANES_PER_QUEUE + u32::from(self.0)
+    /// In a lane that mixes priorities, each message's is in its note.
+    pub(crate) fn of(place: &Place) -> Self {
+        Self::of_lane(if place.note == 0 { place.label().lane } else { place.note.into() })
+    }
+
+    /// The note of a message that is in such a lane, and is not a dead letter.
+    pub(super) fn note(self) -> u8 {
+        NO_REASON << 3 | self.0
     }
 }
 
@@ -55,7 +88,9 @@ impl Default for Priority {
     }
 }
 
-/// Why a message is a dead letter.
+const NO_REASON: u8 = 30;
+
+/// Why a message is a dead letter, or why a [`Notice`](crate::Notice) says that it failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
@@ -71,6 +106,18 @@ pub enum Reason {
     RoutingLoop = 4,
     #[error("the next node is not its destination and does not relay")]
     NoRoute = 5,
+    #[error("its time to reach its queue ran out")]
+    Unreached = 6,
+    #[error("it was delivered as often as its queue allows, and never acknowledged")]
+    TooManyDeliveries = 7,
+    #[error("the peer that it waited for was removed")]
+    PeerRemoved = 8,
+    #[error("it was given up while the next node may already have had it")]
+    InDoubt = 9,
+    #[error("a quota had no room for it")]
+    Quota = 10,
+    #[error("its queue was purged or deleted")]
+    Purged = 11,
     #[error("the next node refused it")]
     Refused = 31,
 }
@@ -78,9 +125,21 @@ pub enum Reason {
 impl Reason {
     /// Codes that this build does not know are plain refusals.
     pub(crate) fn from_code(code: u8) -> Self {
-        let known =
-            [Self::UnknownQueue, Self::TooLarge, Self::Expired, Self::RoutingLoop, Self::NoRoute];
-        known.into_iter().find(|reason| *reason as u8 == code).unwrap_or(Self::Refused)
+        use Reason::*;
+        const KNOWN: [Reason; 11] = [
+            UnknownQueue,
+            TooLarge,
+            Expired,
+            RoutingLoop,
+            NoRoute,
+            Unreached,
+            TooManyDeliveries,
+            PeerRemoved,
+            InDoubt,
+            Quota,
+            Purged,
+        ];
+        KNOWN.get(usize::from(code.wrapping_sub(1))).copied().unwrap_or(Refused)
     }
 
     /// The note that the store keeps with a dead letter.
@@ -88,8 +147,66 @@ impl Reason {
         (self as u8) << 3 | priority.0
     }
 
-    pub(super) fn from_note(note: u8) -> Option<(Self, Priority)> {
-        (note != 0).then(|| (Self::from_code(note >> 3), Priority(note & 7)))
+    pub(super) fn from_note(note: u8) -> Option<Self> {
+        (note != 0 && !(FULL && note >> 3 == NO_REASON)).then(|| Self::from_code(note >> 3))
+    }
+}
+
+/// What a sender can ask for, as bits.
+pub(crate) mod request {
+    pub const DISCARD_EXPIRED: u8 = 1;
+    pub const JOURNAL: u8 = 2;
+    pub const NOTIFY_ARRIVAL: u8 = 4;
+    pub const NOTIFY_RECEIPT: u8 = 8;
+    pub const NOTIFY_FAILURE: u8 = 16;
+}
+
+/// What most messages do without, so that they pay one byte for it all.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Extras {
+    pub requests: u8,
+    /// The stored body starts with this many bytes of [`Attributes`](crate::Attributes).
+    pub attribute_bytes: u32,
+    /// Unless it is zero, the lifetime is the time to reach the queue, and grows by this there.
+    pub reprieve: u64,
+}
+
+/// The start of an [`Envelope`], which is much quicker to decode than all of it.
+#[derive(Clone, Copy, Deserialize)]
+pub(crate) struct Glance {
+    pub id: MessageId,
+    pub arrived: u64,
+    lifetime: Option<u64>,
+    extras: Option<Extras>,
+}
+
+impl Glance {
+    #[inline]
+    pub fn decode(mut bytes: &[u8]) -> Result<Self, Error> {
+        if FULL {
+            return decode(&mut bytes).ok_or(Error::Invalid);
+        }
+        // One decoder is less code than two.
+        let Envelope { id, arrived, lifetime, extras, .. } = Envelope::decode(bytes)?;
+        Ok(Self { id, arrived, lifetime, extras })
+    }
+
+    pub fn deadline(&self) -> Deadline {
+        Deadline::after(self.arrived, self.lifetime)
+    }
+
+    pub fn extras(&self) -> Extras {
+        self.extras.unwrap_or_default()
+    }
+
+    /// Why it is a dead letter once its deadline has passed.
+    pub fn expiry(&self) -> Reason {
+        if FULL && self.extras().reprieve != 0 { Reason::Unreached } else { Reason::Expired }
+    }
+
+    /// Puts the messages of two lanes in order. It is exact for one sender on this node.
+    pub fn order(&self) -> (u64, u64) {
+        (self.arrived, self.id.serial)
     }
 }
 
@@ -101,6 +218,7 @@ pub(crate) struct Envelope<'b> {
     pub arrived: u64,
     /// Milliseconds that it may live after `arrived`.
     pub lifetime: Option<u64>,
+    pub extras: Option<Extras>,
     /// The first node's time of day, right or wrong.
     pub sent: Option<u64>,
     /// How many links it has crossed.
@@ -113,14 +231,6 @@ pub(crate) struct Envelope<'b> {
 }
 
 impl<'b> Envelope<'b> {
-    /// The id and the deadline alone, which is much quicker than decoding it all.
-    #[inline]
-    pub fn peek(mut bytes: &[u8]) -> Result<(MessageId, Deadline), Error> {
-        let (id, arrived, lifetime): (_, u64, Option<u64>) =
-            decode(&mut bytes).ok_or(Error::Invalid)?;
-        Ok((id, Deadline::after(arrived, lifetime)))
-    }
-
     #[inline]
     pub fn decode(mut bytes: &'b [u8]) -> Result<Self, Error> {
         decode(&mut bytes).ok_or(Error::Invalid)
@@ -133,6 +243,20 @@ impl<'b> Envelope<'b> {
 
     pub fn deadline(&self) -> Deadline {
         Deadline::after(self.arrived, self.lifetime)
+    }
+
+    pub fn target(&self) -> super::Target<'b> {
+        super::Target { node: self.node, queue: self.queue }
+    }
+
+    /// If this is its node, the time to reach the queue no longer applies.
+    pub fn grant_reprieve(&mut self) {
+        if let Some(extras) = self.extras.as_mut().filter(|_| self.node.is_empty()) {
+            let reprieve = core::mem::take(&mut extras.reprieve);
+            if let Some(lifetime) = &mut self.lifetime {
+                *lifetime = lifetime.saturating_add(reprieve);
+            }
+        }
     }
 }
 
@@ -148,4 +272,8 @@ pub struct Properties<'b> {
     pub queue: &'b str,
     /// The origin's time of day when it was sent, in milliseconds since 1970, if it had a clock.
     pub sent_ms: Option<u64>,
+    /// This node's time of day when it came here, likewise.
+    pub arrived_ms: Option<u64>,
+    /// How long it has left, if it can expire.
+    pub time_to_live_ms: Option<u64>,
 }

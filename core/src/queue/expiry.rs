@@ -1,9 +1,11 @@
-//! Dead letters, and the sweep that finds expired messages which nobody is reading.
+//! The sweep that finds expired messages which nobody is reading.
 //!
 //! Lifetimes run on the node's running time, which no setting of the time of day can move. A
 //! message that is leased, or that a peer may already have, is left until that is settled.
 
-use super::{DEAD_LETTER_LANE, Envelope, Priority, Queues, Reason};
+use super::departure::Outcome;
+use super::envelope::Glance;
+use super::{Queues, is_ordinary_lane};
 use crate::Error;
 use crate::deadline::Deadline;
 use crate::store::{Place, Walk};
@@ -22,18 +24,9 @@ pub(super) struct Sweep {
 }
 
 impl Queues<'_> {
-    /// Moves a message that was just found to the dead-letter queue. It is relabelled, not copied,
-    /// so this works in a full store.
-    pub fn dead_letter(&mut self, place: &Place, reason: Reason) -> Result<(), Error> {
-        let note = reason.note(Priority::of_lane(place.label().lane));
-        self.store.relabel(place, DEAD_LETTER_LANE, note)?;
-        self.dead_letters_staged = true;
-        Ok(())
-    }
-
-    pub(super) fn deadline_of(&self, place: &Place, deadline: Deadline) -> Deadline {
-        let label = place.label();
-        if !deadline.is_set() || label.lane == DEAD_LETTER_LANE {
+    pub(super) fn deadline_of(&self, place: &Place, glance: &Glance) -> Deadline {
+        let (label, deadline) = (place.label(), glance.deadline());
+        if !deadline.is_set() || !is_ordinary_lane(label.lane) {
             return Deadline::NEVER;
         }
         let stale = self.store.lane(label.lane).is_some_and(|lane| label.number < lane.stale_below);
@@ -75,13 +68,14 @@ impl Queues<'_> {
         if !self.store.load(place)? {
             return Ok(Deadline::NEVER);
         }
-        let deadline = self.deadline_of(place, Envelope::peek(self.store.envelope(place))?.1);
+        let glance = Glance::decode(self.store.envelope(place))?;
+        let deadline = self.deadline_of(place, &glance);
         if !deadline.is_due(self.now) {
             Ok(deadline.max(Deadline::at(self.now + SWEEP_INTERVAL_MS)))
         } else if self.is_out(place.label()) {
             Ok(Deadline::at(self.now + HELD_INTERVAL_MS))
         } else {
-            self.dead_letter(place, Reason::Expired).map(|()| Deadline::NEVER)
+            self.depart(place, Outcome::Dead(glance.expiry())).map(|()| Deadline::NEVER)
         }
     }
 }

@@ -2,8 +2,20 @@
 
 use super::{Consumer, MessageId};
 use crate::deadline::Deadline;
+use crate::full::{FULL, Full};
 use crate::store::{Footprint, Label};
 use crate::{Error, Limit};
+
+/// Where a lease stands.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Hold {
+    #[default]
+    Held,
+    /// It lasts as long as the transaction that received the message.
+    Enlisted,
+    /// It is over, and the message is offered again once that has been counted.
+    Failed,
+}
 
 /// Room for one message that has been received and not yet acknowledged or released.
 #[derive(Clone, Copy, Default)]
@@ -15,6 +27,7 @@ pub struct Lease {
     pub(super) until: Deadline,
     /// In a free slot, the next free one.
     pub(super) next_free: usize,
+    pub(super) hold: Full<Hold>,
 }
 
 impl Lease {
@@ -31,11 +44,19 @@ pub(super) struct Leases<'a> {
     first_free: usize,
     /// No lease ends sooner.
     pub deadline: Deadline,
+    pub any_failed: Full<bool>,
 }
 
 impl<'a> Leases<'a> {
     pub fn new(slots: &'a mut [Lease]) -> Self {
-        Self { slots, used: 0, count: 0, first_free: 0, deadline: Deadline::NEVER }
+        Self {
+            slots,
+            used: 0,
+            count: 0,
+            first_free: 0,
+            deadline: Deadline::NEVER,
+            any_failed: Full::default(),
+        }
     }
 
     pub fn held(&self) -> impl Iterator<Item = &Lease> {
@@ -75,12 +96,36 @@ impl<'a> Leases<'a> {
         }
     }
 
-    /// Ends the leases that `chosen` picks, and tells `ended` of each.
-    pub fn end_where(&mut self, chosen: impl Fn(&Lease) -> bool, mut ended: impl FnMut(Label)) {
+    pub fn set_hold(&mut self, slot: usize, hold: Hold) {
+        (*self.slots[slot].hold, self.slots[slot].until) = (hold, Deadline::NEVER);
+        *self.any_failed |= hold == Hold::Failed;
+    }
+
+    /// The first lease from slot `from` on that stands so.
+    pub fn next_in(&self, hold: Hold, from: usize) -> Option<(usize, Label)> {
+        let found =
+            |slot| Some((slot, self.get(slot).filter(|lease| *lease.hold == hold)?.label()));
+        (from..self.used).find_map(found)
+    }
+
+    /// Ends a lease with its message unacknowledged, unless a transaction has it.
+    pub fn fail(&mut self, slot: usize) {
+        if !FULL {
+            self.end(slot);
+        } else if *self.slots[slot].hold == Hold::Held {
+            self.set_hold(slot, Hold::Failed);
+        }
+    }
+
+    /// Calls `action` for the leases that `chosen` picks.
+    pub fn for_each(
+        &mut self,
+        chosen: impl Fn(&Lease) -> bool,
+        mut action: impl FnMut(&mut Self, usize, Label),
+    ) {
         for slot in 0..self.used {
             if let Some(label) = self.get(slot).filter(|lease| chosen(lease)).map(Lease::label) {
-                self.end(slot);
-                ended(label);
+                action(self, slot, label);
             }
         }
         self.deadline = self.held().fold(Deadline::NEVER, |first, lease| first.min(lease.until));

@@ -2,44 +2,84 @@
 //!
 //! # Invariants
 //!
-//! - Queue `n` owns lanes `8n` to `8n + 7`, one for each priority. Numbers are never reused.
+//! - Queue `n` owns the 16 lanes from `16n`, and its journal one more. Numbers are never reused.
 //! - A queue of another node has an outgoing queue here, which is read by a link, not a consumer.
-//! - A message leaves a queue only by being acknowledged, purged or dead-lettered, or is reported
-//!   lost. Leases live in memory alone, so a restart releases them all.
+//! - Every message that leaves a queue is counted under its fate.
+//! - An operation does all that could make it wait or fail before it stages anything that a
+//!   retry would repeat.
+//! - Leases live in memory alone, so a restart releases them all.
 
+mod attempts;
+mod attributes;
+mod browse;
 mod catalogue;
+mod departure;
 mod envelope;
 mod expiry;
+#[cfg(feature = "files")]
+mod ini;
 mod lease;
+#[cfg(feature = "files")]
 mod lqs;
+mod policy;
 mod producer;
+mod quota;
 mod receive;
 mod send;
+mod sorting;
+mod status;
+mod traces;
+mod transaction;
 
-pub use catalogue::{Queue, QueueOptions, QueueStatus};
-pub(crate) use envelope::Envelope;
+pub use attempts::Attempt;
+pub(crate) use attributes::ADDRESS_BYTES_MAX;
+pub use attributes::{Attributes, Headers, Notice};
+pub use browse::Cursor;
+pub use catalogue::{Queue, QueueOptions};
+pub(crate) use departure::Outcome;
+pub(crate) use envelope::{Envelope, Glance};
 pub use envelope::{MessageId, Priority, Properties, Reason};
 pub use lease::Lease;
+pub(crate) use policy::Record as PolicyRecord;
 pub use producer::{Producer, Sequence};
+pub use quota::{Overflow, Quota};
+pub(crate) use quota::{Usage, Way};
 pub use receive::{Consumer, Delivery, Receipt};
 pub(crate) use send::Target;
-pub use send::{SendOptions, Upload};
+pub use send::{Notify, SendOptions, Upload};
+pub(crate) use sorting::Router;
+pub use status::{QueueKind, QueueStatus};
+pub(crate) use transaction::Record as TransactionRecord;
+pub use transaction::{Enlistment, OpenTransaction, Transaction};
 
 use serde::{Deserialize, Serialize};
 
 use crate::deadline::Deadline;
-use crate::store::{LANES_PER_QUEUE, Snapshot, Store, decode, section};
+use crate::full::{FULL, Full};
+use crate::store::{JOURNAL_LANE, LANES_PER_QUEUE, STAGING_LANE, Snapshot, Store, decode, section};
 use crate::table::Table;
 use crate::{Error, NodeName};
 use catalogue::Definition;
 
-/// The number of the dead-letter queue. It has one lane, in the order that messages died.
+/// The number of the dead-letter queue, which keeps all priorities in the order that they died.
 pub(crate) const DEAD_LETTERS: u32 = 1;
 const DEAD_LETTER_LANE: u32 = DEAD_LETTERS * LANES_PER_QUEUE;
+/// Set in a queue's number, it gives its journal's. The dead-letter queue's is the node's journal.
+pub(crate) const JOURNAL_QUEUE: u32 = JOURNAL_LANE / LANES_PER_QUEUE;
+/// Notices wait here to be sorted. The staging lanes after it are the transactions'.
+pub(crate) const NOTICE_LANE: u32 = STAGING_LANE;
+/// Two for each queue of a large hub, so that few collide.
+const LOOK_UP_SLOTS: usize = 8192;
+
+/// Whether it is a lane of a local or an outgoing queue, whose messages have yet to be delivered.
+#[inline(always)]
+pub(crate) fn is_ordinary_lane(lane: u32) -> bool {
+    lane >= DEAD_LETTER_LANE + LANES_PER_QUEUE && !(FULL && lane >= STAGING_LANE)
+}
 
 /// Variants are numbered by position. New ones go at the end.
 #[derive(Serialize, Deserialize)]
-enum Record<'b> {
+pub(crate) enum Record<'b> {
     Node { name: &'b str, next_queue: u32 },
     Defined(#[serde(borrow)] Definition<'b>),
     Deleted { number: u32 },
@@ -53,15 +93,38 @@ pub(crate) struct Tables<'a> {
     pub queues: Table<'a, Queue>,
     next_queue: u32,
     producers: producer::Producers<'a>,
+    full: Full<FullTables<'a>>,
+}
+
+pub(crate) struct FullTables<'a> {
+    attempts: attempts::Attempts<'a>,
+    transactions: Table<'a, OpenTransaction>,
+    enlisted: Table<'a, Enlistment>,
+}
+
+impl<'a> FullTables<'a> {
+    pub fn new(
+        attempts: &'a mut [Attempt],
+        transactions: &'a mut [OpenTransaction],
+        enlisted: &'a mut [Enlistment],
+    ) -> Self {
+        let attempts = attempts::Attempts(Table::new(attempts));
+        Self { attempts, transactions: Table::new(transactions), enlisted: Table::new(enlisted) }
+    }
 }
 
 impl<'a> Tables<'a> {
-    pub fn new(queues: &'a mut [Queue], producers: &'a mut [Producer]) -> Self {
+    pub fn new(
+        queues: &'a mut [Queue],
+        producers: &'a mut [Producer],
+        full: Full<FullTables<'a>>,
+    ) -> Self {
         Self {
             name: NodeName::default(),
             queues: Table::new(queues),
             next_queue: DEAD_LETTERS + 1,
             producers: producer::Producers::new(producers),
+            full,
         }
     }
 
@@ -72,7 +135,7 @@ impl<'a> Tables<'a> {
             }
             Record::Defined(definition) => self.define(&definition)?,
             Record::Deleted { number } => self.queues.remove(number),
-            Record::Produced(sequence) => self.producers.record(sequence),
+            Record::Produced(sequence) => self.producers.record(sequence, false),
             Record::ProducerRetired { producer } => self.producers.retire(producer),
         }
         Ok(())
@@ -82,7 +145,8 @@ impl<'a> Tables<'a> {
         let mut put = |record: Record| snapshot.put(section::QUEUE, &record);
         put(Record::Node { name: self.name.as_str(), next_queue: self.next_queue })?;
         self.queues.iter().try_for_each(|queue| put(Record::Defined(queue.definition())))?;
-        self.producers.sequences().try_for_each(|sequence| put(Record::Produced(sequence)))
+        self.producers.sequences().try_for_each(|sequence| put(Record::Produced(sequence)))?;
+        if FULL { self.save_policies(snapshot) } else { Ok(()) }
     }
 }
 
@@ -96,13 +160,59 @@ pub(crate) struct Queues<'a> {
     pub body_bytes_max: u32,
     leases: lease::Leases<'a>,
     sweep: Option<expiry::Sweep>,
-    /// Until they are committed, a crash would put them back ahead of those that follow.
-    dead_letters_staged: bool,
+    /// Dead letters, or the end of a transaction, wait for a commit. Until then a crash would put
+    /// them back, so nothing that follows them is handed out.
+    moves_staged: bool,
     messages_sent: u64,
     /// The position of the queue that was last looked up.
     recent: usize,
+    pub full: Full<FullState>,
+}
+
+/// What a build with the `full` feature keeps in memory alone.
+pub(crate) struct FullState {
+    pub node_quota: Quota,
+    /// The node holds no more than this, if it has been worked out.
+    node_bound: Option<Usage>,
+    /// The time of day less the running time, if there is one. It wraps.
+    pub wall_offset: Option<u64>,
+    /// No failed message is due for a retry sooner.
+    retry_due: Deadline,
+    /// Sorting had no room, and waits until then.
+    stuck_until: Deadline,
+    transactions_begun: u64,
+    pledges_unsure: bool,
+    /// How often the next message's traces have waited for housekeeping.
+    trace_waits: u8,
+    /// A queue whose purge takes several steps, and how many it had had purged before.
+    purging: Option<(u32, u64)>,
+    /// Where a queue whose path has this hash was last found in the table.
+    positions: [u16; LOOK_UP_SLOTS],
     /// Some queue's `Lqs` file is out of date, or is left over from a deleted one.
     lqs_stale: bool,
+    /// Some queue was changed by its `Lqs` file, and that has not been reported.
+    #[cfg(feature = "files")]
+    edits_unreported: bool,
+}
+
+impl Default for FullState {
+    fn default() -> Self {
+        Self {
+            node_quota: Quota::default(),
+            node_bound: None,
+            wall_offset: None,
+            retry_due: Deadline::NEVER,
+            stuck_until: Deadline::NEVER,
+            transactions_begun: 0,
+            pledges_unsure: false,
+            trace_waits: 0,
+            purging: None,
+            positions: [0; LOOK_UP_SLOTS],
+            lqs_stale: true,
+            #[cfg(feature = "files")]
+            edits_unreported: false,
+        }
+    }
 }
 
 impl<'a> Queues<'a> {
@@ -115,10 +225,10 @@ impl<'a> Queues<'a> {
             arrivals: 0,
             leases: lease::Leases::new(leases),
             sweep: None,
-            dead_letters_staged: false,
+            moves_staged: false,
             messages_sent: 0,
             recent: 0,
-            lqs_stale: true,
+            full: Full::default(),
         }
     }
 
@@ -128,16 +238,36 @@ impl<'a> Queues<'a> {
     }
 
     pub fn after_commit(&mut self) {
-        (self.dead_letters_staged, self.arrivals) = (false, self.arrivals + 1);
+        (self.moves_staged, self.arrivals) = (false, self.arrivals + 1);
+        #[cfg(feature = "files")]
+        self.write_lqs();
     }
 
     /// One bounded step of housekeeping. Says whether there was any.
-    pub fn work(&mut self) -> Result<bool, Error> {
-        Ok(self.expire_leases() || self.write_lqs() || self.sweep()?)
+    pub fn work(&mut self, router: &mut impl Router) -> Result<bool, Error> {
+        if FULL {
+            let worked = self.sort(router)? || self.end_delays();
+            // A message that a committed transaction has received must not expire meanwhile.
+            if worked || self.await_transactions().is_err() {
+                return Ok(worked);
+            }
+            match self.count_failures() {
+                Ok(false) => {}
+                Err(Error::Busy) => return Ok(self.store.has_staged()),
+                result => return result,
+            }
+        }
+        Ok(self.expire_leases() || self.sweep()?)
     }
 
     pub fn deadline(&self) -> Deadline {
-        self.leases.deadline.min(self.store.deadline())
+        let deadline = self.leases.deadline.min(self.store.deadline());
+        if FULL { deadline.min(self.full.retry_due).min(self.full.stuck_until) } else { deadline }
+    }
+
+    /// The time of day at a moment of running time.
+    fn wall_time(&self, running: u64) -> Option<u64> {
+        if FULL { self.full.wall_offset.map(|offset| running.wrapping_add(offset)) } else { None }
     }
 
     fn log(&mut self, record: &Record) {

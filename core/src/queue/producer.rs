@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Queues, Record};
+use crate::full::{FULL, Full};
 use crate::table::{Keyed, Table};
 use crate::{Error, Limit};
 
@@ -23,6 +24,8 @@ pub struct Sequence {
 pub struct Producer {
     last: Sequence,
     used: u64,
+    /// It has sent only express messages, so it is in no log or checkpoint.
+    volatile: Full<bool>,
 }
 
 impl Keyed for Producer {
@@ -46,13 +49,30 @@ impl<'a> Producers<'a> {
     }
 
     pub fn sequences(&self) -> impl Iterator<Item = Sequence> {
-        self.table.iter().map(|producer| producer.last)
+        self.table
+            .iter()
+            .filter(|producer| !(FULL && *producer.volatile))
+            .map(|producer| producer.last)
     }
 
     /// Recovery into a smaller table than before forgets those that do not fit.
-    pub fn record(&mut self, last: Sequence) {
+    pub fn record(&mut self, last: Sequence, express: bool) {
         self.uses += 1;
-        let _ = self.table.put(Producer { last, used: self.uses });
+        let volatile =
+            Full::new(|| express && self.table.find(last.producer).is_none_or(|old| *old.volatile));
+        let _ = self.table.put(Producer { last, used: self.uses, volatile });
+    }
+
+    pub fn is_absent(&self) -> bool {
+        self.table.capacity() == 0
+    }
+
+    /// The one to forget. Express producers mostly displace each other, which costs no commit.
+    fn stalest(&self, express: bool) -> Option<&Producer> {
+        let volatile = |producer: &&Producer| FULL && *producer.volatile;
+        let among_express =
+            express && self.table.iter().filter(volatile).count() > self.table.len() / 8;
+        self.table.iter().filter(|it| !among_express || volatile(it)).min_by_key(|it| it.used)
     }
 
     pub fn retire(&mut self, producer: u64) {
@@ -80,22 +100,26 @@ impl Queues<'_> {
     }
 
     /// Notes a send whose message was just staged.
-    pub(super) fn produced(&mut self, sequence: Sequence) {
+    pub(super) fn produced(&mut self, sequence: Sequence, express: bool) {
         if self.tables.producers.unlogged.is_none_or(|last| last.producer != sequence.producer) {
             self.flush_producer();
             let table = &self.tables.producers.table;
             if crate::HUB
                 && table.is_full()
                 && table.find(sequence.producer).is_none()
-                && let Some(stalest) = table.iter().min_by_key(|producer| producer.used)
+                && let Some(&stalest) = self.tables.producers.stalest(express)
             {
                 let producer = stalest.last.producer;
                 self.tables.producers.retire(producer);
-                self.log(&Record::ProducerRetired { producer });
+                if !(FULL && *stalest.volatile) {
+                    self.log(&Record::ProducerRetired { producer });
+                }
             }
         }
-        self.tables.producers.record(sequence);
-        self.tables.producers.unlogged = Some(sequence);
+        self.tables.producers.record(sequence, express);
+        if !express {
+            self.tables.producers.unlogged = Some(sequence);
+        }
     }
 
     pub(super) fn flush_producer(&mut self) {

@@ -1,9 +1,16 @@
 //! Handing messages to consumers, and taking their answers.
 
-use super::{Envelope, Lease, MessageId, Priority, Properties, Queues, Reason};
+use super::departure::Outcome;
+use super::envelope::Glance;
+use super::{
+    Attributes, Envelope, Lease, MessageId, Priority, Properties, Queues, Reason, is_ordinary_lane,
+};
 use crate::Error;
 use crate::deadline::Deadline;
-use crate::store::{Label, Place, Store};
+use crate::full::{FULL, Full};
+use crate::store::{
+    EXPRESS_LANE, Fate, LANES_PER_QUEUE, Label, PRIORITIES, Place, Store, is_express,
+};
 
 /// Whoever holds a lease. The host numbers its consumers as it likes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -48,11 +55,20 @@ impl Receipt {
     }
 }
 
-/// A message under lease. Its body has passed its checksum.
+/// A message that has been received under a lease, or browsed. It has passed its checksum.
 #[derive(Clone, Copy, Debug)]
 pub struct Delivery {
     receipt: Receipt,
-    place: Place,
+    pub(super) place: Place,
+    attribute_bytes: u32,
+    standing: Full<Standing>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Standing {
+    deliveries: u32,
+    may_be_repeat: bool,
+    available: bool,
 }
 
 impl Delivery {
@@ -68,18 +84,43 @@ impl Delivery {
 
     /// The size of its body.
     pub fn body_bytes(&self) -> u32 {
-        self.place.footprint.body_bytes
+        self.place.footprint.body_bytes - self.attribute_bytes
+    }
+
+    /// The size of the buffer that [`Node::attributes`](crate::Node::attributes) needs for it.
+    pub fn attribute_bytes(&self) -> u32 {
+        self.attribute_bytes
+    }
+
+    /// Whether this node holds it as an express message.
+    pub fn is_express(&self) -> bool {
+        is_express(self.receipt.label.lane)
+    }
+
+    /// How many times it has been delivered from this queue, this time included unless it was
+    /// browsed. A delivery that a restart of the node cut short is not counted.
+    pub fn deliveries(&self) -> u32 {
+        if FULL { self.standing.deliveries } else { 1 }
+    }
+
+    /// Whether it has been delivered before, or damage may have undone its acknowledgement.
+    pub fn may_be_repeat(&self) -> bool {
+        FULL && self.standing.may_be_repeat
+    }
+
+    /// Whether a browsed message was free: not leased, on its way to a peer, or awaiting a retry.
+    pub fn is_available(&self) -> bool {
+        !FULL || self.standing.available
     }
 
     /// Its priority.
     pub fn priority(&self) -> Priority {
-        Reason::from_note(self.place.note)
-            .map_or(Priority::of_lane(self.receipt.label.lane), |(_, priority)| priority)
+        Priority::of(&self.place)
     }
 
     /// Why it is a dead letter, if it is one.
     pub fn reason(&self) -> Option<Reason> {
-        Reason::from_note(self.place.note).map(|(reason, _)| reason)
+        Reason::from_note(self.place.note)
     }
 }
 
@@ -90,44 +131,121 @@ impl Queues<'_> {
         consumer: Consumer,
         lease_ms: Option<u64>,
     ) -> Result<Option<Delivery>, Error> {
-        for at in (0..self.store.lanes_of(queue).len()).rev() {
-            let lane = self.store.lanes_of(queue)[at].id;
-            let Some((place, id)) = self.next_available(lane)? else { continue };
-            if self.dead_letters_staged {
-                return Err(Error::Busy);
+        self.await_transactions()?;
+        self.count_failures()?;
+        let Some((place, glance)) = self.first_of(queue, Self::next_available)? else {
+            return Ok(None);
+        };
+        if self.moves_staged {
+            return Err(Error::Busy);
+        }
+        let delivery = self.lease(&place, &glance, consumer, lease_ms)?;
+        self.handed_out(place.label()).map(|()| Some(delivery))
+    }
+
+    /// Waits until every message is where it will be after a crash.
+    pub(super) fn await_moves(&mut self) -> Result<(), Error> {
+        self.await_transactions()?;
+        self.count_failures()?;
+        if self.moves_staged { Err(Error::Busy) } else { Ok(()) }
+    }
+
+    /// Of what `next` finds in each of the queue's lanes, the oldest of the highest priority.
+    #[inline(always)]
+    pub(super) fn first_of(
+        &mut self,
+        queue: u32,
+        mut next: impl FnMut(&mut Self, u32) -> Result<Option<(Place, Glance)>, Error>,
+    ) -> Result<Option<(Place, Glance)>, Error> {
+        if !FULL {
+            for lane in (0..PRIORITIES).rev().map(|priority| queue * LANES_PER_QUEUE + priority) {
+                if let found @ Some(_) = next(self, lane)? {
+                    return Ok(found);
+                }
             }
-            let until = Deadline::after(self.now, lease_ms);
-            let slot = self.leases.grant(Lease {
-                consumer: Some(consumer),
-                footprint: place.footprint,
-                id,
-                until,
-                next_free: 0,
-            })?;
-            self.handed_out(place.label())?;
-            return Ok(Some(Delivery {
-                receipt: Receipt { label: place.label(), id, slot: slot as u32 },
-                place,
-            }));
+            return Ok(None);
+        }
+        let in_use = self.store.lanes_of(queue).iter().filter(|lane| lane.messages > 0);
+        let lanes = in_use.fold(0_u32, |lanes, lane| lanes | 1 << (lane.id % LANES_PER_QUEUE));
+        for priority in (0..PRIORITIES).rev() {
+            let (lane, mut found) = (queue * LANES_PER_QUEUE + priority, None);
+            if lanes >> priority & 1 != 0 {
+                found = next(self, lane)?;
+            }
+            if lanes >> (priority | EXPRESS_LANE) & 1 != 0 {
+                let pair = [found, next(self, lane | EXPRESS_LANE)?];
+                found = pair.into_iter().flatten().min_by_key(|(_, glance)| glance.order());
+            }
+            if found.is_some() {
+                return Ok(found);
+            }
         }
         Ok(None)
+    }
+
+    #[inline(always)]
+    pub(super) fn lease(
+        &mut self,
+        place: &Place,
+        glance: &Glance,
+        consumer: Consumer,
+        lease_ms: Option<u64>,
+    ) -> Result<Delivery, Error> {
+        let slot = self.leases.grant(Lease {
+            consumer: Some(consumer),
+            footprint: place.footprint,
+            id: glance.id,
+            until: Deadline::after(self.now, lease_ms),
+            ..Lease::default()
+        })?;
+        if FULL {
+            let (label, lane) = (place.label(), self.store.open_lane(place.label().lane)?);
+            lane.untouched = lane.untouched.max(label.number + 1);
+        }
+        Ok(self.delivery(place, glance, Some(slot as u32), true))
+    }
+
+    #[inline(always)]
+    pub fn delivery(
+        &self,
+        place: &Place,
+        glance: &Glance,
+        slot: Option<u32>,
+        available: bool,
+    ) -> Delivery {
+        let label = place.label();
+        let standing = Full::new(|| {
+            let failures = self.tables.full.attempts.of(label).map_or(0, |row| row.failures);
+            let suspect =
+                self.store.lane(label.lane).is_some_and(|it| label.number < it.tally.repeats_below);
+            let deliveries = failures.saturating_add(slot.is_some().into());
+            Standing { deliveries, may_be_repeat: failures > 0 || suspect, available }
+        });
+        Delivery {
+            receipt: Receipt { label, id: glance.id, slot: slot.unwrap_or(u32::MAX) },
+            place: *place,
+            attribute_bytes: glance.extras().attribute_bytes.min(place.footprint.body_bytes),
+            standing,
+        }
     }
 
     /// The lane's first message that is not out with anyone, loaded. Those that have expired or
     /// are damaged are disposed of on the way.
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub fn next_available(&mut self, lane: u32) -> Result<Option<(Place, MessageId)>, Error> {
+    pub fn next_available(&mut self, lane: u32) -> Result<Option<(Place, Glance)>, Error> {
         loop {
             let from = self.store.lane(lane).map_or(0, |lane| lane.offered);
             let Some(place) = self.store.find(lane, from)? else { return Ok(None) };
-            if self.is_out(place.label()) {
+            if self.is_out(place.label()) || self.is_waiting(place.label()) {
                 self.handed_out(place.label())?;
+            } else if self.must_hold_back(place.label()) {
+                return Ok(None);
             } else if self.store.load(&place)? {
-                let (id, deadline) = Envelope::peek(self.store.envelope(&place))?;
-                if !self.deadline_of(&place, deadline).is_due(self.now) {
-                    return Ok(Some((place, id)));
+                let glance = Glance::decode(self.store.envelope(&place))?;
+                if !self.deadline_of(&place, &glance).is_due(self.now) {
+                    return Ok(Some((place, glance)));
                 }
-                self.dead_letter(&place, Reason::Expired)?;
+                self.depart(&place, Outcome::Dead(glance.expiry()))?;
             }
         }
     }
@@ -172,26 +290,54 @@ impl Queues<'_> {
         if length > 0 {
             let mut moved = None;
             let place = self.locate(delivery, &mut moved)?;
-            self.store.read_body(place, offset, &mut into[..length])?;
+            self.store.read_body(place, delivery.attribute_bytes + offset, &mut into[..length])?;
         }
         Ok(length)
+    }
+
+    pub fn attributes<'b>(
+        &mut self,
+        delivery: &Delivery,
+        buffer: &'b mut [u8],
+    ) -> Result<Attributes<'b>, Error> {
+        let bytes = buffer
+            .get_mut(..delivery.attribute_bytes as usize)
+            .ok_or(Error::Limit(crate::Limit::Buffers))?;
+        if !bytes.is_empty() {
+            let mut moved = None;
+            let place = self.locate(delivery, &mut moved)?;
+            self.store.read_body(place, 0, bytes)?;
+        }
+        Ok(Attributes::decode(bytes))
     }
 
     pub fn properties(&mut self, delivery: &Delivery) -> Result<Properties<'_>, Error> {
         let mut moved = None;
         let place = self.locate(delivery, &mut moved)?;
-        if !self.store.is_live(place.label()) || !self.store.load(place)? {
+        if !self.store.check(place)? {
             return Err(Error::Gone);
         }
-        let Envelope { origin, node, queue, sent, .. } =
+        let envelope @ Envelope { origin, node, queue, sent, arrived, .. } =
             Envelope::decode(self.store.envelope(place))?;
+        let time_to_live_ms = envelope
+            .deadline()
+            .remaining(self.now)
+            .filter(|_| is_ordinary_lane(place.label().lane));
         let [origin, node] = [origin, node]
             .map(|name| if name.is_empty() { self.tables.name.as_str() } else { name });
-        Ok(Properties { origin, node, queue, sent_ms: sent })
+        Ok(Properties {
+            origin,
+            node,
+            queue,
+            sent_ms: sent,
+            arrived_ms: self.wall_time(arrived),
+            time_to_live_ms,
+        })
     }
 
     /// The slot of the lease that `receipt` was given for, or of a later one in the same slot.
-    fn lease_of(&self, receipt: &Receipt) -> Option<(usize, &Lease)> {
+    #[inline(always)]
+    pub(super) fn lease_of(&self, receipt: &Receipt) -> Option<(usize, &Lease)> {
         let lease = self.leases.get(receipt.slot as usize)?;
         ((lease.label(), lease.id) == (receipt.label, receipt.id))
             .then_some((receipt.slot as usize, lease))
@@ -200,9 +346,10 @@ impl Queues<'_> {
     pub fn acknowledge(&mut self, receipt: &Receipt) -> Result<(), Error> {
         if let Some((slot, &Lease { footprint, .. })) = self.lease_of(receipt)
             && self.store.is_current(&footprint)
+            && !self.leaves_traces(receipt.label.lane)
         {
             if self.store.is_live(receipt.label) {
-                self.store.remove(&footprint)?;
+                self.remove(&footprint, Fate::Delivered)?;
             }
             self.leases.end(slot);
             return Ok(());
@@ -212,12 +359,13 @@ impl Queues<'_> {
             && self.store.load(&place)?
         {
             // After a restore from a backup, another message may have been given that label.
-            if Envelope::peek(self.store.envelope(&place))?.0 != receipt.id {
+            if Glance::decode(self.store.envelope(&place))?.id != receipt.id {
                 return Ok(());
             }
-            self.store.remove(&place.footprint)?;
+            self.depart(&place, Outcome::Received)?;
         }
-        if let Some(slot) = self.leases.slot_of(receipt.label) {
+        let own = if FULL { self.lease_of(receipt).map(|(slot, _)| slot) } else { None };
+        if let Some(slot) = own.or_else(|| self.leases.slot_of(receipt.label)) {
             self.leases.end(slot);
         }
         Ok(())
@@ -227,12 +375,15 @@ impl Queues<'_> {
         if let Some((slot, _)) =
             self.lease_of(receipt).filter(|(_, lease)| lease.consumer == Some(consumer))
         {
-            self.leases.end(slot);
+            self.leases.fail(slot);
             offer_again(&mut self.store, &mut self.arrivals, receipt.label);
         }
     }
 
     pub fn release_all(&mut self, consumer: Consumer) {
+        if FULL {
+            self.abort_all(consumer);
+        }
         self.release_where(|lease| lease.consumer == Some(consumer));
     }
 
@@ -246,11 +397,14 @@ impl Queues<'_> {
 
     fn release_where(&mut self, chosen: impl Fn(&Lease) -> bool) {
         let Self { leases, store, arrivals, .. } = self;
-        leases.end_where(chosen, |label| offer_again(store, arrivals, label));
+        leases.for_each(chosen, |leases, slot, label| {
+            leases.fail(slot);
+            offer_again(store, arrivals, label);
+        });
     }
 }
 
-fn offer_again(store: &mut Store, arrivals: &mut u64, label: Label) {
+pub(super) fn offer_again(store: &mut Store, arrivals: &mut u64, label: Label) {
     if let Some(lane) = store.lanes().find_mut(label.lane) {
         lane.offered = lane.offered.min(label.number);
         *arrivals += 1;

@@ -1,8 +1,11 @@
 //! Putting messages into queues.
 
-use super::{Envelope, MessageId, Priority, Queues, Sequence};
+use super::envelope::{Extras, request};
+use super::quota::{Mode, Plan};
+use super::{Attributes, Envelope, MessageId, Priority, Queues, Sequence, Transaction, Way};
 use crate::Error;
-use crate::store::{Draft, ENVELOPE_BYTES_MAX, LANES_PER_QUEUE};
+use crate::full::{FULL, Full};
+use crate::store::{Draft, ENVELOPE_BYTES_MAX, Heading, is_express};
 
 /// A queue by its names. `node` is empty for this node.
 #[derive(Clone, Copy)]
@@ -17,17 +20,78 @@ impl Target<'_> {
     }
 }
 
-/// How to send a message.
+/// Which [`Notice`](crate::Notice)s a sender wants, in the queue that [`Attributes::notify`] names.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub struct Notify {
+    /// When the message is in its queue.
+    pub arrival: bool,
+    /// When a consumer has acknowledged it.
+    pub receipt: bool,
+    /// When it expires, is refused for good, is dropped or purged, or fails too often.
+    pub failure: bool,
+}
+
+/// How to send a message. All after `sequence` need the `full` feature, but for `express`, which
+/// is ignored without it.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
-pub struct SendOptions {
+pub struct SendOptions<'b> {
     /// Its priority.
     pub priority: Priority,
-    /// If it has not been received this many milliseconds from now, it becomes a dead letter on
-    /// whichever node holds it.
+    /// If it has not been received this many milliseconds from now, it expires on whichever node
+    /// holds it.
     pub time_to_live_ms: Option<u64>,
-    /// Makes the send safe to repeat: one that was accepted before succeeds and adds nothing.
+    /// Makes the send safe to repeat: one that was accepted before succeeds and adds nothing. Use
+    /// one producer for express messages and another for the rest.
     pub sequence: Option<Sequence>,
+    /// Its id, for a sender that needs to know it. Otherwise the node gives one.
+    pub id: Option<MessageId>,
+    /// It also expires if it is not in its queue by then.
+    pub time_to_reach_queue_ms: Option<u64>,
+    /// If it expires, throw it away instead of making it a dead letter.
+    pub discard_expired: bool,
+    /// Keep it in RAM, at no cost in syncs. It is lost if a node that holds it restarts.
+    pub express: bool,
+    /// Keep a copy in this node's journal, once it is in its queue or with the next node.
+    pub journal: bool,
+    /// The notices to send back.
+    pub notify: Notify,
+    /// Its label, correlation id, reply queue and headers.
+    pub attributes: Option<&'b Attributes<'b>>,
+    /// Send it only if this commits. It is then never express, and `sequence` is ignored.
+    pub transaction: Option<Transaction>,
+}
+
+impl SendOptions<'_> {
+    /// What the sender asks for, as it goes in an envelope.
+    pub(crate) fn requests(&self) -> u8 {
+        let bit = |wanted: bool, bit: u8| if wanted { bit } else { 0 };
+        bit(self.discard_expired, request::DISCARD_EXPIRED)
+            | bit(self.journal, request::JOURNAL)
+            | bit(self.notify.arrival, request::NOTIFY_ARRIVAL)
+            | bit(self.notify.receipt, request::NOTIFY_RECEIPT)
+            | bit(self.notify.failure, request::NOTIFY_FAILURE)
+    }
+
+    /// Completes an envelope that has its lifetime.
+    #[inline(always)]
+    pub(crate) fn add_extras(&self, envelope: &mut Envelope, attribute_bytes: usize) {
+        let mut extras = Extras {
+            requests: self.requests(),
+            attribute_bytes: attribute_bytes as u32,
+            reprieve: 0,
+        };
+        if let Some(reach) = self.time_to_reach_queue_ms.filter(|_| !envelope.node.is_empty())
+            && envelope.lifetime.is_none_or(|lifetime| reach < lifetime)
+        {
+            extras.reprieve = envelope.lifetime.map_or(u64::MAX, |lifetime| lifetime - reach);
+            envelope.lifetime = Some(reach);
+        }
+        envelope.id = self.id.unwrap_or(envelope.id);
+        let is_plain = extras.requests == 0 && extras.attribute_bytes == 0 && extras.reprieve == 0;
+        envelope.extras = (!is_plain).then_some(extras);
+    }
 }
 
 /// A message whose body is being written in chunks. It must be finished or abandoned.
@@ -37,6 +101,19 @@ pub struct Upload {
     pub(crate) draft: Draft,
     pub(crate) lane: u32,
     pub(crate) sequence: Option<Sequence>,
+    requests: Full<u8>,
+}
+
+impl Envelope<'_> {
+    #[inline(always)]
+    pub(super) fn heading<'o>(
+        &self,
+        lane: u32,
+        buffer: &'o mut [u8; ENVELOPE_BYTES_MAX],
+    ) -> Result<Heading<'o>, Error> {
+        let (deadline, outgoing) = (self.deadline(), !self.node.is_empty() && !is_express(lane));
+        Ok(Heading { lane, note: 0, envelope: self.encode(buffer)?, deadline, outgoing })
+    }
 }
 
 impl Queues<'_> {
@@ -44,14 +121,15 @@ impl Queues<'_> {
     pub fn new_envelope<'b>(
         &mut self,
         target: Target<'b>,
-        options: &SendOptions,
+        lifetime: Option<u64>,
         sent: Option<u64>,
     ) -> Envelope<'b> {
         self.messages_sent += 1;
         Envelope {
             id: MessageId { epoch: self.store.lineage.epoch().id, serial: self.messages_sent },
             arrived: self.now,
-            lifetime: options.time_to_live_ms,
+            lifetime,
+            extras: None,
             sent,
             hops: 0,
             origin: "",
@@ -60,35 +138,25 @@ impl Queues<'_> {
         }
     }
 
-    /// Checks a body's size against the limits of the node and of the queue.
-    pub fn admit(&self, number: u32, body_bytes: usize) -> Result<(), Error> {
-        let (quota, body_bytes) = (self.queue(number)?.quota_bytes, body_bytes as u64);
-        match quota {
-            _ if body_bytes > self.body_bytes_max.into() => Err(Error::TooLarge),
-            Some(quota) if body_bytes > quota => Err(Error::TooLarge),
-            Some(quota) if self.contents(number).1 + body_bytes > quota => Err(Error::QueueFull),
-            _ => Ok(()),
-        }
-    }
-
+    /// Stages a message whose stored body is the two `parts`: its attributes, and then the rest.
     pub fn enqueue(
         &mut self,
         lane: u32,
         envelope: &Envelope,
-        body: &[u8],
+        [prefix, body]: [&[u8]; 2],
         sequence: Option<Sequence>,
+        way: &Full<Way>,
     ) -> Result<(), Error> {
-        self.admit(lane / LANES_PER_QUEUE, body.len())?;
-        let (mut buffer, outgoing) = ([0; ENVELOPE_BYTES_MAX], !envelope.node.is_empty());
-        self.store.append(
-            lane,
-            envelope.encode(&mut buffer)?,
-            body,
-            envelope.deadline(),
-            outgoing,
-        )?;
+        let prefix = if FULL { prefix } else { &[] };
+        let plan =
+            self.admit(lane, prefix.len() + body.len(), way, envelope.requests(), Mode::Take)?;
+        let mut buffer = [0; ENVELOPE_BYTES_MAX];
+        match self.store.append(&envelope.heading(lane, &mut buffer)?, prefix, body) {
+            Ok(place) => self.admitted(&place, &plan)?,
+            Err(error) => return Err(self.unless_aborting(error)),
+        }
         if let Some(sequence) = sequence {
-            self.produced(sequence);
+            self.produced(sequence, is_express(lane));
         }
         Ok(())
     }
@@ -99,35 +167,38 @@ impl Queues<'_> {
         envelope: &Envelope,
         body_bytes: u32,
         sequence: Option<Sequence>,
+        way: &Full<Way>,
     ) -> Result<Upload, Error> {
-        self.admit(lane / LANES_PER_QUEUE, body_bytes as usize)?;
-        let (mut buffer, outgoing) = ([0; ENVELOPE_BYTES_MAX], !envelope.node.is_empty());
-        let draft = self.store.begin_draft(
-            envelope.encode(&mut buffer)?,
-            body_bytes,
-            envelope.deadline(),
-            outgoing,
-        )?;
-        Ok(Upload { draft, lane, sequence })
+        self.admit(lane, body_bytes as usize, way, 0, Mode::Promise)?;
+        let mut buffer = [0; ENVELOPE_BYTES_MAX];
+        let draft = self.store.begin_draft(&envelope.heading(lane, &mut buffer)?, body_bytes)?;
+        Ok(Upload { draft, lane, sequence, requests: Full::new(|| envelope.requests()) })
     }
 
     /// Checks that an upload could be finished now, if it had all its bytes.
-    pub fn reserve_finish(&mut self, upload: &Upload) -> Result<(), Error> {
-        self.admit(upload.lane / LANES_PER_QUEUE, upload.draft.body_bytes() as usize)?;
-        self.store.reserve_finish(upload.lane)
+    pub fn reserve_finish(&mut self, upload: &Upload, way: &Full<Way>) -> Result<(), Error> {
+        self.plan_finish(upload, way).map(drop)
     }
 
-    pub fn finish_upload(&mut self, upload: &mut Upload) -> Result<(), Error> {
+    fn plan_finish(&mut self, upload: &Upload, way: &Full<Way>) -> Result<Full<Plan>, Error> {
+        let (bytes, requests) =
+            (upload.draft.body_bytes(), if FULL { *upload.requests } else { 0 });
+        let plan = self.admit(upload.lane, bytes as usize, way, requests, Mode::Take)?;
+        self.store.reserve_finish(upload.lane).map(|()| plan)
+    }
+
+    pub fn finish_upload(&mut self, upload: &mut Upload, way: &Full<Way>) -> Result<(), Error> {
         if let Some(sequence) = upload.sequence
             && self.is_repeat(sequence)?
         {
             self.store.end_draft(&mut upload.draft);
             return Ok(());
         }
-        self.reserve_finish(upload)?;
-        self.store.finish_draft(&mut upload.draft, upload.lane)?;
+        let plan = self.plan_finish(upload, way)?;
+        let place = self.store.finish_draft(&mut upload.draft, upload.lane)?;
+        self.admitted(&place, &plan)?;
         if let Some(sequence) = upload.sequence {
-            self.produced(sequence);
+            self.produced(sequence, is_express(upload.lane));
         }
         Ok(())
     }

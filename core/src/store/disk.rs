@@ -2,7 +2,9 @@
 
 use heapless::Deque;
 
+use super::pool::{BLOCKS_MAX, MEMORY_FILE};
 use crate::checksum::{extend, mix, put_word, word};
+use crate::full::{FULL, Full};
 use crate::{Error, Geometry, Medium, SegmentId, Storage, StorageError};
 
 const MAGIC: [u8; 4] = *b"PSTR";
@@ -10,6 +12,9 @@ const FORMAT_VERSION: u8 = 1;
 const HEADER_BYTES: usize = 40;
 /// A header padded to the largest write unit.
 pub(super) const HEADER_BYTES_MAX: usize = 64;
+
+/// Enough for what one mount finds in a store with a few files missing.
+const REPORTS_MAX: usize = if FULL { 64 } else { 6 };
 
 /// Something that the store found wrong, and what it cost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -28,11 +33,16 @@ pub enum Damage {
     /// Commits that were once durable cannot be read.
     #[error("part of the log is corrupt; what it recorded may be lost or delivered again")]
     Log,
-    /// Part of a `p` file cannot be read.
-    #[error("message file {0:x} is damaged or missing")]
+    /// Neither `MQTrans` file goes with a usable `MQInSeqs` file.
+    #[error(
+        "no checkpoint of transactions was usable; one that was being committed may be cut short"
+    )]
+    Transactions,
+    /// Part of the `p`, `j` or `r` file with this number cannot be read.
+    #[error("message file {0:07x} is damaged or missing")]
     MessageFile(u32),
     /// An `l` file that held removals cannot be read.
-    #[error("the index of message file {0:x} is damaged; messages may be delivered again")]
+    #[error("the index of message file {0:07x} is damaged; messages may be delivered again")]
     Index(u32),
     /// Messages that a queue held are gone.
     #[error("queue number {queue:x} lost messages to damage: {messages}")]
@@ -42,6 +52,61 @@ pub enum Damage {
         /// How many.
         messages: u64,
     },
+    /// An `Lqs` file could not be used, so its queue's properties are as they were.
+    #[error("Storage/Lqs/{queue:08x}.{hash:08x}, line {line}: {fault}")]
+    #[cfg(feature = "files")]
+    QueueFile {
+        /// The number in its name.
+        queue: u32,
+        /// The hash in its name.
+        hash: u32,
+        /// Where the fault is, counted from one.
+        line: u16,
+        /// What is wrong.
+        fault: TextFault,
+    },
+}
+
+/// What is wrong with an `Lqs` file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum TextFault {
+    #[error("the file is missing or blank; the node writes it again when it starts")]
+    Missing,
+    #[error(
+        "the file is older than the last change to its queue; the node replaces it when it starts"
+    )]
+    Stale,
+    #[error("the file is over 8 KiB, or cannot be read")]
+    Unreadable,
+    #[error("it is not UTF-8 or UTF-16 text; save it as UTF-8")]
+    Encoding,
+    #[error("expected [Properties], KEY=VALUE, or a comment that starts with ';'")]
+    Syntax,
+    #[error(
+        "unknown key; the keys are QueueName, Label, Quota, QuotaMessages, Overflow, Journal, \
+         JournalQuota, JournalQuotaMessages, JournalOverflow, MaxDeliveries, RetryDelay, \
+         ExpireAtRestart and Revision"
+    )]
+    UnknownKey,
+    #[error("the key is given twice")]
+    Repeated,
+    #[error("QueueName must stay as it was, and in a new file must be a name that no queue has")]
+    Name,
+    #[error("a label is at most 124 bytes, without control characters")]
+    Label,
+    #[error("expected none, or a size such as 1000 (bytes), 64KiB or 1GiB")]
+    Size,
+    #[error("expected none, or a whole number above zero")]
+    Count,
+    #[error("expected a duration such as 0s, 500ms or 2m")]
+    Duration,
+    #[error("expected true or false")]
+    Switch,
+    #[error("expected refuse, drop-oldest or drop-newest")]
+    Overflow,
 }
 
 /// What a segment's header says beyond the store's own constants.
@@ -62,13 +127,33 @@ pub(crate) struct Disk<'a> {
     pub store_id: u64,
     /// Memory may be ahead of storage after a failure, so all else is refused.
     failed: bool,
-    reports: Deque<Damage, 6>,
+    reports: Deque<Damage, REPORTS_MAX>,
+    /// Express files that are in RAM, each in a block of the size of a file.
+    memory: Full<&'a mut [u8]>,
 }
 
 impl<'a> Disk<'a> {
-    pub(super) fn new(storage: &'a mut dyn Storage) -> Self {
+    pub(super) fn new(storage: &'a mut dyn Storage, memory: Full<&'a mut [u8]>) -> Self {
         let geometry = storage.geometry();
-        Self { storage, geometry, store_id: 0, failed: false, reports: Deque::new() }
+        Self { storage, geometry, store_id: 0, failed: false, reports: Deque::new(), memory }
+    }
+
+    /// How many express files fit in RAM.
+    pub(super) fn blocks(&self) -> u32 {
+        (self.memory.len() / self.geometry.message_file_bytes as usize).min(BLOCKS_MAX as usize)
+            as u32
+    }
+
+    /// The segment's bytes, if it is in RAM.
+    #[inline(always)]
+    fn block(&mut self, id: SegmentId) -> Option<&mut [u8]> {
+        match id {
+            SegmentId::Express(number) if FULL && number & MEMORY_FILE != 0 => {
+                let bytes = self.geometry.message_file_bytes as usize;
+                self.memory.chunks_exact_mut(bytes).nth((number % BLOCKS_MAX) as usize)
+            }
+            _ => None,
+        }
     }
 
     pub fn healthy(&self) -> Result<(), Error> {
@@ -93,6 +178,9 @@ impl<'a> Disk<'a> {
     /// Returns false if there is no room.
     pub(super) fn try_create(&mut self, id: SegmentId) -> Result<bool, Error> {
         self.healthy()?;
+        if self.block(id).is_some() {
+            return Ok(true);
+        }
         match self.storage.create(id) {
             Ok(()) => Ok(true),
             Err(StorageError::NoSpace) => Ok(false),
@@ -110,11 +198,19 @@ impl<'a> Disk<'a> {
 
     pub(super) fn write(&mut self, id: SegmentId, offset: u32, bytes: &[u8]) -> Result<(), Error> {
         self.healthy()?;
+        if let Some(block) = self.block(id) {
+            block[offset as usize..][..bytes.len()].copy_from_slice(bytes);
+            return Ok(());
+        }
         self.storage.write(id, offset, bytes).map_err(|_| self.fail())
     }
 
     /// Returns false if the bytes are lost for good.
     pub(super) fn read(&mut self, id: SegmentId, at: u32, into: &mut [u8]) -> Result<bool, Error> {
+        if let Some(block) = self.block(id) {
+            into.copy_from_slice(&block[at as usize..][..into.len()]);
+            return Ok(true);
+        }
         match self.storage.read(id, at, into) {
             Ok(()) => Ok(true),
             Err(StorageError::Missing | StorageError::Unreadable) => Ok(false),
@@ -136,6 +232,9 @@ impl<'a> Disk<'a> {
     }
 
     pub(super) fn discard(&mut self, id: SegmentId) -> Result<(), Error> {
+        if self.block(id).is_some() {
+            return Ok(());
+        }
         self.storage.discard(id).map_err(|_| self.fail())
     }
 
@@ -202,7 +301,7 @@ impl<'a> Disk<'a> {
     }
 
     /// Queues a report for the host. When reports pile up unread, the first ones are kept.
-    pub(super) fn report(&mut self, damage: Damage) {
+    pub fn report(&mut self, damage: Damage) {
         if self.reports.back() != Some(&damage) {
             let _ = self.reports.push_back(damage);
         }
@@ -227,6 +326,9 @@ fn kind(id: SegmentId) -> u8 {
         SegmentId::Log(_) => b'q',
         SegmentId::Messages(_) => b'p',
         SegmentId::Index { .. } => b'l',
-        SegmentId::Queue { .. } => b't',
+        SegmentId::Transactions(_) if FULL => b't',
+        SegmentId::Journal(_) if FULL => b'j',
+        SegmentId::Express(_) if FULL => b'r',
+        _ => 0,
     }
 }

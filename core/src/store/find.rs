@@ -7,9 +7,11 @@
 use super::index::{IndexEntry, ROW_NUMBERS};
 use super::ledger::{Cursor, Lane};
 use super::message::Place;
+use super::pool::{Pool, is_express};
 use super::record::Label;
-use super::{Store, Walk};
+use super::{Fate, Store, Walk};
 use crate::Error;
+use crate::full::FULL;
 
 /// In this layout, only `file` has messages of `lane` with these numbers.
 #[derive(Default)]
@@ -46,9 +48,19 @@ impl Store<'_> {
 
     /// The first committed, live message of a lane whose number is at least `from`.
     pub fn find(&mut self, id: u32, from: u64) -> Result<Option<Place>, Error> {
+        self.search(id, from, false)
+    }
+
+    /// Like [`Store::find`], but it sees staged messages too, so it is not for a reader.
+    pub fn find_staged(&mut self, id: u32, from: u64) -> Result<Option<Place>, Error> {
+        self.search(id, from, FULL)
+    }
+
+    fn search(&mut self, id: u32, from: u64, staged: bool) -> Result<Option<Place>, Error> {
         self.ready_to_read()?;
         let Some(lane) = self.lane(id) else { return Ok(None) };
-        let (at_front, end) = (from <= lane.floor, self.committed_tail(lane));
+        let end = if staged { lane.tail } else { self.committed_tail(lane) };
+        let at_front = from <= lane.floor;
         let from = from.max(lane.floor);
         let [front, ahead] = lane.cursors;
         let mut hint = if (front.number..=from).contains(&ahead.number) { ahead } else { front };
@@ -66,7 +78,8 @@ impl Store<'_> {
         if let Some((_, Hit { file, positions, .. })) = found {
             lane.cursors[usize::from(!at_front)] = Cursor { number, file, positions, layout };
         } else if lane.floor == lane.tail && lane.messages > 0 {
-            let messages = core::mem::take(&mut lane.messages);
+            let messages = lane.messages;
+            lane.count_out(0, messages, Fate::Lost);
             lane.body_bytes = 0;
             self.report_lost(id, messages);
         }
@@ -136,7 +149,9 @@ impl Store<'_> {
         let (mut best, mut runner_up) = (None::<Hit>, end);
         for at in (start..count).chain(0..start) {
             let file = &self.ledger.files[at];
-            if !file.may_hold(want.lane) {
+            if !file.may_hold(want.lane)
+                || is_express(want.lane) != (Pool::of(file.number) == Pool::Express)
+            {
                 continue;
             }
             let Some(hit) = self.search_file(file.number, want, hint)? else { continue };

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::disk::Disk;
 use crate::checksum::{extend, mix, put_word, word};
+use crate::full::FULL;
 use crate::{Error, SegmentId};
 
 const PREFIX_BYTES: usize = 4;
@@ -19,6 +20,11 @@ pub(crate) mod section {
     pub const STORE: u8 = 1;
     pub const QUEUE: u8 = 2;
     pub const LINK: u8 = 3;
+    // Only a build with the `full` feature writes the rest, or can read them.
+    pub const ACCOUNT: u8 = 4;
+    pub const POLICY: u8 = 5;
+    pub const TRANSACTION: u8 = 6;
+    pub const PEER: u8 = 7;
 }
 
 /// Takes one record off the front of `bytes`. They passed their checksum, so a record that does
@@ -107,17 +113,41 @@ impl<'a> Group<'a> {
         if !disk.read(spot.segment, spot.offset, &mut self.buffer[..PREFIX_BYTES])? {
             return Ok(Found::Nothing);
         }
-        let Some(length) = self.length_in(word(self.buffer, 0), spot) else {
+        let found = word(self.buffer, 0);
+        let Some(length) = self.length_in(found, spot) else {
+            // One bit of decay in the prefix must not pass for the end of the log.
+            for repaired in (0..32 * u32::from(FULL)).map(|bit| found ^ 1 << bit) {
+                if let Some(length) = self.length_in(repaired, spot)
+                    && self.is_whole(disk, spot, repaired, length)?
+                {
+                    return Ok(Found::Torn);
+                }
+            }
             return Ok(Found::Nothing);
         };
-        let end = PREFIX_BYTES + length;
-        if !disk.read(spot.segment, spot.offset, &mut self.buffer[..end + 4])?
-            || word(self.buffer, end) != extend(mix(spot.seed, spot.offset), &self.buffer[..end])
-        {
+        if !self.is_whole(disk, spot, found, length)? {
             return Ok(Found::Torn);
         }
         self.length = length;
         Ok(Found::Group)
+    }
+
+    /// Reads a group that starts with `prefix`, and checks it.
+    #[inline(always)]
+    fn is_whole(
+        &mut self,
+        disk: &mut Disk,
+        spot: Spot,
+        prefix: u32,
+        length: usize,
+    ) -> Result<bool, Error> {
+        let end = PREFIX_BYTES + length;
+        let read = disk.read(spot.segment, spot.offset, &mut self.buffer[..end + 4])?;
+        if FULL {
+            put_word(self.buffer, 0, prefix);
+        }
+        Ok(read
+            && word(self.buffer, end) == extend(mix(spot.seed, spot.offset), &self.buffer[..end]))
     }
 
     /// Moves `spot` to the first whole group that starts before `end`, and reads it.

@@ -1,18 +1,19 @@
-//! `l` files: which messages of a `p` file are live, and where.
+//! `l` files: which messages of a `p` or `j` file are live, and where.
 //!
 //! An index is a header and rows of one size, sorted by label. A row covers 16 consecutive numbers
 //! of one lane: a bitmap of those that are live, and their offsets.
 //!
 //! Generation 0 lists all that the file was given. It is only a cache, is never synced, and is
 //! rebuilt by a scan if it is not sound. Each later generation folds in the overlay, and is synced
-//! and logged before the marks are dropped. Flash has no indexes: its files are small enough to
-//! scan, and it folds by compacting.
+//! and logged before the marks are dropped. Flash and express files have no indexes: they are
+//! scanned, and fold by being compacted.
 
 use core::mem;
 
 use super::disk::{Damage, Header};
 use super::ledger::{File, Indexing};
 use super::message::MessageHeader;
+use super::pool::{self, Pool};
 use super::record::{Label, Record};
 use super::write::DRAFT_LANE;
 use super::{Store, Walk};
@@ -114,18 +115,26 @@ impl<'a> Indexes<'a> {
     }
 }
 
+pub(super) fn segment(file: u32, generation: u32) -> SegmentId {
+    SegmentId::Index { file: pool::serial(file), generation }
+}
+
 impl Store<'_> {
+    pub(super) fn can_index(&self, file: u32) -> bool {
+        self.disk.on_files() && Pool::of(file) != Pool::Express
+    }
+
     fn index_of(&self, file: u32, generation: u32) -> (SegmentId, u32) {
-        (SegmentId::Index { file, generation }, mix(self.file_seed(file), generation))
+        (segment(file, generation), mix(self.file_seed(file), generation))
     }
 
     /// How many rows the file's index has, if it has one that can be used.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn index_rows(&mut self, number: u32) -> Result<Option<u32>, Error> {
-        let file = self.disk.on_files().then(|| self.ledger.files.find(number)).flatten();
+        let file = self.can_index(number).then(|| self.ledger.files.find(number)).flatten();
         match file.map(|file| file.indexing) {
             Some(Indexing::Rows(rows, _)) => Ok(Some(rows)),
-            Some(Indexing::Unread) if self.writer.file() != Some(number) => self.open_index(number),
+            Some(Indexing::Unread) if !self.writers.is_open(number) => self.open_index(number),
             _ => Ok(None),
         }
     }
@@ -156,7 +165,7 @@ impl Store<'_> {
     fn read_row(&mut self, file: u32, position: u32) -> Result<Option<Row>, Error> {
         let File { index_generation: generation, indexing, .. } = *self.ledger.file(file)?;
         let Indexing::Rows(_, seed) = indexing else { return Ok(None) };
-        let id = SegmentId::Index { file, generation };
+        let id = segment(file, generation);
         let mut row = Row([0; ROW_BYTES]);
         let offset = self.disk.header_bytes() + position * ROW_BYTES as u32;
         if self.disk.read(id, offset, &mut row.0)?
@@ -169,20 +178,28 @@ impl Store<'_> {
 
     fn distrust_index(&mut self, number: u32) -> Result<(), Error> {
         let file = self.ledger.file(number)?;
-        let generation = file.index_generation;
         file.indexing = Indexing::Wanted;
+        let file @ File { index_generation: generation, .. } = *file;
         self.ledger.change_layout();
         self.ledger.chores = true;
         if generation > 0 {
-            self.disk.report(Damage::Index(number));
-            self.disk.unguarded().set_aside(SegmentId::Index { file: number, generation });
-            self.disk.unguarded().set_aside(SegmentId::Messages(number));
+            self.ledger.suspect_repeats(|lane| file.may_hold(lane));
+            self.disk.report(Damage::Index(pool::serial(number)));
+            self.disk.unguarded().set_aside(segment(number, generation));
+            self.disk.unguarded().set_aside(pool::segment(number));
         }
         Ok(())
     }
 
     /// Writes generation 0 for the file that was just sealed.
     pub(super) fn index_sealed(&mut self, file: u32) -> Result<(), Error> {
+        if Pool::of(file) != Pool::Recoverable {
+            // Only the open `p` file has its entries in memory. A `j` file's come from a scan.
+            if self.can_index(file) {
+                self.ledger.file(file)?.indexing = Indexing::Wanted;
+            }
+            return Ok(());
+        }
         let count = mem::take(&mut self.indexes.open_count);
         if self.disk.on_files() {
             mem::swap(&mut self.indexes.open, &mut self.indexes.scratch);

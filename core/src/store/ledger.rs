@@ -5,9 +5,12 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::account::{Account, Fate, Tally};
 use super::marks::Marks;
+use super::pool::{self, JOURNAL_LANE, Pool};
 use super::record::{Arrival, Label, Record, Removal};
 use crate::deadline::Deadline;
+use crate::full::{FULL, Full};
 use crate::table::{Keyed, Table};
 use crate::{Error, Limit};
 
@@ -51,6 +54,8 @@ pub struct Lane {
     /// For the lane's reader: no message from this number on has been handed out.
     #[serde(skip)]
     pub(crate) untouched: u64,
+    #[serde(skip)]
+    pub(crate) tally: Full<Tally>,
 }
 
 impl Keyed for Lane {
@@ -147,6 +152,10 @@ pub(super) struct Ledger<'a> {
     /// The running time as last recorded.
     pub time: u64,
     pub anchor: Option<u64>,
+    /// The sum of the accounts of deleted queues.
+    pub closed: Full<Account>,
+    /// The bytes of messages removed since that last counted as a reason for chores.
+    pub freed_bytes: Full<u32>,
 }
 
 impl Ledger<'_> {
@@ -167,7 +176,9 @@ impl Ledger<'_> {
 
     /// The file with this number, which is added if it is new.
     pub fn file(&mut self, number: u32) -> Result<&mut File, Error> {
-        self.next_file = self.next_file.max(number.saturating_add(1));
+        if Pool::of(number) != Pool::Express {
+            self.next_file = self.next_file.max(pool::serial(number).saturating_add(1));
+        }
         self.files.find_or_put(number, || File { number, salt: self.salt, ..File::default() })
     }
 
@@ -223,9 +234,13 @@ impl Ledger<'_> {
         Ok(())
     }
 
-    fn remove(&mut self, Removal { run, at_head }: &Removal) -> Result<(), Error> {
+    fn remove(&mut self, Removal { run, at_head, fate }: &Removal) -> Result<(), Error> {
         let Some(lane) = self.lanes.find_mut(run.lane) else { return Ok(()) };
-        lane.messages = lane.messages.saturating_sub(run.count.into());
+        if FULL && *at_head && run.end() > lane.tail {
+            // Their arrival was in a record that is lost.
+            (lane.messages, lane.tail) = (lane.messages + run.end() - lane.tail, run.end());
+        }
+        lane.count_out(run.first, run.count.into(), Fate::from_code(*fate));
         lane.body_bytes = lane.body_bytes.saturating_sub(run.body_bytes.into());
         if *at_head {
             lane.head = self.marks.skip_gone(run.lane, run.end()).max(lane.head);
@@ -236,9 +251,15 @@ impl Ledger<'_> {
             self.marks.add_run(run, None, 0)?;
         }
         if let Some(file) = self.files.find_mut(run.file) {
-            let was_dense = file.live_bytes > file.length / 4;
             file.live_bytes = file.live_bytes.saturating_sub(run.stored_bytes());
-            self.chores |= file.live_bytes == 0 || was_dense && file.live_bytes <= file.length / 4;
+            self.chores |= file.live_bytes == 0 || !FULL;
+            if FULL {
+                // Looking for waste goes through every file, so it is not done for each message.
+                *self.freed_bytes = self.freed_bytes.saturating_add(run.stored_bytes());
+                if *self.freed_bytes >= file.length / 2 {
+                    (*self.freed_bytes, self.chores) = (0, true);
+                }
+            }
         }
         Ok(())
     }
@@ -251,7 +272,11 @@ impl Ledger<'_> {
             }
             self.chores = true;
         }
-        (lane.head, lane.floor, lane.messages, lane.body_bytes) = (lane.tail, lane.tail, 0, 0);
+        lane.count_out(0, lane.messages, Fate::Purged);
+        (lane.head, lane.floor, lane.body_bytes) = (lane.tail, lane.tail, 0);
+        if FULL && delete && id & JOURNAL_LANE == 0 {
+            *self.closed += lane.account();
+        }
         self.marks.drop_before(id, lane.tail);
         if delete {
             self.lanes.remove(id);

@@ -8,15 +8,16 @@ use serde::Serialize;
 use super::Store;
 use super::disk::{Disk, Header};
 use super::group::{Group, Spot, section};
-use super::record::Record;
+use super::record::{Arrival, Label, Record};
+use crate::full::{FULL, Full};
 use crate::{Error, SegmentId};
 
 /// The most that an ordinary operation stages: a few records of numbers, and no names.
 pub(crate) const OPERATION_BYTES: usize = 160;
 /// Kept free for what a commit itself adds: the open run, the time, and a position for each layer.
 const COMMIT_BYTES: usize = 160;
-/// Above this, syncing the `p` file too is quicker than writing the bodies twice.
-const REDO_BYTES_MAX: usize = 48 * 1024;
+/// The most that an open adoption takes.
+const ADOPTION_BYTES: usize = 64;
 /// The running time is recorded this coarsely, so a restart can make expiry this much late.
 const TIME_STEP_MS: u64 = 1000;
 
@@ -24,6 +25,8 @@ pub(super) struct Log<'a> {
     pub group: Group<'a>,
     /// The last record, held back so that the next message can join its run.
     open_run: Option<Record<'static>>,
+    /// On files, the adoption that follows an open removal, so that relabellings make runs too.
+    open_adoption: Full<Option<Record<'static>>>,
     /// The segment being written, counted since the store was made.
     pub sequence: u32,
     /// Where its next group goes, or zero if it has not been made yet.
@@ -34,38 +37,74 @@ pub(super) struct Log<'a> {
 
 impl<'a> Log<'a> {
     pub fn new(buffer: &'a mut [u8]) -> Self {
-        Self { group: Group::new(buffer), open_run: None, sequence: 0, offset: 0, syncing: false }
+        Self {
+            group: Group::new(buffer),
+            open_run: None,
+            open_adoption: Full::default(),
+            sequence: 0,
+            offset: 0,
+            syncing: false,
+        }
     }
 
     fn push(&mut self, section: u8, record: &impl Serialize) {
         assert!(self.group.push(section, record), "room is reserved before staging");
     }
 
-    fn close_run(&mut self) {
+    pub fn close_run(&mut self) {
         if let Some(record) = self.open_run.take() {
+            self.push(section::STORE, &record);
+        }
+        if FULL && let Some(record) = self.open_adoption.take() {
             self.push(section::STORE, &record);
         }
     }
 
-    fn stage(&mut self, record: Record<'static>) {
+    /// Holds back an adoption, or joins it to the one that is held back. Says whether it could.
+    fn join_adoption(&mut self, record: &Record<'static>) -> bool {
+        let (
+            Some(Record::Removed(removal)),
+            Record::Adopted { arrival: next, stored: label, note: its },
+        ) = (&self.open_run, record)
+        else {
+            return false;
+        };
+        // Later removals are written ahead of it, so none may be of what it adopts.
+        if removal.run.lane == next.run.lane {
+            return false;
+        }
+        let Some(Record::Adopted { arrival, stored, note }) = &mut *self.open_adoption else {
+            *self.open_adoption = Some(*record);
+            return true;
+        };
+        let follows = Label { number: stored.number + u64::from(arrival.run.count), ..*stored };
+        (follows, *note) == (*label, *its) && join_arrival(arrival, next)
+    }
+
+    #[inline(always)]
+    fn stage(&mut self, record: Record<'static>, on_files: bool) {
         let joined = match (&mut self.open_run, &record) {
-            (Some(Record::Appended(open)), Record::Appended(next)) => {
-                open.run.absorb(&next.run) && {
-                    open.file_length = next.file_length;
-                    open.deadline.tighten(next.deadline);
-                    true
-                }
-            }
+            (Some(Record::Appended(open)), Record::Appended(next)) => join_arrival(open, next),
             (Some(Record::Removed(open)), Record::Removed(next)) => {
-                open.at_head == next.at_head && open.run.absorb(&next.run)
+                (open.at_head, open.fate) == (next.at_head, next.fate) && open.run.absorb(&next.run)
             }
-            _ => false,
+            _ => FULL && on_files && self.join_adoption(&record),
         };
         if !joined {
             self.close_run();
             self.open_run = Some(record);
         }
     }
+}
+
+#[inline(always)]
+fn join_arrival(open: &mut Arrival, next: &Arrival) -> bool {
+    let joined = open.run.absorb(&next.run);
+    if joined {
+        open.file_length = open.file_length.max(next.file_length);
+        open.deadline.tighten(next.deadline);
+    }
+    joined
 }
 
 /// Where the group at `offset` of log segment `sequence` is, in the epoch that has `salt`.
@@ -82,8 +121,9 @@ impl Store<'_> {
         let geometry = &self.disk.geometry;
         let fits_segment =
             self.log.offset + geometry.log_buffer_bytes() as u32 <= geometry.log_segment_bytes;
+        let kept = COMMIT_BYTES + if self.disk.on_files() { ADOPTION_BYTES } else { 0 };
         let ready = !self.is_committing()
-            && self.log.group.room() >= bytes + COMMIT_BYTES
+            && self.log.group.room() >= bytes + kept
             && (fits_segment || !self.log_is_on_last_segment());
         if ready { Ok(()) } else { Err(Error::Busy) }
     }
@@ -103,13 +143,16 @@ impl Store<'_> {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn stage(&mut self, record: Record<'static>) -> Result<(), Error> {
         self.ledger.apply(&record)?;
+        if record.is_volatile() {
+            return Ok(());
+        }
         if let Record::Appended(arrival) | Record::Adopted { arrival, .. } = &record {
             let commit = self.lineage.epoch().commits;
             let lane = self.ledger.lane(arrival.run.lane)?;
             lane.staged = if lane.staged_for == commit { lane.staged + 1 } else { 1 };
             lane.staged_for = commit;
         }
-        self.log.stage(record);
+        self.log.stage(record, self.disk.on_files());
         Ok(())
     }
 
@@ -169,20 +212,6 @@ impl Store<'_> {
         self.log.close_run();
         self.secure_bodies()?;
         self.write_group()
-    }
-
-    /// Sees to it that the staged messages are durable no later than the group that names them.
-    fn secure_bodies(&mut self) -> Result<(), Error> {
-        if self.disk.on_files()
-            && let Some((file, offset, bytes)) = self.writer.redo()
-            && bytes.len() <= REDO_BYTES_MAX
-            && (bytes.is_empty()
-                || self.log.group.push(section::STORE, &Record::Redo { file, offset, bytes }))
-        {
-            self.writer.mark_secured();
-            return self.flush_if_filling();
-        }
-        self.sync_files(true)
     }
 
     fn write_group(&mut self) -> Result<SegmentId, Error> {

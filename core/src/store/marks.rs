@@ -120,6 +120,10 @@ impl Marks<'_> {
         }
     }
 
+    pub fn has_alias_in(&self, file: u32) -> bool {
+        self.0.iter().any(|mark| mark.file == file && mark.stored.is_some())
+    }
+
     pub fn drop_file(&mut self, file: u32) {
         self.0.retain(|mark| mark.file != file);
     }

@@ -1,15 +1,15 @@
-//! A message as it lies in a `p` file, and reading one back.
+//! A message as it lies in a file, and reading one back.
 //!
 //! It is a header, the envelope, the body, a trailer, and padding to a write unit. The header's
 //! check depends on the file and the offset, so stale messages and those inside a body never
 //! parse. The trailer is the CRC of envelope and body, XOR the header's check: it ties the two
 //! together, and can be carried to a new place without hiding damage.
 
-use super::Store;
 use super::disk::Damage;
 use super::record::{Label, Run};
+use super::{Fate, Store, pool};
 use crate::checksum::{extend, mix, put_word, word};
-use crate::{Error, Geometry, Limit, SegmentId};
+use crate::{Error, Geometry, Limit};
 
 pub(super) const HEADER_BYTES: usize = 20;
 pub(super) const TRAILER_BYTES: u32 = 4;
@@ -37,7 +37,7 @@ impl MessageHeader {
         (bytes, check)
     }
 
-    fn decode(bytes: &[u8; HEADER_BYTES], seed: u32, offset: u32) -> Option<(Self, u32)> {
+    pub fn decode(bytes: &[u8; HEADER_BYTES], seed: u32, offset: u32) -> Option<(Self, u32)> {
         let packed = u64::from(word(bytes, 8)) | u64::from(word(bytes, 12)) << 32;
         let header = Self {
             label: Label { lane: word(bytes, 4), number: packed >> 16 },
@@ -132,7 +132,7 @@ impl Store<'_> {
 
     pub(super) fn file_seed(&self, file: u32) -> u32 {
         let salt = self.ledger.files.find(file).map_or(0, |file| file.salt);
-        self.disk.seed(SegmentId::Messages(file), file, salt)
+        self.disk.seed(pool::segment(file), file, salt)
     }
 
     /// The header at `offset` and its check, if it is sound and its message was committed.
@@ -146,48 +146,52 @@ impl Store<'_> {
         let room = length.saturating_sub(offset);
         let mut bytes = [0; HEADER_BYTES];
         if room < HEADER_BYTES as u32
-            || !self.writer.read(&mut self.disk, file, offset, &mut bytes)?
+            || !self.writers.read(&mut self.disk, file, offset, &mut bytes)?
         {
             return Ok(None);
         }
-        let decoded = MessageHeader::decode(
-            &bytes,
-            self.disk.seed(SegmentId::Messages(file), file, salt),
-            offset,
-        );
+        let decoded =
+            MessageHeader::decode(&bytes, self.disk.seed(pool::segment(file), file, salt), offset);
         Ok(decoded.filter(|(header, _)| header.stored_bytes(&self.disk.geometry) <= room))
     }
 
     /// Checks a message, so that its envelope and body may be read. A damaged one is removed and
     /// reported, and false is returned.
     pub fn load(&mut self, place: &Place) -> Result<bool, Error> {
-        let Footprint { file, body_bytes, label, .. } = place.footprint;
+        if self.check(place)? {
+            return Ok(true);
+        }
+        self.report_damaged_file(place.footprint.file);
+        self.remove(&place.footprint, Fate::Lost)?;
+        self.report_lost(place.label().lane, 1);
+        Ok(false)
+    }
+
+    /// Like [`Store::load`], but a damaged one is left as it is.
+    #[inline(always)]
+    pub fn check(&mut self, place: &Place) -> Result<bool, Error> {
+        let Footprint { file, body_bytes, .. } = place.footprint;
         if self.loaded.message == Some((file, place.offset)) {
             return Ok(true);
         }
         self.loaded.message = None;
         let start = place.offset + payload_start(&self.disk.geometry);
         let end = start + u32::from(place.envelope_bytes) + body_bytes;
-        let Self { writer, disk, loaded: Loaded { buffer, .. }, .. } = self;
+        let Self { writers, disk, loaded: Loaded { buffer, .. }, .. } = self;
         let mut trailer = [0; TRAILER_BYTES as usize];
-        let mut sound = writer.read(disk, file, end, &mut trailer)?;
+        let mut sound = writers.read(disk, file, end, &mut trailer)?;
         let (mut crc, step) = (0, buffer.len());
         for offset in (start..end).step_by(step) {
             let piece = &mut buffer[..step.min((end - offset) as usize)];
-            sound = sound && writer.read(disk, file, offset, piece)?;
+            sound = sound && writers.read(disk, file, offset, piece)?;
             crc = disk.crc(crc, piece);
         }
         if (end - start) as usize > step {
-            sound = sound && writer.read(disk, file, start, buffer)?;
+            sound = sound && writers.read(disk, file, start, buffer)?;
         }
-        if sound && u32::from_le_bytes(trailer) == crc ^ place.check {
-            self.loaded.message = Some((file, place.offset));
-            return Ok(true);
-        }
-        self.report_damaged_file(file);
-        self.remove(&place.footprint)?;
-        self.report_lost(label.lane, 1);
-        Ok(false)
+        sound &= u32::from_le_bytes(trailer) == crc ^ place.check;
+        self.loaded.message = sound.then_some((file, place.offset));
+        Ok(sound)
     }
 
     /// The envelope of the message that was just loaded.
@@ -206,15 +210,15 @@ impl Store<'_> {
             return Ok(());
         }
         let start = place.offset + payload_start(&self.disk.geometry) + start;
-        let read = self.writer.read(&mut self.disk, file, start, into)?;
+        let read = self.writers.read(&mut self.disk, file, start, into)?;
         if read { Ok(()) } else { Err(self.disk.fail()) }
     }
 
     pub(super) fn report_damaged_file(&mut self, number: u32) {
         if let Some(file) = self.ledger.files.find_mut(number).filter(|file| !file.damaged) {
             (file.damaged, file.recount, self.ledger.chores) = (true, true, true);
-            self.disk.report(Damage::MessageFile(number));
-            self.disk.unguarded().set_aside(SegmentId::Messages(number));
+            self.disk.report(Damage::MessageFile(pool::serial(number)));
+            self.disk.unguarded().set_aside(pool::segment(number));
         }
     }
 

@@ -8,9 +8,12 @@
 //! - Operations change memory at once and stage a record. [`Store::commit`] makes all that is
 //!   staged durable as one group, and only then does a search see the new messages.
 //! - Either checkpoint, with the log that follows it, rebuilds the same tables.
+//! - Express messages have lanes and files of their own, of which nothing is logged or synced.
 //! - No segment is written again after the mount that made it.
 //! - Memory holds something for each lane and each file, and nothing for each message.
 
+mod account;
+mod audit;
 mod checkpoint;
 mod disk;
 mod find;
@@ -21,14 +24,20 @@ mod lineage;
 mod log;
 mod marks;
 mod message;
+mod pool;
 mod reclaim;
 mod record;
 mod recover;
+mod rescue;
 mod walk;
 mod write;
+mod writer;
 
+pub use account::Account;
+pub(crate) use account::{Entry, Fate};
+pub use audit::{FileReport, Health};
 pub(crate) use checkpoint::Snapshot;
-pub use disk::Damage;
+pub use disk::{Damage, TextFault};
 pub(crate) use group::{decode, section};
 pub use index::IndexEntry;
 pub use ledger::{File, Lane};
@@ -37,25 +46,29 @@ pub(crate) use lineage::{Lineage, Sighting};
 pub(crate) use log::OPERATION_BYTES;
 pub use marks::Mark;
 pub(crate) use message::{ENVELOPE_BYTES_MAX, Footprint, Place};
-pub(crate) use record::Label;
+pub(crate) use pool::{
+    EXPRESS_LANE, JOURNAL_LANE, LANES_PER_QUEUE, PRIORITIES, STAGING_LANE, is_express, serial,
+};
+pub(crate) use record::{Arrival, Label, Record, Removal, Run};
 pub(crate) use walk::Walk;
-pub(crate) use write::Draft;
+pub(crate) use write::{Draft, Heading};
 
 use crate::Error;
 use crate::deadline::Deadline;
+use crate::full::{FULL, Full};
 use crate::table::Table;
-use record::{Arrival, Record, Removal};
-
-/// The lanes of one queue have consecutive ids, one for each priority.
-pub(crate) const LANES_PER_QUEUE: u32 = 8;
+use pool::Pool;
 
 /// The state that the layers above keep in the store's log and checkpoints.
 pub(crate) trait Tenant {
     /// Takes one record of `section` off the front of `bytes` and applies it.
     fn replay(&mut self, section: u8, bytes: &mut &[u8]) -> Result<(), Error>;
 
-    /// Writes records that rebuild everything.
+    /// Writes records that rebuild everything but transactions.
     fn save(&self, snapshot: &mut Snapshot) -> Result<(), Error>;
+
+    /// Writes records that rebuild the transactions.
+    fn save_transactions(&self, snapshot: &mut Snapshot) -> Result<(), Error>;
 }
 
 /// The store's share of [`Memory`](crate::Memory).
@@ -67,6 +80,9 @@ pub(crate) struct StoreMemory<'a> {
     pub files: &'a mut [File],
     pub marks: &'a mut [Mark],
     pub index: &'a mut [IndexEntry],
+    /// The write buffers for journals and for express messages.
+    pub side_buffers: Full<[&'a mut [u8]; 2]>,
+    pub express: Full<&'a mut [u8]>,
 }
 
 pub(crate) struct Store<'a> {
@@ -75,7 +91,7 @@ pub(crate) struct Store<'a> {
     ledger: ledger::Ledger<'a>,
     log: log::Log<'a>,
     checkpoints: checkpoint::Checkpoints,
-    writer: write::Writer<'a>,
+    writers: writer::Writers<'a>,
     loaded: message::Loaded<'a>,
     indexes: index::Indexes<'a>,
     exclusive: find::Exclusive,
@@ -87,6 +103,10 @@ impl<'a> Store<'a> {
         &mut self.ledger.lanes
     }
 
+    pub fn all_lanes(&self) -> &[Lane] {
+        &self.ledger.lanes
+    }
+
     /// The lane with this id, which is added if it is new.
     pub fn open_lane(&mut self, id: u32) -> Result<&mut Lane, Error> {
         self.ledger.lane(id)
@@ -96,7 +116,7 @@ impl<'a> Store<'a> {
         self.ledger.lanes.find(id)
     }
 
-    /// The lanes of a queue, lowest priority first.
+    /// The lanes of a queue, in the order of their ids.
     pub fn lanes_of(&self, queue: u32) -> &[Lane] {
         let first = u64::from(queue) * u64::from(LANES_PER_QUEUE);
         &self.ledger.lanes[self.ledger.lanes.span(first..first + u64::from(LANES_PER_QUEUE))]
@@ -111,33 +131,45 @@ impl<'a> Store<'a> {
         self.ledger.files.find(footprint.file).is_some()
     }
 
-    /// The bytes of message files in use, and the most that senders may fill.
+    /// The bytes of `p` files in use, and the most that senders may fill.
     pub fn space(&self) -> (u64, u64) {
         let file_bytes = u64::from(self.disk.geometry.message_file_bytes);
-        let files = self.ledger.files.len() as u64;
-        (files * file_bytes, (self.files_max() as u64 - 1) * file_bytes)
+        let files = self.files_of(Pool::Recoverable).len() as u64;
+        (files * file_bytes, (self.files_max(Pool::Recoverable) as u64 - 1) * file_bytes)
     }
 
     /// Removes a live message.
-    pub fn remove(&mut self, footprint: &Footprint) -> Result<(), Error> {
+    pub fn remove(&mut self, footprint: &Footprint, fate: Fate) -> Result<(), Error> {
         let at_head = self.is_at_head(footprint)?;
         self.reserve_marks(usize::from(!at_head))?;
-        self.stage(Record::Removed(Removal { run: footprint.run(), at_head }))
+        let fate = if FULL { fate as u8 } else { 0 };
+        self.stage(Record::Removed(Removal { run: footprint.run(), at_head, fate }))
     }
 
-    /// Moves a live message, just found, to the tail of `lane` without copying it.
-    pub fn relabel(&mut self, place: &Place, lane: u32, note: u8) -> Result<(), Error> {
-        let at_head = self.is_at_head(&place.footprint)?;
-        self.reserve_marks(1 + usize::from(!at_head))?;
-        let first = self.ledger.lane(lane)?.tail;
-        let run = place.footprint.run();
-        self.stage(Record::Removed(Removal { run, at_head }))?;
-        let arrival = Arrival {
-            run: record::Run { lane, first, ..run },
-            file_length: 0,
-            deadline: Deadline::NEVER,
-        };
-        self.stage(Record::Adopted { arrival, stored: place.stored, note })
+    /// Checks that a live message could be removed now, and `more` marks made besides.
+    pub fn reserve_removal(&mut self, footprint: &Footprint, more: usize) -> Result<(), Error> {
+        let at_head = self.is_at_head(footprint)?;
+        self.reserve_marks(more + usize::from(!at_head))
+    }
+
+    /// Moves a live message, just found, to the tail of a lane without copying it, and says where
+    /// it then is. The two lanes are both express, or neither is.
+    #[inline(always)]
+    pub fn relabel(
+        &mut self,
+        place: &Place,
+        fate: Fate,
+        lane: u32,
+        note: u8,
+        deadline: Deadline,
+    ) -> Result<Place, Error> {
+        self.reserve_removal(&place.footprint, 1)?;
+        let label = Label { lane, number: self.ledger.lane(lane)?.tail };
+        self.remove(&place.footprint, fate)?;
+        let footprint = Footprint { label, ..place.footprint };
+        let arrival = Arrival { run: footprint.run(), file_length: 0, deadline };
+        self.stage(Record::Adopted { arrival, stored: place.stored, note })?;
+        Ok(Place { footprint, note, ..*place })
     }
 
     /// Empties every lane of a queue, and with `delete` gives up their slots.
@@ -172,10 +204,6 @@ impl<'a> Store<'a> {
         if self.lane(lane).is_some_and(|lane| number <= lane.floor) {
             return Ok(true);
         }
-        Ok(self.find(lane, 0)?.is_none_or(|first| number <= first.label().number))
-    }
-
-    fn files_max(&self) -> usize {
-        self.ledger.files.capacity().min(self.disk.geometry.message_files as usize)
+        Ok(self.find_staged(lane, 0)?.is_none_or(|first| number <= first.label().number))
     }
 }

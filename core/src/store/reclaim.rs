@@ -1,14 +1,15 @@
 //! Getting space back: retiring dead files, compacting sparse ones, and folding the overlay.
 //!
 //! To compact a file is to move its live messages, under the labels they now have, to the end of
-//! the open file. It goes in small steps, other changes wait meanwhile, and one commit ends it. So
+//! the open file of its pool. It goes in small steps, other changes wait meanwhile, and one commit ends it. So
 //! a power cut never leaves the reserve file half used, and a full store can always compact again.
 
 use super::ledger::{File, Indexing};
 use super::message::{MessageHeader, Place, payload_start};
+use super::pool::{self, Pool};
 use super::record::Record;
-use super::{OPERATION_BYTES, Store, Walk};
-use crate::{Error, SegmentId};
+use super::{OPERATION_BYTES, Store, Walk, index};
+use crate::Error;
 
 /// Sparse files are left alone until they waste more than the live bytes plus this many files.
 const SLACK_FILES: u64 = 4;
@@ -48,7 +49,7 @@ impl Reclaimer {
 
 impl Store<'_> {
     /// Like [`Store::reserve`], for an operation that may add `marks` to the overlay.
-    pub(super) fn reserve_marks(&mut self, marks: usize) -> Result<(), Error> {
+    pub fn reserve_marks(&mut self, marks: usize) -> Result<(), Error> {
         self.reserve(OPERATION_BYTES)?;
         if self.ledger.marks.room() >= marks {
             return Ok(());
@@ -61,32 +62,33 @@ impl Store<'_> {
     }
 
     /// What to tell a sender for whom there is no file: to wait, if housekeeping can make room.
-    pub(super) fn ask_for_room(&mut self, bytes: u32) -> Error {
-        self.ask_to_move(self.worth_moving(bytes))
+    pub(super) fn ask_for_room(&mut self, pool: Pool, bytes: u32) -> Error {
+        self.ask_to_move(pool, self.worth_moving(pool, bytes))
     }
 
     /// The same, for a sender who may write only when there is one file less.
-    pub(super) fn ask_for_fewer_files(&mut self) -> Result<Error, Error> {
-        let open = self.writer.file().and_then(|open| self.ledger.files.find(open)).copied();
-        let emptiest = self.movable().min_by_key(|file| file.live_bytes).copied();
-        if let Some(file) = emptiest.filter(|file| self.has_room(file.live_bytes)) {
-            return Ok(self.ask_to_move(Some(file.number)));
+    pub(super) fn ask_for_fewer_files(&mut self, pool: Pool) -> Result<Error, Error> {
+        let open =
+            self.writers.of(pool).file.and_then(|open| self.ledger.files.find(open)).copied();
+        let emptiest = self.movable(pool).min_by_key(|file| file.live_bytes).copied();
+        if let Some(file) = emptiest.filter(|file| self.has_room(pool, file.live_bytes)) {
+            return Ok(self.ask_to_move(pool, Some(file.number)));
         }
         // If two would fit in one, moving the first opens a file that has room for the second.
-        let unpinned = || self.ledger.files.iter().filter(|file| file.drafts == 0);
+        let unpinned = || self.files_of(pool).iter().filter(|file| file.drafts == 0);
         let first = unpinned().min_by_key(|file| file.live_bytes).copied().unwrap_or_default();
         let room = self.file_room().saturating_sub(first.live_bytes);
         let pair = unpinned().any(|file| file.number != first.number && file.live_bytes <= room);
         if pair || open.is_some_and(|open| is_dead(&open)) {
-            self.seal()?;
+            self.seal(pool)?;
         }
-        Ok(self.ask_to_move(pair.then_some(first.number)))
+        Ok(self.ask_to_move(pool, pair.then_some(first.number)))
     }
 
-    fn ask_to_move(&mut self, file: Option<u32>) -> Error {
+    fn ask_to_move(&mut self, pool: Pool, file: Option<u32>) -> Error {
         let file = file.filter(|_| !core::mem::take(&mut self.reclaimer.starved));
-        let unsure = self.ledger.files.iter().any(|file| file.recount);
-        if file.is_none() && !unsure && !self.movable().any(is_dead) {
+        let unsure = self.files_of(pool).iter().any(|file| file.recount);
+        if file.is_none() && !unsure && !self.movable(pool).any(is_dead) {
             return Error::StoreFull;
         }
         (self.reclaimer.wanted, self.ledger.chores) = (file, true);
@@ -104,8 +106,7 @@ impl Store<'_> {
         if !(self.ledger.chores || crowded) || self.reserve(OPERATION_BYTES).is_err() {
             return Ok(false);
         }
-        let open = self.writer.file();
-        let sealed = || self.ledger.files.iter().filter(|file| Some(file.number) != open);
+        let sealed = || self.ledger.files.iter().filter(|file| !self.writers.is_open(file.number));
         if let Some(file) = sealed().find(|file| is_dead(file)) {
             self.begin_move(file.number)?;
         } else if let Some(file) = self.ledger.files.iter().find(|file| file.recount) {
@@ -125,34 +126,41 @@ impl Store<'_> {
         Ok(true)
     }
 
-    fn movable(&self) -> impl Iterator<Item = &File> {
-        let open = self.writer.file();
-        self.ledger.files.iter().filter(move |file| file.drafts == 0 && Some(file.number) != open)
+    fn movable(&self, pool: Pool) -> impl Iterator<Item = &File> {
+        let open = self.writers.of(pool).file;
+        self.files_of(pool).iter().filter(move |file| file.drafts == 0 && Some(file.number) != open)
     }
 
     /// The emptiest file, if moving it frees `bytes`, and enough to be worth the wear.
-    fn worth_moving(&self, bytes: u32) -> Option<u32> {
+    fn worth_moving(&self, pool: Pool, bytes: u32) -> Option<u32> {
         let room = self.file_room();
-        let emptiest = self.movable().min_by_key(|file| file.live_bytes)?;
+        let emptiest = self.movable(pool).min_by_key(|file| file.live_bytes)?;
         (room.saturating_sub(emptiest.live_bytes) >= bytes.max(room / 8)).then_some(emptiest.number)
     }
 
     fn choose_victim(&mut self) -> Option<u32> {
         if let Some(wanted) = self.reclaimer.wanted.take() {
-            return self.movable().map(|file| file.number).find(|file| *file == wanted);
+            return self
+                .movable(Pool::of(wanted))
+                .map(|file| file.number)
+                .find(|file| *file == wanted);
         }
         if self.reclaimer.starved {
             return None;
         }
         if !self.disk.on_files() {
             let rest_max = RESTING_LAPS_MAX * self.disk.geometry.message_files;
-            let oldest = self.movable().next()?.number;
+            let oldest = self.movable(Pool::Recoverable).next()?.number;
             return (self.ledger.next_file - oldest > rest_max).then_some(oldest);
         }
         let file_bytes = self.disk.geometry.message_file_bytes;
-        let live: u64 = self.ledger.files.iter().map(|file| u64::from(file.live_bytes)).sum();
-        let wasteful = self.space().0 > 2 * live + SLACK_FILES * u64::from(file_bytes);
-        self.worth_moving(file_bytes / 2).filter(|_| wasteful)
+        Pool::ALL.into_iter().take(Pool::COUNT).find_map(|pool| {
+            let files = self.files_of(pool);
+            let live: u64 = files.iter().map(|file| u64::from(file.live_bytes)).sum();
+            let beyond_slack = (files.len() as u64).saturating_sub(SLACK_FILES);
+            let wasteful = beyond_slack * u64::from(file_bytes) > 2 * live;
+            self.worth_moving(pool, file_bytes / 2).filter(|_| wasteful)
+        })
     }
 
     fn recount(&mut self, number: u32) -> Result<(), Error> {
@@ -168,15 +176,24 @@ impl Store<'_> {
         Ok(())
     }
 
-    /// Drops a file's marks, by a new index where there are indexes and by compaction elsewhere.
+    /// Drops a file's marks, by a new index or by compaction. The second is preferred for aliases,
+    /// so that losing an index can repeat messages and cannot lose them.
     fn fold(&mut self, file: u32) -> Result<(), Error> {
-        if self.writer.file() == Some(file) {
-            return self.seal();
+        if self.writers.is_open(file) {
+            return self.seal(Pool::of(file));
         }
-        if self.disk.on_files() && self.rebuild_index(file, true)? {
+        if !self.can_index(file) {
+            return self.begin_move(file);
+        }
+        let copy = self.ledger.marks.has_alias_in(file) && self.ledger.file(file)?.drafts == 0;
+        if !copy && self.rebuild_index(file, true)? {
             return Ok(());
         }
-        self.begin_move(file)
+        self.begin_move(file)?;
+        if copy && self.reclaimer.starved {
+            self.reclaimer.starved = !self.rebuild_index(file, true)?;
+        }
+        Ok(())
     }
 
     fn begin_move(&mut self, file: u32) -> Result<(), Error> {
@@ -186,14 +203,15 @@ impl Store<'_> {
         if live_bytes == 0 {
             return self.retire(file);
         }
-        if !self.has_room(live_bytes) {
-            self.seal()?;
-            if !self.open_file()? {
+        let pool = Pool::of(file);
+        if !self.has_room(pool, live_bytes) {
+            self.seal(pool)?;
+            if !self.open_file(pool)? {
                 self.reclaimer.starved = true;
                 return Ok(());
             }
         }
-        let target = *self.ledger.file(self.writer.file().ok_or(Error::StoreFull)?)?;
+        let target = *self.ledger.file(self.writers.of(pool).file.ok_or(Error::StoreFull)?)?;
         self.reclaimer.moving = Some(Move { walk: Walk::new(file), target, copying: None });
         Ok(())
     }
@@ -202,30 +220,33 @@ impl Store<'_> {
         let Some(Move { mut walk, mut target, mut copying }) = self.reclaimer.moving else {
             return Ok(());
         };
-        let deadline = self.ledger.file(walk.file)?.deadline;
+        let (deadline, pool) = (self.ledger.file(walk.file)?.deadline, Pool::of(walk.file));
         let step = if self.disk.on_files() { STEP_BYTES_FILES } else { STEP_BYTES_FLASH };
-        let stop = self.writer.end() + step;
-        while self.writer.end() < stop {
+        let stop = self.writers.of(pool).end() + step;
+        while self.writers.of(pool).end() < stop {
             if let Some((place, done, check)) = copying {
                 copying = self.copy_piece(&place, done, check)?.map(|done| (place, done, check));
                 continue;
             }
             let Some(place) = self.next_live(&mut walk)? else {
                 self.reclaimer.moving = None;
-                self.stage(Record::File(File { length: self.writer.end(), ..target }))?;
+                self.stage(Record::File(File { length: self.writers.of(pool).end(), ..target }))?;
                 return self.retire(walk.file);
             };
             let footprint = place.footprint;
-            if walk.restarted || !self.has_room(footprint.stored_bytes) {
+            if walk.restarted || !self.has_room(pool, footprint.stored_bytes) {
                 // The file reads differently than it did a moment ago.
                 return Err(self.disk.fail());
             }
-            let (_, check) = self.put_header(&MessageHeader {
-                label: footprint.label,
-                note: place.note,
-                envelope_bytes: place.envelope_bytes,
-                body_bytes: footprint.body_bytes,
-            })?;
+            let (.., check) = self.put_header(
+                pool,
+                &MessageHeader {
+                    label: footprint.label,
+                    note: place.note,
+                    envelope_bytes: place.envelope_bytes,
+                    body_bytes: footprint.body_bytes,
+                },
+            )?;
             target.admit(footprint.label.lane, footprint.stored_bytes, deadline);
             copying = Some((place, 0, check));
         }
@@ -236,7 +257,8 @@ impl Store<'_> {
     /// Copies the next piece of a message, and returns how much is done unless that is all.
     /// Damage is copied as it is, and found when the message is read.
     fn copy_piece(&mut self, place: &Place, done: u32, check: u32) -> Result<Option<u32>, Error> {
-        let Self { writer, disk, loaded, .. } = self;
+        let Self { writers, disk, loaded, .. } = self;
+        let writer = writers.of_mut(Pool::of(place.footprint.file));
         let remaining = u32::from(place.envelope_bytes) + place.footprint.body_bytes - done;
         let (file, from) =
             (place.footprint.file, place.offset + payload_start(&disk.geometry) + done);
@@ -256,8 +278,12 @@ impl Store<'_> {
 
     fn retire(&mut self, file: u32) -> Result<(), Error> {
         let generation = self.ledger.file(file)?.index_generation;
-        self.reclaimer.retired = Some(file);
-        self.reclaimer.superseded = self.disk.on_files().then_some((file, generation));
+        if Pool::of(file) == Pool::Express {
+            self.disk.discard(pool::segment(file))?;
+        } else {
+            self.reclaimer.retired = Some(file);
+            self.reclaimer.superseded = self.disk.on_files().then_some((file, generation));
+        }
         (self.reclaimer.starved, self.reclaimer.wanted) = (false, None);
         self.stage(Record::Retired { file })
     }
@@ -266,10 +292,10 @@ impl Store<'_> {
     /// need it either, since the log from there replays to the same tables without reading it.
     pub(super) fn after_commit(&mut self) -> Result<(), Error> {
         if let Some(file) = self.reclaimer.retired.take() {
-            self.disk.discard(SegmentId::Messages(file))?;
+            self.disk.discard(pool::segment(file))?;
         }
         if let Some((file, generation)) = self.reclaimer.superseded.take() {
-            self.disk.discard(SegmentId::Index { file, generation })?;
+            self.disk.discard(index::segment(file, generation))?;
         }
         Ok(())
     }

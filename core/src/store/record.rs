@@ -7,11 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::ledger::{File, Lane};
 use super::marks::Mark;
+use super::pool::{Pool, is_express};
 use crate::deadline::Deadline;
 
 /// Messages with consecutive numbers in one lane and one file.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Run {
+pub(crate) struct Run {
     pub lane: u32,
     pub first: u64,
     pub count: u32,
@@ -51,7 +52,7 @@ pub(crate) struct Label {
 
 /// Messages that joined the tail of a lane.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Arrival {
+pub(crate) struct Arrival {
     pub run: Run,
     /// How much of the file is now in use.
     pub file_length: u32,
@@ -61,14 +62,16 @@ pub(super) struct Arrival {
 
 /// Messages that left a lane.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Removal {
+pub(crate) struct Removal {
     pub run: Run,
     /// Nothing before them is live.
     pub at_head: bool,
+    /// A [`Fate`](super::Fate).
+    pub fate: u8,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) enum Record<'b> {
+pub(crate) enum Record<'b> {
     Appended(Arrival),
     Removed(Removal),
     /// Messages already in a file, where they bear the label `stored`, joined a lane.
@@ -82,7 +85,7 @@ pub(super) enum Record<'b> {
         lane: u32,
         delete: bool,
     },
-    /// Bytes of a `p` file that have not been synced there.
+    /// Bytes of a message file that have not been synced there.
     Redo {
         file: u32,
         offset: u32,
@@ -113,4 +116,23 @@ pub(super) enum Record<'b> {
     },
     /// Closes a checkpoint, which is void without it.
     End,
+}
+
+impl Record<'_> {
+    /// Whether it concerns only express messages, and so is never written down.
+    #[inline(always)]
+    pub fn is_volatile(&self) -> bool {
+        match *self {
+            Self::Appended(Arrival { run, .. })
+            | Self::Adopted { arrival: Arrival { run, .. }, .. }
+            | Self::Removed(Removal { run, .. }) => is_express(run.lane),
+            Self::Cleared { lane, delete: false } | Self::Mark(Mark { lane, .. }) => {
+                is_express(lane)
+            }
+            Self::Retired { file } | Self::File(File { number: file, .. }) => {
+                Pool::of(file) == Pool::Express
+            }
+            _ => false,
+        }
+    }
 }

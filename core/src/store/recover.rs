@@ -5,7 +5,12 @@
 //! | No checkpoint, no log, no messages | New, or cut while being made | Make a store |
 //! | No checkpoint, but a log or messages | Both are damaged | Refuse, and change nothing |
 //! | One checkpoint unusable | Cut while written, or decayed | Use the other; report |
+//! | Its `MQTrans` file unusable | The same | The same |
+//! | Both `MQTrans` files unusable | They decayed | Go on without; report |
 //! | A bad group, and a whole one later | It was durable, so it decayed | Skip it; report; keep a copy |
+//! | No log where the checkpoint says | It was deleted or emptied | Report |
+//! | After either, messages that the tables lack | Their commits are lost | Take them in, on files |
+//! | A message file without its header | It was deleted, or decayed | Report; keep a copy; read what is left |
 //! | Part of a group, and nothing later | Cut while written, or decayed | Drop it; report |
 //! | A file that the tables do not have | Retired, or never committed | Discard; keep a copy if the log was hurt |
 //!
@@ -23,10 +28,12 @@ use super::ledger::Ledger;
 use super::log::{self, Log};
 use super::marks::Marks;
 use super::message::Loaded;
+use super::pool::{self, Pool};
 use super::record::Record;
-use super::write::Writer;
+use super::writer::{Writer, Writers};
 use super::{Lineage, Store, StoreMemory, Tenant};
 use crate::deadline::Deadline;
+use crate::full::{FULL, Full};
 use crate::table::Table;
 use crate::{Entropy, Error, Limit, SegmentId, Storage, StorageError};
 
@@ -35,8 +42,8 @@ const MARKS_MIN: usize = 4;
 
 impl<'a> Store<'a> {
     /// An empty store that has not read its storage yet.
-    pub fn new(storage: &'a mut dyn Storage, memory: StoreMemory<'a>) -> Result<Self, Error> {
-        let disk = Disk::new(storage);
+    pub fn new(storage: &'a mut dyn Storage, mut memory: StoreMemory<'a>) -> Result<Self, Error> {
+        let disk = Disk::new(storage, memory.express);
         if !disk.geometry.is_valid() {
             return Err(Error::Invalid);
         }
@@ -46,7 +53,10 @@ impl<'a> Store<'a> {
         if memory.marks.len() < MARKS_MIN {
             return Err(Error::Limit(Limit::Marks));
         }
+        let writer = Writer::new(memory.write_buffer);
+        let others = Full::new(|| mem::take(&mut *memory.side_buffers).map(Writer::new));
         let log_buffer = memory.log_buffer.get_mut(..disk.geometry.log_buffer_bytes());
+        let log_buffer = log_buffer.filter(|_| writer.has_buffer());
         Ok(Self {
             lineage: Lineage::default(),
             ledger: Ledger {
@@ -60,10 +70,12 @@ impl<'a> Store<'a> {
                 deadline: Deadline::NEVER,
                 time: 0,
                 anchor: None,
+                closed: Full::default(),
+                freed_bytes: Full::default(),
             },
             log: Log::new(log_buffer.ok_or(Error::Limit(Limit::Buffers))?),
             checkpoints: Checkpoints::default(),
-            writer: Writer::new(memory.write_buffer)?,
+            writers: Writers::new(writer, others),
             loaded: Loaded::new(memory.read_buffer)?,
             indexes: Indexes::new(memory.index),
             exclusive: Default::default(),
@@ -74,11 +86,11 @@ impl<'a> Store<'a> {
 
     /// Rebuilds the tables, and says whether the log was whole.
     pub fn recover(&mut self, tenant: &mut dyn Tenant) -> Result<bool, Error> {
-        let mut group = mem::take(&mut self.log.group);
-        let result = self.recover_with(&mut group, tenant);
-        group.clear();
-        self.log.group = group;
-        result
+        let files_wanted = || Pool::ALL.map(|pool| self.files_max(pool)).iter().sum();
+        if FULL && self.ledger.files.capacity() < files_wanted() {
+            return Err(Error::Limit(Limit::Files));
+        }
+        self.with_group(|store, group| store.recover_with(group, tenant))
     }
 
     /// Starts a new epoch on what [`Store::recover`] found.
@@ -98,39 +110,74 @@ impl<'a> Store<'a> {
         self.lineage.begin_epoch(epoch);
         self.ledger.salt = epoch as u32;
         (self.log.sequence, self.log.offset) = (self.log.sequence + 1, 0);
-        self.checkpoint_both(tenant)?;
-        // The file that was open has no index, and finding that out gets one built.
-        if let Some(last) = self.ledger.files.last().map(|file| file.number) {
-            self.index_rows(last)?;
+        self.checkpoint(tenant, 2)?;
+        if self.disk.on_files() {
+            // A checkpoint that points into the log is what shows, later, that the log has gone.
+            self.stage(Record::Time(self.ledger.time))?;
+            self.checkpoint(tenant, 1)?;
+            self.check_files()?;
         }
         // Only now, since the commit that retired a file may have been read from a cache.
         self.discard_strays(log_was_whole)
     }
 
     fn recover_with(&mut self, group: &mut Group, tenant: &mut dyn Tenant) -> Result<bool, Error> {
-        let first = self.check_checkpoint(group, 0)?;
-        let second = self.check_checkpoint(group, 1)?;
-        let newest = match (first, second) {
-            (Some(first), Some(second)) if first.generation > second.generation => first,
-            (Some(_), Some(second)) => second,
-            (Some(only), None) | (None, Some(only)) => {
+        let first = self.check_checkpoint(group, SegmentId::Checkpoint(0))?;
+        let mut pair = [first, self.check_checkpoint(group, SegmentId::Checkpoint(1))?];
+        let accompanied = self.disk.on_files() && self.match_companions(group, &mut pair)?;
+        let newest = match pair {
+            [Some(first), Some(second)] if first.generation > second.generation => first,
+            [Some(_), Some(second)] => second,
+            [Some(only), None] | [None, Some(only)] => {
                 self.disk.report(Damage::Checkpoint);
                 only
             }
-            (None, None) => return self.expect_nothing().map(|()| true),
+            [None, None] => return self.expect_nothing().map(|()| true),
         };
         self.disk.store_id = newest.store_id;
         self.ledger.salt = newest.salt;
         self.checkpoints.generation = newest.generation;
-        self.load_checkpoint(group, newest, tenant)?;
+        self.load_checkpoint(group, checkpoint::segment(newest.generation), newest, tenant)?;
+        if accompanied {
+            self.load_checkpoint(group, checkpoint::companion(newest.generation), newest, tenant)?;
+        }
         self.replay_log(group, tenant)
+    }
+
+    /// Strikes out the checkpoint whose `MQTrans` file does not go with it, unless that would leave
+    /// none, and says whether what is left has one.
+    fn match_companions(
+        &mut self,
+        group: &mut Group,
+        pair: &mut [Option<Header>; 2],
+    ) -> Result<bool, Error> {
+        let mut matched = *pair;
+        for which in (0..2).filter(|_| pair.iter().any(Option::is_some)) {
+            let (own, companion) =
+                (&mut matched[usize::from(which)], SegmentId::Transactions(which));
+            if own.is_none() {
+                self.disk.unguarded().set_aside(SegmentId::Checkpoint(which));
+            } else if self.check_checkpoint(group, companion)? != *own {
+                self.disk.unguarded().set_aside(companion);
+                *own = None;
+            }
+        }
+        let any = matched.iter().any(Option::is_some);
+        if any {
+            *pair = matched;
+        } else if pair.iter().any(Option::is_some) {
+            self.disk.report(Damage::Transactions);
+        }
+        Ok(any)
     }
 
     /// Checks that there is nothing for a new store to destroy.
     fn expect_nothing(&mut self) -> Result<(), Error> {
-        let mut id = Some(SegmentId::Checkpoint(1));
+        let mut id = Some(SegmentId::Transactions(1));
         while let Some(found) = self.disk.unguarded().next_segment(id) {
-            if matches!(found, SegmentId::Messages(_)) || self.disk.read_header(found)?.is_some() {
+            let is_text = FULL && matches!(found, SegmentId::Queue { .. });
+            if pool::file_of(found).is_some() || !is_text && self.disk.read_header(found)?.is_some()
+            {
                 return Err(Error::NoCheckpoint);
             }
             id = Some(found);
@@ -138,23 +185,24 @@ impl<'a> Store<'a> {
         Ok(())
     }
 
-    fn checkpoint_start(&mut self, header: Header) -> Spot {
-        let segment = checkpoint::segment(header.generation);
+    fn checkpoint_start(&mut self, segment: SegmentId, header: Header) -> Spot {
         self.disk.store_id = header.store_id;
         let seed = self.disk.seed(segment, header.generation, header.salt);
         Spot { segment, seed, offset: self.disk.header_bytes() }
     }
 
     /// The header of one of the pair, if all of it is there.
-    fn check_checkpoint(&mut self, group: &mut Group, which: u8) -> Result<Option<Header>, Error> {
-        let Some(header) = self.disk.read_header(SegmentId::Checkpoint(which))? else {
-            return Ok(None);
-        };
-        let mut spot = self.checkpoint_start(header);
-        spot.segment = SegmentId::Checkpoint(which);
+    pub(super) fn check_checkpoint(
+        &mut self,
+        group: &mut Group,
+        id: SegmentId,
+    ) -> Result<Option<Header>, Error> {
+        let Some(header) = self.disk.read_header(id)? else { return Ok(None) };
+        let mut spot = self.checkpoint_start(id, header);
         while group.read(&mut self.disk, spot)? == Found::Group {
             if is_end(group) {
-                return Ok(Some(header).filter(|_| header.generation % 2 == u32::from(which)));
+                let misplaced = matches!(id, SegmentId::Checkpoint(which) if header.generation % 2 != which.into());
+                return Ok((!misplaced).then_some(header));
             }
             spot.offset += group.stored_bytes(&self.disk);
         }
@@ -166,10 +214,11 @@ impl<'a> Store<'a> {
     fn load_checkpoint(
         &mut self,
         group: &mut Group,
+        id: SegmentId,
         header: Header,
         tenant: &mut dyn Tenant,
     ) -> Result<(), Error> {
-        let mut spot = self.checkpoint_start(header);
+        let mut spot = self.checkpoint_start(id, header);
         let mut ended = false;
         while !ended {
             if group.read(&mut self.disk, spot)? != Found::Group {
@@ -239,6 +288,10 @@ impl<'a> Store<'a> {
         if corrupt {
             self.disk.report(Damage::Log);
             self.disk.unguarded().set_aside(SegmentId::Log(0));
+            if self.disk.on_files() {
+                self.rescue_messages()?;
+            }
+            self.ledger.suspect_repeats(|_| true);
             self.ledger.files.iter_mut().for_each(|file| (file.recount, file.lanes) = (true, !0));
         }
         if torn {
@@ -254,7 +307,10 @@ impl<'a> Store<'a> {
     fn apply_group(&mut self, mut bytes: &[u8], tenant: &mut dyn Tenant) -> Result<(), Error> {
         while let Some((&section, rest)) = bytes.split_first() {
             bytes = rest;
-            if section != section::STORE {
+            if FULL && section == section::ACCOUNT {
+                self.ledger.enter(&decode(&mut bytes)?)?;
+                continue;
+            } else if section != section::STORE {
                 tenant.replay(section, &mut bytes)?;
                 continue;
             }
@@ -273,20 +329,22 @@ impl<'a> Store<'a> {
         Ok(())
     }
 
+    /// Whether it is a message file or an index that the tables do not have.
+    pub(super) fn is_stray(&self, id: SegmentId) -> bool {
+        match id {
+            SegmentId::Index { file, generation } if self.disk.on_files() => {
+                self.indexed_file(file).is_none_or(|file| file.index_generation != generation)
+            }
+            _ => pool::file_of(id).is_some_and(|file| self.ledger.files.find(file).is_none()),
+        }
+    }
+
     fn discard_strays(&mut self, log_was_whole: bool) -> Result<(), Error> {
         let mut previous = None;
         while let Some(id) = self.disk.unguarded().next_segment(previous) {
             previous = Some(id);
-            let files = &self.ledger.files;
-            let stray = match id {
-                SegmentId::Messages(file) => files.find(file).is_none(),
-                SegmentId::Index { file, generation } if self.disk.on_files() => {
-                    files.find(file).is_none_or(|file| file.index_generation != generation)
-                }
-                _ => false,
-            };
-            if stray {
-                if !log_was_whole && matches!(id, SegmentId::Messages(_)) {
+            if self.is_stray(id) {
+                if !log_was_whole && matches!(id, SegmentId::Messages(_) | SegmentId::Journal(_)) {
                     self.disk.unguarded().set_aside(id);
                 }
                 self.disk.discard(id)?;

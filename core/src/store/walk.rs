@@ -4,6 +4,7 @@
 use super::Store;
 use super::index::{IndexEntry, ROW_NUMBERS};
 use super::message::{Footprint, Place};
+use super::pool::Pool;
 use super::record::Label;
 use crate::Error;
 use crate::deadline::Deadline;
@@ -65,7 +66,7 @@ impl Store<'_> {
     }
 
     pub(super) fn open_entries(&self, file: u32) -> Option<&[IndexEntry]> {
-        self.indexes.open().filter(|_| self.writer.file() == Some(file))
+        self.indexes.open().filter(|_| self.writers.of(Pool::Recoverable).file == Some(file))
     }
 
     fn scan(&mut self, walk: &mut Walk, offset: u32) -> Result<Option<IndexEntry>, Error> {

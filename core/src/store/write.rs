@@ -1,119 +1,32 @@
-//! Writing messages to the open `p` file, whole or in chunks.
+//! Adding messages to lanes: whole, in chunks, or as copies.
 //!
 //! A whole message is written under its final label. One that comes in chunks is a [`Draft`]: it
 //! claims its space at once, under a label in a lane that no queue has, and an alias gives it its
 //! place in a queue when it is finished. So it holds up nothing meanwhile, and a crash leaves only
 //! dead space.
 
-use super::disk::{Disk, Header};
-use super::message::{Footprint, MessageHeader, payload_start};
+use super::disk::Disk;
+use super::message::{Footprint, MessageHeader, Place, payload_start};
+use super::pool::{self, Pool};
 use super::record::{Arrival, Label, Record};
+use super::writer::WRITE_UNIT_MAX;
 use super::{OPERATION_BYTES, Store};
+use crate::Error;
 use crate::deadline::Deadline;
-use crate::{Error, Limit, SegmentId, StorageError};
+use crate::full::{FULL, Full};
 
 /// Queue numbers start at one, so this lane is nobody's.
 pub(super) const DRAFT_LANE: u32 = 0;
-const WRITE_UNIT_MAX: usize = 32;
 
-/// The end of the open file, gathered so that it is written in few calls.
-pub(super) struct Writer<'a> {
-    buffer: &'a mut [u8],
-    filled: usize,
-    file: Option<u32>,
-    /// The offset in the file of the buffer's first byte.
-    base: u32,
-    /// The file is durable up to here, by a sync or by a copy in the log.
-    secured: u32,
-    /// Some file is marked as unsynced.
-    sync_due: bool,
-    drafts_begun: u64,
-}
-
-impl<'a> Writer<'a> {
-    pub fn new(buffer: &'a mut [u8]) -> Result<Self, Error> {
-        let usable = buffer.len() / WRITE_UNIT_MAX * WRITE_UNIT_MAX;
-        if usable == 0 {
-            return Err(Error::Limit(Limit::Buffers));
-        }
-        let buffer = &mut buffer[..usable];
-        Ok(Self {
-            buffer,
-            filled: 0,
-            file: None,
-            base: 0,
-            secured: 0,
-            sync_due: false,
-            drafts_begun: 0,
-        })
-    }
-
-    pub fn file(&self) -> Option<u32> {
-        self.file
-    }
-
-    pub fn end(&self) -> u32 {
-        self.base + self.filled as u32
-    }
-
-    /// The bytes whose copy in the log would secure everything, if there are such.
-    pub fn redo(&self) -> Option<(u32, u32, &[u8])> {
-        let start = self.secured.checked_sub(self.base).filter(|_| !self.sync_due)?;
-        Some((self.file?, self.secured, &self.buffer[start as usize..self.filled]))
-    }
-
-    pub fn mark_secured(&mut self) {
-        self.secured = self.end();
-    }
-
-    pub fn put(&mut self, disk: &mut Disk, mut bytes: &[u8]) -> Result<(), Error> {
-        while !bytes.is_empty() {
-            let (piece, rest) = bytes.split_at(bytes.len().min(self.buffer.len() - self.filled));
-            self.buffer[self.filled..][..piece.len()].copy_from_slice(piece);
-            (self.filled, bytes) = (self.filled + piece.len(), rest);
-            if self.filled == self.buffer.len() {
-                self.flush(disk)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Ends a message. Flash is written through, so that the operation that needs an erase pays
-    /// for it and a commit never needs two.
-    pub fn put_trailer(&mut self, disk: &mut Disk, trailer: u32) -> Result<(), Error> {
-        self.put(disk, &trailer.to_le_bytes())?;
-        let padding = disk.geometry.align(self.end()) - self.end();
-        self.put(disk, &[0; WRITE_UNIT_MAX][..padding as usize])?;
-        if disk.on_files() { Ok(()) } else { self.flush(disk) }
-    }
-
-    fn flush(&mut self, disk: &mut Disk) -> Result<(), Error> {
-        if let Some(file) = self.file.filter(|_| self.filled > 0) {
-            disk.write(SegmentId::Messages(file), self.base, &self.buffer[..self.filled])?;
-            (self.base, self.filled) = (self.end(), 0);
-        }
-        Ok(())
-    }
-
-    /// Reads from any message file, seeing what is still in the buffer.
-    pub fn read(
-        &self,
-        disk: &mut Disk,
-        file: u32,
-        at: u32,
-        into: &mut [u8],
-    ) -> Result<bool, Error> {
-        let mut stored = into.len();
-        if self.file == Some(file) {
-            stored = stored.min(self.base.saturating_sub(at) as usize);
-            let start = at.saturating_sub(self.base) as usize;
-            let Some(buffered) = self.buffer.get(start..start + into.len() - stored) else {
-                return Ok(false);
-            };
-            into[stored..].copy_from_slice(buffered);
-        }
-        Ok(stored == 0 || disk.read(SegmentId::Messages(file), at, &mut into[..stored])?)
-    }
+/// All of a new message but its body.
+#[derive(Clone, Copy)]
+pub(crate) struct Heading<'b> {
+    pub lane: u32,
+    pub note: u8,
+    pub envelope: &'b [u8],
+    pub deadline: Deadline,
+    /// It is for another node.
+    pub outgoing: bool,
 }
 
 /// A message that is being written in chunks.
@@ -129,6 +42,8 @@ pub(crate) struct Draft {
     crc: u32,
     check: u32,
     deadline: Deadline,
+    /// Where its header is, and the length of its envelope.
+    start: Full<(u32, u16)>,
 }
 
 impl Draft {
@@ -137,8 +52,7 @@ impl Draft {
     }
 
     fn put(&mut self, disk: &mut Disk, mut bytes: &[u8]) -> Result<(), Error> {
-        let (id, unit) =
-            (SegmentId::Messages(self.footprint.file), disk.geometry.write_bytes as usize);
+        let (id, unit) = (pool::segment(self.footprint.file), disk.geometry.write_bytes as usize);
         while !bytes.is_empty() {
             let carried = usize::from(self.carried);
             let direct = carried == 0 && bytes.len() >= unit;
@@ -162,55 +76,86 @@ impl Draft {
 }
 
 impl Store<'_> {
-    /// Stages a message at the tail of `lane`.
+    /// Stages a message, whose body is `prefix` and then `body`, at the tail of its lane.
+    #[inline(always)]
     pub fn append(
         &mut self,
-        lane: u32,
-        envelope: &[u8],
+        heading: &Heading,
+        prefix: &[u8],
         body: &[u8],
-        deadline: Deadline,
-        outgoing: bool,
-    ) -> Result<(), Error> {
+    ) -> Result<Place, Error> {
+        let place = self.begin_whole(heading, (prefix.len() + body.len()) as u32)?;
+        let (writer, mut crc) = (self.writers.of_mut(Pool::of(place.footprint.file)), 0);
+        for part in [heading.envelope, prefix, body] {
+            if !FULL || !part.is_empty() {
+                writer.put(&mut self.disk, part)?;
+                crc = self.disk.crc(crc, part);
+            }
+        }
+        self.end_whole(&place, crc, heading.deadline).map(|()| place)
+    }
+
+    /// Stages a message with the body of `original`, which has been loaded before.
+    pub fn copy(&mut self, heading: &Heading, original: &Place) -> Result<Place, Error> {
+        let Footprint { file, body_bytes, .. } = original.footprint;
+        let place = self.begin_whole(heading, body_bytes)?;
+        let Self { writers, disk, loaded, .. } = self;
+        let (pool, step) = (Pool::of(place.footprint.file), loaded.buffer.len());
+        let start =
+            original.offset + payload_start(&disk.geometry) + u32::from(original.envelope_bytes);
+        writers.of_mut(pool).put(disk, heading.envelope)?;
+        let mut crc = disk.crc(0, heading.envelope);
+        loaded.message = None;
+        for done in (0..body_bytes).step_by(step) {
+            let piece = &mut loaded.buffer[..step.min((body_bytes - done) as usize)];
+            if !writers.read(disk, file, start + done, piece)? {
+                return Err(disk.fail());
+            }
+            writers.of_mut(pool).put(disk, piece)?;
+            crc = disk.crc(crc, piece);
+        }
+        self.end_whole(&place, crc, heading.deadline).map(|()| place)
+    }
+
+    #[inline(always)]
+    fn begin_whole(&mut self, heading: &Heading, body_bytes: u32) -> Result<Place, Error> {
         self.reserve(OPERATION_BYTES)?;
-        let label = Label { lane, number: self.ledger.lane(lane)?.tail };
-        let (footprint, check) = self.admit(label, envelope, body.len() as u32, outgoing)?;
-        self.writer.put(&mut self.disk, envelope)?;
-        self.writer.put(&mut self.disk, body)?;
-        let crc = self.disk.crc(self.disk.crc(0, envelope), body);
-        self.writer.put_trailer(&mut self.disk, crc ^ check)?;
-        let (run, file_length) = (footprint.run(), self.writer.end());
+        let label = Label { lane: heading.lane, number: self.ledger.lane(heading.lane)?.tail };
+        self.admit(label, heading, body_bytes)
+    }
+
+    #[inline(always)]
+    fn end_whole(&mut self, place: &Place, crc: u32, deadline: Deadline) -> Result<(), Error> {
+        let writer = self.writers.of_mut(Pool::of(place.footprint.file));
+        writer.put_trailer(&mut self.disk, crc ^ place.check)?;
+        let (run, file_length) = (place.footprint.run(), writer.end());
         self.stage(Record::Appended(Arrival { run, file_length, deadline }))
     }
 
-    pub fn begin_draft(
-        &mut self,
-        envelope: &[u8],
-        body_bytes: u32,
-        deadline: Deadline,
-        outgoing: bool,
-    ) -> Result<Draft, Error> {
+    #[inline(always)]
+    pub fn begin_draft(&mut self, heading: &Heading, body_bytes: u32) -> Result<Draft, Error> {
         self.reserve(0)?;
-        let label = Label { lane: DRAFT_LANE, number: self.writer.drafts_begun };
-        let (footprint, check) = self.admit(label, envelope, body_bytes, outgoing)?;
-        self.writer.drafts_begun += 1;
-        self.writer.flush(&mut self.disk)?;
-        let offset = self.writer.base;
-        self.writer.base += footprint.stored_bytes - payload_start(&self.disk.geometry);
-        let file = self.ledger.file(footprint.file)?;
-        (file.length, file.drafts) = (self.writer.base, file.drafts + 1);
-        let remaining_bytes = envelope.len() as u32 + body_bytes;
-        let carry = [0; WRITE_UNIT_MAX];
+        let label = Label { lane: DRAFT_LANE, number: self.writers.drafts_begun };
+        let place = self.admit(label, heading, body_bytes)?;
+        self.writers.drafts_begun += 1;
+        let writer = self.writers.of_mut(Pool::of(place.footprint.file));
+        writer.flush(&mut self.disk)?;
+        let offset = writer.base;
+        writer.base += place.footprint.stored_bytes - payload_start(&self.disk.geometry);
+        let file = self.ledger.file(place.footprint.file)?;
+        (file.length, file.drafts) = (writer.base, file.drafts + 1);
         let mut draft = Draft {
-            footprint,
+            footprint: place.footprint,
             offset,
-            carry,
+            carry: [0; WRITE_UNIT_MAX],
             carried: 0,
-            remaining_bytes,
+            remaining_bytes: heading.envelope.len() as u32 + body_bytes,
             crc: 0,
-            check,
-            deadline,
+            check: place.check,
+            deadline: heading.deadline,
+            start: Full::new(|| (place.offset, place.envelope_bytes)),
         };
-        self.write_draft(&mut draft, envelope)?;
+        self.write_draft(&mut draft, heading.envelope)?;
         Ok(draft)
     }
 
@@ -229,7 +174,8 @@ impl Store<'_> {
     }
 
     /// Stages a draft that has all its bytes at the tail of `lane`.
-    pub fn finish_draft(&mut self, draft: &mut Draft, lane: u32) -> Result<(), Error> {
+    #[inline(always)]
+    pub fn finish_draft(&mut self, draft: &mut Draft, lane: u32) -> Result<Place, Error> {
         if draft.remaining_bytes != 0 {
             return Err(Error::Invalid);
         }
@@ -240,11 +186,13 @@ impl Store<'_> {
         let padding = self.disk.geometry.align(carried) - carried;
         draft.put(&mut self.disk, &[0; WRITE_UNIT_MAX][..padding as usize])?;
         let label = Label { lane, number: self.ledger.lane(lane)?.tail };
-        let run = Footprint { label, ..draft.footprint }.run();
-        let arrival = Arrival { run, file_length: draft.offset, deadline: draft.deadline };
-        self.stage(Record::Adopted { arrival, stored: draft.footprint.label, note: 0 })?;
+        let (footprint, stored) = (Footprint { label, ..draft.footprint }, draft.footprint.label);
+        let arrival =
+            Arrival { run: footprint.run(), file_length: draft.offset, deadline: draft.deadline };
+        self.stage(Record::Adopted { arrival, stored, note: 0 })?;
         self.end_draft(draft);
-        Ok(())
+        let (offset, envelope_bytes) = if FULL { *draft.start } else { (0, 0) };
+        Ok(Place { footprint, note: 0, stored, offset, envelope_bytes, check: draft.check })
     }
 
     /// Lets go of a draft's space. The draft belongs to no file from then on.
@@ -255,109 +203,55 @@ impl Store<'_> {
         }
     }
 
-    /// Finds room for a sender's message and writes its header.
-    fn admit(
-        &mut self,
-        label: Label,
-        envelope: &[u8],
-        body_bytes: u32,
-        outgoing: bool,
-    ) -> Result<(Footprint, u32), Error> {
+    /// Finds room for a new message and writes its header.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    fn admit(&mut self, label: Label, heading: &Heading, body_bytes: u32) -> Result<Place, Error> {
+        let Heading { lane, note, envelope, outgoing, .. } = *heading;
         let header =
-            MessageHeader { label, note: 0, envelope_bytes: envelope.len() as u16, body_bytes };
-        let stored_bytes = header.stored_bytes(&self.disk.geometry);
-        // The last file is the reserve, into which others are compacted. The one before is not for
-        // outgoing messages, or two nodes full of them could each wait for the other for ever.
-        let files_allowed = self.files_max() - 1 - usize::from(outgoing);
-        if self.ledger.files.len() > files_allowed {
-            return Err(self.ask_for_fewer_files()?);
+            MessageHeader { label, note, envelope_bytes: envelope.len() as u16, body_bytes };
+        let (pool, stored_bytes) = (self.pool_for(lane), header.stored_bytes(&self.disk.geometry));
+        self.make_room(pool, stored_bytes, outgoing)?;
+        let (file, offset, check) = self.put_header(pool, &header)?;
+        let footprint = Footprint { label, body_bytes, file, stored_bytes };
+        Ok(Place {
+            footprint,
+            note,
+            stored: label,
+            offset,
+            envelope_bytes: header.envelope_bytes,
+            check,
+        })
+    }
+
+    /// Checks that `lane` could take a message whose envelope and body come to `bytes`, and asks
+    /// for housekeeping if not. It opens no file, which another sender's housekeeping would undo.
+    pub fn make_room_in(&mut self, lane: u32, bytes: u32, outgoing: bool) -> Result<(), Error> {
+        let header = MessageHeader { body_bytes: bytes, ..MessageHeader::default() };
+        let pool = self.pool_for(lane);
+        if self.files_of(pool).len() < self.files_allowed(pool, outgoing) {
+            return Ok(());
         }
-        if !self.has_room(stored_bytes) {
-            self.seal()?;
-            if self.ledger.files.len() == files_allowed || !self.open_file()? {
-                return Err(self.ask_for_room(stored_bytes));
-            }
+        self.make_room(pool, header.stored_bytes(&self.disk.geometry), outgoing)
+    }
+
+    /// The last file is the reserve, into which others are compacted. The one before is not for
+    /// outgoing messages, or two nodes full of them could each wait for the other for ever.
+    fn files_allowed(&self, pool: Pool, outgoing: bool) -> usize {
+        self.files_max(pool).saturating_sub(1 + usize::from(outgoing))
+    }
+
+    #[inline(always)]
+    fn make_room(&mut self, pool: Pool, stored_bytes: u32, outgoing: bool) -> Result<(), Error> {
+        let files_allowed = self.files_allowed(pool, outgoing);
+        if self.files_of(pool).len() > files_allowed {
+            return Err(self.ask_for_fewer_files(pool)?);
         }
-        let (file, check) = self.put_header(&header)?;
-        Ok((Footprint { label, body_bytes, file, stored_bytes }, check))
-    }
-
-    pub(super) fn has_room(&self, bytes: u32) -> bool {
-        self.writer.file.is_some()
-            && self.writer.end() + bytes <= self.disk.geometry.message_file_bytes
-    }
-
-    /// Starts a message in the open file, and returns that file and the header's check.
-    pub(super) fn put_header(&mut self, header: &MessageHeader) -> Result<(u32, u32), Error> {
-        let (file, offset) = (self.writer.file.ok_or(Error::StoreFull)?, self.writer.end());
-        let (bytes, check) = header.encode(self.file_seed(file), offset);
-        let length = payload_start(&self.disk.geometry) as usize;
-        self.writer.put(&mut self.disk, &bytes[..length])?;
-        self.indexes.note(header, offset);
-        Ok((file, check))
-    }
-
-    /// Starts a new file, unless the medium has no room.
-    pub(super) fn open_file(&mut self) -> Result<bool, Error> {
-        let (number, salt, store_id) =
-            (self.ledger.next_file, self.ledger.salt, self.disk.store_id);
-        let id = SegmentId::Messages(number);
-        if self.ledger.files.len() >= self.files_max() || !self.disk.try_create(id)? {
-            return Ok(false);
-        }
-        self.disk.write_header(id, Header { store_id, generation: number, salt, detail: 0 })?;
-        let start = self.disk.header_bytes();
-        self.ledger.file(number)?.length = start;
-        (self.writer.file, self.writer.base, self.writer.secured) = (Some(number), start, start);
-        self.mark_unsynced(number).map(|()| true)
-    }
-
-    /// Closes the open file, if there is one.
-    pub(super) fn seal(&mut self) -> Result<(), Error> {
-        self.writer.flush(&mut self.disk)?;
-        let Some(file) = self.writer.file.take() else { return Ok(()) };
-        self.ledger.change_layout();
-        self.ledger.chores = true;
-        self.mark_unsynced(file)?;
-        self.index_sealed(file)
-    }
-
-    /// Writes again bytes that the log kept for a file. One that is missing has since been retired.
-    pub(super) fn redo(&mut self, file: u32, offset: u32, bytes: &[u8]) -> Result<(), Error> {
-        match self.disk.unguarded().write(SegmentId::Messages(file), offset, bytes) {
-            Ok(()) => self.mark_unsynced(file).or(Ok(())),
-            Err(StorageError::Missing) => Ok(()),
-            Err(_) => Err(self.disk.fail()),
-        }
-    }
-
-    fn mark_unsynced(&mut self, file: u32) -> Result<(), Error> {
-        self.ledger.files.find_mut(file).ok_or(Error::Gone)?.unsynced = true;
-        self.writer.sync_due = true;
-        Ok(())
-    }
-
-    /// Syncs the files that are marked, and with `tail` the open one if it has anything new.
-    pub(super) fn sync_files(&mut self, tail: bool) -> Result<(), Error> {
-        self.writer.flush(&mut self.disk)?;
-        if tail && let Some(file) = self.writer.file {
-            if self.writer.secured < self.writer.end() {
-                self.mark_unsynced(file)?;
-            }
-            self.writer.mark_secured();
-        }
-        if core::mem::take(&mut self.writer.sync_due) {
-            for file in self.ledger.files.iter_mut().filter(|file| file.unsynced) {
-                file.unsynced = false;
-                self.disk.sync(SegmentId::Messages(file.number))?;
+        if !self.has_room(pool, stored_bytes) {
+            self.seal(pool)?;
+            if self.files_of(pool).len() == files_allowed || !self.open_file(pool)? {
+                return Err(self.ask_for_room(pool, stored_bytes));
             }
         }
         Ok(())
-    }
-
-    /// Empties the buffer between groups, so that the next small one is whole in it for the log.
-    pub(super) fn flush_if_filling(&mut self) -> Result<(), Error> {
-        let filling = self.writer.filled > self.writer.buffer.len() / 2;
-        if filling { self.writer.flush(&mut self.disk) } else { Ok(()) }
     }
 }

@@ -1,13 +1,19 @@
 //! The `postroad` command.
 
+mod backup;
 mod demo;
 mod lines;
+mod message;
+mod moving;
+mod peer;
 mod queue;
+mod quota;
 mod receive;
 mod send;
 mod serve;
 mod show;
 mod status;
+mod store;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -15,8 +21,8 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use clap::{Args, Parser, Subcommand};
 use postroad_client::{Client, ClientOptions};
+use postroad_core::units::parse_duration;
 use postroad_core::{Address, NameError};
-use postroad_desktop::units::parse_duration;
 
 /// A store-and-forward queue manager for sites whose links and power fail.
 #[derive(Parser)]
@@ -39,8 +45,26 @@ enum Command {
     Send(send::Arguments),
     /// Print messages, removing each after it is written out
     Receive(receive::Arguments),
-    /// Show the node's queues, and whether data is getting through to its peers
+    /// List the messages of any queue, outgoing ones too, and leave them there
+    Browse(receive::Browse),
+    /// Move messages from one queue to another
+    Move(moving::Move),
+    /// Send dead letters again, each to where it was first sent
+    Resend(moving::Resend),
+    /// List, pause, resume, limit, purge and remove peers
+    Peer(peer::Arguments),
+    /// Show the node's queues, its ledger, and whether data is getting through to its peers
     Status(Common),
+    /// Explain each file of a node's folder, its use of the disk, and its log
+    Inspect(store::inspect::Arguments),
+    /// Check every checksum of a stopped node's folder, and exit 1 if it is damaged
+    Verify(store::Target),
+    /// Print every good message of a damaged folder, or put them in a new one
+    Salvage(store::salvage::Arguments),
+    /// Copy a running node's store, as of one moment, to a new folder
+    Backup(backup::Backup),
+    /// Make a node's folder from a backup
+    Restore(backup::Restore),
     /// Send a file's lines between two nodes through a cut link and two crashes
     Demo(demo::Arguments),
 }
@@ -84,6 +108,11 @@ fn address(text: &str) -> Result<String, NameError> {
     text.parse::<Address>().map(|_| text.to_owned())
 }
 
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("an '=' is missing")?;
+    Ok((key.trim().to_owned(), value.trim().to_owned()))
+}
+
 /// A failure with an exit status of its own.
 #[derive(Debug)]
 enum Exit {
@@ -107,7 +136,16 @@ async fn main() -> ExitCode {
         Command::Queue(arguments) => queue::run(arguments).await,
         Command::Send(arguments) => send::run(arguments).await,
         Command::Receive(arguments) => receive::run(arguments).await,
+        Command::Browse(arguments) => receive::browse(arguments).await,
+        Command::Move(arguments) => moving::run(arguments).await,
+        Command::Resend(arguments) => moving::resend(arguments).await,
+        Command::Peer(arguments) => peer::run(arguments).await,
         Command::Status(common) => status::run(common).await,
+        Command::Inspect(arguments) => store::inspect::run(&arguments),
+        Command::Verify(target) => store::verify::run(&target),
+        Command::Salvage(arguments) => store::salvage::run(&arguments).await,
+        Command::Backup(arguments) => backup::run(arguments).await,
+        Command::Restore(arguments) => backup::restore(&arguments),
         Command::Demo(arguments) => demo::run(arguments).await,
     };
     let Err(error) = result else { return ExitCode::SUCCESS };

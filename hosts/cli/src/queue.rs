@@ -1,11 +1,14 @@
 //! `postroad queue`.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use postroad_client::{QueueInfo, QueueSettings};
-use postroad_desktop::units::{UnitError, parse_size};
+use postroad_client::{Client, QueueInfo, QueueSettings};
+use postroad_core::units::parse_duration;
 use serde_json::json;
 
+use crate::quota::{self, QuotaFlags};
 use crate::{Common, address, show};
 
 #[derive(Args)]
@@ -20,15 +23,15 @@ pub struct Arguments {
 enum Action {
     /// Create a queue
     Create(Settings),
-    /// List the queues, with the outgoing ones
+    /// List the queues, with the outgoing ones and the journals
     List,
     /// Describe a queue
     Show(Name),
-    /// Change a queue's properties
+    /// Change a queue's properties, or the quota of NAME;journal or NODE/QUEUE
     Set(Settings),
     /// Remove a queue's messages; for NODE/QUEUE, those that wait here
     Purge(Name),
-    /// Remove a queue and its messages
+    /// Remove a queue, its journal and its messages
     Delete(Name),
 }
 
@@ -44,9 +47,20 @@ struct Settings {
     /// The queue
     #[arg(value_parser = address)]
     name: String,
-    /// The most that its messages' bodies may come to, or "none"
-    #[arg(long, value_name = "SIZE", value_parser = quota)]
-    quota: Option<u64>,
+    #[command(flatten)]
+    quota: QuotaFlags,
+    /// Keep a copy of what is received from it in NAME;journal
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    journal: Option<bool>,
+    /// The most that its journal may hold, or "none"
+    #[arg(long, value_name = "SIZE", value_parser = quota::size)]
+    journal_quota: Option<u64>,
+    /// Dead-letter a message that is delivered this often and not acknowledged, or "none"
+    #[arg(long, value_name = "N", value_parser = quota::count)]
+    max_deliveries: Option<u64>,
+    /// How long a message waits after a delivery that was not acknowledged
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    retry_delay: Option<Duration>,
     /// A description
     #[arg(long, value_name = "TEXT")]
     label: Option<String>,
@@ -55,16 +69,24 @@ struct Settings {
     expire_at_restart: Option<bool>,
 }
 
-fn quota(text: &str) -> Result<u64, UnitError> {
-    if text.eq_ignore_ascii_case("none") { Ok(u64::MAX) } else { parse_size(text) }
-}
-
 impl Settings {
     fn for_client(&self) -> QueueSettings {
         let mut settings = QueueSettings::default();
-        (settings.quota_bytes, settings.label) = (self.quota, self.label.clone());
-        settings.expire_at_restart = self.expire_at_restart;
+        (settings.quota, settings.label) = (self.quota.settings(), self.label.clone());
+        (settings.expire_at_restart, settings.journal) = (self.expire_at_restart, self.journal);
+        settings.deliveries_max = self.max_deliveries.map(|it| it.try_into().unwrap_or(u32::MAX));
+        settings.retry_delay_ms = self.retry_delay.map(|delay| delay.as_millis() as u64);
         settings
+    }
+
+    /// Gives the journal its quota, and says how the queue then is.
+    async fn finish(&self, client: &mut Client) -> Result<QueueInfo> {
+        if self.journal_quota.is_some() {
+            let mut settings = QueueSettings::default();
+            settings.quota.bytes = self.journal_quota;
+            client.configure_queue(&format!("{};journal", self.name), &settings).await?;
+        }
+        Ok(client.queue(&self.name).await?)
     }
 }
 
@@ -73,11 +95,11 @@ pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
     let (value, text) = match action {
         Action::Create(settings) => {
             client.create_queue(&settings.name, &settings.for_client()).await?;
-            (json!(client.queue(&settings.name).await?), format!("created {}", settings.name))
+            (json!(settings.finish(&mut client).await?), format!("created {}", settings.name))
         }
         Action::Set(settings) => {
             client.configure_queue(&settings.name, &settings.for_client()).await?;
-            let queue = client.queue(&settings.name).await?;
+            let queue = settings.finish(&mut client).await?;
             (json!(queue), describe(&queue))
         }
         Action::List => {
@@ -103,7 +125,7 @@ pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
             )
         }
     };
-    Ok(if common.json { show::json(&value) } else { show::print(&text) }?)
+    show::report(common.json, &value, &text)
 }
 
 pub fn table(queues: &[QueueInfo]) -> String {
@@ -120,7 +142,7 @@ pub fn table(queues: &[QueueInfo]) -> String {
         ]
     };
     let heading = ["QUEUE", "KIND", "MESSAGES", "SIZE", "LEASED", "OLDEST", "LABEL"];
-    show::table([heading.map(String::from)].into_iter().chain(queues.iter().map(row)))
+    show::titled(heading, queues.iter().map(row))
 }
 
 fn describe(queue: &QueueInfo) -> String {
@@ -129,12 +151,20 @@ fn describe(queue: &QueueInfo) -> String {
         ("kind", queue.kind.clone()),
         ("format name", queue.format_name.clone().unwrap_or("-".to_owned())),
         ("label", queue.label.clone()),
-        ("quota", queue.quota_bytes.map_or("none".to_owned(), show::size)),
+        ("quota", quota::describe(&queue.quota)),
+        ("journal", queue.journal.to_string()),
+        ("max deliveries", queue.deliveries_max.map_or("none".to_owned(), |it| it.to_string())),
+        (
+            "retry delay",
+            format!("{:?}", Duration::from_millis(queue.retry_delay_ms)).replace("0ns", "0s"),
+        ),
         ("expire at restart", queue.expire_at_restart.to_string()),
         ("messages", queue.messages.to_string()),
         ("size", show::size(queue.bytes)),
         ("leased", queue.leased.to_string()),
+        ("awaiting a retry", queue.retrying.to_string()),
         ("oldest", show::age(queue.oldest_ms)),
+        ("ledger", quota::ledger(&queue.ledger)),
     ];
     show::table(rows.map(|(key, value)| [key.to_owned(), value]))
 }

@@ -1,104 +1,183 @@
-//! `postroad receive`.
+//! `postroad receive` and `postroad browse`.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, ErrorKind, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use postroad_client::{Message, ReceiveOptions};
-use postroad_desktop::units::parse_duration;
-use serde_json::json;
+use postroad_client::{Cursor, Message, ReceiveOptions};
+use postroad_core::units::parse_duration;
 
+use crate::message::{self, Selection};
 use crate::{Common, Exit, address, show};
 
-/// How many messages are leased at a time.
+/// How many messages are asked for at a time.
 const BATCH: u64 = 2000;
 const UNSURE: &str = "the last messages printed may be delivered again";
+/// How much of a body `browse` shows.
+const PREVIEW_BYTES: usize = 60;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A queue of the node
+    /// A queue of the node, its journal (NAME;journal), or system$;deadletter
     #[arg(value_parser = address)]
     queue: String,
     /// Wait for this many
-    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(long, value_name = "N", default_value_t = 1, conflicts_with = "id")]
     count: u64,
     /// Take what is there now
     #[arg(long, conflicts_with = "count")]
     all: bool,
-    /// Give up after this long without a message [default: never]
+    /// Give up after this long without a message [default: never, or at once with --id]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     timeout: Option<Duration>,
+    /// Leave the messages in the queue
+    #[arg(long)]
+    peek: bool,
     /// Print bodies with no newline after them
     #[arg(long, conflicts_with = "json")]
     raw: bool,
     #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
     common: Common,
 }
 
-pub async fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { queue, all, raw, .. } = &arguments;
-    let mut client = arguments.common.connect().await?;
+#[derive(Args)]
+pub struct Browse {
+    /// Any queue of the node, or NODE/QUEUE for the messages that wait here for that one
+    #[arg(value_parser = address)]
+    queue: String,
+    /// No more than this many
+    #[arg(long, value_name = "N")]
+    count: Option<u64>,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    common: Common,
+}
+
+fn options_for(selection: &Selection) -> ReceiveOptions {
     let mut options = ReceiveOptions::default();
-    options.wait = if *all { Some(Duration::ZERO) } else { arguments.timeout };
+    (options.id, options.correlation_id) = (selection.id, selection.correlation_id.clone());
+    options
+}
+
+pub async fn run(arguments: Arguments) -> Result<()> {
+    let Arguments { queue, all, raw, peek, selection, .. } = &arguments;
+    let mut client = arguments.common.connect().await?;
+    let mut options = options_for(selection);
+    options.wait = if *all {
+        Some(Duration::ZERO)
+    } else {
+        arguments.timeout.or(selection.id.map(|_| Duration::ZERO))
+    };
     // At least one is asked for, so that a queue which cannot be read gives its error.
     let wanted = if *all { client.queue(queue).await?.messages.max(1) } else { arguments.count };
     let (mut out, mut received) = (BufWriter::with_capacity(256 * 1024, io::stdout()), 0);
-    let mut messages = Vec::new();
+    let (mut messages, mut cursor) = (Vec::new(), Cursor::default());
     while received < wanted {
         options.count = BATCH.min(wanted - received) as usize;
-        let next = client.acknowledge_and_receive(&messages, queue, &options).await;
-        messages = if messages.is_empty() { next? } else { next.context(UNSURE)? };
+        messages = match peek {
+            true => client.peek(queue, &mut cursor, &options).await?,
+            false if messages.is_empty() => client.receive(queue, &options).await?,
+            false => {
+                client.acknowledge_and_receive(&messages, queue, &options).await.context(UNSURE)?
+            }
+        };
         if messages.is_empty() && *all {
             break;
         } else if messages.is_empty() {
-            return Err(Exit::TimedOut(format!(
-                "timed out after {received} of {}",
-                show::messages(wanted)
-            ))
+            return Err(Exit::TimedOut(match selection.id {
+                Some(id) => format!(
+                    "{queue} has no message {id} that is free; `postroad browse` shows what it has"
+                ),
+                None => format!("timed out after {received} of {}", show::messages(wanted)),
+            })
             .into());
         }
         let written = messages
             .iter()
             .try_for_each(|message| write(&mut out, message, *raw, arguments.common.json));
-        written.and_then(|()| out.flush()).with_context(|| {
-            format!(
-                "{} written out and removed; the rest stay in the queue",
-                show::messages(received)
-            )
-        })?;
+        match written.and_then(|()| out.flush()) {
+            Err(error) if *peek => return unless_reader_left(error),
+            written => written.with_context(|| {
+                format!(
+                    "{} written out and removed; the rest stay in the queue",
+                    show::messages(received)
+                )
+            })?,
+        }
         received += messages.len() as u64;
     }
-    client.acknowledge(&messages).await.context(UNSURE)
+    if *peek { Ok(()) } else { client.acknowledge(&messages).await.context(UNSURE) }
+}
+
+fn unless_reader_left(error: io::Error) -> Result<()> {
+    if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error.into()) }
 }
 
 fn write(out: &mut impl Write, message: &Message, raw: bool, json: bool) -> io::Result<()> {
     if json {
-        let sent = message.sent().and_then(|sent| jiff::Timestamp::try_from(sent).ok());
-        let mut value = json!({
-            "id": message.id().to_string(),
-            "priority": message.priority().level(),
-            "sender": message.sender(),
-            "destination": message.destination(),
-            "sent": sent.map(|sent| sent.to_string()),
-            "reason": message.reason(),
-        });
-        match str::from_utf8(message.body()) {
-            Ok(text) => value["body"] = text.into(),
-            Err(_) => {
-                value["body_hex"] = message
-                    .body()
-                    .iter()
-                    .map(|byte| format!("{byte:02x}"))
-                    .collect::<String>()
-                    .into()
-            }
-        }
-        return writeln!(out, "{value}");
+        return writeln!(out, "{}", message::to_json(message));
     }
     if let Some(reason) = message.reason() {
-        eprintln!("dead letter {} for {}: {reason}", message.id(), message.destination());
+        eprintln!(
+            "dead letter {} for {}: {reason}",
+            message.id(),
+            show::plain(&message.destination())
+        );
     }
     out.write_all(message.body())?;
     if raw { Ok(()) } else { out.write_all(b"\n") }
+}
+
+pub async fn browse(Browse { queue, count, selection, common }: Browse) -> Result<()> {
+    let (mut client, mut options) = (common.connect().await?, options_for(&selection));
+    let (mut cursor, mut left, mut out) =
+        (Cursor::default(), count.unwrap_or(u64::MAX), BufWriter::new(io::stdout()));
+    let mut heading = (!common.json)
+        .then(|| columns(["ID", "PRI", "SIZE", "ARRIVED", "STATE", "CONTENTS"].map(String::from)));
+    while left > 0 {
+        options.count = BATCH.min(left) as usize;
+        let messages = client.browse(&queue, &mut cursor, &options).await?;
+        let mut lines =
+            heading.take().into_iter().chain(messages.iter().map(|it| line(it, common.json)));
+        if let Err(error) =
+            lines.try_for_each(|line| writeln!(out, "{line}")).and_then(|()| out.flush())
+        {
+            return unless_reader_left(error);
+        }
+        left = if messages.is_empty() { 0 } else { left - messages.len() as u64 };
+    }
+    Ok(())
+}
+
+fn columns([id, priority, size, arrived, state, contents]: [String; 6]) -> String {
+    format!("{id:24}  {priority:3}  {size:9}  {arrived:24}  {state:5}  {contents}")
+}
+
+fn line(message: &Message, json: bool) -> String {
+    if json {
+        let mut value = message::to_json(message);
+        value["available"] = message.is_available().into();
+        return value.to_string();
+    }
+    let (body, label) = (message.body(), message.attributes().label);
+    let start = String::from_utf8_lossy(&body[..body.len().min(PREVIEW_BYTES)]);
+    let mut contents = format!("{start}{}", if body.len() > PREVIEW_BYTES { "..." } else { "" });
+    if !label.is_empty() {
+        contents = format!("[{label}] {contents}");
+    }
+    if let Some(reason) = message.reason() {
+        contents = format!("{contents} (for {}: {reason})", message.destination());
+    }
+    columns([
+        message.id().to_string(),
+        message.priority().level().to_string(),
+        show::size(body.len() as u64),
+        message::time(message.arrived()).unwrap_or("-".to_owned()),
+        if message.is_available() { "free" } else { "out" }.to_owned(),
+        show::plain(&contents),
+    ])
 }

@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use clap::{ArgGroup, Args};
-use postroad_client::{Pipeline, Priority, SendOptions};
-use postroad_desktop::units::parse_duration;
+use clap::{ArgGroup, Args, ValueEnum};
+use postroad_client::{Client, ErrorKind, MessageId, Pipeline, Priority, SendOptions, Transaction};
+use postroad_core::units::parse_duration;
 use serde_json::json;
 use tokio::sync::mpsc;
 
 use crate::lines::{self, Lines};
-use crate::{Common, address, show};
+use crate::{Common, address, pair, show};
 
 /// How many lines are in flight.
 pub const IN_FLIGHT: usize = 4096;
@@ -33,45 +33,160 @@ pub struct Arguments {
     /// Send each line of this file as a message; - is standard input
     #[arg(long, group = "what", value_name = "FILE")]
     lines: Option<PathBuf>,
-    /// Higher priorities are delivered first
-    #[arg(long, value_name = "0-7", default_value_t = 3, value_parser = clap::value_parser!(u8).range(0..=7))]
-    priority: u8,
-    /// Dead-letter a message that has not been received by then
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    ttl: Option<Duration>,
+    /// Send all of the lines or none
+    #[arg(long, conflicts_with = "express")]
+    transaction: bool,
+    #[command(flatten)]
+    properties: Properties,
     #[command(flatten)]
     common: Common,
 }
 
-pub async fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { address, body, file, lines, priority, ttl, common } = arguments;
-    let mut client = common.connect().await?;
-    if !client.knows_way_to(&address).await? {
+#[derive(Args)]
+struct Properties {
+    /// Keep it in RAM: quicker, and lost if a node that holds it restarts
+    #[arg(long)]
+    express: bool,
+    /// Higher priorities are delivered first
+    #[arg(long, value_name = "0-7", default_value_t = 3, value_parser = clap::value_parser!(u8).range(0..=7))]
+    priority: u8,
+    /// A description
+    #[arg(long, value_name = "TEXT")]
+    label: Option<String>,
+    /// What it is about, such as the id of the request that it answers
+    #[arg(long, value_name = "TEXT")]
+    correlation_id: Option<String>,
+    /// The queue for answers
+    #[arg(long, value_name = "ADDRESS", value_parser = address)]
+    reply_to: Option<String>,
+    /// A header; give it once for each
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
+    header: Vec<(String, String)>,
+    /// Expire a message that has not been received by then
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    ttl: Option<Duration>,
+    /// Expire a message that is not in its queue by then
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    time_to_reach: Option<Duration>,
+    /// Throw an expired message away, instead of making it a dead letter
+    #[arg(long)]
+    discard_expired: bool,
+    /// Keep a copy in system$;journal once it is delivered
+    #[arg(long)]
+    journal: bool,
+    /// Send notices of what becomes of it to this queue
+    #[arg(long, value_name = "ADDRESS", value_parser = address)]
+    notify: Option<String>,
+    /// Which notices [default: all]
+    #[arg(long, value_name = "EVENTS", value_delimiter = ',', requires = "notify")]
+    notify_on: Vec<Occasion>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Occasion {
+    Arrival,
+    Receipt,
+    Failure,
+}
+
+impl Properties {
+    fn into_options(self) -> SendOptions {
+        let mut options = SendOptions::default();
+        let wanted = |it| {
+            self.notify.is_some() && (self.notify_on.is_empty() || self.notify_on.contains(&it))
+        };
+        [options.notify.arrival, options.notify.receipt, options.notify.failure] =
+            [Occasion::Arrival, Occasion::Receipt, Occasion::Failure].map(wanted);
+        [options.label, options.correlation_id, options.reply_to, options.notify_to] =
+            [self.label, self.correlation_id, self.reply_to, self.notify]
+                .map(Option::unwrap_or_default);
+        (options.priority, options.headers) =
+            (Priority::new(self.priority).unwrap_or_default(), self.header);
+        (options.time_to_live, options.time_to_reach_queue) = (self.ttl, self.time_to_reach);
+        (options.express, options.discard_expired, options.journal) =
+            (self.express, self.discard_expired, self.journal);
+        options
+    }
+}
+
+/// Where the messages go.
+enum Sink<'c> {
+    Pipeline(Pipeline<'c>),
+    Transaction(Box<Transaction<'c>>, &'c str, &'c SendOptions, u64),
+}
+
+impl Sink<'_> {
+    async fn send(&mut self, body: &[u8]) -> Result<MessageId> {
+        Ok(match self {
+            Self::Pipeline(pipeline) => pipeline.send(body).await,
+            Self::Transaction(transaction, address, options, sent) => {
+                *sent += 1;
+                transaction.send_with(address, body, options).await
+            }
+        }?)
+    }
+
+    /// Returns how many messages were accepted, and why not all were.
+    async fn finish(self, sent: Result<()>) -> (u64, Result<()>) {
+        match (self, sent) {
+            // What was read before a bad line still goes, so that the count is exact.
+            (Self::Pipeline(mut pipeline), sent) => {
+                let flushed = pipeline.flush().await;
+                (pipeline.accepted(), flushed.map_err(Into::into).and(sent))
+            }
+            (Self::Transaction(transaction, .., count), Ok(())) => match transaction.commit().await
+            {
+                Ok(()) => (count, Ok(())),
+                Err(error) => (0, Err(error.into())),
+            },
+            (Self::Transaction(..), Err(error)) => (0, Err(error)),
+        }
+    }
+}
+
+pub async fn warn_if_unknown(client: &mut Client, address: &str) -> Result<()> {
+    if !client.knows_way_to(address).await? {
         eprintln!(
             "warning: the node has no peer or route for {address}, or none through a known peer; messages will wait until one connects. Check the names."
         );
     }
-    let (limit, mut options) = (client.body_bytes_max(), SendOptions::default());
-    (options.priority, options.time_to_live) = (Priority::new(priority).unwrap_or_default(), ttl);
-    let mut pipeline = client.pipeline(&address, &options);
-    let result = match (&lines, &file) {
-        (Some(path), _) => send_lines(&mut pipeline, Lines::new(lines::open(path)?, limit)).await,
-        (_, Some(path)) => Ok(pipeline.send(&read_whole(path, limit)?).await?),
-        _ => Ok(pipeline.send(body.unwrap_or_default().as_encoded_bytes()).await?),
+    Ok(())
+}
+
+pub async fn run(arguments: Arguments) -> Result<()> {
+    let Arguments { address, body, file, lines, transaction, properties, common } = arguments;
+    let (mut client, options) = (common.connect().await?, properties.into_options());
+    warn_if_unknown(&mut client, &address).await?;
+    if !options.notify_to.is_empty() && !options.notify_to.contains(['/', '\\']) {
+        client.queue(&options.notify_to).await.context("--notify")?;
+    }
+    let (limit, mut id) = (client.body_bytes_max(), None);
+    let mut sink = match transaction {
+        true => Sink::Transaction(client.transaction().await?.into(), &address, &options, 0),
+        false => Sink::Pipeline(client.pipeline(&address, &options)),
     };
-    // What was read before a bad line still goes, so that the count below is exact.
-    let result = pipeline.flush().await.map_err(Into::into).and(result);
-    let accepted = pipeline.accepted();
+    let sent = match (&lines, &file) {
+        (Some(path), _) => send_lines(&mut sink, Lines::new(lines::open(path)?, limit)).await,
+        (_, Some(path)) => sink.send(&read_whole(path, limit)?).await.map(|it| id = Some(it)),
+        _ => sink.send(body.unwrap_or_default().as_encoded_bytes()).await.map(|it| id = Some(it)),
+    };
+    let (accepted, result) = sink.finish(sent).await;
     if common.json {
-        show::json(&json!({ "accepted": accepted, "complete": result.is_ok() }))?;
+        let id = id.filter(|_| result.is_ok()).map(|id| id.to_string());
+        show::json(&json!({ "accepted": accepted, "complete": result.is_ok(), "id": id }))?;
     } else if lines.is_some() && result.is_ok() {
         eprintln!("{} accepted", show::messages(accepted));
     }
-    if lines.is_some() {
-        result.with_context(|| format!("{} accepted, then", show::messages(accepted)))
-    } else {
-        result
-    }
+    let Err(error) = result else { return Ok(()) };
+    let kind = error.downcast_ref().map(postroad_client::Error::kind);
+    Err(match lines {
+        None => error,
+        Some(_) if transaction && kind == Some(ErrorKind::OutcomeUnknown) => {
+            error.context("either all of the lines were accepted or none")
+        }
+        Some(_) if transaction => error.context("0 messages accepted"),
+        Some(_) => error.context(format!("{} accepted, then", show::messages(accepted))),
+    })
 }
 
 fn read_whole(path: &Path, limit: usize) -> Result<Vec<u8>> {
@@ -88,7 +203,7 @@ fn read_whole(path: &Path, limit: usize) -> Result<Vec<u8>> {
     Ok(body)
 }
 
-async fn send_lines(pipeline: &mut Pipeline<'_>, mut lines: Lines) -> Result<()> {
+async fn send_lines(sink: &mut Sink<'_>, mut lines: Lines) -> Result<()> {
     let (sender, mut blocks) = mpsc::channel(8);
     std::thread::spawn(move || {
         while let Some(block) = lines.next_block().transpose() {
@@ -100,12 +215,14 @@ async fn send_lines(pipeline: &mut Pipeline<'_>, mut lines: Lines) -> Result<()>
     });
     loop {
         // When the input pauses, what it has given must not wait for more.
-        if blocks.is_empty() {
+        if blocks.is_empty()
+            && let Sink::Pipeline(pipeline) = sink
+        {
             pipeline.flush().await?;
         }
         let Some(block) = blocks.recv().await else { return Ok(()) };
         for line in block?.lines() {
-            pipeline.send(line).await?;
+            sink.send(line).await?;
         }
     }
 }

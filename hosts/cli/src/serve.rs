@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 use postroad_desktop::{Config, ConfigError, Server};
 
-use crate::{Exit, show};
+use crate::{Exit, pair, show};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -34,11 +34,6 @@ pub struct Arguments {
     /// Set any top-level key of that file
     #[arg(long, value_name = "KEYWORD=VALUE", value_parser = pair)]
     set: Vec<(String, String)>,
-}
-
-fn pair(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("an '=' is missing")?;
-    Ok((key.trim().to_owned(), value.trim().to_owned()))
 }
 
 impl Arguments {

@@ -12,6 +12,20 @@ pub fn json(value: &impl serde::Serialize) -> io::Result<()> {
     print(&serde_json::to_string_pretty(value)?)
 }
 
+/// Prints a report as JSON, or as text.
+pub fn report(as_json: bool, value: &impl serde::Serialize, text: &str) -> anyhow::Result<()> {
+    Ok(if as_json { json(value) } else { print(text) }?)
+}
+
+/// Text from a message, with anything that a terminal would act on spelt out.
+pub fn plain(text: &str) -> String {
+    let spell = |letter: char| match letter.is_control() {
+        true => letter.escape_default().to_string(),
+        false => letter.to_string(),
+    };
+    text.chars().map(spell).collect()
+}
+
 pub fn size(bytes: u64) -> String {
     let units = [("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];
     match units.into_iter().find(|(_, scale)| bytes >= *scale) {
@@ -33,6 +47,14 @@ pub fn age(ms: Option<u64>) -> String {
 
 pub fn messages(count: u64) -> String {
     format!("{count} message{}", if count == 1 { "" } else { "s" })
+}
+
+/// Lines up `rows` in columns, under a heading.
+pub fn titled<const COLUMNS: usize>(
+    heading: [&str; COLUMNS],
+    rows: impl IntoIterator<Item = [String; COLUMNS]>,
+) -> String {
+    table([heading.map(String::from)].into_iter().chain(rows))
 }
 
 /// Lines up `rows` in columns.

@@ -8,7 +8,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::wire::{self, Request, Response, Target};
+use crate::wire::{self, Request, Response};
 use crate::{Client, Error, ErrorKind};
 
 const READ_BYTES: usize = 64 * 1024;
@@ -22,8 +22,8 @@ pub(crate) struct Connection {
     pub body_bytes_max: usize,
     /// Its requests and answers are out of step.
     pub spoilt: bool,
-    /// What the node takes the next send to be: its target, producer and number.
-    pub expecting: Option<(Target, u64, u64)>,
+    /// What the node takes the next send to be: its producer and number.
+    pub expecting: Option<(u64, u64)>,
 }
 
 fn lost(cause: impl Display) -> Error {
@@ -71,6 +71,19 @@ impl Connection {
         };
         connection.body_bytes_max = body_bytes_max as usize;
         Ok(connection)
+    }
+
+    /// Whether the node closed it while it was idle.
+    pub fn has_ended(&self) -> bool {
+        self.stream.try_read(&mut [0]).is_ok()
+    }
+
+    /// Sends requests of which only the last has an answer, and returns the tail of its `Done`.
+    pub async fn ask(&mut self, requests: &[u8]) -> Result<Bytes, Error> {
+        self.write(requests).await?;
+        let payload = self.read(Some(Duration::ZERO)).await?;
+        let (Response::Done, tail) = interpret(&payload)? else { return Err(garbled()) };
+        Ok(payload.slice_ref(tail))
     }
 
     pub async fn write(&mut self, bytes: &[u8]) -> Result<(), Error> {
@@ -169,17 +182,11 @@ impl Client {
             let mut connection =
                 connection.map_err(|error| if sent { error.in_doubt() } else { error })?;
             // A connection that died while idle must not make the request's outcome unknown.
-            if !repeatable && connection.stream.try_read(&mut [0]).is_ok() {
+            if !repeatable && connection.has_ended() {
                 continue;
             }
             sent = true;
-            let answer = async {
-                connection.write(&frame).await?;
-                let payload = connection.read(Some(Duration::ZERO)).await?;
-                let (Response::Done, tail) = interpret(&payload)? else { return Err(garbled()) };
-                Ok(payload.slice_ref(tail))
-            };
-            match answer.await {
+            match connection.ask(&frame).await {
                 Err(error) if error.kind() == ErrorKind::Unavailable => {
                     let limit = if repeatable { self.options.retry_for } else { Duration::ZERO };
                     patience.endure(error, limit).await.map_err(Error::in_doubt)?;

@@ -12,7 +12,7 @@ pub enum ErrorKind {
     OutcomeUnknown = 2,
     /// An address or a value is wrong.
     Invalid = 3,
-    /// The queue does not exist.
+    /// The queue or the peer does not exist.
     NotFound = 4,
     /// The queue exists already.
     Exists = 5,
@@ -20,6 +20,8 @@ pub enum ErrorKind {
     TooLarge = 6,
     /// A quota or a limit is reached. It may work later.
     Full = 7,
+    /// The transaction was aborted, and none of it was done.
+    Aborted = 8,
 }
 
 /// Why a call failed. Its text names the cause and the next step.
@@ -37,13 +39,19 @@ impl Error {
 
     pub(crate) fn from_code(code: u8, message: &str) -> Self {
         use ErrorKind::*;
-        let known = [Unavailable, OutcomeUnknown, Invalid, NotFound, Exists, TooLarge, Full];
+        let known =
+            [Unavailable, OutcomeUnknown, Invalid, NotFound, Exists, TooLarge, Full, Aborted];
         Self::new(known.into_iter().find(|kind| *kind as u8 == code).unwrap_or(Other), message)
     }
 
     /// What kind of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// The same failure, met part-way through a move.
+    pub(crate) fn after(self, moved: u64) -> Self {
+        if moved == 0 { self } else { Self::new(self.kind, format!("{moved} moved, then: {self}")) }
     }
 
     /// The same failure, met after a request had gone out.

@@ -22,16 +22,24 @@
 mod connection;
 mod error;
 mod manage;
+mod message;
 mod receive;
 mod send;
+mod status;
+mod transaction;
 #[doc(hidden)]
 pub mod wire;
 
 pub use error::{Error, ErrorKind};
-pub use manage::{NodeStatus, PeerInfo, QueueInfo, QueueSettings};
-pub use postroad_core::{MessageId, Priority};
-pub use receive::{Message, ReceiveOptions};
+pub use manage::{MoveOptions, Moved, QueueSettings, QuotaSettings};
+pub use message::Message;
+pub use postroad_core::{
+    Account, Attributes, Cursor, MessageId, Notice, Notify, Overflow, Priority, Quota, Reason,
+};
+pub use receive::ReceiveOptions;
 pub use send::{Pipeline, SendOptions};
+pub use status::{NodeStatus, PeerInfo, QueueInfo};
+pub use transaction::Transaction;
 
 use std::time::Duration;
 
@@ -72,6 +80,8 @@ pub struct Client {
     connection: Option<Connection>,
     body_bytes_max: usize,
     outbox: send::Outbox,
+    /// Our commits are numbered, so that the node can say afterwards whether one happened.
+    commits: transaction::Commits,
 }
 
 impl Client {
@@ -99,6 +109,7 @@ impl Client {
             connection: Some(connection),
             body_bytes_max,
             outbox: send::Outbox::new(),
+            commits: transaction::Commits::new(),
         })
     }
 

@@ -1,11 +1,35 @@
-//! Managing queues, and asking how the node is.
+//! Managing queues and peers, moving messages, and backing a node up.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::connection::garbled;
-use crate::wire::{Command, Request};
-use crate::{Client, Error};
+use crate::wire::{self, Command, Progress, Request, Selector};
+use crate::{Client, Cursor, Error, MessageId, NodeStatus, Overflow, QueueInfo, Quota};
+
+/// Changes to a [`Quota`]. What is left as `None` stays as it is.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct QuotaSettings {
+    /// The most bytes of bodies and attributes. `u64::MAX` is no limit.
+    pub bytes: Option<u64>,
+    /// The most messages. `u64::MAX` is no limit.
+    pub messages: Option<u64>,
+    /// What happens beyond either.
+    pub overflow: Option<Overflow>,
+}
+
+impl QuotaSettings {
+    /// The quota with these changes.
+    pub fn applied_to(&self, mut quota: Quota) -> Quota {
+        let limit = |new: Option<u64>, old| new.or(old).filter(|limit| *limit != u64::MAX);
+        (quota.bytes, quota.messages) =
+            (limit(self.bytes, quota.bytes), limit(self.messages, quota.messages));
+        quota.overflow = self.overflow.unwrap_or(quota.overflow);
+        quota
+    }
+}
 
 /// Properties to give a queue. Those left as `None` stay as they are, or take their defaults.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -14,85 +38,39 @@ use crate::{Client, Error};
 pub struct QueueSettings {
     /// A description for people: at most 124 bytes on one line.
     pub label: Option<String>,
-    /// The most bytes of bodies that it may hold. `u64::MAX` is no quota.
-    pub quota_bytes: Option<u64>,
+    /// The most that it may hold. It is all that a journal or an outgoing queue can be given.
+    pub quota: QuotaSettings,
     /// Whether messages with a time to live expire when the node restarts without a trusted clock.
     pub expire_at_restart: Option<bool>,
+    /// Whether to keep what is received from it in `NAME;journal`.
+    pub journal: Option<bool>,
+    /// After this many deliveries with no acknowledgement, a message becomes a dead letter.
+    /// `u32::MAX` is no limit.
+    pub deliveries_max: Option<u32>,
+    /// How long a message waits after such a delivery, while others pass it.
+    pub retry_delay_ms: Option<u64>,
 }
 
-/// A queue as it is now.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+/// Which messages to move. The default is all that are there now.
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-pub struct QueueInfo {
-    /// Its name, or for an outgoing queue the address that its messages are for.
-    pub name: String,
-    /// `local`, `outgoing` or `system`.
-    pub kind: String,
-    /// Its `PRIVATE=` address, if it is on this node.
-    pub format_name: Option<String>,
-    /// Its description.
-    pub label: String,
-    /// Its quota, if it has one.
-    pub quota_bytes: Option<u64>,
-    /// See [`QueueSettings::expire_at_restart`].
-    pub expire_at_restart: bool,
-    /// How many messages it holds, leased ones included.
-    pub messages: u64,
-    /// The size of their bodies.
-    pub bytes: u64,
-    /// How many are out with consumers.
-    pub leased: u64,
-    /// How long the oldest has been on this node.
-    pub oldest_ms: Option<u64>,
+pub struct MoveOptions {
+    /// No more than this many.
+    pub count: Option<u64>,
+    /// Only the message with this id.
+    pub id: Option<MessageId>,
+    /// Only messages with this correlation id.
+    pub correlation_id: Option<String>,
 }
 
-/// Another node, as this one sees it.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+/// What a move did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
-pub struct PeerInfo {
-    /// Its name.
-    pub name: String,
-    /// Where it is dialled, if it is.
-    pub address: Option<String>,
-    /// `up`, `down` or `stalled`.
-    pub state: String,
-    /// How many messages wait for it, or for nodes beyond it.
-    pub backlog: u64,
-    /// The size of their bodies.
-    pub backlog_bytes: u64,
-    /// How long the oldest of them has been here.
-    pub oldest_ms: Option<u64>,
-    /// How long ago a message last crossed, if one has since the node started.
-    pub since_progress_ms: Option<u64>,
-    /// The last thing that went wrong.
-    pub last_error: Option<String>,
-    /// Set if its store was found wiped or restored since this node started.
-    pub reset: Option<String>,
-}
-
-/// A node as it is now.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct NodeStatus {
-    /// Its name.
-    pub name: String,
-    /// The identity of its store.
-    pub guid: String,
-    /// The bytes of its message files.
-    pub store_bytes: u64,
-    /// The most that those may come to.
-    pub store_bytes_max: u64,
-    /// The largest body that it accepts.
-    pub message_bytes_max: u64,
-    /// Its queues, the outgoing ones included.
-    pub queues: Vec<QueueInfo>,
-    /// Its peers.
-    pub peers: Vec<PeerInfo>,
-    /// The latest damage that it has found in its store since it started.
-    pub damage: Vec<String>,
+pub struct Moved {
+    /// How many messages were moved.
+    pub moved: u64,
+    /// How many stayed, because a consumer or a peer had them or their own queue cannot take them.
+    pub skipped: u64,
 }
 
 impl Client {
@@ -129,9 +107,76 @@ impl Client {
         self.command(Command::Purge { queue: queue.to_owned() }, false).await
     }
 
-    /// Removes a queue and its messages, and says how many there were.
+    /// Removes a queue, its journal and its messages, and says how many there were.
     pub async fn delete_queue(&mut self, queue: &str) -> Result<u64, Error> {
         self.command(Command::Delete { queue: queue.to_owned() }, false).await
+    }
+
+    /// Moves messages to the tail of another queue, or with `None` sends each again to where it was
+    /// first sent. Each moves atomically and keeps its id. An error says how many had moved.
+    pub async fn move_messages(
+        &mut self,
+        from: &str,
+        to: Option<&str>,
+        options: &MoveOptions,
+    ) -> Result<Moved, Error> {
+        let selector = Selector { id: options.id, correlation_id: options.correlation_id.clone() };
+        let wanted = if options.id.is_some() { 1 } else { options.count.unwrap_or(u64::MAX) };
+        // Those that come back meanwhile must not go round again.
+        let (mut examine, mut cursor, mut total) =
+            (self.queue(from).await?.messages, Cursor::default(), Moved::default());
+        loop {
+            let (from, to, selector, count) =
+                (from.to_owned(), to.map(str::to_owned), selector.clone(), wanted - total.moved);
+            let step = self
+                .command(Command::Move { from, to, selector, cursor, examine, count }, false)
+                .await;
+            let step: Progress = step.map_err(|error| error.after(total.moved))?;
+            (total.moved, total.skipped) = (total.moved + step.moved, total.skipped + step.skipped);
+            (examine, cursor) = (examine.saturating_sub(step.examined), step.cursor);
+            match step.refusal {
+                Some((code, message)) => {
+                    return Err(Error::from_code(code, &message).after(total.moved));
+                }
+                None if step.at_end || examine == 0 || total.moved >= wanted => return Ok(total),
+                None => {}
+            }
+        }
+    }
+
+    /// Holds messages back from a peer, across restarts, or lets them go again.
+    pub async fn pause_peer(&mut self, peer: &str, paused: bool) -> Result<(), Error> {
+        self.command(Command::PausePeer { peer: peer.to_owned(), paused }, true).await
+    }
+
+    /// Changes the quota on all that waits for a peer.
+    pub async fn configure_peer(&mut self, peer: &str, quota: &QuotaSettings) -> Result<(), Error> {
+        self.command(Command::ConfigurePeer { peer: peer.to_owned(), quota: *quota }, true).await
+    }
+
+    /// Removes all that waits for a peer, and says how many messages that was.
+    pub async fn purge_peer(&mut self, peer: &str) -> Result<u64, Error> {
+        self.command(Command::PurgePeer { peer: peer.to_owned() }, false).await
+    }
+
+    /// Forgets a peer, and says how many messages waited for it. They become dead letters.
+    pub async fn remove_peer(&mut self, peer: &str) -> Result<u64, Error> {
+        self.command(Command::RemovePeer { peer: peer.to_owned() }, false).await
+    }
+
+    /// Gives `file` the name and the bytes of each file in the node's `Storage` folder, all as of
+    /// one moment, while the node goes on working.
+    pub async fn backup<E: From<Error>>(
+        &mut self,
+        mut file: impl FnMut(&str, &[u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        for number in 0.. {
+            let tail = self.call(&Request::Backup { file: number }, &[], true).await?;
+            let Some((name, bytes)) = wire::decode(&tail) else { break };
+            // Closing the connection lets the node go of the files.
+            file(name, bytes).inspect_err(|_| self.connection = None)?;
+        }
+        Ok(())
     }
 
     /// Whether the address is on the node, or on one that it has a peer or a route for.
@@ -144,7 +189,7 @@ impl Client {
         self.command(Command::Status, true).await
     }
 
-    async fn command<T: DeserializeOwned>(
+    pub(crate) async fn command<T: DeserializeOwned>(
         &mut self,
         command: Command,
         repeatable: bool,

@@ -1,17 +1,17 @@
-//! Receiving messages under a lease.
+//! Receiving messages under a lease, and looking at them without one.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use postroad_core::Receipt;
 use tokio::time::Instant;
 
 use crate::connection::{Connection, Patience, garbled, interpret};
-use crate::wire::{self, Header, Request, Response};
-use crate::{Client, Error, ErrorKind, MessageId, Priority, milliseconds};
+use crate::wire::{self, Request, Response, Selector, Taking};
+use crate::{Client, Cursor, Error, ErrorKind, Message, MessageId, milliseconds};
 
 /// So many receipts fit well within a frame.
-const RECEIPTS_MAX: usize = 16_384;
+pub(crate) const RECEIPTS_MAX: usize = 16_384;
 
 /// How to receive.
 #[derive(Clone, Debug)]
@@ -24,67 +24,41 @@ pub struct ReceiveOptions {
     /// How long the messages are ours before they are offered again: 5 minutes by default. The
     /// lease also ends when the connection does.
     pub lease: Duration,
+    /// Only the message with this id. The node reads through the queue to find it.
+    pub id: Option<MessageId>,
+    /// Likewise, only messages with this correlation id.
+    pub correlation_id: Option<String>,
 }
 
 impl Default for ReceiveOptions {
     fn default() -> Self {
-        Self { count: 1, wait: None, lease: Duration::from_secs(300) }
+        Self {
+            count: 1,
+            wait: None,
+            lease: Duration::from_secs(300),
+            id: None,
+            correlation_id: None,
+        }
     }
 }
 
-/// A received message. It stays in its queue until it is acknowledged.
-#[derive(Clone, Debug)]
-pub struct Message {
-    payload: Bytes,
-    body_start: usize,
-}
-
-impl Message {
-    fn header(&self) -> Header<'_> {
-        let Some((Response::Message { header }, _)) = wire::decode(&self.payload) else {
-            unreachable!("it decoded when it was received")
-        };
-        wire::decode(header).unwrap_or_default().0
-    }
-
-    fn receipt(&self) -> &[u8; Receipt::BYTES] {
-        self.payload[..self.body_start].last_chunk().expect("a receipt precedes the body")
-    }
-
-    /// Its body.
-    pub fn body(&self) -> &[u8] {
-        &self.payload[self.body_start..]
-    }
-
-    /// Its id, which is the same each time it is delivered.
-    pub fn id(&self) -> MessageId {
-        Receipt::from_bytes(self.receipt()).id()
-    }
-
-    /// Its priority.
-    pub fn priority(&self) -> Priority {
-        Priority::new(self.header().priority).unwrap_or_default()
-    }
-
-    /// The node that it was first given to.
-    pub fn sender(&self) -> &str {
-        self.header().origin
-    }
-
-    /// The address that it was sent to.
-    pub fn destination(&self) -> String {
-        let Header { node, queue, .. } = self.header();
-        format!("{node}/{queue}")
-    }
-
-    /// When it was sent, by the sender's clock, if that has one.
-    pub fn sent(&self) -> Option<SystemTime> {
-        SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(self.header().sent_ms?))
-    }
-
-    /// Why it could not be delivered, if it is a dead letter.
-    pub fn reason(&self) -> Option<&str> {
-        self.header().reason
+impl ReceiveOptions {
+    pub(crate) fn request<'q>(
+        &self,
+        queue: &'q str,
+        wait: Option<Duration>,
+        show: Option<(&Cursor, bool)>,
+    ) -> Request<'q> {
+        Request::Receive {
+            queue,
+            count: self.count.try_into().unwrap_or(u32::MAX),
+            wait_ms: wait.map(milliseconds),
+            selector: Selector { id: self.id, correlation_id: self.correlation_id.clone() },
+            taking: match show {
+                Some((cursor, all)) => Taking::Show { cursor: Box::new(*cursor), all },
+                None => Taking::Lease(milliseconds(self.lease)),
+            },
+        }
     }
 }
 
@@ -108,19 +82,58 @@ impl Client {
     ) -> Result<Vec<Message>, Error> {
         let (done, excess) = done.split_at(done.len().min(RECEIPTS_MAX));
         self.acknowledge(excess).await?;
+        Ok(self.fetch(done, queue, options, None).await?.0)
+    }
+
+    /// Shows the messages that `receive` would give, from `cursor` on, and moves that past them.
+    /// Nothing is leased.
+    pub async fn peek(
+        &mut self,
+        queue: &str,
+        cursor: &mut Cursor,
+        options: &ReceiveOptions,
+    ) -> Result<Vec<Message>, Error> {
+        self.show(queue, cursor, options, false).await
+    }
+
+    /// Like [`peek`](Self::peek), but it does not wait, and shows even the messages that are not
+    /// free. For a remote address these are the ones that wait here. There are none at the end.
+    pub async fn browse(
+        &mut self,
+        queue: &str,
+        cursor: &mut Cursor,
+        options: &ReceiveOptions,
+    ) -> Result<Vec<Message>, Error> {
+        let options = ReceiveOptions { wait: Some(Duration::ZERO), ..options.clone() };
+        self.show(queue, cursor, &options, true).await
+    }
+
+    async fn show(
+        &mut self,
+        queue: &str,
+        cursor: &mut Cursor,
+        options: &ReceiveOptions,
+        all: bool,
+    ) -> Result<Vec<Message>, Error> {
+        let (messages, tail) = self.fetch(&[], queue, options, Some((cursor, all))).await?;
+        *cursor = wire::decode(&tail).ok_or_else(garbled)?.0;
+        Ok(messages)
+    }
+
+    async fn fetch(
+        &mut self,
+        done: &[Message],
+        queue: &str,
+        options: &ReceiveOptions,
+        show: Option<(&Cursor, bool)>,
+    ) -> Result<(Vec<Message>, Bytes), Error> {
         self.forget_unflushed();
         let (start, mut patience) = (Instant::now(), Patience::default());
         loop {
             let mut connection = self.take_connection(&mut patience).await?;
             let (asked, wait) =
                 (Instant::now(), options.wait.map(|wait| wait.saturating_sub(start.elapsed())));
-            let count = options.count.try_into().unwrap_or(u32::MAX);
-            let request = Request::Receive {
-                queue,
-                count,
-                wait_ms: wait.map(milliseconds),
-                lease_ms: milliseconds(options.lease),
-            };
+            let request = options.request(queue, wait, show);
             match batch(&mut connection, done, &request, wait).await {
                 Err(error) if error.kind() == ErrorKind::Unavailable => {
                     // A connection that served a long wait was not part of the last outage.
@@ -142,7 +155,7 @@ impl Client {
         self.answer(messages, Request::Acknowledge).await
     }
 
-    /// Puts messages back, in their places, for any consumer.
+    /// Puts messages back, in their places, for any consumer. It counts as a failed delivery.
     pub async fn release(&mut self, messages: &[Message]) -> Result<(), Error> {
         self.answer(messages, Request::Release).await
     }
@@ -156,12 +169,13 @@ impl Client {
     }
 }
 
-async fn batch(
+/// Returns the messages, and the tail of the `Done` that follows them.
+pub(crate) async fn batch(
     connection: &mut Connection,
     done: &[Message],
     request: &Request<'_>,
     wait: Option<Duration>,
-) -> Result<Vec<Message>, Error> {
+) -> Result<(Vec<Message>, Bytes), Error> {
     let (mut frame, mut messages) = (BytesMut::new(), Vec::new());
     if !done.is_empty() {
         wire::begin(&mut frame, &Request::Acknowledge, done.len() * Receipt::BYTES);
@@ -178,12 +192,14 @@ async fn batch(
     loop {
         let payload = connection.read(wait).await?;
         let body_start = match interpret(&payload)? {
-            (Response::Message { .. }, tail) if tail.len() >= Receipt::BYTES => {
-                payload.len() - tail.len() + Receipt::BYTES
+            (Response::Message { attribute_bytes, .. }, tail) => {
+                let body =
+                    tail.get(attribute_bytes as usize + Receipt::BYTES..).ok_or_else(garbled)?;
+                payload.len() - body.len()
             }
-            (Response::Done, _) => return Ok(messages),
+            (Response::Done, tail) => return Ok((messages, payload.slice_ref(tail))),
             _ => return Err(garbled()),
         };
-        messages.push(Message { payload, body_start });
+        messages.push(Message::new(payload, body_start));
     }
 }

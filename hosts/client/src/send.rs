@@ -7,32 +7,114 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
+use postroad_core::Headers;
 
 use crate::connection::{Connection, Patience, garbled, interpret};
 use crate::wire::{self, Request, Response, Target};
-use crate::{Client, Error, ErrorKind, Priority, random};
+use crate::{
+    Attributes, Client, Error, ErrorKind, MessageId, Notify, Priority, milliseconds, random,
+};
 
 /// A pipeline waits for the node when its messages in flight come to this much.
 const IN_FLIGHT_BYTES_MAX: usize = 8 << 20;
 
-/// How to send messages.
+/// How to send messages. Text that is empty is absent.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct SendOptions {
     /// Higher priorities are delivered first.
     pub priority: Priority,
-    /// A message that has not been received this long after it was sent becomes a dead letter.
+    /// A message that has not been received this long after it was sent expires.
     pub time_to_live: Option<Duration>,
+    /// So does one that is not in its queue by then.
+    pub time_to_reach_queue: Option<Duration>,
+    /// Throw an expired message away, instead of making it a dead letter.
+    pub discard_expired: bool,
+    /// Keep it in RAM, at no cost in syncs. It is lost if a node that holds it restarts.
+    pub express: bool,
+    /// Keep a copy in `system$;journal`, once it is in its queue or with the next node.
+    pub journal: bool,
+    /// A description for people: at most 250 bytes.
+    pub label: String,
+    /// What it is about, such as the id of the request that it answers: at most 255 bytes.
+    pub correlation_id: String,
+    /// The address of the queue for answers.
+    pub reply_to: String,
+    /// Names and values. With the other texts they may come to 16 KiB.
+    pub headers: Vec<(String, String)>,
+    /// Which notices to send back.
+    pub notify: Notify,
+    /// The address of the queue for them.
+    pub notify_to: String,
+}
+
+impl SendOptions {
+    /// Replaces `frame` with the request that aims sends at `address`.
+    pub(crate) fn encode(&self, address: &str, frame: &mut BytesMut) -> Result<(), Error> {
+        let target = Target {
+            address,
+            priority: self.priority.level(),
+            time_to_live_ms: self.time_to_live.map(milliseconds),
+            time_to_reach_queue_ms: self.time_to_reach_queue.map(milliseconds),
+            discard_expired: self.discard_expired,
+            express: self.express,
+            journal: self.journal,
+            notify: self.notify,
+        };
+        frame.clear();
+        wire::put(frame, &Request::Target(target), &self.attributes()?);
+        Ok(())
+    }
+
+    fn attributes(&self) -> Result<Vec<u8>, Error> {
+        let texts = [&self.label, &self.correlation_id, &self.reply_to, &self.notify_to];
+        if texts.iter().all(|text| text.is_empty()) && self.headers.is_empty() {
+            return Ok(Vec::new());
+        }
+        let headers: Vec<_> =
+            self.headers.iter().map(|(name, value)| (&**name, &**value)).collect();
+        let (mut attributes, mut buffer) = (Attributes::default(), [0; Attributes::BYTES_MAX]);
+        [attributes.label, attributes.correlation_id, attributes.reply_to, attributes.notify] =
+            texts.map(String::as_str);
+        attributes.headers = Headers::new(&headers);
+        attributes
+            .encode(&mut buffer)
+            .map(<[u8]>::to_vec)
+            .map_err(|_| Error::new(ErrorKind::Invalid, wire::ATTRIBUTE_LIMITS))
+    }
+}
+
+pub(crate) fn check_size(body: &[u8], limit: usize) -> Result<(), Error> {
+    if body.len() <= limit {
+        return Ok(());
+    }
+    let message = format!(
+        "a message of {} bytes is larger than the node's limit of {limit} bytes; split it",
+        body.len()
+    );
+    Err(Error::new(ErrorKind::TooLarge, message))
 }
 
 /// The sends that the node has not accepted yet.
+#[derive(Default)]
 pub(crate) struct Outbox {
-    target: Target,
-    producer: u64,
-    /// The number of the first message here.
-    first: u64,
+    /// The producer, and the number of the first message here.
+    next: (u64, u64),
+    /// The same for the other kind of message, since express ones have a producer of their own.
+    other: (u64, u64),
+    express: bool,
+    /// The id of the first message here, and of the next to be added.
+    first_id: MessageId,
+    next_id: MessageId,
     frames: BytesMut,
-    lengths: VecDeque<usize>,
+    /// For each message, the bytes of the target before it, if that changed, and of both together.
+    lengths: VecDeque<(usize, usize)>,
+    /// The target as it stands before the first message here, and after the last.
+    front: BytesMut,
+    back: BytesMut,
+    /// The target for the next message, and whether it has been compared with `back`.
+    aim: BytesMut,
+    aimed: bool,
     /// How many of the frames, and of their bytes, the present connection has had.
     written: (usize, usize),
     /// Some went out on a connection that was lost.
@@ -42,21 +124,62 @@ pub(crate) struct Outbox {
 
 impl Outbox {
     pub fn new() -> Self {
+        let id = MessageId::new(random(), 1);
         Self {
-            target: Target { address: String::new(), priority: 0, time_to_live_ms: None },
-            producer: random(),
-            first: 1,
-            frames: BytesMut::new(),
-            lengths: VecDeque::new(),
-            written: (0, 0),
-            in_doubt: false,
-            accepted: 0,
+            next: (random(), 1),
+            other: (random(), 1),
+            first_id: id,
+            next_id: id,
+            ..Self::default()
         }
     }
 
     /// Drops what is unaccepted. Its numbers may or may not be used, so a new producer takes over.
     fn abandon(&mut self) {
-        *self = Self { target: self.target.clone(), accepted: self.accepted, ..Self::new() };
+        let Self { aim, express, accepted, other, .. } = std::mem::take(self);
+        *self = Self { other, aim, express, accepted, ..Self::new() };
+    }
+
+    /// It is empty, or the kind of message is not changing.
+    fn aim(&mut self, address: &str, options: &SendOptions) -> Result<(), Error> {
+        if std::mem::replace(&mut self.express, options.express) != options.express {
+            std::mem::swap(&mut self.next, &mut self.other);
+        }
+        self.aimed = false;
+        options.encode(address, &mut self.aim)
+    }
+
+    fn push(&mut self, body: &[u8]) -> MessageId {
+        let start = self.frames.len();
+        if !std::mem::replace(&mut self.aimed, true) && self.aim != self.back {
+            self.frames.extend_from_slice(&self.aim);
+            self.back.clear();
+            self.back.extend_from_slice(&self.aim);
+        }
+        let target_bytes = self.frames.len() - start;
+        wire::put(&mut self.frames, &Request::Send, body);
+        self.lengths.push_back((target_bytes, self.frames.len() - start));
+        let id = self.next_id;
+        self.next_id = id.next();
+        id
+    }
+
+    fn accept(&mut self, count: usize) {
+        let (mut bytes, mut last_target) = (0, 0..0);
+        for (target_bytes, length) in self.lengths.drain(..count) {
+            if target_bytes > 0 {
+                last_target = bytes..bytes + target_bytes;
+            }
+            (bytes, self.first_id) = (bytes + length, self.first_id.next());
+        }
+        if !last_target.is_empty() {
+            self.front.clear();
+            self.front.extend_from_slice(&self.frames[last_target]);
+        }
+        self.frames.advance(bytes);
+        self.written = (self.written.0 - count, self.written.1 - bytes);
+        (self.next.1, self.accepted) = (self.next.1 + count as u64, self.accepted + count as u64);
+        self.in_doubt = false;
     }
 
     /// Writes what is new, and reads answers until no more than `keep` messages are in flight.
@@ -68,82 +191,70 @@ impl Outbox {
             }
             match interpret(&connection.read(Some(Duration::ZERO)).await?)?.0 {
                 Response::Accepted { count } if count as usize <= self.written.0 => {
-                    let bytes: usize = self.lengths.drain(..count as usize).sum();
-                    self.frames.advance(bytes);
-                    self.written = (self.written.0 - count as usize, self.written.1 - bytes);
-                    (self.first, self.accepted) =
-                        (self.first + u64::from(count), self.accepted + u64::from(count));
-                    self.in_doubt = false;
+                    self.accept(count as usize)
                 }
                 Response::Forgotten if self.in_doubt => {
                     let message = "outcome unknown: the node no longer knows which of these sends it accepted";
                     return Err(Error::new(ErrorKind::OutcomeUnknown, message));
                 }
-                Response::Forgotten => {
-                    (self.producer, self.first, self.written) = (random(), 1, (0, 0))
-                }
+                Response::Forgotten => (self.next, self.written) = ((random(), 1), (0, 0)),
                 _ => return Err(garbled()),
             }
         }
     }
 
     async fn write(&mut self, connection: &mut Connection) -> Result<(), Error> {
-        let (unwritten, next) =
-            (&self.frames[self.written.1..], self.first + self.written.0 as u64);
+        let (unwritten, (producer, first)) = (&self.frames[self.written.1..], self.next);
         if unwritten.is_empty() {
             return Ok(());
         }
-        let (target, producer) = (&self.target, self.producer);
-        let expected = connection
-            .expecting
-            .take()
-            .filter(|it| (&it.0, it.1, it.2) == (target, producer, next));
+        let is_expected =
+            connection.expecting.take() == Some((producer, first + self.written.0 as u64));
         self.written = (self.lengths.len(), self.frames.len());
-        if expected.is_none() {
-            let mut begin = BytesMut::new();
-            wire::put(
-                &mut begin,
-                &Request::Begin { target: target.clone(), producer, first: next },
-                &[],
-            );
+        if !is_expected {
+            let mut begin = self.front.clone();
+            wire::put(&mut begin, &Request::Begin { producer, first, id: self.first_id }, &[]);
             connection.write(&begin).await?;
         }
         connection.write(unwritten).await?;
-        let target = expected.map_or_else(|| target.clone(), |(target, ..)| target);
-        connection.expecting = Some((target, producer, self.first + self.lengths.len() as u64));
+        connection.expecting = Some((producer, first + self.lengths.len() as u64));
         Ok(())
     }
 }
 
-/// Sends many messages to one address, in order, without waiting for each.
+/// Sends many messages, in order, without waiting for each.
 ///
-/// They are durable once [`flush`](Self::flush) returns. After an error, the first
+/// Unless they are express, they are durable once [`flush`](Self::flush) returns. After an error, the first
 /// [`accepted`](Self::accepted) are durable and the rest were not sent, unless the error's kind is
 /// [`ErrorKind::OutcomeUnknown`]. If it is dropped unflushed, the rest may or may not be sent.
 pub struct Pipeline<'c> {
     client: &'c mut Client,
+    /// Whether the options are sound.
+    aimed: Result<(), Error>,
 }
 
 impl Pipeline<'_> {
-    /// Adds a message, and waits only if too many are in flight.
-    pub async fn send(&mut self, body: &[u8]) -> Result<(), Error> {
-        let (limit, in_flight) = (self.client.body_bytes_max, self.client.options.in_flight.max(1));
-        if body.len() > limit {
-            self.flush().await?;
-            let message = format!(
-                "a message of {} bytes is larger than the node's limit of {limit} bytes; split it",
-                body.len()
-            );
-            return Err(Error::new(ErrorKind::TooLarge, message));
+    /// Adds a message and returns its id. It waits only if too many are in flight.
+    pub async fn send(&mut self, body: &[u8]) -> Result<MessageId, Error> {
+        if let Err(error) = self.aimed.clone().and(check_size(body, self.client.body_bytes_max)) {
+            return self.flush().await.and(Err(error));
         }
-        let outbox = &mut self.client.outbox;
-        let start = outbox.frames.len();
-        wire::put(&mut outbox.frames, &Request::Send, body);
-        outbox.lengths.push_back(outbox.frames.len() - start);
+        let (outbox, in_flight) = (&mut self.client.outbox, self.client.options.in_flight.max(1));
+        let id = outbox.push(body);
         if outbox.lengths.len() >= in_flight || outbox.frames.len() >= IN_FLIGHT_BYTES_MAX {
             self.client.drain_outbox(in_flight - 1).await?;
         }
-        Ok(())
+        Ok(id)
+    }
+
+    /// Gives the messages that follow another address or other options. It waits for the node only
+    /// when it goes between express and recoverable.
+    pub async fn switch(&mut self, address: &str, options: &SendOptions) -> Result<(), Error> {
+        if options.express != self.client.outbox.express {
+            self.flush().await?;
+        }
+        self.aimed = self.client.outbox.aim(address, options);
+        self.aimed.clone()
     }
 
     /// Waits until every message is durable on the node.
@@ -158,8 +269,8 @@ impl Pipeline<'_> {
 }
 
 impl Client {
-    /// Sends a message, and returns once it is durable on the node.
-    pub async fn send(&mut self, address: &str, body: &[u8]) -> Result<(), Error> {
+    /// Sends a message, and returns its id once it is durable on the node.
+    pub async fn send(&mut self, address: &str, body: &[u8]) -> Result<MessageId, Error> {
         self.send_with(address, body, &SendOptions::default()).await
     }
 
@@ -169,21 +280,17 @@ impl Client {
         address: &str,
         body: &[u8],
         options: &SendOptions,
-    ) -> Result<(), Error> {
+    ) -> Result<MessageId, Error> {
         let mut pipeline = self.pipeline(address, options);
-        pipeline.send(body).await?;
-        pipeline.flush().await
+        let id = pipeline.send(body).await?;
+        pipeline.flush().await.map(|()| id)
     }
 
     /// Starts sending many messages to one address.
     pub fn pipeline(&mut self, address: &str, options: &SendOptions) -> Pipeline<'_> {
         self.forget_unflushed();
-        let target = &mut self.outbox.target;
-        address.clone_into(&mut target.address);
-        target.priority = options.priority.level();
-        target.time_to_live_ms = options.time_to_live.map(crate::milliseconds);
         self.outbox.accepted = 0;
-        Pipeline { client: self }
+        Pipeline { aimed: self.outbox.aim(address, options), client: self }
     }
 
     /// Clears up after a pipeline that was dropped with messages in flight.

@@ -6,9 +6,10 @@
 //! Variants are numbered by position, so new ones go at the end.
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
+use postroad_core::{Cursor, MessageId, Notify, Sequence};
 use serde::{Deserialize, Serialize};
 
-use crate::QueueSettings;
+use crate::{QueueSettings, QuotaSettings};
 
 pub const MAGIC: &[u8; 8] = b"POSTROAD";
 pub const VERSION: u32 = 1;
@@ -17,12 +18,37 @@ pub const REQUEST_BYTES_MAX: usize = 5 << 20;
 /// Also enough for the status of thousands of queues and peers.
 pub const RESPONSE_BYTES_MAX: usize = 16 << 20;
 
-/// Where the sends that follow go.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Target {
-    pub address: String,
+pub const ATTRIBUTE_LIMITS: &str = "a label is at most 250 bytes, a correlation id 255, and all of them with the headers 16 KiB; \
+     a reply queue is an address, and notices need a queue that is given by name";
+
+/// Where the sends that follow go, and how.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Target<'a> {
+    pub address: &'a str,
     pub priority: u8,
     pub time_to_live_ms: Option<u64>,
+    pub time_to_reach_queue_ms: Option<u64>,
+    pub discard_expired: bool,
+    pub express: bool,
+    pub journal: bool,
+    pub notify: Notify,
+}
+
+/// Which messages are wanted. The default is all.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Selector {
+    pub id: Option<MessageId>,
+    pub correlation_id: Option<String>,
+}
+
+/// What to do with the messages that a `Receive` finds.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Taking {
+    /// Lease them for this many milliseconds, or to the open transaction.
+    Lease(u64),
+    /// Only show those from the cursor on, and with `all` even those that are not free. The tail
+    /// of the `Done` is then the new cursor.
+    Show { cursor: Box<Cursor>, all: bool },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -31,12 +57,15 @@ pub enum Request<'a> {
         version: u32,
         client: u64,
     },
-    /// Has no answer. The sends that follow are the producer's, numbered from `first`.
+    /// Has no answer. The sends that follow are the producer's, numbered from `first`, and
+    /// their ids count up from `id`.
     Begin {
-        target: Target,
         producer: u64,
         first: u64,
+        id: MessageId,
     },
+    /// Has no answer. The tail is the encoded attributes.
+    Target(#[serde(borrow)] Target<'a>),
     /// The tail is the body. After a refusal, sends are ignored until the next `Begin`.
     Send,
     /// Answered by any number of `Message` and then `Done`. Without `wait_ms` it waits for ever.
@@ -44,14 +73,29 @@ pub enum Request<'a> {
         queue: &'a str,
         count: u32,
         wait_ms: Option<u64>,
-        lease_ms: u64,
+        selector: Selector,
+        taking: Taking,
     },
-    /// The tail is receipts, one after another.
+    /// The tail is receipts, one after another. In a transaction they take effect at its commit.
     Acknowledge,
-    /// Likewise.
+    /// Likewise, but at once.
     Release,
     /// The tail is a [`Command`] in JSON, and so is the tail of its `Done`.
     Command,
+    /// Begins a transaction. It has no answer, and nor have its sends: the first failure aborts it,
+    /// and is the answer to whatever is asked next.
+    Open {
+        id: MessageId,
+    },
+    /// Asks only whether the transaction is still open.
+    Check,
+    Commit(Sequence),
+    Abort,
+    /// The first begins a backup. The tail of the `Done` is a file's name and then its bytes, or
+    /// nothing after the last.
+    Backup {
+        file: u32,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -75,11 +119,12 @@ pub enum Response<'a> {
         code: u8,
         message: &'a str,
     },
-    /// The header is an encoded [`Header`], which most consumers never need. The tail is a receipt
-    /// and then the body.
+    /// The header is an encoded [`Header`], which most consumers never need. The tail is the
+    /// attributes, a receipt and the body.
     Message {
         #[serde(serialize_with = "in_one_piece")]
         header: &'a [u8],
+        attribute_bytes: u32,
     },
     Done,
 }
@@ -92,18 +137,76 @@ pub struct Header<'a> {
     pub queue: &'a str,
     pub sent_ms: Option<u64>,
     pub reason: Option<&'a str>,
+    pub arrived_ms: Option<u64>,
+    pub time_to_live_ms: Option<u64>,
+    pub deliveries: u32,
+    pub express: bool,
+    pub may_be_repeat: bool,
+    pub available: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "snake_case")]
 pub enum Command {
-    Create { queue: String, settings: QueueSettings },
-    Configure { queue: String, settings: QueueSettings },
-    Show { queue: String },
-    Purge { queue: String },
-    Delete { queue: String },
-    KnowsWay { address: String },
+    Create {
+        queue: String,
+        settings: QueueSettings,
+    },
+    Configure {
+        queue: String,
+        settings: QueueSettings,
+    },
+    Show {
+        queue: String,
+    },
+    Purge {
+        queue: String,
+    },
+    Delete {
+        queue: String,
+    },
+    KnowsWay {
+        address: String,
+    },
     Status,
+    LastSent {
+        producer: u64,
+    },
+    /// Looks at no more than `examine` messages. It may stop sooner, and be asked to go on.
+    Move {
+        from: String,
+        to: Option<String>,
+        selector: Selector,
+        cursor: Cursor,
+        examine: u64,
+        count: u64,
+    },
+    PausePeer {
+        peer: String,
+        paused: bool,
+    },
+    ConfigurePeer {
+        peer: String,
+        quota: QuotaSettings,
+    },
+    PurgePeer {
+        peer: String,
+    },
+    RemovePeer {
+        peer: String,
+    },
+}
+
+/// The answer to a [`Command::Move`].
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Progress {
+    pub examined: u64,
+    pub moved: u64,
+    pub skipped: u64,
+    pub cursor: Cursor,
+    pub at_end: bool,
+    /// The code and the words of what stopped it.
+    pub refusal: Option<(u8, String)>,
 }
 
 /// The same bytes that serde would give one at a time.
@@ -111,25 +214,27 @@ fn in_one_piece<S: serde::Serializer>(bytes: &&[u8], serializer: S) -> Result<S:
     serializer.serialize_bytes(bytes)
 }
 
+pub fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("a vector takes any value")
+}
+
 /// Appends a frame whose tail is `tail_bytes` long, all but the tail.
 pub fn begin(out: &mut BytesMut, value: &impl Serialize, tail_bytes: usize) {
     let (mut small, large) = ([0; 128], std::cell::OnceCell::new());
     let encoded: &[u8] = match postcard::to_slice(value, &mut small) {
         Ok(encoded) => encoded,
-        Err(_) => {
-            large.get_or_init(|| postcard::to_stdvec(value).expect("a vector takes any value"))
-        }
+        Err(_) => large.get_or_init(|| encode(value)),
     };
     out.put_u32_le((encoded.len() + tail_bytes) as u32);
     out.extend_from_slice(encoded);
 }
 
 /// Appends a `Message` frame whose tail is `tail_bytes` long, all but the tail.
-pub fn begin_message(out: &mut BytesMut, header: &Header, tail_bytes: usize) {
-    // Two node names, a queue's and a reason.
-    let mut buffer = [0; 384];
+pub fn begin_message(out: &mut BytesMut, header: &Header, attribute_bytes: u32, tail_bytes: usize) {
+    // Two node names, a queue's, a reason and the numbers.
+    let mut buffer = [0; 400];
     let header = postcard::to_slice(header, &mut buffer).expect("names have limits");
-    begin(out, &Response::Message { header }, tail_bytes);
+    begin(out, &Response::Message { header, attribute_bytes }, tail_bytes);
 }
 
 /// Appends a frame.

@@ -4,12 +4,11 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use postroad_core::{NodeName, Route};
+use postroad_core::units::{parse_duration, parse_size};
+use postroad_core::{NodeName, Quota, Route};
 use postroad_std::Endpoint;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
-
-use crate::units::{parse_duration, parse_size};
 
 /// Two message files: one for anything, and one that is kept for local queues.
 const STORE_BYTES_MIN: u64 = 8 << 20;
@@ -17,12 +16,13 @@ const STORE_BYTES_MIN: u64 = 8 << 20;
 const STORE_BYTES_MAX: u64 = 1 << 40;
 /// What fits in a message file.
 const MESSAGE_BYTES_MAX: u64 = (4 << 20) - 1024;
+const EXPRESS_BYTES_MAX: u64 = 2 << 30;
 const FILE_BYTES_MAX: u64 = 1 << 20;
 const TABLES: [&str; 2] = ["peers", "routes"];
 
 type Setter = fn(&mut Config, &str) -> Result<(), String>;
 
-const KEYS: [(&str, Setter); 11] = [
+const KEYS: [(&str, Setter); 18] = [
     ("name", |config, value| parsed(value.parse()).map(|name| config.name = Some(name))),
     ("dir", |config, value| parsed(value.parse()).map(|dir| config.dir = dir)),
     ("listen", |config, value| listen_address(value).map(|address| config.listen = address)),
@@ -33,13 +33,13 @@ const KEYS: [(&str, Setter); 11] = [
     ("KEEP_ALIVE", |config, value| timer(value).map(|ms| config.keep_alive_ms = ms)),
     ("LINK_TIMEOUT", |config, value| timer(value).map(|ms| config.link_timeout_ms = ms)),
     ("RECONNECT_MAX", |config, value| timer(value).map(|ms| config.reconnect_ms_max = ms)),
-    ("STORE_SIZE", |config, value| match parsed(parse_size(value))? {
+    ("STORE_SIZE", |config, value| match size(value)? {
         bytes @ STORE_BYTES_MIN..=STORE_BYTES_MAX => {
             Ok(bytes).map(|bytes| config.store_bytes = bytes)
         }
         _ => Err("it must be between 8MiB and 1TiB".to_owned()),
     }),
-    ("MESSAGE_SIZE_MAX", |config, value| match parsed(parse_size(value))? {
+    ("MESSAGE_SIZE_MAX", |config, value| match size(value)? {
         bytes @ 1..=MESSAGE_BYTES_MAX => {
             Ok(bytes).map(|bytes| config.message_bytes_max = Some(bytes as u32))
         }
@@ -47,10 +47,44 @@ const KEYS: [(&str, Setter); 11] = [
     }),
     ("TRUST_CLOCK", |config, value| switch(value).map(|on| config.trust_clock = on)),
     ("RELAY", |config, value| switch(value).map(|on| config.relay = on)),
+    ("EXPRESS_MEMORY", |config, value| match size(value)? {
+        bytes @ ..=EXPRESS_BYTES_MAX => {
+            Ok(bytes).map(|bytes| config.express_bytes = bytes as usize)
+        }
+        _ => Err("it must be at most 2GiB".to_owned()),
+    }),
+    ("NODE_QUOTA", |config, value| or_none(value, size).map(|it| config.quota.bytes = it)),
+    ("NODE_QUOTA_MESSAGES", |config, value| {
+        or_none(value, count).map(|it| config.quota.messages = it)
+    }),
+    ("NODE_OVERFLOW", |config, value| parsed(value.parse()).map(|it| config.quota.overflow = it)),
+    ("PEER_QUOTA", |config, value| or_none(value, size).map(|it| config.peer_quota.bytes = it)),
+    ("PEER_QUOTA_MESSAGES", |config, value| {
+        or_none(value, count).map(|it| config.peer_quota.messages = it)
+    }),
+    ("PEER_OVERFLOW", |config, value| {
+        parsed(value.parse()).map(|it| config.peer_quota.overflow = it)
+    }),
 ];
 
 fn parsed<T>(result: Result<T, impl Display>) -> Result<T, String> {
     result.map_err(|error| error.to_string())
+}
+
+fn size(value: &str) -> Result<u64, String> {
+    parse_size(value).map_err(|error| format!("'{value}': {error}"))
+}
+
+fn count(value: &str) -> Result<u64, String> {
+    value
+        .parse()
+        .ok()
+        .filter(|count| *count > 0)
+        .ok_or_else(|| format!("'{value}' is not none, or a number above zero"))
+}
+
+fn or_none(value: &str, parse: fn(&str) -> Result<u64, String>) -> Result<Option<u64>, String> {
+    (!value.eq_ignore_ascii_case("none")).then(|| parse(value)).transpose()
 }
 
 fn listen_address(value: &str) -> Result<String, String> {
@@ -61,7 +95,7 @@ fn listen_address(value: &str) -> Result<String, String> {
 }
 
 fn timer(value: &str) -> Result<u32, String> {
-    let duration = parsed(parse_duration(value))?;
+    let duration = parse_duration(value).map_err(|error| format!("'{value}': {error}"))?;
     let sound = (Duration::from_millis(10)..=Duration::from_secs(30 * 86_400)).contains(&duration);
     sound
         .then_some(duration.as_millis() as u32)
@@ -93,6 +127,9 @@ pub struct Config {
     pub(crate) message_bytes_max: Option<u32>,
     pub(crate) trust_clock: bool,
     pub(crate) relay: bool,
+    pub(crate) express_bytes: usize,
+    pub(crate) quota: Quota,
+    pub(crate) peer_quota: Quota,
 }
 
 impl Default for Config {
@@ -111,6 +148,9 @@ impl Default for Config {
             message_bytes_max: None,
             trust_clock: true,
             relay: true,
+            express_bytes: postroad_std::Limits::default().express,
+            quota: Quota::default(),
+            peer_quota: Quota::default(),
         }
     }
 }
@@ -305,7 +345,7 @@ mod tests {
                 "\n\n[peer]\nA.B = \"x:1\"",
                 "line 3: unknown key 'peer'; the nearest known key is peers",
             ),
-            ("KEEP_ALIVE = 5", "line 1: KEEP_ALIVE: '5' is not a duration"),
+            ("KEEP_ALIVE = 5", "line 1: KEEP_ALIVE: '5': it is not a duration"),
             ("name = \"A.B\"\nNAME = \"C.D\"", "line 2: NAME is given twice"),
             ("[peers]\n\"HQ.HUB\" = \"hub\"", "line 2: peer 'HQ.HUB': 'hub' is not HOST:PORT"),
             ("\nname = A.B", "line 2: "),

@@ -30,7 +30,6 @@
 mod config;
 mod engine;
 mod server;
-pub mod units;
 
 pub use config::{Config, ConfigError};
 pub use server::{Server, ServerError};

@@ -148,21 +148,21 @@ async fn mount_and_serve(
     let woken = wakeups.clone();
     let storage = FileStorage::open(folder, config.store_bytes, move || woken.wake_engine());
     let mut storage = storage.map_err(|error| ServerError(error.to_string()))?;
-    let geometry = storage.geometry();
-    // A store that is larger than its present limit still has to mount, in order to drain.
-    let files = (geometry.message_files as usize).max(2 * storage.message_files_found() + 64);
-    let mut memory = HeapMemory::new(&Limits::default(), &geometry, files);
+    let mut limits = Limits::default();
+    limits.express = config.express_bytes;
+    let mut memory = HeapMemory::new(&limits, &storage.geometry(), storage.message_files_found());
     let clock = SystemClock::new(config.trust_clock);
     let mut settings = postroad_core::Config::default();
     (settings.name, settings.routes, settings.relay) =
         (config.name.clone(), &config.routes, config.relay);
     (settings.retry_ms_max, settings.body_bytes_max) =
         (config.reconnect_ms_max, config.message_bytes_max);
+    (settings.quota, settings.peer_quota) = (config.quota, config.peer_quota);
 
     let explain = |error| ServerError(explain(error, config, folder));
     let node = Node::mount(&mut storage, &clock, &mut system_random, memory.lend(), &settings)
         .map_err(explain)?;
-    let mut engine = Engine::new(node, config, listener, wakeups).map_err(explain)?;
+    let mut engine = Engine::new(node, config, folder, listener, wakeups).map_err(explain)?;
     mounted(engine.node());
     let result = engine.run(stop).await.map_err(explain);
     engine.close(result.as_ref().err().map_or("the node is stopping", |error| &error.0));
@@ -180,6 +180,9 @@ fn explain(error: Error, config: &Config, folder: &Folder) -> String {
             format!(
                 "cannot use {dir}: {error}; leave the name out to keep that one, or use another folder"
             )
+        }
+        Error::NoCheckpoint => {
+            format!("cannot use {dir}: {error}; `postroad salvage` can get its messages out")
         }
         _ => format!("cannot use {dir}: {error}"),
     }

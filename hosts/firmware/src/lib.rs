@@ -129,7 +129,7 @@ impl Appliance {
         // A command with a time to live must not be obeyed after a power cut of unknown length.
         let (name, mut options) = (queue(COMMANDS), QueueOptions::default());
         // With a quota, commands cannot take the flash that readings need.
-        (options.expire_at_restart, options.quota_bytes) = (true, Some(16 * 1024));
+        (options.expire_at_restart, options.quota.bytes) = (true, Some(16 * 1024));
         match self.node.retry(|node| node.create_queue(&name, options)) {
             Ok(()) | Err(Error::QueueExists) => self.node.commit()?,
             Err(error) => return Err(error),

@@ -237,10 +237,10 @@ impl Storage for Disk {
         let full = self.message_files() >= self.state().message_files_max;
         self.change(|state| {
             let stale = match id {
-                SegmentId::Messages(_) | SegmentId::Index { .. } if full => {
+                _ if full && (id.holds_messages() || matches!(id, SegmentId::Index { .. })) => {
                     return Err(StorageError::NoSpace);
                 }
-                SegmentId::Messages(_) => std::mem::take(&mut state.stale),
+                _ if id.holds_messages() => std::mem::take(&mut state.stale),
                 _ => Vec::new(),
             };
             let file = state.files.entry(id).or_insert_with(|| File {
@@ -307,13 +307,33 @@ impl Storage for Disk {
     fn discard(&mut self, id: SegmentId) -> Result<(), StorageError> {
         self.change(|state| {
             if let Some(file) = state.files.remove(&id) {
-                if matches!(id, SegmentId::Messages(_)) {
+                if id.holds_messages() {
                     state.stale.clone_from(&file.cached);
                 }
                 state.discarded.insert(id, file);
             }
             Ok(())
         })
+    }
+
+    fn write_text(&mut self, id: SegmentId, text: &[u8]) -> Result<(), StorageError> {
+        self.change(|state| {
+            let (cached, durable) = (text.to_vec(), text.to_vec());
+            state.files.insert(id, File { cached, durable, listed: true, ..File::default() });
+            Ok(())
+        })
+    }
+
+    fn read_text(&mut self, id: SegmentId, buffer: &mut [u8]) -> Result<usize, StorageError> {
+        let length = self
+            .state()
+            .files
+            .get(&id)
+            .ok_or(StorageError::Missing)?
+            .cached
+            .len()
+            .min(buffer.len());
+        self.read(id, 0, &mut buffer[..length]).map(|()| length)
     }
 
     fn set_aside(&mut self, id: SegmentId) {

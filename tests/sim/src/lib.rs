@@ -1,7 +1,7 @@
 //! Real core nodes on simulated disks, flash, wires and clocks, all driven by one seed.
 //!
-//! [`run`] mixes every fault at random and checks the result against a plain model. The
-//! tests of this crate use the same parts to stage one fault at a time.
+//! [`run`] and [`run_workflow`] mix every fault at random and check the result against a plain
+//! model. The tests of this crate use the same parts to stage one fault at a time.
 
 mod disk;
 mod flash;
@@ -9,7 +9,9 @@ mod machine;
 mod model;
 mod power;
 mod random;
+mod storm;
 mod wire;
+mod workflow;
 mod world;
 
 pub use disk::Disk;
@@ -18,4 +20,5 @@ pub use machine::{Hardware, Machine, address, small_limits};
 pub use power::Power;
 pub use random::{Outcome, run};
 pub use wire::Wire;
+pub use workflow::{Workflow, run_workflow};
 pub use world::World;

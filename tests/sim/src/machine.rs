@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use fastrand::Rng;
 use postroad_core::{
-    Address, Clock, Config, Consumer, Delivery, Error, Event, Node, QueueOptions, Route,
-    SendOptions, Storage, WallTime,
+    Account, Address, Clock, Config, Consumer, Cursor, Delivery, Error, Event, Node, QueueOptions,
+    Route, SendOptions, Storage, WallTime,
 };
 use postroad_embedded::{FlashStorage, Segment};
 use postroad_std::{HeapMemory, Limits};
@@ -114,13 +114,19 @@ pub fn address(text: &str) -> Address {
     text.parse().expect("a valid address")
 }
 
+fn with_body(node: &mut Node, delivery: Delivery) -> Result<(Delivery, Vec<u8>), Error> {
+    let mut body = vec![0; delivery.body_bytes() as usize];
+    node.read_body(&delivery, 0, &mut body).map(|_| (delivery, body))
+}
+
 /// Tables as tight as a microcontroller's, so that every limit is met often.
 pub fn small_limits() -> Limits {
     let mut limits = Limits::default();
     (limits.write_buffer, limits.read_buffer, limits.index) = (1024, 320, 1024);
     (limits.lanes, limits.marks, limits.queues, limits.leases, limits.producers) =
-        (48, 8, 16, 32, 16);
+        (64, 8, 16, 32, 16);
     (limits.peers, limits.links, limits.outbound, limits.inbound) = (4, 4, 24, 32);
+    (limits.express, limits.attempts, limits.transactions, limits.enlisted) = (0, 64, 4, 32);
     limits
 }
 
@@ -138,6 +144,8 @@ pub struct Machine {
     pub events: Vec<Event>,
     /// How many times it has started.
     pub starts: u64,
+    /// Its nodes write notices and copies, so a call may erase more than one block.
+    pub makes_copies: bool,
     clock: SimulatedClock,
     random: Rng,
     running: Option<Running>,
@@ -155,6 +163,7 @@ impl Machine {
             routes: Vec::new(),
             events: Vec::new(),
             starts: 0,
+            makes_copies: false,
             clock: SimulatedClock {
                 now: Rc::default(),
                 booted: 0,
@@ -200,7 +209,7 @@ impl Machine {
         };
         let storage = self.hardware.open(segments);
         let geometry = storage.geometry();
-        let memory = HeapMemory::new(&self.limits, &geometry, geometry.message_files as usize);
+        let memory = HeapMemory::new(&self.limits, &geometry, 0);
         self.clock.booted = self.clock.now.get();
         let parts =
             Parts { storage, memory, clock: self.clock.clone(), routes: self.routes.clone() };
@@ -251,7 +260,10 @@ impl Machine {
         };
         let before = erases(&self.hardware);
         let result = self.with(call);
-        assert!(erases(&self.hardware) - before <= 1, "one call erased several blocks");
+        assert!(
+            self.makes_copies || erases(&self.hardware) - before <= 1,
+            "one call erased several blocks"
+        );
         result
     }
 
@@ -277,25 +289,39 @@ impl Machine {
 
     /// Creates a queue with default properties.
     pub fn create(&mut self, queue: &str) -> Result<(), Error> {
-        self.commit(|node| node.create_queue(address(queue).queue(), QueueOptions::default()))
+        self.create_with(queue, QueueOptions::default())
+    }
+
+    /// Creates a queue.
+    pub fn create_with(&mut self, queue: &str, options: QueueOptions) -> Result<(), Error> {
+        self.commit(|node| node.create_queue(address(queue).queue(), options))
     }
 
     /// Sends one message and commits it.
     pub fn send(&mut self, to: &str, body: &[u8]) -> Result<(), Error> {
-        self.commit(|node| node.send(&address(to), &SendOptions::default(), body))
+        self.send_with(to, &SendOptions::default(), body)
+    }
+
+    /// The same, with options.
+    pub fn send_with(&mut self, to: &str, options: &SendOptions, body: &[u8]) -> Result<(), Error> {
+        self.commit(|node| node.send(&address(to), options, body))
+    }
+
+    /// All that a queue holds, which stays there.
+    pub fn browse(&mut self, queue: &str) -> Vec<(Delivery, Vec<u8>)> {
+        let (queue, mut cursor) = (address(queue), Cursor::default());
+        let mut next = |node: &mut Node| {
+            let found = node.retry(|node| node.browse(&queue, &mut cursor))?;
+            found.map(|delivery| with_body(node, delivery)).transpose()
+        };
+        std::iter::from_fn(|| self.with(&mut next).expect("the queue can be read")).collect()
     }
 
     /// Receives a message, and leaves it leased.
     pub fn lease(&mut self, queue: &str) -> Result<Option<(Delivery, Vec<u8>)>, Error> {
         self.with(|node| {
-            let Some(delivery) =
-                node.retry(|node| node.receive(&address(queue), Consumer(0), None))?
-            else {
-                return Ok(None);
-            };
-            let mut body = vec![0; delivery.body_bytes() as usize];
-            node.read_body(&delivery, 0, &mut body)?;
-            Ok(Some((delivery, body)))
+            let found = node.retry(|node| node.receive(&address(queue), Consumer(0), None))?;
+            found.map(|delivery| with_body(node, delivery)).transpose()
         })
     }
 
@@ -331,10 +357,34 @@ impl Machine {
 
     /// How many messages a queue says it holds.
     pub fn count(&mut self, queue: &str) -> u64 {
-        let count = |node: &mut Node| {
+        self.account(queue).queued
+    }
+
+    /// What a queue says became of its messages.
+    #[track_caller]
+    pub fn account(&mut self, queue: &str) -> Account {
+        let account = |node: &mut Node| {
             node.queue_number(&address(queue))
-                .and_then(|number| Ok(node.queue_status(number)?.messages))
+                .and_then(|number| Ok(node.queue_status(number)?.account))
         };
-        self.with(|node| node.retry(count)).expect("the queue exists")
+        self.with(|node| node.retry(account)).expect("the queue exists")
+    }
+
+    /// Checks that the node's account adds up, and returns it.
+    #[track_caller]
+    pub fn check_ledger(&mut self) -> Account {
+        let it = self.with(|node| node.account());
+        let fates = [
+            it.delivered,
+            it.queued,
+            it.expired,
+            it.dropped,
+            it.purged,
+            it.dead_lettered,
+            it.in_doubt,
+            it.lost,
+        ];
+        assert_eq!(it.accepted, fates.iter().sum::<u64>(), "{it:?}");
+        it
     }
 }

@@ -13,11 +13,14 @@ fn main() -> ExitCode {
             return ExitCode::from(2);
         }
     };
-    let (mut failed, mut accepted, mut restarts) = (0, 0, 0);
+    let (mut failed, mut accepted, mut restarts, mut committed) = (0, 0, 0, 0);
     for seed in first..first.saturating_add(count) {
-        match std::panic::catch_unwind(|| postroad_sim::run(seed)) {
-            Ok(outcome) => {
-                (accepted, restarts) = (accepted + outcome.accepted, restarts + outcome.restarts)
+        match std::panic::catch_unwind(|| {
+            (postroad_sim::run(seed), postroad_sim::run_workflow(seed))
+        }) {
+            Ok((outcome, workflow)) => {
+                (accepted, restarts) = (accepted + outcome.accepted, restarts + outcome.restarts);
+                committed += workflow.committed;
             }
             Err(_) => {
                 eprintln!(
@@ -27,6 +30,8 @@ fn main() -> ExitCode {
             }
         }
     }
-    println!("{count} seeds, {accepted} messages, {restarts} restarts, {failed} failed");
+    println!(
+        "{count} seeds, {accepted} messages, {restarts} restarts, {committed} transactions, {failed} failed"
+    );
     if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -3,14 +3,13 @@
 
 use fastrand::Rng;
 use postroad_core::{
-    Consumer, Damage, Error, Event, Limit, Node, Priority, QueueOptions, Receipt, Route,
-    SendOptions, Sequence, WallTime,
+    Consumer, Error, Limit, Node, Priority, QueueOptions, Receipt, SendOptions, Sequence,
 };
 
 use crate::model::{Flow, MISSING_QUEUE, Model};
-use crate::{Chip, Disk, Hardware, Wire, World, address};
+use crate::storm::NAMES;
+use crate::{World, address};
 
-const NAMES: [&str; 3] = ["FIELD.WELL", "FIELD.GATE", "HQ.HUB"];
 /// Every machine has these. One has a quota, and one is purged now and then.
 const QUEUES: [&str; 3] = ["plain", "tight", "purged"];
 const DEAD_LETTERS: &str = "system$;deadletter";
@@ -52,8 +51,10 @@ pub fn run(seed: u64) -> Outcome {
     // Some runs consume too slowly, so that stores fill.
     let appetite = [0.02, 0.3, 0.9][run.random.usize(..3)];
     for _ in 0..STORMY_STEPS {
-        if run.random.u8(..25) == 0 {
-            run.inject_fault();
+        match run.random.u16(..300) {
+            0 => run.purge(),
+            1..=12 => run.world.inject_fault(),
+            _ => {}
         }
         let flow = run.random.usize(..run.model.flows.len());
         let count = run.random.u64(..4);
@@ -65,12 +66,12 @@ pub fn run(seed: u64) -> Outcome {
             run.receive(machine, QUEUES.get(queue).unwrap_or(&DEAD_LETTERS), count);
             run.answer(false);
         }
-        run.restart_some(0.1);
+        run.outcome.restarts += run.world.restart_some(0.1);
         run.world.step(run.random.u64(..40));
     }
-    run.heal();
+    run.world.heal();
     run.drain();
-    run.check_reports();
+    run.world.check_reports();
     run.outcome.accepted = run.model.flows.iter().map(|flow| flow.accepted).sum();
     run.outcome.transmitted = run.world.wires.iter().flat_map(|wire| wire.transmitted).sum();
     run.outcome
@@ -78,55 +79,15 @@ pub fn run(seed: u64) -> Outcome {
 
 impl Run {
     fn new(seed: u64) -> Self {
-        let (mut world, mut random) = (World::new(seed), Rng::with_seed(!seed));
+        let mut random = Rng::with_seed(!seed);
         let count = random.usize(1..=3);
-        for (at, name) in NAMES[..count].iter().enumerate() {
-            let hardware = match random.u8(..5) {
-                0 => Hardware::Flash(Chip::new(
-                    seed,
-                    1 << random.usize(..4),
-                    4096,
-                    16,
-                    random.bool(),
-                )),
-                1 => Hardware::Flash(Chip::new(seed, 32, 4096, [24, 128][random.usize(..2)], true)),
-                _ => Hardware::Disk(Disk::new(seed, 4096 << random.usize(..3), random.u32(4..40))),
-            };
-            let machine = world.add(name, hardware);
-            (machine.config.relay, machine.config.retry_ms_max) = (true, 500);
-            machine.limits.marks = [4, 8, 64][random.usize(..3)];
-            machine.limits.index = [0, 64, 1024, 1024][random.usize(..4)];
-            machine.limits.write_buffer = [32, 1024, 8192][random.usize(..3)];
-            if random.bool() {
-                machine.set_wall(WallTime::Trusted(1 << 40));
-            }
-            if count == 3 && at != 1 {
-                machine.routes = vec![Route { to: None, via: NAMES[1].parse().expect("a name") }];
-            }
-            machine.start().expect("a new store mounts");
+        let mut world = World::random(seed, count, &mut random);
+        for machine in &mut world.machines {
             for queue in QUEUES {
                 let mut options = QueueOptions::default();
-                options.quota_bytes = (queue == "tight").then_some(4000);
-                machine
-                    .commit(|node| node.create_queue(address(queue).queue(), options))
-                    .expect("there is room");
+                options.quota.bytes = (queue == "tight").then_some(4000);
+                machine.create_with(queue, options).expect("there is room");
             }
-        }
-        for next in 1..count {
-            let (one, other) = if random.bool() { (next - 1, next) } else { (next, next - 1) };
-            let mut wire =
-                if random.u8(..3) == 0 { Wire::serial(one, other) } else { Wire::new(one, other) };
-            if !wire.options.noisy {
-                (wire.options.frame_bytes, wire.buffer_bytes) =
-                    (random.usize(384..3000), random.usize(384..8000));
-                (wire.options.window_bytes, wire.options.timeout_ms) =
-                    (random.u32(100..20_000), 2000);
-                if random.bool() {
-                    world.wires.push(Wire::new(other, one));
-                }
-            }
-            wire.latency_ms = random.u64(..60);
-            world.wires.push(wire);
         }
         let mut model = Model::default();
         for _ in 0..random.usize(1..8) {
@@ -145,51 +106,15 @@ impl Run {
         Self { world, model, random, held: Vec::new(), outcome: Outcome::default() }
     }
 
-    fn inject_fault(&mut self) {
-        let Self { world: World { machines, wires, .. }, random, .. } = self;
-        let at = random.usize(..machines.len());
-        let (machine, wire) = (&mut machines[at], random.choice(wires.iter_mut()));
-        match (random.u8(..12), wire) {
-            (0, _) => machine.cut_power(),
-            (1, _) => machine.kill(),
-            (2..=4, _) => machine.hardware.power().fail_after(random.u64(..40)),
-            (5, _) => {
-                if let Hardware::Disk(disk) = &machine.hardware {
-                    disk.fail_sync_after(Some(random.u64(..20)));
-                }
-            }
-            (6, _) if machine.is_running() => {
-                for flow in self
-                    .model
-                    .flows
-                    .iter_mut()
-                    .filter(|flow| (flow.to, flow.queue) == (at, "purged"))
-                {
-                    flow.purged = flow.offered;
-                }
-                let result = machine.commit(|node| node.purge_queue(&address("purged")));
-                self.world.survive(at, result);
-            }
-            (7, Some(wire)) => wire.cut(),
-            (8, Some(wire)) => wire.plugged = random.u8(..3) != 0,
-            (9, Some(wire)) if wire.options.noisy => {
-                wire.noise = [0.0, 1e-4, 2e-3][random.usize(..3)]
-            }
-            (10, Some(wire)) => wire.swallows = [random.u8(..4) == 0, random.u8(..4) == 0],
-            _ => {}
-        }
-    }
-
-    fn restart_some(&mut self, chance: f64) {
-        for at in 0..self.world.machines.len() {
-            let machine = &mut self.world.machines[at];
-            if !machine.is_running() && self.random.f64() < chance {
-                if chance < 1.0 && self.random.u8(..4) == 0 {
-                    machine.hardware.power().fail_after(self.random.u64(..16));
-                }
-                let result = machine.start();
-                self.outcome.restarts += u64::from(self.world.survive(at, result).is_some());
-            }
+    fn purge(&mut self) {
+        let at = self.random.usize(..self.world.machines.len());
+        if self.world.machines[at].is_running() {
+            let flows =
+                self.model.flows.iter_mut().filter(|it| (it.to, it.queue) == (at, "purged"));
+            flows.for_each(|flow| flow.purged = flow.offered);
+            let result =
+                self.world.machines[at].commit(|node| node.purge_queue(&address("purged")));
+            self.world.survive(at, result);
         }
     }
 
@@ -281,19 +206,6 @@ impl Run {
         }
     }
 
-    fn heal(&mut self) {
-        for machine in &mut self.world.machines {
-            machine.hardware.power().restore();
-            if let Hardware::Disk(disk) = &machine.hardware {
-                disk.fail_sync_after(None);
-            }
-        }
-        for wire in &mut self.world.wires {
-            (wire.plugged, wire.swallows, wire.noise) = (true, [false; 2], 0.0);
-        }
-        self.restart_some(1.0);
-    }
-
     fn drain(&mut self) {
         let queues = || QUEUES.into_iter().chain([DEAD_LETTERS]);
         for _ in 0..CALM_STEPS_MAX {
@@ -327,25 +239,9 @@ impl Run {
             self.model.first_missing()
         );
     }
-
-    /// No fault here is damage or a restore, and with all drained the space must come back.
-    fn check_reports(&mut self) {
-        for machine in &mut self.world.machines {
-            machine.wait(1_300_000);
-            machine.settle().expect("the storage is healed");
-            let false_alarm = machine.events.iter().find(|event| match event {
-                Event::Damage(damage) => !matches!(damage, Damage::Checkpoint | Damage::LogTail),
-                other => matches!(other, Event::PeerReset { .. }),
-            });
-            assert_eq!(false_alarm, None);
-            if let Hardware::Disk(disk) = &machine.hardware {
-                assert!(disk.message_files() <= 1, "an empty store keeps {:?}", disk.segments());
-            }
-        }
-    }
 }
 
-fn upload(
+pub(crate) fn upload(
     node: &mut Node,
     to: &postroad_core::Address,
     options: &SendOptions,

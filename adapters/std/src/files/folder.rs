@@ -1,13 +1,14 @@
-//! A node's folder: its lock, and the names of its files.
+//! A node's folder: its lock, and holding its files for a backup.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use postroad_core::SegmentId;
 
-use super::os;
+use super::{names, os};
 
 /// Why a folder cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -28,7 +29,14 @@ pub struct Folder(Arc<Shared>);
 struct Shared {
     storage: PathBuf,
     last_error: Mutex<Option<String>>,
+    held: Mutex<Held>,
     _lock: File,
+}
+
+#[derive(Default)]
+struct Held {
+    holds: usize,
+    discarded: BTreeSet<PathBuf>,
 }
 
 impl Folder {
@@ -47,9 +55,12 @@ impl Folder {
         let lock =
             File::options().create(true).append(true).open(path.join("lock")).map_err(failed)?;
         match lock.try_lock() {
-            Ok(()) => {
-                Ok(Self(Arc::new(Shared { storage, last_error: Mutex::default(), _lock: lock })))
-            }
+            Ok(()) => Ok(Self(Arc::new(Shared {
+                storage,
+                last_error: Mutex::default(),
+                held: Mutex::default(),
+                _lock: lock,
+            }))),
             Err(TryLockError::WouldBlock) => Err(FolderError::InUse(path.to_owned())),
             Err(TryLockError::Error(error)) => Err(failed(error)),
         }
@@ -69,46 +80,55 @@ impl Folder {
     }
 
     pub(super) fn path(&self, id: SegmentId) -> PathBuf {
-        self.storage().join(file_name(id))
+        self.storage().join(names::file_name(id))
     }
 
-    /// The segments that have files of their own.
-    pub(super) fn list(&self) -> io::Result<Vec<SegmentId>> {
-        let mut found = Vec::new();
-        for prefix in ["", "Lqs/"] {
-            for entry in fs::read_dir(self.storage().join(prefix))? {
-                found.extend(segment(&format!("{prefix}{}", entry?.file_name().to_string_lossy())));
-            }
+    /// Keeps every file that the store has now from being deleted or reused, until the result is
+    /// dropped. That is what makes a copy of a running node's folder whole.
+    pub fn hold(&self) -> io::Result<Hold> {
+        let mut held = self.held();
+        let mut segments = names::list(self.storage())?;
+        segments.retain(|id| !held.discarded.contains(&self.path(*id)));
+        held.holds += 1;
+        Ok(Hold { folder: self.clone(), segments })
+    }
+
+    /// Says whether the file must stay for now. If so, it is deleted when the last hold ends.
+    pub(super) fn defers_discard(&self, id: SegmentId) -> bool {
+        let mut held = self.held();
+        held.holds > 0 && (held.discarded.insert(self.path(id)), true).1
+    }
+
+    fn held(&self) -> MutexGuard<'_, Held> {
+        self.0.held.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The files of a [`Folder`] at one moment.
+pub struct Hold {
+    folder: Folder,
+    segments: Vec<SegmentId>,
+}
+
+impl Hold {
+    /// The segments that it holds, with the log as its first part.
+    pub fn segments(&self) -> &[SegmentId] {
+        &self.segments
+    }
+
+    /// The bytes of one's file, as they are now.
+    pub fn read(&self, id: SegmentId) -> io::Result<Vec<u8>> {
+        fs::read(self.folder.path(id))
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let mut held = self.folder.held();
+        held.holds -= 1;
+        if held.holds == 0 {
+            // One that is left is a stray, which the next mount discards.
+            std::mem::take(&mut held.discarded).iter().for_each(|path| drop(fs::remove_file(path)));
         }
-        Ok(found)
     }
-}
-
-fn file_name(id: SegmentId) -> String {
-    match id {
-        SegmentId::Checkpoint(which) => format!("MQInSeqs.lg{}", which + 1),
-        SegmentId::Log(_) => "QMLog".to_owned(),
-        SegmentId::Messages(file) => format!("p{file:07x}.mq"),
-        SegmentId::Index { file, generation: 0 } => format!("l{file:07x}.mq"),
-        SegmentId::Index { file, generation } => format!("l{file:07x}-{generation:x}.mq"),
-        SegmentId::Queue { number, hash } => format!("Lqs/{number:08x}.{hash:08x}"),
-        other => unreachable!("{other:?} has no file name"),
-    }
-}
-
-fn segment(name: &str) -> Option<SegmentId> {
-    let hex = |digits: &str| u32::from_str_radix(digits, 16).ok();
-    let id = if let Some(which) = name.strip_prefix("MQInSeqs.lg") {
-        SegmentId::Checkpoint(which.parse::<u8>().ok()?.checked_sub(1)?)
-    } else if let Some(rest) = name.strip_prefix("Lqs/") {
-        let (number, hash) = rest.split_once('.')?;
-        SegmentId::Queue { number: hex(number)?, hash: hex(hash)? }
-    } else if let Some(file) = name.strip_prefix('p') {
-        SegmentId::Messages(hex(file.strip_suffix(".mq")?)?)
-    } else {
-        let rest = name.strip_prefix('l')?.strip_suffix(".mq")?;
-        let (file, generation) = rest.split_once('-').unwrap_or((rest, "0"));
-        SegmentId::Index { file: hex(file)?, generation: hex(generation)? }
-    };
-    (file_name(id) == name).then_some(id)
 }

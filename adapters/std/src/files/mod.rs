@@ -6,13 +6,17 @@
 
 mod background;
 mod folder;
+mod names;
 mod os;
+mod preview;
 
-pub use folder::{Folder, FolderError};
+pub use folder::{Folder, FolderError, Hold};
+pub use names::{file_name, segment_named};
+pub use preview::Preview;
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::ops::Bound;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -66,6 +70,21 @@ fn locate(id: SegmentId) -> (SegmentId, u64) {
     }
 }
 
+fn geometry(message_files: u32) -> Geometry {
+    Geometry {
+        medium: Medium::Files,
+        write_bytes: 1,
+        message_file_bytes: MESSAGE_FILE_BYTES,
+        message_files,
+        log_segment_bytes: LOG_SEGMENT_BYTES,
+        log_segments: LOG_SEGMENTS,
+    }
+}
+
+fn is_checkpoint(id: SegmentId) -> bool {
+    matches!(id, SegmentId::Checkpoint(_) | SegmentId::Transactions(_))
+}
+
 impl FileStorage {
     /// Opens the folder as a storage for up to `capacity_bytes` of message files. `wake` is called,
     /// on another thread, when a background sync ends.
@@ -88,8 +107,7 @@ impl FileStorage {
                 folder: folder.clone(),
                 // The one in reserve is on top of what senders may fill.
                 message_files: files as u32 + 1,
-                segments: folder
-                    .list()?
+                segments: names::list(folder.storage())?
                     .into_iter()
                     .chain((0..LOG_SEGMENTS).map(SegmentId::Log))
                     .collect(),
@@ -106,7 +124,7 @@ impl FileStorage {
 
     /// How many message files the folder holds now.
     pub fn message_files_found(&self) -> usize {
-        self.segments.iter().filter(|id| matches!(id, SegmentId::Messages(_))).count()
+        self.segments.iter().filter(|id| id.holds_messages()).count()
     }
 
     fn failed(&self, id: SegmentId, error: io::Error) -> StorageError {
@@ -131,7 +149,7 @@ impl FileStorage {
             .truncate(false)
             .open(self.folder.path(id))?;
         let is_cache =
-            |id| matches!(id, SegmentId::Index { generation: 0, .. } | SegmentId::Queue { .. });
+            |id| matches!(id, SegmentId::Index { generation: 0, .. } | SegmentId::Express(_));
         if self.handles.len() >= HANDLES_MAX
             && let Some(at) =
                 self.handles.iter().position(|handle| !handle.dirty || is_cache(handle.id))
@@ -143,21 +161,21 @@ impl FileStorage {
 
     fn make(&mut self, id: SegmentId) -> io::Result<()> {
         self.maps.retain(|(mapped, _)| *mapped != id);
-        if matches!(id, SegmentId::Messages(_))
+        if id.holds_messages()
             && let Some(spare) = self.spares.pop()
         {
             self.handles.retain(|handle| handle.id != id);
             // If someone has tidied it away, a new file does as well.
             let _ = fs::rename(spare, self.folder.path(id));
         }
-        if self.segments.insert(id) && !matches!(id, SegmentId::Queue { .. }) {
+        if self.segments.insert(id) {
             self.unlisted.insert(id);
         }
         let file = &self.handle(id, true)?.file;
         match id {
             SegmentId::Log(_) => Ok(()),
-            SegmentId::Checkpoint(_) => os::extend_with_zeros(file, CHECKPOINT_BYTES),
-            SegmentId::Messages(_) => os::allocate(file, MESSAGE_FILE_BYTES.into()),
+            _ if is_checkpoint(id) => os::extend_with_zeros(file, CHECKPOINT_BYTES),
+            _ if id.holds_messages() => os::allocate(file, MESSAGE_FILE_BYTES.into()),
             _ => file.set_len(0),
         }
     }
@@ -168,10 +186,16 @@ impl FileStorage {
         if !self.segments.remove(&id) {
             return Ok(());
         }
+        let is_copied_later = !matches!(id, SegmentId::Queue { .. } | SegmentId::Express(_));
+        if recycle && is_copied_later && self.folder.defers_discard(id) {
+            self.handles.retain(|handle| handle.id != id);
+            return Ok(());
+        }
         let (path, file) =
             (self.folder.path(id), self.handle(id, false).map(|handle| handle.file.clone()));
         self.handles.retain(|handle| handle.id != id);
-        let spare = spare_paths(&self.folder).find(|spare| recycle && !self.spares.contains(spare));
+        let spare = spare_paths(&self.folder)
+            .find(|spare| recycle && id.holds_messages() && !self.spares.contains(spare));
         let result = match spare {
             Some(spare) => fs::rename(path, &spare).map(|()| self.spares.push(spare)),
             None => fs::remove_file(path),
@@ -200,7 +224,7 @@ impl FileStorage {
     }
 
     fn read_file(&mut self, id: SegmentId, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        if matches!(id, SegmentId::Messages(_) | SegmentId::Index { .. })
+        if (id.holds_messages() || matches!(id, SegmentId::Index { .. }))
             && let Some(bytes) = self.map(id)?.get(offset as usize..offset as usize + buffer.len())
         {
             buffer.copy_from_slice(bytes);
@@ -230,21 +254,14 @@ fn spare_paths(folder: &Folder) -> impl Iterator<Item = PathBuf> {
 
 impl Storage for FileStorage {
     fn geometry(&self) -> Geometry {
-        Geometry {
-            medium: Medium::Files,
-            write_bytes: 1,
-            message_file_bytes: MESSAGE_FILE_BYTES,
-            message_files: self.message_files,
-            log_segment_bytes: LOG_SEGMENT_BYTES,
-            log_segments: LOG_SEGMENTS,
-        }
+        geometry(self.message_files)
     }
 
     fn create(&mut self, id: SegmentId) -> Result<(), StorageError> {
         let (id, _) = locate(id);
         self.make(id).map_err(|error| {
             let error = self.failed(id, error);
-            if !matches!(id, SegmentId::Log(_) | SegmentId::Checkpoint(_)) {
+            if !matches!(id, SegmentId::Log(_)) && !is_checkpoint(id) {
                 let _ = self.remove(id, false);
             }
             error
@@ -256,7 +273,9 @@ impl Storage for FileStorage {
         let result = self.handle(id, false).and_then(|handle| {
             handle.dirty = true;
             os::write_at(&handle.file, start + u64::from(offset), bytes)?;
-            if matches!(id, SegmentId::Messages(_)) && bytes.len() >= WRITEBACK_BYTES_MIN {
+            if matches!(id, SegmentId::Messages(_) | SegmentId::Journal(_))
+                && bytes.len() >= WRITEBACK_BYTES_MIN
+            {
                 os::start_writeback(&handle.file, offset.into(), bytes.len());
             }
             Ok(())
@@ -292,8 +311,23 @@ impl Storage for FileStorage {
     }
 
     fn discard(&mut self, id: SegmentId) -> Result<(), StorageError> {
-        self.remove(id, matches!(id, SegmentId::Messages(_)))
-            .map_err(|error| self.failed(id, error))
+        self.remove(id, true).map_err(|error| self.failed(id, error))
+    }
+
+    fn write_text(&mut self, id: SegmentId, text: &[u8]) -> Result<(), StorageError> {
+        let draft = self.folder.storage().join("Lqs.new");
+        let written = File::create(&draft).and_then(|mut file| {
+            file.write_all(text)?;
+            file.sync_data()?;
+            fs::rename(&draft, self.folder.path(id))?;
+            os::sync_folder(&self.folder.storage().join("Lqs"))
+        });
+        self.segments.extend(written.is_ok().then_some(id));
+        written.map_err(|error| self.failed(id, error))
+    }
+
+    fn read_text(&mut self, id: SegmentId, buffer: &mut [u8]) -> Result<usize, StorageError> {
+        os::read_start(&self.folder.path(id), buffer).map_err(|error| self.failed(id, error))
     }
 
     fn set_aside(&mut self, id: SegmentId) {

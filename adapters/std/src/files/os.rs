@@ -36,6 +36,12 @@ pub fn read_at(file: &File, mut offset: u64, mut buffer: &mut [u8]) -> io::Resul
     Ok(())
 }
 
+/// Reads as much of a file as fits in `buffer`, and returns how much that was.
+pub fn read_start(path: &Path, mut buffer: &mut [u8]) -> io::Result<usize> {
+    let mut start = io::Read::take(File::open(path)?, buffer.len() as u64);
+    io::copy(&mut start, &mut buffer).map(|length| length as usize)
+}
+
 /// Makes a folder's entries durable. Windows has no such call; NTFS journals them.
 pub fn sync_folder(path: &Path) -> io::Result<()> {
     if cfg!(unix) { File::open(path)?.sync_all() } else { Ok(()) }

@@ -1,104 +1,34 @@
-//! Serving clients: their sends, their acknowledgements, and their waits for messages.
+//! Reading a client's requests, and answering those that need not wait.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-use bytes::{Buf, BytesMut};
+use bytes::Buf;
 use postroad_client::ErrorKind;
-use postroad_client::wire::{self, Header, Request, Response, Target};
-use postroad_core::{
-    Address, Consumer, Delivery, Error, Node, Priority, Receipt, SendOptions, Sequence,
-};
+use postroad_client::wire::{self, Request, Response, Taking};
+use postroad_core::{Consumer, Error, Receipt, Sequence};
 use tokio::time::Instant;
 
 use super::Engine;
 use super::connection::{Connection, Role};
-use super::fault::{Fault, parse_address};
+use super::fault::parse_address;
+use super::sending::Sending;
+use super::waiting::{Search, Wait};
 
-/// A batch of messages ends once their bodies come to this.
-const BATCH_BYTES_MAX: usize = 1 << 20;
 /// Making a batch this large takes longer than handing a sync to another thread.
 const LARGE_BATCH: u32 = 128;
-/// A batch is written in pieces, so that the client reads one while the next is made.
-const PIECE_BYTES: usize = 60 * 1024;
-
-/// Where a client's sends are going.
-#[derive(Default)]
-enum Sending {
-    /// Nowhere: it has not said, or one was refused and the rest are to be ignored.
-    #[default]
-    Stopped,
-    /// The next is to be refused.
-    Doomed(Fault),
-    To(Box<Address>, SendOptions, Sequence),
-}
-
-struct Wait {
-    queue: Address,
-    count: u32,
-    lease_ms: u64,
-    deadline: Option<Instant>,
-    /// The queue has been looked at since the request came.
-    tried: bool,
-}
 
 #[derive(Default)]
 pub(super) struct Session {
     /// `None` until it has said hello.
     id: Option<u64>,
     sending: Sending,
-    /// Sends that are staged and not yet answered.
-    accepted: u32,
     /// Later requests wait behind it.
-    wait: Option<Wait>,
+    pub wait: Option<Wait>,
 }
 
 impl Session {
     pub fn deadline(&self) -> Option<Instant> {
         self.wait.as_ref()?.deadline
-    }
-
-    fn answer_sends(&mut self, output: &mut BytesMut) {
-        if self.accepted > 0 {
-            wire::put(
-                output,
-                &Response::Accepted { count: std::mem::take(&mut self.accepted) },
-                &[],
-            );
-        }
-    }
-
-    fn begin(&mut self, target: &Target, next: Sequence) {
-        let sending = parse_address(&target.address).and_then(|address| {
-            let mut options = SendOptions::default();
-            options.priority =
-                Priority::new(target.priority).ok_or(Fault::invalid("a priority is 0 to 7"))?;
-            options.time_to_live_ms = target.time_to_live_ms;
-            Ok(Sending::To(address.into(), options, next))
-        });
-        self.sending = sending.unwrap_or_else(Sending::Doomed);
-    }
-
-    fn send(&mut self, node: &mut Node, body: &[u8], output: &mut BytesMut) -> Result<(), Error> {
-        let mut failure = None;
-        if let Sending::To(address, options, next) = &mut self.sending {
-            options.sequence = Some(*next);
-            failure = node.retry(|node| node.send(address, options, body)).err();
-            if failure.is_none() {
-                (next.number, self.accepted) = (next.number.saturating_add(1), self.accepted + 1);
-                return Ok(());
-            }
-        }
-        self.answer_sends(output);
-        match (std::mem::take(&mut self.sending), failure) {
-            (_, Some(Error::OutOfSequence)) => wire::put(output, &Response::Forgotten, &[]),
-            (Sending::To(address, ..), Some(error)) => {
-                Fault::about(node, &address, error).tell(output)?
-            }
-            (Sending::Doomed(fault), _) => fault.tell(output)?,
-            _ => {}
-        }
-        Ok(())
     }
 }
 
@@ -132,7 +62,7 @@ impl Engine<'_, '_> {
         if let Role::Client(session) = &mut connection.role
             && !connection.closing
         {
-            session.answer_sends(&mut connection.output);
+            session.sending.answer(&mut connection.output);
         }
         if was_full && !connection.is_input_full() {
             self.active.insert(token);
@@ -153,10 +83,15 @@ impl Engine<'_, '_> {
         let request = wire::decode(payload).filter(|(request, _)| {
             session.id.is_some() != matches!(request, Request::Hello { .. })
         });
-        if let Some((Request::Send, body)) = request {
-            return session.send(&mut self.node, body, output);
+        let (sending, consumer) = (&mut session.sending, Consumer(token as u32));
+        match &request {
+            Some((Request::Send, body)) => return sending.send(&mut self.node, body, output),
+            Some((Request::Target(target), attributes)) => {
+                sending.aim(target, attributes);
+                return Ok(());
+            }
+            _ => sending.answer(output),
         }
-        session.answer_sends(output);
         let answer = match request {
             Some((Request::Hello { client, .. }, _)) => {
                 // Whatever is still unread on its old connection, the client has given up on.
@@ -172,21 +107,26 @@ impl Engine<'_, '_> {
                 );
                 return Ok(());
             }
-            Some((Request::Begin { target, producer, first }, _)) => {
-                session.begin(&target, Sequence { producer, number: first });
+            Some((Request::Begin { producer, first, id }, _)) => {
+                (sending.next, sending.next_id) = (Some(Sequence { producer, number: first }), id);
                 return Ok(());
             }
-            Some((Request::Receive { queue, count, wait_ms, lease_ms }, _)) => {
-                match parse_address(queue) {
-                    Ok(queue) => {
+            Some((Request::Receive { queue, count, wait_ms, selector, taking }, _)) => {
+                match parse_address(queue).and_then(|queue| Ok((queue, sending.transaction()?))) {
+                    Ok((queue, transaction)) => {
                         let deadline = wait_ms
                             .and_then(|ms| Instant::now().checked_add(Duration::from_millis(ms)));
+                        let transaction =
+                            transaction.filter(|_| matches!(taking, Taking::Lease(_)));
+                        let (count, search) = (count.max(1), Search::default());
                         session.wait = Some(Wait {
                             queue,
-                            count: count.max(1),
-                            lease_ms,
+                            count,
+                            selector,
+                            taking,
+                            transaction,
                             deadline,
-                            tried: false,
+                            search,
                         });
                         self.waiting.push_back(token);
                         self.large_batch_wanted |= count >= LARGE_BATCH;
@@ -195,18 +135,28 @@ impl Engine<'_, '_> {
                     Err(fault) => Err(fault),
                 }
             }
-            Some((Request::Acknowledge, tail)) => {
-                let mut results = receipts(tail)
-                    .map(|receipt| self.node.retry(|node| node.acknowledge(&receipt)));
-                results.find_map(Result::err).map_or(Ok(Vec::new()), |error| Err(error.into()))
-            }
+            Some((Request::Acknowledge, tail)) => receipts(tail)
+                .try_for_each(|receipt| sending.acknowledge(&mut self.node, &receipt))
+                .map(|()| Vec::new()),
             Some((Request::Release, tail)) => {
-                receipts(tail)
-                    .for_each(|receipt| self.node.release(Consumer(token as u32), &receipt));
+                receipts(tail).for_each(|receipt| self.node.release(consumer, &receipt));
                 Ok(Vec::new())
             }
             Some((Request::Command, json)) => self.command(json),
-            Some((Request::Send, _)) | None => {
+            Some((Request::Open { id }, _)) => {
+                sending.next_id = id;
+                return sending.open(&mut self.node, consumer);
+            }
+            Some((Request::Check, _)) => sending.transaction().map(|_| Vec::new()),
+            Some((Request::Commit(sequence), _)) => {
+                sending.commit(&mut self.node, sequence).map(|()| Vec::new())
+            }
+            Some((Request::Abort, _)) => {
+                sending.abort(&mut self.node);
+                Ok(Vec::new())
+            }
+            Some((Request::Backup { file }, _)) => self.back_up(token, file),
+            Some((Request::Send | Request::Target(_), _)) | None => {
                 tracing::warn!(
                     "{} sent a request that is malformed or from a newer version; closing",
                     connection.from
@@ -220,94 +170,8 @@ impl Engine<'_, '_> {
             .map(|tail| wire::put(output, &Response::Done, &tail))
             .or_else(|fault| fault.tell(output))
     }
-
-    /// Gives messages to the clients that wait for them, and adds those it answers to `answered`.
-    pub(super) fn serve_waiting(
-        &mut self,
-        now: Instant,
-        answered: &mut BTreeSet<usize>,
-    ) -> Result<(), Error> {
-        let arrived = std::mem::replace(&mut self.arrivals_seen, self.node.arrivals())
-            != self.node.arrivals();
-        for _ in 0..self.waiting.len() {
-            let Some(token) = self.waiting.pop_front() else { break };
-            let Some(connection) = &mut self.connections[token] else { continue };
-            let Role::Client(session) = &mut connection.role else { continue };
-            let Some(mut wait) = session.wait.take() else { continue };
-            let is_over = wait.deadline.is_some_and(|deadline| deadline <= now);
-            let worth_trying = !std::mem::replace(&mut wait.tried, true) || arrived;
-            let given = match worth_trying {
-                true => give(&mut self.node, &wait, Consumer(token as u32), connection),
-                false => Ok(0),
-            };
-            match (given, &mut connection.role) {
-                (Err(error), _) => {
-                    Fault::about(&mut self.node, &wait.queue, error).tell(&mut connection.output)?
-                }
-                (Ok(0), Role::Client(session)) if !is_over => {
-                    session.wait = Some(wait);
-                    self.waiting.push_back(token);
-                    continue;
-                }
-                (Ok(_), _) => wire::put(&mut connection.output, &Response::Done, &[]),
-            }
-            answered.insert(token);
-            if !connection.input.is_empty() {
-                self.active.insert(token);
-            }
-        }
-        Ok(())
-    }
 }
 
 fn receipts(tail: &[u8]) -> impl Iterator<Item = Receipt> {
     tail.as_chunks().0.iter().map(Receipt::from_bytes)
-}
-
-/// Writes a batch of messages to the connection, and returns how many there were.
-fn give(
-    node: &mut Node,
-    wait: &Wait,
-    consumer: Consumer,
-    connection: &mut Connection,
-) -> Result<u32, Error> {
-    let (mut given, mut bytes) = (0, 0);
-    while given < wait.count && bytes < BATCH_BYTES_MAX {
-        let delivery =
-            match node.retry(|node| node.receive(&wait.queue, consumer, Some(wait.lease_ms))) {
-                Ok(Some(delivery)) => delivery,
-                Err(error) if given == 0 || matches!(error, Error::Storage) => return Err(error),
-                _ => break,
-            };
-        deliver(node, &delivery, &mut connection.output)?;
-        (given, bytes) = (given + 1, bytes + delivery.body_bytes() as usize);
-        if connection.output.len() - connection.committed >= PIECE_BYTES
-            && given % 32 == 0
-            && node.poll_commit()?
-        {
-            connection.flush();
-        }
-    }
-    Ok(given)
-}
-
-fn deliver(node: &mut Node, delivery: &Delivery, output: &mut BytesMut) -> Result<(), Error> {
-    let (properties, reason) =
-        (node.properties(delivery)?, delivery.reason().map(|reason| reason.to_string()));
-    let header = Header {
-        priority: delivery.priority().level(),
-        origin: properties.origin,
-        node: properties.node,
-        queue: properties.queue,
-        sent_ms: properties.sent_ms,
-        reason: reason.as_deref(),
-    };
-    let (frame_start, body_bytes) = (output.len(), delivery.body_bytes() as usize);
-    wire::begin_message(output, &header, Receipt::BYTES + body_bytes);
-    output.extend_from_slice(&delivery.receipt().to_bytes());
-    let body_start = output.len();
-    output.resize(body_start + body_bytes, 0);
-    node.read_body(delivery, 0, &mut output[body_start..])
-        .map(drop)
-        .inspect_err(|_| output.truncate(frame_start))
 }

@@ -1,12 +1,14 @@
-//! The commands that manage queues and describe the node.
+//! The commands that manage queues and peers.
 
-use postroad_client::wire::Command;
-use postroad_client::{NodeStatus, PeerInfo, QueueInfo, QueueSettings};
-use postroad_core::{Address, Error, Node, PeerId, PeerState, QueueName, QueueOptions};
+use postroad_client::wire::{Command, Progress, Selector};
+use postroad_client::{ErrorKind, PeerInfo, QueueInfo, QueueSettings};
+use postroad_core::{Address, Error, Node, NodeName, PeerId, QueueOptions};
 use serde_json::{Value, json};
 
 use super::Engine;
+use super::describe::{describe_peer, describe_queue};
 use super::fault::{Fault, parse_address};
+use super::waiting::{SEARCH_BYTES_MAX, cost, is_selected};
 
 impl Engine<'_, '_> {
     /// Runs a command that is given in JSON, and answers in JSON.
@@ -16,15 +18,17 @@ impl Engine<'_, '_> {
         })?;
         let answer = match command {
             Command::Create { queue, settings } => self.on_queue(&queue, |node, address| {
-                if address.node().is_some_and(|name| name != node.name()) {
+                if address.is_journal() || address.node().is_some_and(|name| name != node.name()) {
                     return Err(Error::WrongQueue);
                 }
                 node.create_queue(address.queue(), apply(&settings, &QueueInfo::default()))
                     .map(|()| Value::Null)
             }),
             Command::Configure { queue, settings } => self.on_queue(&queue, |node, address| {
-                let old =
-                    node.queue_number(address).and_then(|number| describe_queue(node, number))?;
+                let old = match node.queue_number(address) {
+                    Err(Error::UnknownQueue) => QueueInfo::default(),
+                    number => describe_queue(node, number?)?,
+                };
                 node.configure_queue(address, apply(&settings, &old)).map(|()| Value::Null)
             }),
             Command::Show { queue } => self.on_queue(&queue, |node, address| {
@@ -41,6 +45,41 @@ impl Engine<'_, '_> {
                 self.on_queue(&address, |node, address| Ok(node.knows_way_to(address).into()))
             }
             Command::Status => Ok(json!(self.status()?)),
+            Command::LastSent { producer } => Ok(self.node.last_sent(producer).into()),
+            Command::Move { from, to, selector, cursor, examine, count } => {
+                let (from, to) =
+                    (parse_address(&from)?, to.as_deref().map(parse_address).transpose()?);
+                let mut progress = Progress { cursor, ..Progress::default() };
+                match move_some(
+                    &mut self.node,
+                    (&from, to.as_ref()),
+                    &selector,
+                    (examine, count),
+                    &mut progress,
+                ) {
+                    Err(Fault::Refused(kind, message)) => {
+                        progress.refusal = Some((kind as u8, message))
+                    }
+                    result => result?,
+                }
+                Ok(json!(progress))
+            }
+            Command::PausePeer { peer, paused } => self
+                .on_peer(&peer, |node, peer, _| node.pause_peer(peer, paused))
+                .map(|_| Value::Null),
+            Command::ConfigurePeer { peer, quota } => self
+                .on_peer(&peer, |node, peer, old| {
+                    node.set_peer_quota(peer, Some(quota.applied_to(old.quota)))
+                })
+                .map(|_| Value::Null),
+            Command::PurgePeer { peer } => self
+                .on_peer(&peer, |node, peer, _| node.purge_peer(peer))
+                .map(|(_, old)| old.backlog.into()),
+            Command::RemovePeer { peer } => {
+                let (peer, old) = self.on_peer(&peer, |node, peer, _| node.remove_peer(peer))?;
+                self.stop_dialling(peer);
+                Ok(old.backlog.into())
+            }
         };
         Ok(answer?.to_string().into_bytes())
     }
@@ -52,70 +91,79 @@ impl Engine<'_, '_> {
     ) -> Result<Value, Fault> {
         let address = parse_address(address)?;
         self.node.retry(|node| operation(node, &address)).map_err(|error| match error {
-            Error::Invalid => Fault::invalid("a label is at most 124 bytes, on one line"),
+            Error::Invalid => Fault::invalid("a label is at most 124 bytes on one line, and a limit on messages or deliveries is at least 1"),
             error => Fault::about(&mut self.node, &address, error),
         })
     }
 
-    fn status(&mut self) -> Result<NodeStatus, Error> {
-        let mut status = NodeStatus::default();
-        let (mut queue, mut peer) = (0, None);
-        while let Some(next) = self.node.next_queue(queue) {
-            queue = next;
-            status.queues.push(self.node.retry(|node| describe_queue(node, queue))?);
-        }
-        while let Some(next) = self.node.next_peer(peer) {
-            let mut info = self.node.retry(|node| describe_peer(node, next))?;
-            self.dialler.describe(next, &mut info);
-            status.peers.push(info);
-            peer = Some(next);
-        }
-        self.log_events();
-        (status.name, status.guid) = (self.node.name().to_string(), self.node.guid().to_string());
-        (status.store_bytes, status.store_bytes_max) = self.node.space();
-        status.message_bytes_max = self.node.body_bytes_max().into();
-        status.damage = self.damage.iter().cloned().collect();
-        Ok(status)
+    /// Returns the peer, and how it was before.
+    fn on_peer(
+        &mut self,
+        name: &str,
+        operation: impl Fn(&mut Node, PeerId, &PeerInfo) -> Result<(), Error>,
+    ) -> Result<(PeerId, PeerInfo), Fault> {
+        let name = name.parse::<NodeName>().map_err(|error| Fault::invalid(error.to_string()))?;
+        let peer = self.node.find_peer(&name).map_err(|_| {
+            Fault::Refused(
+                ErrorKind::NotFound,
+                format!("there is no peer {name}; see `postroad peer list`"),
+            )
+        })?;
+        let old = self.node.retry(|node| describe_peer(node, peer))?;
+        self.node.retry(|node| operation(node, peer, &old))?;
+        Ok((peer, old))
     }
 }
 
 fn apply<'s>(settings: &'s QueueSettings, old: &'s QueueInfo) -> QueueOptions<'s> {
     let mut options = QueueOptions::default();
     options.label = settings.label.as_ref().unwrap_or(&old.label);
-    options.quota_bytes =
-        settings.quota_bytes.or(old.quota_bytes).filter(|bytes| *bytes != u64::MAX);
+    options.quota = settings.quota.applied_to(old.quota);
     options.expire_at_restart = settings.expire_at_restart.unwrap_or(old.expire_at_restart);
+    options.journal = settings.journal.unwrap_or(old.journal);
+    options.deliveries_max =
+        settings.deliveries_max.or(old.deliveries_max).filter(|it| *it != u32::MAX);
+    options.retry_delay_ms = settings.retry_delay_ms.unwrap_or(old.retry_delay_ms);
     options
 }
 
-fn describe_queue(node: &mut Node, number: u32) -> Result<QueueInfo, Error> {
-    let (guid, mut info) = (node.guid(), QueueInfo::default());
-    let status = node.queue_status(number)?;
-    let (name, kind) = match status.node {
-        Some(node) => (format!("{node}/{}", status.name), "outgoing"),
-        None if *status.name == QueueName::dead_letters() => (status.name.to_string(), "system"),
-        None => (status.name.to_string(), "local"),
-    };
-    (info.name, info.kind, info.label) = (name, kind.to_owned(), status.options.label.to_owned());
-    info.format_name = status.node.is_none().then(|| format!("PRIVATE={guid}\\{number:08x}"));
-    (info.quota_bytes, info.expire_at_restart) =
-        (status.options.quota_bytes, status.options.expire_at_restart);
-    (info.messages, info.bytes, info.leased, info.oldest_ms) =
-        (status.messages, status.body_bytes, status.leased, status.oldest_ms);
-    Ok(info)
-}
-
-fn describe_peer(node: &mut Node, peer: PeerId) -> Result<PeerInfo, Error> {
-    let (status, mut info) = (node.peer_status(peer)?, PeerInfo::default());
-    let state = match status.state {
-        PeerState::Up => "up",
-        PeerState::Stalled => "stalled",
-        _ => "down",
-    };
-    (info.name, info.state) = (status.name.to_string(), state.to_owned());
-    (info.backlog, info.backlog_bytes) = (status.messages, status.body_bytes);
-    (info.oldest_ms, info.since_progress_ms) = (status.oldest_ms, status.since_progress_ms);
-    info.last_error = status.trouble.map(|trouble| trouble.to_string());
-    info.reset = status.reset.map(|reset| reset.to_string());
-    Ok(info)
+/// Moves a turn's worth of messages.
+fn move_some(
+    node: &mut Node,
+    (from, to): (&Address, Option<&Address>),
+    selector: &Selector,
+    (examine, count): (u64, u64),
+    progress: &mut Progress,
+) -> Result<(), Fault> {
+    if let Some(to) = to.filter(|to| to.node().is_none_or(|name| name == node.name())) {
+        let number = node.queue_number(to).map_err(|error| Fault::about(node, to, error))?;
+        if node.queue_number(from) == Ok(number) {
+            return Err(Fault::invalid(format!("'{from}' and '{to}' are the same queue")));
+        }
+    }
+    let mut bytes_read = 0;
+    while progress.examined < examine && progress.moved < count && bytes_read < SEARCH_BYTES_MAX {
+        let next = node.retry(|node| node.browse(from, &mut progress.cursor));
+        let Some(message) = next.map_err(|error| Fault::about(node, from, error))? else {
+            progress.at_end = true;
+            break;
+        };
+        (progress.examined, bytes_read) = (progress.examined + 1, bytes_read + cost(&message));
+        if !is_selected(node, selector, &message)? {
+            continue;
+        }
+        match node.retry(|node| node.move_message(&message, to)) {
+            Ok(true) => progress.moved += 1,
+            Ok(false) => progress.skipped += 1,
+            Err(Error::UnknownQueue | Error::WrongQueue | Error::TooLarge) if to.is_none() => {
+                progress.skipped += 1
+            }
+            Err(error) => {
+                let own = node.properties(&message).map(|it| format!("{}/{}", it.node, it.queue));
+                let own = own.ok().and_then(|address| address.parse().ok());
+                return Err(Fault::about(node, to.or(own.as_ref()).unwrap_or(from), error));
+            }
+        }
+    }
+    Ok(())
 }

@@ -3,14 +3,37 @@
 use bytes::BytesMut;
 use postroad_client::ErrorKind;
 use postroad_client::wire::{self, Response};
-use postroad_core::{Address, Error, Node};
+use postroad_core::{Address, Error, Limit, Node, Quota};
+use postroad_std::Limits;
 
 /// Why a request failed.
+#[derive(Clone)]
 pub(super) enum Fault {
     /// The client is told, and all carry on.
     Refused(ErrorKind, String),
+    /// The node has no record that a send is its producer's next.
+    Forgotten,
     /// The node must be mounted again.
     Fatal(Error),
+}
+
+fn limits(quota: Quota) -> String {
+    let limits = [
+        quota.bytes.map(|it| format!("{it} bytes")),
+        quota.messages.map(|it| format!("{it} messages")),
+    ];
+    limits.into_iter().flatten().collect::<Vec<_>>().join(" or ")
+}
+
+/// The quotas that apply to a send: the queue's, the peer's and the node's.
+fn quotas(node: &mut Node, address: &Address) -> [Quota; 3] {
+    let queue = node
+        .queue_number(address)
+        .and_then(|it| node.retry(|node| Ok(node.queue_status(it)?.options.quota)));
+    let peer = node
+        .peer_for(address)
+        .and_then(|it| node.retry(|node| Ok(node.peer_status(it)?.quota)).ok());
+    [queue.unwrap_or_default(), peer.unwrap_or_default(), node.quota()]
 }
 
 impl Fault {
@@ -20,14 +43,21 @@ impl Fault {
 
     /// Explains an error that the node gave for the queue at `address`.
     pub fn about(node: &mut Node, address: &Address, error: Error) -> Self {
-        let largest = u64::from(node.body_bytes_max());
         let remote = address.node().is_some_and(|name| name != node.name());
-        let mut quota = || {
-            let number = node.queue_number(address).ok()?;
-            node.retry(|node| Ok(node.queue_status(number)?.options.quota_bytes)).ok()?
+        let mut at_quota = |which: usize, advice: &str| {
+            (
+                ErrorKind::Full,
+                format!("{address}: {error} of {}; {advice}", limits(quotas(node, address)[which])),
+            )
         };
         let (kind, message) = match error {
-            Error::Storage => return Self::Fatal(error),
+            Error::QueueFull => at_quota(0, "receive from it, or raise the quota"),
+            Error::PeerFull => {
+                at_quota(1, "wait for it to drain, or raise that with `postroad peer set`")
+            }
+            Error::NodeFull => {
+                at_quota(2, "receive messages, or raise NODE_QUOTA or NODE_QUOTA_MESSAGES")
+            }
             Error::UnknownQueue if remote => (
                 ErrorKind::NotFound,
                 format!(
@@ -45,31 +75,19 @@ impl Fault {
             }
             Error::QueueExists => (ErrorKind::Exists, format!("queue '{address}' already exists")),
             Error::TooLarge => {
-                let limit = quota().map_or(largest, |quota| quota.min(largest));
+                let quotas = quotas(node, address).into_iter().filter_map(|quota| quota.bytes);
+                let limit = quotas.fold(node.body_bytes_max().into(), u64::min);
                 (
                     ErrorKind::TooLarge,
                     format!(
-                        "{address}: the message is larger than the limit of {limit} bytes; split it"
+                        "{address}: the message, with any label and headers, is larger than the limit of {limit} bytes; split it"
                     ),
                 )
             }
-            Error::QueueFull => {
-                let quota = quota().unwrap_or(0);
-                (
-                    ErrorKind::Full,
-                    format!(
-                        "{address}: {error} of {quota} bytes; receive from it, or raise the quota"
-                    ),
-                )
+            Error::WrongQueue | Error::InTransaction => {
+                (ErrorKind::Invalid, format!("{address}: {error}"))
             }
-            Error::StoreFull => (
-                ErrorKind::Full,
-                format!(
-                    "{error}: its disk has no space, or it is at STORE_SIZE; receive or purge messages, or make room"
-                ),
-            ),
-            Error::Limit(_) | Error::Busy => (ErrorKind::Full, error.to_string()),
-            _ => (ErrorKind::Invalid, format!("{address}: {error}")),
+            _ => return error.into(),
         };
         Self::Refused(kind, message)
     }
@@ -78,6 +96,7 @@ impl Fault {
     pub fn tell(self, output: &mut BytesMut) -> Result<(), Error> {
         match self {
             Self::Fatal(error) => return Err(error),
+            Self::Forgotten => wire::put(output, &Response::Forgotten, &[]),
             Self::Refused(kind, message) => {
                 wire::put(output, &Response::Refused { code: kind as u8, message: &message }, &[])
             }
@@ -88,16 +107,36 @@ impl Fault {
 
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
-        match error {
-            Error::Storage => Self::Fatal(error),
-            _ => Self::Refused(ErrorKind::Full, error.to_string()),
-        }
+        let limits = Limits::default();
+        let at_limit = |limit: usize| (ErrorKind::Full, format!("{error}, which is {limit}"));
+        let (kind, message) = match error {
+            Error::Storage => return Self::Fatal(error),
+            Error::OutOfSequence => return Self::Forgotten,
+            Error::StoreFull => (
+                ErrorKind::Full,
+                format!(
+                    "{error}: its disk has no space, or it is at STORE_SIZE; receive or purge messages, or make room"
+                ),
+            ),
+            Error::Limit(Limit::Leases) => at_limit(limits.leases),
+            Error::Limit(Limit::Enlisted) => at_limit(limits.enlisted),
+            Error::Limit(Limit::Transactions) => at_limit(limits.transactions),
+            Error::Limit(Limit::Queues) => at_limit(limits.queues),
+            Error::Limit(_) | Error::Busy => (ErrorKind::Full, error.to_string()),
+            Error::Aborted => {
+                (ErrorKind::Aborted, format!("{error}: a message that it received is gone"))
+            }
+            Error::Gone => (ErrorKind::NotFound, format!("{error}, or its lease has ended")),
+            Error::Attributes => (ErrorKind::Invalid, wire::ATTRIBUTE_LIMITS.to_owned()),
+            _ => (ErrorKind::Invalid, error.to_string()),
+        };
+        Self::Refused(kind, message)
     }
 }
 
 pub(super) fn parse_address(text: &str) -> Result<Address, Fault> {
-    let shown: String = text.chars().take(200).collect();
     text.parse().map_err(|error| {
+        let shown: String = text.chars().take(200).collect();
         Fault::invalid(format!("'{}' is not a queue's address: {error}", shown.escape_debug()))
     })
 }

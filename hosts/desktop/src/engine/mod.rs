@@ -4,11 +4,15 @@
 //! request. Each turn reads every ready connection, commits once, and only then writes. So all who
 //! are sending share each sync, and no answer can leave before what it promises is durable.
 
+mod backup;
 mod client;
 mod commands;
 mod connection;
+mod describe;
 mod fault;
 mod peers;
+mod sending;
+mod waiting;
 
 pub(crate) use connection::Wakeups;
 
@@ -21,7 +25,7 @@ use std::time::Duration;
 
 use postroad_client::{ErrorKind, wire};
 use postroad_core::{Consumer, Error, LinkOptions, Node, is_link_start};
-use postroad_std::{ByteStream, claim_descriptors};
+use postroad_std::{ByteStream, Folder, claim_descriptors};
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, Sleep};
@@ -46,6 +50,7 @@ const GROUP_BYTES_MAX: usize = 2 << 20;
 pub(crate) struct Engine<'e, 'a> {
     node: Node<'a>,
     config: &'e Config,
+    folder: &'e Folder,
     listener: &'e TcpListener,
     wakeups: Arc<Wakeups>,
     /// By token. A client's token is also its number as a consumer.
@@ -66,12 +71,14 @@ pub(crate) struct Engine<'e, 'a> {
     connections_max: usize,
     damage: VecDeque<String>,
     transmit_buffer: Vec<u8>,
+    backup: Option<backup::Backup>,
 }
 
 impl<'e, 'a> Engine<'e, 'a> {
     pub fn new(
         mut node: Node<'a>,
         config: &'e Config,
+        folder: &'e Folder,
         listener: &'e TcpListener,
         wakeups: Arc<Wakeups>,
     ) -> Result<Self, Error> {
@@ -79,6 +86,7 @@ impl<'e, 'a> Engine<'e, 'a> {
             dialler: peers::Dialler::new(&mut node, config)?,
             node,
             config,
+            folder,
             listener,
             wakeups,
             connections: Vec::new(),
@@ -94,6 +102,7 @@ impl<'e, 'a> Engine<'e, 'a> {
                 .saturating_sub(DESCRIPTORS_KEPT)
                 .max(1),
             damage: VecDeque::new(),
+            backup: None,
             transmit_buffer: vec![0; peers::TRANSMIT_BYTES],
         })
     }
@@ -115,7 +124,7 @@ impl<'e, 'a> Engine<'e, 'a> {
             });
             // One turn serves every connection, so tokio's budget for a task does not apply.
             if !tokio::task::unconstrained(round).await? {
-                return self.node.shut_down();
+                return self.node.checkpoint();
             }
             tokio::task::yield_now().await;
         }
@@ -137,6 +146,7 @@ impl<'e, 'a> Engine<'e, 'a> {
         let now = Instant::now();
         self.accept(context, now);
         self.dial(context, now);
+        self.backup.take_if(|backup| backup.deadline <= now);
         self.wakeups.drain_into(&mut self.active, context.waker());
         let (mut active, before) = (std::mem::take(&mut self.active), self.gathered_bytes);
         for &token in &active {
@@ -180,7 +190,8 @@ impl<'e, 'a> Engine<'e, 'a> {
             .and_then(|ms| Instant::now().checked_add(Duration::from_millis(ms)));
         let waits = self.waiting.iter().filter_map(|token| self.session(*token)?.deadline());
         let greeting = self.greetings.front().map(|(deadline, _)| *deadline);
-        let deadline = [node, greeting, self.accept_at, self.dialler.deadline()]
+        let backup = self.backup.as_ref().map(|backup| backup.deadline);
+        let deadline = [node, greeting, backup, self.accept_at, self.dialler.deadline()]
             .into_iter()
             .flatten()
             .chain(waits)
@@ -259,6 +270,7 @@ impl<'e, 'a> Engine<'e, 'a> {
             Role::Unknown => {}
             Role::Client(_) => {
                 self.node.release_all(Consumer(token as u32));
+                self.backup.take_if(|backup| backup.token == token);
                 self.waiting.retain(|waiter| *waiter != token);
             }
             Role::Link(link) => self.drop_link(token, link, &connection.from),

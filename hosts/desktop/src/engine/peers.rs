@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use bytes::Buf;
 use postroad_client::PeerInfo;
-use postroad_core::{Damage, Error, Event, LinkError, LinkId, LinkOptions, Node, PeerId};
+use postroad_core::{
+    Damage, Error, Event, LinkError, LinkId, LinkOptions, Node, PeerId, TextFault,
+};
 use postroad_std::{ByteStream, Endpoint};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -27,6 +29,8 @@ enum Dial {
     Connected(usize),
     /// The peer called us.
     Answered,
+    /// The peer was removed.
+    Never,
 }
 
 struct Callee {
@@ -69,7 +73,9 @@ impl Dialler {
     }
 
     pub fn describe(&self, peer: PeerId, info: &mut PeerInfo) {
-        if let Some(callee) = self.callees.iter().find(|callee| callee.peer == peer) {
+        if let Some(callee) =
+            self.callees.iter().find(|it| it.peer == peer && !matches!(it.state, Dial::Never))
+        {
             info.address = Some(callee.endpoint.to_string());
             info.last_error = callee.error.clone().or(info.last_error.take());
         }
@@ -100,6 +106,7 @@ impl Engine<'_, '_> {
         while let Poll::Ready(Some(Ok((at, result)))) = self.dialler.calls.poll_join_next(context) {
             let (mut options, callee) = (self.link_options(), &mut self.dialler.callees[at]);
             match result {
+                _ if matches!(callee.state, Dial::Never) => {}
                 Ok(stream) => {
                     callee.endpoint.describe(&mut options);
                     options.expect = Some(callee.peer);
@@ -119,6 +126,18 @@ impl Engine<'_, '_> {
                     callee.error = Some(error);
                     redial(&mut self.node, callee);
                 }
+            }
+        }
+    }
+
+    /// Until the node starts again, if its configuration still names the peer.
+    pub(super) fn stop_dialling(&mut self, peer: PeerId) {
+        for at in 0..self.dialler.callees.len() {
+            let callee = &mut self.dialler.callees[at];
+            if callee.peer == peer
+                && let Dial::Connected(token) = std::mem::replace(&mut callee.state, Dial::Never)
+            {
+                self.drop_connection(token);
             }
         }
     }
@@ -206,7 +225,11 @@ impl Engine<'_, '_> {
             match event {
                 Event::Damage(damage) => {
                     match damage {
-                        Damage::Checkpoint | Damage::LogTail => tracing::warn!("{damage}"),
+                        Damage::Checkpoint
+                        | Damage::LogTail
+                        | Damage::QueueFile {
+                            fault: TextFault::Missing | TextFault::Stale, ..
+                        } => tracing::warn!("{damage}"),
                         _ => tracing::error!("{damage}"),
                     }
                     self.damage.push_back(damage.to_string());
@@ -226,6 +249,15 @@ impl Engine<'_, '_> {
                     );
                 }
                 Event::PeerTrouble { peer, trouble } => tracing::warn!("{}: {trouble}", name(peer)),
+                Event::QueueEdited { queue } => {
+                    if let Ok(name) =
+                        self.node.retry(|node| Ok(node.queue_status(queue)?.name.clone()))
+                    {
+                        tracing::info!(
+                            "queue {name} has the properties that were edited into its Lqs file"
+                        );
+                    }
+                }
                 other => tracing::info!("{other:?}"),
             }
             if let Event::PeerDown { peer, .. }

@@ -23,7 +23,7 @@ fn a_message_file_cut_short_at_any_byte_delivers_every_whole_message_before_the_
     let (mut original, sent, id) =
         (machine(disk(8192, 8)), bodies(0..12, 50), SegmentId::Messages(1));
     send_all(&mut original, "q", &sent);
-    original.with(|node| node.shut_down()).unwrap();
+    original.with(|node| node.checkpoint()).unwrap();
     let whole = original.disk().contents(id);
     for length in 0..whole.len() {
         let mut machine = with_contents(&original, id, Some(whole[..length].to_vec()));
@@ -88,7 +88,7 @@ fn a_flipped_bit_in_a_message_file_costs_that_message_alone_and_is_reported() {
     let (mut original, sent, id) =
         (machine(disk(8192, 8)), bodies(0..6, 30), SegmentId::Messages(1));
     send_all(&mut original, "q", &sent);
-    original.with(|node| node.shut_down()).unwrap();
+    original.with(|node| node.checkpoint()).unwrap();
     let whole = original.disk().contents(id);
     // The file's header is not needed to read it.
     for at in 40..whole.len() {

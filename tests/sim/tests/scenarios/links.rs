@@ -63,7 +63,8 @@ fn a_link_cut_at_each_frame_in_turn_with_a_full_window_delivers_once_and_in_orde
 fn a_sender_keeps_its_window_full_and_no_fuller() {
     let mut world = pair();
     world.wires[0].options.window_bytes = 10_000;
-    world.run_for(100);
+    // The window opens as the link shows what it can carry.
+    deliver(&mut world, 0..500);
     let before = world.wires[0].transmitted[0];
     world.wires[0].swallows[1] = true;
     send_all(&mut world.machines[WELL], "HQ.HUB/q", &bodies(0..1000, 100));
@@ -160,7 +161,7 @@ fn the_second_of_two_running_copies_is_refused_loudly_and_loses_nothing() {
 #[test]
 fn a_message_refused_for_good_is_dead_lettered_with_the_reason_and_the_next_arrives() {
     let (mut world, mut options) = (pair(), QueueOptions::default());
-    options.quota_bytes = Some(1000);
+    options.quota.bytes = Some(1000);
     world.machines[HUB].commit(|node| node.configure_queue(&address("q"), options)).unwrap();
     world.machines[HUB].config.body_bytes_max = Some(2000);
     world.machines[HUB].reboot();
@@ -190,7 +191,7 @@ fn a_message_refused_for_good_is_dead_lettered_with_the_reason_and_the_next_arri
 #[test]
 fn a_full_remote_queue_makes_its_messages_wait_and_holds_up_no_other() {
     let (mut world, mut options) = (pair(), QueueOptions::default());
-    options.quota_bytes = Some(100);
+    options.quota.bytes = Some(100);
     world.machines[HUB]
         .commit(|node| node.create_queue(address("small").queue(), options))
         .unwrap();

@@ -11,7 +11,7 @@ mod space;
 mod time;
 
 use postroad_core::{Damage, Event};
-use postroad_sim::{Chip, Disk, Hardware, Machine};
+use postroad_sim::{Chip, Disk, Hardware, Machine, Workflow};
 
 const DEAD_LETTERS: &str = "system$;deadletter";
 
@@ -70,8 +70,26 @@ fn random_faults_lose_and_repeat_nothing() {
 }
 
 #[test]
+fn random_faults_break_no_transaction_notice_journal_or_ledger() {
+    let outcomes: Vec<_> = (0..200)
+        .map(|seed| {
+            println!("seed {seed}");
+            postroad_sim::run_workflow(seed)
+        })
+        .collect();
+    let seeds =
+        |reached: fn(&Workflow) -> u64| outcomes.iter().filter(|it| reached(it) > 0).count();
+    assert!(seeds(|it| it.committed) > 190 && seeds(|it| it.committed_unseen) > 20);
+    assert!(seeds(|it| it.dead_letters) > 20 && seeds(|it| it.notices) > 190);
+    assert!(
+        seeds(|it| it.dropped) > 100 && seeds(|it| it.doubts) > 20 && seeds(|it| it.express) > 50
+    );
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     for seed in 0..5 {
         assert_eq!(postroad_sim::run(seed), postroad_sim::run(seed));
+        assert_eq!(postroad_sim::run_workflow(seed), postroad_sim::run_workflow(seed));
     }
 }

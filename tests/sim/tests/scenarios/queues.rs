@@ -151,7 +151,7 @@ fn each_refusal_names_its_cause() {
     );
     assert_eq!(machine.lease("HQ.HUB/q").err(), Some(Error::WrongQueue));
     let mut options = QueueOptions::default();
-    options.quota_bytes = Some(10);
+    options.quota.bytes = Some(10);
     machine.commit(|node| node.configure_queue(&address("q"), options)).unwrap();
     machine.send("q", &[0; 6]).unwrap();
     assert_eq!(machine.send("q", &[0; 5]), Err(Error::QueueFull));

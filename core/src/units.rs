@@ -1,6 +1,6 @@
 //! Durations and sizes as people write them.
 
-use std::time::Duration;
+use core::time::Duration;
 
 const DURATION_UNITS: [(&str, u64); 5] =
     [("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000), ("d", 86_400_000)];
@@ -8,10 +8,9 @@ const SIZE_UNITS: [(&str, u64); 6] =
     [("", 1), ("B", 1), ("KiB", 1 << 10), ("MiB", 1 << 20), ("GiB", 1 << 30), ("TiB", 1 << 40)];
 
 /// Text that is not a duration or a size.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("'{text}' is not {expected}")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("it is not {expected}")]
 pub struct UnitError {
-    text: String,
     expected: &'static str,
 }
 
@@ -39,11 +38,11 @@ fn scaled(text: &str, units: &[(&str, u64)], expected: &'static str) -> Result<u
             Ok(whole) => whole.checked_mul(*scale),
             Err(_) => {
                 let value = number.parse::<f64>().ok().filter(|_| *scale > 1)? * *scale as f64;
-                (value < u64::MAX as f64).then_some(value.round() as u64)
+                (value < u64::MAX as f64).then_some((value + 0.5) as u64)
             }
         }
     };
-    parse().ok_or_else(|| UnitError { text: text.to_owned(), expected })
+    parse().ok_or(UnitError { expected })
 }
 
 #[cfg(test)]

@@ -1,0 +1,69 @@
+//! The names of a store's files.
+
+use std::path::Path;
+use std::{fs, io};
+
+use postroad_core::SegmentId;
+
+/// The path of a segment's file from `Storage`. All parts of the log are in one.
+pub fn file_name(id: SegmentId) -> String {
+    match id {
+        SegmentId::Checkpoint(which) => format!("MQInSeqs.lg{}", which + 1),
+        SegmentId::Transactions(which) => format!("MQTrans.lg{}", which + 1),
+        SegmentId::Log(_) => "QMLog".to_owned(),
+        SegmentId::Messages(file) => format!("p{file:07x}.mq"),
+        SegmentId::Journal(file) => format!("j{file:07x}.mq"),
+        SegmentId::Express(file) => format!("r{file:07x}.mq"),
+        SegmentId::Index { file, generation: 0 } => format!("l{file:07x}.mq"),
+        SegmentId::Index { file, generation } => format!("l{file:07x}-{generation:x}.mq"),
+        SegmentId::Queue { number, hash } => format!("Lqs/{number:08x}.{hash:08x}"),
+        other => unreachable!("{other:?} has no file name"),
+    }
+}
+
+/// The reverse of [`file_name`].
+pub fn segment_named(name: &str) -> Option<SegmentId> {
+    let hex =
+        |digits: &str| u32::from_str_radix(digits, 16).ok().filter(|number| *number < 1 << 30);
+    let which =
+        |digit: &str| ["1", "2"].iter().position(|known| *known == digit).map(|at| at as u8);
+    let id = if name == "QMLog" {
+        SegmentId::Log(0)
+    } else if let Some(digit) = name.strip_prefix("MQInSeqs.lg") {
+        SegmentId::Checkpoint(which(digit)?)
+    } else if let Some(digit) = name.strip_prefix("MQTrans.lg") {
+        SegmentId::Transactions(which(digit)?)
+    } else if let Some(rest) = name.strip_prefix("Lqs/") {
+        let (number, hash) = rest.split_once('.')?;
+        SegmentId::Queue { number: hex(number)?, hash: u32::from_str_radix(hash, 16).ok()? }
+    } else {
+        match name.strip_suffix(".mq")?.split_at_checked(1)? {
+            ("p", file) => SegmentId::Messages(hex(file)?),
+            ("j", file) => SegmentId::Journal(hex(file)?),
+            ("r", file) => SegmentId::Express(hex(file)?),
+            (_, rest) => {
+                let (file, generation) = rest.split_once('-').unwrap_or((rest, "0"));
+                SegmentId::Index { file: hex(file)?, generation: hex(generation)? }
+            }
+        }
+    };
+    (file_name(id) == name).then_some(id)
+}
+
+/// The segments that have files in `storage`, with the log as its first part.
+pub(super) fn list(storage: &Path) -> io::Result<Vec<SegmentId>> {
+    let mut found = Vec::new();
+    for prefix in ["", "Lqs/"] {
+        let entries = match fs::read_dir(storage.join(prefix)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && !prefix.is_empty() => continue,
+            entries => entries?,
+        };
+        for entry in entries {
+            found.extend(segment_named(&format!(
+                "{prefix}{}",
+                entry?.file_name().to_string_lossy()
+            )));
+        }
+    }
+    Ok(found)
+}

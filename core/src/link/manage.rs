@@ -1,0 +1,172 @@
+//! What an operator decides about a peer: pausing it, its quota, purging it and removing it.
+
+use serde::{Deserialize, Serialize};
+
+use super::{LinkError, Links, Peer, PeerId};
+use crate::full::{FULL, Full};
+use crate::queue::{Outcome, Queues, Router, Target, Usage, Way};
+use crate::store::{LANES_PER_QUEUE, Label, OPERATION_BYTES, Snapshot, section};
+use crate::{Error, Quota, Reason};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Policy {
+    pub paused: bool,
+    /// It is remembered only for its streams' positions, so that nothing is doubled if it returns.
+    pub removed: bool,
+    /// In place of the node's quota for each peer.
+    pub quota: Option<Quota>,
+}
+
+/// Variants are numbered by position. New ones go at the end.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Record<'b> {
+    Set { peer: PeerId, name: &'b str, policy: Policy },
+}
+
+impl Peer {
+    pub(crate) fn policy(&self) -> Policy {
+        if FULL { *self.policy } else { Policy::default() }
+    }
+
+    fn record(&self, policy: Policy) -> Record<'_> {
+        Record::Set { peer: self.id, name: self.name.as_str(), policy }
+    }
+
+    fn set(&mut self, policy: Policy) {
+        *self.policy = policy;
+        if policy.removed {
+            *self = Self { policy: self.policy, ..Self::new(self.id, self.name.clone()) };
+        }
+    }
+}
+
+impl Links<'_> {
+    pub fn replay_policy(&mut self, bytes: &mut &[u8]) -> Result<(), Error> {
+        let Record::Set { peer, name, policy } = crate::store::decode(bytes)?;
+        self.peers
+            .find_or_put(peer, || Peer::new(peer, name.parse().unwrap_or_default()))?
+            .set(policy);
+        Ok(())
+    }
+
+    pub(super) fn save_policies(&self, snapshot: &mut Snapshot) -> Result<(), Error> {
+        let mut peers = self.peers.iter().filter(|peer| peer.policy() != Policy::default());
+        peers.try_for_each(|peer| snapshot.put(section::PEER, &peer.record(peer.policy())))
+    }
+
+    pub fn peer(&self, id: PeerId) -> Result<&Peer, Error> {
+        self.peers.find(id).filter(|peer| !peer.policy().removed).ok_or(Error::UnknownNode)
+    }
+
+    pub fn stage_policy(
+        &mut self,
+        id: PeerId,
+        change: impl FnOnce(&mut Policy),
+        queues: &mut Queues,
+    ) -> Result<(), Error> {
+        let mut policy = self.peer(id)?.policy();
+        change(&mut policy);
+        queues.store.reserve(OPERATION_BYTES)?;
+        self.wake(id);
+        let peer = self.peers.find_mut(id).ok_or(Error::UnknownNode)?;
+        queues.store.log(section::PEER, &peer.record(policy));
+        peer.set(policy);
+        // The time that it was paused is not time that it was stalled.
+        let lanes = self.outbound.iter_mut().filter(|outbound| outbound.hop == id);
+        lanes.for_each(|outbound| outbound.moved_at = queues.now);
+        Ok(())
+    }
+
+    pub(super) fn quota_of(&self, peer: &Peer) -> Quota {
+        if FULL { peer.policy.quota.unwrap_or(*self.peer_quota) } else { Quota::default() }
+    }
+
+    pub fn hop_of(&self, queue: u32) -> Option<PeerId> {
+        self.outbound.iter().find(|outbound| outbound.queue() == queue).map(|it| it.hop)
+    }
+
+    /// The least outgoing queue above `after` whose messages go to this peer.
+    pub fn next_queue_for(&self, peer: PeerId, after: u32) -> Option<u32> {
+        let start = self.outbound.position(u64::from(after + 1) * u64::from(LANES_PER_QUEUE));
+        self.outbound[start..].iter().find(|outbound| outbound.hop == peer).map(|it| it.queue())
+    }
+
+    /// Makes dead letters of all that waits for the peer or that it may have, and forgets it.
+    pub fn remove_peer(&mut self, id: PeerId, queues: &mut Queues) -> Result<(), Error> {
+        let link = self.peer(id)?.link;
+        queues.await_transactions()?;
+        let mut number = 0;
+        while let Some(next) = self.next_queue_for(id, number) {
+            number = next;
+            if queues.commitments(number) != queues.contents(number) {
+                return Err(Error::InTransaction);
+            }
+        }
+        if let Some(link) = link {
+            self.fail(link, LinkError::Closed, queues.now);
+        }
+        for at in 0..self.outbound.len() {
+            let outbound = self.outbound[at];
+            let Some(lane) = queues.store.lane(outbound.lane).filter(|_| outbound.involves(id))
+            else {
+                continue;
+            };
+            let (untouched, end) =
+                (lane.untouched, if outbound.hop == id { lane.tail } else { lane.untouched });
+            while let Some(place) =
+                queues.store.find_staged(outbound.lane, 0)?.filter(|it| it.label().number < end)
+            {
+                let reason = if place.label().number < untouched {
+                    Reason::InDoubt
+                } else {
+                    Reason::PeerRemoved
+                };
+                queues.depart(&place, Outcome::Dead(reason))?;
+            }
+            self.rewind(at, queues)?;
+        }
+        while let Some(queue) = self.next_queue_for(id, 0) {
+            self.delete_queue(queue, queues)?;
+        }
+        self.drop_partial(id, queues);
+        self.custody_stale = true;
+        self.stage_policy(
+            id,
+            |policy| *policy = Policy { removed: true, ..Policy::default() },
+            queues,
+        )
+    }
+}
+
+impl Router for Links<'_> {
+    fn lane_for(&mut self, target: Target, offset: u32, queues: &mut Queues) -> Result<u32, Error> {
+        let lane = Links::lane_for(self, target, offset, queues)?;
+        if !target.is_local() {
+            self.nudge(lane);
+        }
+        Ok(lane)
+    }
+
+    #[inline(always)]
+    fn way(&self, lane: u32, queues: &Queues) -> Full<Way> {
+        Full::new(|| {
+            let Some(peer) = self.outbound.find(lane).and_then(|it| self.peers.find(it.hop)) else {
+                return Way::default();
+            };
+            let sending =
+                peer.link.and_then(|link| self.links[usize::from(link.0)].session.sending);
+            let sending = sending.map(|it| Label { lane: it.lane, number: it.number });
+            let (mut way, mut queue) =
+                (Way { quota: self.quota_of(peer), others: Usage::default(), sending }, 0);
+            while way.quota.is_set()
+                && let Some(next) = self.next_queue_for(peer.id, queue)
+            {
+                queue = next;
+                if queue != lane / LANES_PER_QUEUE {
+                    way.others = way.others + queues.commitments(queue);
+                }
+            }
+            way
+        })
+    }
+}

@@ -1,0 +1,132 @@
+//! Receiving, browsing and moving messages.
+
+use super::{Node, supported};
+use crate::{
+    Address, Attributes, Consumer, Cursor, Delivery, Error, NodeName, Properties, Receipt,
+};
+
+/// The body of a received message, as a byte stream.
+pub struct Body<'n, 'a> {
+    node: &'n mut Node<'a>,
+    delivery: &'n Delivery,
+    offset: u32,
+}
+
+impl embedded_io::ErrorType for Body<'_, '_> {
+    type Error = Error;
+}
+
+impl embedded_io::Read for Body<'_, '_> {
+    fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Error> {
+        let length = self.node.read_body(self.delivery, self.offset, buffer)?;
+        self.offset += length as u32;
+        Ok(length)
+    }
+}
+
+impl<'a> Node<'a> {
+    /// Leases the first message of the highest priority that nobody else has. It is offered again
+    /// if it is released, if `lease_ms` pass, or after a restart.
+    pub fn receive(
+        &mut self,
+        address: &Address,
+        consumer: Consumer,
+        lease_ms: Option<u64>,
+    ) -> Result<Option<Delivery>, Error> {
+        self.tick();
+        let number = self.local_queue(address)?;
+        self.queues.receive(number, consumer, lease_ms)
+    }
+
+    /// Shows the next message of any queue, in the order of delivery, and moves `cursor` past it.
+    /// Nothing is leased, so its body should be read before anything else is done. For a remote
+    /// address these are the messages that wait here.
+    pub fn browse(
+        &mut self,
+        address: &Address,
+        cursor: &mut Cursor,
+    ) -> Result<Option<Delivery>, Error> {
+        supported()?;
+        self.tick();
+        let number = self.queue_number(address)?;
+        self.queues.browse(number, cursor)
+    }
+
+    /// Leases a message that was browsed, if it is still there and free.
+    pub fn claim(
+        &mut self,
+        browsed: &Delivery,
+        consumer: Consumer,
+        lease_ms: Option<u64>,
+    ) -> Result<Option<Delivery>, Error> {
+        supported()?;
+        self.tick();
+        self.queues.claim(browsed, consumer, lease_ms)
+    }
+
+    /// Stages the move of a browsed message to the tail of another queue, or with `None` of the one
+    /// that it was sent to. It keeps its id. A dead letter or a journal's copy no longer expires.
+    /// Returns false if it is gone, or is out with a consumer or a peer.
+    pub fn move_message(
+        &mut self,
+        browsed: &Delivery,
+        to: Option<&Address>,
+    ) -> Result<bool, Error> {
+        supported()?;
+        self.tick();
+        let mut found = NodeName::default();
+        let to = to.map(|address| self.destination(address, &mut found)).transpose()?;
+        self.queues.transfer(browsed, to, &mut self.links)
+    }
+
+    /// Changes whenever a message may have become receivable, so that a host with waiting
+    /// consumers need try [`receive`](Self::receive) only then.
+    pub fn arrivals(&self) -> u64 {
+        self.queues.arrivals
+    }
+
+    /// Copies the body from `offset` into `buffer`, and returns how many bytes that was.
+    pub fn read_body(
+        &mut self,
+        delivery: &Delivery,
+        offset: u32,
+        buffer: &mut [u8],
+    ) -> Result<usize, Error> {
+        self.queues.read_body(delivery, offset, buffer)
+    }
+
+    /// The body as an [`embedded_io::Read`].
+    pub fn body<'n>(&'n mut self, delivery: &'n Delivery) -> Body<'n, 'a> {
+        Body { node: self, delivery, offset: 0 }
+    }
+
+    /// Where a received message came from and was going.
+    pub fn properties(&mut self, delivery: &Delivery) -> Result<Properties<'_>, Error> {
+        self.queues.properties(delivery)
+    }
+
+    /// Its label and the like. `buffer` must hold [`Delivery::attribute_bytes`].
+    pub fn attributes<'b>(
+        &mut self,
+        delivery: &Delivery,
+        buffer: &'b mut [u8],
+    ) -> Result<Attributes<'b>, Error> {
+        self.queues.attributes(delivery, buffer)
+    }
+
+    /// Stages the removal of a received message. If it is gone already, that is no error.
+    pub fn acknowledge(&mut self, receipt: &Receipt) -> Result<(), Error> {
+        self.queues.acknowledge(receipt)
+    }
+
+    /// Puts a received message back in its place, if `consumer` still has it. That counts as a
+    /// failed delivery.
+    pub fn release(&mut self, consumer: Consumer, receipt: &Receipt) {
+        self.queues.release(consumer, receipt);
+    }
+
+    /// Puts back all that a consumer has, and aborts its transactions, as when it has died.
+    pub fn release_all(&mut self, consumer: Consumer) {
+        self.queues.release_all(consumer);
+    }
+}

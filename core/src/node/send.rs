@@ -1,0 +1,183 @@
+//! Sending messages.
+
+use core::fmt::Write;
+
+use heapless::String;
+
+use super::Node;
+use crate::full::FULL;
+use crate::name::Host;
+use crate::queue::{ADDRESS_BYTES_MAX, Envelope, Router, Target};
+use crate::store::EXPRESS_LANE;
+use crate::{Address, Attributes, Error, NodeName, Notify, SendOptions, Upload};
+
+impl Node<'_> {
+    /// Stages a message. Once committed, it reaches its queue exactly once and in order with
+    /// others of its priority, or is accounted for. An express message needs no commit.
+    pub fn send(
+        &mut self,
+        address: &Address,
+        options: &SendOptions,
+        body: &[u8],
+    ) -> Result<(), Error> {
+        if let Some(sequence) = options.sequence.filter(|_| !FULL || options.transaction.is_none())
+            && self.queues.is_repeat(sequence)?
+        {
+            return self.queues.store.disk.healthy();
+        }
+        self.with_attributes(
+            options,
+            #[inline(always)]
+            |node, prefix| {
+                let mut found = NodeName::default();
+                let target = node.destination(address, &mut found)?;
+                let (lane, envelope) = node.address_message(target, options, prefix.len())?;
+                let (way, parts) = (node.links.way(lane, &node.queues), [prefix, body]);
+                match options.transaction.filter(|_| FULL) {
+                    Some(transaction) => {
+                        node.queues.enqueue_in(transaction, lane, &envelope, parts, &way)
+                    }
+                    None => node.queues.enqueue(lane, &envelope, parts, options.sequence, &way),
+                }
+            },
+        )
+    }
+
+    /// The number of the producer's last accepted send, or zero if the node knows of none.
+    pub fn last_sent(&self, producer: u64) -> u64 {
+        self.queues.last_sent(producer)
+    }
+
+    /// Starts a message whose body comes in chunks. It takes its place in the queue when it is
+    /// finished, and holds up no others meanwhile. It cannot be part of a transaction.
+    pub fn begin_upload(
+        &mut self,
+        address: &Address,
+        options: &SendOptions,
+        body_bytes: u32,
+    ) -> Result<Upload, Error> {
+        if options.transaction.is_some() {
+            return Err(Error::Invalid);
+        }
+        self.with_attributes(
+            options,
+            #[inline(always)]
+            |node, prefix| {
+                let mut found = NodeName::default();
+                let target = node.destination(address, &mut found)?;
+                let (lane, envelope) = node.address_message(target, options, prefix.len())?;
+                let (way, bytes) = (
+                    node.links.way(lane, &node.queues),
+                    body_bytes.saturating_add(prefix.len() as u32),
+                );
+                let mut upload =
+                    node.queues.begin_upload(lane, &envelope, bytes, options.sequence, &way)?;
+                node.write_upload(&mut upload, prefix).map(|()| upload)
+            },
+        )
+    }
+
+    /// Writes the next chunk of a body.
+    pub fn write_upload(&mut self, upload: &mut Upload, chunk: &[u8]) -> Result<(), Error> {
+        self.queues.store.write_draft(&mut upload.draft, chunk)
+    }
+
+    /// Stages a message whose body is all written. If this fails, try again or abandon it.
+    pub fn finish_upload(&mut self, upload: &mut Upload) -> Result<(), Error> {
+        let way = self.links.way(upload.lane, &self.queues);
+        self.queues.finish_upload(upload, &way)?;
+        self.links.nudge(upload.lane);
+        Ok(())
+    }
+
+    /// Gives up an unfinished message.
+    pub fn abandon_upload(&mut self, mut upload: Upload) {
+        self.queues.store.end_draft(&mut upload.draft);
+    }
+
+    #[inline(always)]
+    pub(super) fn destination<'t>(
+        &self,
+        address: &'t Address,
+        found: &'t mut NodeName,
+    ) -> Result<Target<'t>, Error> {
+        if address.journal { Err(Error::WrongQueue) } else { self.target(address, found) }
+    }
+
+    fn address_message<'t>(
+        &mut self,
+        target: Target<'t>,
+        options: &SendOptions,
+        attribute_bytes: usize,
+    ) -> Result<(u32, Envelope<'t>), Error> {
+        self.tick();
+        let express = FULL
+            && options.express
+            && options.transaction.is_none()
+            && self.queues.store.keeps_express();
+        let offset = u32::from(options.priority.level()) | if express { EXPRESS_LANE } else { 0 };
+        let lane = self.links.lane_for(target, offset, &mut self.queues)?;
+        let mut envelope = self.queues.new_envelope(target, options.time_to_live_ms, self.wall());
+        if FULL {
+            options.add_extras(&mut envelope, attribute_bytes);
+        }
+        Ok((lane, envelope))
+    }
+
+    /// Calls `send` with the encoded attributes.
+    #[inline(always)]
+    fn with_attributes<T>(
+        &mut self,
+        options: &SendOptions,
+        send: impl FnOnce(&mut Self, &[u8]) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        if !FULL {
+            let is_plain = options.id.is_none()
+                && options.attributes.is_none()
+                && options.time_to_reach_queue_ms.is_none()
+                && options.requests() == 0;
+            return if is_plain { send(self, &[]) } else { Err(Error::Unsupported) };
+        }
+        match options.attributes {
+            _ if options.notify != Notify::default()
+                && options.attributes.is_none_or(|it| it.notify.is_empty()) =>
+            {
+                Err(Error::Attributes)
+            }
+            Some(attributes) => self.with_encoded(attributes, send),
+            None => send(self, &[]),
+        }
+    }
+
+    /// Apart, so that a message with no attributes does not pay for the buffer.
+    #[inline(never)]
+    fn with_encoded<T>(
+        &mut self,
+        attributes: &Attributes,
+        send: impl FnOnce(&mut Self, &[u8]) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let (reply_to, notify) =
+            (self.in_full(attributes.reply_to)?, self.in_full(attributes.notify)?);
+        if notify.starts_with("PRIVATE=") {
+            return Err(Error::Attributes);
+        }
+        let mut buffer = [0; Attributes::BYTES_MAX];
+        let attributes =
+            Attributes { reply_to: &reply_to, notify: &notify, notice: None, ..*attributes };
+        send(self, attributes.encode(&mut buffer)?)
+    }
+
+    /// An address, unless it is empty, in a form that means the same on every node.
+    fn in_full(&self, text: &str) -> Result<String<ADDRESS_BYTES_MAX>, Error> {
+        let mut full = String::new();
+        if !text.is_empty() {
+            let address = text.parse::<Address>().ok().filter(|address| !address.journal);
+            let mut address = address.ok_or(Error::Attributes)?;
+            if address.host == Host::Here {
+                address.host = Host::Named(self.name().clone());
+            }
+            write!(full, "{address}").map_err(|_| Error::Attributes)?;
+        }
+        Ok(full)
+    }
+}

@@ -1,0 +1,140 @@
+//! A message's optional text: label, correlation id, reply queue and headers.
+//!
+//! They are stored and forwarded as the first bytes of the body. So the envelope stays small enough
+//! for one frame of a serial line, and a node that has no use for them only has to skip them.
+
+use serde::{Deserialize, Serialize};
+
+use crate::decode::decode;
+use crate::encode::encode;
+use crate::{Error, Reason};
+
+/// As in MSMQ.
+const LABEL_BYTES_MAX: usize = 250;
+const CORRELATION_BYTES_MAX: usize = 255;
+/// The longest address that names a node and a queue.
+pub(crate) const ADDRESS_BYTES_MAX: usize = 190;
+/// All but the headers fit in this.
+pub(super) const TEXTS_BYTES_MAX: usize =
+    LABEL_BYTES_MAX + CORRELATION_BYTES_MAX + 2 * ADDRESS_BYTES_MAX + 9;
+
+/// What a node tells a sender that asked. MSMQ calls these acknowledgement messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Notice {
+    /// The message is in its queue.
+    #[error("arrived")]
+    Arrived,
+    /// A consumer has acknowledged it.
+    #[error("received")]
+    Received,
+    /// It will not be received.
+    #[error("failed: {0}")]
+    Failed(Reason),
+}
+
+impl Notice {
+    fn code(self) -> u8 {
+        match self {
+            Self::Arrived => 1,
+            Self::Received => 2,
+            Self::Failed(reason) => 128 + reason as u8,
+        }
+    }
+
+    fn from_code(code: u8) -> Option<Self> {
+        match code {
+            1 => Some(Self::Arrived),
+            2 => Some(Self::Received),
+            128.. => Some(Self::Failed(Reason::from_code(code - 128))),
+            _ => None,
+        }
+    }
+}
+
+/// Names and values of the sender's choosing, in the order given.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Headers<'b> {
+    given: &'b [(&'b str, &'b str)],
+    encoded: &'b [u8],
+}
+
+impl<'b> Headers<'b> {
+    /// Headers to send.
+    pub fn new(pairs: &'b [(&'b str, &'b str)]) -> Self {
+        Self { given: pairs, encoded: &[] }
+    }
+
+    /// Each name and its value.
+    pub fn iter(&self) -> impl Iterator<Item = (&'b str, &'b str)> + use<'b> {
+        let mut rest = self.encoded;
+        self.given.iter().copied().chain(core::iter::from_fn(move || decode(&mut rest)))
+    }
+}
+
+/// A message's optional text. What is empty is absent.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Attributes<'b> {
+    /// A description for people: at most 250 bytes.
+    pub label: &'b str,
+    /// What it is about, such as the id of the request that it answers: at most 255 bytes.
+    pub correlation_id: &'b str,
+    /// The address of the queue for answers. The first node adds its own name to a local one.
+    pub reply_to: &'b str,
+    /// Likewise, the queue for the [`Notice`]s that the sender asks for.
+    pub notify: &'b str,
+    /// Set on a notice, whose correlation id is the id of the message that it is about.
+    pub notice: Option<Notice>,
+    /// Anything else.
+    pub headers: Headers<'b>,
+}
+
+/// The headers follow it, each a name and a value, to the end.
+#[derive(Default, Serialize, Deserialize)]
+struct Texts<'b> {
+    label: &'b str,
+    correlation_id: &'b str,
+    reply_to: &'b str,
+    notify: &'b str,
+    notice: u8,
+}
+
+impl<'b> Attributes<'b> {
+    /// The most that they may encode to. They count toward the size of their message.
+    pub const BYTES_MAX: usize = 16 * 1024;
+
+    /// Writes them at the start of `buffer`, and returns that part.
+    pub fn encode<'o>(&self, buffer: &'o mut [u8]) -> Result<&'o [u8], Error> {
+        let Self { label, correlation_id, reply_to, notify, notice, headers } = *self;
+        if label.len() > LABEL_BYTES_MAX
+            || correlation_id.len() > CORRELATION_BYTES_MAX
+            || reply_to.len().max(notify.len()) > ADDRESS_BYTES_MAX
+        {
+            return Err(Error::Attributes);
+        }
+        let room = buffer.len().min(Self::BYTES_MAX);
+        let texts = Texts {
+            label,
+            correlation_id,
+            reply_to,
+            notify,
+            notice: notice.map_or(0, Notice::code),
+        };
+        let mut length = encode(&texts, &mut buffer[..room]).ok_or(Error::Attributes)?;
+        for header in headers.iter() {
+            length += encode(&header, &mut buffer[length..room]).ok_or(Error::Attributes)?;
+        }
+        Ok(&buffer[..length])
+    }
+
+    /// The reverse of [`encode`](Self::encode). What is malformed or cut short is left out.
+    pub fn decode(mut bytes: &'b [u8]) -> Self {
+        let Some(Texts { label, correlation_id, reply_to, notify, notice }) = decode(&mut bytes)
+        else {
+            return Self::default();
+        };
+        let (notice, headers) = (Notice::from_code(notice), Headers { given: &[], encoded: bytes });
+        Self { label, correlation_id, reply_to, notify, notice, headers }
+    }
+}

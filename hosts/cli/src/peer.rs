@@ -1,0 +1,107 @@
+//! `postroad peer`.
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use postroad_client::{Client, PeerInfo};
+use postroad_core::NodeName;
+use serde_json::json;
+
+use crate::quota::{self, QuotaFlags};
+use crate::{Common, show};
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// List the peers
+    List,
+    /// Hold messages back from a peer, across restarts; its own still come in
+    Pause { name: NodeName },
+    /// Let them go again
+    Resume { name: NodeName },
+    /// Change the quota on all that waits for a peer
+    Set {
+        name: NodeName,
+        #[command(flatten)]
+        quota: QuotaFlags,
+    },
+    /// Throw away all that waits for a peer
+    Purge { name: NodeName },
+    /// Forget a peer; what waits for it becomes dead letters
+    Remove { name: NodeName },
+}
+
+async fn find(client: &mut Client, name: &NodeName) -> Result<PeerInfo> {
+    let peers = client.status().await?.peers;
+    Ok(peers.into_iter().find(|peer| peer.name == name.as_str()).unwrap_or_default())
+}
+
+pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
+    let mut client = common.connect().await?;
+    let (value, text) = match &action {
+        Action::List => {
+            let peers = client.status().await?.peers;
+            (json!(peers), table(&peers))
+        }
+        Action::Pause { name } | Action::Resume { name } => {
+            let paused = matches!(action, Action::Pause { .. });
+            client.pause_peer(name.as_str(), paused).await?;
+            (
+                json!(find(&mut client, name).await?),
+                format!("{} {name}", if paused { "paused" } else { "resumed" }),
+            )
+        }
+        Action::Set { name, quota } => {
+            client.configure_peer(name.as_str(), &quota.settings()).await?;
+            let peer = find(&mut client, name).await?;
+            (json!(peer), format!("the quota for {name} is {}", quota::describe(&peer.quota)))
+        }
+        Action::Purge { name } => {
+            let removed = client.purge_peer(name.as_str()).await?;
+            (
+                json!({ "name": name.as_str(), "removed": removed }),
+                format!("purged {} for {name}", show::messages(removed)),
+            )
+        }
+        Action::Remove { name } => {
+            let dialled = find(&mut client, name).await?.address.is_some();
+            let dead = client.remove_peer(name.as_str()).await?;
+            if dialled {
+                eprintln!(
+                    "note: take {name} out of --peer or [peers] too, or the node will dial it at its next start"
+                );
+            }
+            (
+                json!({ "name": name.as_str(), "dead_lettered": dead }),
+                format!("removed {name}, and dead-lettered {}", show::messages(dead)),
+            )
+        }
+    };
+    show::report(common.json, &value, &text)
+}
+
+pub fn table(peers: &[PeerInfo]) -> String {
+    let row = |peer: &PeerInfo| {
+        [
+            peer.name.clone(),
+            peer.state.clone(),
+            peer.backlog.to_string(),
+            show::size(peer.backlog_bytes),
+            show::age(peer.oldest_ms),
+            quota::describe(&peer.quota),
+            peer.since_progress_ms
+                .map_or("-".to_owned(), |ms| format!("{} ago", show::age(Some(ms)))),
+            peer.last_error.clone().unwrap_or("-".to_owned()),
+        ]
+    };
+    show::titled(
+        ["PEER", "STATE", "BACKLOG", "SIZE", "OLDEST", "QUOTA", "LAST PROGRESS", "LAST ERROR"],
+        peers.iter().map(row),
+    )
+}

@@ -1,0 +1,238 @@
+//! `postroad inspect`.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fs;
+use std::path::Path;
+
+use anyhow::Result;
+use clap::Args;
+use postroad_core::{Audit, FileReport, Health, SegmentId};
+use postroad_std::segment_named;
+use serde::Serialize;
+
+use super::Target;
+use crate::show;
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    target: Target,
+    /// How many of the log's last operations to print, or "all"
+    #[arg(long, value_name = "N", default_value = "100", value_parser = operations)]
+    log: usize,
+}
+
+fn operations(text: &str) -> Result<usize, &'static str> {
+    if text.eq_ignore_ascii_case("all") {
+        Ok(usize::MAX)
+    } else {
+        text.parse().map_err(|_| "write a number, or all")
+    }
+}
+
+#[derive(Default, Serialize)]
+struct Inspection {
+    node: String,
+    files: Vec<FileEntry>,
+    /// Bytes on disk for each kind of file.
+    kinds: BTreeMap<&'static str, Use>,
+    /// What each queue's messages take in those files.
+    queues: BTreeMap<String, Use>,
+    /// How many operations the log holds, and the last of them.
+    operations: u64,
+    history: VecDeque<Operation>,
+}
+
+#[derive(Serialize)]
+struct FileEntry {
+    name: String,
+    kind: &'static str,
+    bytes: u64,
+    holds: String,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+struct Use {
+    count: u64,
+    bytes: u64,
+}
+
+impl Use {
+    fn add(&mut self, count: u64, bytes: u64) {
+        (self.count, self.bytes) = (self.count + count, self.bytes + bytes);
+    }
+}
+
+#[derive(Serialize)]
+struct Operation {
+    commit: u64,
+    operation: String,
+}
+
+pub fn run(Arguments { target, log }: &Arguments) -> Result<()> {
+    let (mut opened, mut found) = (target.open()?, Inspection::default());
+    if opened.storage.is_in_use() {
+        eprintln!(
+            "warning: a node is running on this folder, so what is changing may look damaged"
+        );
+    }
+    let (mut audit, segments) = opened.audit()?;
+    if let Err(error) = audit.recovery() {
+        eprintln!(
+            "warning: {error}, so nothing says which messages are live; see `postroad salvage`"
+        );
+    }
+    found.node = audit.node().name().to_string();
+    for (name, bytes) in list(&target.dir, "", 3)? {
+        let (kind, holds) = match name.strip_prefix("Storage/").and_then(segment_named) {
+            Some(SegmentId::Log(_)) => ("log", explain_log(&mut audit, &segments)?),
+            Some(id) => explain(&mut audit, id, &mut found.queues)?,
+            None => explain_other(&name),
+        };
+        found.kinds.entry(kind).or_default().add(1, bytes);
+        found.files.push(FileEntry { name, kind, bytes, holds });
+    }
+    audit.history(&mut |commit, operation| {
+        found.operations += 1;
+        found.history.push_back(Operation { commit: commit + 1, operation: operation.to_string() });
+        found.history.drain(..found.history.len().saturating_sub(*log));
+    })?;
+    show::report(target.json, &found, &describe(&found))
+}
+
+/// The files under `folder`, with their sizes, in the order of their names.
+fn list(folder: &Path, prefix: &str, depth: u8) -> Result<BTreeMap<String, u64>> {
+    let mut files = BTreeMap::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let name = format!("{prefix}{}", entry.file_name().to_string_lossy());
+        match fs::metadata(entry.path()) {
+            Ok(it) if it.is_dir() && depth > 1 => files
+                .extend(list(&entry.path(), &format!("{name}/"), depth - 1).unwrap_or_default()),
+            it => files.extend([(name, it.map_or(0, |it| it.len()))]),
+        }
+    }
+    Ok(files)
+}
+
+fn with_health(text: String, report: &FileReport) -> String {
+    match report.health {
+        Health::Damaged => format!("DAMAGED; {text}"),
+        Health::Unused => "nothing that is needed; a node discards it when it starts".to_owned(),
+        _ => text,
+    }
+}
+
+fn explain(
+    audit: &mut Audit,
+    id: SegmentId,
+    queues: &mut BTreeMap<String, Use>,
+) -> Result<(&'static str, String)> {
+    if let SegmentId::Queue { number, .. } = id {
+        return Ok((
+            "queue properties",
+            format!("the properties of {}, as text", audit.queue_name(number)),
+        ));
+    }
+    let report = audit.examine(id)?;
+    let generation = report.generation.map_or(String::new(), |it| format!(", generation {it}"));
+    let (kind, text) = match id {
+        SegmentId::Checkpoint(_) => {
+            ("checkpoint", format!("a checkpoint of queues and incoming streams{generation}"))
+        }
+        SegmentId::Transactions(_) => {
+            ("checkpoint", format!("a checkpoint of open transactions{generation}"))
+        }
+        SegmentId::Index { file, .. } => (
+            "index",
+            format!("where the live messages of file {file:07x} are, in {} rows", report.records),
+        ),
+        _ => {
+            let (mut live, mut all) = (BTreeMap::<u32, Use>::new(), Use::default());
+            audit.usage(id, &mut |queue, bytes| {
+                live.entry(queue).or_default().add(1, bytes.into())
+            })?;
+            for (queue, Use { count, bytes }) in live {
+                queues.entry(audit.queue_name(queue).to_string()).or_default().add(count, bytes);
+                all.add(count, bytes);
+            }
+            let kind = match id {
+                SegmentId::Journal(_) => "journal messages",
+                SegmentId::Express(_) => "express messages",
+                _ => "recoverable messages",
+            };
+            (
+                kind,
+                format!(
+                    "{}, of which {} live in {}",
+                    show::messages(report.records),
+                    all.count,
+                    show::size(all.bytes)
+                ),
+            )
+        }
+    };
+    Ok((
+        kind,
+        if audit.recovery().is_ok() { with_health(text, &report) } else { "unknown".to_owned() },
+    ))
+}
+
+fn explain_log(audit: &mut Audit, segments: &[SegmentId]) -> Result<String> {
+    let mut whole = FileReport::default();
+    for id in segments.iter().filter(|id| matches!(id, SegmentId::Log(_))) {
+        let part = audit.examine(*id)?;
+        whole.records += part.records;
+        if part.health == Health::Damaged {
+            whole.health = Health::Damaged;
+        }
+    }
+    Ok(with_health(format!("the last {} commits, written in a circle", whole.records), &whole))
+}
+
+fn explain_other(name: &str) -> (&'static str, String) {
+    let (kind, text) = match name {
+        "lock" => ("other", "nothing; a running node locks it"),
+        "backup.json" => ("other", "the list of this backup's files"),
+        "Storage/Lqs.new" => ("other", "an Lqs file that was being written; you may delete it"),
+        _ if name.starts_with("Storage/spare") => {
+            ("spare", "a discarded message file, kept to be used again")
+        }
+        _ if name.starts_with("Storage/Damaged/") => {
+            ("damaged copy", "a copy of a damaged file; you may delete it")
+        }
+        _ => ("other", "not Postroad's"),
+    };
+    (kind, text.to_owned())
+}
+
+fn describe(found: &Inspection) -> String {
+    let file = |it: &FileEntry| {
+        [show::plain(&it.name), it.kind.to_owned(), show::size(it.bytes), it.holds.clone()]
+    };
+    let usage =
+        |(name, it): (&str, &Use)| [show::plain(name), it.count.to_string(), show::size(it.bytes)];
+    let operation = |it: &Operation| [it.commit.to_string(), show::plain(&it.operation)];
+    let parts = [
+        format!(
+            "The store of {}",
+            if found.node.is_empty() { "an unknown node" } else { &found.node }
+        ),
+        show::titled(["FILE", "KIND", "SIZE", "HOLDS"], found.files.iter().map(file)),
+        show::titled(
+            ["KIND", "FILES", "SIZE"],
+            found.kinds.iter().map(|(kind, it)| usage((kind, it))),
+        ),
+        show::titled(
+            ["QUEUE", "MESSAGES", "SIZE ON DISK"],
+            found.queues.iter().map(|(name, it)| usage((name, it))),
+        ),
+        format!(
+            "The log holds {} operations. These are the last {}:",
+            found.operations,
+            found.history.len()
+        ),
+        show::titled(["COMMIT", "OPERATION"], found.history.iter().map(operation)),
+    ];
+    parts.join("\n\n")
+}

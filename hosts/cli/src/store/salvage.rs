@@ -1,0 +1,274 @@
+//! `postroad salvage`.
+//!
+//! The tables say which messages are live, and in what order. Without them, or when asked, the
+//! files are also read from end to end, which finds messages that may have been delivered long ago.
+
+use std::collections::HashSet;
+use std::io::{self, BufWriter, Stdout, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use postroad_client::{Client, ErrorKind, QueueSettings, SendOptions};
+use postroad_core::{Address, Attributes, Audit, Cursor, Delivery, MessageId, SegmentId};
+use postroad_desktop::{Config, Server};
+use serde_json::json;
+
+use super::{Target, queues};
+use crate::{backup, message, show};
+
+/// A new store takes this much in one commit.
+const BATCH_BYTES: usize = 8 << 20;
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    target: Target,
+    /// Make a new node's folder that holds the messages, instead of printing them
+    #[arg(long, value_name = "DIR")]
+    into: Option<PathBuf>,
+    /// Also take messages that the store says are gone, or never accepted
+    #[arg(long)]
+    all: bool,
+}
+
+struct Found {
+    /// Where it was.
+    queue: String,
+    /// The tables say that it is live.
+    certain: bool,
+    delivery: Delivery,
+    sender: String,
+    /// The node, unless it is this one, and the queue.
+    destination: (Option<String>, String),
+    sent_ms: Option<u64>,
+    attributes: Vec<u8>,
+    body: Vec<u8>,
+}
+
+impl Found {
+    fn read(audit: &mut Audit, delivery: Delivery) -> Result<Self> {
+        let node = audit.node();
+        let (mut attributes, mut body) =
+            (vec![0; delivery.attribute_bytes() as usize], vec![0; delivery.body_bytes() as usize]);
+        node.attributes(&delivery, &mut attributes)?;
+        node.read_body(&delivery, 0, &mut body)?;
+        let own = node.name().clone();
+        let properties = node.properties(&delivery)?;
+        let remote = Some(properties.node).filter(|name| *name != own.as_str()).map(str::to_owned);
+        let (sender, destination) =
+            (properties.origin.to_owned(), (remote, properties.queue.to_owned()));
+        Ok(Self {
+            queue: String::new(),
+            certain: true,
+            delivery,
+            sender,
+            destination,
+            sent_ms: properties.sent_ms,
+            attributes,
+            body,
+        })
+    }
+
+    fn address(&self) -> String {
+        match &self.destination {
+            (Some(node), queue) => format!("{node}/{queue}"),
+            (None, queue) => queue.clone(),
+        }
+    }
+
+    /// Where it goes in a new store, which takes no sends to its journals or its dead letters.
+    fn new_address(&self) -> String {
+        let name = |text: String| text.replace("system$", "system").replace(';', "-");
+        let address = if self.queue.contains(';') && !self.queue.contains(['(', '/']) {
+            name(self.queue.clone())
+        } else {
+            self.address()
+        };
+        if address.parse::<Address>().is_ok() && !address.contains(';') {
+            address
+        } else {
+            "salvaged".to_owned()
+        }
+    }
+
+    fn options(&self) -> SendOptions {
+        let (attributes, mut options) =
+            (Attributes::decode(&self.attributes), SendOptions::default());
+        [options.label, options.correlation_id, options.reply_to] =
+            [attributes.label, attributes.correlation_id, attributes.reply_to].map(str::to_owned);
+        options.headers =
+            attributes.headers.iter().map(|(name, value)| (name.into(), value.into())).collect();
+        options.priority = self.delivery.priority();
+        options
+    }
+
+    fn to_json(&self) -> serde_json::Value {
+        let sent = self
+            .sent_ms
+            .and_then(|ms| SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(ms)));
+        let value = json!({
+            "queue": self.queue,
+            "certain": self.certain,
+            "id": self.delivery.id().to_string(),
+            "priority": self.delivery.priority().level(),
+            "sender": self.sender,
+            "destination": self.address(),
+            "sent": message::time(sent),
+            "reason": self.delivery.reason().map(|reason| reason.to_string()),
+        });
+        message::with_contents(value, &Attributes::decode(&self.attributes), &self.body)
+    }
+}
+
+enum Output {
+    Printed(BufWriter<Stdout>),
+    Stored(Box<NewStore>),
+}
+
+struct NewStore {
+    server: Server,
+    client: Client,
+    queues: HashSet<String>,
+    batch: Vec<Found>,
+    batch_bytes: usize,
+}
+
+impl NewStore {
+    async fn start(dir: &Path, name: &str) -> Result<Self> {
+        backup::ensure_unused(dir)?;
+        let mut config = Config::default();
+        config.dir = dir.to_owned();
+        for (key, value) in [("listen", "127.0.0.1:0"), ("STORE_SIZE", "1TiB"), ("name", name)] {
+            Some(value).filter(|it| !it.is_empty()).map(|it| config.set(key, it)).transpose()?;
+        }
+        let server = Server::start(config).await?;
+        let client = Client::connect(&server.address().to_string()).await?;
+        Ok(Self { server, client, queues: HashSet::new(), batch: Vec::new(), batch_bytes: 0 })
+    }
+
+    async fn add(&mut self, found: Found) -> Result<()> {
+        let address = found.new_address();
+        if !address.contains('/') && self.queues.insert(address.clone()) {
+            match self.client.create_queue(&address, &QueueSettings::default()).await {
+                Err(error) if error.kind() == ErrorKind::Exists => {}
+                created => created?,
+            }
+        }
+        self.batch_bytes += size_of::<Found>() + found.body.len() + found.attributes.len();
+        self.batch.push(found);
+        if self.batch_bytes >= BATCH_BYTES { self.flush().await } else { Ok(()) }
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        let mut pipeline = self.client.pipeline("", &SendOptions::default());
+        for found in self.batch.drain(..) {
+            pipeline.switch(&found.new_address(), &found.options()).await?;
+            pipeline.send(&found.body).await?;
+        }
+        self.batch_bytes = 0;
+        Ok(pipeline.flush().await?)
+    }
+}
+
+impl Output {
+    async fn add(&mut self, found: Found) -> Result<()> {
+        match self {
+            Self::Printed(out) => {
+                writeln!(out, "{}", found.to_json()).context("cannot write the messages out")
+            }
+            Self::Stored(store) => store.add(found).await,
+        }
+    }
+
+    async fn finish(self) -> Result<()> {
+        match self {
+            Self::Printed(mut out) => out.flush().context("cannot write the messages out"),
+            Self::Stored(mut store) => {
+                store.flush().await?;
+                Ok(store.server.stop().await?)
+            }
+        }
+    }
+}
+
+pub async fn run(Arguments { target, into, all }: &Arguments) -> Result<()> {
+    let mut opened = target.open_stopped()?;
+    let (mut audit, segments) = opened.audit()?;
+    let mut output = match into {
+        Some(dir) => {
+            Output::Stored(NewStore::start(dir, audit.node().name().as_str()).await?.into())
+        }
+        None => Output::Printed(BufWriter::new(io::stdout())),
+    };
+    let (scan, mut seen) = (*all || audit.recovery().is_err(), HashSet::new());
+    let (mut certain, mut lost, mut uncertain) = (0, 0, 0);
+    for (queue, expected) in queues(&audit) {
+        let (name, mut cursor, before) =
+            (audit.queue_name(queue).to_string(), Cursor::default(), certain);
+        while let Some(delivery) = audit.next_message(queue, &mut cursor)? {
+            seen.extend(scan.then_some((delivery.id(), name.ends_with(";journal"))));
+            output.add(Found { queue: name.clone(), ..Found::read(&mut audit, delivery)? }).await?;
+            certain += 1;
+        }
+        lost += expected.saturating_sub(certain - before);
+    }
+    for (_, _, file, mut offset) in
+        if scan { others(&mut audit, &segments, seen)? } else { Vec::new() }
+    {
+        let delivery =
+            audit.next_stored(file, &mut offset)?.context("a file changed while it was read")?;
+        let found = Found::read(&mut audit, delivery)?;
+        let queue =
+            found.address() + if matches!(file, SegmentId::Journal(_)) { ";journal" } else { "" };
+        output.add(Found { queue, certain: false, ..found }).await?;
+        uncertain += 1;
+    }
+    output.finish().await?;
+
+    let mut summary = format!("salvaged {}", show::messages(certain + uncertain));
+    summary.extend(
+        (uncertain > 0).then(|| format!(", of which {uncertain} may have been delivered already")),
+    );
+    summary.extend((lost > 0).then(|| format!("; {lost} more cannot be read")));
+    if into.is_none() {
+        eprintln!("{summary}");
+        return Ok(());
+    }
+    show::report(
+        target.json,
+        &json!({ "certain": certain, "uncertain": uncertain, "lost": lost }),
+        &summary,
+    )
+}
+
+/// When a message was sent, its id, its file, and an offset from which it is the next.
+type Position = (Option<u64>, MessageId, SegmentId, u32);
+
+/// The whole messages that have not been `seen`, in the order that they were sent.
+fn others(
+    audit: &mut Audit,
+    segments: &[SegmentId],
+    mut seen: HashSet<(MessageId, bool)>,
+) -> Result<Vec<Position>> {
+    let mut positions = Vec::new();
+    for &file in
+        segments.iter().filter(|id| matches!(id, SegmentId::Messages(_) | SegmentId::Journal(_)))
+    {
+        let (mut before, mut offset) = (0, 0);
+        while let Some(delivery) = audit.next_stored(file, &mut offset)? {
+            if seen.insert((delivery.id(), matches!(file, SegmentId::Journal(_)))) {
+                positions.push((
+                    audit.node().properties(&delivery)?.sent_ms,
+                    delivery.id(),
+                    file,
+                    before,
+                ));
+            }
+            before = offset;
+        }
+    }
+    positions.sort_unstable();
+    Ok(positions)
+}

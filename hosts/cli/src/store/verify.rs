@@ -1,0 +1,104 @@
+//! `postroad verify`.
+//!
+//! What start-up would find comes from starting a node on a preview of the folder, so the two
+//! cannot disagree. Start-up reads no messages, so they and all other checksums are checked here.
+
+use anyhow::{Result, bail};
+use postroad_core::{Config, Cursor, Event, Health, Node, SegmentId};
+use postroad_std::{file_name, system_random};
+use serde::Serialize;
+
+use super::{Target, queues};
+use crate::show;
+
+#[derive(Default, Serialize)]
+struct Findings {
+    sound: bool,
+    /// Whether a node would start on it.
+    starts: bool,
+    files: usize,
+    /// How many messages can be read, and how many more its queues should hold.
+    messages: u64,
+    lost: u64,
+    damage: Vec<String>,
+}
+
+pub fn run(target: &Target) -> Result<()> {
+    let mut findings = Findings::default();
+    start_up(target, &mut findings)?;
+    if findings.starts {
+        read_everything(target, &mut findings)?;
+    }
+    findings.sound = findings.damage.is_empty();
+    let Findings { files, messages, lost, .. } = findings;
+    let mut lines: Vec<_> =
+        findings.damage.iter().map(|damage| format!("damage: {damage}")).collect();
+    let verdict = if findings.sound { "sound" } else { "damaged" };
+    lines.extend(findings.starts.then(|| {
+        format!("{verdict}: {files} files, {} whole, {lost} lost", show::messages(messages))
+    }));
+    show::report(target.json, &findings, &lines.join("\n"))?;
+    match findings {
+        Findings { sound: true, .. } => Ok(()),
+        Findings { starts: true, .. } => {
+            bail!("the store is damaged; a node starts on it, and delivers what is whole")
+        }
+        Findings { .. } => {
+            bail!("a node will not start on this store; `postroad salvage` gets its messages out")
+        }
+    }
+}
+
+fn start_up(target: &Target, findings: &mut Findings) -> Result<()> {
+    let mut opened = target.open_stopped()?;
+    let (storage, clock, memory) = opened.parts();
+    match Node::mount(storage, clock, &mut system_random, memory, &Config::default()) {
+        Ok(mut node) => {
+            findings.starts = true;
+            while let Some(event) = node.next_event() {
+                if let Event::Damage(damage) = event {
+                    findings.damage.push(damage.to_string());
+                }
+            }
+        }
+        Err(postroad_core::Error::Storage) => {
+            bail!("cannot read {}; check its permissions", target.dir.display())
+        }
+        Err(error) => findings.damage.push(error.to_string()),
+    }
+    Ok(())
+}
+
+fn read_everything(target: &Target, findings: &mut Findings) -> Result<()> {
+    let mut opened = target.open_stopped()?;
+    let (mut audit, segments) = opened.audit()?;
+    findings.files = segments.iter().filter(|id| !matches!(id, SegmentId::Log(1..))).count();
+    for id in segments.into_iter().filter(|id| !matches!(id, SegmentId::Queue { .. })) {
+        let report = audit.examine(id)?;
+        let cause = match (id, report.damaged) {
+            _ if report.health != Health::Damaged => continue,
+            (SegmentId::Index { generation: 0, .. }, _) => {
+                "it cannot be read; a node builds it again, and nothing is lost".to_owned()
+            }
+            (SegmentId::Log(part), _) => format!("its part {part} is not whole"),
+            (_, 0) if id.holds_messages() => "its header cannot be read".to_owned(),
+            (_, 0) => "it is not whole".to_owned(),
+            (_, places) => {
+                format!("checksums fail in {places} place{}", if places == 1 { "" } else { "s" })
+            }
+        };
+        findings.damage.push(format!("Storage/{}: {cause}", file_name(id)));
+    }
+    for (queue, expected) in queues(&audit) {
+        let (mut cursor, mut found) = (Cursor::default(), 0);
+        while audit.next_message(queue, &mut cursor)?.is_some() {
+            found += 1;
+        }
+        let (name, lost) = (audit.queue_name(queue), expected.saturating_sub(found));
+        findings.damage.extend(
+            (lost > 0).then(|| format!("{name} has lost {lost} of {}", show::messages(expected))),
+        );
+        (findings.messages, findings.lost) = (findings.messages + found, findings.lost + lost);
+    }
+    Ok(())
+}

@@ -1,0 +1,115 @@
+//! A message as a consumer sees it.
+
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use postroad_core::Receipt;
+
+use crate::wire::{self, Header, Response};
+use crate::{Attributes, MessageId, Priority};
+
+/// A message that was received or browsed. It stays in its queue until it is acknowledged.
+#[derive(Clone, Debug)]
+pub struct Message {
+    payload: Bytes,
+    body_start: usize,
+}
+
+fn time(ms: Option<u64>) -> Option<SystemTime> {
+    SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(ms?))
+}
+
+impl Message {
+    /// The payload is a `Message`, whose receipt ends where the body starts.
+    pub(crate) fn new(payload: Bytes, body_start: usize) -> Self {
+        Self { payload, body_start }
+    }
+
+    fn header(&self) -> Header<'_> {
+        let Some((Response::Message { header, .. }, _)) = wire::decode(&self.payload) else {
+            unreachable!("it decoded when it was received")
+        };
+        wire::decode(header).unwrap_or_default().0
+    }
+
+    pub(crate) fn receipt(&self) -> &[u8; Receipt::BYTES] {
+        self.payload[..self.body_start].last_chunk().expect("a receipt precedes the body")
+    }
+
+    /// Its body.
+    pub fn body(&self) -> &[u8] {
+        &self.payload[self.body_start..]
+    }
+
+    /// Its id, which is the same each time it is delivered.
+    pub fn id(&self) -> MessageId {
+        Receipt::from_bytes(self.receipt()).id()
+    }
+
+    /// Its priority.
+    pub fn priority(&self) -> Priority {
+        Priority::new(self.header().priority).unwrap_or_default()
+    }
+
+    /// The node that it was first given to.
+    pub fn sender(&self) -> &str {
+        self.header().origin
+    }
+
+    /// The address that it was sent to.
+    pub fn destination(&self) -> String {
+        let Header { node, queue, .. } = self.header();
+        format!("{node}/{queue}")
+    }
+
+    /// When it was sent, by the sender's clock, if that has one.
+    pub fn sent(&self) -> Option<SystemTime> {
+        time(self.header().sent_ms)
+    }
+
+    /// When it came to this node, by this node's clock.
+    pub fn arrived(&self) -> Option<SystemTime> {
+        time(self.header().arrived_ms)
+    }
+
+    /// How long it had left when the node handed it out, if it can expire.
+    pub fn time_to_live(&self) -> Option<Duration> {
+        self.header().time_to_live_ms.map(Duration::from_millis)
+    }
+
+    /// Its label, correlation id, reply queue and headers, and for a notice what that says.
+    pub fn attributes(&self) -> Attributes<'_> {
+        match wire::decode(&self.payload) {
+            Some((Response::Message { attribute_bytes, .. }, tail)) => {
+                Attributes::decode(&tail[..attribute_bytes as usize])
+            }
+            _ => unreachable!("it decoded when it was received"),
+        }
+    }
+
+    /// How many times it has been delivered from this queue, this time included unless it was
+    /// browsed. A delivery that a restart of the node cut short is not counted.
+    pub fn deliveries(&self) -> u32 {
+        self.header().deliveries
+    }
+
+    /// Whether it has been delivered before, or damage may have undone its acknowledgement.
+    pub fn may_be_repeat(&self) -> bool {
+        self.header().may_be_repeat
+    }
+
+    /// Whether it is an express message.
+    pub fn is_express(&self) -> bool {
+        self.header().express
+    }
+
+    /// Whether a browsed message was free: not leased, on its way to a peer, or awaiting a retry.
+    pub fn is_available(&self) -> bool {
+        self.header().available
+    }
+
+    /// Why it could not be delivered, if it is a dead letter.
+    pub fn reason(&self) -> Option<&str> {
+        self.header().reason
+    }
+}

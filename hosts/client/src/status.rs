@@ -1,0 +1,100 @@
+//! How a node describes itself.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Account, Quota};
+
+/// A queue as it is now.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct QueueInfo {
+    /// Its name, or for an outgoing queue the address that its messages are for.
+    pub name: String,
+    /// `local`, `outgoing`, `journal`, or `system` for the dead-letter queue.
+    pub kind: String,
+    /// Its `PRIVATE=` address, if it is on this node.
+    pub format_name: Option<String>,
+    /// Its description.
+    pub label: String,
+    /// The most that it may hold.
+    pub quota: Quota,
+    /// Whether messages with a time to live expire when the node restarts without a trusted clock.
+    pub expire_at_restart: bool,
+    /// Whether its journal keeps what is received from it.
+    pub journal: bool,
+    /// After this many deliveries with no acknowledgement, a message is a dead letter.
+    pub deliveries_max: Option<u32>,
+    /// How long a message waits after such a delivery.
+    pub retry_delay_ms: u64,
+    /// How many messages it holds, leased ones included.
+    pub messages: u64,
+    /// The size of their bodies.
+    pub bytes: u64,
+    /// How many are out with consumers.
+    pub leased: u64,
+    /// How many wait for a retry.
+    pub retrying: u64,
+    /// How long the oldest has been on this node.
+    pub oldest_ms: Option<u64>,
+    /// What became of all that it has held.
+    pub ledger: Account,
+}
+
+/// Another node, as this one sees it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct PeerInfo {
+    /// Its name.
+    pub name: String,
+    /// Where it is dialled, if it is.
+    pub address: Option<String>,
+    /// `up`, `down`, `stalled` or `paused`.
+    pub state: String,
+    /// How many messages wait for it, or for nodes beyond it.
+    pub backlog: u64,
+    /// The size of their bodies.
+    pub backlog_bytes: u64,
+    /// The most that may wait.
+    pub quota: Quota,
+    /// How long the oldest of them has been here.
+    pub oldest_ms: Option<u64>,
+    /// How long ago a message last crossed, if one has since the node started.
+    pub since_progress_ms: Option<u64>,
+    /// The last thing that went wrong.
+    pub last_error: Option<String>,
+    /// Set if its store was found wiped or restored since this node started.
+    pub reset: Option<String>,
+}
+
+/// A node as it is now.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct NodeStatus {
+    /// Its name.
+    pub name: String,
+    /// The identity of its store.
+    pub guid: String,
+    /// The bytes of its `p` files.
+    pub store_bytes: u64,
+    /// The most that those may come to.
+    pub store_bytes_max: u64,
+    /// The largest body that it accepts.
+    pub message_bytes_max: u64,
+    /// The most that its local and outgoing queues may hold together.
+    pub quota: Quota,
+    /// What became of all that those have ever held.
+    pub ledger: Account,
+    /// How many transactions are open.
+    pub transactions: u64,
+    /// How many notices it has had no room for.
+    pub notices_dropped: u64,
+    /// Its queues, with the outgoing ones and the journals.
+    pub queues: Vec<QueueInfo>,
+    /// Its peers.
+    pub peers: Vec<PeerInfo>,
+    /// The latest damage that it has found in its store since it started.
+    pub damage: Vec<String>,
+}

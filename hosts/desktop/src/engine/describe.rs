@@ -1,0 +1,77 @@
+//! Describing the node, its queues and its peers to a client.
+
+use postroad_client::{NodeStatus, PeerInfo, QueueInfo};
+use postroad_core::{Error, Node, PeerId, PeerState, QueueKind, QueueName};
+
+use super::Engine;
+
+impl Engine<'_, '_> {
+    pub(super) fn status(&mut self) -> Result<NodeStatus, Error> {
+        let mut status = NodeStatus::default();
+        let (mut queue, mut peer) = (0, None);
+        while let Some(next) = self.node.next_queue(queue) {
+            queue = next;
+            let journal = self.node.retry(|node| Ok(node.queue_status(queue)?.journal))?;
+            for number in [Some(queue), journal].into_iter().flatten() {
+                status.queues.push(self.node.retry(|node| describe_queue(node, number))?);
+            }
+        }
+        while let Some(next) = self.node.next_peer(peer) {
+            let mut info = self.node.retry(|node| describe_peer(node, next))?;
+            self.dialler.describe(next, &mut info);
+            status.peers.push(info);
+            peer = Some(next);
+        }
+        self.log_events();
+        (status.name, status.guid) = (self.node.name().to_string(), self.node.guid().to_string());
+        (status.store_bytes, status.store_bytes_max) = self.node.space();
+        status.message_bytes_max = self.node.body_bytes_max().into();
+        (status.quota, status.ledger) = (self.node.quota(), self.node.account());
+        status.transactions = self.node.open_transactions() as u64;
+        status.notices_dropped = self.node.notices_dropped();
+        status.damage = self.damage.iter().cloned().collect();
+        Ok(status)
+    }
+}
+
+pub(super) fn describe_queue(node: &mut Node, number: u32) -> Result<QueueInfo, Error> {
+    let (guid, mut info) = (node.guid(), QueueInfo::default());
+    let status = node.queue_status(number)?;
+    let (name, options) = (status.name, status.options);
+    let (name, kind) = match (status.kind, status.node) {
+        (_, Some(node)) => (format!("{node}/{name}"), "outgoing"),
+        (QueueKind::Journal, _) if *name == QueueName::dead_letters() => {
+            ("system$;journal".to_owned(), "journal")
+        }
+        (QueueKind::Journal, _) => (format!("{name};journal"), "journal"),
+        (QueueKind::DeadLetters, _) => (name.to_string(), "system"),
+        _ => (name.to_string(), "local"),
+    };
+    (info.name, info.kind, info.label) = (name, kind.to_owned(), options.label.to_owned());
+    let has_number = matches!(status.kind, QueueKind::Local | QueueKind::DeadLetters);
+    info.format_name = has_number.then(|| format!("PRIVATE={guid}\\{number:08x}"));
+    (info.quota, info.expire_at_restart, info.journal) =
+        (options.quota, options.expire_at_restart, options.journal);
+    (info.deliveries_max, info.retry_delay_ms) = (options.deliveries_max, options.retry_delay_ms);
+    (info.messages, info.bytes, info.oldest_ms) =
+        (status.messages, status.body_bytes, status.oldest_ms);
+    (info.leased, info.retrying, info.ledger) = (status.leased, status.retrying, status.account);
+    Ok(info)
+}
+
+pub(super) fn describe_peer(node: &mut Node, peer: PeerId) -> Result<PeerInfo, Error> {
+    let (status, mut info) = (node.peer_status(peer)?, PeerInfo::default());
+    let state = match status.state {
+        PeerState::Up => "up",
+        PeerState::Stalled => "stalled",
+        PeerState::Paused => "paused",
+        _ => "down",
+    };
+    (info.name, info.state) = (status.name.to_string(), state.to_owned());
+    (info.backlog, info.backlog_bytes, info.quota) =
+        (status.messages, status.body_bytes, status.quota);
+    (info.oldest_ms, info.since_progress_ms) = (status.oldest_ms, status.since_progress_ms);
+    info.last_error = status.trouble.map(|trouble| trouble.to_string());
+    info.reset = status.reset.map(|reset| reset.to_string());
+    Ok(info)
+}

@@ -1,0 +1,209 @@
+//! Giving messages to the clients that ask for them, as they come.
+
+use std::collections::BTreeSet;
+
+use bytes::BytesMut;
+use postroad_client::wire::{self, Header, Response, Selector, Taking};
+use postroad_core::{Address, Consumer, Cursor, Delivery, Error, Node, Receipt, Transaction};
+use tokio::time::Instant;
+
+use super::Engine;
+use super::connection::{Connection, Role};
+use super::fault::Fault;
+
+/// A batch of messages ends once their bodies come to this.
+const BATCH_BYTES_MAX: usize = 1 << 20;
+/// A batch is written in pieces, so that the client reads one while the next is made.
+const PIECE_BYTES: usize = 60 * 1024;
+/// A search reads about this much in one turn, so that others are not kept waiting.
+pub(super) const SEARCH_BYTES_MAX: usize = 4 << 20;
+
+/// A request for messages that has not been answered yet.
+pub(super) struct Wait {
+    pub queue: Address,
+    pub count: u32,
+    pub selector: Selector,
+    pub taking: Taking,
+    pub transaction: Option<Transaction>,
+    pub deadline: Option<Instant>,
+    pub search: Search,
+}
+
+#[derive(Default)]
+pub(super) struct Search {
+    /// The queue has been read to its end since the request came, or since anything arrived.
+    exhausted: bool,
+    /// How far a selective receive has read.
+    cursor: Cursor,
+    /// It passed a message that it wants and that was not free.
+    passed_one: bool,
+    bytes_read: usize,
+}
+
+/// What it costs to look at a message, beside [`SEARCH_BYTES_MAX`].
+pub(super) fn cost(message: &Delivery) -> usize {
+    message.body_bytes() as usize + 512
+}
+
+pub(super) fn is_selected(
+    node: &mut Node,
+    selector: &Selector,
+    message: &Delivery,
+) -> Result<bool, Error> {
+    if selector.id.is_some_and(|id| id != message.id()) {
+        return Ok(false);
+    }
+    let Some(wanted) = &selector.correlation_id else { return Ok(true) };
+    let mut buffer = vec![0; message.attribute_bytes() as usize];
+    Ok(node.attributes(message, &mut buffer)?.correlation_id == wanted)
+}
+
+impl Wait {
+    /// The next message for it. With none, the search is either exhausted or out of turn.
+    fn next(&mut self, node: &mut Node, consumer: Consumer) -> Result<Option<Delivery>, Error> {
+        let Self { queue, selector, taking, search, .. } = self;
+        let (cursor, lease_ms, all) = match taking {
+            Taking::Lease(ms) if *selector == Selector::default() => {
+                let delivery = node.retry(|node| node.receive(queue, consumer, Some(*ms)))?;
+                search.exhausted = delivery.is_none();
+                return Ok(delivery);
+            }
+            Taking::Lease(ms) => (&mut search.cursor, Some(*ms), false),
+            Taking::Show { cursor, all } => (&mut **cursor, None, *all),
+        };
+        while search.bytes_read < SEARCH_BYTES_MAX {
+            let Some(message) = node.retry(|node| node.browse(queue, cursor))? else {
+                if std::mem::take(&mut search.passed_one) {
+                    *cursor = Cursor::default();
+                }
+                search.exhausted = true;
+                break;
+            };
+            search.bytes_read += cost(&message);
+            let found = match lease_ms {
+                _ if !is_selected(node, selector, &message)? => continue,
+                Some(ms) => node.retry(|node| node.claim(&message, consumer, Some(ms)))?,
+                None => Some(message).filter(|message| all || message.is_available()),
+            };
+            if found.is_some() {
+                return Ok(found);
+            }
+            search.passed_one |= lease_ms.is_some();
+        }
+        Ok(None)
+    }
+
+    /// Writes a batch of messages to the connection, and returns how many there were.
+    fn give(
+        &mut self,
+        node: &mut Node,
+        consumer: Consumer,
+        connection: &mut Connection,
+    ) -> Result<u32, Error> {
+        let (mut given, mut bytes) = (0, 0);
+        self.search.bytes_read = 0;
+        while given < self.count && bytes < BATCH_BYTES_MAX {
+            let delivery = match self.next(node, consumer) {
+                Ok(Some(delivery)) => delivery,
+                Err(error) if given == 0 || matches!(error, Error::Storage) => return Err(error),
+                _ => break,
+            };
+            deliver(node, &delivery, &mut connection.output)?;
+            if let Some(transaction) = self.transaction {
+                node.retry(|node| node.enlist(transaction, &delivery.receipt()))?;
+            }
+            (given, bytes) =
+                (given + 1, bytes + (delivery.body_bytes() + delivery.attribute_bytes()) as usize);
+            if connection.output.len() - connection.committed >= PIECE_BYTES
+                && given % 32 == 0
+                && node.poll_commit()?
+            {
+                connection.flush();
+            }
+        }
+        Ok(given)
+    }
+
+    fn finish(&self, output: &mut BytesMut) {
+        match &self.taking {
+            Taking::Show { cursor, .. } => wire::put(output, &(Response::Done, cursor), &[]),
+            Taking::Lease(_) => wire::put(output, &Response::Done, &[]),
+        }
+    }
+}
+
+impl Engine<'_, '_> {
+    /// Gives messages to the clients that wait for them, and adds those it answers to `answered`.
+    pub(super) fn serve_waiting(
+        &mut self,
+        now: Instant,
+        answered: &mut BTreeSet<usize>,
+    ) -> Result<(), Error> {
+        let arrived = std::mem::replace(&mut self.arrivals_seen, self.node.arrivals())
+            != self.node.arrivals();
+        for _ in 0..self.waiting.len() {
+            let Some(token) = self.waiting.pop_front() else { break };
+            let Some(connection) = &mut self.connections[token] else { continue };
+            let Role::Client(session) = &mut connection.role else { continue };
+            let Some(mut wait) = session.wait.take() else { continue };
+            wait.search.exhausted &= !arrived;
+            let given = match wait.search.exhausted {
+                false => wait.give(&mut self.node, Consumer(token as u32), connection),
+                true => Ok(0),
+            };
+            let is_over = wait.search.exhausted && wait.deadline.is_some_and(|it| it <= now);
+            match (given, &mut connection.role) {
+                (Err(error), _) => {
+                    Fault::about(&mut self.node, &wait.queue, error).tell(&mut connection.output)?
+                }
+                (Ok(0), Role::Client(session)) if !is_over => {
+                    if !wait.search.exhausted {
+                        self.active.insert(token);
+                    }
+                    session.wait = Some(wait);
+                    self.waiting.push_back(token);
+                    continue;
+                }
+                (Ok(_), _) => wait.finish(&mut connection.output),
+            }
+            answered.insert(token);
+            if !connection.input.is_empty() {
+                self.active.insert(token);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn deliver(node: &mut Node, delivery: &Delivery, output: &mut BytesMut) -> Result<(), Error> {
+    let (properties, reason) =
+        (node.properties(delivery)?, delivery.reason().map(|reason| reason.to_string()));
+    let header = Header {
+        priority: delivery.priority().level(),
+        origin: properties.origin,
+        node: properties.node,
+        queue: properties.queue,
+        sent_ms: properties.sent_ms,
+        reason: reason.as_deref(),
+        arrived_ms: properties.arrived_ms,
+        time_to_live_ms: properties.time_to_live_ms,
+        deliveries: delivery.deliveries(),
+        express: delivery.is_express(),
+        may_be_repeat: delivery.may_be_repeat(),
+        available: delivery.is_available(),
+    };
+    let (frame_start, attribute_bytes) = (output.len(), delivery.attribute_bytes());
+    let tail_bytes = (attribute_bytes + delivery.body_bytes()) as usize + Receipt::BYTES;
+    wire::begin_message(output, &header, attribute_bytes, tail_bytes);
+    let tail_start = output.len();
+    output.resize(tail_start + tail_bytes, 0);
+    let (attributes, rest) = output[tail_start..].split_at_mut(attribute_bytes as usize);
+    let (receipt, body) = rest.split_at_mut(Receipt::BYTES);
+    receipt.copy_from_slice(&delivery.receipt().to_bytes());
+    let mut read = node.read_body(delivery, 0, body).map(drop);
+    if attribute_bytes > 0 {
+        // That leaves them in the buffer as they are encoded, which is how they travel.
+        read = read.and(node.attributes(delivery, attributes).map(drop));
+    }
+    read.inspect_err(|_| output.truncate(frame_start))
+}
