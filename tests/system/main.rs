@@ -2,8 +2,11 @@
 
 mod bad_input;
 mod forwarding;
+mod manager;
 mod one_node;
+mod store_tools;
 mod support;
+mod transactions;
 
 #[test]
 fn the_demo_delivers_a_file_through_a_cut_link_and_two_kills() {

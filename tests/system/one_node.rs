@@ -8,12 +8,6 @@ use postroad_client::{Client, ClientOptions, ReceiveOptions, SendOptions};
 
 use crate::support::{Node, Running, assert_fails, eventually, numbered_lines, postroad, text};
 
-fn node_with_queue() -> Node {
-    let node = Node::start("FIELD.WELL7", &[]);
-    node.run(&["queue", "create", "q"]);
-    node
-}
-
 #[test]
 fn a_queue_is_created_listed_shown_changed_purged_and_deleted() {
     let mut node = Node::start("FIELD.WELL7", &[]);
@@ -31,7 +25,7 @@ fn a_queue_is_created_listed_shown_changed_purged_and_deleted() {
     node.restart();
     let queue = node.queue("orders");
     assert_eq!(
-        (&queue["messages"], &queue["bytes"], &queue["quota_bytes"]),
+        (&queue["messages"], &queue["bytes"], &queue["quota"]["bytes"]),
         (&4.into(), &16.into(), &2048.into())
     );
     assert!(
@@ -48,7 +42,7 @@ fn a_queue_is_created_listed_shown_changed_purged_and_deleted() {
 
 #[test]
 fn the_folder_holds_the_files_of_the_design_and_gives_its_space_back() {
-    let node = node_with_queue();
+    let node = Node::with_queue(&[]);
     node.send_lines("q", &format!("{}\n", "x".repeat(1000)).repeat(40_000));
     let storage = node.folder().join("Storage");
     for name in [
@@ -73,7 +67,7 @@ fn the_folder_holds_the_files_of_the_design_and_gives_its_space_back() {
 
 #[test]
 fn a_second_node_on_the_same_folder_is_refused() {
-    let node = node_with_queue();
+    let node = Node::with_queue(&[]);
     let second = postroad(&["serve", "--listen", "127.0.0.1:0", "--dir"])
         .arg(node.folder())
         .output()
@@ -85,7 +79,7 @@ fn a_second_node_on_the_same_folder_is_refused() {
 #[cfg(unix)]
 #[test]
 fn sigterm_stops_it_cleanly() {
-    let mut node = node_with_queue();
+    let mut node = Node::with_queue(&[]);
     node.run(&["send", "q", "kept"]);
     let child = &mut node.process.as_mut().unwrap().0;
     let mut kill = std::process::Command::new("sh");
@@ -97,7 +91,7 @@ fn sigterm_stops_it_cleanly() {
 
 #[test]
 fn waiting_consumers_share_the_messages_as_they_come() {
-    let node = node_with_queue();
+    let node = Node::with_queue(&[]);
     let consumer =
         || node.command(&["receive", "q", "--count", "50"]).stdout(Stdio::piped()).spawn().unwrap();
     let consumers = [consumer(), consumer()];
@@ -115,7 +109,7 @@ fn waiting_consumers_share_the_messages_as_they_come() {
 
 #[test]
 fn a_consumer_that_dies_or_cannot_write_loses_nothing() {
-    let (node, sent) = (node_with_queue(), format!("{}\n", "x".repeat(999)).repeat(500));
+    let (node, sent) = (Node::with_queue(&[]), format!("{}\n", "x".repeat(999)).repeat(500));
     node.send_lines("q", &sent);
     for killed in [true, false] {
         // Nobody reads its output, so it blocks with the messages leased.
@@ -139,7 +133,7 @@ fn a_consumer_that_dies_or_cannot_write_loses_nothing() {
 
 #[test]
 fn lines_from_a_slow_pipe_are_sent_as_they_come_and_a_failure_says_how_many() {
-    let mut node = node_with_queue();
+    let mut node = Node::with_queue(&[]);
     let mut command = node.command(&["send", "q", "--lines", "-", "--retry-for", "100ms"]);
     let mut sender = command.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     sender.stdin.as_mut().unwrap().write_all(b"one\ntwo\n").unwrap();
@@ -151,7 +145,7 @@ fn lines_from_a_slow_pipe_are_sent_as_they_come_and_a_failure_says_how_many() {
 
 #[tokio::test]
 async fn the_client_repeats_sends_and_acknowledgements_across_kills_and_doubles_nothing() {
-    let (mut node, mut options) = (node_with_queue(), ClientOptions::default());
+    let (mut node, mut options) = (Node::with_queue(&[]), ClientOptions::default());
     (options.retry_for, options.in_flight) = (std::time::Duration::from_secs(120), 100);
     let mut client = Client::connect_with(&node.address, options).await.unwrap();
     let (stop, stopping) = std::sync::mpsc::channel::<()>();
@@ -185,7 +179,7 @@ async fn the_client_repeats_sends_and_acknowledgements_across_kills_and_doubles_
 
 #[tokio::test]
 async fn a_released_message_comes_again_under_the_same_id() {
-    let node = node_with_queue();
+    let node = Node::with_queue(&[]);
     let mut client = Client::connect(&node.address).await.unwrap();
     client.send("q", b"again").await.unwrap();
     let first = client.receive("q", &ReceiveOptions::default()).await.unwrap();
@@ -199,7 +193,7 @@ async fn a_released_message_comes_again_under_the_same_id() {
 
 #[test]
 fn storage_that_refuses_writes_gives_a_plain_error_and_the_node_carries_on_once_it_is_mended() {
-    let node = node_with_queue();
+    let node = Node::with_queue(&[]);
     // Permissions do not stop root, but a folder where the next file must go stops anyone.
     let obstacle = node.folder().join("Storage/p0000001.mq");
     fs::create_dir(&obstacle).unwrap();
@@ -214,7 +208,7 @@ fn storage_that_refuses_writes_gives_a_plain_error_and_the_node_carries_on_once_
 
 #[test]
 fn a_file_that_was_cut_short_gives_up_its_whole_messages_and_the_loss_is_reported() {
-    let mut node = node_with_queue();
+    let mut node = Node::with_queue(&[]);
     node.send_lines("q", &numbered_lines(0..5000));
     node.restart();
     node.kill();
@@ -226,7 +220,7 @@ fn a_file_that_was_cut_short_gives_up_its_whole_messages_and_the_loss_is_reporte
     assert_eq!(node.run(&["receive", "q", "--all"]), numbered_lines(0..3000));
     let status = node.run(&["status"]);
     let lost = |line: &str| {
-        line.strip_prefix("damage: queue number 2 lost messages to damage: ")?.parse::<u32>().ok()
+        line.strip_prefix("damage: q lost messages to damage: ")?.parse::<u32>().ok()
     };
     assert_eq!(status.lines().filter_map(lost).sum::<u32>(), 2000, "{status}");
     assert!(node.folder().join("Storage/Damaged/p0000001.mq.1").is_file());

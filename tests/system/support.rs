@@ -33,6 +33,10 @@ pub fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }
 
+pub fn objects(lines: &str) -> Vec<Value> {
+    lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
 pub fn numbered_lines(numbers: std::ops::Range<usize>) -> String {
     numbers.map(|number| format!("reading {number}\n")).collect()
 }
@@ -79,6 +83,13 @@ impl Node {
         node
     }
 
+    /// A node by itself, with the queue `q`.
+    pub fn with_queue(more: &[&str]) -> Self {
+        let node = Self::start("FIELD.WELL7", more);
+        node.run(&["queue", "create", "q"]);
+        node
+    }
+
     pub fn folder(&self) -> PathBuf {
         self.scratch.path().join("node")
     }
@@ -86,6 +97,31 @@ impl Node {
     /// Like `kill -9`.
     pub fn kill(&mut self) {
         self.process = None;
+    }
+
+    /// Sends SIGTERM, and waits for a clean stop.
+    #[cfg(unix)]
+    pub fn stop(&mut self) {
+        let mut process = self.process.take().unwrap();
+        assert!(Command::new("kill").arg(process.0.id().to_string()).status().unwrap().success());
+        assert!(process.0.wait().unwrap().success());
+    }
+
+    /// A path beside its folder.
+    pub fn beside(&self, name: &str) -> String {
+        self.scratch.path().join(name).to_str().unwrap().to_owned()
+    }
+
+    /// The names in its `Storage` folder.
+    pub fn files(&self) -> Vec<String> {
+        let entries = std::fs::read_dir(self.folder().join("Storage")).unwrap();
+        entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+    }
+
+    /// Runs a client command that prints an object on each line.
+    #[track_caller]
+    pub fn objects(&self, arguments: &[&str]) -> Vec<Value> {
+        objects(&self.run(&[arguments, &["--json"]].concat()))
     }
 
     pub fn restart(&mut self) {

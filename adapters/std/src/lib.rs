@@ -10,5 +10,7 @@ mod memory;
 pub use clock::{SystemClock, system_random};
 pub use descriptors::claim_descriptors;
 pub use endpoint::{ByteStream, Endpoint, EndpointError};
-pub use files::{FileStorage, Folder, FolderError, Hold, Preview, file_name, segment_named};
+pub use files::{
+    FileStorage, Folder, FolderError, Hold, Preview, file_name, misnamed_queue_files, segment_named,
+};
 pub use memory::{HeapMemory, Limits};

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{LinkError, Links, Peer, PeerId};
 use crate::full::{FULL, Full};
-use crate::queue::{Outcome, Queues, Router, Target, Usage, Way};
+use crate::queue::{Outcome, Queues, Router, Target, Way};
 use crate::store::{LANES_PER_QUEUE, Label, OPERATION_BYTES, Snapshot, section};
 use crate::{Error, Quota, Reason};
 
@@ -98,9 +98,7 @@ impl Links<'_> {
         let mut number = 0;
         while let Some(next) = self.next_queue_for(id, number) {
             number = next;
-            if queues.commitments(number) != queues.contents(number) {
-                return Err(Error::InTransaction);
-            }
+            queues.check_unpledged(number)?;
         }
         if let Some(link) = link {
             self.fail(link, LinkError::Closed, queues.now);
@@ -156,14 +154,14 @@ impl Router for Links<'_> {
             let sending =
                 peer.link.and_then(|link| self.links[usize::from(link.0)].session.sending);
             let sending = sending.map(|it| Label { lane: it.lane, number: it.number });
-            let (mut way, mut queue) =
-                (Way { quota: self.quota_of(peer), others: Usage::default(), sending }, 0);
+            let (quota, mut queue) = (self.quota_of(peer), 0);
+            let mut way = Way { peer: Some(peer.id.into()), quota, sending, ..Way::default() };
             while way.quota.is_set()
                 && let Some(next) = self.next_queue_for(peer.id, queue)
             {
                 queue = next;
                 if queue != lane / LANES_PER_QUEUE {
-                    way.others = way.others + queues.commitments(queue);
+                    way.others = way.others + queues.usage(queue, &way.quota);
                 }
             }
             way

@@ -28,6 +28,7 @@ impl<'a> Audit<'a> {
         let Node { queues, links, .. } = &mut node;
         match queues.store.recover(&mut Tenants(&mut queues.tables, links)) {
             recovery @ (Ok(_) | Err(Error::NoCheckpoint)) => {
+                node.queues.recover_transactions()?;
                 Ok(Self { node, recovery: recovery.map(drop) })
             }
             Err(error) => Err(error),

@@ -97,7 +97,7 @@ pub(super) fn narrate(
                 say(format_args!("commit transaction {slot}"))
             }
             TransactionRecord::Ended { slot } => say(format_args!("end transaction {slot}")),
-            TransactionRecord::Open { .. } => {}
+            TransactionRecord::Open { .. } | TransactionRecord::Doubted { .. } => {}
         },
         section::LINK => match decode(bytes)? {
             link::Record::Met { name, seen, .. } => {

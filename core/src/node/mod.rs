@@ -265,8 +265,14 @@ impl<'a> Node<'a> {
     fn anchor(&mut self) -> Option<u64> {
         self.tick();
         if FULL {
-            self.queues.full.wall_offset =
-                self.wall().map(|wall| wall.wrapping_sub(self.queues.now));
+            // The two clocks tick apart, which must not make a message's time of arrival waver.
+            let new = self.wall().map(|wall| wall.wrapping_sub(self.queues.now));
+            let old = self
+                .queues
+                .full
+                .wall_offset
+                .filter(|old| new.is_some_and(|new| new.abs_diff(*old) <= 2));
+            self.queues.full.wall_offset = old.or(new);
         }
         if let WallTime::Trusted(wall) = self.clock.wall() {
             wall.checked_sub(self.queues.now)

@@ -65,8 +65,9 @@ impl<'a> Node<'a> {
     }
 
     /// Stages the move of a browsed message to the tail of another queue, or with `None` of the one
-    /// that it was sent to. It keeps its id. A dead letter or a journal's copy no longer expires.
-    /// Returns false if it is gone, or is out with a consumer or a peer.
+    /// that it was last sent or moved to. It keeps its id. A dead letter or a journal's copy no longer expires.
+    /// Returns false if it is gone, or is out with a consumer or a peer. A quota refuses it, whatever
+    /// its policy.
     pub fn move_message(
         &mut self,
         browsed: &Delivery,

@@ -2,12 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::envelope::{Extras, Glance};
+use super::envelope::{Extras, Glance, request};
 use super::quota::Mode;
 use super::sorting::Router;
-use super::{Consumer, Delivery, Envelope, Queues, Target, is_ordinary_lane};
+use super::{Consumer, Delivery, Envelope, Queues, Quota, Target, is_ordinary_lane};
 use crate::Error;
-use crate::store::{ENVELOPE_BYTES_MAX, EXPRESS_LANE, Fate, LANES_PER_QUEUE, Place, is_express};
+use crate::store::{
+    ENVELOPE_BYTES_MAX, EXPRESS_LANE, Fate, JOURNAL_LANE, LANES_PER_QUEUE, Place, is_express,
+};
 
 /// A position in a queue. The default is its start.
 ///
@@ -115,7 +117,12 @@ impl Queues<'_> {
         if !is_ordinary_lane(from) {
             // Its time is up or long past, and somebody wants it delivered all the same.
             envelope.lifetime = None;
-            envelope.extras = old.extras.map(|extras| Extras { reprieve: 0, ..extras });
+            let journalled = if from & JOURNAL_LANE != 0 { request::JOURNAL } else { 0 };
+            envelope.extras = old.extras.map(|it| Extras {
+                reprieve: 0,
+                requests: it.requests & !journalled,
+                ..it
+            });
         }
         envelope.grant_reprieve();
 
@@ -125,10 +132,14 @@ impl Queues<'_> {
         if lane / LANES_PER_QUEUE == from / LANES_PER_QUEUE {
             return Err(Error::WrongQueue);
         }
-        let (bytes, way) = (place.footprint.body_bytes as usize, router.way(lane, self));
-        let plan = self.admit(lane, bytes, &way, envelope.requests(), Mode::Take)?;
+        let (bytes, mut way) = (place.footprint.body_bytes as usize, router.way(lane, self));
+        way.within_node = is_ordinary_lane(from);
+        if way.peer == router.way(from, self).peer {
+            way.quota = Quota::default();
+        }
+        let plan = self.admit(lane, bytes, &way, envelope.requests(), Mode::Move)?;
         self.reserve_for_several()?;
-        self.store.reserve_removal(&place.footprint, 1)?;
+        self.store.reserve_removal(&place.footprint, 0)?;
         let copy = self.store.copy(&envelope.heading(lane, &mut new)?, &place)?;
         self.remove(&place.footprint, Fate::Delivered)?;
         self.admitted(&copy, &plan).map(|()| true)

@@ -12,7 +12,7 @@ use super::{
 use crate::deadline::Deadline;
 use crate::full::{FULL, Full};
 use crate::name::{path_hash, queue_number};
-use crate::store::{Fate, LANES_PER_QUEUE, OPERATION_BYTES, STAGING_LANE};
+use crate::store::{EXPRESS_LANE, Fate, LANES_PER_QUEUE, OPERATION_BYTES, STAGING_LANE};
 use crate::table::Keyed;
 use crate::{Error, Limit, NodeName, QueueName};
 
@@ -152,7 +152,11 @@ impl Tables<'_> {
 impl Queues<'_> {
     /// Completes the tables after recovery. The checkpoints that follow make that durable.
     pub fn settle_in(&mut self, downtime_known: bool) -> Result<(), Error> {
+        // Opened now, so that a full table cannot stop a message from dying.
         self.store.open_lane(DEAD_LETTER_LANE)?;
+        if FULL && self.store.keeps_express() {
+            self.store.open_lane(DEAD_LETTER_LANE | EXPRESS_LANE)?;
+        }
         for at in 0..self.store.lanes().len() {
             let id = self.store.lanes()[at].id;
             if FULL && id & STAGING_LANE != 0 {
@@ -174,12 +178,20 @@ impl Queues<'_> {
                     ..Definition::default()
                 })?;
                 self.mark_lqs_stale(number);
+                #[cfg(feature = "files")]
+                if number != DEAD_LETTERS {
+                    self.store.disk.report(crate::Damage::Unnamed(number));
+                }
             }
         }
-        if FULL && !self.tables.full.attempts.0.is_empty() {
+        if !FULL {
+            return Ok(());
+        }
+        if !self.tables.full.attempts.0.is_empty() {
             self.full.retry_due = Deadline::at(0);
         }
-        if FULL { self.recover_transactions() } else { Ok(()) }
+        self.full.downtime_known = downtime_known;
+        self.recover_transactions()
     }
 
     /// The queue with this number, or whose journal has it.
@@ -255,6 +267,9 @@ impl Queues<'_> {
                 options,
             );
         }
+        if options.quota.messages == Some(0) {
+            return Err(Error::Invalid);
+        }
         self.store.reserve(POLICY_BYTES)?;
         let (number, revision) = (number & !JOURNAL_QUEUE, full.policy.revision + 1);
         self.stage_policy(number, Policy { journal_quota: options.quota, revision, ..full.policy });
@@ -322,8 +337,8 @@ impl Queues<'_> {
     /// Removes every message, and with `delete` the queue. Returns how many there were.
     pub fn purge(&mut self, number: u32, delete: bool) -> Result<u64, Error> {
         self.await_transactions()?;
-        if FULL && delete && self.queue(number)?.full.pledged.messages > 0 {
-            return Err(if self.is_aborting() { Error::Busy } else { Error::InTransaction });
+        if FULL && delete {
+            self.check_unpledged(number)?;
         }
         let notified = if FULL { self.purge_one_by_one(number)? } else { 0 };
         let messages = self.contents(number).messages + notified;

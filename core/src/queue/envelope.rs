@@ -118,6 +118,10 @@ pub enum Reason {
     Quota = 10,
     #[error("its queue was purged or deleted")]
     Purged = 11,
+    #[error(
+        "damage took the record of whether its transaction committed, and it may have been delivered"
+    )]
+    Damage = 12,
     #[error("the next node refused it")]
     Refused = 31,
 }
@@ -126,7 +130,7 @@ impl Reason {
     /// Codes that this build does not know are plain refusals.
     pub(crate) fn from_code(code: u8) -> Self {
         use Reason::*;
-        const KNOWN: [Reason; 11] = [
+        const KNOWN: [Reason; 12] = [
             UnknownQueue,
             TooLarge,
             Expired,
@@ -138,6 +142,7 @@ impl Reason {
             InDoubt,
             Quota,
             Purged,
+            Damage,
         ];
         KNOWN.get(usize::from(code.wrapping_sub(1))).copied().unwrap_or(Refused)
     }

@@ -178,8 +178,11 @@ pub(crate) struct FullState {
     pub wall_offset: Option<u64>,
     /// No failed message is due for a retry sooner.
     retry_due: Deadline,
-    /// Sorting had no room, and waits until then.
+    /// Applying a transaction had no room, and waits until then. Likewise for sorting notices.
     stuck_until: Deadline,
+    notices_stuck_until: Deadline,
+    /// A trusted clock said how long the node was off before this mount.
+    downtime_known: bool,
     transactions_begun: u64,
     pledges_unsure: bool,
     /// How often the next message's traces have waited for housekeeping.
@@ -203,6 +206,8 @@ impl Default for FullState {
             wall_offset: None,
             retry_due: Deadline::NEVER,
             stuck_until: Deadline::NEVER,
+            notices_stuck_until: Deadline::NEVER,
+            downtime_known: false,
             transactions_begun: 0,
             pledges_unsure: false,
             trace_waits: 0,
@@ -262,7 +267,14 @@ impl<'a> Queues<'a> {
 
     pub fn deadline(&self) -> Deadline {
         let deadline = self.leases.deadline.min(self.store.deadline());
-        if FULL { deadline.min(self.full.retry_due).min(self.full.stuck_until) } else { deadline }
+        if FULL {
+            deadline
+                .min(self.full.retry_due)
+                .min(self.full.stuck_until)
+                .min(self.full.notices_stuck_until)
+        } else {
+            deadline
+        }
     }
 
     /// The time of day at a moment of running time.

@@ -15,7 +15,7 @@ use super::traces::Traces;
 use super::{Envelope, Notice, Priority, Queues, Reason, is_ordinary_lane};
 use crate::Error;
 use crate::full::{FULL, Full};
-use crate::store::{EXPRESS_LANE, Fate, JOURNAL_LANE, LANES_PER_QUEUE, Label, Place};
+use crate::store::{EXPRESS_LANE, Fate, LANES_PER_QUEUE, Label, Place};
 
 /// What happens to a message for which a [`Quota`] has no room.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,14 +105,17 @@ impl Add for Usage {
     }
 }
 
-/// What the link layer knows of the peer that a lane leads to.
+/// What is known of a message's way: mostly, by the link layer, of the peer that it leads to.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Way {
+    pub peer: Option<u64>,
     pub quota: Quota,
     /// What waits for that peer in other queues, if it has a quota.
     pub others: Usage,
     /// The message that is part-way across.
     pub sending: Option<Label>,
+    /// The message is being moved, and counts against the node's quota already.
+    pub within_node: bool,
 }
 
 /// Which of the quotas' policies to apply.
@@ -123,6 +126,8 @@ pub(super) enum Mode {
     Take,
     /// It was promised a place, and cannot be refused.
     Redeem,
+    /// It has a place elsewhere, so it is refused where another would cause a drop.
+    Move,
 }
 
 /// What is left to do once a message has been staged.
@@ -141,18 +146,24 @@ impl Queues<'_> {
         })
     }
 
-    /// What it holds, and what open transactions will add.
-    pub fn commitments(&self, number: u32) -> Usage {
-        self.contents(number)
-            + self.queue(number).map_or(Usage::default(), |queue| queue.full.pledged)
+    /// What open transactions have sent to the queue.
+    pub fn pledged(&self, number: u32) -> Usage {
+        self.queue(number).map_or(Usage::default(), |queue| queue.full.pledged)
     }
 
-    /// What counts against the node's quota: all but dead letters and journals.
-    pub fn node_usage(&self) -> Usage {
-        let lanes = self.store.all_lanes().iter();
-        let lanes = lanes.filter(|lane| {
-            lane.id & JOURNAL_LANE == 0 && lane.id / LANES_PER_QUEUE != super::DEAD_LETTERS
-        });
+    /// What the queue counts for against `quota`. The sends of open transactions are promised room
+    /// under one that refuses. Nothing is dropped for them, since they may never come.
+    pub fn usage(&self, number: u32, quota: &Quota) -> Usage {
+        let refuses = quota.overflow == Overflow::Refuse;
+        self.contents(number) + if refuses { self.pledged(number) } else { Usage::default() }
+    }
+
+    /// The same for all local and outgoing queues.
+    fn node_usage(&self, quota: &Quota) -> Usage {
+        let is_pledged =
+            |lane: u32| quota.overflow == Overflow::Refuse && self.is_uncommitted(lane);
+        let lanes =
+            self.store.all_lanes().iter().filter(|it| is_ordinary_lane(it.id) || is_pledged(it.id));
         lanes.fold(Usage::default(), |sum, it| {
             sum + Usage { messages: it.messages, bytes: it.body_bytes }
         })
@@ -249,13 +260,14 @@ impl Queues<'_> {
         // Adding up every lane is left until a bound, which only ever grows, says it may matter.
         let mut node_others = Usage::default();
         match self.full.node_bound.map(|bound| bound + new) {
+            _ if way.within_node => node = Quota::default(),
             Some(bound) if node.allows(bound) => {
                 (self.full.node_bound, node) = (Some(bound), Quota::default())
             }
             _ if node.is_set() => {
-                let usage = self.node_usage();
+                let usage = self.node_usage(&node);
                 self.full.node_bound = Some(usage + new);
-                node_others = usage.less(self.commitments(number));
+                node_others = usage.less(self.usage(number, &node));
             }
             _ => {}
         }
@@ -268,8 +280,8 @@ impl Queues<'_> {
             if quota.bytes.is_some_and(|bytes| new.bytes > bytes) {
                 return Err(Error::TooLarge);
             }
-            if quota.overflow == Overflow::Refuse
-                && !quota.allows(others + self.commitments(number) + new)
+            if (quota.overflow == Overflow::Refuse || mode == Mode::Move)
+                && !quota.allows(others + self.usage(number, &quota) + new)
             {
                 return Err(if self.is_aborting() { Error::Busy } else { refusal });
             }
@@ -324,7 +336,8 @@ impl Queues<'_> {
             if outgoing && label.number < lane.untouched && !lane.can_doubt(label.number) {
                 from = lane.untouched;
             } else if !outgoing && self.is_out(label) {
-                from = from.max(lane.offered);
+                // All before the reader are out too, unless some await a retry.
+                from = if self.full.retry_due.is_set() { from } else { from.max(lane.offered) };
             } else if sending != Some(label) && self.store.load(&place)? {
                 return Ok(Some((place, Glance::decode(self.store.envelope(&place))?)));
             }

@@ -165,7 +165,11 @@ impl Queues<'_> {
             }
             return Ok(None);
         }
-        let in_use = self.store.lanes_of(queue).iter().filter(|lane| lane.messages > 0);
+        let in_use = self
+            .store
+            .lanes_of(queue)
+            .iter()
+            .filter(|lane| lane.floor < lane.tail || lane.messages > 0);
         let lanes = in_use.fold(0_u32, |lanes, lane| lanes | 1 << (lane.id % LANES_PER_QUEUE));
         for priority in (0..PRIORITIES).rev() {
             let (lane, mut found) = (queue * LANES_PER_QUEUE + priority, None);

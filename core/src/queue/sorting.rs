@@ -5,7 +5,7 @@ use core::ops::Range;
 use super::departure::Outcome;
 use super::quota::{Mode, Usage};
 use super::transaction::MESSAGES_PER_STEP;
-use super::{Envelope, NOTICE_LANE, Priority, Queues, Reason, Target, Way};
+use super::{Envelope, FullState, NOTICE_LANE, Priority, Queues, Reason, Target, Way};
 use crate::Error;
 use crate::deadline::Deadline;
 use crate::full::Full;
@@ -29,34 +29,52 @@ impl Queues<'_> {
 
     /// Takes one step, and says whether there was one to take.
     pub(super) fn sort(&mut self, router: &mut dyn Router) -> Result<bool, Error> {
-        if !self.full.stuck_until.fire(self.now) && self.is_stuck() {
+        Ok(self.unless_stuck(
+            |full| &mut full.stuck_until,
+            |queues| queues.finish_transaction(router),
+        )? || self.unless_stuck(
+            |full| &mut full.notices_stuck_until,
+            |queues| queues.sort_notices(router),
+        )?)
+    }
+
+    /// Takes a step, unless the last one lately had no room.
+    fn unless_stuck(
+        &mut self,
+        until: fn(&mut FullState) -> &mut Deadline,
+        step: impl FnOnce(&mut Self) -> Result<bool, Error>,
+    ) -> Result<bool, Error> {
+        until(&mut self.full).fire(self.now);
+        if until(&mut self.full).is_set() {
             return Ok(false);
         }
-        let has_notices = self.store.lane(NOTICE_LANE).is_some_and(|lane| lane.messages > 0);
-        let result = match self.finish_transaction(router) {
-            Ok(false) if has_notices => {
-                self.sort_lane(NOTICE_LANE, 0..u64::MAX, false, router).map(|_| true)
-            }
-            result => result,
-        };
-        match result {
+        match step(self) {
             Err(Error::Busy) => Ok(self.store.has_staged()),
-            Err(Error::Storage) | Ok(_) => result,
+            result @ (Err(Error::Storage) | Ok(_)) => result,
             Err(_) => {
-                self.full.stuck_until = Deadline::at(self.now + STUCK_MS);
+                *until(&mut self.full) = Deadline::at(self.now + STUCK_MS);
                 self.arrivals += 1;
                 Ok(true)
             }
         }
     }
 
-    /// Sends on the messages whose numbers are `kept`, and throws the others away. Says whether
+    fn sort_notices(&mut self, router: &mut dyn Router) -> Result<bool, Error> {
+        if self.store.lane(NOTICE_LANE).is_none_or(|lane| lane.messages == 0) {
+            return Ok(false);
+        }
+        self.sort_lane(NOTICE_LANE, 0..u64::MAX, false, false, router).map(|_| true)
+    }
+
+    /// Sends on the messages whose numbers are `kept`, and throws the others away unless they are
+    /// `doubted`. Says whether
     /// the lane is then empty.
     pub(super) fn sort_lane(
         &mut self,
         lane: u32,
         kept: Range<u64>,
         pledged: bool,
+        doubted: bool,
         router: &mut dyn Router,
     ) -> Result<bool, Error> {
         let mut buffer = [0; ENVELOPE_BYTES_MAX];
@@ -71,7 +89,9 @@ impl Queues<'_> {
             }
             let envelope = Envelope::decode(self.copy_envelope(&place, &mut buffer)?)?;
             if kept.contains(&place.label().number) {
-                self.send_on(&place, &envelope, router)?;
+                self.send_on(&place, &envelope, !pledged, router)?;
+            } else if doubted {
+                self.depart(&place, Outcome::Dead(Reason::Damage))?;
             } else {
                 self.remove(&place.footprint, Fate::Dropped)?;
             }
@@ -90,6 +110,7 @@ impl Queues<'_> {
         &mut self,
         place: &Place,
         envelope: &Envelope,
+        recovered: bool,
         router: &mut dyn Router,
     ) -> Result<(), Error> {
         let mode = if place.label().lane == NOTICE_LANE { Mode::Take } else { Mode::Redeem };
@@ -100,13 +121,18 @@ impl Queues<'_> {
         });
         let reason = match admitted {
             Ok((lane, plan)) => {
-                let place =
-                    self.store.relabel(place, Fate::Delivered, lane, 0, envelope.deadline())?;
+                let deadline = envelope.deadline();
+                let place = self.store.relabel(place, Fate::Delivered, lane, 0, deadline)?;
+                let age_unknown = recovered && deadline.is_set() && !self.full.downtime_known;
+                if age_unknown && self.queue_of(lane)?.expire_at_restart {
+                    self.store.expire_all(lane);
+                }
                 return self.admitted(&place, &plan);
             }
             Err(Error::UnknownQueue | Error::WrongQueue) => Reason::UnknownQueue,
             Err(Error::TooLarge) => Reason::TooLarge,
             Err(Error::QueueFull | Error::PeerFull | Error::NodeFull) => Reason::Quota,
+            Err(Error::Limit(_)) if mode == Mode::Take => Reason::Quota,
             Err(error) => return Err(error),
         };
         self.depart(place, Outcome::Dead(reason))

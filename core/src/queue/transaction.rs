@@ -9,6 +9,7 @@
 //! |---|---|
 //! | A `Committed` with no `Ended` | Finish applying it |
 //! | Any other transaction, or a staging lane with none | Throw its sends away |
+//! | The same, and the log is damaged | Make dead letters of them, since it may have committed |
 
 use serde::{Deserialize, Serialize};
 
@@ -56,6 +57,8 @@ pub struct OpenTransaction {
     serial: u64,
     consumer: Consumer,
     first_number: u64,
+    /// Damage may have taken a record that committed some of its lane.
+    doubted: bool,
     /// How many of its receives have been applied or undone.
     receives_done: usize,
 }
@@ -101,6 +104,10 @@ pub(crate) enum Record {
     Ended {
         slot: u32,
     },
+    /// Only in a checkpoint.
+    Doubted {
+        slot: u32,
+    },
 }
 
 fn lane_of(slot: u32) -> u32 {
@@ -132,6 +139,7 @@ impl Tables<'_> {
             Record::Committed { slot, first, end } => {
                 self.transaction(slot)?.state = State::Committed(first, end)
             }
+            Record::Doubted { slot } => self.transaction(slot)?.doubted = true,
             Record::Ended { slot } => {
                 self.full.transactions.remove(slot);
                 if !self.enlisted(slot).is_empty() {
@@ -144,11 +152,14 @@ impl Tables<'_> {
 
     pub fn save_transactions(&self, snapshot: &mut Snapshot) -> Result<(), Error> {
         let mut put = |record: Record| snapshot.put(section::TRANSACTION, &record);
-        for &OpenTransaction { slot, state, .. } in self.full.transactions.iter() {
+        for &OpenTransaction { slot, state, doubted, .. } in self.full.transactions.iter() {
             put(match state {
                 State::Committed(first, end) => Record::Committed { slot, first, end },
                 _ => Record::Open { slot },
             })?;
+            if doubted {
+                put(Record::Doubted { slot })?;
+            }
         }
         let mut rows = self.full.enlisted.iter().filter(|row| !is_express(row.label.lane));
         rows.try_for_each(|row| put(Record::Enlisted(*row)))
@@ -157,10 +168,11 @@ impl Tables<'_> {
 
 impl Queues<'_> {
     /// Gives a transaction, to be aborted, to each staging lane that has messages and none.
-    pub(super) fn recover_transactions(&mut self) -> Result<(), Error> {
+    pub fn recover_transactions(&mut self) -> Result<(), Error> {
         for lane in self.store.all_lanes().iter().filter(|lane| lane.messages > 0) {
             if lane.id > STAGING_LANE && lane.id & STAGING_LANE != 0 {
-                self.tables.transaction((lane.id - STAGING_LANE) / LANES_PER_QUEUE)?;
+                let row = self.tables.transaction((lane.id - STAGING_LANE) / LANES_PER_QUEUE)?;
+                row.doubted |= self.store.log_was_damaged();
             }
         }
         Ok(())
@@ -169,7 +181,7 @@ impl Queues<'_> {
     /// Whether the lane holds the sends of a transaction that did not commit.
     pub fn is_uncommitted(&self, lane: u32) -> bool {
         let is_its = |row: &OpenTransaction| {
-            lane_of(row.slot) == lane && matches!(row.state, State::Committed(..))
+            lane_of(row.slot) == lane && (row.doubted || matches!(row.state, State::Committed(..)))
         };
         lane > STAGING_LANE
             && lane & STAGING_LANE != 0
@@ -196,6 +208,15 @@ impl Queues<'_> {
             && !self.is_stuck()
     }
 
+    /// Checks that no transaction needs the queue to go on existing.
+    pub fn check_unpledged(&self, number: u32) -> Result<(), Error> {
+        match self.pledged(number).messages {
+            0 => Ok(()),
+            _ if self.is_aborting() => Err(Error::Busy),
+            _ => Err(Error::InTransaction),
+        }
+    }
+
     pub fn begin(&mut self, consumer: Consumer) -> Result<Transaction, Error> {
         let rows = &self.tables.full.transactions;
         if rows.is_full() {
@@ -211,7 +232,7 @@ impl Queues<'_> {
         self.full.transactions_begun += 1;
         let (serial, state) = (self.full.transactions_begun, State::Open);
         *self.tables.transaction(slot)? =
-            OpenTransaction { slot, state, serial, consumer, first_number, receives_done: 0 };
+            OpenTransaction { slot, state, serial, consumer, first_number, ..Default::default() };
         Ok(Transaction { slot, serial, committed: false })
     }
 
@@ -356,7 +377,7 @@ impl Queues<'_> {
             }
             kept = first..end;
         }
-        if self.sort_lane(lane_of(slot), kept, row.serial != 0, router)? {
+        if self.sort_lane(lane_of(slot), kept, row.serial != 0, row.doubted, router)? {
             self.store.reserve(OPERATION_BYTES)?;
             self.tables.apply(&Record::Ended { slot })?;
             self.store.log(section::TRANSACTION, &Record::Ended { slot });

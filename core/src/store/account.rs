@@ -147,6 +147,11 @@ impl Lane {
         }
     }
 
+    /// Counts in a message that damage has brought back, once the lane is found to hold too many.
+    pub(super) fn count_repeat(&mut self) {
+        (self.messages, self.tally.account.accepted) = (1, self.tally.account.accepted + 1);
+    }
+
     /// Whether this message could be counted as in doubt, beside those that are.
     pub(crate) fn can_doubt(&self, number: u64) -> bool {
         let Tally { account: Account { in_doubt, .. }, doubt_first, .. } = *self.tally;

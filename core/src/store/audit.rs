@@ -30,6 +30,8 @@ pub struct FileReport {
     pub health: Health,
     /// A checkpoint's generation, or the sequence number of a part of the log.
     pub generation: Option<u32>,
+    /// It is a part of the log from before the last start, which recovery never reads.
+    pub is_history: bool,
     /// How many whole messages, commits or index rows it has.
     pub records: u64,
     /// How many of them cannot be read. A stretch of unreadable ones may count as one.
@@ -49,7 +51,9 @@ impl Store<'_> {
                 header.is_some()
             }
             SegmentId::Log(_) => {
-                report.generation = self.disk.read_header(id)?.map(|header| header.generation);
+                let header = self.disk.read_header(id)?;
+                report.generation = header.map(|header| header.generation);
+                report.is_history = header.is_some_and(|header| header.salt != self.ledger.salt);
                 report.damaged = self.read_log(id, &mut |_| report.records += 1)?;
                 let mut start = [0; 8];
                 if !self.disk.read(id, 0, &mut start)? || start == [0; 8] {
@@ -154,6 +158,8 @@ impl Store<'_> {
     /// Gives `visit` the records of each commit in a part of the log, and counts the gaps.
     pub fn read_log(&mut self, id: SegmentId, visit: &mut dyn FnMut(&[u8])) -> Result<u64, Error> {
         let Some(header) = self.disk.read_header(id)? else { return Ok(0) };
+        // With no checkpoint, only the header says whose it is.
+        self.disk.store_id = header.store_id;
         let seed = self.disk.seed(id, header.generation, header.salt);
         let mut spot = Spot { segment: id, seed, offset: self.disk.header_bytes() };
         self.with_group(|Self { disk, ledger, .. }, group| {

@@ -33,10 +33,8 @@ pub enum Damage {
     /// Commits that were once durable cannot be read.
     #[error("part of the log is corrupt; what it recorded may be lost or delivered again")]
     Log,
-    /// Neither `MQTrans` file goes with a usable `MQInSeqs` file.
-    #[error(
-        "no checkpoint of transactions was usable; one that was being committed may be cut short"
-    )]
+    /// Neither `MQTrans` file was usable, or a send or a notice was lost before it had its place.
+    #[error("a transaction that was being committed may be cut short, or a notice lost")]
     Transactions,
     /// Part of the `p`, `j` or `r` file with this number cannot be read.
     #[error("message file {0:07x} is damaged or missing")]
@@ -44,6 +42,19 @@ pub enum Damage {
     /// An `l` file that held removals cannot be read.
     #[error("the index of message file {0:07x} is damaged; messages may be delivered again")]
     Index(u32),
+    /// An `l` file that held nothing of its own cannot be read. Usual after a power cut.
+    #[error(
+        "the index of message file {0:07x} was unusable; it is built again, and nothing was lost"
+    )]
+    #[cfg(feature = "files")]
+    IndexCopy(u32),
+    /// Messages were found for a queue that neither the log nor an `Lqs` file describes.
+    #[error(
+        "the name of a queue is lost, and its messages are in recovered-{0:08x}; \
+         resending them from there takes each to where it was sent"
+    )]
+    #[cfg(feature = "files")]
+    Unnamed(u32),
     /// Messages that a queue held are gone.
     #[error("queue number {queue:x} lost messages to damage: {messages}")]
     Lost {

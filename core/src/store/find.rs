@@ -77,6 +77,9 @@ impl Store<'_> {
         }
         if let Some((_, Hit { file, positions, .. })) = found {
             lane.cursors[usize::from(!at_front)] = Cursor { number, file, positions, layout };
+            if FULL && lane.messages == 0 {
+                lane.count_repeat();
+            }
         } else if lane.floor == lane.tail && lane.messages > 0 {
             let messages = lane.messages;
             lane.count_out(0, messages, Fate::Lost);

@@ -187,6 +187,10 @@ impl Store<'_> {
             self.disk.report(Damage::Index(pool::serial(number)));
             self.disk.unguarded().set_aside(segment(number, generation));
             self.disk.unguarded().set_aside(pool::segment(number));
+        } else if self.exists(segment(number, 0)) {
+            #[cfg(feature = "files")]
+            self.disk.report(Damage::IndexCopy(pool::serial(number)));
+            self.disk.unguarded().set_aside(segment(number, 0));
         }
         Ok(())
     }

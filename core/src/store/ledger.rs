@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::account::{Account, Fate, Tally};
 use super::marks::Marks;
-use super::pool::{self, JOURNAL_LANE, Pool};
+use super::pool::{self, JOURNAL_LANE, Pool, STAGING_LANE};
 use super::record::{Arrival, Label, Record, Removal};
 use crate::deadline::Deadline;
 use crate::full::{FULL, Full};
@@ -154,6 +154,8 @@ pub(super) struct Ledger<'a> {
     pub anchor: Option<u64>,
     /// The sum of the accounts of deleted queues.
     pub closed: Full<Account>,
+    /// Recovery is under way, and has found commits to be lost.
+    pub log_damaged: Full<bool>,
     /// The bytes of messages removed since that last counted as a reason for chores.
     pub freed_bytes: Full<u32>,
 }
@@ -193,6 +195,9 @@ impl Ledger<'_> {
             Record::Appended(arrival) => self.arrive(&arrival)?,
             Record::Removed(removal) => self.remove(&removal)?,
             Record::Adopted { arrival, stored, note } => {
+                if FULL && *self.log_damaged {
+                    self.marks.make_room_for_alias();
+                }
                 self.arrive(&arrival)?;
                 self.marks.add_run(&arrival.run, Some(stored), note)?;
             }
@@ -235,6 +240,10 @@ impl Ledger<'_> {
     }
 
     fn remove(&mut self, Removal { run, at_head, fate }: &Removal) -> Result<(), Error> {
+        if FULL && *self.log_damaged {
+            // The record that opened it may be lost.
+            self.lane(run.lane)?;
+        }
         let Some(lane) = self.lanes.find_mut(run.lane) else { return Ok(()) };
         if FULL && *at_head && run.end() > lane.tail {
             // Their arrival was in a record that is lost.
@@ -242,7 +251,10 @@ impl Ledger<'_> {
         }
         lane.count_out(run.first, run.count.into(), Fate::from_code(*fate));
         lane.body_bytes = lane.body_bytes.saturating_sub(run.body_bytes.into());
-        if *at_head {
+        // Staged messages whose own move is lost are nowhere else, so they are not passed over.
+        let spares_gap =
+            FULL && *self.log_damaged && run.lane & STAGING_LANE != 0 && run.first > lane.head;
+        if *at_head && !(spares_gap && self.marks.room() > 0) {
             lane.head = self.marks.skip_gone(run.lane, run.end()).max(lane.head);
             lane.floor = lane.floor.max(lane.head);
             lane.tail = lane.tail.max(lane.head);

@@ -120,6 +120,15 @@ impl Marks<'_> {
         }
     }
 
+    /// Gives up a removal if need be, since repeating a message is better than losing one.
+    pub fn make_room_for_alias(&mut self) {
+        if let Some(at) =
+            self.0.iter().position(|mark| mark.stored.is_none()).filter(|_| self.room() == 0)
+        {
+            self.0.remove_at(at);
+        }
+    }
+
     pub fn has_alias_in(&self, file: u32) -> bool {
         self.0.iter().any(|mark| mark.file == file && mark.stored.is_some())
     }

@@ -9,6 +9,7 @@ use super::disk::Damage;
 use super::record::{Label, Run};
 use super::{Fate, Store, pool};
 use crate::checksum::{extend, mix, put_word, word};
+use crate::full::FULL;
 use crate::{Error, Geometry, Limit};
 
 pub(super) const HEADER_BYTES: usize = 20;
@@ -223,6 +224,9 @@ impl Store<'_> {
     }
 
     pub(super) fn report_lost(&mut self, lane: u32, messages: u64) {
+        if FULL && lane & pool::STAGING_LANE != 0 {
+            return self.disk.report(Damage::Transactions);
+        }
         self.disk.report_lost(lane / super::LANES_PER_QUEUE, messages);
     }
 }

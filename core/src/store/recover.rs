@@ -9,7 +9,7 @@
 //! | Both `MQTrans` files unusable | They decayed | Go on without; report |
 //! | A bad group, and a whole one later | It was durable, so it decayed | Skip it; report; keep a copy |
 //! | No log where the checkpoint says | It was deleted or emptied | Report |
-//! | After either, messages that the tables lack | Their commits are lost | Take them in, on files |
+//! | After either, messages that the tables lack | Their commits are lost | Take them in, with `full` |
 //! | A message file without its header | It was deleted, or decayed | Report; keep a copy; read what is left |
 //! | Part of a group, and nothing later | Cut while written, or decayed | Drop it; report |
 //! | A file that the tables do not have | Retired, or never committed | Discard; keep a copy if the log was hurt |
@@ -71,6 +71,7 @@ impl<'a> Store<'a> {
                 time: 0,
                 anchor: None,
                 closed: Full::default(),
+                log_damaged: Full::default(),
                 freed_bytes: Full::default(),
             },
             log: Log::new(log_buffer.ok_or(Error::Limit(Limit::Buffers))?),
@@ -93,6 +94,11 @@ impl<'a> Store<'a> {
         self.with_group(|store, group| store.recover_with(group, tenant))
     }
 
+    /// Whether this mount found commits that were once durable to be lost.
+    pub fn log_was_damaged(&self) -> bool {
+        FULL && *self.ledger.log_damaged
+    }
+
     /// Starts a new epoch on what [`Store::recover`] found.
     pub fn begin_epoch(
         &mut self,
@@ -106,6 +112,7 @@ impl<'a> Store<'a> {
             // The first checkpoint is then generation 2, in `.lg1`.
             self.checkpoints.generation = 1;
         }
+        self.ledger.log_damaged = Full::default();
         let epoch = entropy.random();
         self.lineage.begin_epoch(epoch);
         self.ledger.salt = epoch as u32;
@@ -241,7 +248,7 @@ impl<'a> Store<'a> {
 
     fn replay_log(&mut self, group: &mut Group, tenant: &mut dyn Tenant) -> Result<bool, Error> {
         let (first, salt, geometry) = (self.log.sequence, self.ledger.salt, self.disk.geometry);
-        let (mut corrupt, mut torn) = (false, false);
+        let (mut corrupt, mut torn, newest) = (false, false, Full::new(|| self.newest_files()));
         for sequence in first..first + u32::from(geometry.log_segments) {
             let start = if sequence == first { self.log.offset } else { 0 };
             let mut spot = log::spot(&self.disk, salt, sequence, start);
@@ -273,6 +280,7 @@ impl<'a> Store<'a> {
                     }
                     corrupt = true;
                 }
+                self.ledger.log_damaged = Full::new(|| corrupt);
                 self.apply_group(group.records(), tenant)?;
                 self.lineage.epochs[0].commits += 1;
                 spot.offset += group.stored_bytes(&self.disk);
@@ -288,8 +296,9 @@ impl<'a> Store<'a> {
         if corrupt {
             self.disk.report(Damage::Log);
             self.disk.unguarded().set_aside(SegmentId::Log(0));
-            if self.disk.on_files() {
-                self.rescue_messages()?;
+            if FULL {
+                *self.ledger.log_damaged = true;
+                self.rescue_messages(*newest)?;
             }
             self.ledger.suspect_repeats(|_| true);
             self.ledger.files.iter_mut().for_each(|file| (file.recount, file.lanes) = (true, !0));
@@ -300,33 +309,45 @@ impl<'a> Store<'a> {
         Ok(!corrupt && !torn)
     }
 
-    fn exists(&mut self, id: SegmentId) -> bool {
+    pub(super) fn exists(&mut self, id: SegmentId) -> bool {
         self.disk.unguarded().read(id, 0, &mut [0]) != Err(StorageError::Missing)
     }
 
     fn apply_group(&mut self, mut bytes: &[u8], tenant: &mut dyn Tenant) -> Result<(), Error> {
         while let Some((&section, rest)) = bytes.split_first() {
             bytes = rest;
-            if FULL && section == section::ACCOUNT {
-                self.ledger.enter(&decode(&mut bytes)?)?;
-                continue;
-            } else if section != section::STORE {
-                tenant.replay(section, &mut bytes)?;
-                continue;
-            }
-            match decode(&mut bytes)? {
-                Record::Begin { log_sequence, log_offset, next_file, mut lineage } => {
-                    (self.log.sequence, self.log.offset) = (log_sequence, log_offset);
-                    self.ledger.next_file = next_file;
-                    self.lineage = decode(&mut lineage)?;
-                }
-                Record::Redo { file, offset, bytes } if self.disk.on_files() => {
-                    self.redo(file, offset, bytes)?
-                }
-                record => self.ledger.apply(&record)?,
+            match self.apply_record(section, &mut bytes, tenant) {
+                // The record that made room for this one may be among those that are lost.
+                Err(Error::Limit(_)) if self.log_was_damaged() => {}
+                result => result?,
             }
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn apply_record(
+        &mut self,
+        section: u8,
+        bytes: &mut &[u8],
+        tenant: &mut dyn Tenant,
+    ) -> Result<(), Error> {
+        if FULL && section == section::ACCOUNT {
+            return self.ledger.enter(&decode(bytes)?);
+        } else if section != section::STORE {
+            return tenant.replay(section, bytes);
+        }
+        match decode(bytes)? {
+            Record::Begin { log_sequence, log_offset, next_file, mut lineage } => {
+                (self.log.sequence, self.log.offset) = (log_sequence, log_offset);
+                self.ledger.next_file = next_file;
+                decode(&mut lineage).map(|lineage| self.lineage = lineage)
+            }
+            Record::Redo { file, offset, bytes } if self.disk.on_files() => {
+                self.redo(file, offset, bytes)
+            }
+            record => self.ledger.apply(&record),
+        }
     }
 
     /// Whether it is a message file or an index that the tables do not have.

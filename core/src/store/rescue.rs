@@ -3,7 +3,7 @@
 use super::Store;
 use super::ledger::File;
 use super::message::{HEADER_BYTES, MessageHeader};
-use super::pool::{self, Pool, STAGING_LANE};
+use super::pool::{self, Pool};
 use super::record::{Arrival, Record, Run};
 use super::write::DRAFT_LANE;
 use crate::Error;
@@ -13,31 +13,34 @@ impl Store<'_> {
     /// Reports the files that are missing or emptied, now and not when somebody reads them.
     pub(super) fn check_files(&mut self) -> Result<(), Error> {
         for at in 0..self.ledger.files.len() {
-            let File { number, salt, index_generation, live_bytes, .. } = self.ledger.files[at];
+            let File { number, salt, live_bytes, .. } = self.ledger.files[at];
             let header = self.disk.read_header(pool::segment(number))?;
             let sound = header.is_some_and(|it| (it.generation, it.salt) == (number, salt));
             if !sound && live_bytes > 0 {
                 self.report_damaged_file(number);
             }
-            // A file that was open has no index, and finding that out gets one built.
-            let is_last =
-                self.files_of(Pool::of(number)).last().is_some_and(|it| it.number == number);
-            if is_last || index_generation > 0 {
-                self.index_rows(number)?;
-            }
+            // The file that was open has no index, and finding that out gets one built.
+            self.index_rows(number)?;
         }
         Ok(())
     }
 
-    /// After damage to the log, takes in the messages that this epoch wrote and the tables lack.
+    /// The newest `p` and `j` files. No older one can have gained a message since.
+    pub(super) fn newest_files(&self) -> [u32; 2] {
+        [Pool::Recoverable, Pool::Journal]
+            .map(|pool| self.files_of(pool).last().map_or(0, |it| it.number))
+    }
+
+    /// After damage to the log, takes in the messages that the tables lack, from the files that were
+    /// `newest` at the checkpoint and those after them. Otherwise their numbers would be given again.
     /// Some may never have been acknowledged to their senders, which is better than losing others.
-    pub(super) fn rescue_messages(&mut self) -> Result<(), Error> {
+    pub(super) fn rescue_messages(&mut self, newest: [u32; 2]) -> Result<(), Error> {
         let mut previous = None;
         while let Some(id) = self.disk.unguarded().next_segment(previous) {
             previous = Some(id);
-            let Some(number) = pool::file_of(id).filter(|it| Pool::of(*it) != Pool::Express) else {
-                continue;
-            };
+            let is_recent =
+                |file: &u32| newest.get(Pool::of(*file) as usize).is_some_and(|it| file >= it);
+            let Some(number) = pool::file_of(id).filter(is_recent) else { continue };
             let header = self.disk.read_header(id)?;
             if header.is_some_and(|it| (it.generation, it.salt) == (number, self.ledger.salt)) {
                 match self.rescue_file(number) {
@@ -52,20 +55,24 @@ impl Store<'_> {
 
     fn rescue_file(&mut self, file: u32) -> Result<(), Error> {
         let (geometry, id) = (self.disk.geometry, pool::segment(file));
-        let mut offset = self.ledger.file(file)?.length.max(self.disk.header_bytes());
+        let (known, mut offset) = (self.ledger.file(file)?.length, self.disk.header_bytes());
         let (seed, mut bytes) = (self.file_seed(file), [0; HEADER_BYTES]);
-        while offset + HEADER_BYTES as u32 <= geometry.message_file_bytes
-            && self.disk.read(id, offset, &mut bytes)?
-            && let Some((header, _)) = MessageHeader::decode(&bytes, seed, offset)
-        {
+        while offset + HEADER_BYTES as u32 <= geometry.message_file_bytes {
+            let read = self.disk.read(id, offset, &mut bytes)?;
+            let Some((header, _)) = MessageHeader::decode(&bytes, seed, offset).filter(|_| read)
+            else {
+                if offset >= known {
+                    break;
+                }
+                offset += geometry.write_bytes;
+                continue;
+            };
             let MessageHeader { label, body_bytes, .. } = header;
             let stored_bytes = header.stored_bytes(&geometry);
-            offset += stored_bytes;
-            self.ledger.file(file)?.length = offset;
-            if label.lane != DRAFT_LANE
-                && label.lane & STAGING_LANE == 0
-                && label.number >= self.ledger.lane(label.lane)?.tail
-            {
+            offset = (offset + stored_bytes).min(geometry.message_file_bytes);
+            self.ledger.file(file)?.length = offset.max(known);
+            let tail = self.lane(label.lane).map_or(0, |lane| lane.tail);
+            if label.lane != DRAFT_LANE && label.number >= tail {
                 let (lane, first, overhead_bytes) =
                     (label.lane, label.number, stored_bytes - body_bytes);
                 let run = Run { lane, first, count: 1, file, body_bytes, overhead_bytes };

@@ -41,7 +41,7 @@ enum Command {
     Serve(serve::Arguments),
     /// Create, list, show, change, purge and delete queues
     Queue(queue::Arguments),
-    /// Send messages, and exit 0 once all are durable on the node
+    /// Send messages, and exit 0 once the node has accepted all
     Send(send::Arguments),
     /// Print messages, removing each after it is written out
     Receive(receive::Arguments),
@@ -49,7 +49,7 @@ enum Command {
     Browse(receive::Browse),
     /// Move messages from one queue to another
     Move(moving::Move),
-    /// Send dead letters again, each to where it was first sent
+    /// Send dead letters again, each to where it was sent
     Resend(moving::Resend),
     /// List, pause, resume, limit, purge and remove peers
     Peer(peer::Arguments),

@@ -52,7 +52,7 @@ struct Settings {
     /// Keep a copy of what is received from it in NAME;journal
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     journal: Option<bool>,
-    /// The most that its journal may hold, or "none"
+    /// Keep a journal of at most this size, or "none" for no limit
     #[arg(long, value_name = "SIZE", value_parser = quota::size)]
     journal_quota: Option<u64>,
     /// Dead-letter a message that is delivered this often and not acknowledged, or "none"
@@ -73,7 +73,8 @@ impl Settings {
     fn for_client(&self) -> QueueSettings {
         let mut settings = QueueSettings::default();
         (settings.quota, settings.label) = (self.quota.settings(), self.label.clone());
-        (settings.expire_at_restart, settings.journal) = (self.expire_at_restart, self.journal);
+        (settings.expire_at_restart, settings.journal) =
+            (self.expire_at_restart, self.journal.or(self.journal_quota.map(|_| true)));
         settings.deliveries_max = self.max_deliveries.map(|it| it.try_into().unwrap_or(u32::MAX));
         settings.retry_delay_ms = self.retry_delay.map(|delay| delay.as_millis() as u64);
         settings
@@ -118,10 +119,13 @@ pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
             )
         }
         Action::Delete(Name { name }) => {
+            let copies = client.queue(&format!("{name};journal")).await.map_or(0, |it| it.messages);
+            let journal =
+                if copies > 0 { format!(", and its journal of {copies}") } else { String::new() };
             let removed = client.delete_queue(&name).await?;
             (
                 json!({ "name": name, "removed": removed }),
-                format!("deleted {name} and {}", show::messages(removed)),
+                format!("deleted {name} and {}{journal}", show::messages(removed)),
             )
         }
     };

@@ -73,7 +73,8 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         arguments.timeout.or(selection.id.map(|_| Duration::ZERO))
     };
     // At least one is asked for, so that a queue which cannot be read gives its error.
-    let wanted = if *all { client.queue(queue).await?.messages.max(1) } else { arguments.count };
+    let mut wanted =
+        if *all { client.queue(queue).await?.messages.max(1) } else { arguments.count };
     let (mut out, mut received) = (BufWriter::with_capacity(256 * 1024, io::stdout()), 0);
     let (mut messages, mut cursor) = (Vec::new(), Cursor::default());
     while received < wanted {
@@ -109,6 +110,10 @@ pub async fn run(arguments: Arguments) -> Result<()> {
             })?,
         }
         received += messages.len() as u64;
+        if *all && received == wanted && messages.last().is_some_and(Message::may_be_repeat) {
+            // Damage can bring back messages that the queue's count does not include.
+            wanted += BATCH;
+        }
     }
     if *peek { Ok(()) } else { client.acknowledge(&messages).await.context(UNSURE) }
 }

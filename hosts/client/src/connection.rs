@@ -20,6 +20,7 @@ pub(crate) struct Connection {
     input: BytesMut,
     timeout: Duration,
     pub body_bytes_max: usize,
+    pub mount: u64,
     /// Its requests and answers are out of step.
     pub spoilt: bool,
     /// What the node takes the next send to be: its producer and number.
@@ -59,6 +60,7 @@ impl Connection {
             input: BytesMut::new(),
             timeout: limit,
             body_bytes_max: 0,
+            mount: 0,
             spoilt: false,
             expecting: None,
         };
@@ -66,10 +68,10 @@ impl Connection {
         wire::put(&mut hello, &Request::Hello { version: wire::VERSION, client }, &[]);
         connection.write(&hello).await?;
         let payload = connection.read(Some(Duration::ZERO)).await?;
-        let (Response::Welcome { body_bytes_max, .. }, _) = interpret(&payload)? else {
+        let (Response::Welcome { body_bytes_max, mount, .. }, _) = interpret(&payload)? else {
             return Err(garbled());
         };
-        connection.body_bytes_max = body_bytes_max as usize;
+        (connection.body_bytes_max, connection.mount) = (body_bytes_max as usize, mount);
         Ok(connection)
     }
 

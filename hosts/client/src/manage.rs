@@ -113,7 +113,7 @@ impl Client {
     }
 
     /// Moves messages to the tail of another queue, or with `None` sends each again to where it was
-    /// first sent. Each moves atomically and keeps its id. An error says how many had moved.
+    /// last sent or moved. Each moves atomically and keeps its id. An error says how many had moved.
     pub async fn move_messages(
         &mut self,
         from: &str,

@@ -119,6 +119,8 @@ pub(crate) struct Outbox {
     written: (usize, usize),
     /// Some went out on a connection that was lost.
     in_doubt: bool,
+    /// The mount of the node that was last written to.
+    mount: u64,
     accepted: u64,
 }
 
@@ -184,6 +186,12 @@ impl Outbox {
 
     /// Writes what is new, and reads answers until no more than `keep` messages are in flight.
     async fn exchange(&mut self, connection: &mut Connection, keep: usize) -> Result<(), Error> {
+        let restarted = std::mem::replace(&mut self.mount, connection.mount) != connection.mount;
+        if restarted && self.express && self.in_doubt {
+            let message =
+                "outcome unknown: the node restarted, and lost the express messages that it held";
+            return Err(Error::new(ErrorKind::OutcomeUnknown, message));
+        }
         loop {
             self.write(connection).await?;
             if self.lengths.len() <= keep && self.frames.len() < IN_FLIGHT_BYTES_MAX {
@@ -302,6 +310,9 @@ impl Client {
     }
 
     async fn drain_outbox(&mut self, keep: usize) -> Result<(), Error> {
+        // An express send cannot be repeated across a restart, so it must not go to a dead connection.
+        let is_first = self.outbox.express && self.outbox.written == (0, 0);
+        self.connection.take_if(|connection| is_first && connection.has_ended());
         let mut patience = Patience::default();
         while !self.outbox.lengths.is_empty() {
             if self.connection.is_none() {

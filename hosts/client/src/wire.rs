@@ -103,6 +103,8 @@ pub enum Response<'a> {
     Welcome {
         version: u32,
         body_bytes_max: u32,
+        /// Differs each time that the node mounts its store.
+        mount: u64,
     },
     /// That many more sends are durable.
     Accepted {

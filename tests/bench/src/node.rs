@@ -1,8 +1,10 @@
 //! Running the `postroad` binary, and other servers, as child processes.
 
 use std::io::{BufRead, BufReader};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
@@ -36,6 +38,25 @@ fn build_folder() -> Result<PathBuf> {
 /// A folder on the same disk as the build, since `/tmp` may be in RAM.
 pub fn scratch() -> Result<TempDir> {
     Ok(tempfile::tempdir_in(build_folder()?)?)
+}
+
+pub fn free_address() -> Result<SocketAddr> {
+    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?)
+}
+
+/// Connects to a server that has just been started.
+pub fn connect(address: SocketAddr) -> Result<TcpStream> {
+    let start = Instant::now();
+    loop {
+        match TcpStream::connect(address) {
+            Ok(stream) => return Ok(stream.set_nodelay(true).map(|()| stream)?),
+            Err(error) => ensure!(
+                start.elapsed() < Duration::from_secs(10),
+                "the server did not start: {error}"
+            ),
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
 }
 
 /// Builds the binary, and says where it is.

@@ -2,14 +2,14 @@
 //! client is not what is measured.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::node::Process;
+use crate::node::{self, Process};
 
 pub struct Redis {
     pub process: Process,
@@ -29,7 +29,7 @@ fn command(out: &mut Vec<u8>, words: &[&[u8]]) {
 impl Redis {
     /// Starts a server, and returns once it has loaded what the folder holds.
     pub fn start(folder: &Path) -> Result<Self> {
-        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+        let address = node::free_address()?;
         let mut server = Command::new("redis-server");
         server.args(["--bind", "127.0.0.1", "--port", &address.port().to_string(), "--save", ""]);
         // Rewriting the log in the background would only slow it down here.
@@ -42,21 +42,9 @@ impl Redis {
             "0",
         ]);
         let child = server.arg("--dir").arg(folder).stdout(Stdio::null()).spawn();
-        let (process, start) = (
-            Process(child.context("cannot run redis-server; install Debian's redis-server")?),
-            Instant::now(),
-        );
-        let stream = loop {
-            match TcpStream::connect(address) {
-                Ok(stream) => break stream,
-                Err(error) => ensure!(
-                    start.elapsed() < Duration::from_secs(10),
-                    "Redis did not start: {error}"
-                ),
-            }
-            std::thread::sleep(Duration::from_millis(5));
-        };
-        stream.set_nodelay(true)?;
+        let process =
+            Process(child.context("cannot run redis-server; install Debian's redis-server")?);
+        let stream = node::connect(address)?;
         let mut redis = Self {
             process,
             stream: BufReader::with_capacity(1 << 20, stream),

@@ -12,8 +12,8 @@ use postroad_client::{Client, QueueSettings, ReceiveOptions, SendOptions};
 use crate::redis::Redis;
 use crate::{BODY_BYTES, body, node, verdict};
 
-const ROUNDS: usize = 5;
-const IN_FLIGHT: usize = 1000;
+pub const ROUNDS: usize = 5;
+pub const IN_FLIGHT: usize = 1000;
 const PIPELINED: usize = 500_000;
 const SINGLES: usize = 10_000;
 const BACKLOG: usize = 1_000_000;
@@ -27,7 +27,7 @@ const ROWS: [(&str, f64); 4] = [
     ("send, one at a time", 1.1),
 ];
 
-async fn rate(count: usize, work: impl AsyncFnOnce() -> Result<()>) -> Result<f64> {
+pub async fn rate(count: usize, work: impl AsyncFnOnce() -> Result<()>) -> Result<f64> {
     let start = Instant::now();
     work().await?;
     Ok(count as f64 / start.elapsed().as_secs_f64())
@@ -105,7 +105,7 @@ async fn disk_round() -> Result<f64> {
 }
 
 /// The median, and a text that gives the range too.
-fn spread(values: impl Iterator<Item = f64>) -> (f64, String) {
+pub fn spread(values: impl Iterator<Item = f64>) -> (f64, String) {
     let mut values: Vec<f64> = values.collect();
     values.sort_by(f64::total_cmp);
     let (median, least, most) = (values[values.len() / 2], values[0], values[values.len() - 1]);

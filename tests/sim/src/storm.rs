@@ -138,6 +138,7 @@ fn is_usual_after_a_crash(damage: &Damage) -> bool {
         damage,
         Damage::Checkpoint
             | Damage::LogTail
+            | Damage::IndexCopy(_)
             | Damage::QueueFile { fault: TextFault::Missing | TextFault::Stale, .. }
     )
 }

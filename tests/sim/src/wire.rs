@@ -27,6 +27,8 @@ pub struct Wire {
     pub latency_ms: u64,
     /// The size of the buffer that each end transmits from in each step, and so the bandwidth.
     pub buffer_bytes: usize,
+    /// A bottleneck, before which any number of bytes can queue, as they do in sockets and modems.
+    pub bytes_per_second: Option<u64>,
     /// While it is unplugged, nothing connects.
     pub plugged: bool,
     /// For each end, whether what it transmits vanishes.
@@ -53,6 +55,7 @@ impl Wire {
             options: LinkOptions::default(),
             latency_ms: 1,
             buffer_bytes: 128 * 1024,
+            bytes_per_second: None,
             plugged: true,
             swallows: [false; 2],
             noise: 0.0,
@@ -196,8 +199,16 @@ impl Wire {
         }
         if !bytes.is_empty() && !self.swallows[side] {
             let arriving = &mut self.ends[1 - side].arriving;
-            let at = arriving.back().map_or(0, |(at, _)| *at).max(now + self.latency_ms);
-            arriving.push_back((at, bytes));
+            // A piece is what the bottleneck passes in 10 ms.
+            let (piece_bytes, piece_ms) =
+                self.bytes_per_second.map_or((usize::MAX, 0), |it| (it as usize / 100, 10));
+            for piece in bytes.chunks(piece_bytes) {
+                let at = arriving.back().map_or(0, |(at, _)| *at).max(now + self.latency_ms);
+                arriving.push_back((
+                    at + piece_ms * piece.len() as u64 / piece_bytes as u64,
+                    piece.to_vec(),
+                ));
+            }
         }
         Ok(())
     }

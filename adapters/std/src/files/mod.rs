@@ -9,9 +9,10 @@ mod folder;
 mod names;
 mod os;
 mod preview;
+mod reading;
 
 pub use folder::{Folder, FolderError, Hold};
-pub use names::{file_name, segment_named};
+pub use names::{file_name, misnamed_queue_files, segment_named};
 pub use preview::Preview;
 
 use std::collections::BTreeSet;
@@ -21,10 +22,10 @@ use std::ops::Bound;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use memmap2::Mmap;
 use postroad_core::{Geometry, Medium, SegmentId, Storage, StorageError};
 
 use background::Background;
+use reading::Reader;
 
 const MESSAGE_FILE_BYTES: u32 = 4 << 20;
 /// Recovery replays at most the whole ring, which takes milliseconds.
@@ -32,11 +33,9 @@ const LOG_SEGMENT_BYTES: u32 = 1 << 20;
 const LOG_SEGMENTS: u8 = 8;
 /// What a checkpoint can grow to on a full disk: the tables of a few thousand files and queues.
 const CHECKPOINT_BYTES: u64 = 256 * 1024;
-/// Mapped pages count as resident, so there are few maps.
-const MAPS_MAX: usize = 8;
 /// A write this large is part of a large group, whose sync is sure to follow.
 const WRITEBACK_BYTES_MIN: usize = 96 * 1024;
-const HANDLES_MAX: usize = 16;
+const HANDLES_MAX: usize = 96;
 /// Discarded `p` files that are kept to be used again, since overwriting syncs faster than filling.
 const SPARES_MAX: usize = 4;
 
@@ -55,8 +54,7 @@ pub struct FileStorage {
     /// Those whose entry in the folder may not be durable.
     unlisted: BTreeSet<SegmentId>,
     handles: Vec<Handle>,
-    /// The most recently used first.
-    maps: Vec<(SegmentId, Mmap)>,
+    reader: Reader,
     spares: Vec<PathBuf>,
     background: Background,
     syncing: Option<SegmentId>,
@@ -99,7 +97,11 @@ impl FileStorage {
                 .truncate(false)
                 .write(true)
                 .open(folder.path(SegmentId::Log(0)))?;
-            os::extend_with_zeros(&log, u64::from(LOG_SEGMENT_BYTES) * u64::from(LOG_SEGMENTS))?;
+            let log_bytes = u64::from(LOG_SEGMENT_BYTES) * u64::from(LOG_SEGMENTS);
+            if (1..log_bytes).contains(&log.metadata()?.len()) {
+                tracing::warn!("QMLog has been cut short; any commits beyond the cut are lost");
+            }
+            os::extend_with_zeros(&log, log_bytes)?;
             background::sync(&log, Some(folder.storage().to_owned()))?;
             let files =
                 (capacity_bytes / u64::from(MESSAGE_FILE_BYTES)).clamp(2, (u32::MAX - 1).into());
@@ -113,12 +115,15 @@ impl FileStorage {
                     .collect(),
                 unlisted: BTreeSet::new(),
                 handles: Vec::new(),
-                maps: Vec::new(),
+                reader: Reader::default(),
                 spares: spare_paths(folder).filter(|path| path.is_file()).collect(),
                 background: Background::start(wake)?,
                 syncing: None,
             })
         };
+        for name in misnamed_queue_files(folder.storage()) {
+            tracing::warn!("Storage/{name} is ignored; a queue's file must keep its own name");
+        }
         open().map_err(|error| FolderError::Io(folder.storage().to_owned(), error))
     }
 
@@ -160,7 +165,7 @@ impl FileStorage {
     }
 
     fn make(&mut self, id: SegmentId) -> io::Result<()> {
-        self.maps.retain(|(mapped, _)| *mapped != id);
+        self.reader.forget(id);
         if id.holds_messages()
             && let Some(spare) = self.spares.pop()
         {
@@ -181,7 +186,7 @@ impl FileStorage {
     }
 
     fn remove(&mut self, id: SegmentId, recycle: bool) -> io::Result<()> {
-        self.maps.retain(|(mapped, _)| *mapped != id);
+        self.reader.forget(id);
         self.unlisted.remove(&id);
         if !self.segments.remove(&id) {
             return Ok(());
@@ -207,30 +212,15 @@ impl FileStorage {
             .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
     }
 
-    #[allow(unsafe_code)]
-    fn map(&mut self, id: SegmentId) -> io::Result<&Mmap> {
-        match self.maps.iter().position(|(mapped, _)| *mapped == id) {
-            Some(0) => {}
-            Some(at) => self.maps[..=at].rotate_right(1),
-            None => {
-                // SAFETY: the folder's lock keeps other nodes out, and we drop a map before we
-                // shorten its file. Our own writes happen between reads, never during one.
-                let map = unsafe { Mmap::map(&File::open(self.folder.path(id))?) }?;
-                self.maps.truncate(MAPS_MAX - 1);
-                self.maps.insert(0, (id, map));
-            }
-        }
-        Ok(&self.maps[0].1)
-    }
-
     fn read_file(&mut self, id: SegmentId, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        if (id.holds_messages() || matches!(id, SegmentId::Index { .. }))
-            && let Some(bytes) = self.map(id)?.get(offset as usize..offset as usize + buffer.len())
-        {
-            buffer.copy_from_slice(bytes);
+        if !id.holds_messages() && !matches!(id, SegmentId::Index { .. }) {
+            return os::read_at(&self.handle(id, false)?.file, offset, buffer);
+        }
+        if self.reader.read_at_hand(id, offset as usize, buffer) {
             return Ok(());
         }
-        os::read_at(&self.handle(id, false)?.file, offset, buffer)
+        let file = self.handle(id, false)?.file.clone();
+        self.reader.read(id, &file, offset as usize, buffer)
     }
 
     /// What a sync of `id` has to cover.
@@ -270,6 +260,7 @@ impl Storage for FileStorage {
 
     fn write(&mut self, id: SegmentId, offset: u32, bytes: &[u8]) -> Result<(), StorageError> {
         let (id, start) = locate(id);
+        self.reader.changed(id);
         let result = self.handle(id, false).and_then(|handle| {
             handle.dirty = true;
             os::write_at(&handle.file, start + u64::from(offset), bytes)?;

@@ -67,3 +67,10 @@ pub(super) fn list(storage: &Path) -> io::Result<Vec<SegmentId>> {
     }
     Ok(found)
 }
+
+/// The names of the files in `Lqs` that a node does not read, such as an edit saved as `.txt`.
+pub fn misnamed_queue_files(storage: &Path) -> Vec<String> {
+    let entries = fs::read_dir(storage.join("Lqs")).into_iter().flatten().flatten();
+    let names = entries.map(|entry| format!("Lqs/{}", entry.file_name().to_string_lossy()));
+    names.filter(|name| segment_named(name).is_none()).collect()
+}

@@ -8,7 +8,7 @@ use std::io::{self, BufWriter, Stdout, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use postroad_client::{Client, ErrorKind, QueueSettings, SendOptions};
 use postroad_core::{Address, Attributes, Audit, Cursor, Delivery, MessageId, SegmentId};
@@ -195,6 +195,14 @@ impl Output {
 
 pub async fn run(Arguments { target, into, all }: &Arguments) -> Result<()> {
     let mut opened = target.open_stopped()?;
+    if let Some(dir) = into {
+        let existing = std::path::absolute(dir)?.ancestors().find_map(|it| it.canonicalize().ok());
+        ensure!(
+            !existing.unwrap_or_default().starts_with(target.dir.canonicalize()?),
+            "--into must be outside {}",
+            target.dir.display()
+        );
+    }
     let (mut audit, segments) = opened.audit()?;
     let mut output = match into {
         Some(dir) => {
@@ -206,13 +214,21 @@ pub async fn run(Arguments { target, into, all }: &Arguments) -> Result<()> {
     let (mut certain, mut lost, mut uncertain) = (0, 0, 0);
     for (queue, expected) in queues(&audit) {
         let (name, mut cursor, before) =
-            (audit.queue_name(queue).to_string(), Cursor::default(), certain);
+            (audit.queue_name(queue).to_string(), Cursor::default(), certain + uncertain);
         while let Some(delivery) = audit.next_message(queue, &mut cursor)? {
             seen.extend(scan.then_some((delivery.id(), name.ends_with(";journal"))));
-            output.add(Found { queue: name.clone(), ..Found::read(&mut audit, delivery)? }).await?;
-            certain += 1;
+            // In a damaged store, a transaction's own record may be what is missing.
+            let is_sure = !name.starts_with("(transaction");
+            output
+                .add(Found {
+                    queue: name.clone(),
+                    certain: is_sure,
+                    ..Found::read(&mut audit, delivery)?
+                })
+                .await?;
+            *(if is_sure { &mut certain } else { &mut uncertain }) += 1;
         }
-        lost += expected.saturating_sub(certain - before);
+        lost += expected.saturating_sub(certain + uncertain - before);
     }
     for (_, _, file, mut offset) in
         if scan { others(&mut audit, &segments, seen)? } else { Vec::new() }

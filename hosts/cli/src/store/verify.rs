@@ -5,7 +5,7 @@
 
 use anyhow::{Result, bail};
 use postroad_core::{Config, Cursor, Event, Health, Node, SegmentId};
-use postroad_std::{file_name, system_random};
+use postroad_std::{file_name, misnamed_queue_files, system_random};
 use serde::Serialize;
 
 use super::{Target, queues};
@@ -21,6 +21,8 @@ struct Findings {
     messages: u64,
     lost: u64,
     damage: Vec<String>,
+    /// What is worth knowing, and costs nothing.
+    notes: Vec<String>,
 }
 
 pub fn run(target: &Target) -> Result<()> {
@@ -33,6 +35,7 @@ pub fn run(target: &Target) -> Result<()> {
     let Findings { files, messages, lost, .. } = findings;
     let mut lines: Vec<_> =
         findings.damage.iter().map(|damage| format!("damage: {damage}")).collect();
+    lines.extend(findings.notes.iter().map(|note| format!("note: {}", show::plain(note))));
     let verdict = if findings.sound { "sound" } else { "damaged" };
     lines.extend(findings.starts.then(|| {
         format!("{verdict}: {files} files, {} whole, {lost} lost", show::messages(messages))
@@ -56,10 +59,21 @@ fn start_up(target: &Target, findings: &mut Findings) -> Result<()> {
         Ok(mut node) => {
             findings.starts = true;
             while let Some(event) = node.next_event() {
-                if let Event::Damage(damage) = event {
-                    findings.damage.push(damage.to_string());
+                match event {
+                    Event::Damage(damage) => findings.damage.push(damage.to_string()),
+                    Event::QueueEdited { queue } => {
+                        let name = node.retry(|node| Ok(node.queue_status(queue)?.name.clone()))?;
+                        findings
+                            .notes
+                            .push(format!("{name} will take new properties from its Lqs file"));
+                    }
+                    _ => {}
                 }
             }
+            let misnamed = misnamed_queue_files(&target.dir.join("Storage")).into_iter();
+            findings.notes.extend(misnamed.map(|name| {
+                format!("Storage/{name} is ignored; a queue's file must keep its own name")
+            }));
         }
         Err(postroad_core::Error::Storage) => {
             bail!("cannot read {}; check its permissions", target.dir.display())
@@ -73,6 +87,7 @@ fn read_everything(target: &Target, findings: &mut Findings) -> Result<()> {
     let mut opened = target.open_stopped()?;
     let (mut audit, segments) = opened.audit()?;
     findings.files = segments.iter().filter(|id| !matches!(id, SegmentId::Log(1..))).count();
+    let mut in_message_files = Vec::new();
     for id in segments.into_iter().filter(|id| !matches!(id, SegmentId::Queue { .. })) {
         let report = audit.examine(id)?;
         let cause = match (id, report.damaged) {
@@ -80,14 +95,23 @@ fn read_everything(target: &Target, findings: &mut Findings) -> Result<()> {
             (SegmentId::Index { generation: 0, .. }, _) => {
                 "it cannot be read; a node builds it again, and nothing is lost".to_owned()
             }
-            (SegmentId::Log(part), _) => format!("its part {part} is not whole"),
+            (SegmentId::Log(part), _) => {
+                format!("commits in its megabyte {} cannot be read", part + 1)
+            }
             (_, 0) if id.holds_messages() => "its header cannot be read".to_owned(),
             (_, 0) => "it is not whole".to_owned(),
             (_, places) => {
                 format!("checksums fail in {places} place{}", if places == 1 { "" } else { "s" })
             }
         };
-        findings.damage.push(format!("Storage/{}: {cause}", file_name(id)));
+        let finding = format!("Storage/{}: {cause}", file_name(id));
+        match id.holds_messages() {
+            true => in_message_files.push(finding),
+            false if report.is_history => {
+                findings.notes.push(finding + ", and are no longer needed")
+            }
+            false => findings.damage.push(finding),
+        }
     }
     for (queue, expected) in queues(&audit) {
         let (mut cursor, mut found) = (Cursor::default(), 0);
@@ -99,6 +123,12 @@ fn read_everything(target: &Target, findings: &mut Findings) -> Result<()> {
             (lost > 0).then(|| format!("{name} has lost {lost} of {}", show::messages(expected))),
         );
         (findings.messages, findings.lost) = (findings.messages + found, findings.lost + lost);
+    }
+    match findings.lost {
+        0 => findings
+            .notes
+            .extend(in_message_files.into_iter().map(|it| it + ", where no live message is")),
+        _ => findings.damage.append(&mut in_message_files),
     }
     Ok(())
 }

@@ -102,7 +102,11 @@ impl Engine<'_, '_> {
                 let body_bytes_max = self.node.body_bytes_max();
                 wire::put(
                     output,
-                    &Response::Welcome { version: wire::VERSION, body_bytes_max },
+                    &Response::Welcome {
+                        version: wire::VERSION,
+                        body_bytes_max,
+                        mount: self.mount,
+                    },
                     &[],
                 );
                 return Ok(());

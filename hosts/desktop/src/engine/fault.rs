@@ -75,12 +75,16 @@ impl Fault {
             }
             Error::QueueExists => (ErrorKind::Exists, format!("queue '{address}' already exists")),
             Error::TooLarge => {
-                let quotas = quotas(node, address).into_iter().filter_map(|quota| quota.bytes);
-                let limit = quotas.fold(node.body_bytes_max().into(), u64::min);
+                let quota = quotas(node, address).into_iter().filter_map(|quota| quota.bytes).min();
+                let (limit, advice) =
+                    match quota.filter(|quota| *quota < node.body_bytes_max().into()) {
+                        Some(quota) => (quota, "raise that quota"),
+                        None => (node.body_bytes_max().into(), "split it"),
+                    };
                 (
                     ErrorKind::TooLarge,
                     format!(
-                        "{address}: the message, with any label and headers, is larger than the limit of {limit} bytes; split it"
+                        "{address}: the message, with its properties, is larger than the limit of {limit} bytes; {advice}"
                     ),
                 )
             }

@@ -25,7 +25,7 @@ use std::time::Duration;
 
 use postroad_client::{ErrorKind, wire};
 use postroad_core::{Consumer, Error, LinkOptions, Node, is_link_start};
-use postroad_std::{ByteStream, Folder, claim_descriptors};
+use postroad_std::{ByteStream, Folder, claim_descriptors, system_random};
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, Sleep};
@@ -37,7 +37,7 @@ use connection::{Connection, Role};
 /// Past this, a new connection is closed at once.
 const CONNECTIONS_MAX: usize = 4096;
 /// Descriptors that connections may not take, so that they cannot make the storage fail.
-const DESCRIPTORS_KEPT: usize = 64;
+const DESCRIPTORS_KEPT: usize = 144;
 /// How long a connection may take to say what it is.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long to stop accepting when the process is out of descriptors.
@@ -53,6 +53,8 @@ pub(crate) struct Engine<'e, 'a> {
     folder: &'e Folder,
     listener: &'e TcpListener,
     wakeups: Arc<Wakeups>,
+    /// Lets a client tell that the store has been mounted again.
+    mount: u64,
     /// By token. A client's token is also its number as a consumer.
     connections: Vec<Option<Connection>>,
     /// Those to read, to give to the node, or to write in this turn.
@@ -89,6 +91,7 @@ impl<'e, 'a> Engine<'e, 'a> {
             folder,
             listener,
             wakeups,
+            mount: system_random(),
             connections: Vec::new(),
             active: BTreeSet::new(),
             waiting: VecDeque::new(),

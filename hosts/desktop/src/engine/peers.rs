@@ -15,6 +15,7 @@ use tokio::time::Instant;
 
 use super::Engine;
 use super::connection::Role;
+use super::describe::describe_queue;
 use crate::Config;
 
 /// The most that one link is given in one turn.
@@ -224,15 +225,28 @@ impl Engine<'_, '_> {
             let name = |peer| name_of(&self.node, Some(peer));
             match event {
                 Event::Damage(damage) => {
+                    let text = match damage {
+                        Damage::Lost { queue, messages } => {
+                            let name = self
+                                .node
+                                .retry(|node| describe_queue(node, queue))
+                                .map(|it| it.name);
+                            name.map_or(damage.to_string(), |name| {
+                                format!("{name} lost messages to damage: {messages}")
+                            })
+                        }
+                        _ => damage.to_string(),
+                    };
                     match damage {
                         Damage::Checkpoint
                         | Damage::LogTail
+                        | Damage::IndexCopy(_)
                         | Damage::QueueFile {
                             fault: TextFault::Missing | TextFault::Stale, ..
-                        } => tracing::warn!("{damage}"),
-                        _ => tracing::error!("{damage}"),
+                        } => tracing::warn!("{text}"),
+                        _ => tracing::error!("{text}"),
                     }
-                    self.damage.push_back(damage.to_string());
+                    self.damage.push_back(text);
                     self.damage.drain(..self.damage.len().saturating_sub(DAMAGE_REPORTS_KEPT));
                 }
                 Event::PeerUp { peer } => tracing::info!("{} is up", name(peer)),
@@ -250,12 +264,12 @@ impl Engine<'_, '_> {
                 }
                 Event::PeerTrouble { peer, trouble } => tracing::warn!("{}: {trouble}", name(peer)),
                 Event::QueueEdited { queue } => {
-                    if let Ok(name) =
-                        self.node.retry(|node| Ok(node.queue_status(queue)?.name.clone()))
-                    {
-                        tracing::info!(
-                            "queue {name} has the properties that were edited into its Lqs file"
-                        );
+                    let describe = |node: &mut Node| {
+                        node.queue_status(queue)
+                            .map(|it| format!("{} from its Lqs file: {:?}", it.name, it.options))
+                    };
+                    if let Ok(text) = self.node.retry(describe) {
+                        tracing::info!("took the properties of queue {text}");
                     }
                 }
                 other => tracing::info!("{other:?}"),

@@ -1,18 +1,8 @@
 //! Storage that is cut short, decays, fills or fails.
 
 use postroad_core::{Damage, Error, SegmentId};
-use postroad_sim::{Hardware, Machine};
 
-use crate::{bodies, body, damage_reports, disk, machine, send_all};
-
-/// A copy of a stopped machine in which `id` has these contents, started.
-fn with_contents(original: &Machine, id: SegmentId, contents: Option<Vec<u8>>) -> Machine {
-    let disk = original.disk().copy();
-    disk.damage(id, contents);
-    let mut machine = Machine::new("FIELD.WELL", Hardware::Disk(disk), 2);
-    machine.start().unwrap();
-    machine
-}
+use crate::{bodies, body, damage_reports, disk, machine, send_all, with_contents};
 
 fn end_of(needle: &[u8], haystack: &[u8]) -> usize {
     haystack.windows(needle.len()).position(|window| window == needle).unwrap() + needle.len()

@@ -5,17 +5,7 @@ use postroad_core::{
 };
 use postroad_sim::{Disk, Hardware, Wire, World, address};
 
-use crate::{DEAD_LETTERS, bodies, body, send_all};
-
-const WELL: usize = 0;
-const HUB: usize = 1;
-
-/// The well dials the hub, and each has the queue `q`.
-fn pair() -> World {
-    let mut world = World::chain(1, &["FIELD.WELL", "HQ.HUB"]);
-    world.machines.iter_mut().for_each(|machine| machine.create("q").unwrap());
-    world
-}
+use crate::{DEAD_LETTERS, HUB, WELL, bodies, body, options, pair, send_all};
 
 fn deliver(world: &mut World, numbers: std::ops::Range<usize>) {
     send_all(&mut world.machines[WELL], "HQ.HUB/q", &bodies(numbers, 20));
@@ -225,6 +215,38 @@ fn an_urgent_message_overtakes_a_large_one_that_is_part_way_across() {
     assert_eq!(world.machines[HUB].drain("q"), [b"alarm"]);
     world.run_until_quiet(10_000);
     assert_eq!(world.machines[HUB].drain("q"), [body(0, 60_000)]);
+}
+
+#[test]
+fn an_alarm_overtakes_a_days_backlog_on_a_slow_link_while_the_backlog_goes_on_draining() {
+    for (bytes_per_second, body_bytes) in
+        [(8000, 200), (8000, 50_000), (1200, 200), (1_250_000, 200)]
+    {
+        let mut world = pair();
+        world.machines[HUB].create("alarms").unwrap();
+        (world.wires[0].bytes_per_second, world.wires[0].latency_ms) =
+            (Some(bytes_per_second), 300);
+        // A reading each second, or as many bytes in larger messages.
+        let backlog = 86_400 * 200 / body_bytes;
+        send_all(&mut world.machines[WELL], "HQ.HUB/q", &bodies(0..backlog, body_bytes));
+        world.run_for(if bytes_per_second > 8000 { 9000 } else { 30_000 });
+
+        let urgent = options(|it: &mut SendOptions| it.priority = Priority::new(7).unwrap());
+        world.machines[WELL].send_with("HQ.HUB/alarms", &urgent, b"fire").unwrap();
+        let before = world.wires[0].transmitted[0];
+        // Two round trips and the allowance, or the least window, and then the way there.
+        let bound_ms = 1400.max(4096 * 1000 / bytes_per_second) + 1000;
+        world.run_until(bound_ms, |world| world.machines[HUB].count("alarms") == 1);
+        let (start, elapsed) = (world.now(), world.wires[0].transmitted[0] - before);
+        world.run_for(5000);
+        let carried = world.wires[0].transmitted[0] - before - elapsed;
+        let capacity = bytes_per_second * (world.now() - start) / 1000;
+        assert!(carried > capacity * 8 / 10, "{carried} of {capacity} bytes");
+        assert!(
+            world.machines[WELL].count("HQ.HUB/q") > 0,
+            "the backlog was too short to show anything"
+        );
+    }
 }
 
 #[test]

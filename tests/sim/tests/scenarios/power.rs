@@ -46,7 +46,9 @@ fn check(hardware: Hardware, told: &Told, context: &str) {
         found.len(),
         told.queued.len()
     );
-    let harmless = |damage: &Damage| matches!(damage, Damage::Checkpoint | Damage::LogTail);
+    let harmless = |damage: &Damage| {
+        matches!(damage, Damage::Checkpoint | Damage::LogTail | Damage::IndexCopy(_))
+    };
     assert!(damage_reports(&machine).iter().all(harmless), "{context}: {:?}", machine.events);
     machine.send("q", b"it still takes messages").unwrap();
 }

@@ -1,9 +1,7 @@
 //! What queues promise, and what that costs.
 
 use embedded_io::Read;
-use postroad_core::{
-    Consumer, Error, Limit, Priority, QueueOptions, SegmentId, SendOptions, Sequence,
-};
+use postroad_core::{Consumer, Error, Limit, Priority, QueueOptions, SendOptions, Sequence};
 use postroad_sim::{Machine, address};
 
 use crate::{DEAD_LETTERS, bodies, body, disk, machine, send_all, smallest_flash};
@@ -157,25 +155,6 @@ fn each_refusal_names_its_cause() {
     assert_eq!(machine.send("q", &[0; 5]), Err(Error::QueueFull));
     let refusal = (0..).find_map(|number| machine.create(&format!("q{number}")).err());
     assert_eq!(refusal, Some(Error::Limit(Limit::Queues)));
-}
-
-#[test]
-fn each_local_queue_has_a_readable_lqs_file_for_as_long_as_it_lives() {
-    let mut machine = machine(disk(4096, 8));
-    let files = |machine: &mut Machine| {
-        machine.settle().unwrap();
-        let ids = machine
-            .disk()
-            .segments()
-            .into_iter()
-            .filter(|id| matches!(id, SegmentId::Queue { .. }));
-        ids.map(|id| String::from_utf8(machine.disk().contents(id)).unwrap()).collect::<Vec<_>>()
-    };
-    assert!(
-        matches!(&files(&mut machine)[..], [text] if text.contains("[Properties]\nQueueName=\\private$\\q\n"))
-    );
-    machine.commit(|node| node.delete_queue(&address("q"))).unwrap();
-    assert!(files(&mut machine).is_empty());
 }
 
 #[test]

@@ -43,6 +43,25 @@ fn a_stuck_queue_with_a_message_in_every_file_pins_none_of_them() {
 }
 
 #[test]
+fn files_stay_within_twice_the_live_bytes_and_a_constant_whatever_share_is_stuck() {
+    const FILE_BYTES: u64 = 8192;
+    for stuck_in_ten in 1..8 {
+        let mut machine = machine(disk(FILE_BYTES as u32, 1000));
+        machine.create("stuck").unwrap();
+        for number in 0..3000 {
+            let to = if number % 10 < stuck_in_ten { "stuck" } else { "q" };
+            send_all(&mut machine, to, &[body(number, 200)]);
+        }
+        while machine.take("q").unwrap().is_some() {
+            while machine.with(|node| node.work()).unwrap() {}
+            let live_bytes = machine.check_ledger().queued * (200 + 60);
+            assert!(machine.with(|node| node.space().0) <= 2 * live_bytes + 6 * FILE_BYTES);
+        }
+        assert_eq!(machine.drain("stuck").len(), 300 * stuck_in_ten);
+    }
+}
+
+#[test]
 fn a_store_that_was_filled_and_restarted_can_receive_expire_and_purge_and_then_takes_sends() {
     for hardware in [disk(4096, 12), smallest_flash()] {
         let mut machine = machine(hardware);

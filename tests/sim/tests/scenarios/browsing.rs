@@ -1,0 +1,154 @@
+//! Looking through queues, taking one message from the middle, and moving messages.
+
+use postroad_core::{Consumer, Cursor, Error, Overflow, Priority, Quota, SendOptions};
+use postroad_sim::address;
+
+use crate::{
+    DEAD_LETTERS, HUB, WELL, bodies, body, configure, disk, limit, machine, options, pair,
+    send_all, send_all_with,
+};
+
+#[test]
+fn a_cursor_sees_each_message_once_whatever_comes_and_goes() {
+    let mut machine = machine(disk(4096, 64));
+    send_all(&mut machine, "q", &bodies(0..100, 100));
+    let (mut cursor, mut seen) = (Cursor::default(), Vec::new());
+    while let Some(delivery) =
+        machine.commit(|node| node.browse(&address("q"), &mut cursor)).unwrap()
+    {
+        seen.push((delivery.priority().level(), delivery.is_available()));
+        if seen.len() == 10 {
+            (0..50).for_each(|_| drop(machine.take("q").unwrap()));
+            machine
+                .send_with(
+                    "q",
+                    &options(|it: &mut SendOptions| it.priority = Priority::new(7).unwrap()),
+                    b"urgent",
+                )
+                .unwrap();
+            machine.reboot();
+            machine.lease("q").unwrap();
+        }
+    }
+    assert_eq!(seen, [vec![(3, true); 10], vec![(7, false)], vec![(3, true); 50]].concat());
+    assert_eq!(machine.count("q"), 51);
+}
+
+#[test]
+fn a_message_claimed_from_the_middle_goes_to_nobody_else() {
+    let mut machine = machine(disk(4096, 8));
+    send_all(&mut machine, "q", &bodies(0..5, 20));
+    let wanted = machine.browse("q")[3].0;
+    let claimed = machine.commit(|node| node.claim(&wanted, Consumer(1), None)).unwrap().unwrap();
+    assert!(machine.commit(|node| node.claim(&wanted, Consumer(2), None)).unwrap().is_none());
+    assert_eq!(machine.drain("q"), [0, 1, 2, 4].map(|number| body(number, 20)));
+    machine.commit(|node| node.acknowledge(&claimed.receipt())).unwrap();
+    machine.reboot();
+    assert!(machine.drain("q").is_empty());
+}
+
+#[test]
+fn dead_letters_are_sent_again_under_their_ids_and_no_longer_expire() {
+    let mut world = pair();
+    world.wires[0].plugged = false;
+    let brief = options(|it: &mut SendOptions| it.time_to_live_ms = Some(100));
+    send_all_with(&mut world.machines[WELL], "HQ.HUB/q", &brief, &bodies(0..20, 500));
+    world.run_for(3000);
+    let dead = world.machines[WELL].browse(DEAD_LETTERS);
+    for (letter, _) in &dead {
+        assert_eq!(world.machines[WELL].commit(|node| node.move_message(letter, None)), Ok(true));
+        assert_eq!(world.machines[WELL].commit(|node| node.move_message(letter, None)), Ok(false));
+    }
+    world.run_for(3000);
+    world.wires[0].plugged = true;
+    world.run_until_quiet(10_000);
+    let ids = |found: &[(postroad_core::Delivery, Vec<u8>)]| {
+        found.iter().map(|(it, _)| it.id()).collect::<Vec<_>>()
+    };
+    assert_eq!(ids(&world.machines[HUB].browse("q")), ids(&dead));
+    assert_eq!(world.machines[HUB].drain("q"), bodies(0..20, 500));
+}
+
+#[test]
+fn what_waits_for_a_mistyped_node_can_be_found_and_moved_unless_a_peer_may_have_it() {
+    let mut world = pair();
+    world.run_for(100);
+    world.wires[0].swallows[HUB] = true;
+    world.machines[WELL].send("HQ.HUB/q", b"in flight").unwrap();
+    world.machines[WELL].send("HQ.HBU/q", b"mistyped").unwrap();
+    world.run_for(100);
+    let (well, to) = (&mut world.machines[WELL], address("q"));
+    for (from, moved) in [("HQ.HUB/q", false), ("HQ.HBU/q", true)] {
+        let message = well.browse(from)[0].0;
+        assert_eq!(message.is_available(), moved);
+        assert_eq!(well.commit(|node| node.move_message(&message, Some(&to))), Ok(moved));
+    }
+    assert_eq!(well.drain("q"), [b"mistyped"]);
+}
+
+#[test]
+fn a_move_that_is_refused_or_cut_short_leaves_the_message_in_exactly_one_queue() {
+    for cut in 0..30 {
+        let mut machine = machine(disk(4096, 8));
+        machine.create("to").unwrap();
+        limit(
+            &mut machine,
+            "to",
+            1,
+            [Overflow::Refuse, Overflow::DropOldest, Overflow::DropNewest][cut as usize % 3],
+        );
+        send_all(&mut machine, "q", &bodies(0..2, 3000));
+        let (found, to) = (machine.browse("q"), address("to"));
+        machine.hardware.power().fail_after(cut);
+        let _ = machine.commit(|node| node.move_message(&found[0].0, Some(&to)));
+        machine.reboot();
+        if machine.count("to") == 1 {
+            assert_eq!(
+                machine.commit(|node| node.move_message(&found[1].0, Some(&to))),
+                Err(Error::QueueFull)
+            );
+        }
+        assert!(cut < 29 || machine.count("to") == 1);
+        assert_eq!([machine.drain("to"), machine.drain("q")].concat(), bodies(0..2, 3000));
+    }
+}
+
+#[test]
+fn a_move_within_a_quota_that_is_reached_is_neither_refused_nor_dropped() {
+    for overflow in [Overflow::Refuse, Overflow::DropOldest, Overflow::DropNewest] {
+        for (from, to) in [("q", "to"), ("HQ.HUB/a", "HQ.HUB/b")] {
+            let mut machine = machine(disk(4096, 8));
+            let quota = options(|it: &mut Quota| (it.messages, it.overflow) = (Some(3), overflow));
+            (machine.config.quota, machine.config.peer_quota) = (quota, quota);
+            machine.reboot();
+            machine.create("to").unwrap();
+            send_all(&mut machine, from, &bodies(0..3, 20));
+            for (message, _) in machine.browse(from) {
+                assert_eq!(
+                    machine.commit(|node| node.move_message(&message, Some(&address(to)))),
+                    Ok(true)
+                );
+            }
+            assert_eq!((machine.count(to), machine.check_ledger().dropped), (3, 0));
+        }
+    }
+}
+
+#[test]
+fn a_full_journal_can_be_sent_again() {
+    let mut machine = machine(disk(4096, 8));
+    configure(&mut machine, "system$;journal", |it| {
+        (it.quota.messages, it.quota.overflow) = (Some(3), Overflow::DropOldest)
+    });
+    send_all_with(
+        &mut machine,
+        "q",
+        &options(|it: &mut SendOptions| it.journal = true),
+        &bodies(0..3, 20),
+    );
+    machine.drain("q");
+    for (copy, _) in machine.browse("system$;journal") {
+        assert_eq!(machine.commit(|node| node.move_message(&copy, None)), Ok(true));
+    }
+    assert_eq!((machine.drain("q"), machine.count("system$;journal")), (bodies(0..3, 20), 0));
+}

@@ -1,0 +1,110 @@
+//! The text files that hold queues' properties.
+
+use postroad_core::{Damage, Event, Overflow, SegmentId, TextFault};
+use postroad_sim::{Machine, address};
+
+use crate::{configure, damage_reports, disk, machine, with_contents};
+
+fn files(machine: &Machine) -> Vec<(SegmentId, String)> {
+    let ids =
+        machine.disk().segments().into_iter().filter(|id| matches!(id, SegmentId::Queue { .. }));
+    ids.map(|id| (id, String::from_utf8_lossy(&machine.disk().contents(id)).into_owned())).collect()
+}
+
+fn properties(machine: &mut Machine, queue: &str) -> (String, Option<u64>, Overflow, u64) {
+    let read = machine.commit(|node| {
+        let number = node.queue_number(&address(queue))?;
+        let it = node.queue_status(number)?.options;
+        Ok((it.label.to_owned(), it.quota.bytes, it.quota.overflow, it.retry_delay_ms))
+    });
+    read.unwrap()
+}
+
+#[test]
+fn each_local_queue_has_a_file_for_as_long_as_it_lives() {
+    let mut machine = machine(disk(4096, 8));
+    machine.send("HQ.HUB/q", b"an outgoing queue has none").unwrap();
+    assert!(
+        matches!(&files(&machine)[..], [(_, text)] if text.contains("[Properties]\nQueueName=\\private$\\q\n"))
+    );
+    machine.commit(|node| node.delete_queue(&address("q"))).unwrap();
+    assert!(files(&machine).is_empty());
+}
+
+#[test]
+fn an_edit_is_read_however_it_was_saved_and_lasts() {
+    let original = machine(disk(4096, 8));
+    let (id, text) = files(&original).remove(0);
+    let text = text
+        .replace("Label=", "LABEL = Süd; 2=3")
+        .replace("\nQuota=none", "\nquota=1.5 KiB ; agreed with the shop")
+        .replace("\nOverflow=refuse", "\n\nOverflow=Drop-Oldest")
+        .replace("=0ms", "=2m")
+        .replace("[Properties]", "[PROPERTIES]");
+    let notepad = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    let savings = [
+        text.clone().into_bytes(),
+        text.trim_end().replace('\n', "\r").into_bytes(),
+        notepad.clone().into_bytes(),
+        notepad.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        notepad.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+    ];
+    for bytes in savings {
+        let mut machine = with_contents(&original, id, Some(bytes.clone()));
+        machine.reboot();
+        assert_eq!(machine.events, [Event::QueueEdited { queue: 2 }]);
+        assert_eq!(machine.disk().contents(id), bytes, "the person's text is left as it is");
+        let expected = ("Süd; 2=3".to_owned(), Some(1536), Overflow::DropOldest, 120_000);
+        assert_eq!(properties(&mut with_contents(&machine, id, None), "q"), expected);
+    }
+}
+
+#[test]
+fn a_wrong_edit_is_named_by_file_and_line_and_changes_nothing() {
+    let mut original = machine(disk(4096, 8));
+    let (before, (id, text)) = (properties(&mut original, "q"), files(&original).remove(0));
+    let SegmentId::Queue { number: queue, hash } = id else { unreachable!() };
+    let text = text.replace("RetryDelay=0ms", "RetryDelay=1s");
+    for (old, new, line, fault) in [
+        ("\nQuota=none", &b"\nQuota=10MB"[..], 5, TextFault::Size),
+        ("\nQuota=", b"\nQouta=", 5, TextFault::UnknownKey),
+        ("Label=", b"Label", 4, TextFault::Syntax),
+        ("Label=", b"Label=S\xfcd", 4, TextFault::Encoding),
+        ("Label=", b"Label=\nlabel=", 5, TextFault::Repeated),
+        ("$\\q", b"$\\renamed", 3, TextFault::Name),
+        ("MaxDeliveries=none", b"MaxDeliveries=0", 12, TextFault::Count),
+    ] {
+        let (start, end) = text.split_once(old).unwrap();
+        let bytes = [start.as_bytes(), new, end.as_bytes()].concat();
+        let mut machine = with_contents(&original, id, Some(bytes.clone()));
+        assert_eq!(damage_reports(&machine), [Damage::QueueFile { queue, hash, line, fault }]);
+        assert_eq!(
+            (properties(&mut machine, "q"), machine.disk().contents(id)),
+            (before.clone(), bytes)
+        );
+    }
+}
+
+#[test]
+fn a_file_that_a_crash_left_behind_undoes_no_change_and_revives_no_queue() {
+    let mut original = machine(disk(4096, 8));
+    let (id, old) = files(&original).remove(0);
+    configure(&mut original, "q", |it| it.label = "newer");
+    let mut changed = with_contents(&original, id, Some(old.clone().into_bytes()));
+    assert_eq!(
+        (properties(&mut changed, "q").0, files(&changed)),
+        ("newer".to_owned(), files(&original))
+    );
+    original.commit(|node| node.delete_queue(&address("q"))).unwrap();
+    assert!(files(&with_contents(&original, id, Some(old.into_bytes()))).is_empty());
+}
+
+#[test]
+fn a_file_under_an_unused_number_creates_its_queue() {
+    let (original, id) = (machine(disk(4096, 8)), SegmentId::Queue { number: 9, hash: 0 });
+    let mut machine = with_contents(&original, id, Some(b"QueueName=new\nQuota=100".to_vec()));
+    machine.reboot();
+    assert_eq!((properties(&mut machine, "new").1, files(&machine).len()), (Some(100), 2));
+    assert_eq!(damage_reports(&machine), []);
+}
