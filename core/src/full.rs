@@ -13,8 +13,10 @@ pub(crate) struct Full<T>([T; FULL as usize]);
 impl<T> Full<T> {
     #[inline(always)]
     pub fn new(make: impl FnOnce() -> T) -> Self {
-        let mut make = Some(make);
-        Self(core::array::from_fn(|_| make.take().expect("there is at most one")()))
+        #[cfg(feature = "full")]
+        return Self([make()]);
+        #[cfg(not(feature = "full"))]
+        return (drop(make), Self([])).1;
     }
 }
 

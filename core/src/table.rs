@@ -1,7 +1,9 @@
 //! A sorted table in a slice that the caller lends.
 
+use core::cell::Cell;
 use core::ops::{Deref, DerefMut, Range};
 
+use crate::full::{FULL, Full};
 use crate::{Error, Limit};
 
 /// A row that knows its place in a [`Table`].
@@ -16,11 +18,13 @@ pub(crate) trait Keyed {
 pub(crate) struct Table<'a, T> {
     slots: &'a mut [T],
     length: usize,
+    /// The row that was last found, which is nearly always the one that is wanted next.
+    recent: Full<Cell<usize>>,
 }
 
 impl<'a, T: Keyed> Table<'a, T> {
     pub fn new(slots: &'a mut [T]) -> Self {
-        Self { slots, length: 0 }
+        Self { slots, length: 0, recent: Full::default() }
     }
 
     pub fn capacity(&self) -> usize {
@@ -54,13 +58,23 @@ impl<'a, T: Keyed> Table<'a, T> {
     }
 
     /// Where `key` is, or a position that no slot has.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn locate(&self, key: u64) -> usize {
-        // The newest row is the one most often wanted: the open file, or the only lane in use.
-        if cfg!(not(target_os = "none")) && self.last().is_some_and(|last| last.key() == key) {
-            return self.length - 1;
+        if FULL && self.get(self.recent.get()).is_some_and(|row| row.key() == key) {
+            return self.recent.get();
         }
+        self.search(key)
+    }
+
+    fn search(&self, key: u64) -> usize {
         let at = self.position(key);
-        if self.get(at).is_some_and(|row| row.key() == key) { at } else { usize::MAX }
+        if self.get(at).is_none_or(|row| row.key() != key) {
+            return usize::MAX;
+        }
+        if FULL {
+            self.recent.set(at);
+        }
+        at
     }
 
     /// Adds `row`, or replaces the row that has its key.

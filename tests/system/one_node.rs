@@ -219,9 +219,8 @@ fn a_file_that_was_cut_short_gives_up_its_whole_messages_and_the_loss_is_reporte
     node.restart();
     assert_eq!(node.run(&["receive", "q", "--all"]), numbered_lines(0..3000));
     let status = node.run(&["status"]);
-    let lost = |line: &str| {
-        line.strip_prefix("damage: q lost messages to damage: ")?.parse::<u32>().ok()
-    };
+    let lost =
+        |line: &str| line.strip_prefix("damage: q lost messages to damage: ")?.parse::<u32>().ok();
     assert_eq!(status.lines().filter_map(lost).sum::<u32>(), 2000, "{status}");
     assert!(node.folder().join("Storage/Damaged/p0000001.mq.1").is_file());
 }

@@ -27,6 +27,7 @@ impl embedded_io::Read for Body<'_, '_> {
 impl<'a> Node<'a> {
     /// Leases the first message of the highest priority that nobody else has. It is offered again
     /// if it is released, if `lease_ms` pass, or after a restart.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn receive(
         &mut self,
         address: &Address,
@@ -87,6 +88,7 @@ impl<'a> Node<'a> {
     }
 
     /// Copies the body from `offset` into `buffer`, and returns how many bytes that was.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn read_body(
         &mut self,
         delivery: &Delivery,
@@ -102,6 +104,7 @@ impl<'a> Node<'a> {
     }
 
     /// Where a received message came from and was going.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn properties(&mut self, delivery: &Delivery) -> Result<Properties<'_>, Error> {
         self.queues.properties(delivery)
     }

@@ -186,7 +186,7 @@ pub(crate) struct Glance {
 }
 
 impl Glance {
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn decode(mut bytes: &[u8]) -> Result<Self, Error> {
         if FULL {
             return decode(&mut bytes).ok_or(Error::Invalid);

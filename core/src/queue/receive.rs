@@ -125,6 +125,7 @@ impl Delivery {
 }
 
 impl Queues<'_> {
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn receive(
         &mut self,
         queue: u32,
@@ -133,7 +134,12 @@ impl Queues<'_> {
     ) -> Result<Option<Delivery>, Error> {
         self.await_transactions()?;
         self.count_failures()?;
-        let Some((place, glance)) = self.first_of(queue, Self::next_available)? else {
+        let Some((place, glance)) = self.first_of(
+            queue,
+            #[inline(always)]
+            |queues, lane| queues.next_available(lane),
+        )?
+        else {
             return Ok(None);
         };
         if self.moves_staged {
@@ -172,14 +178,17 @@ impl Queues<'_> {
             .filter(|lane| lane.floor < lane.tail || lane.messages > 0);
         let lanes = in_use.fold(0_u32, |lanes, lane| lanes | 1 << (lane.id % LANES_PER_QUEUE));
         for priority in (0..PRIORITIES).rev() {
-            let (lane, mut found) = (queue * LANES_PER_QUEUE + priority, None);
-            if lanes >> priority & 1 != 0 {
-                found = next(self, lane)?;
-            }
-            if lanes >> (priority | EXPRESS_LANE) & 1 != 0 {
-                let pair = [found, next(self, lane | EXPRESS_LANE)?];
-                found = pair.into_iter().flatten().min_by_key(|(_, glance)| glance.order());
-            }
+            let lane = queue * LANES_PER_QUEUE + priority;
+            let found = match [lane, lane | EXPRESS_LANE]
+                .map(|it| lanes >> (it % LANES_PER_QUEUE) & 1 != 0)
+            {
+                [false, false] => continue,
+                [true, true] => {
+                    let pair = [next(self, lane)?, next(self, lane | EXPRESS_LANE)?];
+                    pair.into_iter().flatten().min_by_key(|(_, glance)| glance.order())
+                }
+                [_, express] => next(self, lane | if express { EXPRESS_LANE } else { 0 })?,
+            };
             if found.is_some() {
                 return Ok(found);
             }
@@ -284,6 +293,7 @@ impl Queues<'_> {
         if self.store.load(place)? { Ok(place) } else { Err(Error::Gone) }
     }
 
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn read_body(
         &mut self,
         delivery: &Delivery,
@@ -315,6 +325,7 @@ impl Queues<'_> {
         Ok(Attributes::decode(bytes))
     }
 
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn properties(&mut self, delivery: &Delivery) -> Result<Properties<'_>, Error> {
         let mut moved = None;
         let place = self.locate(delivery, &mut moved)?;

@@ -118,8 +118,9 @@ impl<'a> Store<'a> {
 
     /// The lanes of a queue, in the order of their ids.
     pub fn lanes_of(&self, queue: u32) -> &[Lane] {
-        let first = u64::from(queue) * u64::from(LANES_PER_QUEUE);
-        &self.ledger.lanes[self.ledger.lanes.span(first..first + u64::from(LANES_PER_QUEUE))]
+        let lanes = &self.ledger.lanes;
+        let rest = &lanes[lanes.position(u64::from(queue) * u64::from(LANES_PER_QUEUE))..];
+        &rest[..rest.iter().take_while(|lane| lane.id / LANES_PER_QUEUE == queue).count()]
     }
 
     pub fn is_live(&self, label: Label) -> bool {

@@ -18,6 +18,8 @@ const INDEX_MAPS_MAX: usize = 128;
 const INDEX_BYTES_MAX: usize = 8 << 20;
 /// One read takes in a small message with its header and its trailer.
 const WINDOW_BYTES: usize = 1024;
+/// A message is not read from front to back, so a read this near the last counts as following it.
+const NEAR_BYTES: usize = 4096;
 /// After this many reads that each follow the last, the file is mapped.
 const STREAK_MAX: u8 = 4;
 
@@ -48,17 +50,35 @@ impl Reader {
                 }
                 maps[0].1.get(offset..)
             }
-            None => self.last.filter(|it| it.0 == id).and_then(|it| self.window.get(offset.checked_sub(it.1)?..)),
+            None => self
+                .last
+                .filter(|it| it.0 == id)
+                .and_then(|it| self.window.get(offset.checked_sub(it.1)?..)),
         };
-        bytes.and_then(|bytes| bytes.get(..buffer.len())).map(|bytes| buffer.copy_from_slice(bytes)).is_some()
+        bytes
+            .and_then(|bytes| bytes.get(..buffer.len()))
+            .map(|bytes| buffer.copy_from_slice(bytes))
+            .is_some()
     }
 
     /// Fills `buffer`, with zeros past the end of the file.
-    pub fn read(&mut self, id: SegmentId, file: &File, offset: usize, buffer: &mut [u8]) -> io::Result<()> {
-        let follows = self.last.take().is_some_and(|(last, start, end)| last == id && (start..=end + WINDOW_BYTES).contains(&offset));
+    pub fn read(
+        &mut self,
+        id: SegmentId,
+        file: &File,
+        offset: usize,
+        buffer: &mut [u8],
+    ) -> io::Result<()> {
+        let follows = self.last.take().is_some_and(|(last, start, end)| {
+            last == id && (start.saturating_sub(NEAR_BYTES)..=end + NEAR_BYTES).contains(&offset)
+        });
         self.streak = if follows { self.streak.saturating_add(1) } else { 0 };
         // A mount reads every header, and nothing more.
-        if offset > 0 && (is_index(id) || self.streak >= STREAK_MAX) && self.map(id, file)? && self.read_at_hand(id, offset, buffer) {
+        if offset > 0
+            && (is_index(id) || self.streak >= STREAK_MAX)
+            && self.map(id, file)?
+            && self.read_at_hand(id, offset, buffer)
+        {
             return Ok(());
         }
         if buffer.len() < WINDOW_BYTES {
@@ -84,7 +104,9 @@ impl Reader {
         // file. Our own writes happen between reads, never during one.
         maps.insert(0, (id, unsafe { Mmap::map(file) }?));
         maps.truncate(if is_index(id) { INDEX_MAPS_MAX } else { MESSAGE_MAPS_MAX });
-        while is_index(id) && maps[1..].iter().map(|(_, map)| map.len()).sum::<usize>() > INDEX_BYTES_MAX {
+        while is_index(id)
+            && maps[1..].iter().map(|(_, map)| map.len()).sum::<usize>() > INDEX_BYTES_MAX
+        {
             maps.pop();
         }
         Ok(true)
