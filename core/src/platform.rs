@@ -189,7 +189,7 @@ pub trait Storage {
         let _ = id;
     }
 
-    /// Continues the CRC-32C `previous` over the bytes of a message, so that a platform can use
+    /// Continues the CRC-32C `previous` over a message or an index row, so that a platform can use
     /// its CRC hardware. The default is in software.
     fn crc32c(&self, previous: u32, bytes: &[u8]) -> u32 {
         crate::checksum::extend(previous, bytes)

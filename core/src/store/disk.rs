@@ -249,7 +249,7 @@ impl<'a> Disk<'a> {
         self.storage.discard(id).map_err(|_| self.fail())
     }
 
-    /// [`extend`] for the bytes of messages, which is most of what is ever checked.
+    /// [`extend`] for messages and index rows, which is most of what is ever checked.
     pub fn crc(&self, previous: u32, bytes: &[u8]) -> u32 {
         self.storage.crc32c(previous, bytes)
     }

@@ -169,7 +169,8 @@ impl Store<'_> {
         let mut row = Row([0; ROW_BYTES]);
         let offset = self.disk.header_bytes() + position * ROW_BYTES as u32;
         if self.disk.read(id, offset, &mut row.0)?
-            && word(&row.0, ROW_BYTES - 4) == extend(mix(seed, position), &row.0[..ROW_BYTES - 4])
+            && word(&row.0, ROW_BYTES - 4)
+                == self.disk.crc(mix(seed, position), &row.0[..ROW_BYTES - 4])
         {
             return Ok(Some(row));
         }

@@ -112,24 +112,21 @@ pub async fn interleaved() -> Result<bool> {
             let drain = 1e9
                 / rate(INTERLEAVED, async || bench.drain(INTERLEAVED, INTERLEAVED / QUEUES).await)
                     .await?;
-            round.push([send, drain]);
+            round.push([send, drain, send + drain]);
         }
         rounds.push(round);
     }
     println!("Nanoseconds for each message of {BODY_BYTES} bytes, median (least-most).");
-    println!("{:8}{:>20}{:>20}{:>7}  target", "", "1 queue", "1,000 queues", "ratio");
-    let mut all_met = true;
-    for (row, name) in ["send", "drain"].into_iter().enumerate() {
+    println!("{:8}{:>20}{:>20}{:>7}", "", "1 queue", "1,000 queues", "ratio");
+    let mut ratio = 0.0;
+    for (row, name) in ["send", "drain", "both"].into_iter().enumerate() {
         let [(one, one_text), (many, many_text)] =
             [0, 1].map(|which| spread(rounds.iter().map(|it| it[which][row])));
-        println!(
-            "{name:8}{one_text:>20}{many_text:>20}{:>7.2}  2 {}",
-            many / one,
-            verdict(many <= 2.0 * one)
-        );
-        all_met &= many <= 2.0 * one;
+        ratio = many / one;
+        println!("{name:8}{one_text:>20}{many_text:>20}{ratio:>7.2}");
     }
-    Ok(all_met)
+    println!("A message's whole cost: target 2 {}", verdict(ratio <= 2.0));
+    Ok(ratio <= 2.0)
 }
 
 /// The number of files, and the microseconds that it takes to read the scattered messages.

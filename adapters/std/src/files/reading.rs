@@ -1,9 +1,10 @@
 //! Reading `.mq` files quickly, in bounded memory.
 //!
-//! A map is the quickest way through a file, and the slowest way to visit it for a message or two,
-//! which is what a queue that shares its files with many others does. So a message file is mapped
-//! only once it is being read in order. Indexes are small and searched at random, and are mapped.
+//! A map is the quickest way through a file, and the slowest way to visit it once, which is what a
+//! queue does that has a message here and there. So a message file is mapped only when it is being
+//! read in order, or is visited again and again. Indexes are small, and are always mapped.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 
@@ -12,21 +13,55 @@ use postroad_core::SegmentId;
 
 use super::os;
 
-/// Mapped pages count as resident, so there are few maps.
-const MESSAGE_MAPS_MAX: usize = 6;
-const INDEX_MAPS_MAX: usize = 128;
-const INDEX_BYTES_MAX: usize = 8 << 20;
+/// Mapped pages count as resident, so there are few maps of the files that are read in order.
+const IN_ORDER_MAX: usize = 6;
+/// Many queues that share their files keep coming back to all of them.
+const REVISITED_MAX: usize = 64;
+const VISITS_BEFORE_MAPPING: u32 = 256;
+const INDEXES_MAX: usize = 128;
+const INDEX_BYTES_MAX: usize = 16 << 20;
 /// One read takes in a small message with its header and its trailer.
 const WINDOW_BYTES: usize = 1024;
 /// A message is not read from front to back, so a read this near the last counts as following it.
 const NEAR_BYTES: usize = 4096;
-/// After this many reads that each follow the last, the file is mapped.
+/// After this many reads that each follow the last, the file is being read in order.
 const STREAK_MAX: u8 = 4;
+
+/// Maps, the most recently used first.
+#[derive(Default)]
+struct Maps(Vec<(SegmentId, Mmap)>);
+
+impl Maps {
+    #[inline]
+    fn get(&mut self, id: SegmentId) -> Option<&[u8]> {
+        let at = self.0.iter().position(|(mapped, _)| *mapped == id)?;
+        if at > 0 {
+            self.0[..=at].rotate_right(1);
+        }
+        Some(&self.0[0].1)
+    }
+
+    #[allow(unsafe_code)]
+    fn add(&mut self, id: SegmentId, file: &File, maps_max: usize) -> io::Result<()> {
+        // SAFETY: the folder's lock keeps other nodes out, and we drop a map before we shorten its
+        // file. Our own writes happen between reads, never during one.
+        self.0.insert(0, (id, unsafe { Mmap::map(file) }?));
+        self.0.truncate(maps_max);
+        Ok(())
+    }
+
+    fn bytes(&self) -> usize {
+        self.0.iter().map(|(_, map)| map.len()).sum()
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Reader {
-    /// Message files, and indexes, each with the most recently used first.
-    maps: [Vec<(SegmentId, Mmap)>; 2],
+    in_order: Maps,
+    revisited: Maps,
+    indexes: Maps,
+    /// How often each file has been read out of order, since it was last mapped.
+    visits: BTreeMap<SegmentId, u32>,
     /// The file that was last read without a map, and where that read began and ended.
     last: Option<(SegmentId, usize, usize)>,
     /// The bytes of that read, if it was a small one.
@@ -34,31 +69,30 @@ pub(super) struct Reader {
     streak: u8,
 }
 
-fn is_index(id: SegmentId) -> bool {
-    matches!(id, SegmentId::Index { .. })
-}
-
 impl Reader {
+    #[inline]
+    fn mapped(&mut self, id: SegmentId) -> Option<&[u8]> {
+        match id {
+            SegmentId::Index { .. } => self.indexes.get(id),
+            _ => self.in_order.get(id).or_else(|| self.revisited.get(id)),
+        }
+    }
+
     /// Fills `buffer` if that takes no call to the system.
     #[inline]
     pub fn read_at_hand(&mut self, id: SegmentId, offset: usize, buffer: &mut [u8]) -> bool {
-        let maps = &mut self.maps[usize::from(is_index(id))];
-        let bytes = match maps.iter().position(|(mapped, _)| *mapped == id) {
-            Some(at) => {
-                if at > 0 {
-                    maps[..=at].rotate_right(1);
-                }
-                maps[0].1.get(offset..)
-            }
-            None => self
-                .last
-                .filter(|it| it.0 == id)
-                .and_then(|it| self.window.get(offset.checked_sub(it.1)?..)),
+        let mut fill = |bytes: &[u8], start: usize| {
+            bytes
+                .get(start..start + buffer.len())
+                .map(|bytes| buffer.copy_from_slice(bytes))
+                .is_some()
         };
-        bytes
-            .and_then(|bytes| bytes.get(..buffer.len()))
-            .map(|bytes| buffer.copy_from_slice(bytes))
-            .is_some()
+        match self.mapped(id) {
+            Some(map) => fill(map, offset),
+            None => self.last.is_some_and(|(last, start, _)| {
+                last == id && offset >= start && fill(&self.window, offset - start)
+            }),
+        }
     }
 
     /// Fills `buffer`, with zeros past the end of the file.
@@ -74,12 +108,11 @@ impl Reader {
         });
         self.streak = if follows { self.streak.saturating_add(1) } else { 0 };
         // A mount reads every header, and nothing more.
-        if offset > 0
-            && (is_index(id) || self.streak >= STREAK_MAX)
-            && self.map(id, file)?
-            && self.read_at_hand(id, offset, buffer)
-        {
-            return Ok(());
+        if offset > 0 && self.mapped(id).is_none() {
+            self.consider_mapping(id, file)?;
+            if self.read_at_hand(id, offset, buffer) {
+                return Ok(());
+            }
         }
         if buffer.len() < WINDOW_BYTES {
             self.window.resize(WINDOW_BYTES, 0);
@@ -93,23 +126,22 @@ impl Reader {
         Ok(())
     }
 
-    /// Says whether the map is a new one.
-    #[allow(unsafe_code)]
-    fn map(&mut self, id: SegmentId, file: &File) -> io::Result<bool> {
-        let maps = &mut self.maps[usize::from(is_index(id))];
-        if maps.iter().any(|(mapped, _)| *mapped == id) {
-            return Ok(false);
+    fn consider_mapping(&mut self, id: SegmentId, file: &File) -> io::Result<()> {
+        if matches!(id, SegmentId::Index { .. }) {
+            while self.indexes.bytes() > INDEX_BYTES_MAX {
+                self.indexes.0.pop();
+            }
+            return self.indexes.add(id, file, INDEXES_MAX);
+        } else if self.streak >= STREAK_MAX {
+            return self.in_order.add(id, file, IN_ORDER_MAX);
         }
-        // SAFETY: the folder's lock keeps other nodes out, and we drop a map before we shorten its
-        // file. Our own writes happen between reads, never during one.
-        maps.insert(0, (id, unsafe { Mmap::map(file) }?));
-        maps.truncate(if is_index(id) { INDEX_MAPS_MAX } else { MESSAGE_MAPS_MAX });
-        while is_index(id)
-            && maps[1..].iter().map(|(_, map)| map.len()).sum::<usize>() > INDEX_BYTES_MAX
-        {
-            maps.pop();
+        let visits = self.visits.entry(id).or_default();
+        *visits += 1;
+        if *visits < VISITS_BEFORE_MAPPING {
+            return Ok(());
         }
-        Ok(true)
+        *visits = 0;
+        self.revisited.add(id, file, REVISITED_MAX)
     }
 
     /// The file has been written to. A map sees that by itself.
@@ -122,6 +154,9 @@ impl Reader {
     /// The file is about to be shortened, replaced or removed.
     pub fn forget(&mut self, id: SegmentId) {
         self.changed(id);
-        self.maps[usize::from(is_index(id))].retain(|(mapped, _)| *mapped != id);
+        self.visits.remove(&id);
+        for maps in [&mut self.in_order, &mut self.revisited, &mut self.indexes] {
+            maps.0.retain(|(mapped, _)| *mapped != id);
+        }
     }
 }
