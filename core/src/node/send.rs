@@ -30,8 +30,8 @@ impl Node<'_> {
             #[inline(always)]
             |node, prefix| {
                 let mut found = NodeName::default();
-                let target = node.destination(address, &mut found)?;
-                let (lane, envelope) = node.address_message(target, options, prefix.len())?;
+                let (lane, envelope) =
+                    node.address_message(address, &mut found, options, prefix)?;
                 let (way, parts) = (node.links.way(lane, &node.queues), [prefix, body]);
                 match options.transaction.filter(|_| FULL) {
                     Some(transaction) => {
@@ -64,8 +64,8 @@ impl Node<'_> {
             #[inline(always)]
             |node, prefix| {
                 let mut found = NodeName::default();
-                let target = node.destination(address, &mut found)?;
-                let (lane, envelope) = node.address_message(target, options, prefix.len())?;
+                let (lane, envelope) =
+                    node.address_message(address, &mut found, options, prefix)?;
                 let (way, bytes) = (
                     node.links.way(lane, &node.queues),
                     body_bytes.saturating_add(prefix.len() as u32),
@@ -106,10 +106,12 @@ impl Node<'_> {
 
     fn address_message<'t>(
         &mut self,
-        target: Target<'t>,
+        address: &'t Address,
+        found: &'t mut NodeName,
         options: &SendOptions,
-        attribute_bytes: usize,
+        attributes: &[u8],
     ) -> Result<(u32, Envelope<'t>), Error> {
+        let target = self.destination(address, found)?;
         self.tick();
         let express = FULL
             && options.express
@@ -119,7 +121,7 @@ impl Node<'_> {
         let lane = self.links.lane_for(target, offset, &mut self.queues)?;
         let mut envelope = self.queues.new_envelope(target, options.time_to_live_ms, self.wall());
         if FULL {
-            options.add_extras(&mut envelope, attribute_bytes);
+            options.add_extras(&mut envelope, attributes.len());
         }
         Ok((lane, envelope))
     }

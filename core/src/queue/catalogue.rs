@@ -162,7 +162,7 @@ impl Queues<'_> {
             if FULL && id & STAGING_LANE != 0 {
                 continue;
             }
-            let number = id / LANES_PER_QUEUE & if FULL { !JOURNAL_QUEUE } else { !0 };
+            let number = (id / LANES_PER_QUEUE) & !(JOURNAL_QUEUE * u32::from(FULL));
             if !downtime_known && self.queue(number).is_ok_and(|queue| queue.expire_at_restart) {
                 self.store.expire_all(id);
             }
@@ -284,8 +284,7 @@ impl Queues<'_> {
         options: &QueueOptions,
     ) -> Result<(), Error> {
         let QueueOptions { label, quota, expire_at_restart, .. } = *options;
-        if label.len() > LABEL_BYTES_MAX
-            || label.bytes().any(|byte| byte.is_ascii_control())
+        if label.bytes().any(|byte| byte.is_ascii_control())
             || FULL && (options.deliveries_max == Some(0) || quota.messages == Some(0))
         {
             return Err(Error::Invalid);
@@ -299,7 +298,7 @@ impl Queues<'_> {
             return Err(Error::Unsupported);
         }
         let (node, name) = (target.node, target.queue);
-        let bytes = DEFINITION_BYTES + node.len() + name.len() + label.len();
+        let bytes = DEFINITION_BYTES + node.len() + name.len() + label.len().min(LABEL_BYTES_MAX);
         self.store.reserve(bytes + if FULL { POLICY_BYTES - 16 } else { 0 })?;
         let definition =
             Definition { number, node, name, label, quota_bytes: quota.bytes, expire_at_restart };

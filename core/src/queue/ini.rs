@@ -14,6 +14,8 @@ pub(super) const FILE_BYTES_MAX: usize = 8 * 1024;
 /// A unit of UTF-16 becomes at most three bytes.
 pub(super) type Text = String<{ FILE_BYTES_MAX / 2 * 3 }>;
 
+const PATH: &str = "\\private$\\";
+
 /// A line, counted from one, and what is wrong with it.
 pub(super) type Fault = (u16, TextFault);
 
@@ -61,9 +63,13 @@ fn label<'b>(settings: &mut Settings<'b>, value: &'b str) -> Result<(), TextFaul
     }
     // A file cannot show the spaces around a label, so they are not a difference.
     if value != settings.definition.label.trim() {
-        settings.definition.label = value;
+        settings.definition.label = unquoted(value);
     }
     Ok(())
+}
+
+fn unquoted(value: &str) -> &str {
+    value.strip_prefix('"').and_then(|value| value.strip_suffix('"')).unwrap_or(value)
 }
 
 fn unless_none(value: &str) -> Option<&str> {
@@ -131,11 +137,14 @@ pub(super) fn parse<'b>(text: &'b str, settings: &mut Settings<'b>) -> Result<()
         if core::mem::replace(&mut given[at], true) {
             return Err((number, TextFault::Repeated));
         }
-        // Only a label can hold a semicolon. After any other value it starts a comment.
-        let (key, set) = KEYS[at];
-        let value =
-            value.split_once(';').filter(|_| key != "Label").map_or(value, |(value, _)| value);
-        set(settings, value.trim()).map_err(|fault| (number, fault))?;
+        let ((key, set), value) = (KEYS[at], value.trim());
+        // A label can hold anything, and a name can hold '#'. Elsewhere it starts a comment.
+        let value = match key {
+            "Label" => value,
+            "QueueName" if value.strip_prefix(PATH) == Some(settings.definition.name) => value,
+            _ => unquoted(value.split([';', '#']).next().unwrap_or(value).trim_end()),
+        };
+        set(settings, value).map_err(|fault| (number, fault))?;
         if key == "QueueName" {
             settings.name_line = number;
         }
@@ -157,7 +166,7 @@ impl<T: Display> Display for OrNone<T> {
 pub(super) fn write(out: &mut impl Write, definition: &Definition, policy: &Policy) -> fmt::Result {
     let journal = policy.journal_quota;
     let values: [&dyn Display; KEYS.len()] = [
-        &format_args!("\\private$\\{}", definition.name),
+        &format_args!("{PATH}{}", definition.name),
         &definition.label,
         &OrNone(definition.quota_bytes),
         &OrNone(policy.quota_messages),

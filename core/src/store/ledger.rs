@@ -58,6 +58,16 @@ pub struct Lane {
     pub(crate) tally: Full<Tally>,
 }
 
+impl Lane {
+    /// Counts by the distance moved, to take in messages whose own record was lost.
+    #[cfg_attr(target_os = "none", inline(never))]
+    pub(super) fn extend_to(&mut self, tail: u64) {
+        if tail > self.tail {
+            (self.messages, self.tail) = (self.messages + (tail - self.tail), tail);
+        }
+    }
+}
+
 impl Keyed for Lane {
     const LIMIT: Limit = Limit::Lanes;
 
@@ -228,10 +238,8 @@ impl Ledger<'_> {
 
     fn arrive(&mut self, Arrival { run, file_length, deadline }: &Arrival) -> Result<(), Error> {
         let lane = self.lane(run.lane)?;
-        // By the distance moved, to take in messages whose own record was lost.
-        lane.messages += run.end().saturating_sub(lane.tail);
+        lane.extend_to(run.end());
         lane.body_bytes += u64::from(run.body_bytes);
-        lane.tail = lane.tail.max(run.end());
         let file = self.file(run.file)?;
         file.length = file.length.max(*file_length);
         file.admit(run.lane, run.stored_bytes(), *deadline);
@@ -245,10 +253,8 @@ impl Ledger<'_> {
             self.lane(run.lane)?;
         }
         let Some(lane) = self.lanes.find_mut(run.lane) else { return Ok(()) };
-        if FULL && *at_head && run.end() > lane.tail {
-            // Their arrival was in a record that is lost.
-            (lane.messages, lane.tail) = (lane.messages + run.end() - lane.tail, run.end());
-        }
+        // Their arrival may have been in a record that is lost.
+        lane.extend_to(run.end());
         lane.count_out(run.first, run.count.into(), Fate::from_code(*fate));
         lane.body_bytes = lane.body_bytes.saturating_sub(run.body_bytes.into());
         // Staged messages whose own move is lost are nowhere else, so they are not passed over.
@@ -257,7 +263,6 @@ impl Ledger<'_> {
         if *at_head && !(spares_gap && self.marks.room() > 0) {
             lane.head = self.marks.skip_gone(run.lane, run.end()).max(lane.head);
             lane.floor = lane.floor.max(lane.head);
-            lane.tail = lane.tail.max(lane.head);
             self.marks.drop_before(run.lane, lane.head);
         } else {
             self.marks.add_run(run, None, 0)?;

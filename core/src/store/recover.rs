@@ -9,7 +9,7 @@
 //! | Both `MQTrans` files unusable | They decayed | Go on without; report |
 //! | A bad group, and a whole one later | It was durable, so it decayed | Skip it; report; keep a copy |
 //! | No log where the checkpoint says | It was deleted or emptied | Report |
-//! | After either, messages that the tables lack | Their commits are lost | Take them in, with `full` |
+//! | After either, messages that the tables lack | Their commits are lost | Take them in; on flash, only those among known ones |
 //! | A message file without its header | It was deleted, or decayed | Report; keep a copy; read what is left |
 //! | Part of a group, and nothing later | Cut while written, or decayed | Drop it; report |
 //! | A file that the tables do not have | Retired, or never committed | Discard; keep a copy if the log was hurt |
@@ -298,7 +298,10 @@ impl<'a> Store<'a> {
             self.disk.unguarded().set_aside(SegmentId::Log(0));
             if FULL {
                 *self.ledger.log_damaged = true;
-                self.rescue_messages(*newest)?;
+            }
+            match self.disk.on_files() {
+                true => self.rescue_messages(*newest)?,
+                false => self.raise_tails()?,
             }
             self.ledger.suspect_repeats(|_| true);
             self.ledger.files.iter_mut().for_each(|file| (file.recount, file.lanes) = (true, !0));

@@ -1,11 +1,11 @@
 //! What a mount does about message files when it cannot take the log's word for them.
 
-use super::Store;
 use super::ledger::File;
 use super::message::{HEADER_BYTES, MessageHeader};
 use super::pool::{self, Pool};
 use super::record::{Arrival, Record, Run};
 use super::write::DRAFT_LANE;
+use super::{Store, Walk};
 use crate::Error;
 use crate::deadline::Deadline;
 
@@ -47,6 +47,22 @@ impl Store<'_> {
                     // What does not fit is a stray, and is set aside as one.
                     Err(Error::Limit(_)) => {}
                     result => result?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The least that must be done instead, in the least code: no number that a file holds, within
+    /// its known length, is given again.
+    pub(super) fn raise_tails(&mut self) -> Result<(), Error> {
+        let mut at = 0;
+        while let Some(file) = self.ledger.files.get(at) {
+            let mut walk = Walk::new(file.number);
+            at += 1;
+            while let Some(entry) = self.next_entry(&mut walk)? {
+                if let Some(lane) = self.ledger.lanes.find_mut(entry.label().lane) {
+                    lane.extend_to(entry.label().number + 1);
                 }
             }
         }

@@ -45,6 +45,21 @@ macro_rules! lend {
     };
 }
 
+/// Likewise, a [`Memory`] with these fields. One static for all of them is less code.
+macro_rules! static_memory {
+    ($($field:ident: [$row:ty; $count:expr],)*) => {{
+        struct Rows {
+            $($field: [MaybeUninit<$row>; $count],)*
+        }
+        let rows = cortex_m::singleton!(: Rows = Rows {
+            $($field: [const { MaybeUninit::uninit() }; _],)*
+        });
+        let (rows, mut memory) = (rows.unwrap(), Memory::default());
+        $(memory.$field = fill(&mut rows.$field);)*
+        memory
+    }};
+}
+
 /// Fills rows where they lie, so that no table is ever on the stack.
 fn fill<T: Default>(rows: &'static mut [MaybeUninit<T>]) -> &'static mut [T] {
     rows.iter_mut().for_each(|row| _ = row.write(T::default()));
@@ -55,24 +70,24 @@ fn fill<T: Default>(rows: &'static mut [MaybeUninit<T>]) -> &'static mut [T] {
 /// All the memory that the node uses, whatever the backlog.
 #[inline(never)]
 fn memory() -> Memory<'static> {
-    let mut memory = Memory::default();
-    memory.log_buffer = lend!(512, u8);
-    memory.write_buffer = lend!(64, u8);
-    memory.read_buffer = lend!(320, u8);
-    // The log and the checkpoints take four segments, and the rest are message files.
-    memory.files = lend!(SEGMENTS - 4, slot::File);
-    // Dead letters, commands, and the readings' outgoing queue.
-    memory.queues = lend!(3, slot::Queue);
-    // Commands may come at any of the eight priorities.
-    memory.lanes = lend!(10, slot::Lane);
-    memory.inbound = lend!(8, slot::Inbound);
-    memory.marks = lend!(6, slot::Mark);
-    memory.leases = lend!(1, slot::Lease);
-    memory.producers = lend!(1, slot::Producer);
-    memory.peers = lend!(2, slot::Peer);
-    memory.links = lend!(1, slot::Link);
-    memory.outbound = lend!(2, slot::Outbound);
-    memory
+    static_memory! {
+        log_buffer: [u8; 512],
+        write_buffer: [u8; 64],
+        read_buffer: [u8; 320],
+        // The log and the checkpoints take four segments, and the rest are message files.
+        files: [slot::File; SEGMENTS - 4],
+        // Dead letters, commands, and the readings' outgoing queue.
+        queues: [slot::Queue; 3],
+        // Commands may come at any of the eight priorities.
+        lanes: [slot::Lane; 10],
+        inbound: [slot::Inbound; 8],
+        marks: [slot::Mark; 6],
+        leases: [slot::Lease; 1],
+        producers: [slot::Producer; 1],
+        peers: [slot::Peer; 2],
+        links: [slot::Link; 1],
+        outbound: [slot::Outbound; 2],
+    }
 }
 
 fn node(name: &str) -> NodeName {

@@ -84,6 +84,17 @@ impl Chip {
         }
     }
 
+    /// The offsets of the bytes that are not erased.
+    pub fn used_offsets(&self) -> Vec<usize> {
+        let state = self.state.borrow();
+        (0..state.bytes.len()).filter(|at| state.bytes[*at] != 0xFF).collect()
+    }
+
+    /// Lets one bit of a byte decay.
+    pub fn flip(&self, at: usize) {
+        self.state.borrow_mut().bytes[at] ^= 1 << (at % 8);
+    }
+
     /// Its power supply.
     pub fn power(&self) -> &Power {
         &self.power

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use postroad_core::{Consumer, Damage, SegmentId, SendOptions};
-use postroad_sim::{Machine, address};
+use postroad_sim::{Hardware, Machine, address};
 
 use crate::{
     DEAD_LETTERS, bodies, body, configure, copy_of, damage_reports, disk, machine, options,
-    send_all, send_all_with, with_contents,
+    send_all, send_all_with, smallest_flash, with_contents,
 };
 
 const QUEUES: [&str; 4] = ["q", "other", "q;journal", DEAD_LETTERS];
@@ -196,4 +196,29 @@ fn without_its_log_a_crashed_node_takes_its_queues_from_their_text_and_its_messa
     assert_eq!(damage_reports(&original), [Damage::Log]);
     assert_eq!(original.with(|node| node.queue_number(&address("q"))), Ok(2));
     assert_eq!(original.drain("q"), sent);
+}
+
+#[test]
+fn a_bit_flipped_on_flash_delivers_no_wrong_byte_and_hides_no_later_message() {
+    let mut original = machine(smallest_flash());
+    original.create("other").unwrap();
+    ["q", "other"].into_iter().for_each(|queue| original.send(queue, &body(0, 30)).unwrap());
+    (0..2).for_each(|_| original.reboot());
+    // The last commit for `q` is followed by another, which says how long their file is.
+    let sent = [("q", 1), ("other", 1), ("q", 2), ("other", 2), ("other", 3)];
+    sent.into_iter().for_each(|(queue, number)| original.send(queue, &body(number, 30)).unwrap());
+    let Hardware::Flash(chip) = &original.hardware else { unreachable!() };
+    for at in chip.used_offsets() {
+        let mut machine = copy_of(&original);
+        let Hardware::Flash(chip) = &machine.hardware else { unreachable!() };
+        chip.flip(at);
+        machine.start().unwrap();
+        machine.send("q", &body(3, 30)).unwrap();
+        let found = machine.drain("q");
+        assert!(
+            found.is_sorted() && found.iter().all(|it| bodies(0..4, 30).contains(it)),
+            "byte {at}"
+        );
+        assert_eq!(found.last(), Some(&body(3, 30)), "byte {at}");
+    }
 }

@@ -39,7 +39,7 @@ fn an_edit_is_read_however_it_was_saved_and_lasts() {
         .replace("Label=", "LABEL = Süd; 2=3")
         .replace("\nQuota=none", "\nquota=1.5 KiB ; agreed with the shop")
         .replace("\nOverflow=refuse", "\n\nOverflow=Drop-Oldest")
-        .replace("=0ms", "=2m")
+        .replace("=0ms", "=\"2m\" # was 0")
         .replace("[Properties]", "[PROPERTIES]");
     let notepad = format!("\u{feff}{}", text.replace('\n', "\r\n"));
     let savings = [
@@ -107,4 +107,13 @@ fn a_file_under_an_unused_number_creates_its_queue() {
     machine.reboot();
     assert_eq!((properties(&mut machine, "new").1, files(&machine).len()), (Some(100), 2));
     assert_eq!(damage_reports(&machine), []);
+}
+
+#[test]
+fn what_the_node_wrote_is_never_taken_for_an_edit() {
+    let mut machine = machine(disk(4096, 8));
+    machine.create("pump #1").unwrap();
+    configure(&mut machine, "pump #1", |it| it.label = " \"quoted\"; # and spaced ");
+    machine.reboot();
+    assert_eq!(machine.events, []);
 }
