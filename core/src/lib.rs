@@ -61,5 +61,5 @@ pub use store::{Account, Damage, FileReport, Health, Reset, TextFault};
 pub mod slot {
     pub use crate::link::{Inbound, Link, Outbound, Peer};
     pub use crate::queue::{Attempt, Enlistment, Lease, OpenTransaction, Producer, Queue};
-    pub use crate::store::{File, IndexEntry, Lane, Mark};
+    pub use crate::store::{File, IndexSlot as IndexEntry, Lane, Mark};
 }

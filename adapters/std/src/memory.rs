@@ -90,7 +90,8 @@ impl HeapMemory {
             files: slots(files + 2 * files_found),
             lanes: slots(limits.lanes),
             marks: slots(limits.marks),
-            index: slots(limits.index),
+            // The system gives pages of zeros only when they are first used.
+            index: vec![[0; 4]; limits.index],
             queues: slots(limits.queues),
             leases: slots(limits.leases),
             producers: slots(limits.producers),
@@ -99,7 +100,6 @@ impl HeapMemory {
             outbound: slots(limits.outbound),
             inbound: slots(limits.inbound),
             side_buffers: [vec![0; limits.write_buffer], vec![0; limits.write_buffer]],
-            // The system gives these pages only when they are first used.
             express: vec![0; limits.express],
             attempts: slots(limits.attempts),
             transactions: slots(limits.transactions),

@@ -252,10 +252,10 @@ impl Store<'_> {
         if let Some(open) = self.open_entries(walk.file) {
             // The same as below, in a loop tight enough to pass over a thousand other queues.
             let rest = open.get(walk.position as usize..).unwrap_or_default();
-            let step = rest.iter().position(|entry| entry.label().lane == lane);
+            let step = rest.iter().position(|slot| IndexEntry(*slot).label().lane == lane);
             walk.previous = walk.position + step.unwrap_or(0) as u32;
             walk.position = walk.previous + 1;
-            return Ok(step.map(|step| rest[step]));
+            return Ok(step.map(|step| IndexEntry(rest[step])));
         }
         while let Some(entry) = self.next_entry(walk)? {
             if entry.label().lane == lane {

@@ -23,28 +23,32 @@ use crate::{Error, SegmentId, StorageError};
 pub(super) const ROW_NUMBERS: u32 = 16;
 const ROW_BYTES: usize = 16 + 4 * ROW_NUMBERS as usize + 4;
 
-/// Room for one message of a file that is being written or indexed.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct IndexEntry {
-    lane: u32,
-    /// The number, with the note in the lowest byte.
-    number: [u32; 2],
-    pub(super) offset: u32,
-}
+/// Room for one message of a file that is being written or indexed. It is plain words, so that a
+/// host can lend pages of zeros that cost nothing until they are used.
+pub type IndexSlot = [u32; 4];
+
+/// The lane, the two halves of the number with the note in its lowest byte, and the offset. So
+/// slots sort by label.
+#[derive(Clone, Copy)]
+pub(super) struct IndexEntry(pub IndexSlot);
 
 impl IndexEntry {
-    pub(super) fn new(label: Label, note: u8, offset: u32) -> Self {
+    pub fn new(label: Label, note: u8, offset: u32) -> Self {
         let packed = label.number << 8 | u64::from(note);
-        Self { lane: label.lane, number: [(packed >> 32) as u32, packed as u32], offset }
+        Self([label.lane, (packed >> 32) as u32, packed as u32, offset])
     }
 
-    pub(super) fn label(&self) -> Label {
-        let packed = u64::from(self.number[0]) << 32 | u64::from(self.number[1]);
-        Label { lane: self.lane, number: packed >> 8 }
+    pub fn label(&self) -> Label {
+        let [lane, high, low, _] = self.0;
+        Label { lane, number: (u64::from(high) << 32 | u64::from(low)) >> 8 }
     }
 
-    pub(super) fn note(&self) -> u8 {
-        self.number[1] as u8
+    pub fn note(&self) -> u8 {
+        self.0[2] as u8
+    }
+
+    pub fn offset(&self) -> u32 {
+        self.0[3]
     }
 }
 
@@ -53,15 +57,18 @@ pub(super) struct Row([u8; ROW_BYTES]);
 
 impl Row {
     /// The row for the first of `entries`, which are sorted, and how many of them it takes.
-    fn gather(entries: &[IndexEntry], seed: u32) -> (Self, usize) {
-        let (first, note) = (entries[0].label(), entries[0].note());
+    fn gather(entries: &[IndexSlot], seed: u32) -> (Self, usize) {
+        let (first, note) = (IndexEntry(entries[0]).label(), IndexEntry(entries[0]).note());
         let (mut bytes, mut bitmap, mut taken) = ([0; ROW_BYTES], 0, 0);
-        for entry in entries {
+        for entry in entries.iter().copied().map(IndexEntry) {
             let slot = entry.label().number.wrapping_sub(first.number);
-            if entry.lane != first.lane || entry.note() != note || slot >= ROW_NUMBERS.into() {
+            if entry.label().lane != first.lane
+                || entry.note() != note
+                || slot >= ROW_NUMBERS.into()
+            {
                 break;
             }
-            put_word(&mut bytes, 16 + 4 * slot as usize, entry.offset);
+            put_word(&mut bytes, 16 + 4 * slot as usize, entry.offset());
             (bitmap, taken) = (bitmap | 1 << slot, taken + 1);
         }
         put_word(&mut bytes, 0, first.lane);
@@ -87,16 +94,16 @@ impl Row {
 
 pub(super) struct Indexes<'a> {
     /// The messages of the open file, in the order they were written.
-    open: &'a mut [IndexEntry],
+    open: &'a mut [IndexSlot],
     /// How many it has, which may be more than there is room for.
     open_count: usize,
-    scratch: &'a mut [IndexEntry],
+    scratch: &'a mut [IndexSlot],
     /// The row that was last read, with its file, the layout and its position.
     cached: Option<((u32, u32, u32), Row)>,
 }
 
 impl<'a> Indexes<'a> {
-    pub fn new(entries: &'a mut [IndexEntry]) -> Self {
+    pub fn new(entries: &'a mut [IndexSlot]) -> Self {
         let (open, scratch) = entries.split_at_mut(entries.len() / 2);
         Self { open, open_count: 0, scratch, cached: None }
     }
@@ -104,13 +111,13 @@ impl<'a> Indexes<'a> {
     pub fn note(&mut self, header: &MessageHeader, offset: u32) {
         if let Some(entry) = self.open.get_mut(self.open_count).filter(|_| cfg!(feature = "files"))
         {
-            *entry = IndexEntry::new(header.label, header.note, offset);
+            *entry = IndexEntry::new(header.label, header.note, offset).0;
         }
         self.open_count += 1;
     }
 
     /// The messages of the open file, unless there were too many to keep.
-    pub fn open(&self) -> Option<&[IndexEntry]> {
+    pub fn open(&self) -> Option<&[IndexSlot]> {
         self.open.get(..self.open_count).filter(|_| cfg!(feature = "files"))
     }
 }
@@ -224,12 +231,12 @@ impl Store<'_> {
             }
             match self.ledger.resolve(number, entry.label(), entry.note()) {
                 _ if !fold => {}
-                Some((label, note)) => entry = IndexEntry::new(label, note, entry.offset),
-                None if entry.lane == DRAFT_LANE && file.drafts > 0 => {}
+                Some((label, note)) => entry = IndexEntry::new(label, note, entry.offset()),
+                None if entry.label().lane == DRAFT_LANE && file.drafts > 0 => {}
                 None => continue,
             }
             if let Some(slot) = self.indexes.scratch.get_mut(count) {
-                *slot = entry;
+                *slot = entry.0;
             }
             count += 1;
         }

@@ -39,7 +39,7 @@ pub use audit::{FileReport, Health};
 pub(crate) use checkpoint::Snapshot;
 pub use disk::{Damage, TextFault};
 pub(crate) use group::{decode, section};
-pub use index::IndexEntry;
+pub use index::IndexSlot;
 pub use ledger::{File, Lane};
 pub use lineage::Reset;
 pub(crate) use lineage::{Lineage, Sighting};
@@ -79,7 +79,7 @@ pub(crate) struct StoreMemory<'a> {
     pub lanes: &'a mut [Lane],
     pub files: &'a mut [File],
     pub marks: &'a mut [Mark],
-    pub index: &'a mut [IndexEntry],
+    pub index: &'a mut [IndexSlot],
     /// The write buffers for journals and for express messages.
     pub side_buffers: Full<[&'a mut [u8]; 2]>,
     pub express: Full<&'a mut [u8]>,

@@ -2,7 +2,7 @@
 //! one, and otherwise by scanning its headers.
 
 use super::Store;
-use super::index::{IndexEntry, ROW_NUMBERS};
+use super::index::{IndexEntry, IndexSlot, ROW_NUMBERS};
 use super::message::{Footprint, Place};
 use super::pool::Pool;
 use super::record::Label;
@@ -44,7 +44,7 @@ impl Store<'_> {
             let position = walk.position;
             (walk.previous, walk.position) = (position, position + 1);
             let entry = if let Some(open) = self.open_entries(walk.file) {
-                return Ok(open.get(position as usize).copied());
+                return Ok(open.get(position as usize).copied().map(IndexEntry));
             } else if let Some(rows) = rows {
                 if position / ROW_NUMBERS >= rows {
                     return Ok(None);
@@ -59,13 +59,13 @@ impl Store<'_> {
                 self.scan(walk, offset)?
             };
             // An index can be ahead of the last commit before a crash.
-            if let Some(entry) = entry.filter(|entry| entry.offset < length) {
+            if let Some(entry) = entry.filter(|entry| entry.offset() < length) {
                 return Ok(Some(entry));
             }
         }
     }
 
-    pub(super) fn open_entries(&self, file: u32) -> Option<&[IndexEntry]> {
+    pub(super) fn open_entries(&self, file: u32) -> Option<&[IndexSlot]> {
         self.indexes.open().filter(|_| self.writers.of(Pool::Recoverable).file == Some(file))
     }
 
@@ -88,7 +88,7 @@ impl Store<'_> {
         label: Label,
         note: u8,
     ) -> Result<Option<Place>, Error> {
-        let Some((header, check)) = self.read_message_header(file, entry.offset)? else {
+        let Some((header, check)) = self.read_message_header(file, entry.offset())? else {
             self.report_damaged_file(file);
             return Ok(None);
         };
@@ -99,7 +99,7 @@ impl Store<'_> {
             footprint,
             note,
             stored: entry.label(),
-            offset: entry.offset,
+            offset: entry.offset(),
             envelope_bytes,
             check,
         }))

@@ -165,6 +165,11 @@ impl FileStorage {
     }
 
     fn make(&mut self, id: SegmentId) -> io::Result<()> {
+        if let SegmentId::Index { file, .. } = id {
+            // It may have been mapped only to be indexed.
+            self.reader.forget(SegmentId::Messages(file));
+            self.reader.forget(SegmentId::Journal(file));
+        }
         self.reader.forget(id);
         if id.holds_messages()
             && let Some(spare) = self.spares.pop()
