@@ -19,6 +19,8 @@ const RIDER_BYTES_MAX: usize = 4096;
 /// What became of an attempt to transmit from a lane.
 enum Sent {
     Frame(usize),
+    /// Messages were given up, and the lane may have more.
+    PassedOver,
     /// The lane has nothing that can go now.
     Nothing,
     /// The buffer or the window is full.
@@ -262,6 +264,7 @@ impl<'a> Links<'a> {
                     Sent::Frame(bytes) => {
                         (*used, self.session(id).last_lane) = (*used + bytes, lane)
                     }
+                    Sent::PassedOver => {}
                     Sent::Nothing => break,
                     Sent::NoRoom => return Ok(()),
                 }
@@ -364,6 +367,7 @@ impl<'a> Links<'a> {
                 self.note_trouble(peer, Trouble::DeadLetter(Reason::TooLarge));
                 next = queues.next_available(outbound.lane)?.map(|(place, _)| place);
             }
+            return Ok(Sent::PassedOver);
         }
         // What was expired on the way must be durable before the peer hears it passed over.
         if queues.store.has_staged() {

@@ -1,7 +1,7 @@
 //! What fuzzing has found, each staged exactly, so that it does not depend on a target's inputs.
 
-use postroad_core::{Damage, Error, Event, Limit, QueueOptions, SegmentId};
-use postroad_sim::{Chip, Disk, Hardware, Machine, address};
+use postroad_core::{Damage, Error, Event, Limit, QueueOptions, SegmentId, SendOptions};
+use postroad_sim::{Chip, Disk, Hardware, Machine, World, address};
 
 use crate::{directory, input, seal, store};
 
@@ -135,4 +135,26 @@ fn changes_to_the_directory_that_claim_an_absurd_head_are_ignored() {
         directory::check(&input::join(scene, &Vec::from_iter(steps.iter().map(alter))));
     }
     assert!(altered > 10);
+}
+
+#[test]
+fn express_messages_too_large_for_the_peer_are_not_transmitted_after_they_are_given_up() {
+    let (small, large) = (vec![1; 20], vec![2; 3000]);
+    let (mut plain, mut living) = (SendOptions::default(), SendOptions::default());
+    (plain.express, living.express, living.time_to_live_ms) = (true, true, Some(1 << 40));
+    for last in [&large, &small] {
+        let mut world = World::chain(1, &["FIELD.WELL", "HQ.HUB"]);
+        world.machines[0].limits.express = 64 * 1024;
+        world.machines[1].config.body_bytes_max = Some(2000);
+        world.machines.iter_mut().for_each(Machine::reboot);
+        world.machines[1].create("q").unwrap();
+        world.machines[0].send_with("HQ.HUB/q", &plain, &large).unwrap();
+        world.machines[0].send_with("HQ.HUB/q", &living, last).unwrap();
+        world.run_until_quiet(10_000);
+        let arrived = world.machines[1].drain("q");
+        assert_eq!(arrived, if last == &small { vec![small.clone()] } else { vec![] });
+        assert_eq!(world.machines[0].count("system$;deadletter") as usize, 2 - arrived.len());
+        assert!(world.wires[0].transmitted[0] < 1000, "{:?}", world.wires[0].transmitted);
+        world.machines[0].check_ledger();
+    }
 }
