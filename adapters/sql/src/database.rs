@@ -184,6 +184,20 @@ pub struct Hole {
     pub after: u64,
 }
 
+impl Hole {
+    /// The row of `holes` that grows with what retention deletes.
+    pub(crate) const EXPIRED: i64 = 0;
+    /// The one that grows with the uptimes of undated samples. A gap among those has uptimes for
+    /// its range, where a refill finds nothing.
+    pub(crate) const UPTIMES: i64 = -1;
+}
+
+/// The column `bits` of a float that SQL cannot tell from others: a NaN, or -0.
+pub(crate) fn odd_bits(float: f64) -> Option<i64> {
+    let is_odd = float.is_nan() || float == 0.0 && float.is_sign_negative();
+    is_odd.then_some(float.to_bits().cast_signed())
+}
+
 /// A database as it is now.
 #[derive(Clone, Debug, Default)]
 pub struct Summary {
@@ -193,7 +207,6 @@ pub struct Summary {
     pub arrival: i64,
     /// Each source that it has had samples from, and the highest version among them.
     pub sources: Vec<(String, u64)>,
-
     /// Whether it has [missed](Database::miss) anything.
     pub is_partial: bool,
 }
@@ -201,7 +214,38 @@ pub struct Summary {
 /// Keeps history. Changes are staged until [`commit`](Self::commit), and reads see them.
 pub trait Database: Send {
     /// Stages an entry, whose samples if it has any are in `batch`. A request is remembered.
-    fn apply(&mut self, entry: &Entry, batch: &Batch) -> Result<(), DatabaseError>;
+    fn apply(&mut self, entry: &Entry, batch: &Batch) -> Result<(), DatabaseError> {
+        match (entry, Note::of(entry)) {
+            (_, Some(note)) => self.add_note(&note),
+            (&Entry::Samples { source, version, boot, .. }, _) => {
+                self.add_samples(source, version, boot, batch)
+            }
+            (&Entry::Clock { source, boot, offset, .. }, _) => self.add_clock(source, boot, offset),
+            (&Entry::Request { destination, extent, .. }, _) => {
+                self.add_request(destination, extent.from..=extent.to)
+            }
+            _ => Err(DatabaseError::new("this database does not know that kind of entry")),
+        }
+    }
+
+    /// Stages an [`Entry::Samples`].
+    fn add_samples(
+        &mut self,
+        source: &str,
+        version: u64,
+        boot: Option<u64>,
+        batch: &Batch,
+    ) -> Result<(), DatabaseError>;
+
+    /// Stages an [`Entry::Clock`], and moves that boot's samples to where they belong.
+    fn add_clock(&mut self, source: &str, boot: u64, offset: i64) -> Result<(), DatabaseError>;
+
+    /// Stages a gap, or a range that was sent again.
+    fn add_note(&mut self, note: &Note) -> Result<(), DatabaseError>;
+
+    /// Stages a request, unless the same is waiting. The oldest may be part-way done, so it cannot
+    /// stand for a new one.
+    fn add_request(&mut self, destination: &str, range: Range) -> Result<(), DatabaseError>;
 
     /// Stages the keeping of a message that could not be read, or of a [`Rejection`].
     fn reject(&mut self, sender: &str, body: &[u8], cause: &str) -> Result<(), DatabaseError>;

@@ -1,8 +1,20 @@
 //! How large a page of any database may be.
 
+use postroad_core::history::Value;
+
 /// What a page may cost. A row that is looked at costs one, and so do this many bytes of text.
 pub(crate) const PAGE_COST: usize = 1 << 15;
 pub(crate) const BYTES_PER_COST: usize = 64;
 /// A page of points ends when it has this many, or has counted this many samples.
 pub(crate) const POINTS_MAX: usize = 1024;
 pub(crate) const COUNTED_MAX: u64 = 1 << 20;
+
+/// What a row with this text, or this name, costs.
+pub(crate) fn text_cost(text: &str) -> usize {
+    1 + text.len() / BYTES_PER_COST
+}
+
+/// What a sample's row costs.
+pub(crate) fn value_cost(value: Value) -> usize {
+    if let Value::Text(text) = value { text_cost(text) } else { 1 }
+}

@@ -155,7 +155,7 @@ mod tests {
         let mut memory = postroad_std::BatchMemory::default();
         let mut batch: Batch = memory.lend();
         batch.push(&Sample { point: "p", time: 50, value: Value::Integer(1), quality: 0 }).unwrap();
-        database.put_samples("C.C", 1, Some(3), &batch).unwrap();
+        database.add_samples("C.C", 1, Some(3), &batch).unwrap();
         assert_eq!(filled(&mut database, &[]), []);
         assert_eq!(filled(&mut database, &["B.B".into()]), [0..=49, 51..=99]);
     }

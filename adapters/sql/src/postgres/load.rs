@@ -15,7 +15,7 @@ use tokio_postgres::types::ToSql;
 
 use super::row::{self, COLUMNS};
 use super::{ARRIVALS_LOCK, Postgres, Result};
-use crate::{DatabaseError, Filter, Order, Owned, Rejection, Stored};
+use crate::{DatabaseError, Filter, Hole, Order, Owned, Rejection, Stored};
 
 /// A load ends at this many bytes of samples, or this many messages, which is the step of `arrivals`.
 const LOAD_BYTES_MAX: usize = 8 << 20;
@@ -25,8 +25,6 @@ const PUT_ROWS: i32 = 4096;
 /// The memory for points' ids, which holds about a million with short names.
 const CACHE_BYTES_MAX: usize = 64 << 20;
 const CACHE_BYTES_PER_POINT: usize = 48;
-/// The row of `holes` for the uptimes of undated samples.
-const UPTIMES: i64 = -1;
 
 /// A source's id and name.
 type Source = (i32, Arc<str>);
@@ -42,7 +40,7 @@ pub(super) struct Names {
 
 /// Samples that arrive together.
 struct Message {
-    source: (i32, Arc<str>),
+    source: Source,
     version: i64,
 }
 
@@ -139,9 +137,8 @@ impl Postgres {
         let (source, ids) = self.ids(source, &names)?;
         let mut offset = Some(0);
         if let Some(boot) = boot.filter(|_| !batch.is_empty()) {
-            // A gap among these has uptimes for its range, where a refill finds nothing.
             let extent = batch.extent();
-            self.widen_hole(UPTIMES, extent.from, extent.to)?;
+            self.widen_hole(Hole::UPTIMES, extent.from, extent.to)?;
             offset = self.boot_time(source.0, boot.cast_signed())?;
         }
         let mut undated = Load::default();
@@ -166,7 +163,7 @@ impl Postgres {
         }
     }
 
-    fn put_undated(&mut self, mut load: Load, source: &(i32, Arc<str>), boot: u64) -> Result<()> {
+    fn put_undated(&mut self, mut load: Load, source: &Source, boot: u64) -> Result<()> {
         let sql = "INSERT INTO undated AS was (boot, uptime, value, bits, quality, version, point, kind, text, raw)
             SELECT $1, extract(epoch FROM time) * 1000000000 + nanos, value, bits, quality, version,
                 point, kind, text, raw FROM incoming

@@ -16,7 +16,7 @@ pub use url::PostgresUrl;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use postroad_core::history::{Batch, Entry, Position};
+use postroad_core::history::{Batch, Position};
 use tokio_postgres::Row;
 
 use crate::{
@@ -31,8 +31,6 @@ const SERVER_VERSION_MIN: i32 = 140_000;
 /// to be committed behind the highest. They begin with "PRHS".
 const SCHEMA_LOCK: i64 = 0x5052_4853_0000_0001;
 const ARRIVALS_LOCK: i64 = 0x5052_4853_0000_0002;
-/// The row of `holes` for what retention has deleted.
-const EXPIRED: i64 = 0;
 /// How many points, and how many rows, one step of expiry deals with.
 const EXPIRY_POINTS: i64 = 1 << 10;
 const EXPIRY_ROWS: i64 = 1 << 14;
@@ -166,7 +164,7 @@ impl Postgres {
             let values: session::Values =
                 &[&self.expired_through, &last, &row::split(time).0, &EXPIRY_ROWS];
             let Some(gone) = self.session.all(sql, values)?.pop() else { return Ok(false) };
-            self.widen_hole(EXPIRED, row::time(&gone, 0)?, row::time(&gone, 2)?)?;
+            self.widen_hole(Hole::EXPIRED, row::time(&gone, 0)?, row::time(&gone, 2)?)?;
             Ok(gone.try_get::<_, i64>(4)? == EXPIRY_ROWS)
         })
     }
@@ -177,28 +175,32 @@ fn unsigned(row: &Row, at: usize) -> Result<u64> {
 }
 
 impl Database for Postgres {
-    fn apply(&mut self, entry: &Entry, batch: &Batch) -> Result<()> {
-        match *entry {
-            Entry::Samples { source, version, boot, .. } => {
-                self.put_samples(source, version.cast_signed(), boot, batch)
-            }
-            Entry::Clock { source, boot, offset, .. } => self.date(source, boot, offset),
-            Entry::Gap { .. } | Entry::Filled { .. } => {
-                // No gap may look filled before its samples are there.
-                self.flush()?;
-                Note::of(entry).map_or(Ok(()), |note| self.put_note(&note))
-            }
-            Entry::Request { destination, extent, .. } => {
-                // The oldest may be part-way done, so it cannot stand for a new one.
-                let sql =
-                    "INSERT INTO requests (store, destination, first, last) SELECT $1, $2, $3, $4
-                    WHERE NOT EXISTS (SELECT FROM requests
-                        WHERE store = $1 AND destination = $2 AND first = $3 AND last = $4
-                        AND id > (SELECT min(id) FROM requests WHERE store = $1))";
-                self.session.change(sql, &[&self.store, &destination, &extent.from, &extent.to])
-            }
-            _ => Err(DatabaseError::new("this database does not know that kind of entry")),
-        }
+    fn add_samples(
+        &mut self,
+        source: &str,
+        version: u64,
+        boot: Option<u64>,
+        batch: &Batch,
+    ) -> Result<()> {
+        self.put_samples(source, version.cast_signed(), boot, batch)
+    }
+
+    fn add_clock(&mut self, source: &str, boot: u64, offset: i64) -> Result<()> {
+        self.date(source, boot, offset)
+    }
+
+    fn add_note(&mut self, note: &Note) -> Result<()> {
+        // No gap may look filled before its samples are there.
+        self.flush()?;
+        self.put_note(note)
+    }
+
+    fn add_request(&mut self, destination: &str, range: Range) -> Result<()> {
+        let sql = "INSERT INTO requests (store, destination, first, last) SELECT $1, $2, $3, $4
+            WHERE NOT EXISTS (SELECT FROM requests
+                WHERE store = $1 AND destination = $2 AND first = $3 AND last = $4
+                AND id > (SELECT min(id) FROM requests WHERE store = $1))";
+        self.session.change(sql, &[&self.store, &destination, range.start(), range.end()])
     }
 
     fn reject(&mut self, sender: &str, body: &[u8], cause: &str) -> Result<()> {

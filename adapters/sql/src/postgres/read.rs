@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use postroad_core::history::{TEXT_BYTES_MAX, Value};
+use postroad_core::history::TEXT_BYTES_MAX;
 use tokio_postgres::Row;
 
 use super::row::{self, DATED, UNDATED};
 use super::session::Values;
 use super::{Postgres, Result};
-use crate::page::{BYTES_PER_COST, COUNTED_MAX, PAGE_COST, POINTS_MAX};
+use crate::page::{BYTES_PER_COST, COUNTED_MAX, PAGE_COST, POINTS_MAX, text_cost, value_cost};
 use crate::{Filter, Order, Point, Range, Stored, Visit};
 
 /// Whether `points.name`, or with its source, is like one of [`Filter::likes`] in `$1` to `$4`.
@@ -27,7 +27,8 @@ fn like(glob: &str) -> String {
 }
 
 impl Filter {
-    /// Before a `/` may stand a node's name, which is kept in upper case and without the default domain.
+    /// Before a `/` may stand a node's name, which is kept in upper case and without the default
+    /// domain.
     fn likes(&self) -> [Option<String>; 4] {
         let (whole, parts) =
             (self.point.as_deref(), self.point.as_ref().and_then(|it| it.split_once('/')));
@@ -40,7 +41,7 @@ impl Filter {
 fn visit_row(row: &Row, source: &str, point: &str, visit: Visit) -> Result<usize> {
     let (sample, version, boot) = row::sample(row, point)?;
     visit(Stored { source, version, boot, sample });
-    Ok(1 + if let Value::Text(text) = sample.value { text.len() / BYTES_PER_COST } else { 0 })
+    Ok(value_cost(sample.value))
 }
 
 fn named(rows: Vec<Row>) -> Result<Vec<Named>> {
@@ -182,7 +183,7 @@ impl Postgres {
                 Some((_, source, name)) => {
                     cost += visit_row(row, source, name, visit)?;
                     let is_other = last.replace(point) != Some(point);
-                    cost += usize::from(is_other) * (1 + name.len() / BYTES_PER_COST);
+                    cost += usize::from(is_other) * text_cost(name);
                 }
                 // It has been fetched all the same.
                 None => cost += visit_row(row, "", "", &mut |_| ())?,

@@ -7,6 +7,7 @@ use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
 use super::Result;
+use crate::database::odd_bits;
 
 /// The columns of `samples` in the order in which they are loaded, and then the one that
 /// `incoming` adds.
@@ -52,11 +53,7 @@ pub(super) fn time(row: &Row, at: usize) -> Result<i64> {
 /// The columns `value`, `kind`, `bits` and `text`, which may hold a NUL.
 pub(super) fn cells(value: Value<'_>) -> (Option<f64>, i16, Option<i64>, Option<&str>) {
     match value {
-        Value::Float(float) => {
-            let is_odd = float.is_nan() || float == 0.0 && float.is_sign_negative();
-            let bits = is_odd.then_some(float.to_bits().cast_signed());
-            (Some(float).filter(|it| !it.is_nan()), 0, bits, None)
-        }
+        Value::Float(float) => (Some(float).filter(|it| !it.is_nan()), 0, odd_bits(float), None),
         Value::Integer(integer) => (Some(integer as f64), 1, Some(integer), None),
         Value::Boolean(boolean) => (Some(u8::from(boolean).into()), 2, None, None),
         Value::Text(text) => (None, 3, None, Some(text)),

@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::time::Duration;
 
-use postroad_core::history::{Batch, Entry, Position};
+use postroad_core::history::{Batch, Position};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OptionalExtension, Params, params};
 
@@ -135,24 +135,29 @@ impl Sqlite {
 }
 
 impl Database for Sqlite {
-    fn apply(&mut self, entry: &Entry, batch: &Batch) -> Result<()> {
-        match *entry {
-            Entry::Samples { source, version, boot, .. } => {
-                self.put_samples(source, version.cast_signed(), boot, batch)
-            }
-            Entry::Clock { source, boot, offset, .. } => self.date(source, boot, offset),
-            Entry::Gap { .. } | Entry::Filled { .. } => {
-                Note::of(entry).map_or(Ok(()), |note| self.put_note(&note))
-            }
-            Entry::Request { destination, extent, .. } => {
-                // The oldest may be part-way done, so it cannot stand for a new one.
-                let sql = "INSERT INTO requests SELECT NULL, ?1, ?2, ?3 WHERE NOT EXISTS (
-                    SELECT 1 FROM requests WHERE (destination, first, last) = (?1, ?2, ?3)
-                    AND id > (SELECT min(id) FROM requests))";
-                self.change(sql, params![destination, extent.from, extent.to]).map(drop)
-            }
-            _ => Err(DatabaseError::new("this database does not know that kind of entry")),
-        }
+    fn add_samples(
+        &mut self,
+        source: &str,
+        version: u64,
+        boot: Option<u64>,
+        batch: &Batch,
+    ) -> Result<()> {
+        self.put_samples(source, version.cast_signed(), boot, batch)
+    }
+
+    fn add_clock(&mut self, source: &str, boot: u64, offset: i64) -> Result<()> {
+        self.date(source, boot, offset)
+    }
+
+    fn add_note(&mut self, note: &Note) -> Result<()> {
+        self.put_note(note)
+    }
+
+    fn add_request(&mut self, destination: &str, range: Range) -> Result<()> {
+        let sql = "INSERT INTO requests SELECT NULL, ?1, ?2, ?3 WHERE NOT EXISTS (
+            SELECT 1 FROM requests WHERE (destination, first, last) = (?1, ?2, ?3)
+            AND id > (SELECT min(id) FROM requests))";
+        self.change(sql, params![destination, range.start(), range.end()]).map(drop)
     }
 
     fn reject(&mut self, sender: &str, body: &[u8], cause: &str) -> Result<()> {

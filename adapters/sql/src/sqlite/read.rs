@@ -7,7 +7,7 @@ use postroad_core::history::{Sample, Value};
 use rusqlite::{Row, params};
 
 use super::{Result, Sqlite};
-use crate::page::{BYTES_PER_COST, COUNTED_MAX, PAGE_COST, POINTS_MAX};
+use crate::page::{COUNTED_MAX, PAGE_COST, POINTS_MAX, text_cost, value_cost};
 use crate::{Filter, Order, Point, Range, Stored, Visit};
 
 /// Whether `points.name` matches `?1`, as a user wrote it, or `?2`, with its brackets made plain.
@@ -36,7 +36,7 @@ fn visit_row(row: &Row, source: &str, point: &str, visit: Visit) -> rusqlite::Re
     let (version, boot) = (row.get::<_, i64>(5)?, row.get::<_, Option<i64>>(6)?);
     let (version, boot) = (version.cast_unsigned(), boot.map(i64::cast_unsigned));
     visit(Stored { source, version, boot, sample });
-    Ok(1 + if let Value::Text(text) = value { text.len() / BYTES_PER_COST } else { 0 })
+    Ok(value_cost(value))
 }
 
 impl Sqlite {
@@ -97,7 +97,7 @@ impl Sqlite {
             if cost >= PAGE_COST {
                 return stop(0, i64::MIN);
             }
-            cost += 1 + point.len() / BYTES_PER_COST;
+            cost += text_cost(point);
             if matches {
                 let resumed = (source, point) == (start.0, start.1);
                 let (boot, time) = if resumed { (start.2, start.3.max(from)) } else { (0, from) };
@@ -146,7 +146,7 @@ impl Sqlite {
                 Some((source, name)) => {
                     cost += visit_row(row, source, name, visit)?;
                     let is_other = last.replace(point) != Some(point);
-                    cost += usize::from(is_other) * (1 + name.len() / BYTES_PER_COST);
+                    cost += usize::from(is_other) * text_cost(name);
                 }
                 None => cost += 1,
             }

@@ -7,7 +7,8 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Statement, params};
 
 use super::{Result, Sqlite};
-use crate::Note;
+use crate::database::odd_bits;
+use crate::{Hole, Note};
 
 /// Rows to a statement. Each statement opens its table and index again, which costs as much as a row.
 const GROUP_ROWS: usize = 32;
@@ -17,10 +18,6 @@ const SHARED_COLUMNS: usize = 3;
 const POINTS_CACHED_MAX: usize = 1 << 17;
 /// How many rows, or points, one step of expiry deals with.
 const EXPIRY_STEP: usize = 1 << 14;
-
-/// The rows of `holes` that grow.
-const EXPIRED: i64 = 0;
-const UPTIMES: i64 = -1;
 
 /// The latest write wins. A sample that comes again unchanged is no new arrival.
 const REPLACE: &str = "ON CONFLICT DO UPDATE SET
@@ -59,10 +56,7 @@ fn put(statement: &mut Statement, shared: [i64; 3], samples: &[Sample], offset: 
     shared.into_iter().try_for_each(|number| bind(ValueRef::Integer(number)))?;
     for sample in samples {
         let (value, kind, bits) = match sample.value {
-            Value::Float(float) => {
-                let is_odd = float.is_nan() || float == 0.0 && float.is_sign_negative();
-                (ValueRef::Real(float), 0, is_odd.then_some(float.to_bits().cast_signed()))
-            }
+            Value::Float(float) => (ValueRef::Real(float), 0, odd_bits(float)),
             Value::Integer(integer) => (ValueRef::Integer(integer), 1, None),
             Value::Boolean(boolean) => (ValueRef::Integer(boolean.into()), 2, None),
             Value::Text(text) => (ValueRef::Text(text.as_bytes()), 3, None),
@@ -105,7 +99,7 @@ impl Sqlite {
         self.change(sql, [id, first, last]).map(drop)
     }
 
-    pub(crate) fn put_samples(
+    pub(super) fn put_samples(
         &mut self,
         source: &str,
         version: i64,
@@ -119,9 +113,8 @@ impl Sqlite {
         let ids = ids.collect::<Result<Vec<_>>>()?;
         self.arrival += 1;
         if boot.is_some() && !batch.is_empty() {
-            // A gap among these has uptimes for its range, where a refill finds nothing.
             let extent = batch.extent();
-            self.widen_hole(UPTIMES, extent.from, extent.to)?;
+            self.widen_hole(Hole::UPTIMES, extent.from, extent.to)?;
         }
 
         let (single, last) = match boot.filter(|_| offset.is_none()) {
@@ -183,7 +176,7 @@ impl Sqlite {
             self.begin()?;
             let gone: Vec<i64> = self.all(sql, [point, time, budget as i64], |row| row.get(0))?;
             if let Some((first, last)) = gone.iter().min().zip(gone.iter().max()) {
-                self.widen_hole(EXPIRED, *first, *last)?;
+                self.widen_hole(Hole::EXPIRED, *first, *last)?;
             }
             budget -= gone.len();
             if budget > 0 {
