@@ -8,7 +8,7 @@ use std::fmt::Display;
 use std::io::Write;
 
 /// The most that a command and its headers may come to: a message's properties, escaped, and more.
-pub const HEAD_BYTES_MAX: usize = 64 * 1024;
+const HEAD_BYTES_MAX: usize = 64 * 1024;
 /// The most headers in a frame.
 pub const HEADERS_MAX: usize = 1024;
 

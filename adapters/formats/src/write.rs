@@ -5,7 +5,7 @@
 
 use postroad_core::history::Sample;
 
-use crate::error::{ReadError, fail};
+use crate::error::ReadError;
 use crate::line_protocol::LineProtocol;
 use crate::lines::Lines;
 
@@ -35,7 +35,7 @@ impl<'b> WriteBody<'b> {
     pub fn next_line(&mut self, visit: impl FnMut(&Sample)) -> Option<Result<(), ReadError>> {
         let mut line = self.0.visit_line(visit)?;
         if line.is_err() && self.0.lines().record().ends_with(UNREADABLE) {
-            line = (|| fail!("it is not UTF-8"))();
+            line = Err(ReadError::new("it is not UTF-8"));
         }
         Some(line.map_err(|error| error.at(self.0.lines().line())))
     }

@@ -32,7 +32,8 @@ const SLACK: Duration = Duration::from_millis(250);
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Pulled {
-    /// The same each time that it is delivered, and no other message's, even if the stream is made again.
+    /// The same each time that it is delivered, and no other message's, even if the stream is made
+    /// again.
     pub key: String,
     /// Its number in the stream.
     pub sequence: u64,
@@ -168,7 +169,8 @@ impl Puller {
                 let message =
                     match timeout_at(end.max(Instant::now()) + slack, answers.next()).await {
                         Ok(Some(message)) => message,
-                        // Older servers say nothing if a pull runs out of time while they are serving it.
+                        // Older servers say nothing if a pull runs out of time while they are
+                        // serving it.
                         _ if !pulled.is_empty() => break,
                         _ => return Err(Error::new("the consumer does not answer")),
                     };
@@ -195,12 +197,17 @@ impl Puller {
             Ok(pulled)
         };
         connection.guard(work).await.map_err(|error| match error.0 == LOST {
-            true => Error(format!("{LOST}; if that goes on, a message soon after number {} has a header that NATS's client cannot read", consumer.cached_info().ack_floor.stream_sequence)),
+            true => Error(format!(
+                "{LOST}; if that goes on, a message soon after number {} has a header that \
+                 NATS's client cannot read",
+                consumer.cached_info().ack_floor.stream_sequence
+            )),
             false => error,
         })
     }
 
-    /// Tells the consumer that these are done with, as are all before them, and waits until it has heard.
+    /// Tells the consumer that these are done with, as are all before them, and waits until it has
+    /// heard.
     pub async fn acknowledge(&self, messages: &[Pulled]) -> Result<(), Error> {
         let Some(last) = messages.iter().max_by_key(|it| it.sequence) else { return Ok(()) };
         let is_for_all = self.consumer.cached_info().config.ack_policy == AckPolicy::All;

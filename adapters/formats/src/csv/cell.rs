@@ -170,7 +170,10 @@ fn is_network_address(text: &str) -> bool {
 
 fn is_unreadable_number(text: &str) -> bool {
     let bare = text.trim_matches(|end: char| end.is_whitespace() || DECORATIONS.contains(&end));
-    let in_other_digits = |character: char| matches!(character, '٠'..='٩' | '٫' | '٬' | '۰'..='۹' | '०'..='९' | '０'..='９' | '．' | '.' | ',');
+    let in_other_digits = |character: char| {
+        matches!(character, '٠'..='٩' | '۰'..='۹' | '०'..='९' | '０'..='９')
+            || matches!(character, '٫' | '٬' | '．' | '.' | ',')
+    };
     bare.parse::<f64>().is_ok()
         || spelled_number(bare, '.', ',').or_else(|| spelled_number(bare, ',', '.')).is_some()
         || bare.chars().all(in_other_digits)
