@@ -1,7 +1,7 @@
 //! Postcard into a slice, with one check at the end in place of one after every field.
 
 use postcard::ser_flavors::Flavor;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 /// Counts what does not fit, so that no field has an error to handle. Across all records and
 /// frames that is a kilobyte of a device's image.
@@ -34,6 +34,12 @@ impl Flavor for Counting<'_> {
     fn finalize(self) -> postcard::Result<Option<usize>> {
         Ok((self.length <= self.out.len()).then_some(self.length))
     }
+}
+
+/// For a field of bytes, which serde would write one at a time. A device has the code for that anyway.
+#[inline(always)]
+pub(crate) fn in_one_piece<S: Serializer>(bytes: &&[u8], out: S) -> Result<S::Ok, S::Error> {
+    if cfg!(target_os = "none") { bytes.serialize(out) } else { out.serialize_bytes(bytes) }
 }
 
 /// Writes `value` at the start of `out` and returns its length, if it fits.

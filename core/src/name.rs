@@ -49,6 +49,11 @@ impl NodeName {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    /// Whether the text is a name in the form that is kept.
+    pub(crate) fn is_canonical(text: &str) -> bool {
+        text.parse::<Self>().is_ok_and(|name| name.as_str() == text)
+    }
 }
 
 impl FromStr for NodeName {

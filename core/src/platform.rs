@@ -205,6 +205,13 @@ pub trait Storage {
     /// Fills `buffer` from `offset`, which need not be aligned.
     fn read(&mut self, id: SegmentId, offset: u32, buffer: &mut [u8]) -> Result<(), StorageError>;
 
+    /// Hints that a message at `offset` will be read next. It must not wait for anything.
+    #[cfg(feature = "files")]
+    #[doc(hidden)]
+    fn expect_read(&mut self, id: SegmentId, offset: u32) {
+        let _ = (id, offset);
+    }
+
     /// Returns once the segment, and all that was written to it, would survive a power cut.
     fn sync(&mut self, id: SegmentId) -> Result<(), StorageError>;
 

@@ -71,10 +71,15 @@ impl<'a, T: Keyed> Table<'a, T> {
         if self.get(at).is_none_or(|row| row.key() != key) {
             return usize::MAX;
         }
+        self.expect(at);
+        at
+    }
+
+    /// Has the next search try this position first.
+    pub fn expect(&self, at: usize) {
         if FULL {
             self.recent.set(at);
         }
-        at
     }
 
     /// Adds `row`, or replaces the row that has its key.

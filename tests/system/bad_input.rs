@@ -1,7 +1,9 @@
 //! Each mistake gets an error that names it, and the node carries on.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{Shutdown, TcpStream};
+
+use postroad_client::wire::{self, Request};
 
 use crate::support::{Node, assert_fails, numbered_lines, postroad, text};
 
@@ -43,6 +45,24 @@ fn a_refusal_midway_leaves_exactly_the_lines_that_it_says_were_accepted() {
         "1 message accepted, then: a message of 101 bytes is larger than the node's limit of 100",
     );
     assert_eq!(node.run(&["receive", "q", "--all"]), "one\n");
+}
+
+#[test]
+fn a_setting_from_a_newer_client_is_refused_and_not_ignored() {
+    let node = Node::start("FIELD.WELL7", &[]);
+    let (mut requests, mut answers) = (wire::MAGIC[..].into(), Vec::new());
+    wire::put(&mut requests, &Request::Hello { version: wire::VERSION, client: 1, token: "" }, &[]);
+    for (queue, settings) in [("new", r#"{"sealed": true}"#), ("plain", "{}")] {
+        let command =
+            format!(r#"{{"command": "create", "queue": "{queue}", "settings": {settings}}}"#);
+        wire::put(&mut requests, &Request::Command, command.as_bytes());
+    }
+    let mut stream = TcpStream::connect(&node.address).unwrap();
+    stream.write_all(&requests).and(stream.shutdown(Shutdown::Write)).unwrap();
+    stream.read_to_end(&mut answers).unwrap();
+    assert!(String::from_utf8_lossy(&answers).contains("unknown field `sealed`"), "{answers:?}");
+    node.run(&["queue", "show", "plain"]);
+    assert_fails(node.attempt(&["queue", "show", "new"]), 1, "there is no queue");
 }
 
 #[test]

@@ -143,7 +143,7 @@ fn a_bsc_is_promoted_and_a_member_carries_on_with_what_it_knows() {
     pec.kill();
     backup.kill();
     // Its folder remembers its part.
-    well.arguments.truncate(4);
+    well.forget_flags();
     well.restart();
     assert!(
         text(&well.attempt(&["directory", "find"]).stderr).contains("what the node last learned")

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::history::{HUB, outage};
 use crate::support::{Node, assert_fails, eventually, numbered_lines, postroad};
 
 #[test]
@@ -102,4 +103,15 @@ fn dialling_the_wrong_node_shows_in_status() {
     let hub = Node::start("HQ.HUB", &[]);
     let well = Node::start("FIELD.WELL7", &["--peer", &format!("HQ.HUBB={}", hub.address)]);
     eventually("it is refused", || well.run(&["status"]).contains("not the one that was dialled"));
+}
+
+#[test]
+fn a_cap_on_a_peer_is_kept_across_a_restart() {
+    let (_hub, mut well) = outage(&["PEER_BANDWIDTH=1KiB"]);
+    let cap = |node: &Node| node.status()["peers"][0]["bandwidth"].as_u64();
+    well.run(&["peer", "set", HUB, "--bandwidth", "2KiB/s"]);
+    well.restart();
+    assert_eq!(cap(&well), Some(2048));
+    well.run(&["peer", "set", HUB, "--bandwidth", "none"]);
+    assert_eq!(cap(&well), Some(1024));
 }

@@ -73,7 +73,7 @@ pub fn gap(first: usize, last: usize, cause: &str) -> [String; 3] {
 
 pub fn source(name: &str, to: &Node, settings: &[&str]) -> Node {
     let peer = to.as_peer();
-    let mut flags = vec!["--peer", &peer, "--forward", &to.arguments[1]];
+    let mut flags = vec!["--peer", &peer, "--forward", to.name()];
     flags.extend(settings.iter().flat_map(|setting| ["--set", setting]));
     database::start(name, &flags)
 }

@@ -138,6 +138,7 @@ fn queues_are_managed_and_bad_requests_say_why() {
         (("POST /v1/queues/q/receive?wait=1h", &[], ""), 400, "0s to 5m"),
         (("POST /v1/queues/small/move", &[], r#"{"to": "q"}"#), 400, "go in the query"),
         (("POST /v1/acknowledge", &[], r#"{"receipts": ["abc"]}"#), 400, "receipt"),
+        (("POST /v1/release?delay=5s", &[], r#"{"receipts": []}"#), 400, "parameter 'delay'"),
         (("GET /v1/queues/q/purge", &[], ""), 405, "method"),
         (("GET /v2", &[], ""), 404, "openapi.json"),
     ] {
@@ -221,6 +222,11 @@ fn line_protocol_is_written_as_each_version_of_influxdb_would() {
         400,
         "partial write",
     );
+    http.refuses(
+        ("GET /v1/history/samples?undated=true&from=2026-01-01T00:00:00Z", &[], ""),
+        400,
+        "no time of day",
+    );
     http.refuses(("POST /write?precision=d", &[], ""), 400, r#"{"error":"invalid precision"#);
     http.refuses(("POST /write", &["Content-Encoding: gzip"], "m f=1"), 400, "not whole gzip");
     http.refuses(("POST /write", &["Content-Encoding: br"], "m f=1"), 415, "gzip");
@@ -236,9 +242,7 @@ fn line_protocol_is_written_as_each_version_of_influxdb_would() {
 #[test]
 fn history_is_read_in_pages_and_as_a_chart() {
     let (node, http) = start(&[]);
-    assert!(
-        node.feed(&["history", "import", "-"], readings(0..40_000).as_bytes()).status.success()
-    );
+    node.import(&readings(0..40_000));
     let (mut page, mut sizes) = (Some(String::new()), Vec::new());
     while let Some(more) = page {
         let answer = http.ok(&format!("GET /v1/history/samples?point=pr*{more}"), "");

@@ -13,7 +13,7 @@ const ROWS: usize = 4000;
 
 fn lines(site: &Node, rounds: std::ops::Range<usize>) -> String {
     let numbers = rounds.start * MESSAGES..rounds.end * MESSAGES;
-    numbers.map(|number| format!("{} {number}\n", site.arguments[1])).collect()
+    numbers.map(|number| format!("{} {number}\n", site.name())).collect()
 }
 
 #[test]
@@ -43,7 +43,7 @@ fn nothing_is_lost_or_doubled_while_the_database_restarts_and_a_leader_and_a_hub
                 "--peer".to_owned(),
                 hub.as_peer(),
                 "--forward".to_owned(),
-                hub.arguments[1].clone(),
+                hub.name().to_owned(),
             ]);
         }
         let site = Node::start(
@@ -107,7 +107,7 @@ fn nothing_is_lost_or_doubled_while_the_database_restarts_and_a_leader_and_a_hub
         *arrived.entry(sender).or_default() += &(text(&message.payload) + "\n");
     }
     for site in &sites {
-        let name = &*site.arguments[1];
+        let name = site.name();
         assert!(
             arrived[name] == lines(site, 0..ROUNDS),
             "{name}: {} lines",

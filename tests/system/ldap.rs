@@ -1,9 +1,10 @@
 //! The bridge, against OpenLDAP.
 
 use std::io::Write;
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::process::{Command, Stdio};
 
+use crate::servers::free_port;
 use crate::support::{Node, Running, assert_fails, eventually, postroad, text};
 
 const BASE: &str = "dc=example,dc=com";
@@ -61,7 +62,7 @@ impl Slapd {
                 &ldif,
             );
         }
-        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+        let address = format!("127.0.0.1:{}", free_port());
         let mut slapd = Self { folder, address, process: None };
         slapd.start();
         slapd

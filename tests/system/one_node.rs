@@ -41,7 +41,7 @@ fn a_queue_is_created_listed_shown_changed_purged_and_deleted() {
 }
 
 #[test]
-fn the_folder_holds_the_files_of_the_design_and_gives_its_space_back() {
+fn the_folder_holds_files_with_msmqs_names_and_gives_its_space_back() {
     let node = Node::with_queue(&[]);
     node.send_lines("q", &format!("{}\n", "x".repeat(1000)).repeat(40_000));
     let storage = node.folder().join("Storage");
@@ -81,10 +81,7 @@ fn a_second_node_on_the_same_folder_is_refused() {
 fn sigterm_stops_it_cleanly() {
     let mut node = Node::with_queue(&[]);
     node.run(&["send", "q", "kept"]);
-    let child = &mut node.process.as_mut().unwrap().0;
-    let mut kill = std::process::Command::new("sh");
-    assert!(kill.args(["-c", &format!("kill -TERM {}", child.id())]).status().unwrap().success());
-    assert!(child.wait().unwrap().success());
+    node.stop();
     node.restart();
     assert_eq!((node.receive("q", 1), node.log()), ("kept\n".into(), String::new()));
 }
@@ -197,7 +194,9 @@ fn storage_that_refuses_writes_gives_a_plain_error_and_the_node_carries_on_once_
     // Permissions do not stop root, but a folder where the next file must go stops anyone.
     let obstacle = node.folder().join("Storage/p0000001.mq");
     fs::create_dir(&obstacle).unwrap();
-    assert_fails(node.attempt(&["send", "q", "lost", "--retry-for", "100ms"]), 1, "p0000001.mq");
+    let refused = node.attempt(&["send", "q", "lost", "--retry-for", "100ms"]);
+    assert_fails(refused.clone(), 1, "p0000001.mq");
+    assert_fails(refused, 1, "outcome unknown");
     fs::remove_dir(&obstacle).unwrap();
     eventually("it works again", || {
         node.attempt(&["status", "--retry-for", "0s"]).status.success()

@@ -10,7 +10,6 @@ mod servers;
 mod support;
 
 use std::io::Read;
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
@@ -36,11 +35,10 @@ impl Device {
     fn new(program: &str) -> Self {
         let images =
             std::env::var_os("POSTROAD_FIRMWARE").expect("run this through tests/system/run");
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         Self {
             image: Path::new(&images).join(program),
             folder: tempfile::tempdir().unwrap(),
-            port,
+            port: servers::free_port(),
             log: Arc::default(),
             running: None,
         }

@@ -21,7 +21,7 @@ fn join(site: &Node, invitation: &str) -> Output {
 
 #[track_caller]
 fn pair(hub: &Node, site: &Node, more: &[&str]) -> String {
-    let invitation = invite(hub, &site.arguments[1], &hub.address, more);
+    let invitation = invite(hub, site.name(), &hub.address, more);
     let joined = join(site, &invitation);
     assert!(text(&joined.stdout).starts_with("paired with"), "{joined:?}");
     invitation
@@ -132,6 +132,16 @@ fn removing_a_listed_peer_does_not_widen_its_permissions() {
 }
 
 #[tokio::test]
+async fn a_search_among_a_nodes_own_users_finds_only_the_one_that_is_named() {
+    let node = Node::with_queue(&[]);
+    ["reader", "writer"].iter().for_each(|name| drop(node.run(&["user", "create", name])));
+    let mut query = postroad_client::ObjectQuery::default();
+    (query.kind, query.name) = (Some("user".to_owned()), Some("Writer".to_owned()));
+    let found = Client::connect(&node.address).await.unwrap().find_objects(&query).await.unwrap();
+    assert_eq!(Vec::from_iter(found.objects.iter().map(|it| &it.name)), ["writer"]);
+}
+
+#[tokio::test]
 async fn one_user_cannot_take_all_the_transactions() {
     let node = Node::with_queue(&[]);
     let mut options = ClientOptions::default();
@@ -210,7 +220,7 @@ fn what_a_peer_may_not_send_is_logged_and_kept_until_it_may() {
     let (hub, well) = (hub(), Node::start("FIELD.WELL7", &["--forward", "HQ.HUB"]));
     pair(&hub, &well, &["--allow", "send:other"]);
     well.run(&["send", "HQ.HUB/q", "early"]);
-    assert!(well.feed(&["history", "import", "-"], readings(0..10).as_bytes()).status.success());
+    well.import(&readings(0..10));
     well.run(&["history", "flush"]);
     logs(&hub, &["FIELD.WELL7", "without permission"]);
     eventually("it is a dead letter", || {

@@ -43,6 +43,7 @@ impl Postgres {
     /// It trusts the user `admin`, and wants a password of any other.
     pub fn new(folder: TempDir) -> Self {
         let mut server = Self { port: free_port(), process: None, folder };
+        // Any file will do: writing it gives the folder to the server's user.
         server.put("settings", "");
         let flags = ["--no-sync", "--encoding=UTF8", "--no-locale", "--username=admin", "data"];
         let made = server.program("initdb").args(flags).output().unwrap();

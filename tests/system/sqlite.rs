@@ -46,7 +46,7 @@ fn salvage_keeps_samples_that_the_database_had_not_taken() {
     std::fs::rename(&new, &old).unwrap();
     let salvage = postroad(&["salvage", &old, "--into"]).arg(new).output();
     assert!(salvage.unwrap().status.success());
-    node.arguments.truncate(4);
+    node.forget_flags();
     node.restart();
     assert_eq!(node.export(&[]).lines().count(), 21);
 }
@@ -122,15 +122,4 @@ fn a_database_that_cannot_be_copied_does_not_cost_the_backup_of_the_store() {
     assert!(!node.folder().join("history.db").exists());
     node.restart();
     assert_eq!(node.receive("q", 1), "kept\n");
-}
-
-#[test]
-fn a_cap_on_a_peer_is_kept_across_a_restart() {
-    let (_hub, mut well) = outage(&["PEER_BANDWIDTH=1KiB"]);
-    let cap = |node: &Node| node.status()["peers"][0]["bandwidth"].as_u64();
-    well.run(&["peer", "set", HUB, "--bandwidth", "2KiB/s"]);
-    well.restart();
-    assert_eq!(cap(&well), Some(2048));
-    well.run(&["peer", "set", HUB, "--bandwidth", "none"]);
-    assert_eq!(cap(&well), Some(1024));
 }

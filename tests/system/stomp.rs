@@ -2,9 +2,8 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
-use std::time::Duration;
 
-use crate::support::{Node, eventually, numbered_lines, text};
+use crate::support::{Node, PATIENCE, eventually, numbered_lines, text};
 
 const FLAGS: [&str; 2] = ["--stomp", "127.0.0.1:0"];
 
@@ -26,7 +25,7 @@ impl Stomp {
         let log = node.log();
         let address = log.rsplit_once("STOMP is at ").unwrap().1.lines().next().unwrap();
         let stream = TcpStream::connect(address).unwrap();
-        stream.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
         Self(BufReader::new(stream))
     }
 

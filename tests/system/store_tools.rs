@@ -99,7 +99,7 @@ fn historian(database: &str) -> Node {
     let database = format!("HISTORY_DATABASE={database}");
     let flags = ["--forward", "HQ.HUB", "--set", "FORWARDING_STORAGE=memory", "--set", &database];
     let node = Node::start("FIELD.WELL7", &flags);
-    assert!(node.feed(&["history", "import", "-"], readings(0..5000).as_bytes()).status.success());
+    node.import(&readings(0..5000));
     node.run(&["history", "points"]);
     node
 }
@@ -116,7 +116,7 @@ fn inspect_knows_historys_files_and_verify_reads_a_database_that_a_crash_left() 
         };
         assert_eq!(kinds(&node), [Some(1), Some(1)]);
         node.restart();
-        assert!(node.feed(&["history", "import", "-"], readings(0..9).as_bytes()).status.success());
+        node.import(&readings(0..9));
         node.run(&["history", "points"]);
         node.run(&["queue", "create", "q"]);
         node.kill();

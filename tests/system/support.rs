@@ -13,6 +13,8 @@ use tempfile::TempDir;
 
 /// Generous, so that a busy machine fails no test. Nothing here measures time.
 pub const PATIENCE: Duration = Duration::from_secs(120);
+/// Without the second, a node would take the machine's usual port for HTTP.
+const COMMON_FLAGS: [&str; 4] = ["--set", "RECONNECT_MAX=200ms", "--set", "http=off"];
 
 /// A child process that is killed when this is dropped.
 pub struct Running(pub Child);
@@ -109,11 +111,8 @@ impl Node {
 
     /// One that has not started, and has no folder yet.
     pub fn new(name: &str, more: &[&str]) -> Self {
-        let arguments = ["--name", name, "--set", "RECONNECT_MAX=200ms", "--set", "http=off"]
-            .iter()
-            .chain(more)
-            .map(|text| text.to_string())
-            .collect();
+        let arguments = [&["--name", name][..], &COMMON_FLAGS, more].concat();
+        let arguments = arguments.into_iter().map(str::to_owned).collect();
         Self {
             process: None,
             address: "127.0.0.1:0".into(),
@@ -121,6 +120,11 @@ impl Node {
             companion: None,
             scratch: TempDir::new().unwrap(),
         }
+    }
+
+    /// Has it start from now on with only the flags that every node here has.
+    pub fn forget_flags(&mut self) {
+        self.arguments.truncate(2 + COMMON_FLAGS.len());
     }
 
     /// A node by itself, with the queue `q`.
@@ -152,7 +156,7 @@ impl Node {
         ];
         let peer = controller.map(Node::as_peer);
         if let (Some(controller), Some(peer)) = (controller, &peer) {
-            arguments.extend(["--controller", &controller.arguments[1], "--peer", peer]);
+            arguments.extend(["--controller", controller.name(), "--peer", peer]);
         }
         Self::start(name, &[&arguments, more].concat())
     }
@@ -165,6 +169,10 @@ impl Node {
     /// The object that has this name.
     pub fn object(&self, name: &str) -> Option<Value> {
         self.directory().into_iter().find(|object| object["name"] == name)
+    }
+
+    pub fn name(&self) -> &str {
+        &self.arguments[1]
     }
 
     pub fn folder(&self) -> PathBuf {
@@ -286,6 +294,6 @@ impl Node {
 
     /// The `--peer` value by which another node dials this one.
     pub fn as_peer(&self) -> String {
-        format!("{}={}", self.arguments[1], self.address)
+        format!("{}={}", self.name(), self.address)
     }
 }

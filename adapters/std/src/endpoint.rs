@@ -63,11 +63,17 @@ impl FromStr for Endpoint {
     }
 }
 
+/// The parts of `HOST:PORT`, with any host but an empty one, and any port.
+pub fn split_address(text: &str) -> Option<(&str, u16)> {
+    let (host, port) = text.rsplit_once(':').filter(|(host, _)| !host.is_empty())?;
+    Some((host, port.parse().ok()?))
+}
+
 fn host_and_port(text: &str) -> Option<String> {
-    let (host, port) = text.rsplit_once(':')?;
+    let (host, port) = split_address(text)?;
     let is_name = host.chars().all(|letter| letter.is_alphanumeric() || "._-".contains(letter));
-    let is_host = !host.is_empty() && (is_name || host.starts_with('[') && host.ends_with(']'));
-    (is_host && port.parse::<u16>().is_ok_and(|port| port > 0)).then(|| text.to_owned())
+    let is_host = is_name || host.starts_with('[') && host.ends_with(']');
+    (is_host && port > 0).then(|| text.to_owned())
 }
 
 impl fmt::Display for Endpoint {

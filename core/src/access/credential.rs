@@ -12,7 +12,8 @@ use crate::{Error, Limit};
 
 /// The longest name of a user.
 pub const USER_BYTES_MAX: usize = 124;
-const ADDRESS_BYTES_MAX: usize = 120;
+/// The longest address at which to dial a node.
+pub const ADDRESS_BYTES_MAX: usize = 120;
 const RECORD_BYTES_MAX: usize = USER_BYTES_MAX + GRANTS_BYTES_MAX + 2 * ADDRESS_BYTES_MAX + 168;
 
 /// All that is kept of one peer or user. One that has only its name is no more.
@@ -99,7 +100,7 @@ impl Credential {
     }
 }
 
-fn folded(name: &str) -> impl Iterator<Item = char> {
+pub(crate) fn folded(name: &str) -> impl Iterator<Item = char> {
     name.chars().flat_map(char::to_lowercase)
 }
 
@@ -130,6 +131,13 @@ pub struct PeerAccess<'b> {
     pub grants: Grants<'b>,
     /// Where its invitation said to dial it, or nothing.
     pub address: &'b str,
+}
+
+impl PeerAccess<'_> {
+    /// Whether that is the key that was revoked.
+    pub fn has_revoked(&self, key: PublicKey) -> bool {
+        self.is_revoked && self.key == Some(key)
+    }
 }
 
 pub(crate) struct Access<'a> {

@@ -10,6 +10,10 @@ mod credential;
 mod grants;
 mod key;
 
+#[doc(hidden)]
+pub use credential::ADDRESS_BYTES_MAX;
+#[cfg(feature = "full")]
+pub(crate) use credential::folded;
 pub(crate) use credential::{Access, Record};
 pub use credential::{Credential, PeerAccess, USER_BYTES_MAX};
 pub use grants::{Action, GRANTS_BYTES_MAX, Grants, GrantsError};
@@ -37,8 +41,8 @@ pub struct Trusted<'a> {
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Settings<'a> {
-    /// The node's own key, and what each
-    /// session's keys are made from. With `None` its links are in the clear, and open to all.
+    /// The node's own key, and what each session's keys are made from. With `None` its links are in
+    /// the clear, and open to all.
     pub own: Option<(&'a PrivateKey, Random)>,
     /// Peers' keys.
     pub trusted: &'a [Trusted<'a>],

@@ -34,7 +34,7 @@ pub use contact::Contact;
 pub use object::{Filter, Kind, OBJECT_BYTES_MAX, Object, PartitionId, Property};
 pub use objects::ObjectSlot;
 pub use owner::is_site_name;
-pub use partition::{ADDRESS_BYTES_MAX, Partition, SITE_BYTES_MAX};
+pub use partition::{Partition, SITE_BYTES_MAX};
 pub use post::Parcel;
 pub(crate) use record::Record;
 pub(crate) use request::Purpose;
@@ -43,6 +43,7 @@ pub use status::{Change, PartitionStatus, Status};
 
 use serde::{Deserialize, Serialize};
 
+use crate::access::ADDRESS_BYTES_MAX;
 use crate::deadline::Deadline;
 use crate::link::Below;
 use crate::table::Table;

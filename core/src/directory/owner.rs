@@ -4,9 +4,9 @@
 use super::contact::claim_in;
 use super::message::{Deed, Registration, each};
 use super::object::{DELETED, Fields, Kind, Object, PartitionId, Property, hex, merge, stir};
-use super::partition::{ADDRESS_BYTES_MAX, Claim, Position, SITE_BYTES_MAX, SiteName};
+use super::partition::{Claim, Position, SITE_BYTES_MAX, SiteName};
 use super::{Directory, Record, Refusal};
-use crate::access::USER_BYTES_MAX;
+use crate::access::{ADDRESS_BYTES_MAX, USER_BYTES_MAX};
 use crate::link::Below;
 use crate::{Error, Guid, NodeName, QueueName};
 
@@ -51,22 +51,20 @@ pub fn is_site_name(name: &str) -> bool {
     (1..=SITE_BYTES_MAX).contains(&name.len()) && name.bytes().all(is_legal)
 }
 
-fn is_node_name(text: &str) -> bool {
-    text.parse::<NodeName>().is_ok_and(|name| name.as_str() == text)
-}
-
 fn is_valid(kind: Kind, property: Property, text: &str) -> bool {
     !text.contains(char::is_control)
         && match (kind, property) {
             (Kind::Site, Property::NAME) => is_site_name(text),
-            (Kind::Node, Property::NAME) | (Kind::Queue, Property::NODE) => is_node_name(text),
+            (Kind::Node, Property::NAME) | (Kind::Queue, Property::NODE) => {
+                NodeName::is_canonical(text)
+            }
             (Kind::Queue, Property::NAME) => {
                 text.parse::<QueueName>().is_ok_and(|it| it.is_ordinary())
             }
             (Kind::User, Property::NAME) => {
                 (1..=USER_BYTES_MAX).contains(&text.len()) && text.trim() == text
             }
-            (_, Property::PSC) => text.is_empty() || is_node_name(text),
+            (_, Property::PSC) => text.is_empty() || NodeName::is_canonical(text),
             (_, Property::GRANTS) => crate::access::Grants::new(text).is_ok(),
             (_, Property::ADDRESS) => text.len() <= ADDRESS_BYTES_MAX,
             _ => text.len() <= TEXT_BYTES_MAX,

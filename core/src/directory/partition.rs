@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::object::PartitionId;
 use super::objects::List;
+use crate::access::ADDRESS_BYTES_MAX;
 use crate::table::Keyed;
 use crate::{Limit, NodeName, PeerId};
 
@@ -16,8 +17,6 @@ use crate::{Limit, NodeName, PeerId};
 const TERMS_KEPT: usize = 8;
 /// The longest name of a site, which may be that of its first PSC.
 pub const SITE_BYTES_MAX: usize = 54;
-/// The longest address of a node.
-pub const ADDRESS_BYTES_MAX: usize = 120;
 
 pub(super) type SiteName = String<SITE_BYTES_MAX, u8>;
 pub(super) type NodeAddress = String<ADDRESS_BYTES_MAX, u8>;

@@ -41,9 +41,8 @@ impl Directory<'_> {
 
     /// Ends the gathering that is due, and says whether any was.
     pub(super) fn push(&mut self, below: &mut Below) -> bool {
-        let due = [(NEAR, Tie::Bsc), (FAR, Tie::Psc)].into_iter();
-        let Some((which, tie)) =
-            due.into_iter().find(|it| self.push_at[it.0].fire(below.queues.now))
+        let mut windows = [(NEAR, Tie::Bsc), (FAR, Tie::Psc)].into_iter();
+        let Some((which, tie)) = windows.find(|it| self.push_at[it.0].fire(below.queues.now))
         else {
             return false;
         };

@@ -150,9 +150,10 @@ enum Hop {
 }
 
 impl Directory<'_> {
-    fn begin(
+    /// `message` is given the ticket.
+    fn begin<'m>(
         &mut self,
-        message: impl FnOnce(u32) -> Result<Request, Error>,
+        message: impl FnOnce(u32) -> Message<'m>,
         purpose: Purpose,
         below: &Below,
     ) -> Result<Ticket, Error> {
@@ -164,13 +165,10 @@ impl Directory<'_> {
         }
         self.tickets = self.tickets.wrapping_add(1);
         let (ticket, until) = (self.tickets, Deadline::after(below.queues.now, Some(CONNECT_MS)));
-        self.requests.put(Request {
-            ticket,
-            purpose,
-            until,
-            started: self.cache_clock,
-            ..message(ticket)?
-        })?;
+        let started = self.cache_clock;
+        let mut request = Request { ticket, purpose, until, started, ..Request::default() };
+        request.set(&message(ticket))?;
+        self.requests.put(request)?;
         self.requests_at = Deadline::at(0);
         Ok(Ticket(ticket))
     }
@@ -182,12 +180,7 @@ impl Directory<'_> {
         purpose: Purpose,
         below: &Below,
     ) -> Result<Ticket, Error> {
-        let mut request = Request::default();
-        let message = |ticket| {
-            request
-                .set(&Message::Ask { ticket, path: Ids::default(), partition, deed })
-                .map(|()| request)
-        };
+        let message = |ticket| Message::Ask { ticket, path: Ids::default(), partition, deed };
         self.begin(message, purpose, below)
     }
 
@@ -197,11 +190,7 @@ impl Directory<'_> {
         purpose: Purpose,
         below: &Below,
     ) -> Result<Ticket, Error> {
-        let mut request = Request::default();
-        let message = |ticket| {
-            request.set(&Message::Query { ticket, cursor: 0, filter: *filter }).map(|()| request)
-        };
-        self.begin(message, purpose, below)
+        self.begin(|ticket| Message::Query { ticket, cursor: 0, filter: *filter }, purpose, below)
     }
 
     pub(super) fn is_pending(&self, purpose: Purpose) -> bool {

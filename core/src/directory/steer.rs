@@ -46,11 +46,9 @@ impl Directory<'_> {
         below.links.review(below.queues.now, |node| self.listed_key(node)?.ok(), Standing::Listed);
         while let Some(peer) = next {
             self.keep_key_fresh(peer, below);
-            let is_needed = self.contacts.find(peer).is_some_and(|contact| {
-                contact.tie != Tie::Upstream || Some(peer) == psc || !has_psc && !self.is_psc
-            });
-            let is_standing = (self.contacts.find(peer))
-                .is_some_and(|contact| contact.tie != Tie::Upstream || Some(peer) == psc);
+            let tie = self.contacts.find(peer).map(|contact| contact.tie);
+            let is_standing = tie.is_some_and(|tie| tie != Tie::Upstream || Some(peer) == psc);
+            let is_needed = is_standing || tie.is_some() && !has_psc && !self.is_psc;
             below.links.set_standing(peer, is_standing, below.queues.now);
             let has_mail = below.links.is_left_to_directory(peer, below.queues);
             let via = if has_mail { self.way_to(peer, below)? } else { None };

@@ -2,7 +2,7 @@
 
 use super::message::{Head, kind};
 use super::{Batch, Cause, Extent};
-use crate::Error;
+use crate::{Error, NodeName};
 
 /// A message from [`Node::next_history`](crate::Node::next_history). It may come more than once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +45,7 @@ impl<'b> Entry<'b> {
         let head @ Head { extent, version, boot, .. } = Head::take(&mut body)?;
         let source = if head.source.is_empty() { sender } else { head.source };
         let about = || {
-            str::from_utf8(body).ok().filter(|it| super::message::is_name(it)).ok_or(Error::Invalid)
+            str::from_utf8(body).ok().filter(|it| NodeName::is_canonical(it)).ok_or(Error::Invalid)
         };
         Ok(match head.kind {
             kind::PLAIN | kind::PACKED => {

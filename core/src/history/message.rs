@@ -124,7 +124,7 @@ impl<'b> Head<'b> {
         let from = unzigzag(stored.from).wrapping_mul(unit);
         let to = from.wrapping_add(stored.span.cast_signed().wrapping_mul(unit));
         let (boot, source, path) = stored.rest.unwrap_or_default();
-        if path.len() > 4 * PATH_MAX || !source.is_empty() && !is_name(source) {
+        if path.len() > 4 * PATH_MAX || !source.is_empty() && !NodeName::is_canonical(source) {
             return Err(Error::Invalid);
         }
         Ok(Self {
@@ -158,10 +158,6 @@ impl<'b> Head<'b> {
     pub fn has_samples(&self) -> bool {
         self.kind <= kind::PACKED
     }
-}
-
-pub(super) fn is_name(text: &str) -> bool {
-    text.parse::<NodeName>().is_ok_and(|name| name.as_str() == text)
 }
 
 /// What [`Batch::pack`] wrote.

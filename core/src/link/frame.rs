@@ -8,7 +8,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::checksum::{extend, mix, put_word, word};
-use crate::store::Lineage;
+use crate::full::FULL;
+use crate::store::{Disk, Lineage};
 
 pub(super) const PROTOCOL_VERSION: u8 = 1;
 /// It cannot start UTF-8 text, or a TLS record.
@@ -62,6 +63,7 @@ pub(super) struct Data<'b> {
     /// How many commits the sender has made in its epoch.
     pub commits: u64,
     pub body_bytes: u32,
+    #[serde(serialize_with = "crate::encode::in_one_piece")]
     pub envelope: &'b [u8],
 }
 
@@ -148,8 +150,19 @@ pub(super) enum Split<'b> {
     Whole(&'b [u8]),
 }
 
+/// A server's storage has the processor work it out.
+#[inline(always)]
+fn crc(disk: &Disk, seed: u32, payload: &[u8]) -> u32 {
+    if FULL { disk.crc(seed, payload) } else { extend(seed, payload) }
+}
+
 /// Finds the payload of the frame at the start of `bytes`. Without a `seed`, only a hello will do.
-pub(super) fn split(bytes: &[u8], frame_bytes_max: usize, seed: Option<u32>) -> Split<'_> {
+pub(super) fn split<'b>(
+    bytes: &'b [u8],
+    frame_bytes_max: usize,
+    seed: Option<u32>,
+    disk: &Disk,
+) -> Split<'b> {
     let [START, low, high, check, first, ..] = *bytes else {
         return if bytes.first().is_none_or(|byte| *byte == START) {
             Split::Short
@@ -164,7 +177,7 @@ pub(super) fn split(bytes: &[u8], frame_bytes_max: usize, seed: Option<u32>) -> 
     let Some(seed) = seed.filter(|_| plausible) else { return Split::Bad };
     let Some(frame) = bytes.get(..length + FRAMING_BYTES) else { return Split::Short };
     let payload = &frame[PREFIX_BYTES..][..length];
-    if word(frame, PREFIX_BYTES + length) == extend(seed, payload) {
+    if word(frame, PREFIX_BYTES + length) == crc(disk, seed, payload) {
         Split::Whole(payload)
     } else {
         Split::Bad
@@ -178,14 +191,14 @@ pub(super) fn begin(out: &mut [u8], frame: &Frame) -> Option<usize> {
 }
 
 /// Completes the frame at the front of `out`, whose payload is in place, and returns its size.
-pub(super) fn finish(out: &mut [u8], length: usize, seed: u32) -> usize {
+pub(super) fn finish(out: &mut [u8], length: usize, seed: u32, disk: &Disk) -> usize {
     out[..PREFIX_BYTES].copy_from_slice(&[
         START,
         length as u8,
         (length >> 8) as u8,
         length_check(length),
     ]);
-    let crc = extend(seed, &out[PREFIX_BYTES..][..length]);
+    let crc = crc(disk, seed, &out[PREFIX_BYTES..][..length]);
     put_word(out, PREFIX_BYTES + length, crc);
     length + FRAMING_BYTES
 }

@@ -153,9 +153,7 @@ impl Links<'_> {
     ) -> Result<Option<u8>, Error> {
         let sent = Envelope::decode(data.envelope)?;
         let sender = self.peers.find(peer).ok_or(Error::Invalid)?.name.clone();
-        let is_name = |text: &str| {
-            text.is_empty() || text.parse::<NodeName>().is_ok_and(|name| name.as_str() == text)
-        };
+        let is_name = |text: &str| text.is_empty() || NodeName::is_canonical(text);
         if !is_name(sent.origin)
             || !is_name(sent.node)
             || QueueName::unchecked(sent.queue).is_none()

@@ -52,7 +52,7 @@ impl<'a> Links<'a> {
         let known = self.access.peer(name);
         let is_good =
             self.access.find(false, name).is_some_and(|it| it.digest == Some(secret.digest()));
-        if !is_good || known.is_revoked && known.key == Some(key) {
+        if !is_good || known.has_revoked(key) {
             // Its own hello may come again, if it has not heard that it was admitted.
             return Ok(known.key != Some(key) || known.is_revoked);
         }

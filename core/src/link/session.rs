@@ -425,7 +425,7 @@ impl<'a> Links<'a> {
             #[cfg(feature = "keys")]
             let (frames, is_all) = {
                 link.tunnel.consume(used - core::mem::replace(&mut counted, used));
-                match self.unseal(id, &mut bytes[used..], queues.now) {
+                match self.unseal(id, &mut bytes[used..], queues) {
                     Front::Frames(length, is_all) => (&bytes[used..][..length], is_all),
                     Front::Short => (&bytes[used..used], false),
                     Front::Used(length) => {
@@ -436,7 +436,7 @@ impl<'a> Links<'a> {
             };
             let link = self.link(id);
             let seed = link.session.confirmed.then(|| link.seed(false));
-            match frame::split(frames, options.frame_bytes, seed) {
+            match frame::split(frames, options.frame_bytes, seed, &queues.store.disk) {
                 Split::Short if !is_all => {
                     link.mid_frame = true;
                     break;

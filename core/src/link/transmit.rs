@@ -107,7 +107,7 @@ impl<'a> Links<'a> {
                 break;
             };
             out[used + PREFIX_BYTES] = frame::RIDER;
-            used += self.seal(id, &mut out[used..], length + 1);
+            used += self.seal(id, &mut out[used..], length + 1, queues);
         }
         used
     }
@@ -123,15 +123,15 @@ impl<'a> Links<'a> {
         })
     }
 
-    fn put(&mut self, id: LinkId, out: &mut [u8], frame: &Frame) -> usize {
-        frame::begin(out, frame).map_or(0, |length| self.seal(id, out, length))
+    fn put(&mut self, id: LinkId, out: &mut [u8], frame: &Frame, queues: &Queues) -> usize {
+        frame::begin(out, frame).map_or(0, |length| self.seal(id, out, length, queues))
     }
 
-    fn seal(&mut self, id: LinkId, out: &mut [u8], length: usize) -> usize {
+    fn seal(&mut self, id: LinkId, out: &mut [u8], length: usize, queues: &Queues) -> usize {
         let link = self.link(id);
         let seed = link.seed(true);
         link.session.frames_sent = link.session.frames_sent.wrapping_add(1);
-        frame::finish(out, length, seed)
+        frame::finish(out, length, seed, &queues.store.disk)
     }
 
     /// Writes the most pressing frame that is not a message, if there is one.
@@ -166,10 +166,11 @@ impl<'a> Links<'a> {
                     length + crate::encode::encode(&invitation, &mut out[PREFIX_BYTES + length..])?,
                 )
             });
-            return length.map_or(0, |length| frame::finish(out, length, HELLO_SEED));
+            let disk = &queues.store.disk;
+            return length.map_or(0, |length| frame::finish(out, length, HELLO_SEED, disk));
         }
         if let Some(error) = session.goodbye {
-            let bytes = self.put(id, out, &Frame::Goodbye { code: error as u8 });
+            let bytes = self.put(id, out, &Frame::Goodbye { code: error as u8 }, queues);
             self.fail(id, error, queues.now);
             return bytes;
         }
@@ -177,7 +178,7 @@ impl<'a> Links<'a> {
         let Some(frame) = self.next_answer(id, peer, queues) else { return 0 };
         let Some(length) = frame::begin(out, &frame) else { return 0 };
         let length = self.add_report(id, peer, &frame, out, length, queues);
-        self.seal(id, out, length)
+        self.seal(id, out, length, queues)
     }
 
     fn next_answer(&mut self, id: LinkId, peer: PeerId, queues: &Queues) -> Option<Frame<'static>> {
@@ -306,7 +307,7 @@ impl<'a> Links<'a> {
             self.fail(id, super::LinkError::Closed, queues.now);
             return 0;
         }
-        let bytes = self.put(id, out, &Frame::Abandon);
+        let bytes = self.put(id, out, &Frame::Abandon, queues);
         if bytes > 0 {
             self.session(id).sending = None;
         }
@@ -423,7 +424,7 @@ impl<'a> Links<'a> {
             session.pace.transmitted(session.sent, session.credited, queues.now);
             self.charge(peer, size, queues.now);
         }
-        Ok(Sent::Frame(self.seal(id, out, head + chunk)))
+        Ok(Sent::Frame(self.seal(id, out, head + chunk, queues)))
     }
 
     /// Writes the start of the first frame of a message that was just loaded.

@@ -126,7 +126,7 @@ impl<'a> Links<'a> {
 
     /// Opens the record at the front of `bytes`, or acts on the message of a handshake there.
     #[inline(never)]
-    pub(super) fn unseal(&mut self, id: LinkId, bytes: &mut [u8], now: u64) -> Front {
+    pub(super) fn unseal(&mut self, id: LinkId, bytes: &mut [u8], queues: &Queues) -> Front {
         let has_key = self.access.own.is_some();
         let link = self.link(id);
         let (options, unread) = (link.options.unwrap_or_default(), link.tunnel.unread as usize);
@@ -166,7 +166,7 @@ impl<'a> Links<'a> {
         if !(is_on || may_begin && bytes.get(PREFIX_BYTES..PREFIX_BYTES + 2) == Some(&HANDSHAKE)) {
             return Front::Frames(bytes.len(), false);
         }
-        let error = match frame::split(bytes, options.frame_bytes, None) {
+        let error = match frame::split(bytes, options.frame_bytes, None, &queues.store.disk) {
             frame::Split::Short => return Front::Short,
             frame::Split::Whole(payload) => {
                 let used = Front::Used(payload.len() + frame::FRAMING_BYTES);
@@ -193,7 +193,7 @@ impl<'a> Links<'a> {
             frame::Split::Bad => LinkError::Tampered,
         };
         if is_confirmed || !options.noisy {
-            self.fail(id, error, now);
+            self.fail(id, error, queues.now);
         }
         Front::Used(1)
     }
@@ -239,7 +239,7 @@ impl<'a> Links<'a> {
 
     /// Writes this side's next message of the handshake, if it has one.
     #[inline(never)]
-    fn give_step(&mut self, id: LinkId, out: &mut [u8]) -> usize {
+    fn give_step(&mut self, id: LinkId, out: &mut [u8], queues: &Queues) -> usize {
         if matches!(self.link(id).tunnel.stage, Stage::Due) {
             self.begin_handshake(id, true, [0; 32]);
         }
@@ -265,7 +265,7 @@ impl<'a> Links<'a> {
         head.copy_from_slice(&[HANDSHAKE[0], HANDSHAKE[1], step]);
         *is_first_due = false;
         tunnel.open_if_agreed();
-        frame::finish(out, HANDSHAKE.len() + 1 + length, HELLO_SEED)
+        frame::finish(out, HANDSHAKE.len() + 1 + length, HELLO_SEED, &queues.store.disk)
     }
 
     /// Fills `out` with the handshake, and then with records.
@@ -279,7 +279,7 @@ impl<'a> Links<'a> {
         if out.len() < FRAME_BYTES_MIN + RECORD_BYTES {
             return Err(Error::Limit(crate::Limit::Buffers));
         }
-        let mut used = self.give_step(id, out);
+        let mut used = self.give_step(id, out, queues);
         while self.link(id).tunnel.their_key().is_some() {
             let most = (self.session(id).terms.frame_bytes as usize)
                 .clamp(FRAME_BYTES_MIN, frame::FRAME_BYTES_MAX - RECORD_BYTES);

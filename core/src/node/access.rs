@@ -76,13 +76,17 @@ impl Node<'_> {
     }
 
     /// Stages a peer's key, in place of any other, revoked or not. If that is from an invitation,
-    /// its secret is shown to the peer until that admits this node, and its address is kept.
+    /// its secret is shown to the peer until that admits this node, and its address is kept. An
+    /// invitation with a key that this node has revoked is [`Error::Invalid`].
     pub fn trust(
         &mut self,
         peer: &NodeName,
         key: PublicKey,
         invitation: Option<(Secret, &str)>,
     ) -> Result<(), Error> {
+        if invitation.is_some() && self.peer_access(peer).has_revoked(key) {
+            return Err(Error::Invalid);
+        }
         self.decide(peer, |row| {
             match invitation {
                 Some((secret, _)) => row.begin_joining(secret),

@@ -8,6 +8,8 @@ mod audit;
 mod directory;
 #[cfg(feature = "history")]
 mod history;
+#[cfg(all(feature = "full", feature = "keys"))]
+mod idempotency;
 mod links;
 mod memory;
 mod narrate;
@@ -125,20 +127,27 @@ pub enum Event {
     /// The store found damage.
     Damage(Damage),
     /// A session with the peer has begun.
+    #[non_exhaustive]
     PeerUp { peer: PeerId },
     /// Its session ended, or could not begin. Within one outage it comes again only for a new reason.
+    #[non_exhaustive]
     PeerDown { peer: PeerId, error: LinkError },
     /// It came up with a backlog either way, and both have drained or are keeping up.
     #[cfg(feature = "full")]
+    #[non_exhaustive]
     PeerCaughtUp { peer: PeerId },
     /// This node turned a session away.
+    #[non_exhaustive]
     PeerRefused { peer: Option<PeerId>, error: LinkError },
     /// The peer's store is not the one it was. Messages it handled may be repeated or lost.
+    #[non_exhaustive]
     PeerReset { peer: PeerId, reset: Reset },
     /// The peer has begun to refuse messages.
+    #[non_exhaustive]
     PeerTrouble { peer: PeerId, trouble: Trouble },
     /// This mount took new properties for a queue, or a new queue, from an `Lqs` file.
     #[cfg(feature = "files")]
+    #[non_exhaustive]
     QueueEdited { queue: u32 },
 }
 
@@ -423,6 +432,13 @@ impl<'a> Node<'a> {
     /// The bytes of `p` files in use, and the most there can be.
     pub fn space(&self) -> (u64, u64) {
         self.queues.store.space()
+    }
+
+    /// Whether 95% or more of that [space](Self::space) is in use.
+    #[doc(hidden)]
+    pub fn is_nearly_full(&self) -> bool {
+        let (used, most) = self.space();
+        used * 100 >= most * 95
     }
 
     /// Makes everything that is staged durable, as one. With nothing staged it writes nothing.

@@ -39,6 +39,24 @@ impl<'a> Node<'a> {
         self.queues.receive(number, consumer, lease_ms)
     }
 
+    /// Receives up to `most` more from the queue of the message that was `last` received, as far as
+    /// they are stored next to it, which costs far less for each. `take` is given each with its
+    /// encoded attributes followed by its body, and says whether to go on. Returns how many there
+    /// were. If that is none, [`receive`](Self::receive) may still find some.
+    #[cfg(feature = "full")]
+    #[doc(hidden)]
+    pub fn receive_after(
+        &mut self,
+        last: &Delivery,
+        consumer: Consumer,
+        lease_ms: Option<u64>,
+        most: u32,
+        take: &mut dyn FnMut(&Delivery, &Properties, &[u8]) -> bool,
+    ) -> Result<u32, Error> {
+        self.tick();
+        self.queues.receive_after(last, (consumer, lease_ms), most, take)
+    }
+
     /// Shows the next message of any queue, in the order of delivery, and moves `cursor` past it.
     /// Nothing is leased, so its body should be read before anything else is done. For a remote
     /// address these are the messages that wait here.
@@ -121,6 +139,14 @@ impl<'a> Node<'a> {
     /// Stages the removal of a received message. If it is gone already, that is no error.
     pub fn acknowledge(&mut self, receipt: &Receipt) -> Result<(), Error> {
         self.queues.acknowledge(receipt)
+    }
+
+    /// Acknowledges the first receipt, and as many that follow as cost next to nothing more. Returns
+    /// how many that was.
+    #[cfg(feature = "full")]
+    #[doc(hidden)]
+    pub fn acknowledge_first(&mut self, receipts: &[Receipt]) -> Result<usize, Error> {
+        self.queues.acknowledge_first(receipts)
     }
 
     /// Stages that a received message is a dead letter, since whoever it was for will never take

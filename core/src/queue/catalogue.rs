@@ -154,7 +154,7 @@ impl Queue {
     }
 
     fn is(&self, target: Target) -> bool {
-        self.node.as_str() == target.node && self.name.as_str().eq_ignore_ascii_case(target.queue)
+        self.name.as_str().eq_ignore_ascii_case(target.queue) && self.node.as_str() == target.node
     }
 }
 
@@ -284,6 +284,7 @@ impl Queues<'_> {
         } else {
             scan()?
         };
+        queues.expect(self.recent);
         Ok(queues[self.recent].number)
     }
 

@@ -199,8 +199,7 @@ impl Glance {
             return decode(&mut bytes).ok_or(Error::Invalid);
         }
         // One decoder is less code than two.
-        let Envelope { id, arrived, lifetime, extras, .. } = Envelope::decode(bytes)?;
-        Ok(Self { id, arrived, lifetime, extras })
+        Ok(Envelope::decode(bytes)?.glance())
     }
 
     pub fn deadline(&self) -> Deadline {
@@ -247,6 +246,12 @@ impl<'b> Envelope<'b> {
     #[inline]
     pub fn decode(mut bytes: &'b [u8]) -> Result<Self, Error> {
         decode(&mut bytes).ok_or(Error::Invalid)
+    }
+
+    #[inline(always)]
+    pub fn glance(&self) -> Glance {
+        let Self { id, arrived, lifetime, extras, .. } = *self;
+        Glance { id, arrived, lifetime, extras }
     }
 
     pub fn encode<'o>(&self, buffer: &'o mut [u8; ENVELOPE_BYTES_MAX]) -> Result<&'o [u8], Error> {

@@ -1,9 +1,9 @@
 //! The table of messages that are out with consumers.
 
-use super::{Consumer, MessageId};
+use super::{Consumer, MessageId, Receipt};
 use crate::deadline::Deadline;
 use crate::full::{FULL, Full};
-use crate::store::{Footprint, Label};
+use crate::store::{Footprint, Label, Place};
 use crate::{Error, Limit};
 
 /// Where a lease stands.
@@ -31,6 +31,11 @@ pub struct Lease {
 }
 
 impl Lease {
+    #[inline(always)]
+    pub(super) fn new(consumer: Consumer, place: &Place, id: MessageId, until: Deadline) -> Self {
+        Self { consumer: Some(consumer), footprint: place.footprint, id, until, ..Self::default() }
+    }
+
     pub(super) fn label(&self) -> Label {
         self.footprint.label
     }
@@ -67,12 +72,20 @@ impl<'a> Leases<'a> {
         self.slots[..self.used].get(slot).filter(|lease| lease.consumer.is_some())
     }
 
+    /// The lease that `receipt` was given for, or a later one for its message in the same slot.
+    #[inline(always)]
+    pub fn of(&self, receipt: &Receipt) -> Option<&Lease> {
+        let lease = self.get(receipt.slot as usize)?;
+        ((lease.label(), lease.id) == (receipt.label, receipt.id())).then_some(lease)
+    }
+
     pub fn slot_of(&self, label: Label) -> Option<usize> {
         self.slots[..self.used]
             .iter()
             .position(|lease| lease.consumer.is_some() && lease.label() == label)
     }
 
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn grant(&mut self, lease: Lease) -> Result<usize, Error> {
         if self.count == self.slots.len() {
             return Err(Error::Limit(Limit::Leases));

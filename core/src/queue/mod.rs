@@ -11,6 +11,8 @@
 
 mod attempts;
 mod attributes;
+#[cfg(feature = "full")]
+mod batch;
 mod browse;
 mod catalogue;
 mod departure;

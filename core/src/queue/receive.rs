@@ -21,9 +21,9 @@ pub struct Consumer(pub u32);
 /// It stays good for acknowledging after its lease has ended, and after a restart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Receipt {
-    label: Label,
+    pub(super) label: Label,
     id: MessageId,
-    slot: u32,
+    pub(super) slot: u32,
 }
 
 impl Receipt {
@@ -209,13 +209,8 @@ impl Queues<'_> {
         consumer: Consumer,
         lease_ms: Option<u64>,
     ) -> Result<Delivery, Error> {
-        let slot = self.leases.grant(Lease {
-            consumer: Some(consumer),
-            footprint: place.footprint,
-            id: glance.id,
-            until: Deadline::after(self.now, lease_ms),
-            ..Lease::default()
-        })?;
+        let until = Deadline::after(self.now, lease_ms);
+        let slot = self.leases.grant(Lease::new(consumer, place, glance.id, until))?;
         if FULL {
             let (label, lane) = (place.label(), self.store.open_lane(place.label().lane)?);
             lane.untouched = lane.untouched.max(label.number + 1);
@@ -338,30 +333,34 @@ impl Queues<'_> {
         if !self.store.check(place)? {
             return Err(Error::Gone);
         }
-        let envelope @ Envelope { origin, node, sent, arrived, .. } =
-            Envelope::decode(self.store.envelope(place))?;
-        let time_to_live_ms = envelope
-            .deadline()
-            .remaining(self.now)
-            .filter(|_| is_ordinary_lane(place.label().lane));
-        let [origin, node] = [origin, node]
-            .map(|name| if name.is_empty() { self.tables.name.as_str() } else { name });
-        Ok(Properties {
-            origin,
-            node,
-            queue: envelope.target().queue,
-            sent_ms: sent,
-            arrived_ms: self.wall_time(arrived),
-            time_to_live_ms,
-        })
+        Ok(self.properties_of(place.label(), &Envelope::decode(self.store.envelope(place))?))
     }
 
-    /// The slot of the lease that `receipt` was given for, or of a later one in the same slot.
+    #[inline(always)]
+    pub(super) fn properties_of<'p>(
+        &'p self,
+        label: Label,
+        envelope: &Envelope<'p>,
+    ) -> Properties<'p> {
+        let in_full =
+            |name: &'p str| if name.is_empty() { self.tables.name.as_str() } else { name };
+        Properties {
+            origin: in_full(envelope.origin),
+            node: in_full(envelope.node),
+            queue: envelope.target().queue,
+            sent_ms: envelope.sent,
+            arrived_ms: self.wall_time(envelope.arrived),
+            time_to_live_ms: envelope
+                .deadline()
+                .remaining(self.now)
+                .filter(|_| is_ordinary_lane(label.lane)),
+        }
+    }
+
+    /// A receipt's lease, with its slot.
     #[inline(always)]
     pub(super) fn lease_of(&self, receipt: &Receipt) -> Option<(usize, &Lease)> {
-        let lease = self.leases.get(receipt.slot as usize)?;
-        ((lease.label(), lease.id) == (receipt.label, receipt.id))
-            .then_some((receipt.slot as usize, lease))
+        Some((receipt.slot as usize, self.leases.of(receipt)?))
     }
 
     pub fn acknowledge(&mut self, receipt: &Receipt) -> Result<(), Error> {

@@ -67,8 +67,7 @@ impl Queues<'_> {
     }
 
     /// Sends on the messages whose numbers are `kept`, and throws the others away unless they are
-    /// `doubted`. Says whether
-    /// the lane is then empty.
+    /// `doubted`. Says whether the lane is then empty.
     pub(super) fn sort_lane(
         &mut self,
         lane: u32,

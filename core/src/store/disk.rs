@@ -57,6 +57,7 @@ pub enum Damage {
     Unnamed(u32),
     /// Messages that a queue held are gone.
     #[error("queue number {queue:x} lost messages to damage: {messages}")]
+    #[non_exhaustive]
     Lost {
         /// The queue's number.
         queue: u32,
@@ -66,6 +67,7 @@ pub enum Damage {
     /// An `Lqs` file could not be used, so its queue's properties are as they were.
     #[error("Storage/Lqs/{}, line {line}: {fault}", file.lqs_name())]
     #[cfg(feature = "files")]
+    #[non_exhaustive]
     QueueFile {
         /// Which.
         file: SegmentId,

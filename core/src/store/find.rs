@@ -124,6 +124,8 @@ impl Store<'_> {
                 }
                 (hit, hit.map_or(0, |hit| hit.entry.note()))
             };
+            #[cfg(feature = "files")]
+            hit.inspect(|hit| self.expect_slot(hit.file, hit.positions[1]));
             if let Some(hit) = hit
                 && let Some(place) = self.place(hit.file, hit.entry, want, note)?
             {
@@ -202,10 +204,17 @@ impl Store<'_> {
         rows: u32,
         want: Label,
     ) -> Result<Option<Hit>, Error> {
-        if walk.position != 0
-            && let Some(entry) = self.next_entry(&mut walk)?.filter(|entry| entry.label() == want)
-        {
-            return Ok(Some(Hit::new(entry, &walk)));
+        if walk.position != 0 {
+            let mut behind = Walk { position: walk.position - 1, ..walk };
+            match self.next_entry(&mut walk)? {
+                Some(entry) if entry.label() == want => return Ok(Some(Hit::new(entry, &walk))),
+                Some(entry) if entry.label().lane <= want.lane => {}
+                // It would lie between two that are neighbours, so the lane has no more here.
+                _ if self.next_entry(&mut behind)?.is_some_and(|it| it.label() < want) => {
+                    return Ok(None);
+                }
+                _ => {}
+            }
         }
         let (mut low, mut high) = (0, rows);
         while high - low > 1 {

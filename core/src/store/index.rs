@@ -172,6 +172,17 @@ impl Store<'_> {
         Ok(self.indexes.cached.as_ref().map(|(_, row)| row))
     }
 
+    /// Tells the storage of the message in a slot, if its row is at hand. Where many queues share
+    /// a file, waiting for each message to come from memory is the largest cost of reading it.
+    #[cfg(feature = "files")]
+    pub(super) fn expect_slot(&mut self, file: u32, slot: u32) {
+        let key = (file, self.ledger.layout, slot / ROW_NUMBERS);
+        let row = self.indexes.cached.as_ref().filter(|(cached, _)| *cached == key);
+        if let Some(entry) = row.and_then(|(_, row)| row.entry(slot % ROW_NUMBERS)) {
+            self.disk.unguarded().expect_read(pool::segment(file), entry.offset());
+        }
+    }
+
     fn read_row(&mut self, file: u32, position: u32) -> Result<Option<Row>, Error> {
         let File { index_generation: generation, indexing, .. } = *self.ledger.file(file)?;
         let Indexing::Rows(_, seed) = indexing else { return Ok(None) };

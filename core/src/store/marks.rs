@@ -74,6 +74,12 @@ impl Marks<'_> {
         number
     }
 
+    /// Where the first mark that has `number` or a later one as gone begins.
+    #[cfg(feature = "full")]
+    pub fn next_gone(&self, lane: u32, number: u64) -> u64 {
+        self.next(key(lane, false), number).map_or(u64::MAX, |mark| mark.first)
+    }
+
     /// The first alias in `lane` that covers `number` or a later one.
     pub fn next_alias(&self, lane: u32, number: u64) -> Option<Mark> {
         self.next(key(lane, true), number)

@@ -59,6 +59,15 @@ impl MessageHeader {
     pub fn stored_bytes(&self, geometry: &Geometry) -> u32 {
         payload_start(geometry) + geometry.align(self.payload_bytes() + TRAILER_BYTES)
     }
+
+    /// Its message, as it was written there.
+    #[inline(always)]
+    pub fn place(&self, file: u32, offset: u32, check: u32, geometry: &Geometry) -> Place {
+        let Self { label, note, envelope_bytes, body_bytes } = *self;
+        let footprint =
+            Footprint { label, body_bytes, file, stored_bytes: self.stored_bytes(geometry) };
+        Place { footprint, note, stored: label, offset, envelope_bytes, check }
+    }
 }
 
 fn header_check(bytes: &[u8], seed: u32, offset: u32) -> u32 {
@@ -101,7 +110,7 @@ pub(crate) struct Place {
     /// The label that its file, or the file's index, has for it.
     pub(super) stored: Label,
     pub(super) offset: u32,
-    pub(super) envelope_bytes: u16,
+    pub envelope_bytes: u16,
     pub(super) check: u32,
 }
 
@@ -179,6 +188,14 @@ impl Store<'_> {
         let start = place.offset + payload_start(&self.disk.geometry);
         let end = start + u32::from(place.envelope_bytes) + body_bytes;
         let Self { writers, disk, loaded: Loaded { buffer, .. }, .. } = self;
+        // Most messages take one read.
+        if FULL && let Some(whole) = buffer.get_mut(..(end + TRAILER_BYTES - start) as usize) {
+            let was_read = writers.read(disk, file, start, whole)?;
+            let (payload, trailer) = whole.split_at((end - start) as usize);
+            let sound = was_read && word(trailer, 0) == disk.crc(0, payload) ^ place.check;
+            self.loaded.message = sound.then_some((file, place.offset));
+            return Ok(sound);
+        }
         let mut trailer = [0; TRAILER_BYTES as usize];
         let mut sound = writers.read(disk, file, end, &mut trailer)?;
         let (mut crc, step) = (0, buffer.len());

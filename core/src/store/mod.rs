@@ -30,6 +30,8 @@ mod reclaim;
 mod record;
 mod recover;
 mod rescue;
+#[cfg(feature = "full")]
+mod stretch;
 mod walk;
 mod write;
 mod writer;
@@ -38,6 +40,7 @@ pub use account::Account;
 pub(crate) use account::{Entry, Fate};
 pub use audit::{FileReport, Health};
 pub(crate) use checkpoint::Snapshot;
+pub(crate) use disk::Disk;
 pub use disk::{Damage, TextFault, is_newer_segment};
 pub(crate) use group::{decode, section};
 pub use index::IndexSlot;

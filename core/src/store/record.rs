@@ -89,6 +89,7 @@ pub(crate) enum Record<'b> {
     Redo {
         file: u32,
         offset: u32,
+        #[serde(serialize_with = "crate::encode::in_one_piece")]
         bytes: &'b [u8],
     },
     /// A file's marks are in this generation of its index.

@@ -3,7 +3,7 @@
 
 use super::Store;
 use super::index::{IndexEntry, IndexSlot, ROW_NUMBERS};
-use super::message::{Footprint, Place};
+use super::message::{MessageHeader, Place};
 use super::pool::Pool;
 use super::record::Label;
 use crate::Error;
@@ -92,17 +92,9 @@ impl Store<'_> {
             self.report_damaged_file(file);
             return Ok(None);
         };
-        let (body_bytes, envelope_bytes) = (header.body_bytes, header.envelope_bytes);
-        let stored_bytes = header.stored_bytes(&self.disk.geometry);
-        let footprint = Footprint { label, body_bytes, file, stored_bytes };
-        Ok(Some(Place {
-            footprint,
-            note,
-            stored: entry.label(),
-            offset: entry.offset(),
-            envelope_bytes,
-            check,
-        }))
+        let header = MessageHeader { label, note, ..header };
+        let place = header.place(file, entry.offset(), check, &self.disk.geometry);
+        Ok(Some(Place { stored: entry.label(), ..place }))
     }
 
     /// The next live message of the file.

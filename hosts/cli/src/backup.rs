@@ -1,7 +1,8 @@
 //! `postroad backup` and `postroad restore`.
 //!
-//! A backup is a copy of `Storage` and of the database of history, and a list of the files with their
-//! checksums. `Storage` is made under another name and renamed last, so a half-made one is never used.
+//! A backup is a copy of `Storage`, the node's keys and the database of history, and a list of the
+//! files with their checksums. `Storage` is made under another name and renamed last, so a
+//! half-made one is never used.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};

@@ -136,9 +136,7 @@ impl Common {
 }
 
 fn host_and_port(text: &str) -> Result<String, &'static str> {
-    let sound = text.rsplit_once(':').is_some_and(|(host, port)| {
-        !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok()
-    });
+    let sound = postroad_std::split_address(text).is_some_and(|(host, _)| !host.contains('/'));
     sound.then(|| text.to_owned()).ok_or("write HOST:PORT, such as 127.0.0.1:7801")
 }
 

@@ -107,8 +107,8 @@ async fn find(client: &mut Client, name: &NodeName) -> Result<PeerInfo> {
 async fn join(client: &mut Client, file: &Path) -> Result<(serde_json::Value, String)> {
     let mut text = String::new();
     if file == "-" {
-        let input = encoding_rs_io::DecodeReaderBytes::new(std::io::stdin().take(1 << 20));
-        { input }.read_to_string(&mut text)?;
+        let mut input = encoding_rs_io::DecodeReaderBytes::new(std::io::stdin().take(1 << 20));
+        input.read_to_string(&mut text)?;
     } else {
         text = read_text(file)?;
     }

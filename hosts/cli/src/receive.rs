@@ -1,6 +1,6 @@
 //! `postroad receive` and `postroad browse`.
 
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -102,7 +102,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
             .iter()
             .try_for_each(|message| write(&mut out, message, *raw, arguments.common.json));
         match written.and_then(|()| out.flush()) {
-            Err(error) if *peek => return unless_reader_left(error),
+            Err(error) if *peek => return Ok(show::unless_reader_left(error)?),
             written => written.with_context(|| {
                 format!(
                     "{} written out and removed; the rest stay in the queue",
@@ -117,10 +117,6 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         }
     }
     if *peek { Ok(()) } else { client.acknowledge(&messages).await.context(UNSURE) }
-}
-
-fn unless_reader_left(error: io::Error) -> Result<()> {
-    if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error.into()) }
 }
 
 fn write(out: &mut impl Write, message: &Message, raw: bool, json: bool) -> io::Result<()> {
@@ -152,7 +148,7 @@ pub async fn browse(Browse { queue, count, selection, common }: Browse) -> Resul
         if let Err(error) =
             lines.try_for_each(|line| writeln!(out, "{line}")).and_then(|()| out.flush())
         {
-            return unless_reader_left(error);
+            return Ok(show::unless_reader_left(error)?);
         }
         left = if messages.is_empty() { 0 } else { left - messages.len() as u64 };
     }
@@ -165,9 +161,7 @@ fn columns([id, priority, size, arrived, state, contents]: [String; 6]) -> Strin
 
 fn line(message: &Message, json: bool) -> String {
     if json {
-        let mut value = in_json::message(message);
-        value["available"] = message.is_available().into();
-        return value.to_string();
+        return in_json::browsed(message).to_string();
     }
     let (body, label) = (message.body(), message.attributes().label);
     let start = String::from_utf8_lossy(&body[..body.len().min(PREVIEW_BYTES)]);

@@ -2,10 +2,13 @@
 
 use std::io::{self, ErrorKind, Write};
 
-/// Prints a report. A reader that has had enough, as `head` does, is no error.
+/// A reader that has had enough, as `head` does, is no error.
+pub fn unless_reader_left(error: io::Error) -> io::Result<()> {
+    if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) }
+}
+
 pub fn print(text: &str) -> io::Result<()> {
-    writeln!(io::stdout(), "{text}")
-        .or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+    writeln!(io::stdout(), "{text}").or_else(unless_reader_left)
 }
 
 pub fn json(value: &impl serde::Serialize) -> io::Result<()> {

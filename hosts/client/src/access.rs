@@ -116,7 +116,7 @@ impl Client {
         self.command(Command::TrustPeer { peer: peer.to_owned(), key: key.to_owned() }, true).await
     }
 
-    /// Ends a peer's session, and refuses it until it is trusted or invited again. No message is lost.
+    /// Ends a peer's session, and refuses it until it is trusted or invited again. Messages wait.
     pub async fn revoke_peer(&mut self, peer: &str) -> Result<(), Error> {
         self.command(Command::RevokePeer { peer: peer.to_owned() }, true).await
     }

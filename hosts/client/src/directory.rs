@@ -11,7 +11,7 @@ use crate::{Client, Error};
 
 /// Which objects are wanted. The default is all. Text is compared whole, in any letter case.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ObjectQuery {
     /// `site`, `node`, `queue` or `user`.
@@ -57,7 +57,7 @@ pub struct Found {
 
 /// Properties to give a site or a user. `None` leaves one as it is, and empty text takes it away.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ObjectSettings {
     /// A description for people.
@@ -144,23 +144,29 @@ impl Client {
         name: &str,
         settings: &ObjectSettings,
     ) -> Result<(), Error> {
-        let (kind, name, settings) = (kind.to_owned(), name.to_owned(), settings.clone());
-        self.errand(&Errand::Write { kind, name, is_new: true, settings, has_new_token: false })
-            .await
-            .map(drop)
+        self.write_object(kind, name, true, settings).await
     }
 
-    /// Has it change one.
+    /// Has the PEC change a `site` or a `user`.
     pub async fn configure_object(
         &mut self,
         kind: &str,
         name: &str,
         settings: &ObjectSettings,
     ) -> Result<(), Error> {
+        self.write_object(kind, name, false, settings).await
+    }
+
+    async fn write_object(
+        &mut self,
+        kind: &str,
+        name: &str,
+        is_new: bool,
+        settings: &ObjectSettings,
+    ) -> Result<(), Error> {
         let (kind, name, settings) = (kind.to_owned(), name.to_owned(), settings.clone());
-        self.errand(&Errand::Write { kind, name, is_new: false, settings, has_new_token: false })
-            .await
-            .map(drop)
+        let errand = Errand::Write { kind, name, is_new, settings, has_new_token: false };
+        self.errand(&errand).await.map(drop)
     }
 
     /// Makes a user, in the directory or else on the node, and returns its token. That is a secret,

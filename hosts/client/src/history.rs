@@ -12,7 +12,7 @@ use crate::{Client, Error, Sample};
 
 /// Which samples to export. The default is all, by source, point and time.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct HistoryQuery {
     /// Only those that this node recorded. Without `after`, it is an error if the database has
@@ -28,7 +28,8 @@ pub struct HistoryQuery {
     /// Those that have arrived or changed since an [`Export::cursor`], in that order. `"0"` is the
     /// beginning.
     pub after: Option<String>,
-    /// Those that could not be dated, in place of the others. Their times are uptimes.
+    /// Those that could not be dated, in place of the others. Their times are uptimes, so it does
+    /// not go with `from`, `to` or `after`.
     pub undated: bool,
 }
 

@@ -47,7 +47,10 @@ impl Client {
         }
         let mut connection = self.take_connection(&mut Patience::default()).await?;
         let result = batch(&mut connection, &[], &request, options.wait).await;
-        self.connection = Some(connection);
+        // After a timeout the answer may still come, and would pass for that of the next request.
+        if !result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable) {
+            self.connection = Some(connection);
+        }
         Ok(result?.0)
     }
 

@@ -46,7 +46,8 @@ pub use manage::{DATABASE_FILE, MoveOptions, Moved, QueueSettings, QuotaSettings
 pub use message::Message;
 pub use postroad_core::history::{Sample, Value};
 pub use postroad_core::{
-    Account, Attributes, Cursor, MessageId, Notice, Notify, Overflow, Priority, Quota, Reason,
+    Account, Attributes, Cursor, Headers, MessageId, Notice, Notify, Overflow, Priority, Quota,
+    Reason,
 };
 pub use receive::ReceiveOptions;
 pub use record::Recorder;

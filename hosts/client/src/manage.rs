@@ -16,7 +16,7 @@ const COPY_PAUSE: Duration = Duration::from_millis(20);
 
 /// Changes to a [`Quota`]. What is left as `None` stays as it is.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct QuotaSettings {
     /// The most bytes of bodies and attributes. `u64::MAX` is no limit.
@@ -41,7 +41,7 @@ impl QuotaSettings {
 
 /// Properties to give a queue. Those left as `None` stay as they are, or take their defaults.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct QueueSettings {
     /// A description for people: at most 124 bytes on one line.
@@ -125,7 +125,7 @@ impl Client {
     }
 
     /// Moves messages to the tail of another queue, or with `None` sends each again to where it was
-    /// last sent or moved. Each moves atomically and keeps its id. An error says how many had moved.
+    /// last sent or moved. Each moves atomically and keeps its id. An error says how many moved.
     pub async fn move_messages(
         &mut self,
         from: &str,
@@ -194,8 +194,11 @@ impl Client {
     }
 
     /// Gives `file` the name and the bytes of each file in the node's `Storage` folder, all as of
-    /// one moment, while the node goes on working. If it has a database of history, that comes last,
-    /// as [`DATABASE_FILE`], in pieces to be joined. The first piece is empty, and others may be.
+    /// one moment, while the node goes on working. Then come `node.key`, `tls.crt` and `tls.key`,
+    /// which belong beside that folder. The keys are secrets.
+    ///
+    /// If the node has a database of history in a file, that comes last, as [`DATABASE_FILE`], in
+    /// pieces to be joined. The first piece is empty, and others may be.
     pub async fn backup<E: From<Error>>(
         &mut self,
         mut file: impl FnMut(&str, &[u8]) -> Result<(), E>,

@@ -20,9 +20,15 @@ fn time(ms: Option<u64>) -> Option<SystemTime> {
 }
 
 impl Message {
-    /// The payload is a `Message`, whose receipt ends where the body starts.
-    pub(crate) fn new(payload: Bytes, body_start: usize) -> Self {
-        Self { payload, body_start }
+    /// The message that a frame's payload holds, or else the payload.
+    #[inline]
+    pub(crate) fn new(payload: Bytes) -> Result<Self, Bytes> {
+        if let Some((Response::Message { attribute_bytes, .. }, tail)) = wire::decode(&payload)
+            && let Some(body) = tail.get(attribute_bytes as usize + Receipt::BYTES..)
+        {
+            return Ok(Self { body_start: payload.len() - body.len(), payload });
+        }
+        Err(payload)
     }
 
     fn header(&self) -> Header<'_> {
@@ -35,12 +41,7 @@ impl Message {
     /// The message that a whole frame of the node's holds.
     #[doc(hidden)]
     pub fn from_frame(frame: &mut bytes::BytesMut) -> Option<Self> {
-        let payload = wire::take(frame)?;
-        let (Response::Message { attribute_bytes, .. }, tail) = wire::decode(&payload)? else {
-            return None;
-        };
-        let body = tail.get(attribute_bytes as usize + Receipt::BYTES..)?;
-        Some(Self { body_start: payload.len() - body.len(), payload })
+        Self::new(wire::take(frame)?).ok()
     }
 
     #[doc(hidden)]

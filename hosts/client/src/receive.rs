@@ -190,16 +190,12 @@ pub(crate) async fn batch(
         connection.spoilt = false;
     }
     loop {
-        let payload = connection.read(wait).await?;
-        let body_start = match interpret(&payload)? {
-            (Response::Message { attribute_bytes, .. }, tail) => {
-                let body =
-                    tail.get(attribute_bytes as usize + Receipt::BYTES..).ok_or_else(garbled)?;
-                payload.len() - body.len()
+        match Message::new(connection.read(wait).await?) {
+            Ok(message) => messages.push(message),
+            Err(payload) => {
+                let (Response::Done, tail) = interpret(&payload)? else { return Err(garbled()) };
+                return Ok((messages, payload.slice_ref(tail)));
             }
-            (Response::Done, tail) => return Ok((messages, payload.slice_ref(tail))),
-            _ => return Err(garbled()),
-        };
-        messages.push(Message::new(payload, body_start));
+        }
     }
 }

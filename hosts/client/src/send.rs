@@ -255,9 +255,10 @@ impl Outbox {
 
 /// Sends many messages, in order, without waiting for each.
 ///
-/// Unless they are express, they are durable once [`flush`](Self::flush) returns. After an error, the first
-/// [`accepted`](Self::accepted) are durable and the rest were not sent, unless the error's kind is
-/// [`ErrorKind::OutcomeUnknown`]. If it is dropped unflushed, the rest may or may not be sent.
+/// Unless they are express, they are durable once [`flush`](Self::flush) returns. After an error,
+/// the first [`accepted`](Self::accepted) are durable and the rest were not sent, unless the
+/// error's kind is [`ErrorKind::OutcomeUnknown`]. If it is dropped unflushed, the rest may or may
+/// not be sent.
 pub struct Pipeline<'c> {
     client: &'c mut Client,
     /// Whether the options are sound.
@@ -372,7 +373,7 @@ impl Client {
     }
 
     async fn drain_outbox(&mut self, keep: usize) -> Result<(), Error> {
-        // An express send cannot be repeated across a restart, so it must not go to a dead connection.
+        // An express send cannot be repeated across a restart, so it needs a live connection.
         let is_first = self.outbox.express && self.outbox.written == (0, 0);
         self.connection.take_if(|connection| is_first && connection.has_ended());
         let mut patience = Patience::default();

@@ -4,6 +4,10 @@
 //! The client opens with [`MAGIC`]. Then each side sends frames: `length: u32` (little-endian), a
 //! postcard value, and for some a tail of raw bytes. Answers come in the order of the requests.
 //! Variants are numbered by position, so new ones go at the end.
+//!
+//! Postcard has no names for fields, so a value here cannot gain one, and nor can [`Notify`] or
+//! [`Sent`](crate::Sent) as they travel: that takes a new variant. JSON can. A node refuses a field
+//! that it does not know, so a client leaves a new one out unless it is set. A client ignores one.
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use postroad_core::history::Value;
@@ -117,8 +121,8 @@ pub enum Request<'a> {
     /// The tail is an [`Errand`] in JSON. It is answered once other nodes have had their say.
     Directory,
     /// A send to the target, outside any producer's sequence, that is done once for its key. The
-    /// tail is the body, and that of its `Done` is a [`Sent`](crate::Sent). If it `follows` one that
-    /// was refused, it is refused too.
+    /// tail is the body, and that of its `Done` is a [`Sent`](crate::Sent). If it `follows` one
+    /// that was refused, it is refused too.
     SendOnce {
         key: &'a str,
         follows: bool,
@@ -132,7 +136,7 @@ pub enum Request<'a> {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-#[serde(tag = "errand", rename_all = "snake_case")]
+#[serde(tag = "errand", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Errand {
     /// Answered by [`Listed`] in JSON.
     Find {
@@ -167,7 +171,7 @@ pub struct Listed {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-#[serde(tag = "question", rename_all = "snake_case")]
+#[serde(tag = "question", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Question {
     /// Answered by a [`PageHead`] and then [`Item`]s.
     Export { query: HistoryQuery, resume: Option<Vec<u8>> },
@@ -261,7 +265,7 @@ pub struct Header<'a> {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-#[serde(tag = "command", rename_all = "snake_case")]
+#[serde(tag = "command", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Command {
     Create {
         queue: String,

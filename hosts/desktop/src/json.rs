@@ -1,15 +1,19 @@
-//! Messages and samples in JSON, alike over HTTP and on the command line.
+//! Messages and history in JSON, alike over HTTP and on the command line.
 
 use std::fmt::Write;
 use std::time::SystemTime;
 
-use postroad_client::{Attributes, Exported, Message, Sample, Value as Reading};
+use postroad_client::{Attributes, Exported, Gap, Message, PointInfo, Sample, Value as Reading};
 use postroad_formats::format_time;
 use serde_json::{Map, Value, json};
 
 pub fn time(time: Option<SystemTime>) -> Option<String> {
     let since = time?.duration_since(SystemTime::UNIX_EPOCH).ok()?;
-    Some(format_time(since.as_nanos().try_into().ok()?).to_string())
+    since.as_nanos().try_into().ok().map(sample_time)
+}
+
+pub fn sample_time(nanoseconds: i64) -> String {
+    format_time(nanoseconds).to_string()
 }
 
 pub fn message(message: &Message) -> Value {
@@ -27,6 +31,12 @@ pub fn message(message: &Message) -> Value {
         "reason": message.reason(),
     });
     with_contents(value, &message.attributes(), message.body())
+}
+
+pub fn browsed(browsed: &Message) -> Value {
+    let mut value = message(browsed);
+    value["available"] = browsed.is_available().into();
+    value
 }
 
 pub fn with_contents(mut value: Value, attributes: &Attributes, body: &[u8]) -> Value {
@@ -74,7 +84,20 @@ pub fn sample(exported: &Exported) -> Value {
     });
     match exported.boot {
         Some(boot) => (object["boot"], object["uptime_ns"]) = (json!(boot), json!(nanoseconds)),
-        None => object["time"] = json!(format_time(nanoseconds).to_string()),
+        None => object["time"] = json!(sample_time(nanoseconds)),
     }
     object
+}
+
+pub fn point(point: &PointInfo) -> Value {
+    let mut value = json!(point);
+    [value["first"], value["last"]] =
+        [point.first, point.last].map(|it| it.map(sample_time).into());
+    value
+}
+
+pub fn gap(gap: &Gap) -> Value {
+    let mut value = json!(gap);
+    [value["from"], value["to"]] = [gap.from, gap.to].map(|it| sample_time(it).into());
+    value
 }

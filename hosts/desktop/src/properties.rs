@@ -1,4 +1,4 @@
-//! A message's properties as names and text, alike in a URL's query and in other protocols' headers.
+//! A message's properties as names and text, alike in a URL's query and in headers.
 
 use std::time::Duration;
 

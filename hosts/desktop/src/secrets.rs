@@ -45,11 +45,16 @@ pub fn generate_key(path: &Path) -> Result<String, ServerError> {
 /// Which of a folder's key and certificate are missing or unusable, each with what that costs.
 pub fn lost_keys(dir: &Path) -> Vec<(&'static str, String)> {
     let key = read_key(&dir.join(KEY_FILE)).is_err().then(|| {
-        (KEY_FILE, format!("{KEY_FILE} is missing or damaged, and a node makes a new key; put back a backup's, or pair again"))
+        let cure = "and a node makes a new key; put back a backup's, or pair again";
+        (KEY_FILE, format!("{KEY_FILE} is missing or damaged, {cure}"))
     });
-    let certificate = tls::acceptor(&dir.join(CERTIFICATE_FILE), &dir.join(TLS_KEY_FILE)).is_err().then(|| {
-        let cure = "and a node makes new ones; put back a backup's, or give clients the new certificate";
-        (CERTIFICATE_FILE, format!("{CERTIFICATE_FILE} or {TLS_KEY_FILE} is missing or damaged, {cure}"))
+    let acceptor = tls::acceptor(&dir.join(CERTIFICATE_FILE), &dir.join(TLS_KEY_FILE));
+    let certificate = acceptor.is_err().then(|| {
+        let text = format!(
+            "{CERTIFICATE_FILE} or {TLS_KEY_FILE} is missing or damaged, and a node makes new \
+             ones; put back a backup's, or give clients the new certificate"
+        );
+        (CERTIFICATE_FILE, text)
     });
     key.into_iter().chain(certificate).collect()
 }

@@ -207,8 +207,12 @@ async fn supervise(
             tokio::select! {
                 () = &mut pause => break,
                 _ = &mut stop => return Err(error),
-                Ok((stream, _)) = listening.listener.accept() => drop(tokio::spawn(turn_away(stream, error.0.clone()))),
-                (pipe, _) = std::future::poll_fn(|it| listening.reception.poll_next(it)) => drop(tokio::spawn(turn_away(pipe, error.0.clone()))),
+                Ok((stream, _)) = listening.listener.accept() => {
+                    tokio::spawn(turn_away(stream, error.0.clone()));
+                }
+                (pipe, _) = std::future::poll_fn(|it| listening.reception.poll_next(it)) => {
+                    tokio::spawn(turn_away(pipe, error.0.clone()));
+                }
             }
         }
     }
@@ -253,7 +257,8 @@ async fn mount_and_serve(
     settings.directory = config.directory.settings(&advertised);
 
     let node = Node::mount(&mut storage, &clock, &mut system_random, memory.lend(), &settings);
-    let engine = node.and_then(|node| Engine::new(node, config, folder, listening, wakeups));
+    let engine =
+        node.and_then(|node| Engine::new(node, &clock, config, folder, listening, wakeups));
     let mut engine = engine.map_err(Ended::Node)?;
     mounted(engine.node());
     let result =

@@ -20,8 +20,8 @@ use crate::secrets::unusable;
 /// The first byte of a client's hello.
 pub(crate) const TLS_START: u8 = 0x16;
 
-/// A certificate for clients to pin, and its key, in PEM. It lasts until the year 4096, since clocks
-/// may be wrong.
+/// A certificate for clients to pin, and its key, in PEM. It lasts until the year 4096, since
+/// clocks may be wrong.
 pub(crate) fn sign_own(advertised: &str) -> Result<(String, String), String> {
     let host = advertised.rsplit_once(':').map(|it| it.0.trim_matches(['[', ']']));
     let names: Vec<_> =

@@ -13,20 +13,14 @@ pub(crate) trait Word: Serialize + DeserializeOwned {
     const PREFIX: &str;
 
     fn to_word(&self) -> String {
-        let mut bytes = wire::encode(self);
-        bytes.extend(crc32c::crc32c(&bytes).to_le_bytes());
-        Self::PREFIX.to_owned() + &Base64UrlUnpadded::encode_string(&bytes) + "."
+        format!("{}{}.", Self::PREFIX, spell_checked(wire::encode(self)))
     }
 
     /// Finds one in text that may have other words round it, and breaks within it.
     fn find_in(text: &str) -> Option<Self> {
         let word = text.split_once(Self::PREFIX)?.1.split('.').next()?;
-        let bytes = Base64UrlUnpadded::decode_vec(
-            &word.replace(|it: char| it.is_whitespace() || it == '>', ""),
-        )
-        .ok()?;
-        let (bytes, check) = bytes.split_last_chunk()?;
-        wire::decode(bytes).filter(|_| crc32c::crc32c(bytes).to_le_bytes() == *check).map(|it| it.0)
+        let bytes = read_checked(&word.replace(|it: char| it.is_whitespace() || it == '>', ""))?;
+        wire::decode(&bytes).map(|it| it.0)
     }
 }
 
@@ -76,18 +70,26 @@ pub(crate) fn read(word: &str) -> Option<Vec<u8>> {
     Base64UrlUnpadded::decode_vec(word).ok()
 }
 
+fn spell_checked(mut bytes: Vec<u8>) -> String {
+    bytes.extend(crc32c::crc32c(&bytes).to_le_bytes());
+    spell(&bytes)
+}
+
+fn read_checked(word: &str) -> Option<Vec<u8>> {
+    let bytes = read(word)?;
+    let (bytes, check) = bytes.split_last_chunk()?;
+    (crc32c::crc32c(bytes).to_le_bytes() == *check).then(|| bytes.to_vec())
+}
+
 /// With a checksum, since a receipt that is mistyped would pass for that of a message long gone.
 pub(crate) fn spell_receipt(receipt: &[u8; Receipt::BYTES], holder: u32) -> String {
-    let bytes = [&receipt[..], &holder.to_le_bytes()].concat();
-    spell(&[&bytes[..], &crc32c::crc32c(&bytes).to_le_bytes()].concat())
+    spell_checked([&receipt[..], &holder.to_le_bytes()].concat())
 }
 
 pub(crate) fn read_receipt(word: &str) -> Option<([u8; Receipt::BYTES], u32)> {
-    let bytes = read(word)?;
-    let (bytes, check) = bytes.split_last_chunk()?;
+    let bytes = read_checked(word)?;
     let (receipt, holder) = bytes.split_first_chunk()?;
-    let holder = u32::from_le_bytes(holder.try_into().ok()?);
-    (crc32c::crc32c(bytes).to_le_bytes() == *check).then_some((*receipt, holder))
+    Some((*receipt, u32::from_le_bytes(holder.try_into().ok()?)))
 }
 
 /// Text with any token or invitation cut short, for an error that repeats what it was given.

@@ -1,7 +1,7 @@
 //! Running the `postroad` binary, and other servers, as child processes.
 
 use std::io::{BufRead, BufReader};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -38,7 +38,7 @@ pub fn scratch() -> Result<TempDir> {
 }
 
 pub fn free_address() -> Result<SocketAddr> {
-    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?)
+    Ok(([127, 0, 0, 1], crate::servers::free_port()).into())
 }
 
 /// Connects to a server that has just been started.

@@ -85,6 +85,12 @@ fn rate(count: usize, work: impl FnOnce() -> Result<()>) -> Result<f64> {
     work().map(|()| count as f64 / start.elapsed().as_secs_f64())
 }
 
+/// Waits for the disk to finish with the last heat's files, which would be charged to the next.
+fn settle() -> Result<()> {
+    ensure!(Command::new("sync").status()?.success(), "sync failed");
+    Ok(())
+}
+
 struct Race<'r> {
     runtime: &'r Runtime,
     binary: &'r Path,
@@ -109,6 +115,7 @@ impl Race<'_> {
             ("SQLite", _) => Box::new(Sqlite::open(folder)?),
             _ => Box::new(Disk::open(folder, count)?),
         };
+        settle()?;
         let sent = rate(count, || queue.send(count, in_flight))?;
         Ok([sent, rate(count, || queue.drain(count, in_flight.max(WINDOWS[0])))?])
     }
@@ -125,6 +132,7 @@ impl Race<'_> {
         let mut node = Postroad::start(self.runtime, self.binary, folder.path(), 1)?;
         let mut command = Command::new(self.binary);
         command.args(["send", "bench", "--node", &node.address, "--lines"]).arg(file);
+        settle()?;
         let rate = rate(count, || Ok(command.stderr(Stdio::null()).status().map(drop)?))?;
         let queued = self.runtime.block_on(node.client.queue("bench"))?.messages;
         ensure!(queued == count as u64, "send --lines fell short");

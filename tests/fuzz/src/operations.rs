@@ -4,9 +4,9 @@
 //! Then the faults end, and all that was accepted must come out once, whole and in order.
 
 use postroad_core::{
-    Address, Consumer, Error, Limit, Node, Priority, QueueOptions, Receipt, SendOptions, Sequence,
+    Consumer, Error, Limit, Priority, QueueOptions, Receipt, SendOptions, Sequence,
 };
-use postroad_sim::{Chip, Disk, Flow, Hardware, Machine, Model, Wire, World, address};
+use postroad_sim::{Chip, Disk, Flow, Hardware, Machine, Model, Wire, World, address, upload};
 
 const NAMES: [&str; 2] = ["FIELD.WELL", "HQ.HUB"];
 const QUEUES: [&str; 3] = ["plain", "purged", "system$;deadletter"];
@@ -166,7 +166,7 @@ impl Run {
             return bodies.try_for_each(|(number, body)| {
                 options.sequence = Some(Sequence { producer, number });
                 machine.with(|node| match operation {
-                    Upload => upload(node, &to, &options, &body),
+                    Upload => upload(node, &to, &options, &body, 200),
                     _ => node.retry(|node| node.send(&to, &options, &body)),
                 })
             });
@@ -250,14 +250,6 @@ impl Run {
         }
         panic!("it did not drain: {}", self.world.machines[0].describe());
     }
-}
-
-fn upload(node: &mut Node, to: &Address, options: &SendOptions, body: &[u8]) -> Result<(), Error> {
-    let mut upload = node.retry(|node| node.begin_upload(to, options, body.len() as u32))?;
-    let written = body.chunks(200).try_for_each(|chunk| node.write_upload(&mut upload, chunk));
-    let result = written.and_then(|()| node.retry(|node| node.finish_upload(&mut upload)));
-    node.abandon_upload(upload);
-    result
 }
 
 fn run(input: &[u8]) -> Run {

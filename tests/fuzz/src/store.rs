@@ -221,7 +221,7 @@ impl Clock for Stopped {
     }
 }
 
-/// Does what `store verify`, `store inspect` and `store salvage` do, and lists the bodies that it reads.
+/// Does what `verify`, `inspect` and `salvage` do, and lists the bodies that it reads.
 pub(crate) fn audit(machine: &Machine, bodies: &mut Vec<Vec<u8>>) -> Result<(), Error> {
     let mut disk = machine.disk().copy();
     let (ids, mut memory) =
@@ -312,7 +312,7 @@ fn mount(input: &[u8]) -> Result<Machine, Error> {
                 for (_, (&[_, low, high], _)) in steps {
                     chip.flip(used[usize::from(u16::from_le_bytes([low, high])) % used.len()]);
                 }
-                // So is a segment whose tag has decayed.
+                // A slot whose tag has decayed looks free, so its loss may be unseen.
                 (harm.checkpoints, harm.may_be_unseen) = ([harm.steps > 1; 2], true);
             }
             _ => unreachable!("a copy is of the same kind"),

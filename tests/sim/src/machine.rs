@@ -8,7 +8,7 @@ use fastrand::Rng;
 use postroad_core::history::{Forward, Loaded};
 use postroad_core::{
     Account, Address, Clock, Config, Consumer, Cursor, Delivery, Error, Event, Node, NodeName,
-    QueueOptions, Route, SendOptions, Storage, WallTime,
+    Properties, QueueOptions, Route, SendOptions, Storage, WallTime,
 };
 use postroad_embedded::{FlashStorage, Segment};
 use postroad_std::{HeapMemory, Limits};
@@ -133,7 +133,7 @@ fn with_body(node: &mut Node, delivery: Delivery) -> Result<(Delivery, Vec<u8>),
 }
 
 /// Tables as tight as a microcontroller's, so that every limit is met often.
-pub fn small_limits() -> Limits {
+pub(crate) fn small_limits() -> Limits {
     let mut limits = Limits::default();
     (limits.write_buffer, limits.read_buffer, limits.index) = (1024, 320, 1024);
     (limits.lanes, limits.marks, limits.queues, limits.leases, limits.producers) =
@@ -360,6 +360,26 @@ impl Machine {
             let found = node.retry(|node| node.receive(&address(queue), Consumer(0), None))?;
             found.map(|delivery| with_body(node, delivery)).transpose()
         })
+    }
+
+    /// The same, with as many as `more` of those that are stored after it.
+    pub fn lease_many(
+        &mut self,
+        queue: &str,
+        more: u32,
+    ) -> Result<Vec<(Delivery, Vec<u8>)>, Error> {
+        let mut leased = Vec::from_iter(self.lease(queue)?);
+        let Some(last) = leased.first().map(|it| it.0).filter(|_| more > 0) else {
+            return Ok(leased);
+        };
+        let mut take = |it: &Delivery, _: &Properties, stored: &[u8]| {
+            leased.push((*it, stored[it.attribute_bytes() as usize..].to_vec()));
+            true
+        };
+        match self.with(|node| node.receive_after(&last, Consumer(0), None, more, &mut take)) {
+            Ok(_) | Err(Error::Busy) => Ok(leased),
+            Err(error) => Err(error),
+        }
     }
 
     /// Receives and acknowledges a message, and commits that.

@@ -11,8 +11,9 @@ use postroad_core::directory::Role;
 use postroad_core::{Error, LinkId, LinkOptions, NodeName, PeerId, WallTime};
 use postroad_std::Limits;
 
+use crate::machine::small_limits;
 use crate::wire::{UNKNOWN_FRAME, alter_frame};
-use crate::{Disk, Hardware, Machine, small_limits};
+use crate::{Disk, Hardware, Machine};
 
 /// How long bytes take to cross, and so the grain of time.
 const STEP_MS: u64 = 50;

@@ -214,7 +214,8 @@ impl World {
         self.restart_some(1.0);
     }
 
-    /// No fault here is a restore, or damage that costs anything, and with all drained the space must come back.
+    /// No fault here is a restore, or damage that costs anything, and with all drained the space
+    /// must come back.
     pub(crate) fn check_reports(&mut self) {
         // Where both sides dial, a call from before a restart can arrive after one from after it.
         let may_cross = self.wires.len() >= self.machines.len();

@@ -1,5 +1,7 @@
 //! Producers and consumers of plain messages, which a [`Model`] follows one by one.
 
+use std::collections::VecDeque;
+
 use fastrand::Rng;
 use postroad_core::{
     Consumer, Error, Limit, MessageId, Node, Priority, QueueOptions, Reason, Receipt, SendOptions,
@@ -115,7 +117,8 @@ impl Traffic {
         }
     }
 
-    /// Repeats a flow's sends whose outcome is unknown, and perhaps one that was accepted, and makes `more` new ones.
+    /// Repeats a flow's sends whose outcome is unknown, and perhaps one that was accepted, and
+    /// makes `more` new ones.
     fn send(&mut self, world: &mut World, index: usize, more: u64) {
         let flow = &self.model.flows[index];
         let (at, to) = (flow.from, address(&format!("{}/{}", NAMES[flow.to], flow.queue)));
@@ -169,30 +172,36 @@ impl Traffic {
     }
 
     fn receive(&mut self, world: &mut World, at: usize, queue: &str, count: usize) -> usize {
-        for received in 0..count {
-            if !world.machines[at].is_running() {
-                return received;
-            }
-            let result = match world.machines[at].lease(queue) {
-                Err(Error::Limit(Limit::Leases) | Error::StoreFull) => return received,
+        let mut received = 0;
+        while received < count && world.machines[at].is_running() {
+            let more = if self.random.bool() { count - received - 1 } else { 0 };
+            let result = match world.machines[at].lease_many(queue, more as u32) {
+                Err(Error::Limit(Limit::Leases) | Error::StoreFull) => break,
                 result => result,
             };
-            let Some(Some((delivery, body))) = world.survive(at, result) else {
-                return received;
-            };
-            if delivery.reason() == Some(Reason::TooManyDeliveries) {
-                // It is a job.
-                world.machines[at].with(|node| node.release(Consumer(0), &delivery.receipt()));
-                return received;
+            let Some(leased) = world.survive(at, result).filter(|it| !it.is_empty()) else { break };
+            world.tally.add("messages received in bulk", leased.len() as u64 - 1);
+            let mut leased = leased.into_iter();
+            while let Some((delivery, body)) = leased.next() {
+                if delivery.reason() == Some(Reason::TooManyDeliveries) {
+                    // It is a job.
+                    for unwanted in leased.map(|it| it.0).chain([delivery]) {
+                        world.machines[at]
+                            .with(|node| node.release(Consumer(0), &unwanted.receipt()));
+                    }
+                    return received;
+                }
+                world.tally.add("dead letters", delivery.reason().is_some());
+                let message =
+                    self.model.delivered(at, queue, delivery.id(), delivery.reason(), &body);
+                if delivery.reason() == Some(Reason::Expired) && !world.has_false_clocks {
+                    self.model.expired(message, world.now());
+                }
+                self.held.push(Held { machine: at, receipt: delivery.receipt(), message });
+                received += 1;
             }
-            world.tally.add("dead letters", delivery.reason().is_some());
-            let message = self.model.delivered(at, queue, delivery.id(), delivery.reason(), &body);
-            if delivery.reason() == Some(Reason::Expired) && !world.has_false_clocks {
-                self.model.expired(message, world.now());
-            }
-            self.held.push(Held { machine: at, receipt: delivery.receipt(), message });
         }
-        count
+        received
     }
 
     /// Acknowledges what consumers hold: `all` of it, or some in any order, releasing some more.
@@ -200,7 +209,8 @@ impl Traffic {
         if !all && self.random.bool() {
             self.random.shuffle(&mut self.held);
         }
-        for held in std::mem::take(&mut self.held) {
+        let mut rest = VecDeque::from(std::mem::take(&mut self.held));
+        while let Some(held) = rest.pop_front() {
             let (machine, choice) =
                 (&mut world.machines[held.machine], if all { 9 } else { self.random.u8(..10) });
             if !machine.is_running() || choice < 2 {
@@ -208,22 +218,32 @@ impl Traffic {
             } else if choice == 2 {
                 machine.with(|node| node.release(Consumer(0), &held.receipt));
             } else {
-                let result = machine.commit(|node| node.acknowledge(&held.receipt));
+                let more = rest.iter().take_while(|it| choice > 6 && it.machine == held.machine);
+                let receipts: Vec<_> =
+                    [&held].into_iter().chain(more).map(|it| it.receipt).collect();
+                let result = machine.commit(|node| match choice > 6 {
+                    true => node.acknowledge_first(&receipts),
+                    false => node.acknowledge(&held.receipt).map(|()| 1),
+                });
                 if result == Err(Error::StoreFull) && machine.has_been_full {
                     self.held.push(held);
                     continue;
                 }
-                // A message whose lease ended may have expired since, and be a dead letter now.
-                let may_have_moved = self.model.flows[held.message.0].time_to_live_ms.is_some();
-                if world.survive(held.machine, result).is_some() && !may_have_moved {
-                    self.model.removed(held.message);
+                let Some(count) = world.survive(held.machine, result) else { continue };
+                world.tally.add("messages acknowledged in bulk", count as u64 - 1);
+                for Held { message, .. } in [held].into_iter().chain(rest.drain(..count - 1)) {
+                    // One whose lease ended may have expired since, and be a dead letter now.
+                    if self.model.flows[message.0].time_to_live_ms.is_none() {
+                        self.model.removed(message);
+                    }
                 }
             }
         }
     }
 }
 
-pub(crate) fn upload(
+/// Stages a message in pieces of `chunk` bytes.
+pub fn upload(
     node: &mut Node,
     to: &postroad_core::Address,
     options: &SendOptions,

@@ -4,7 +4,9 @@
 //! through a few memory maps. The log and the checkpoints have their space from the start and are
 //! overwritten in place, so a full disk does not stop a node from receiving and acknowledging.
 
+mod ahead;
 mod background;
+mod checksum;
 mod folder;
 mod names;
 mod os;
@@ -27,6 +29,7 @@ use std::sync::Arc;
 
 use postroad_core::{Geometry, Medium, SegmentId, Storage, StorageError};
 
+use ahead::SyncsAhead;
 use background::Background;
 use reading::Reader;
 
@@ -61,6 +64,7 @@ pub struct FileStorage {
     spares: Vec<PathBuf>,
     background: Background,
     syncing: Option<SegmentId>,
+    ahead: SyncsAhead,
 }
 
 /// The segment whose file holds `id`, and where in that file it starts.
@@ -102,7 +106,7 @@ impl FileStorage {
             if (1..log_bytes).contains(&log.metadata()?.len()) {
                 tracing::warn!("QMLog has been cut short; any commits beyond the cut are lost");
             }
-            os::extend_with_zeros(&log, log_bytes)?;
+            os::extend_with_zeros(&log, log_bytes, os::PAGE_BYTES)?;
             background::sync(&log, Some(folder.storage().to_owned()))?;
             let files =
                 (capacity_bytes / u64::from(MESSAGE_FILE_BYTES)).clamp(2, (u32::MAX - 1).into());
@@ -120,6 +124,7 @@ impl FileStorage {
                 spares: spare_paths(folder).filter(|path| path.is_file()).collect(),
                 background: Background::start(wake)?,
                 syncing: None,
+                ahead: SyncsAhead::start()?,
             })
         };
         for name in misnamed_queue_files(folder.storage()) {
@@ -185,7 +190,7 @@ impl FileStorage {
         let file = &self.handle(id, true)?.file;
         match id {
             SegmentId::Log(_) => Ok(()),
-            _ if is_checkpoint(id) => os::extend_with_zeros(file, CHECKPOINT_BYTES),
+            _ if is_checkpoint(id) => os::extend_with_zeros(file, CHECKPOINT_BYTES, os::PAGE_BYTES),
             _ if id.holds_messages() => os::allocate(file, MESSAGE_FILE_BYTES.into()),
             _ => file.set_len(0),
         }
@@ -270,14 +275,14 @@ impl Storage for FileStorage {
         let result = self.handle(id, false).and_then(|handle| {
             handle.dirty = true;
             os::write_at(&handle.file, start + u64::from(offset), bytes)?;
-            if matches!(id, SegmentId::Messages(_) | SegmentId::Journal(_))
-                && bytes.len() >= WRITEBACK_BYTES_MIN
-            {
-                os::start_writeback(&handle.file, offset.into(), bytes.len());
-            }
-            Ok(())
+            let is_large = matches!(id, SegmentId::Messages(_) | SegmentId::Journal(_))
+                && bytes.len() >= WRITEBACK_BYTES_MIN;
+            Ok(is_large.then(|| handle.file.clone()))
         });
-        result.map_err(|error| self.failed(id, error))
+        if let Some(file) = result.map_err(|error| self.failed(id, error))? {
+            self.ahead.written(file, offset, bytes.len());
+        }
+        Ok(())
     }
 
     fn read(&mut self, id: SegmentId, offset: u32, buffer: &mut [u8]) -> Result<(), StorageError> {
@@ -286,10 +291,16 @@ impl Storage for FileStorage {
             .map_err(|error| self.failed(id, error))
     }
 
+    fn expect_read(&mut self, id: SegmentId, offset: u32) {
+        self.reader.prefetch(id, offset as usize);
+    }
+
     fn sync(&mut self, id: SegmentId) -> Result<(), StorageError> {
         let (id, _) = locate(id);
         let (file, folder) = self.sync_target(id)?;
-        background::sync(&file, folder).map_err(|error| self.failed(id, error))
+        background::sync(&file, folder)
+            .and(self.ahead.finish())
+            .map_err(|error| self.failed(id, error))
     }
 
     fn start_sync(&mut self, id: SegmentId) -> Result<(), StorageError> {
@@ -304,7 +315,7 @@ impl Storage for FileStorage {
         let Some(id) = self.syncing else { return Ok(true) };
         let Some(result) = self.background.result(wait) else { return Ok(false) };
         self.syncing = None;
-        result.map(|()| true).map_err(|error| self.failed(id, error))
+        result.and(self.ahead.finish()).map(|()| true).map_err(|error| self.failed(id, error))
     }
 
     fn discard(&mut self, id: SegmentId) -> Result<(), StorageError> {
@@ -343,7 +354,7 @@ impl Storage for FileStorage {
     }
 
     fn crc32c(&self, previous: u32, bytes: &[u8]) -> u32 {
-        crc32c::crc32c_append(previous, bytes)
+        checksum::extend(previous, bytes)
     }
 
     fn next_segment(&mut self, after: Option<SegmentId>) -> Option<SegmentId> {

@@ -1,11 +1,13 @@
-//! The file operations that differ between systems.
+//! The operations that differ between systems.
 
 use std::fs::File;
 use std::io;
 use std::path::Path;
 
-/// Writes this large let the file system lay the file out in long runs.
-const ZEROS_BYTES: usize = 256 * 1024;
+/// The system caches a file in units as large as the writes that made it, and goes through a whole
+/// unit to sync each small change. So what is synced often is made a page at a time.
+pub const PAGE_BYTES: usize = 4096;
+const RUN_BYTES: usize = 256 * 1024;
 
 #[cfg(unix)]
 pub fn write_at(file: &File, offset: u64, bytes: &[u8]) -> io::Result<()> {
@@ -48,12 +50,12 @@ pub fn sync_folder(path: &Path) -> io::Result<()> {
 }
 
 /// Lengthens a file with real zeros, so that later syncs have no allocation to record.
-pub fn extend_with_zeros(file: &File, length: u64) -> io::Result<()> {
+pub fn extend_with_zeros(file: &File, length: u64, step: usize) -> io::Result<()> {
     let start = file.metadata()?.len();
     if start < length {
-        let zeros = vec![0; ZEROS_BYTES];
-        for offset in (start..length).step_by(ZEROS_BYTES) {
-            write_at(file, offset, &zeros[..ZEROS_BYTES.min((length - offset) as usize)])?;
+        let zeros = vec![0; step];
+        for offset in (start..length).step_by(step) {
+            write_at(file, offset, &zeros[..step.min((length - offset) as usize)])?;
         }
     }
     Ok(())
@@ -74,7 +76,7 @@ pub fn allocate(file: &File, length: u64) -> io::Result<()> {
             return Err(error);
         }
     }
-    extend_with_zeros(file, length)
+    extend_with_zeros(file, length, RUN_BYTES)
 }
 
 /// Asks the system to start writing these bytes out, so that the sync has less left to wait for.
@@ -93,5 +95,16 @@ pub fn start_writeback(file: &File, offset: u64, length: usize) {
             (end - offset) as _,
             libc::SYNC_FILE_RANGE_WRITE,
         );
+    }
+}
+
+/// Starts to bring `bytes` into the processor's cache, where Rust has a way to.
+#[allow(unsafe_code, unused_variables)]
+pub fn prefetch(bytes: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    for line in bytes.chunks(64) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every such processor has the instruction, and it never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(line.as_ptr().cast()) }
     }
 }

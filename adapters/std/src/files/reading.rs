@@ -26,6 +26,8 @@ const WINDOW_BYTES: usize = 1024;
 const NEAR_BYTES: usize = 4096;
 /// After this many reads that each follow the last, the file is being read in order.
 const STREAK_MAX: u8 = 4;
+/// Enough for a small message, and for the processor to see where a longer one goes on.
+const PREFETCH_BYTES: usize = 384;
 
 /// Maps, the most recently used first.
 #[derive(Default)]
@@ -93,6 +95,12 @@ impl Reader {
                 last == id && offset >= start && fill(&self.window, offset - start)
             }),
         }
+    }
+
+    /// Has the processor start to fetch what is at `offset`, if that is mapped.
+    pub fn prefetch(&mut self, id: SegmentId, offset: usize) {
+        let bytes = self.revisited.get(id).and_then(|map| map.get(offset..)).unwrap_or_default();
+        os::prefetch(&bytes[..bytes.len().min(PREFETCH_BYTES)]);
     }
 
     /// Fills `buffer`, with zeros past the end of the file.

@@ -9,7 +9,8 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use postroad_client::{Client, ForwardInfo, Gap, PointInfo};
 use postroad_core::NodeName;
-use postroad_formats::{DateOrder, Options, Precision, Zone, format_time, parse_time};
+use postroad_desktop::json::{self as in_json, sample_time as time};
+use postroad_formats::{DateOrder, Options, Precision, Zone, parse_time};
 use serde_json::{Value, json};
 
 use crate::{Common, Exit, show};
@@ -99,10 +100,6 @@ struct Range {
     times: TimeFlags,
 }
 
-fn time(nanoseconds: i64) -> String {
-    format_time(nanoseconds).to_string()
-}
-
 pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
     let (value, text) = match action {
         Action::Import(arguments) => import::run(arguments, &common).await?,
@@ -155,35 +152,23 @@ async fn warn_if_unknown(client: &mut Client, name: &str) -> Result<()> {
 }
 
 fn points(points: &[PointInfo]) -> (Value, String) {
-    let value = |it: &PointInfo| {
-        json!({
-            "source": it.source, "point": it.point, "samples": it.samples,
-            "first": it.first.map(time), "last": it.last.map(time), "undated": it.undated,
-        })
-    };
     let row = |it: &PointInfo| {
         let [first, last] = [it.first, it.last].map(|it| it.map_or("-".to_owned(), time));
         let (samples, undated) = (it.samples.to_string(), it.undated.to_string());
         [it.source.clone(), show::plain(&it.point), samples, first, last, undated]
     };
     let heading = ["SOURCE", "POINT", "SAMPLES", "FIRST", "LAST", "UNDATED"];
-    (points.iter().map(value).collect(), show::titled(heading, points.iter().map(row)))
+    (points.iter().map(in_json::point).collect(), show::titled(heading, points.iter().map(row)))
 }
 
 fn gaps(gaps: &[Gap]) -> (Value, String) {
-    let value = |it: &Gap| {
-        json!({
-            "source": it.source, "destination": it.destination, "from": time(it.from),
-            "to": time(it.to), "samples": it.samples, "cause": it.cause,
-        })
-    };
     let row = |it: &Gap| {
         let Gap { source, destination, from, to, samples, cause, .. } = it.clone();
         [source, destination, time(from), time(to), samples.to_string(), cause]
     };
     let heading = ["SOURCE", "DESTINATION", "FROM", "TO", "AT MOST", "CAUSE"];
     let text = (!gaps.is_empty()).then(|| show::titled(heading, gaps.iter().map(row)));
-    (gaps.iter().map(value).collect(), text.unwrap_or("no gaps".to_owned()))
+    (gaps.iter().map(in_json::gap).collect(), text.unwrap_or("no gaps".to_owned()))
 }
 
 pub fn table(forwarding: &[ForwardInfo]) -> String {

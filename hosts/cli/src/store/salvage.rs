@@ -142,6 +142,7 @@ struct NewStore {
 impl NewStore {
     async fn start(dir: &Path, name: &str) -> Result<Self> {
         backup::ensure_unused(dir)?;
+        postroad_std::keep_new_files_private();
         let mut config = Config::default();
         config.dir = dir.to_owned();
         // Samples stay in the store, for the database that the node is later given.

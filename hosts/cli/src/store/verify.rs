@@ -81,7 +81,7 @@ fn start_up(target: &Target, findings: &mut Findings) -> Result<()> {
             while let Some(event) = node.next_event() {
                 match event {
                     Event::Damage(damage) => findings.damage.push(damage.to_string()),
-                    Event::QueueEdited { queue } => {
+                    Event::QueueEdited { queue, .. } => {
                         let name = node.retry(|node| Ok(node.queue_status(queue)?.name.clone()))?;
                         findings
                             .notes
@@ -180,7 +180,7 @@ fn read_everything(target: &Target, findings: &mut Findings) -> Result<()> {
             (_, 0) if id.holds_messages() => "its header cannot be read".to_owned(),
             (_, 0) => "it is not whole".to_owned(),
             (_, places) => {
-                format!("checksums fail in {places} place{}", if places == 1 { "" } else { "s" })
+                format!("checksums fail in {}", show::counted(places, "place"))
             }
         };
         let finding = format!("Storage/{}: {cause}", file_name(id));

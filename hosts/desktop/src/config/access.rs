@@ -41,7 +41,9 @@ impl AccessConfig {
             return Err("TLS_CERT and TLS_KEY go together".to_owned());
         }
         let keyless = self.grants.keys().find(|name| !self.keys.contains_key(name));
-        keyless.map_or(Ok(()), |name| Err(format!("{name} is in [allow] and not in [keys]; for a paired peer, use `postroad peer allow`")))
+        let cure = "for a paired peer, use `postroad peer allow`";
+        keyless
+            .map_or(Ok(()), |name| Err(format!("{name} is in [allow] and not in [keys]; {cure}")))
     }
 
     /// Whether a peer needs no key on a link that `is_local`, or is not.

@@ -4,7 +4,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use postroad_core::NodeName;
-use postroad_core::directory::{ADDRESS_BYTES_MAX, Role, Settings, is_site_name};
+use postroad_core::access::ADDRESS_BYTES_MAX;
+use postroad_core::directory::{Role, Settings, is_site_name};
 use postroad_std::Endpoint;
 
 use super::history::lifetime;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use postroad_client::DATABASE_FILE;
 use postroad_core::NodeName;
 use postroad_core::history::{ExpireType, Forward, MESSAGE_BYTES_MAX, QueueStorage};
 use postroad_core::units::parse_duration;
@@ -78,7 +79,7 @@ pub(crate) struct HistoryConfig {
 
 impl Default for HistoryConfig {
     fn default() -> Self {
-        let (database, defaults) = (Some(Location::File("history.db".into())), Forward::default());
+        let (database, defaults) = (Some(Location::File(DATABASE_FILE.into())), Forward::default());
         Self { database, retention: None, defaults, destinations: Vec::new() }
     }
 }

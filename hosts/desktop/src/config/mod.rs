@@ -145,9 +145,7 @@ fn or_none(value: &str, parse: fn(&str) -> Result<u64, String>) -> Result<Option
 }
 
 fn listen_address(value: &str) -> Result<String, String> {
-    let sound = value
-        .rsplit_once(':')
-        .is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
+    let sound = postroad_std::split_address(value).is_some();
     sound.then(|| value.to_owned()).ok_or_else(|| format!("'{value}' is not HOST:PORT"))
 }
 

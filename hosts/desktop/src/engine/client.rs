@@ -184,8 +184,8 @@ impl Engine<'_, '_> {
                     Err(fault) => Err(fault),
                 }
             }
-            Some((Request::Acknowledge, tail)) => receipts(tail)
-                .try_for_each(|receipt| sending.acknowledge(&mut self.node, &receipt))
+            Some((Request::Acknowledge, tail)) => sending
+                .acknowledge(&mut self.node, &receipts(tail).collect::<Vec<_>>())
                 .map(|()| Vec::new()),
             Some((Request::Reject, tail)) => receipts(tail)
                 .try_for_each(|receipt| self.node.retry(|node| node.reject(&receipt)))
@@ -250,6 +250,8 @@ impl Engine<'_, '_> {
                 return Ok(());
             }
         };
+        // Any of these may have taken long.
+        self.clock.renew();
         answer
             .map(|tail| wire::put(output, &Response::Done, &tail))
             .or_else(|fault| fault.tell(output))

@@ -138,7 +138,10 @@ impl Engine<'_, '_> {
     ) -> Result<Value, Fault> {
         let address = resolve(&self.node, address)?;
         self.node.retry(|node| operation(node, &address)).map_err(|error| match error {
-            Error::Invalid => Fault::invalid("a label is at most 124 bytes on one line, a type at most 40, and a limit on messages or deliveries is at least 1"),
+            Error::Invalid => Fault::invalid(
+                "a label is at most 124 bytes on one line, a type at most 40, and a limit on \
+                 messages or deliveries is at least 1",
+            ),
             error => Fault::about(&mut self.node, &address, error),
         })
     }

@@ -3,7 +3,6 @@
 use postroad_client::{ForwardInfo, NodeStatus, PeerInfo, QueueInfo};
 use postroad_core::history::QueueStorage;
 use postroad_core::{Concern, Error, Node, NodeName, PeerId, PeerState, QueueKind, QueueName};
-
 use postroad_std::disk_space;
 
 use super::{Engine, health};
@@ -51,7 +50,11 @@ impl Engine<'_, '_> {
         [status.http, status.stomp] =
             [self.listening.http, stomp].map(|it| it.map(|it| it.to_string()));
         status.version = env!("CARGO_PKG_VERSION").to_owned();
-        status.problems = health::problems(&status, self.config.gateways.queue_age_ms);
+        status.problems = health::problems(
+            &status,
+            self.node.is_nearly_full(),
+            self.config.gateways.queue_age_ms,
+        );
         status.healthy = status.problems.is_empty();
         Ok(status)
     }

@@ -103,7 +103,7 @@ impl Engine<'_, '_> {
             return false;
         }
         let Some((id, is_known)) = wanted_for(&self.node, payload) else { return false };
-        // What it knows is checked once on each connection, if that would not keep the client waiting.
+        // What it knows is checked once on each connection, unless its PSC is away.
         let has_psc = self.node.directory_status().is_some_and(|status| status.has_psc);
         let is_checked = session.checked.len() >= CHECKS_MAX || !session.checked.insert(id);
         let ticket = (!is_known || has_psc && !is_checked)
@@ -193,8 +193,8 @@ impl Engine<'_, '_> {
         Ok(None)
     }
 
-    /// Answers the clients whose errands have ended. The answers are written in the next turn, after
-    /// its commit.
+    /// Answers the clients whose errands have ended. The answers are written in the next turn,
+    /// after its commit.
     pub(super) fn end_errands(&mut self) -> Result<(), Error> {
         while let Some((ticket, outcome)) = self.node.next_outcome() {
             let Some((_, token)) = self.errands.waiting.extract_if(.., |it| it.0 == ticket).next()

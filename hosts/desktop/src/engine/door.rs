@@ -55,7 +55,6 @@ pub(crate) struct Listening {
 }
 
 pub(super) struct Door {
-    tls: TlsAcceptor,
     /// Connections by the time they must have been admitted.
     greetings: VecDeque<(Instant, usize)>,
     accept_at: Option<Instant>,
@@ -71,7 +70,6 @@ impl Door {
         let kept = DESCRIPTORS_KEPT + listening.http.map_or(0, |_| http::connections_max());
         let connections_max = descriptors.saturating_sub(kept).clamp(1, CONNECTIONS_MAX);
         Self {
-            tls: listening.tls.clone(),
             leaving: Arc::new(Semaphore::new(LEAVING_MAX)),
             greetings: VecDeque::new(),
             accept_at: None,
@@ -218,7 +216,7 @@ impl Engine<'_, '_> {
                 let is_local = connection.is_local;
                 self.open_link(token, self.link_options(is_local));
             }
-            Some(TLS_START) => connection.begin_tls(&self.door.tls),
+            Some(TLS_START) => connection.begin_tls(&self.listening.tls),
             _ if connection.is_stomp && !start.is_empty() => {
                 connection.role = Role::Stomp(Box::default());
                 self.stomps.push(token);

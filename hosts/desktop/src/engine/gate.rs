@@ -18,7 +18,8 @@ const USER_TRANSACTIONS_MAX: usize = 64;
 /// No name has this in it, so only a pattern for all matches it.
 const ANY: &str = "(any)";
 
-/// A client that has shown a user's token. One that needs none, or has the owner's, may do anything.
+/// A client that has shown a user's token. One that needs none, or has the owner's, is no user and
+/// may do anything.
 pub(super) struct User {
     pub name: String,
     token: Digest,

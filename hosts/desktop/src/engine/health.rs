@@ -1,10 +1,8 @@
-//! Putting into words why data is not getting through. The core judges the peers.
+//! Putting into words why data is not getting through. The core judges the peers and the store.
 
 use postroad_client::{NodeStatus, PeerInfo, Problem};
 
-/// A store is a problem when this share of it, in hundredths, is in use.
-const STORE_FULL_PERCENT: u64 = 95;
-/// So is a disk with less room than a few message files and a checkpoint take.
+/// A disk is a problem when it has less room than a few message files and a checkpoint take.
 const DISK_BYTES_MIN: u64 = 64 << 20;
 
 fn age(ms: Option<u64>) -> String {
@@ -36,15 +34,18 @@ fn of_peer(peer: &PeerInfo) -> Option<String> {
     })
 }
 
-/// `queue_age_ms` is the longest that a message may wait in a local queue.
-pub(super) fn problems(status: &NodeStatus, queue_age_ms: Option<u64>) -> Vec<Problem> {
+/// `is_full` is about the store, and `queue_age_ms` is the longest that a message may wait in a local queue.
+pub(super) fn problems(
+    status: &NodeStatus,
+    is_full: bool,
+    queue_age_ms: Option<u64>,
+) -> Vec<Problem> {
     let mut problems = Vec::new();
     let mut add = |kind: &str, name: &str, message: Option<String>| {
         let Some(message) = message else { return };
         let it = problems.push_mut(Problem::default());
         (it.kind, it.name, it.message) = (kind.to_owned(), name.to_owned(), message);
     };
-    let is_full = status.store_bytes * 100 >= status.store_bytes_max * STORE_FULL_PERCENT;
     add("store", "", is_full.then(|| "the store has all but reached STORE_SIZE".to_owned()));
     let is_full = status.disk_bytes_free.is_some_and(|free| free < DISK_BYTES_MIN);
     add("store", "", is_full.then(|| "the node's disk is all but full".to_owned()));

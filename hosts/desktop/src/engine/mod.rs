@@ -9,6 +9,7 @@ mod bridge;
 mod client;
 mod commands;
 mod connection;
+mod delivering;
 mod describe;
 mod dialler;
 mod directory;
@@ -37,7 +38,7 @@ use std::time::Duration;
 
 use postroad_client::ErrorKind;
 use postroad_core::{Consumer, Error, LinkOptions, Node};
-use postroad_std::{Folder, system_random};
+use postroad_std::{Folder, SystemClock, system_random};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, Sleep};
 
@@ -51,6 +52,7 @@ const GROUP_BYTES_MAX: usize = 2 << 20;
 
 pub(crate) struct Engine<'e, 'a> {
     node: Node<'a>,
+    clock: &'a SystemClock,
     config: &'e Config,
     folder: &'e Folder,
     listening: &'e Listening,
@@ -87,6 +89,7 @@ pub(crate) struct Engine<'e, 'a> {
 impl<'e, 'a> Engine<'e, 'a> {
     pub fn new(
         mut node: Node<'a>,
+        clock: &'a SystemClock,
         config: &'e Config,
         folder: &'e Folder,
         listening: &'e Listening,
@@ -100,6 +103,7 @@ impl<'e, 'a> Engine<'e, 'a> {
             bridge: bridge::Bridge::new(config),
             vigil: vigil::Vigil::new(),
             node,
+            clock,
             config,
             folder,
             listening,
@@ -268,6 +272,8 @@ impl<'e, 'a> Engine<'e, 'a> {
     fn link_options(&self, is_local: bool) -> LinkOptions {
         let mut options = LinkOptions::default();
         options.is_trusted = self.config.access.trusts_link(is_local);
+        // So that a peer goes on sending one group while the last is being synced.
+        options.window_bytes = 2 * GROUP_BYTES_MAX as u32;
         (options.keep_alive_ms, options.timeout_ms) =
             (self.config.keep_alive_ms, self.config.link_timeout_ms);
         options
@@ -289,7 +295,7 @@ impl<'e, 'a> Engine<'e, 'a> {
             self.identify(token);
         }
         match self.connections[token].as_ref().map(|connection| &connection.role) {
-            Some(Role::Client(_)) => self.take_requests(token),
+            Some(Role::Client(_)) => self.clock.hold(|| self.take_requests(token)),
             Some(Role::Stomp(_)) => self.take_stomp(token),
             Some(&Role::Link(link)) => self.take_frames(token, link),
             _ => Ok(()),

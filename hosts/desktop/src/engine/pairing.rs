@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use postroad_client::{ErrorKind, KeyInfo, Keys};
-use postroad_core::access::{Grants, Secret};
+use postroad_core::access::{ADDRESS_BYTES_MAX, Grants, Secret};
 use postroad_core::{Error, LinkError, NodeName, PeerId};
 use postroad_std::{Endpoint, system_random};
 use serde_json::{Value, json};
@@ -23,7 +23,7 @@ fn parse_endpoint(address: &str) -> Result<Endpoint, Fault> {
             "{address} can be listened on, and not dialled; {cure}"
         )));
     }
-    let endpoint = Endpoint::tcp(address).filter(|_| address.len() <= 120);
+    let endpoint = Endpoint::tcp(address).filter(|_| address.len() <= ADDRESS_BYTES_MAX);
     endpoint.ok_or_else(|| Fault::invalid(format!("'{}' is not HOST:PORT", address.escape_debug())))
 }
 
@@ -88,8 +88,7 @@ impl Engine<'_, '_> {
             )));
         }
         let (host, endpoint) = (self.other_node(&host)?, parse_endpoint(&address)?);
-        let known = self.node.peer_access(&host);
-        if known.is_revoked && known.key == Some(key) {
+        if self.node.peer_access(&host).has_revoked(key) {
             let cure = "replace it there and invite again, or `postroad peer trust` it";
             let cause = format!("this node has revoked the key that {host} invites with; {cure}");
             return Err(Fault::Refused(ErrorKind::Forbidden, cause));

@@ -98,7 +98,7 @@ impl Engine<'_, '_> {
             match event {
                 Event::Damage(damage) => {
                     let text = match damage {
-                        Damage::Lost { queue, messages } => {
+                        Damage::Lost { queue, messages, .. } => {
                             let name = self
                                 .node
                                 .retry(|node| describe_queue(node, queue))
@@ -121,22 +121,24 @@ impl Engine<'_, '_> {
                     self.damage.push_back(text);
                     self.damage.drain(..self.damage.len().saturating_sub(DAMAGE_REPORTS_KEPT));
                 }
-                Event::PeerUp { peer } => tracing::info!("{} is up", name(peer)),
-                Event::PeerCaughtUp { peer } => tracing::info!("{} has caught up", name(peer)),
-                Event::PeerDown { peer, error } => {
+                Event::PeerUp { peer, .. } => tracing::info!("{} is up", name(peer)),
+                Event::PeerCaughtUp { peer, .. } => tracing::info!("{} has caught up", name(peer)),
+                Event::PeerDown { peer, error, .. } => {
                     tracing::warn!("{} is down: {error}", name(peer))
                 }
-                Event::PeerRefused { peer, error } => {
+                Event::PeerRefused { peer, error, .. } => {
                     tracing::error!("refused a session with {}: {error}", name_of(&self.node, peer))
                 }
-                Event::PeerReset { peer, reset } => {
+                Event::PeerReset { peer, reset, .. } => {
                     tracing::warn!(
                         "{} was reset: {reset}; what it handled since may be repeated or lost",
                         name(peer)
                     );
                 }
-                Event::PeerTrouble { peer, trouble } => tracing::warn!("{}: {trouble}", name(peer)),
-                Event::QueueEdited { queue } => {
+                Event::PeerTrouble { peer, trouble, .. } => {
+                    tracing::warn!("{}: {trouble}", name(peer))
+                }
+                Event::QueueEdited { queue, .. } => {
                     let describe = |node: &mut Node| {
                         node.queue_status(queue)
                             .map(|it| format!("{} from its Lqs file: {:?}", it.name, it.options))

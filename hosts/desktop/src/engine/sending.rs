@@ -10,12 +10,9 @@ use postroad_core::{
 };
 
 use postroad_std::system_random;
-use sha2::{Digest, Sha256};
 
 use super::fault::{Fault, resolve};
 use super::gate::User;
-
-const KEY_BYTES_MAX: usize = 255;
 
 pub(super) struct Sending {
     /// Where the sends go, or why they cannot. With `None` they are samples.
@@ -123,19 +120,17 @@ impl Sending {
         transaction: Option<Transaction>,
     ) -> Result<Sent, Fault> {
         let target = self.target.as_ref().map_err(Fault::clone)?.as_ref();
-        let is_sound = (1..=KEY_BYTES_MAX).contains(&key.len());
-        let Some((address, options)) = target.filter(|it| is_sound && !it.1.express) else {
-            let cause = "an idempotency key is 1 to 255 bytes, and is not for an express message";
-            return Err(Fault::invalid(cause));
+        let unfit = || {
+            Fault::invalid(
+                "an idempotency key is 1 to 255 bytes, and is not for an express message",
+            )
         };
-        // With this node's name in it, two sites that use one key give a hub two ids.
-        let (own, user) = (node.name().to_string(), user.map_or("", |it| &it.name));
-        let (far, queue) = node.permission_names(address)?;
-        let scope = wire::encode(&(own, user.to_lowercase(), far, queue.to_lowercase(), key));
-        let hash = Sha256::digest(scope);
-        let word = |at: usize| u64::from_le_bytes(hash.as_chunks().0[at]);
+        let (address, options) = target.filter(|it| !it.1.express).ok_or_else(unfit)?;
         let (mut sent, mut options) = (Sent::default(), *options);
-        sent.id = MessageId::new(word(0), word(1));
+        sent.id = match node.id_for_key(user.map_or("", |it| &it.name), address, key) {
+            Err(Error::Invalid) => return Err(unfit()),
+            id => id?,
+        };
         sent.is_repeat = node.has_sent(sent.id);
         (options.id, options.is_unique, options.transaction) = (Some(sent.id), true, transaction);
         self.put(node, address, options, body).map(|()| sent)
@@ -201,12 +196,16 @@ impl Sending {
         self.transaction.clone().transpose()
     }
 
-    /// Acknowledges a message, now or at the transaction's commit.
-    pub fn acknowledge(&self, node: &mut Node, receipt: &Receipt) -> Result<(), Fault> {
-        Ok(match self.transaction()? {
-            Some(transaction) => node.retry(|node| node.enlist(transaction, receipt)),
-            None => node.retry(|node| node.acknowledge(receipt)),
-        }?)
+    /// Acknowledges messages, now or at the transaction's commit.
+    pub fn acknowledge(&self, node: &mut Node, mut receipts: &[Receipt]) -> Result<(), Fault> {
+        while let [first, ..] = receipts {
+            let done = match self.transaction()? {
+                Some(transaction) => node.retry(|node| node.enlist(transaction, first)).map(|()| 1),
+                None => node.retry(|node| node.acknowledge_first(receipts)),
+            };
+            receipts = &receipts[done?..];
+        }
+        Ok(())
     }
 
     pub fn commit(&mut self, node: &mut Node, sequence: Sequence) -> Result<(), Fault> {

@@ -1,25 +1,29 @@
 //! Errands about users, on a node that has no directory and so keeps its own.
 
 use postroad_client::wire::{Errand, Listed};
-use postroad_client::{ErrorKind, ObjectInfo};
+use postroad_client::{ErrorKind, ObjectInfo, ObjectQuery};
 use postroad_core::access::Digest;
 use postroad_core::{Error, Node};
 
 use super::fault::Fault;
 use super::pairing::parse_grants;
 
-/// `None` if the errand is about something else. `token` is that of a user who is to have a new one.
+fn is_same(one: &str, other: &str) -> bool {
+    one.to_lowercase() == other.to_lowercase()
+}
+
+/// `None` if the errand is about something else. `token` is a user's new one, if it is to have one.
 pub(super) fn run(
     node: &mut Node,
     errand: &Errand,
     token: Option<Digest>,
 ) -> Option<Result<Vec<u8>, Fault>> {
-    let exists = |name: &str| node.users().any(|it| it.0.to_lowercase() == name.to_lowercase());
+    let exists = |name: &str| node.users().any(|it| is_same(it.0, name));
     let refused =
         |kind, name: &str, cause| Err(Fault::Refused(kind, format!("user {name:?}: {cause}")));
     let done = match errand {
         Errand::Find { query, .. } if query.kind.as_deref() == Some("user") => {
-            return Some(Ok(list(node)));
+            return Some(Ok(list(node, query)));
         }
         Errand::Write { kind, .. } | Errand::Delete { kind, .. } if kind != "user" => return None,
         Errand::Write { name, is_new: true, .. } if exists(name) => {
@@ -55,9 +59,15 @@ pub(super) fn run(
     Some(done.map(|()| Vec::new()))
 }
 
-fn list(node: &Node) -> Vec<u8> {
+fn list(node: &Node, query: &ObjectQuery) -> Vec<u8> {
+    // These users have a name, and none of the other properties.
+    let is_wanted = |name: &str| {
+        [(&query.name, name), (&query.node, ""), (&query.label, ""), (&query.queue_type, "")]
+            .into_iter()
+            .all(|(wanted, text)| wanted.as_ref().is_none_or(|it| is_same(it, text)))
+    };
     let mut objects = Vec::new();
-    for (name, grants) in node.users() {
+    for (name, grants) in node.users().filter(|it| is_wanted(it.0)) {
         let it = objects.push_mut(ObjectInfo::default());
         (it.kind, it.name) = ("user".to_owned(), name.to_owned());
         it.properties.extend(

@@ -3,18 +3,21 @@
 use std::collections::BTreeSet;
 
 use bytes::BytesMut;
-use postroad_client::wire::{self, Header, Response, Selector, Taking};
-use postroad_core::{Address, Consumer, Cursor, Delivery, Error, Node, Receipt, Transaction};
+use postroad_client::wire::{self, Response, Selector, Taking};
+use postroad_core::{Address, Consumer, Cursor, Delivery, Error, Node, Transaction};
 use tokio::time::Instant;
 
 use super::Engine;
 use super::connection::{Connection, Role};
+use super::delivering::{deliver, deliver_stored};
 use super::fault::Fault;
 
 /// A batch of messages ends once their bodies come to this.
 const BATCH_BYTES_MAX: usize = 1 << 20;
 /// A batch is written in pieces, so that the client reads one while the next is made.
 const PIECE_BYTES: usize = 60 * 1024;
+/// A piece cannot go until the last commit is durable, which is not asked for every message.
+const POLL_MESSAGES_MIN: u32 = 32;
 /// A search reads about this much in one turn, so that others are not kept waiting.
 pub(super) const SEARCH_BYTES_MAX: usize = 4 << 20;
 
@@ -63,18 +66,69 @@ pub(super) fn is_selected(
     Ok(node.attributes(message, &mut buffer)?.correlation_id == wanted)
 }
 
+/// What a batch may still take.
+struct Room {
+    messages: u32,
+    bytes: usize,
+}
+
+impl Room {
+    fn is_left(&self) -> bool {
+        self.messages > 0 && self.bytes > 0
+    }
+
+    fn take(&mut self, message: &Delivery) {
+        let bytes = (message.body_bytes() + message.attribute_bytes()) as usize;
+        (self.messages, self.bytes) = (self.messages - 1, self.bytes.saturating_sub(bytes));
+    }
+}
+
+/// Writes up to a piece of the messages that are stored after `last`, and says whether there may
+/// be more such.
+fn give_following(
+    node: &mut Node,
+    last: &Delivery,
+    (consumer, lease_ms): (Consumer, u64),
+    room: &mut Room,
+    output: &mut BytesMut,
+) -> Result<bool, Error> {
+    let (most, end) = (room.messages, output.len() + PIECE_BYTES);
+    let given = node.receive_after(
+        last,
+        consumer,
+        Some(lease_ms),
+        most,
+        &mut |message, properties, stored| {
+            deliver_stored(message, properties, stored, output);
+            room.take(message);
+            room.is_left() && output.len() < end
+        },
+    );
+    if given == Err(Error::Storage) { Err(Error::Storage) } else { Ok(given != Ok(0)) }
+}
+
 impl Wait {
+    /// The holder and the length of its leases, if it takes whatever comes next.
+    fn plain_lease(&self, consumer: Consumer) -> Option<(Consumer, u64)> {
+        match self.taking {
+            _ if self.selector != Selector::default() => None,
+            Taking::Lease(ms) => Some((consumer, ms)),
+            Taking::Detached(ms, holder) => Some((detached(holder), ms)),
+            Taking::Show { .. } => None,
+        }
+    }
+
     /// The next message for it. With none, the search is either exhausted or out of turn.
     fn next(&mut self, node: &mut Node, consumer: Consumer) -> Result<Option<Delivery>, Error> {
+        if let Some((consumer, ms)) = self.plain_lease(consumer) {
+            let delivery = node.retry(|node| node.receive(&self.queue, consumer, Some(ms)))?;
+            self.search.exhausted = delivery.is_none();
+            return Ok(delivery);
+        }
         let Self { queue, selector, taking, search, .. } = self;
         let consumer =
             if let Taking::Detached(_, holder) = taking { detached(*holder) } else { consumer };
         let (cursor, lease_ms, all) = match taking {
-            Taking::Lease(ms) | Taking::Detached(ms, _) if *selector == Selector::default() => {
-                let delivery = node.retry(|node| node.receive(queue, consumer, Some(*ms)))?;
-                search.exhausted = delivery.is_none();
-                return Ok(delivery);
-            }
             Taking::Lease(ms) | Taking::Detached(ms, _) => (&mut search.cursor, Some(*ms), false),
             Taking::Show { cursor, all } => (&mut **cursor, None, *all),
         };
@@ -107,28 +161,39 @@ impl Wait {
         consumer: Consumer,
         connection: &mut Connection,
     ) -> Result<u32, Error> {
-        let (mut given, mut bytes) = (0, 0);
+        let (mut room, mut polled_at) = (Room { messages: self.count, bytes: BATCH_BYTES_MAX }, 0);
+        let mut in_bulk = self.plain_lease(consumer).filter(|_| self.transaction.is_none());
         self.search.bytes_read = 0;
-        while given < self.count && bytes < BATCH_BYTES_MAX {
+        while room.is_left() {
             let delivery = match self.next(node, consumer) {
                 Ok(Some(delivery)) => delivery,
-                Err(error) if given == 0 || matches!(error, Error::Storage) => return Err(error),
+                Err(error) if room.messages == self.count || error == Error::Storage => {
+                    return Err(error);
+                }
                 _ => break,
             };
             deliver(node, &delivery, &mut connection.output)?;
             if let Some(transaction) = self.transaction {
                 node.retry(|node| node.enlist(transaction, &delivery.receipt()))?;
             }
-            (given, bytes) =
-                (given + 1, bytes + (delivery.body_bytes() + delivery.attribute_bytes()) as usize);
-            if connection.output.len() - connection.committed >= PIECE_BYTES
-                && given % 32 == 0
-                && node.poll_commit()?
+            room.take(&delivery);
+            if let Some(lease) = in_bulk.filter(|_| room.is_left())
+                && !give_following(node, &delivery, lease, &mut room, &mut connection.output)?
             {
-                connection.flush();
+                // Its messages are scattered among others.
+                in_bulk = None;
+            }
+            let given = self.count - room.messages;
+            if connection.output.len() - connection.committed >= PIECE_BYTES
+                && given >= polled_at + POLL_MESSAGES_MIN
+            {
+                polled_at = given;
+                if node.poll_commit()? {
+                    connection.flush();
+                }
             }
         }
-        Ok(given)
+        Ok(self.count - room.messages)
     }
 
     fn finish(&self, output: &mut BytesMut) {
@@ -158,7 +223,9 @@ impl Engine<'_, '_> {
             // Its leases would not end with it.
             wait.search.exhausted |= is_gone && matches!(wait.taking, Taking::Detached(..));
             let given = match wait.search.exhausted {
-                false => wait.give(&mut self.node, Consumer(token as u32), connection),
+                false => self
+                    .clock
+                    .hold(|| wait.give(&mut self.node, Consumer(token as u32), connection)),
                 true => Ok(0),
             };
             let is_over = wait.search.exhausted && wait.deadline.is_some_and(|it| it <= now);
@@ -183,41 +250,4 @@ impl Engine<'_, '_> {
         }
         Ok(())
     }
-}
-
-pub(super) fn deliver(
-    node: &mut Node,
-    delivery: &Delivery,
-    output: &mut BytesMut,
-) -> Result<(), Error> {
-    let (properties, reason) =
-        (node.properties(delivery)?, delivery.reason().map(|reason| reason.to_string()));
-    let header = Header {
-        priority: delivery.priority().level(),
-        origin: properties.origin,
-        node: properties.node,
-        queue: properties.queue,
-        sent_ms: properties.sent_ms,
-        reason: reason.as_deref(),
-        arrived_ms: properties.arrived_ms,
-        time_to_live_ms: properties.time_to_live_ms,
-        deliveries: delivery.deliveries(),
-        express: delivery.is_express(),
-        may_be_repeat: delivery.may_be_repeat(),
-        available: delivery.is_available(),
-    };
-    let (frame_start, attribute_bytes) = (output.len(), delivery.attribute_bytes());
-    let tail_bytes = (attribute_bytes + delivery.body_bytes()) as usize + Receipt::BYTES;
-    wire::begin_message(output, &header, attribute_bytes, tail_bytes);
-    let tail_start = output.len();
-    output.resize(tail_start + tail_bytes, 0);
-    let (attributes, rest) = output[tail_start..].split_at_mut(attribute_bytes as usize);
-    let (receipt, body) = rest.split_at_mut(Receipt::BYTES);
-    receipt.copy_from_slice(&delivery.receipt().to_bytes());
-    let mut read = node.read_body(delivery, 0, body).map(drop);
-    if attribute_bytes > 0 {
-        // That leaves them in the buffer as they are encoded, which is how they travel.
-        read = read.and(node.attributes(delivery, attributes).map(drop));
-    }
-    read.inspect_err(|_| output.truncate(frame_start))
 }

@@ -21,6 +21,7 @@ pub(super) enum Fate {
     Lapsed,
 }
 
+/// Why a sink has stopped short.
 pub(super) enum Trouble {
     /// The same messages may be taken later.
     Wait(String),
@@ -42,7 +43,8 @@ pub(super) trait Source {
 }
 
 pub(super) trait Sink<Item> {
-    /// Adds the fate of each in turn, until there is trouble. With none, it only checks that it works.
+    /// Adds each item's fate in turn, until there is trouble. With no items, it only checks that
+    /// the sink works.
     async fn hand_over(&mut self, items: &[Item], fates: &mut Vec<Fate>) -> Result<(), Trouble>;
 }
 
@@ -82,7 +84,7 @@ pub(super) async fn carry<S: Source>(
     let (mut held, mut done) = (VecDeque::new(), Vec::new());
     let mut is_sound = false;
     while stop.has_changed().is_ok() {
-        // After trouble one goes alone, so that a small one cannot pass a large one into a full sink.
+        // After trouble one goes alone, lest a small one pass a large one into a full sink.
         let count = held.len().min(if is_sound { most } else { 1 });
         let (is_idle, wants_more) = (held.is_empty(), is_sound && held.len() <= most);
         let (mut fates, has_flowed) = (Vec::new(), !done.is_empty());
@@ -102,13 +104,10 @@ pub(super) async fn carry<S: Source>(
             }
         };
         let (handed, taken) = tokio::join!(handing, taking);
-        let (error, must_restart) = match (handed, taken) {
+        let (error, must_restart) = match (handed, taken.map(|taken| held.extend(taken))) {
             (_, Err(cause)) | (Err(Trouble::Restart(cause)), _) => (Some(cause), true),
-            (handed, Ok(taken)) => {
-                held.extend(taken);
-                let cause = |(Trouble::Wait(cause) | Trouble::Restart(cause))| cause;
-                (handed.err().map(cause), false)
-            }
+            (Err(Trouble::Wait(cause)), Ok(())) => (Some(cause), false),
+            (Ok(()), Ok(())) => (None, false),
         };
         is_sound = error.is_none();
         // It works only once both ends have been tried, or something has crossed.

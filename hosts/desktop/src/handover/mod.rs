@@ -21,12 +21,12 @@ use carry::carry;
 use nats::{Consumer, Stream};
 use queue::Queue;
 
-/// How long a bridge has, when the node stops, to learn what became of the messages in flight. It is
-/// longer than NATS has to answer.
+/// How long a bridge has, when the node stops, to learn what became of the messages in flight. It
+/// is longer than NATS has to answer.
 const STOP_PATIENCE: Duration = Duration::from_secs(7);
 
-/// What `status` shows of the bridges, where to tell them the node's name, and the node's own signal
-/// to stop.
+/// What `status` shows of the bridges, where to tell them the node's name, and the node's own
+/// signal to stop.
 type Started = (Vec<Arc<Gauge>>, watch::Sender<String>, oneshot::Receiver<()>);
 
 fn gauge(Bridge { direction, queue, endpoint, .. }: &Bridge) -> Arc<Gauge> {

@@ -43,7 +43,7 @@ impl Queue {
         })
     }
 
-    /// Sends each message unless its key has been sent, and adds the fate of those that are durable.
+    /// Sends each message unless its key has been sent, and adds the fate of each durable one.
     pub async fn send(
         &mut self,
         messages: &[(&str, &[u8], &SendOptions)],

@@ -1,4 +1,5 @@
-//! Who is asking: keeping other sites' pages out, finding the token, and reading bodies within limits.
+//! Who is asking: keeping other sites' pages out, finding the token, and reading bodies within
+//! limits.
 
 use std::net::IpAddr;
 use std::ops::{Deref, DerefMut};

@@ -49,7 +49,7 @@ impl Failure {
             429 | 503 => Some(("retry-after", "1")),
             _ => None,
         };
-        for (name, value) in advice.into_iter() {
+        if let Some((name, value)) = advice {
             response.headers_mut().insert(name, HeaderValue::from_static(value));
         }
         response

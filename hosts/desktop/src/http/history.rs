@@ -4,20 +4,15 @@ use axum::Json;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use postroad_client::HistoryQuery;
 use postroad_client::wire::Question;
-use postroad_client::{Gap, HistoryQuery, PointInfo};
-use postroad_formats::format_time;
 use serde_json::{Value, json};
 
 use super::caller::Caller;
 use super::failure::{Answer, Failure};
-use super::params::Params;
+use super::params::{NoParams, Params};
 use crate::json as in_json;
 use crate::words::{read, spell};
-
-fn time(nanoseconds: i64) -> String {
-    format_time(nanoseconds).to_string()
-}
 
 pub(super) async fn samples(mut caller: Caller, mut params: Params) -> Answer {
     let mut query = HistoryQuery::default();
@@ -41,28 +36,17 @@ pub(super) async fn samples(mut caller: Caller, mut params: Params) -> Answer {
     Ok(Json(json!({ "samples": samples, "next": next, "cursor": export.cursor() })))
 }
 
-pub(super) async fn points(mut caller: Caller, params: Params) -> Answer {
-    params.finish()?;
-    let describe = |it: PointInfo| {
-        let mut value = json!(it);
-        (value["first"], value["last"]) = (it.first.map(time).into(), it.last.map(time).into());
-        value
-    };
-    let points: Value = caller.history_points().await?.into_iter().map(describe).collect();
+pub(super) async fn points(mut caller: Caller, _: NoParams) -> Answer {
+    let points: Value = caller.history_points().await?.iter().map(in_json::point).collect();
     Ok(Json(json!({ "points": points })))
 }
 
 pub(super) async fn gaps(mut caller: Caller, mut params: Params) -> Answer {
     let source = params.take::<String>("source")?;
     params.finish()?;
-    let describe = |it: Gap| {
-        let mut value = json!(it);
-        (value["from"], value["to"]) = (time(it.from).into(), time(it.to).into());
-        value
-    };
     let mut gaps = caller.history_gaps().await?;
     gaps.retain(|gap| source.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(&gap.source)));
-    Ok(Json(json!({ "gaps": gaps.into_iter().map(describe).collect::<Value>() })))
+    Ok(Json(json!({ "gaps": gaps.iter().map(in_json::gap).collect::<Value>() })))
 }
 
 async fn relay(

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::caller::Caller;
 use super::failure::{Answer, Failure};
-use super::params::{Params, Queue};
+use super::params::{NoParams, Params, Queue};
 use crate::words::{read, read_receipt, spell, spell_receipt};
 use crate::{json as in_json, properties};
 
@@ -122,12 +122,7 @@ pub(super) async fn browse(mut caller: Caller, Queue(queue): Queue, mut params: 
     params.finish()?;
     let messages = caller.browse(&queue, &mut cursor, &options).await?;
     weigh(&mut caller, &messages);
-    let describe = |message: &Message| {
-        let mut value = in_json::message(message);
-        value["available"] = message.is_available().into();
-        value
-    };
-    let messages: Value = messages.iter().map(describe).collect();
+    let messages: Value = messages.iter().map(in_json::browsed).collect();
     Ok(Json(json!({ "messages": messages, "cursor": spell(&wire::encode(&cursor)) })))
 }
 
@@ -143,13 +138,13 @@ async fn receipts(caller: &mut Caller, body: Body) -> Answer<Vec<([u8; Receipt::
     receipts.ok_or(Failure::invalid("a receipt is not one that receive gave"))
 }
 
-pub(super) async fn acknowledge(mut caller: Caller, body: Body) -> Answer<StatusCode> {
+pub(super) async fn acknowledge(mut caller: Caller, _: NoParams, body: Body) -> Answer<StatusCode> {
     let receipts: Vec<_> = receipts(&mut caller, body).await?.iter().map(|it| it.0).collect();
     caller.settle(&Request::Acknowledge, &receipts).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-pub(super) async fn release(mut caller: Caller, body: Body) -> Answer<StatusCode> {
+pub(super) async fn release(mut caller: Caller, _: NoParams, body: Body) -> Answer<StatusCode> {
     for run in receipts(&mut caller, body).await?.chunk_by(|one, other| one.1 == other.1) {
         let receipts: Vec<_> = run.iter().map(|it| it.0).collect();
         caller.settle(&Request::ReleaseDetached { holder: run[0].1 }, &receipts).await?;

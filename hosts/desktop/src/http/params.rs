@@ -32,7 +32,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Queue {
 }
 
 pub(super) struct Params {
-    pub pairs: Vec<(String, String)>,
+    pairs: Vec<(String, String)>,
     known: Vec<&'static str>,
 }
 
@@ -43,6 +43,17 @@ impl<S: Sync> FromRequestParts<S> for Params {
         let query =
             Query::try_from_uri(&parts.uri).map_err(|error| Failure::invalid(error.body_text()))?;
         Ok(Self { pairs: query.0, known: Vec::new() })
+    }
+}
+
+/// Refuses every parameter, for a path that takes none.
+pub(super) struct NoParams;
+
+impl<S: Sync> FromRequestParts<S> for NoParams {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Answer<Self> {
+        Params::from_request_parts(parts, state).await?.finish().map(|()| Self)
     }
 }
 

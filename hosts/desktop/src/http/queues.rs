@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::caller::Caller;
 use super::failure::Answer;
-use super::params::{Params, Queue};
+use super::params::{NoParams, Params, Queue};
 
 /// `None` if it was left out, and `Some(None)` if it was null, which is no limit.
 type Limit<T> = Option<Option<T>>;
@@ -43,8 +43,7 @@ struct QuotaChanges {
     overflow: Option<Overflow>,
 }
 
-async fn settings(caller: &mut Caller, params: Params, body: Body) -> Answer<QueueSettings> {
-    params.finish()?;
+async fn settings(caller: &mut Caller, body: Body) -> Answer<QueueSettings> {
     let (given, mut it) = (caller.read_json::<Changes>(body).await?, QueueSettings::default());
     (it.label, it.queue_type, it.public) = (given.label, given.r#type, given.public);
     (it.expire_at_restart, it.journal) = (given.expire_at_restart, given.journal);
@@ -55,60 +54,48 @@ async fn settings(caller: &mut Caller, params: Params, body: Body) -> Answer<Que
     Ok(it)
 }
 
-pub(super) async fn status(mut caller: Caller) -> Answer<Json<NodeStatus>> {
+pub(super) async fn status(mut caller: Caller, _: NoParams) -> Answer<Json<NodeStatus>> {
     Ok(Json(caller.status().await?))
 }
 
-pub(super) async fn list(mut caller: Caller) -> Answer {
+pub(super) async fn list(mut caller: Caller, _: NoParams) -> Answer {
     Ok(Json(json!({ "queues": caller.status().await?.queues })))
 }
 
-pub(super) async fn show(mut caller: Caller, Queue(queue): Queue) -> Answer<Json<QueueInfo>> {
-    Ok(Json(caller.queue(&queue).await?))
+pub(super) async fn show(mut caller: Caller, queue: Queue, _: NoParams) -> Answer<Json<QueueInfo>> {
+    Ok(Json(caller.queue(&queue.0).await?))
 }
 
 pub(super) async fn create(
     mut caller: Caller,
     queue: Queue,
-    params: Params,
+    _: NoParams,
     body: Body,
 ) -> Answer<(StatusCode, Json<QueueInfo>)> {
-    let settings = settings(&mut caller, params, body).await?;
+    let settings = settings(&mut caller, body).await?;
     caller.create_queue(&queue.0, &settings).await?;
-    Ok((StatusCode::CREATED, show(caller, queue).await?))
+    Ok((StatusCode::CREATED, Json(caller.queue(&queue.0).await?)))
 }
 
 pub(super) async fn change(
     mut caller: Caller,
     queue: Queue,
-    params: Params,
+    _: NoParams,
     body: Body,
 ) -> Answer<Json<QueueInfo>> {
-    let settings = settings(&mut caller, params, body).await?;
+    let settings = settings(&mut caller, body).await?;
     caller.configure_queue(&queue.0, &settings).await?;
-    show(caller, queue).await
+    Ok(Json(caller.queue(&queue.0).await?))
 }
 
-pub(super) async fn delete(
-    mut caller: Caller,
-    Queue(queue): Queue,
-    params: Params,
-    body: Body,
-) -> Answer {
-    params.finish()?;
+pub(super) async fn delete(mut caller: Caller, queue: Queue, _: NoParams, body: Body) -> Answer {
     caller.read_nothing(body).await?;
-    Ok(Json(json!({ "removed": caller.delete_queue(&queue).await? })))
+    Ok(Json(json!({ "removed": caller.delete_queue(&queue.0).await? })))
 }
 
-pub(super) async fn purge(
-    mut caller: Caller,
-    Queue(queue): Queue,
-    params: Params,
-    body: Body,
-) -> Answer {
-    params.finish()?;
+pub(super) async fn purge(mut caller: Caller, queue: Queue, _: NoParams, body: Body) -> Answer {
     caller.read_nothing(body).await?;
-    Ok(Json(json!({ "removed": caller.purge_queue(&queue).await? })))
+    Ok(Json(json!({ "removed": caller.purge_queue(&queue.0).await? })))
 }
 
 pub(super) async fn transfer(

@@ -91,7 +91,9 @@ fn a_flipped_bit_in_a_message_file_costs_that_message_alone_and_is_reported() {
             "byte {at}"
         );
         assert!(
-            damage_reports(&machine).contains(&Damage::Lost { queue: 2, messages: 1 }),
+            damage_reports(&machine)
+                .iter()
+                .any(|it| matches!(it, Damage::Lost { queue: 2, messages: 1, .. })),
             "byte {at}"
         );
         assert!(machine.disk().kept_copies().contains(&id));

@@ -52,7 +52,7 @@ fn an_edit_is_read_however_it_was_saved_and_lasts() {
     for bytes in savings {
         let mut machine = with_contents(&original, id, Some(bytes.clone()));
         machine.reboot();
-        assert_eq!(machine.events, [Event::QueueEdited { queue: 2 }]);
+        assert!(matches!(machine.events[..], [Event::QueueEdited { queue: 2, .. }]));
         assert_eq!(machine.disk().contents(id), bytes, "the person's text is left as it is");
         let expected = ("Süd; 2=3".to_owned(), Some(1536), Overflow::DropOldest, 120_000);
         assert_eq!(properties(&mut with_contents(&machine, id, None), "q"), expected);
@@ -76,7 +76,11 @@ fn a_wrong_edit_is_named_by_file_and_line_and_changes_nothing() {
         let (start, end) = text.split_once(old).unwrap();
         let bytes = [start.as_bytes(), new, end.as_bytes()].concat();
         let mut machine = with_contents(&original, id, Some(bytes.clone()));
-        assert_eq!(damage_reports(&machine), [Damage::QueueFile { file: id, line, fault }]);
+        let reports = damage_reports(&machine);
+        let [Damage::QueueFile { file, line: at, fault: found, .. }] = reports[..] else {
+            panic!("{reports:?}")
+        };
+        assert_eq!((file, at, found), (id, line, fault));
         assert_eq!(
             (properties(&mut machine, "q"), machine.disk().contents(id)),
             (before.clone(), bytes)

@@ -1,6 +1,7 @@
 //! One fault at a time, staged exactly, and a share of the random seeds.
 
 mod any_file;
+mod batches;
 mod browsing;
 mod codec;
 mod damage;

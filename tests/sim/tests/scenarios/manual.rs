@@ -13,6 +13,7 @@ fn each_test_that_the_page_of_failures_names_exists() {
         let folder =
             if module.starts_with("system") { "tests" } else { "tests/sim/tests/scenarios" };
         let source = read(&format!("{folder}/{}.rs", module.replace("::", "/")));
-        assert!(source.contains(&format!("fn {test}()")), "{module}::{test}");
+        let is_test = |start| source.contains(&format!("test]\n{start} {test}()"));
+        assert!(is_test("fn") || is_test("async fn"), "{module}::{test}");
     }
 }

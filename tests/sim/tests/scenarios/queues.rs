@@ -169,3 +169,16 @@ fn a_small_commit_costs_one_sync_and_a_large_one_two() {
     send_all(&mut machine, "q", &bodies(0..1000, 256));
     assert_eq!(machine.disk().syncs() - before, 102);
 }
+
+#[test]
+fn a_store_is_nearly_full_before_it_refuses_and_not_once_it_is_drained() {
+    let mut machine = machine(crate::disk(4096, 64));
+    while !machine.with(|node| node.is_nearly_full()) {
+        machine.send("q", &body(0, 1000)).unwrap();
+    }
+    // One file is the reserve.
+    assert_eq!(machine.with(|node| node.space()), (60 * 4096, 63 * 4096));
+    machine.drain("q");
+    machine.settle().unwrap();
+    assert!(!machine.with(|node| node.is_nearly_full()));
+}

@@ -48,7 +48,13 @@ fn every_feature_under_every_fault_drains_and_keeps_its_promises() {
 
 #[test]
 fn random_faults_lose_and_repeat_nothing() {
-    let reached = [("restarts", 390), ("dead letters", 40), ("sends refused by a full store", 40)];
+    let reached = [
+        ("restarts", 390),
+        ("dead letters", 40),
+        ("sends refused by a full store", 40),
+        ("messages received in bulk", 100),
+        ("messages acknowledged in bulk", 100),
+    ];
     check(400, alone(Work::Traffic, 1500), &reached);
 }
 

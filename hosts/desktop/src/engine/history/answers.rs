@@ -136,9 +136,13 @@ fn interpret(
     resume: Option<Vec<u8>>,
     summary: &Summary,
 ) -> Result<(Filter, Order), Fault> {
+    let range = query.from.unwrap_or(i64::MIN)..=query.to.unwrap_or(i64::MAX);
+    if query.undated && range != (i64::MIN..=i64::MAX) {
+        return Err(Fault::invalid("undated samples have no time of day to choose them by"));
+    }
     let mut filter = Filter::default();
     filter.source = query.source.as_deref().map(parse_name).transpose()?.map(|it| it.to_string());
-    filter.range = Some(query.from.unwrap_or(i64::MIN)..=query.to.unwrap_or(i64::MAX));
+    filter.range = Some(range);
     (filter.point, filter.undated) = (query.point, query.undated);
     if filter.point.as_ref().is_some_and(|glob| glob.len() > GLOB_BYTES_MAX) {
         return Err(Fault::invalid(format!("a pattern is at most {GLOB_BYTES_MAX} bytes")));

@@ -1,4 +1,4 @@
-//! The database's thread. It takes jobs in order, and commits whenever it has none or has done much.
+//! The database's thread. It takes jobs in order, and commits when it has none or has done much.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};

@@ -15,8 +15,8 @@ use super::sending::NAME_BYTES_MAX;
 use super::{Call, PREFIX};
 use crate::engine::Engine;
 use crate::engine::connection::{FED_BYTES, Role};
+use crate::engine::delivering::deliver;
 use crate::engine::fault::{Fault, resolve};
-use crate::engine::waiting::deliver;
 use crate::properties;
 use crate::words::{read_receipt, spell_receipt};
 
@@ -156,7 +156,8 @@ impl Engine<'_, '_> {
             false => self.node.queue_number(&queue),
         };
         let number = found.map_err(|error| Fault::about(&mut self.node, &queue, error))?;
-        // All that a consumer holds fails with it, and would follow one bad message to the dead letters.
+        // All that a consumer holds fails with it, and would follow one bad message to the dead
+        // letters.
         let is_strict = self
             .node
             .retry(|node| Ok(node.queue_status(number)?.options.deliveries_max.is_some()))?;

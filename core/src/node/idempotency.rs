@@ -1,0 +1,45 @@
+//! Turning a sender's idempotency key into a message's id.
+
+use core::fmt::{self, Display, Write};
+
+use noise_protocol::Hash;
+use noise_rust_crypto::Sha256;
+
+use super::Node;
+use crate::access::folded;
+use crate::{Address, Error, MessageId};
+
+const KEY_BYTES_MAX: usize = 255;
+/// Enough for a key and four names, even where lower case is longer.
+const SCOPE_BYTES_MAX: usize = 1024;
+
+fn lower(name: &str) -> impl Display {
+    fmt::from_fn(move |out| folded(name).try_for_each(|letter| out.write_char(letter)))
+}
+
+impl Node<'_> {
+    /// The id for a [unique](crate::SendOptions::is_unique) send by `user` to `address`, however
+    /// that is spelt. A `key` that is not 1 to 255 bytes is [`Error::Invalid`].
+    ///
+    /// Stores remember these ids, so how they are made is part of the format.
+    #[doc(hidden)]
+    pub fn id_for_key(
+        &mut self,
+        user: &str,
+        address: &Address,
+        key: &str,
+    ) -> Result<MessageId, Error> {
+        if !(1..=KEY_BYTES_MAX).contains(&key.len()) {
+            return Err(Error::Invalid);
+        }
+        // With this node's name in it, two sites that use one key give a hub two ids.
+        let own = self.name().clone();
+        let (far, queue) = self.permission_names(address)?;
+        let (user, queue, mut buffer) = (lower(user), lower(queue), [0; SCOPE_BYTES_MAX]);
+        let scope = (own.as_str(), format_args!("{user}"), far, format_args!("{queue}"), key);
+        let length = crate::encode::encode(&scope, &mut buffer).ok_or(Error::Invalid)?;
+        let hash = Sha256::hash(&buffer[..length]);
+        let word = |at: usize| u64::from_le_bytes(hash.as_chunks().0[at]);
+        Ok(MessageId::new(word(0), word(1)))
+    }
+}
