@@ -141,6 +141,14 @@ async fn a_search_among_a_nodes_own_users_finds_only_the_one_that_is_named() {
     assert_eq!(Vec::from_iter(found.objects.iter().map(|it| &it.name)), ["writer"]);
 }
 
+#[test]
+fn a_user_cannot_be_created_over_one_whose_name_differs_only_in_case() {
+    let node = Node::with_queue(&[]);
+    // A word's last sigma has a lower case of its own, which names do not use.
+    node.run(&["user", "create", "ΟΔΟΣ"]);
+    assert_fails(node.attempt(&["user", "create", "οδοσ"]), 1, "it exists already");
+}
+
 #[tokio::test]
 async fn one_user_cannot_take_all_the_transactions() {
     let node = Node::with_queue(&[]);

@@ -104,6 +104,11 @@ pub(crate) fn folded(name: &str) -> impl Iterator<Item = char> {
     name.chars().flat_map(char::to_lowercase)
 }
 
+/// Whether two names, or two labels, differ in letter case at most.
+pub fn is_same_text(one: &str, other: &str) -> bool {
+    folded(one).eq(folded(other))
+}
+
 /// Rows with one id lie together, and their names tell them apart.
 fn id_of(is_user: bool, name: &str) -> u64 {
     let hash = match is_user {
@@ -164,8 +169,7 @@ impl<'a> Access<'a> {
 
     fn position(&self, is_user: bool, name: &str) -> Option<usize> {
         let id = id_of(is_user, name);
-        let is_it =
-            |row: &Credential| row.name == name || is_user && folded(&row.name).eq(folded(name));
+        let is_it = |row: &Credential| row.name == name || is_user && is_same_text(&row.name, name);
         self.rows.span(id..id + 1).find(|at| is_it(&self.rows[*at]))
     }
 

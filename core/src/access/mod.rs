@@ -10,10 +10,10 @@ mod credential;
 mod grants;
 mod key;
 
-#[doc(hidden)]
-pub use credential::ADDRESS_BYTES_MAX;
 #[cfg(feature = "full")]
 pub(crate) use credential::folded;
+#[doc(hidden)]
+pub use credential::{ADDRESS_BYTES_MAX, is_same_text};
 pub(crate) use credential::{Access, Record};
 pub use credential::{Credential, PeerAccess, USER_BYTES_MAX};
 pub use grants::{Action, GRANTS_BYTES_MAX, Grants, GrantsError};

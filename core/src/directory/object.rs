@@ -6,6 +6,7 @@
 use heapless::Vec;
 use serde::{Deserialize, Serialize};
 
+use crate::access::{folded, is_same_text};
 use crate::decode::decode;
 use crate::encode::encode;
 use crate::{Error, Guid};
@@ -41,7 +42,7 @@ impl Kind {
     /// The id of the site, node or user that has this name, in any letter case.
     pub fn id_of(self, name: &str) -> Guid {
         let mut halves = [self as u64, !(self as u64)];
-        for letter in name.chars().flat_map(char::to_lowercase) {
+        for letter in folded(name) {
             halves =
                 [stir(halves[0], letter.into()), stir(halves[1], halves[0] ^ u64::from(letter))];
         }
@@ -298,9 +299,6 @@ impl Filter<'_> {
             (Property::LABEL, self.label),
             (Property::TYPE, self.queue_type),
         ];
-        let is_same = |one: &str, other: &str| {
-            one.chars().flat_map(char::to_lowercase).eq(other.chars().flat_map(char::to_lowercase))
-        };
         let controls = |site| match object.kind() {
             Some(Kind::Site) => PartitionId::of_id(object.id) == site,
             Some(Kind::Node) => object.partition == site && !object.get(Property::ROLE).is_empty(),
@@ -312,6 +310,6 @@ impl Filter<'_> {
             && self.controllers_of.is_none_or(controls)
             && texts
                 .iter()
-                .all(|(which, text)| text.is_none_or(|it| is_same(it, object.get(*which))))
+                .all(|(which, text)| text.is_none_or(|it| is_same_text(it, object.get(*which))))
     }
 }

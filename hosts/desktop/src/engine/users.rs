@@ -2,15 +2,11 @@
 
 use postroad_client::wire::{Errand, Listed};
 use postroad_client::{ErrorKind, ObjectInfo, ObjectQuery};
-use postroad_core::access::Digest;
+use postroad_core::access::{Digest, is_same_text};
 use postroad_core::{Error, Node};
 
 use super::fault::Fault;
 use super::pairing::parse_grants;
-
-fn is_same(one: &str, other: &str) -> bool {
-    one.to_lowercase() == other.to_lowercase()
-}
 
 /// `None` if the errand is about something else. `token` is a user's new one, if it is to have one.
 pub(super) fn run(
@@ -18,7 +14,7 @@ pub(super) fn run(
     errand: &Errand,
     token: Option<Digest>,
 ) -> Option<Result<Vec<u8>, Fault>> {
-    let exists = |name: &str| node.users().any(|it| is_same(it.0, name));
+    let exists = |name: &str| node.users().any(|it| is_same_text(it.0, name));
     let refused =
         |kind, name: &str, cause| Err(Fault::Refused(kind, format!("user {name:?}: {cause}")));
     let done = match errand {
@@ -64,7 +60,7 @@ fn list(node: &Node, query: &ObjectQuery) -> Vec<u8> {
     let is_wanted = |name: &str| {
         [(&query.name, name), (&query.node, ""), (&query.label, ""), (&query.queue_type, "")]
             .into_iter()
-            .all(|(wanted, text)| wanted.as_ref().is_none_or(|it| is_same(it, text)))
+            .all(|(wanted, text)| wanted.as_ref().is_none_or(|it| is_same_text(it, text)))
     };
     let mut objects = Vec::new();
     for (name, grants) in node.users().filter(|it| is_wanted(it.0)) {
