@@ -6,6 +6,7 @@ mod access;
 mod audit;
 #[cfg(feature = "directory")]
 mod directory;
+mod health;
 #[cfg(feature = "history")]
 mod history;
 #[cfg(all(feature = "full", feature = "keys"))]
@@ -432,13 +433,6 @@ impl<'a> Node<'a> {
     /// The bytes of `p` files in use, and the most there can be.
     pub fn space(&self) -> (u64, u64) {
         self.queues.store.space()
-    }
-
-    /// Whether 95% or more of that [space](Self::space) is in use.
-    #[doc(hidden)]
-    pub fn is_nearly_full(&self) -> bool {
-        let (used, most) = self.space();
-        used * 100 >= most * 95
     }
 
     /// Makes everything that is staged durable, as one. With nothing staged it writes nothing.

@@ -99,6 +99,33 @@ impl<'a> Node<'a> {
         self.queues.transfer(browsed, to, &mut self.links)
     }
 
+    /// [Moves](Self::move_message) one of many. Where each goes back to its own queue, one that its
+    /// queue can never take stays, with false, and does not hold up the rest.
+    #[doc(hidden)]
+    pub fn move_or_skip(
+        &mut self,
+        browsed: &Delivery,
+        to: Option<&Address>,
+    ) -> Result<bool, Error> {
+        match self.move_message(browsed, to) {
+            Err(Error::UnknownQueue | Error::WrongQueue | Error::TooLarge) if to.is_none() => {
+                Ok(false)
+            }
+            moved => moved,
+        }
+    }
+
+    /// Whether `to` is a queue of this node that `from` names too, so that moving all of its
+    /// messages would never end. An error is about `to`.
+    #[doc(hidden)]
+    pub fn is_circular_move(&mut self, from: &Address, to: &Address) -> Result<bool, Error> {
+        if to.node().is_some_and(|name| name != self.name()) {
+            return Ok(false);
+        }
+        let number = self.queue_number(to)?;
+        Ok(self.queue_number(from) == Ok(number))
+    }
+
     /// Changes whenever a message may have become receivable, so that a host with waiting
     /// consumers need try [`receive`](Self::receive) only then.
     pub fn arrivals(&self) -> u64 {

@@ -187,11 +187,10 @@ fn move_some(
     (examine, count): (u64, u64),
     progress: &mut Progress,
 ) -> Result<(), Fault> {
-    if let Some(to) = to.filter(|to| to.node().is_none_or(|name| name == node.name())) {
-        let number = node.queue_number(to).map_err(|error| Fault::about(node, to, error))?;
-        if node.queue_number(from) == Ok(number) {
-            return Err(Fault::invalid(format!("'{from}' and '{to}' are the same queue")));
-        }
+    if let Some(to) = to
+        && node.is_circular_move(from, to).map_err(|error| Fault::about(node, to, error))?
+    {
+        return Err(Fault::invalid(format!("'{from}' and '{to}' are the same queue")));
     }
     let mut bytes_read = 0;
     while progress.examined < examine && progress.moved < count && bytes_read < SEARCH_BYTES_MAX {
@@ -204,12 +203,9 @@ fn move_some(
         if !is_selected(node, selector, &message)? {
             continue;
         }
-        match node.retry(|node| node.move_message(&message, to)) {
+        match node.retry(|node| node.move_or_skip(&message, to)) {
             Ok(true) => progress.moved += 1,
             Ok(false) => progress.skipped += 1,
-            Err(Error::UnknownQueue | Error::WrongQueue | Error::TooLarge) if to.is_none() => {
-                progress.skipped += 1
-            }
             Err(error) => {
                 let own = node.properties(&message).map(|it| format!("{}/{}", it.node, it.queue));
                 let own = own.ok().and_then(|address| address.parse().ok());

@@ -2,7 +2,9 @@
 
 use postroad_client::{ForwardInfo, NodeStatus, PeerInfo, QueueInfo};
 use postroad_core::history::QueueStorage;
-use postroad_core::{Concern, Error, Node, NodeName, PeerId, PeerState, QueueKind, QueueName};
+use postroad_core::{
+    Concern, Error, Guid, Node, NodeName, PeerId, PeerState, QueueKind, QueueName, QueueStatus,
+};
 use postroad_std::disk_space;
 
 use super::{Engine, health};
@@ -10,12 +12,18 @@ use super::{Engine, health};
 impl Engine<'_, '_> {
     pub(super) fn status(&mut self) -> Result<NodeStatus, Error> {
         let mut status = NodeStatus::default();
-        let (mut queue, mut peer) = (0, None);
+        let (guid, age_max_ms) = (self.node.guid(), self.config.gateways.queue_age_ms);
+        let (mut queue, mut peer, mut late) = (0, None, Vec::new());
         while let Some(next) = self.node.next_queue(queue) {
             queue = next;
             let journal = self.node.retry(|node| Ok(node.queue_status(queue)?.journal))?;
             for number in [Some(queue), journal].into_iter().flatten() {
-                status.queues.push(self.node.retry(|node| describe_queue(node, number))?);
+                let (info, is_late) = self.node.retry(|node| {
+                    let it = node.queue_status(number)?;
+                    Ok((queue_info(&it, guid), age_max_ms.is_some_and(|ms| it.is_late(ms))))
+                })?;
+                late.extend(is_late.then_some(status.queues.len()));
+                status.queues.push(info);
             }
         }
         while let Some(next) = self.node.next_peer(peer) {
@@ -36,7 +44,7 @@ impl Engine<'_, '_> {
         status.bridges.extend(self.listening.bridges.iter().map(|gauge| gauge.read()));
         status.directory = self.describe_directory();
         self.log_events();
-        (status.name, status.guid) = (self.node.name().to_string(), self.node.guid().to_string());
+        (status.name, status.guid) = (self.node.name().to_string(), guid.to_string());
         (status.store_bytes, status.store_bytes_max) = self.node.space();
         status.message_bytes_max = self.node.body_bytes_max().into();
         (status.quota, status.ledger) = (self.node.quota(), self.node.account());
@@ -50,19 +58,20 @@ impl Engine<'_, '_> {
         [status.http, status.stomp] =
             [self.listening.http, stomp].map(|it| it.map(|it| it.to_string()));
         status.version = env!("CARGO_PKG_VERSION").to_owned();
-        status.problems = health::problems(
-            &status,
-            self.node.is_nearly_full(),
-            self.config.gateways.queue_age_ms,
-        );
+        status.problems = health::problems(&self.node, &status, &late);
         status.healthy = status.problems.is_empty();
         Ok(status)
     }
 }
 
 pub(super) fn describe_queue(node: &mut Node, number: u32) -> Result<QueueInfo, Error> {
-    let (guid, mut info) = (node.guid(), QueueInfo::default());
-    let status = node.queue_status(number)?;
+    let guid = node.guid();
+    Ok(queue_info(&node.queue_status(number)?, guid))
+}
+
+/// `guid` is the node's.
+fn queue_info(status: &QueueStatus, guid: Guid) -> QueueInfo {
+    let mut info = QueueInfo::default();
     let (name, options) = (status.name, status.options);
     let (name, kind) = match (status.kind, status.node) {
         (_, Some(node)) => (format!("{node}/{name}"), "outgoing"),
@@ -75,7 +84,7 @@ pub(super) fn describe_queue(node: &mut Node, number: u32) -> Result<QueueInfo, 
     };
     (info.name, info.kind, info.label) = (name, kind.to_owned(), options.label.to_owned());
     let has_number = matches!(status.kind, QueueKind::Local | QueueKind::DeadLetters);
-    let private = has_number.then(|| format!("PRIVATE={guid}\\{number:08x}"));
+    let private = has_number.then(|| format!("PRIVATE={guid}\\{:08x}", status.number));
     (info.guid, info.queue_type) =
         (status.guid.map(|it| it.to_string()), options.queue_type.to_owned());
     info.format_name = info.guid.as_ref().map(|guid| format!("PUBLIC={guid}")).or(private);
@@ -85,7 +94,7 @@ pub(super) fn describe_queue(node: &mut Node, number: u32) -> Result<QueueInfo, 
     (info.messages, info.bytes, info.oldest_ms) =
         (status.messages, status.body_bytes, status.oldest_ms);
     (info.leased, info.retrying, info.ledger) = (status.leased, status.retrying, status.account);
-    Ok(info)
+    info
 }
 
 fn describe_forwarding(node: &mut Node, name: &NodeName) -> Result<ForwardInfo, Error> {

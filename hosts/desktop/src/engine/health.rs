@@ -1,9 +1,7 @@
-//! Putting into words why data is not getting through. The core judges the peers and the store.
+//! Putting into words why data is not getting through. The core does the judging.
 
 use postroad_client::{NodeStatus, PeerInfo, Problem};
-
-/// A disk is a problem when it has less room than a few message files and a checkpoint take.
-const DISK_BYTES_MIN: u64 = 64 << 20;
+use postroad_core::Node;
 
 fn age(ms: Option<u64>) -> String {
     match ms.unwrap_or(0) / 1000 {
@@ -34,20 +32,17 @@ fn of_peer(peer: &PeerInfo) -> Option<String> {
     })
 }
 
-/// `is_full` is about the store, and `queue_age_ms` is the longest that a message may wait in a local queue.
-pub(super) fn problems(
-    status: &NodeStatus,
-    is_full: bool,
-    queue_age_ms: Option<u64>,
-) -> Vec<Problem> {
+/// `late` has the positions in `status.queues` of those where a message has waited too long.
+pub(super) fn problems(node: &Node, status: &NodeStatus, late: &[usize]) -> Vec<Problem> {
     let mut problems = Vec::new();
     let mut add = |kind: &str, name: &str, message: Option<String>| {
         let Some(message) = message else { return };
         let it = problems.push_mut(Problem::default());
         (it.kind, it.name, it.message) = (kind.to_owned(), name.to_owned(), message);
     };
+    let is_full = node.is_nearly_full();
     add("store", "", is_full.then(|| "the store has all but reached STORE_SIZE".to_owned()));
-    let is_full = status.disk_bytes_free.is_some_and(|free| free < DISK_BYTES_MIN);
+    let is_full = status.disk_bytes_free.is_some_and(Node::is_disk_nearly_full);
     add("store", "", is_full.then(|| "the node's disk is all but full".to_owned()));
     add("database", "", status.database_error.clone());
     for it in &status.forwarding {
@@ -59,10 +54,9 @@ pub(super) fn problems(
         add("bridge", &it.name, it.error.as_ref().map(held_up));
     }
     status.peers.iter().for_each(|peer| add("peer", &peer.name, of_peer(peer)));
-    for it in status.queues.iter().filter(|it| it.kind == "local") {
-        let is_late = queue_age_ms.is_some() && it.oldest_ms > queue_age_ms;
-        let late = || format!("a message has waited in {} for {}", it.name, age(it.oldest_ms));
-        add("queue", &it.name, is_late.then(late));
+    for it in late.iter().map(|at| &status.queues[*at]) {
+        let waited = format!("a message has waited in {} for {}", it.name, age(it.oldest_ms));
+        add("queue", &it.name, Some(waited));
     }
     problems
 }

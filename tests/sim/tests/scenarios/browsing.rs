@@ -152,3 +152,32 @@ fn a_full_journal_can_be_sent_again() {
     }
     assert_eq!((machine.drain("q"), machine.count("system$;journal")), (bodies(0..3, 20), 0));
 }
+
+#[test]
+fn a_move_is_circular_however_the_queue_is_spelt() {
+    let mut machine = machine(disk(4096, 64));
+    machine.create("other").unwrap();
+    let own = machine.with(|node| format!("{}/Q", node.name()));
+    let verdicts = ["q", &own, "other", "HQ.HUB/q", "missing"]
+        .map(|to| machine.with(|node| node.is_circular_move(&address("q"), &address(to))));
+    assert_eq!(verdicts, [Ok(true), Ok(true), Ok(false), Ok(false), Err(Error::UnknownQueue)]);
+}
+
+#[test]
+fn a_dead_letter_whose_queue_is_gone_is_skipped_unless_that_queue_is_asked_for() {
+    let mut machine = machine(disk(4096, 64));
+    let brief = options(|it: &mut SendOptions| it.time_to_live_ms = Some(100));
+    send_all_with(&mut machine, "q", &brief, &bodies(0..1, 20));
+    machine.wait(3000);
+    assert!(machine.drain("q").is_empty());
+    let (letter, q) = (machine.browse(DEAD_LETTERS)[0].0, address("q"));
+    machine.commit(|node| node.delete_queue(&q)).unwrap();
+    assert_eq!(machine.commit(|node| node.move_message(&letter, None)), Err(Error::UnknownQueue));
+    assert_eq!(machine.commit(|node| node.move_or_skip(&letter, None)), Ok(false));
+    assert_eq!(
+        machine.commit(|node| node.move_or_skip(&letter, Some(&q))),
+        Err(Error::UnknownQueue)
+    );
+    machine.create("q").unwrap();
+    assert_eq!(machine.commit(|node| node.move_or_skip(&letter, None)), Ok(true));
+}

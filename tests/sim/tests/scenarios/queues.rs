@@ -182,3 +182,23 @@ fn a_store_is_nearly_full_before_it_refuses_and_not_once_it_is_drained() {
     machine.settle().unwrap();
     assert!(!machine.with(|node| node.is_nearly_full()));
 }
+
+#[test]
+fn a_disk_is_nearly_full_under_64_mib() {
+    let verdicts = [(64 << 20) - 1, 64 << 20].map(postroad_core::Node::is_disk_nearly_full);
+    assert_eq!(verdicts, [true, false]);
+}
+
+#[test]
+fn only_a_local_queue_is_late_and_only_past_the_limit() {
+    let mut machine = machine(disk(4096, 64));
+    let is_late = |machine: &mut Machine, queue: &str, ms| {
+        let number = machine.with(|node| node.queue_number(&address(queue))).unwrap();
+        machine.with(|node| node.queue_status(number).unwrap().is_late(ms))
+    };
+    assert!(!is_late(&mut machine, "q", 0));
+    ["q", "HQ.HUB/q"].iter().for_each(|to| machine.send(to, b"waits").unwrap());
+    machine.wait(5000);
+    assert!(is_late(&mut machine, "q", 4999) && !is_late(&mut machine, "q", 5000));
+    assert!(!is_late(&mut machine, "HQ.HUB/q", 0));
+}
