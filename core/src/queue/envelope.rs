@@ -127,6 +127,8 @@ pub enum Reason {
     Forbidden = 13,
     #[error("the system that it was handed to will never take it")]
     Rejected = 14,
+    #[error("possibly unread: it was written to an ack:auto subscriber, whose connection was lost")]
+    PossiblyUnread = 15,
     #[error("the next node refused it")]
     Refused = 31,
 }
@@ -135,7 +137,7 @@ impl Reason {
     /// Codes that this build does not know are plain refusals.
     pub(crate) fn from_code(code: u8) -> Self {
         use Reason::*;
-        const KNOWN: [Reason; 14] = [
+        const KNOWN: [Reason; 15] = [
             UnknownQueue,
             TooLarge,
             Expired,
@@ -150,6 +152,7 @@ impl Reason {
             Damage,
             Forbidden,
             Rejected,
+            PossiblyUnread,
         ];
         KNOWN.get(usize::from(code.wrapping_sub(1))).copied().unwrap_or(Refused)
     }
