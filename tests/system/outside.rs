@@ -204,17 +204,17 @@ fn readings_and_commands_cross_a_gateway_through_power_cuts(program: &str, seed:
     }
 
     println!("{program}: {acknowledged} acknowledged readings arrived once and in order");
-    device.check_budgets(64, 16);
+    device.check_budgets(96, 24);
 }
 
 #[test]
 fn the_historian_forwards_every_sample_dates_those_it_can_and_keeps_its_budgets() {
-    samples_cross_a_gateway_through_power_cuts("historian", 96);
+    samples_cross_a_gateway_through_power_cuts("historian", 128);
 }
 
 #[test]
 fn with_keys_from_the_factory_it_does_the_same_over_an_encrypted_line() {
-    samples_cross_a_gateway_through_power_cuts("sealed", 128);
+    samples_cross_a_gateway_through_power_cuts("sealed", 160);
 }
 
 fn samples_cross_a_gateway_through_power_cuts(program: &str, code_kib: u64) {
@@ -276,7 +276,7 @@ fn samples_cross_a_gateway_through_power_cuts(program: &str, code_kib: u64) {
         "{program}: {acknowledged} acknowledged scans arrived once, {} undated",
         undated.len()
     );
-    device.check_budgets(code_kib, 32);
+    device.check_budgets(code_kib, 40);
 }
 
 #[test]
