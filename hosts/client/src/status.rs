@@ -93,17 +93,24 @@ pub struct PeerInfo {
     pub concern: Option<String>,
 }
 
-/// A reason why a node fails the check of health.
+/// A reason why a node fails the check of health, or a warning, which does not fail it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Problem {
-    /// `peer`, `queue`, `forwarding`, `bridge`, `database` or `store`.
+    /// What it concerns, such as `peer`, `queue`, `forwarding`, `bridge`, `database` or `store`.
     pub kind: String,
     /// Which one, if there can be several.
     pub name: String,
     /// What is wrong, in a sentence that names it.
     pub message: String,
+}
+
+impl Problem {
+    /// Makes one from its three fields.
+    pub fn new(kind: &str, name: &str, message: impl Into<String>) -> Self {
+        Self { kind: kind.to_owned(), name: name.to_owned(), message: message.into() }
+    }
 }
 
 /// A node that this one forwards history to.
@@ -195,6 +202,8 @@ pub struct NodeStatus {
     pub healthy: bool,
     /// Why data is not getting through.
     pub problems: Vec<Problem>,
+    /// What needs attention, though it does not fail the check of health.
+    pub warnings: Vec<Problem>,
     /// The size of its database of history, if that is a file.
     pub database_bytes: Option<u64>,
     /// The size of the disk that its folder is on.

@@ -93,6 +93,7 @@ impl User {
         if !self.may(Action::Monitor) {
             (status.peers, status.forwarding, status.damage) = Default::default();
             (status.database_error, status.bridges, status.problems) = Default::default();
+            status.warnings.clear();
         }
     }
 

@@ -36,9 +36,7 @@ fn of_peer(peer: &PeerInfo) -> Option<String> {
 pub(super) fn problems(node: &Node, status: &NodeStatus, late: &[usize]) -> Vec<Problem> {
     let mut problems = Vec::new();
     let mut add = |kind: &str, name: &str, message: Option<String>| {
-        let Some(message) = message else { return };
-        let it = problems.push_mut(Problem::default());
-        (it.kind, it.name, it.message) = (kind.to_owned(), name.to_owned(), message);
+        problems.extend(message.map(|message| Problem::new(kind, name, message)));
     };
     let is_full = node.is_nearly_full();
     add("store", "", is_full.then(|| "the store has all but reached STORE_SIZE".to_owned()));

@@ -32,6 +32,7 @@ fn flag(is_set: bool) -> Option<f64> {
 #[rustfmt::skip]
 const NODE: &[Metric<NodeStatus>] = &[
     ("healthy", "Whether the node passes its check of health.", |it| flag(it.healthy)),
+    ("warnings", "Things that need attention, and do not fail the check of health.", |it| whole(it.warnings.len() as u64)),
     ("store_bytes", "The size of the files of recoverable messages.", |it| whole(it.store_bytes)),
     ("store_limit_bytes", "STORE_SIZE.", |it| whole(it.store_bytes_max)),
     ("disk_bytes", "The size of the disk that holds the node's folder.", |it| whole(it.disk_bytes)),
@@ -153,7 +154,7 @@ pub(super) async fn health(caller: Answer<Caller>) -> Answer<Response> {
         Err(failure) if failure.status.is_client_error() => return Err(failure),
         status => status,
     };
-    let (is_healthy, problems, message) = match status {
+    let (is_healthy, problems, warnings, message) = match status {
         Ok(status) => {
             let first = status.problems.first().map(|it| it.message.clone());
             let plain = if status.healthy {
@@ -161,16 +162,21 @@ pub(super) async fn health(caller: Answer<Caller>) -> Answer<Response> {
             } else {
                 "data is not getting through"
             };
-            (status.healthy, status.problems, first.unwrap_or(plain.to_owned()))
+            (status.healthy, status.problems, status.warnings, first.unwrap_or(plain.to_owned()))
         }
-        Err(failure) => (false, Vec::new(), failure.message),
+        Err(failure) => (false, Vec::new(), Vec::new(), failure.message),
     };
     let (code, word) = if is_healthy {
         (StatusCode::OK, "pass")
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "fail")
     };
-    let body =
-        json!({ "name": "postroad", "status": word, "message": message, "problems": problems });
+    let body = json!({
+        "name": "postroad",
+        "status": word,
+        "message": message,
+        "problems": problems,
+        "warnings": warnings,
+    });
     Ok((code, Json(body)).into_response())
 }
