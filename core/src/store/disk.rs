@@ -8,7 +8,8 @@ use crate::full::{FULL, Full};
 use crate::{Error, Geometry, Medium, SegmentId, Storage, StorageError};
 
 const MAGIC: [u8; 4] = *b"PSTR";
-const FORMAT_VERSION: u8 = 1;
+/// The version that is written. Each only adds kinds of record, so one reader serves for all.
+const FORMAT_VERSION: u8 = 2;
 const HEADER_BYTES: usize = 40;
 /// A header padded to the largest write unit.
 pub(super) const HEADER_BYTES_MAX: usize = 64;
@@ -289,13 +290,23 @@ impl<'a> Disk<'a> {
         self.write(id, 0, &bytes[..self.header_bytes() as usize])
     }
 
+    /// Writes a segment's header back unchanged, in its own version, so a torn write does no harm.
+    pub(super) fn rewrite_header(&mut self, id: SegmentId) -> Result<(), Error> {
+        let mut bytes = [0; HEADER_BYTES_MAX];
+        let bytes = &mut bytes[..self.header_bytes() as usize];
+        if !self.read(id, 0, bytes)? || !bytes.first_chunk().is_some_and(is_sound) {
+            return Err(self.fail());
+        }
+        self.write(id, 0, bytes)
+    }
+
     /// `None` if it is damaged or missing; an error if it is sound and not for this build.
     pub(super) fn read_header(&mut self, id: SegmentId) -> Result<Option<Header>, Error> {
         let mut bytes = [0; HEADER_BYTES];
         if !self.read(id, 0, &mut bytes)? || !is_sound(&bytes) {
             return Ok(None);
         }
-        if bytes[4] != FORMAT_VERSION {
+        if bytes[4] > FORMAT_VERSION {
             return Err(Error::NewerVersion);
         }
         let header = Header {
@@ -338,7 +349,7 @@ fn is_sound(header: &[u8; HEADER_BYTES]) -> bool {
 
 /// Whether the segment that starts with these bytes was written by a newer version.
 pub fn is_newer_segment(start: &[u8]) -> bool {
-    start.first_chunk().is_some_and(|header| is_sound(header) && header[4] != FORMAT_VERSION)
+    start.first_chunk().is_some_and(|header| is_sound(header) && header[4] > FORMAT_VERSION)
 }
 
 fn kind(id: SegmentId) -> u8 {

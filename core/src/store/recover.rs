@@ -242,7 +242,7 @@ impl<'a> Store<'a> {
             }
         }
         if self.disk.on_files() {
-            self.disk.write_header(spot.segment, header)?;
+            self.disk.rewrite_header(spot.segment)?;
             self.disk.sync(spot.segment)?;
         }
         Ok(())

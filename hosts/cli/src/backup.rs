@@ -23,7 +23,7 @@ use tempfile::TempDir;
 use crate::{Common, show};
 
 const MANIFEST: &str = "backup.json";
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 /// The database can be larger than memory, so it is read this much at a time.
 const PIECE_BYTES: usize = 1 << 20;
 

@@ -11,12 +11,14 @@ use super::{flash, folders, kept};
 use crate::support::{assert_fails, contents, eventually, postroad, readings};
 
 const REFUSAL: &str = "written by a newer version of Postroad";
+/// The version after the one that this build writes.
+const NEWER: u8 = 3;
 
 /// Raises the version that is `at` a byte of something which ends with its checksum.
 fn raise(bytes: &mut [u8], at: usize) {
     let (checked, checksum) = bytes.split_last_chunk_mut().unwrap();
     assert_eq!((checked[at], *checksum), (1, crc32c::crc32c(checked).to_le_bytes()));
-    checked[at] = 2;
+    checked[at] = NEWER;
     *checksum = crc32c::crc32c(checked).to_le_bytes();
 }
 
@@ -58,7 +60,7 @@ fn samples_wait_in_the_store_while_the_database_is_newer() {
             database.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_log).unwrap();
             database.pragma_update(None, "user_version", version).unwrap();
         };
-        set_version(2);
+        set_version(NEWER.into());
         let read = || paths.each_ref().map(|path| fs::read(path).ok());
         let before = read();
         assert_eq!(before[1].is_some(), has_log);
@@ -77,7 +79,7 @@ fn samples_wait_in_the_store_while_the_database_is_newer() {
 fn a_newer_backup_is_not_restored() {
     let fixture = kept("backup");
     let [backup, dir] = ["backup", "node"].map(|name| fixture.path().join(name));
-    fs::write(backup.join("backup.json"), r#"{"format": 2}"#).unwrap();
+    fs::write(backup.join("backup.json"), format!(r#"{{"format": {NEWER}}}"#)).unwrap();
     assert_fails(postroad(&["restore"]).args([&backup, &dir]).output().unwrap(), 1, REFUSAL);
     assert!(!dir.exists());
 }
