@@ -9,6 +9,7 @@ mod history;
 mod http;
 mod manager;
 mod one_node;
+mod owner;
 mod security;
 mod sqlite;
 mod stomp;

@@ -153,7 +153,7 @@ fn write(path: &Path, bytes: &[u8]) -> Result<()> {
 }
 
 pub async fn run(Backup { to, common }: Backup) -> Result<()> {
-    let mut client = common.connect().await?;
+    let mut client = common.connect_as_owner().await?;
     let (node, taken) = (client.status().await?.name, in_json::time(Some(SystemTime::now())));
     let mut folder = NewFolder::begin(&to)?;
     let mut manifest =

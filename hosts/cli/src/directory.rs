@@ -130,7 +130,11 @@ pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
     if matches!(action, Action::LdapSchema) {
         return Ok(show::print(postroad_desktop::LDAP_SCHEMA.trim_end())?);
     }
-    let (mut client, mut query) = (common.connect().await?, ObjectQuery::default());
+    let mut client = match action {
+        Action::List { .. } | Action::Find { .. } => common.connect().await?,
+        _ => common.connect_as_owner().await?,
+    };
+    let mut query = ObjectQuery::default();
     let (value, text) = match action {
         Action::List { kind } => {
             query.kind = kind;

@@ -50,7 +50,7 @@ pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
         Action::Generate { file } => postroad_desktop::generate_key(&file)?,
         Action::Show => common.connect().await?.keys().await?.own,
         Action::Replace => {
-            let key = common.connect().await?.replace_key().await?;
+            let key = common.connect_as_owner().await?.replace_key().await?;
             eprintln!(
                 "note: give this key to each peer with `postroad peer trust`, or pair again; messages wait meanwhile"
             );

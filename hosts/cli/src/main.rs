@@ -27,7 +27,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
-use postroad_client::{Client, ClientOptions};
+use postroad_client::{Client, ClientOptions, ErrorKind};
 use postroad_core::units::parse_duration;
 use postroad_core::{Address, NameError};
 use postroad_desktop::without_secrets;
@@ -98,7 +98,7 @@ struct Common {
     /// How long to keep trying if the connection is lost midway
     #[arg(long, global = true, default_value = "10s", value_name = "DURATION", value_parser = parse_duration)]
     retry_for: Duration,
-    /// A file that holds a user's token; or put the token itself in POSTROAD_TOKEN
+    /// A file that holds a user's token, or a copy of owner.token; or put the token itself in POSTROAD_TOKEN
     #[arg(long, global = true, env = "POSTROAD_TOKEN_FILE", value_name = "FILE")]
     token_file: Option<PathBuf>,
     /// The node's tls.crt, or its authority's certificate [default: the system's]
@@ -119,19 +119,43 @@ fn read_text(path: &Path) -> Result<String> {
 }
 
 impl Common {
-    async fn connect(&self) -> Result<Client> {
+    fn client_options(&self) -> Result<ClientOptions> {
         let mut options = ClientOptions::default();
         (options.retry_for, options.in_flight) = (self.retry_for, send::IN_FLIGHT);
         let token = self.token_file.as_deref().map(read_text).transpose()?;
         options.token = token.or_else(|| std::env::var("POSTROAD_TOKEN").ok()).map(Into::into);
         (options.certificate, options.insecure) =
             (self.tls_cert.as_deref().map(read_text).transpose()?, self.insecure);
-        Client::connect_with(&self.node, options).await.map_err(|error| match error.to_string() {
-            text if text.starts_with("cannot reach") => {
-                anyhow!("{text}; start one with `postroad serve`, or say where it is with --node")
+        Ok(options)
+    }
+
+    /// Connects for a command that needs the owner. If no token is given and this account cannot
+    /// read the node's own, it connects as anyone does, so that the node's refusal says what to do.
+    async fn connect_as_owner(&self) -> Result<Client> {
+        let mut options = self.client_options()?;
+        if options.token.is_none() {
+            options.as_owner = true;
+            match Client::connect_with(&self.node, options).await {
+                Ok(client) => return Ok(client),
+                Err(error) if error.kind() == ErrorKind::Unavailable => return Err(advise(error)),
+                Err(_) => {}
             }
-            _ => error.into(),
-        })
+        }
+        self.connect().await
+    }
+
+    async fn connect(&self) -> Result<Client> {
+        Client::connect_with(&self.node, self.client_options()?).await.map_err(advise)
+    }
+}
+
+/// Adds the next step to a failure to connect.
+fn advise(error: postroad_client::Error) -> anyhow::Error {
+    match error.to_string() {
+        text if text.starts_with("cannot reach") => {
+            anyhow!("{text}; start one with `postroad serve`, or say where it is with --node")
+        }
+        _ => error.into(),
     }
 }
 

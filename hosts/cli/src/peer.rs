@@ -127,7 +127,15 @@ async fn join(client: &mut Client, file: &Path) -> Result<(serde_json::Value, St
 }
 
 pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
-    let mut client = common.connect().await?;
+    let mut client = match action {
+        Action::Invite { .. }
+        | Action::Join { .. }
+        | Action::Trust { .. }
+        | Action::Revoke { .. }
+        | Action::Allow { .. }
+        | Action::Remove { .. } => common.connect_as_owner().await?,
+        _ => common.connect().await?,
+    };
     let (value, text) = match &action {
         Action::List => {
             let peers = client.status().await?.peers;

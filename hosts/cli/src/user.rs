@@ -89,6 +89,10 @@ async fn act(client: &mut Client, action: Action) -> Result<(Value, String)> {
 }
 
 pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
-    let (value, text) = act(&mut common.connect().await?, action).await?;
+    let mut client = match action {
+        Action::List => common.connect().await?,
+        _ => common.connect_as_owner().await?,
+    };
+    let (value, text) = act(&mut client, action).await?;
     show::report(common.json, &value, &text)
 }

@@ -14,7 +14,7 @@ pub const KEY_FILE: &str = "node.key";
 pub const CERTIFICATE_FILE: &str = "tls.crt";
 /// Likewise, that certificate's key.
 pub const TLS_KEY_FILE: &str = "tls.key";
-/// Likewise, a token that allows all, if every client needs one.
+/// In a node's folder, a token that allows all.
 pub const OWNER_TOKEN_FILE: &str = "owner.token";
 
 const POLL_PAUSE: Duration = Duration::from_millis(25);

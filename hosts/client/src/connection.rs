@@ -10,6 +10,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::owner::{LocalEnds, needs_owner, not_local};
 use crate::transport::{Stream, secure};
 use crate::wire::{self, Request, Response};
 use crate::{Client, ClientOptions, Error, ErrorKind};
@@ -28,6 +29,10 @@ pub(crate) struct Connection {
     pub spoilt: bool,
     /// What the node takes the next send to be: its producer and number.
     pub expecting: Option<(u64, u64)>,
+    /// `None` unless the node is on this machine.
+    pub local_ends: Option<LocalEnds>,
+    /// The client has proved that it can read the node's `owner.token`.
+    pub is_owner: bool,
 }
 
 fn lost(cause: impl Display) -> Error {
@@ -59,11 +64,17 @@ impl Connection {
             None => Self::dial(address, limit).await?,
         };
         stream.set_nodelay(true).map_err(lost)?;
-        Self::greet(secure(stream, address, options).await?, client, options).await
+        let local_ends =
+            LocalEnds::new(stream.local_addr().map_err(lost)?, stream.peer_addr().map_err(lost)?);
+        if options.as_owner && local_ends.is_none() {
+            return Err(not_local());
+        }
+        Self::greet(secure(stream, address, options).await?, local_ends, client, options).await
     }
 
     pub async fn greet(
         stream: Stream,
+        local_ends: Option<LocalEnds>,
         client: u64,
         options: &ClientOptions,
     ) -> Result<Self, Error> {
@@ -75,8 +86,14 @@ impl Connection {
             mount: 0,
             spoilt: false,
             expecting: None,
+            local_ends,
+            is_owner: false,
         };
         let mut hello = BytesMut::from(&wire::MAGIC[..]);
+        if options.as_owner {
+            connection.write(&hello.split()).await?;
+            connection.prove_ownership().await?;
+        }
         wire::put(
             &mut hello,
             &Request::Hello {
@@ -221,13 +238,33 @@ impl Client {
             if !repeatable && connection.has_ended() {
                 continue;
             }
-            sent = true;
+            let was_sent = std::mem::replace(&mut sent, true);
             // The database may be any distance behind the store.
             let wait = Some(Duration::ZERO).filter(|_| !matches!(request, Request::History));
             match connection.ask_within(&frame, wait).await {
                 Err(error) if error.kind() == ErrorKind::Unavailable => {
                     let limit = if repeatable { self.options.retry_for } else { Duration::ZERO };
                     patience.endure(error, limit).await.map_err(Error::in_doubt)?;
+                }
+                Err(refusal)
+                    if refusal.kind() == ErrorKind::Forbidden
+                        && self.options.token.as_ref().is_none_or(|it| it.0.trim().is_empty())
+                        && connection.local_ends.is_some()
+                        && !connection.is_owner
+                        && needs_owner(request, tail) =>
+                {
+                    sent = was_sent;
+                    match connection.prove_ownership().await {
+                        Ok(()) => self.connection = Some(connection),
+                        Err(error) if error.kind() == ErrorKind::Unavailable => {
+                            patience.endure(error, self.options.retry_for).await?;
+                        }
+                        Err(error) => {
+                            let is_in_step = error.kind() == ErrorKind::Forbidden;
+                            self.connection = is_in_step.then_some(connection);
+                            return Err(Error::new(refusal.kind(), format!("{refusal} ({error})")));
+                        }
+                    }
                 }
                 answer => {
                     self.connection = Some(connection);

@@ -26,7 +26,8 @@ impl Client {
     pub async fn inside(pipe: DuplexStream, token: Option<String>) -> Result<Self, Error> {
         let (retry_for, token, id) = (Duration::ZERO, token.map(Into::into), crate::random());
         let options = ClientOptions { retry_for, token, ..ClientOptions::default() };
-        let connection = Connection::greet(Stream::Right(Box::new(pipe)), id, &options).await?;
+        let connection =
+            Connection::greet(Stream::Right(Box::new(pipe)), None, id, &options).await?;
         Ok(Self::with(String::new(), options, id, connection))
     }
 

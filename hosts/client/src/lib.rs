@@ -27,6 +27,8 @@ mod history;
 mod inside;
 mod manage;
 mod message;
+#[doc(hidden)]
+pub mod owner;
 mod receive;
 mod record;
 mod send;
@@ -69,8 +71,13 @@ pub struct ClientOptions {
     pub answer_timeout: Duration,
     /// How many messages a [`Pipeline`] keeps in flight: 1,000.
     pub in_flight: usize,
-    /// A user's token. A node on this machine needs none, unless it is set to.
+    /// A user's token, or the owner's. A node on this machine needs none for queues and history,
+    /// unless it is set to. With none, a call that needs the owner, such as a backup, works if this
+    /// process can read `owner.token` in the node's folder.
     pub token: Option<Token>,
+    /// Connect as the owner of a node on this machine, even one that lets no client in without a
+    /// token. Connecting fails unless this process can read `owner.token` in the node's folder.
+    pub as_owner: bool,
     /// In PEM, the node's own certificate or its authority's. With none, a node on another machine
     /// must have one that the system trusts, and one on this machine is reached without TLS.
     pub certificate: Option<String>,
@@ -101,6 +108,7 @@ impl Default for ClientOptions {
             answer_timeout: Duration::from_secs(30),
             in_flight: 1000,
             token: None,
+            as_owner: false,
             certificate: None,
             insecure: false,
         }

@@ -116,7 +116,8 @@ pub(crate) async fn secure(
     options: &ClientOptions,
 ) -> Result<Stream, Error> {
     let is_local = stream.peer_addr().is_ok_and(|it| it.ip().to_canonical().is_loopback());
-    if options.certificate.is_none() && (is_local || options.insecure) {
+    // An owner is on the node's machine, whichever of its addresses it has dialled.
+    if options.certificate.is_none() && (is_local || options.insecure || options.as_owner) {
         return Ok(Either::Left(stream));
     }
     let host = address.rsplit_once(':').map_or(address, |it| it.0).trim_matches(['[', ']']);

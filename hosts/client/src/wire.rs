@@ -133,6 +133,13 @@ pub enum Request<'a> {
     },
     /// The tail is receipts of messages that are to be dead letters.
     Reject,
+    /// Begins a proof of ownership, before or after the hello. The tail of its `Done` is a
+    /// [`NodeProof`](crate::owner::NodeProof).
+    Challenge {
+        nonce: crate::owner::Nonce,
+    },
+    /// The tail is the client's proof, after which the connection is the owner's.
+    Prove,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::{Mutex, PoisonError};
 use std::task::{Context, Poll};
 
+use postroad_client::owner::LocalEnds;
 use postroad_client::{Client, Error};
 use tokio::io::DuplexStream;
 use tokio::sync::mpsc;
@@ -21,19 +22,27 @@ pub(crate) struct Origin {
     pub is_encrypted: bool,
     /// It is a bridge of the node's own configuration, and needs no token.
     pub is_own: bool,
+    /// The addresses of a socket between the node and a program on its machine. A pipe has none.
+    pub local_ends: Option<LocalEnds>,
 }
 
 impl Origin {
     #[cfg(feature = "nats")]
     pub fn own(from: String) -> Self {
-        Self { from, is_local: true, is_encrypted: false, is_own: true }
+        Self { from, is_local: true, is_encrypted: false, is_own: true, local_ends: None }
     }
 }
 
 impl From<SocketAddr> for Origin {
     fn from(from: SocketAddr) -> Self {
         let is_local = from.ip().to_canonical().is_loopback();
-        Self { from: from.to_string(), is_local, is_encrypted: false, is_own: false }
+        Self {
+            from: from.to_string(),
+            is_local,
+            is_encrypted: false,
+            is_own: false,
+            local_ends: None,
+        }
     }
 }
 

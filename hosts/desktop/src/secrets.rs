@@ -1,6 +1,7 @@
 //! The node's key, its certificate and its owner's token, in files.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use postroad_client::{CERTIFICATE_FILE, KEY_FILE, OWNER_TOKEN_FILE, TLS_KEY_FILE};
 use postroad_core::access::{Digest, PrivateKey};
@@ -112,19 +113,40 @@ impl Config {
         )
     }
 
-    /// When every client needs a token, whoever can read the folder has one that allows all.
-    pub(crate) fn owner_token(&self) -> Result<Option<Digest>, String> {
-        if !self.access.requires_client_tokens {
-            return Ok(None);
+    /// The token that allows all, for whoever can read the folder. A folder that lacks one gets one.
+    pub(crate) fn owner_token(&self) -> Result<OwnerToken, String> {
+        let folder = std::path::absolute(&self.dir).map_err(|error| unusable(&self.dir, error))?;
+        let found = read_text(&folder.join(OWNER_TOKEN_FILE)).ok();
+        let found = found.as_deref().and_then(Token::find_in);
+        let is_saved = AtomicBool::new(found.is_some());
+        let token = found.unwrap_or_else(|| Token::new(""));
+        let owner =
+            OwnerToken { text: token.to_word(), digest: token.secret.digest(), folder, is_saved };
+        match owner.save() {
+            Err(cause) if self.access.requires_client_tokens => return Err(cause),
+            // A full disk must not keep the node from starting, since draining it is the cure.
+            Err(cause) => tracing::error!("{cause}; it is tried again when the owner connects"),
+            Ok(()) => {}
         }
-        let path = self.dir.join(OWNER_TOKEN_FILE);
-        let token = match read_text(&path).ok().as_deref().and_then(Token::find_in) {
-            Some(token) => token,
-            None => {
-                let token = Token::new("");
-                write(&path, &token.to_word()).map(|()| token)?
-            }
-        };
-        Ok(Some(token.secret.digest()))
+        Ok(owner)
+    }
+}
+
+pub(crate) struct OwnerToken {
+    pub text: String,
+    pub digest: Digest,
+    /// The node's folder, as an absolute path.
+    pub folder: PathBuf,
+    is_saved: AtomicBool,
+}
+
+impl OwnerToken {
+    /// Writes the token's file, unless that has been done.
+    pub fn save(&self) -> Result<(), String> {
+        if !self.is_saved.load(Ordering::Relaxed) {
+            write(&self.folder.join(OWNER_TOKEN_FILE), &self.text)?;
+            self.is_saved.store(true, Ordering::Relaxed);
+        }
+        Ok(())
     }
 }

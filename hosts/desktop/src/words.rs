@@ -32,7 +32,7 @@ pub(crate) struct Token {
 }
 
 impl Word for Token {
-    const PREFIX: &str = "prtoken1_";
+    const PREFIX: &str = postroad_client::owner::TOKEN_PREFIX;
 }
 
 impl Token {

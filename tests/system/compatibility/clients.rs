@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
-use postroad_client::wire::{self, Response};
+use postroad_client::wire::{self, Request, Response};
 use postroad_client::{
     Client, ClientOptions, Error, ErrorKind, HistoryQuery, ObjectQuery, QueueSettings,
     ReceiveOptions, SendOptions,
@@ -21,9 +21,10 @@ use crate::support::{Node, PATIENCE, block_on};
 const FILE: &str = "client";
 
 /// Its calls are those of the recording, so it must not change.
-async fn script(address: &str) -> Result<(), Error> {
+async fn script(address: &str, token: Option<String>) -> Result<(), Error> {
     let mut options = ClientOptions::default();
     (options.retry_for, options.answer_timeout) = (Duration::ZERO, PATIENCE);
+    options.token = token.map(Into::into);
     let mut client = Client::connect_with(address, options).await?;
     let (mut settings, mut options) = (QueueSettings::default(), SendOptions::default());
     (settings.label, settings.journal) = (Some("Süd".into()), Some(true));
@@ -66,13 +67,28 @@ async fn script(address: &str) -> Result<(), Error> {
 }
 
 /// Runs the script against a server of the test's own.
-fn run_script(serve: impl FnOnce(TcpStream) + Send) {
+fn run_script(token: Option<String>, serve: impl FnOnce(TcpStream) + Send) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
     thread::scope(|scope| {
         scope.spawn(move || serve(listener.accept().unwrap().0));
-        block_on(script(&address)).unwrap();
+        block_on(script(&address, token)).unwrap();
     });
+}
+
+/// The script makes a user, which needs the owner.
+fn owner_token(node: &Node) -> String {
+    std::fs::read_to_string(node.folder().join("owner.token")).unwrap()
+}
+
+/// A recorded hello, with this node's token in place of whatever it had.
+fn hello_as_owner(recorded: &[u8], node: &Node) -> Vec<u8> {
+    let payload = &recorded[wire::MAGIC.len() + 4..];
+    let Some((Request::Hello { version, client, .. }, [])) = wire::decode(payload) else {
+        panic!("a conversation starts with a hello");
+    };
+    let payload = wire::encode(&Request::Hello { version, client, token: &owner_token(node) });
+    [&wire::MAGIC[..], &(payload.len() as u32).to_le_bytes(), &payload].concat()
 }
 
 fn record(fixture: &Path) {
@@ -91,7 +107,7 @@ fn record(fixture: &Path) {
         let _ = to.shutdown(Shutdown::Both);
     };
     let server = TcpStream::connect(&node.address).unwrap();
-    run_script(|client| {
+    run_script(Some(owner_token(&node)), |client| {
         thread::scope(|scope| {
             scope.spawn(|| pass(1, &server, &client));
             pass(0, &client, &server);
@@ -141,7 +157,8 @@ fn play_to_a_node(turns: &[(usize, Vec<u8>)]) {
     let mut receipts: Option<[Vec<u8>; 2]> = None;
     for (side, bytes) in turns {
         if *side == 0 {
-            let mut bytes = bytes.clone();
+            let is_hello = bytes.starts_with(wire::MAGIC);
+            let mut bytes = if is_hello { hello_as_owner(bytes, &node) } else { bytes.clone() };
             if let Some([old, new]) = &receipts
                 && let Some(at) = bytes.windows(old.len()).position(|it| it == old)
             {
@@ -173,7 +190,7 @@ fn a_client_and_a_node_each_understand_what_the_other_said() {
     check_new_and_kept("clients", record, |fixture| {
         let Conversation(turns) = Conversation::load(&fixture.join(FILE));
         play_to_a_node(&turns);
-        run_script(|mut client| {
+        run_script(None, |mut client| {
             for (side, bytes) in &turns {
                 match side {
                     0 => drop(read_like(&mut client, bytes)),

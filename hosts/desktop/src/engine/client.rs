@@ -25,7 +25,7 @@ const LARGE_BATCH: u32 = 128;
 pub(super) struct Session {
     /// `None` until it has said hello.
     id: Option<u64>,
-    /// `None` if it may do anything.
+    /// `None` for the owner, and for a client that needs no token.
     pub user: Option<User>,
     pub sending: Sending,
     /// Later requests wait behind it.
@@ -130,10 +130,17 @@ impl Engine<'_, '_> {
             self.greet(connection, client, token);
             return Ok(());
         }
+        let request = wire::decode(payload);
+        if let Some((request, tail)) = &request
+            && !matches!(request, Request::Send)
+            && let Some(answered) = self.check_ownership(connection, request, tail)
+        {
+            return answered;
+        }
         let Connection { role: Role::Client(session), output, from, .. } = connection else {
             return Ok(());
         };
-        let request = wire::decode(payload).filter(|_| session.id.is_some());
+        let request = request.filter(|_| session.id.is_some());
         let (sending, consumer) = (&mut session.sending, Consumer(token as u32));
         if let (Some(user), Some((request, tail))) = (&session.user, &request)
             && let Err(fault) = self.authorize(user, from, request, tail)
@@ -240,7 +247,15 @@ impl Engine<'_, '_> {
                 };
                 answer
             }
-            Some((Request::Hello { .. } | Request::Send | Request::Target(_), _)) | None => {
+            Some((
+                Request::Hello { .. }
+                | Request::Send
+                | Request::Target(_)
+                | Request::Challenge { .. }
+                | Request::Prove,
+                _,
+            ))
+            | None => {
                 tracing::warn!(
                     "{} sent a request that is malformed or from a newer version; closing",
                     connection.from

@@ -7,6 +7,7 @@ use std::task::{Context, Poll, Wake, Waker};
 
 use bytes::{Buf, BufMut, BytesMut};
 use postroad_client::ErrorKind;
+use postroad_client::owner::LocalEnds;
 use postroad_client::wire::{self, Response};
 use postroad_core::LinkId;
 use postroad_std::ByteStream;
@@ -17,6 +18,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::client::Session;
 use super::gate::User;
+use super::owner::Ownership;
 use super::stomp::{self, Stomp};
 use crate::lobby::Origin;
 use crate::tls::TlsStream;
@@ -119,6 +121,8 @@ pub(super) struct Connection {
     /// It is inside TLS.
     pub is_encrypted: bool,
     pub is_own: bool,
+    pub local_ends: Option<LocalEnds>,
+    pub ownership: Ownership,
     /// It came to STOMP's port.
     pub is_stomp: bool,
     pub role: Role,
@@ -139,7 +143,7 @@ pub(super) struct Connection {
 
 impl Connection {
     pub fn new(stream: Box<dyn ByteStream>, origin: Origin, waker: Waker) -> Self {
-        let Origin { from, is_local, is_encrypted, is_own } = origin;
+        let Origin { from, is_local, is_encrypted, is_own, local_ends } = origin;
         let (input, output) = (BytesMut::new(), BytesMut::new());
         Self {
             stream,
@@ -148,6 +152,8 @@ impl Connection {
             is_local,
             is_encrypted,
             is_own,
+            local_ends,
+            ownership: Ownership::default(),
             is_stomp: false,
             input_max: GREETING_BYTES_MAX,
             weighed: 0,

@@ -164,6 +164,7 @@ impl Engine<'_, '_> {
                     is_local,
                     is_encrypted: false,
                     is_own: false,
+                    local_ends: None,
                 };
                 let token = self.add_connection(stream, origin);
                 self.dialler.callees.entry(peer).and_modify(|it| it.state = Dial::Connected(token));

@@ -7,8 +7,8 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Buf;
+use postroad_client::owner::LocalEnds;
 use postroad_client::{ErrorKind, wire};
-use postroad_core::access::Digest;
 use postroad_core::is_link_start;
 use postroad_std::{ByteStream, claim_descriptors};
 use tokio::net::TcpListener;
@@ -20,6 +20,7 @@ use super::Engine;
 use super::connection::{Connection, Role};
 use crate::http;
 use crate::lobby::{Origin, Reception};
+use crate::secrets::OwnerToken;
 use crate::tls::TLS_START;
 
 /// Past this, a new connection is closed at once.
@@ -47,7 +48,7 @@ pub(crate) struct Listening {
     pub http: Option<SocketAddr>,
     pub reception: Reception,
     pub tls: TlsAcceptor,
-    pub owner_token: Option<Digest>,
+    pub owner_token: OwnerToken,
     /// What had to be made afresh.
     pub damage: Vec<String>,
     #[cfg(feature = "nats")]
@@ -144,7 +145,12 @@ impl Engine<'_, '_> {
             match accepted
                 .and_then(|(stream, from)| stream.set_nodelay(true).map(|()| (stream, from)))
             {
-                Ok((stream, from)) => self.let_in(Box::new(stream), from.into(), is_stomp, now),
+                Ok((stream, from)) => {
+                    let local_ends =
+                        stream.local_addr().ok().and_then(|to| LocalEnds::new(from, to));
+                    let origin = Origin { local_ends, ..from.into() };
+                    self.let_in(Box::new(stream), origin, is_stomp, now);
+                }
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
                     self.door.accept_at = Some(now + ACCEPT_PAUSE);

@@ -10,6 +10,7 @@ use super::Engine;
 use super::client::receipts;
 use super::connection::{Connection, Role};
 use super::fault::{Fault, resolve};
+use super::owner::Ownership;
 use crate::refusals::Refusals;
 use crate::words::{Token, Word};
 
@@ -18,8 +19,8 @@ const USER_TRANSACTIONS_MAX: usize = 64;
 /// No name has this in it, so only a pattern for all matches it.
 const ANY: &str = "(any)";
 
-/// A client that has shown a user's token. One that needs none, or has the owner's, is no user and
-/// may do anything.
+/// A client that has shown a user's token. The owner is no user, and may do anything. Nor is a client
+/// that needs no token, which may do whatever does not need the owner.
 pub(super) struct User {
     pub name: String,
     token: Digest,
@@ -30,16 +31,9 @@ pub(super) struct User {
 
 #[derive(Default)]
 pub(super) struct Gate {
-    owner_token: Option<Digest>,
     users_seen: u32,
     pub strangers: Refusals,
     pub requests: Refusals,
-}
-
-impl Gate {
-    pub fn new(owner_token: Option<Digest>) -> Self {
-        Self { owner_token, ..Self::default() }
-    }
 }
 
 fn forbidden(message: impl Into<String>) -> Fault {
@@ -137,6 +131,8 @@ impl User {
             Request::Backup { .. } => self.need(Action::Administer),
             // These act only on what the client has been allowed already.
             Request::Hello { .. }
+            | Request::Challenge { .. }
+            | Request::Prove
             | Request::Begin { .. }
             | Request::Send
             | Request::SendOnce { .. }
@@ -184,11 +180,11 @@ impl User {
 impl Engine<'_, '_> {
     fn identify_client(
         &self,
-        connection: &Connection,
+        connection: &mut Connection,
         token: &str,
     ) -> Result<Option<User>, &'static str> {
         let access = &self.config.access;
-        if connection.is_own {
+        if connection.is_own || token.is_empty() && connection.ownership.is_proved() {
             return Ok(None);
         }
         if !(connection.is_local || connection.is_encrypted || access.is_insecure) {
@@ -201,7 +197,8 @@ impl Engine<'_, '_> {
         let Token { user: name, secret } =
             Token::find_in(token).ok_or("the token is not one of Postroad's, or is cut short")?;
         let token = secret.digest();
-        if self.gate.owner_token == Some(token) {
+        if token == self.listening.owner_token.digest {
+            connection.ownership = Ownership::Proved;
             return Ok(None);
         }
         let grants = self
@@ -214,7 +211,7 @@ impl Engine<'_, '_> {
 
     pub(super) fn admit_client(
         &mut self,
-        connection: &Connection,
+        connection: &mut Connection,
         token: &str,
     ) -> Result<Option<User>, &'static str> {
         let admitted = self.identify_client(connection, token);

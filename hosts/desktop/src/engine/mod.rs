@@ -18,6 +18,7 @@ mod fault;
 mod gate;
 mod health;
 mod history;
+mod owner;
 mod pairing;
 mod peers;
 mod sending;
@@ -118,7 +119,7 @@ impl<'e, 'a> Engine<'e, 'a> {
             links: BTreeSet::new(),
             stomps: Vec::new(),
             door: door::Door::new(listening),
-            gate: gate::Gate::new(listening.owner_token),
+            gate: gate::Gate::default(),
             join_refusal: None,
             damage: listening.damage.clone().into(),
             backup: None,
