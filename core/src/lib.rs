@@ -71,9 +71,9 @@ pub use name::{Address, Guid, NameError, NodeName, QueueName};
 pub use node::{Body, Config, Event, FullMemory, Memory, Node};
 pub use platform::{Clock, Entropy, Geometry, Medium, SegmentId, Storage, StorageError, WallTime};
 pub use queue::{
-    Attributes, Consumer, Cursor, Delivery, Headers, MessageId, Notice, Notify, Overflow, Priority,
-    Properties, QueueKind, QueueOptions, QueueStatus, Quota, Reason, Receipt, SendOptions,
-    Sequence, Transaction, Upload,
+    Attributes, Consumer, Cursor, Delivery, Headers, MessageId, MoveOutcome, Notice, Notify,
+    Overflow, Priority, Properties, QueueKind, QueueOptions, QueueStatus, Quota, Reason, Receipt,
+    Revive, SendOptions, Sequence, Transaction, Upload,
 };
 pub use store::{Account, Damage, Reset, TextFault};
 

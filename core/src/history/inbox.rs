@@ -138,7 +138,7 @@ impl Below<'_, '_> {
 
     /// The next message for the database. Of the two lanes, it is the one that came first.
     pub fn next_entry(&mut self, position: &mut Position) -> Result<Option<Delivery>, Error> {
-        self.queues.await_transactions()?;
+        self.queues.await_short_transactions()?;
         let mut first = None;
         for lane in [ARRIVED, WRITTEN] {
             let id = self.inbox(lane);

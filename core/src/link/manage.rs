@@ -129,10 +129,11 @@ impl Links<'_> {
     /// Makes dead letters of all that waits for the peer or that it may have, and forgets it.
     pub fn remove_peer(&mut self, id: PeerId, queues: &mut Queues) -> Result<(), Error> {
         let link = self.peer(id)?.link;
-        queues.await_transactions()?;
+        queues.await_short_transactions()?;
         let mut number = 0;
         while let Some(next) = self.next_queue_for(id, number) {
             number = next;
+            queues.await_transactions(number)?;
             queues.check_unpledged(number)?;
         }
         if let Some(link) = link {
@@ -154,6 +155,7 @@ impl Links<'_> {
                 } else {
                     Reason::PeerRemoved
                 };
+                queues.budget.spend()?;
                 queues.depart(&place, Outcome::Dead(reason))?;
             }
             self.rewind(at, queues)?;

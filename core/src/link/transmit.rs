@@ -233,7 +233,7 @@ impl<'a> Links<'a> {
         used: &mut usize,
         queues: &mut Queues,
     ) -> Result<(), Error> {
-        queues.await_transactions()?;
+        queues.await_short_transactions()?;
         // Each pass goes down the priorities, and round the lanes of each from where it left off.
         let mut passed = 0;
         let last_lane = if crate::HUB { self.session(id).last_lane } else { 0 };
@@ -364,6 +364,7 @@ impl<'a> Links<'a> {
             while let Some(place) =
                 next.filter(|place| place.footprint.body_bytes > terms.body_bytes)
             {
+                queues.budget.spend()?;
                 queues.depart(&place, Outcome::Dead(Reason::TooLarge))?;
                 self.note_trouble(peer, Trouble::DeadLetter(Reason::TooLarge));
                 next = queues.next_available(outbound.lane)?.map(|(place, _)| place);

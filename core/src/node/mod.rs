@@ -16,6 +16,7 @@ mod memory;
 mod narrate;
 mod queues;
 mod receive;
+mod retry;
 mod send;
 mod transactions;
 
@@ -441,8 +442,9 @@ impl<'a> Node<'a> {
     }
 
     /// Starts a commit whose sync may run in the background, or polls the one that was started, and
-    /// says whether it is durable. Meanwhile [`receive`](Self::receive) works, what would stage
-    /// anything is [`Error::Busy`], and [`commit`](Self::commit) waits for the end.
+    /// says whether it is durable. Meanwhile [`receive`](Self::receive) works, so that a batch can
+    /// be made ready to pass on at the end. What would stage anything is [`Error::Busy`], and
+    /// [`commit`](Self::commit) waits.
     pub fn poll_commit(&mut self) -> Result<bool, Error> {
         self.advance_commit(false)
     }
@@ -464,7 +466,8 @@ impl<'a> Node<'a> {
     /// Does one small step of whatever is due: a commit, a timer, expiry, a checkpoint, or
     /// reclaiming space. Returns false when there is nothing to do for now.
     pub fn work(&mut self) -> Result<bool, Error> {
-        self.step(false)
+        let worked = self.step(false)?;
+        Ok(self.queues.budget.renew() || worked)
     }
 
     fn step(&mut self, wait: bool) -> Result<bool, Error> {
@@ -488,26 +491,6 @@ impl<'a> Node<'a> {
         Ok(worked)
     }
 
-    /// Calls `operation` until it is no longer [`Error::Busy`], with housekeeping in between.
-    /// That may commit what was staged before.
-    pub fn retry<T>(
-        &mut self,
-        mut operation: impl FnMut(&mut Self) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        let mut idle = false;
-        loop {
-            match operation(self) {
-                Err(Error::Busy) => {}
-                result => return result,
-            }
-            let worked = self.step(true)?;
-            if idle && !worked {
-                return Err(Error::Busy);
-            }
-            idle = !worked;
-        }
-    }
-
     /// How long the host may sleep if nothing else happens. `None` is for ever.
     pub fn idle_ms(&mut self) -> Option<u64> {
         self.tick();
@@ -528,9 +511,19 @@ impl<'a> Node<'a> {
         event.or_else(|| self.links.events.pop_front())
     }
 
-    /// Commits, and writes checkpoints so that the next mount has no log to replay. Do it before
-    /// stopping, though nothing is lost without. Until the next call, a copy of the storage is a
-    /// whole backup; later calls only add to message files, or discard them.
+    /// Stops cleanly, though nothing is lost without. The next mount has no log to replay, and flags
+    /// as [possible repeats](crate::Delivery::may_be_repeat) only the messages that are out now. Later calls
+    /// give [`Error::Storage`].
+    pub fn stop(&mut self) -> Result<(), Error> {
+        self.queues.prepare_stop();
+        self.checkpoint()?;
+        self.queues.store.close();
+        Ok(())
+    }
+
+    /// Commits, and writes checkpoints so that the next mount has no log to replay. Until the next
+    /// call, a copy of the storage is a whole backup; later calls only add to message files, or
+    /// discard them.
     pub fn checkpoint(&mut self) -> Result<(), Error> {
         self.commit()?;
         let anchor = self.anchor();

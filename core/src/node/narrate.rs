@@ -85,7 +85,8 @@ pub(super) fn narrate(
             _ => {}
         },
         section::POLICY => {
-            if let PolicyRecord::Attempted(row) = decode(bytes)?
+            if let PolicyRecord::Attempted(row) | PolicyRecord::Delivered { row, .. } =
+                decode(bytes)?
                 && row.failures > 0
             {
                 let (name, number) = (queue(row.label.lane / LANES_PER_QUEUE), row.label.number);
@@ -101,6 +102,9 @@ pub(super) fn narrate(
                 say(format_args!("commit transaction {slot}"))
             }
             TransactionRecord::Ended { slot } => say(format_args!("end transaction {slot}")),
+            TransactionRecord::Followed { slot, .. } => {
+                say(format_args!("send behind transaction {slot}"))
+            }
             TransactionRecord::Open { .. } | TransactionRecord::Doubted { .. } => {}
         },
         section::UNIQUE => match decode(bytes)? {

@@ -1,8 +1,10 @@
 //! Receiving, browsing and moving messages.
 
 use super::{Node, supported};
+use crate::queue::Demand;
 use crate::{
-    Address, Attributes, Consumer, Cursor, Delivery, Error, NodeName, Properties, Receipt,
+    Address, Attributes, Consumer, Cursor, Delivery, Error, MoveOutcome, NodeName, Properties,
+    Receipt, Revive,
 };
 
 /// The body of a received message, as a byte stream.
@@ -36,13 +38,28 @@ impl<'a> Node<'a> {
     ) -> Result<Option<Delivery>, Error> {
         self.tick();
         let number = self.local_queue(address)?;
-        self.queues.receive(number, consumer, lease_ms)
+        self.queues.receive(number, consumer, lease_ms, Demand::Asked)
     }
 
-    /// Receives up to `most` more from the queue of the message that was `last` received, as far as
+    /// Like [`receive`](Self::receive), for a message that the consumer may never look at: one after
+    /// the first of a batch, or one that is pushed to it. If the consumer dies, that does not count
+    /// toward the queue's limit on deliveries. Under such a limit a message that has failed goes by
+    /// itself, so there may be none for this consumer until it has answered for what it holds.
+    pub fn prefetch(
+        &mut self,
+        address: &Address,
+        consumer: Consumer,
+        lease_ms: Option<u64>,
+    ) -> Result<Option<Delivery>, Error> {
+        self.tick();
+        let number = self.local_queue(address)?;
+        self.queues.receive(number, consumer, lease_ms, Demand::Prefetched)
+    }
+
+    /// Prefetches up to `most` more from the queue of the message that was `last` received, as far as
     /// they are stored next to it, which costs far less for each. `take` is given each with its
     /// encoded attributes followed by its body, and says whether to go on. Returns how many there
-    /// were. If that is none, [`receive`](Self::receive) may still find some.
+    /// were. If that is none, [`prefetch`](Self::prefetch) may still find some.
     #[cfg(feature = "full")]
     #[doc(hidden)]
     pub fn receive_after(
@@ -80,36 +97,63 @@ impl<'a> Node<'a> {
     ) -> Result<Option<Delivery>, Error> {
         supported()?;
         self.tick();
-        self.queues.claim(browsed, consumer, lease_ms)
+        self.queues.claim(browsed, consumer, lease_ms, Demand::Asked)
+    }
+
+    /// [Claims](Self::claim) a message as one that is [prefetched](Self::prefetch).
+    #[doc(hidden)]
+    pub fn claim_ahead(
+        &mut self,
+        browsed: &Delivery,
+        consumer: Consumer,
+        lease_ms: Option<u64>,
+    ) -> Result<Option<Delivery>, Error> {
+        supported()?;
+        self.tick();
+        self.queues.claim(browsed, consumer, lease_ms, Demand::Prefetched)
     }
 
     /// Stages the move of a browsed message to the tail of another queue, or with `None` of the one
-    /// that it was last sent or moved to. It keeps its id. A dead letter or a journal's copy no longer expires.
-    /// Returns false if it is gone, or is out with a consumer or a peer. A quota refuses it, whatever
-    /// its policy.
+    /// that it was last sent or moved to. It keeps its id, and what is left of its time. A quota
+    /// refuses it, whatever its policy.
+    ///
+    /// Returns false if it is gone, is out with a consumer or a peer, or would go back to its own
+    /// queue and needs [reviving](Self::move_or_revive).
     pub fn move_message(
         &mut self,
         browsed: &Delivery,
         to: Option<&Address>,
     ) -> Result<bool, Error> {
+        Ok(self.move_or_revive(browsed, to, Revive::default())? == MoveOutcome::Moved)
+    }
+
+    /// Like [`move_message`](Self::move_message), but it also takes what `revive` asks for, and says
+    /// why a message stays.
+    pub fn move_or_revive(
+        &mut self,
+        browsed: &Delivery,
+        to: Option<&Address>,
+        revive: Revive,
+    ) -> Result<MoveOutcome, Error> {
         supported()?;
         self.tick();
         let mut found = NodeName::default();
         let to = to.map(|address| self.destination(address, &mut found)).transpose()?;
-        self.queues.transfer(browsed, to, &mut self.links)
+        self.queues.transfer(browsed, to, revive, &mut self.links)
     }
 
-    /// [Moves](Self::move_message) one of many. Where each goes back to its own queue, one that its
-    /// queue can never take stays, with false, and does not hold up the rest.
+    /// [Moves](Self::move_or_revive) one of many. Where each goes back to its own queue, one that its
+    /// queue can never take stays, as if it were not free, and does not hold up the rest.
     #[doc(hidden)]
     pub fn move_or_skip(
         &mut self,
         browsed: &Delivery,
         to: Option<&Address>,
-    ) -> Result<bool, Error> {
-        match self.move_message(browsed, to) {
+        revive: Revive,
+    ) -> Result<MoveOutcome, Error> {
+        match self.move_or_revive(browsed, to, revive) {
             Err(Error::UnknownQueue | Error::WrongQueue | Error::TooLarge) if to.is_none() => {
-                Ok(false)
+                Ok(MoveOutcome::NotFree)
             }
             moved => moved,
         }
@@ -187,6 +231,12 @@ impl<'a> Node<'a> {
     /// failed delivery.
     pub fn release(&mut self, consumer: Consumer, receipt: &Receipt) {
         self.queues.release(consumer, receipt);
+    }
+
+    /// Puts back a message that `consumer` has given no answer for, as when it unsubscribes. Unlike
+    /// a release, that is not held against a message that was [prefetched](Self::prefetch).
+    pub fn abandon(&mut self, consumer: Consumer, receipt: &Receipt) {
+        self.queues.abandon(consumer, receipt);
     }
 
     /// Puts back all that a consumer has, and aborts its transactions, as when it has died.

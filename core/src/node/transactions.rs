@@ -41,6 +41,12 @@ impl Node<'_> {
         }
     }
 
+    /// Is [`Error::Busy`] while a committed transaction is half applied to the queue with this
+    /// number, when its [status](Self::queue_status) may count only some of that transaction's sends.
+    pub fn await_transactions(&mut self, queue: u32) -> Result<(), Error> {
+        self.queues.await_transactions(queue)
+    }
+
     /// How many have been begun, and neither committed nor aborted.
     pub fn open_transactions(&self) -> usize {
         supported().map_or(0, |()| self.queues.open_transactions())

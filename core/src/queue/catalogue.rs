@@ -81,6 +81,10 @@ pub(super) struct FullQueue {
     pub policy: Policy,
     /// What open transactions have sent to it.
     pub pledged: Usage,
+    /// How many more unacknowledged messages than a batch it may hand out.
+    pub reach_extension: u64,
+    /// How many messages a purge that takes several steps has removed so far.
+    pub purged_so_far: u64,
     pub lqs_stale: bool,
     #[cfg(feature = "files")]
     pub edited: bool,
@@ -224,6 +228,7 @@ impl Queues<'_> {
                 }
             }
         }
+        self.flag_repeats();
         if !FULL {
             return Ok(());
         }
@@ -391,21 +396,25 @@ impl Queues<'_> {
 
     /// Removes every message, and with `delete` the queue. Returns how many there were.
     pub fn purge(&mut self, number: u32, delete: bool) -> Result<u64, Error> {
-        self.await_transactions()?;
+        self.await_transactions(number)?;
         if FULL && delete {
             self.check_unpledged(number)?;
         }
-        let notified = if FULL { self.purge_one_by_one(number)? } else { 0 };
-        let messages = self.contents(number).messages + notified;
+        if FULL {
+            self.purge_one_by_one(number)?;
+        }
+        let mut messages = self.contents(number).messages;
         self.store.reserve(OPERATION_BYTES + if FULL { OPERATION_BYTES } else { 0 })?;
         let journal = (FULL && delete).then_some(number | JOURNAL_QUEUE);
         for queue in [Some(number), journal].into_iter().flatten() {
             self.store.clear(queue, delete)?;
-            let is_its = |lease: &super::Lease| lease.label().lane / LANES_PER_QUEUE == queue;
+            let is_its = |lease: &super::Lease| lease.queue() == queue;
             self.leases.for_each(is_its, |leases, slot, _| leases.end(slot));
         }
         if FULL {
-            self.full.purging = None;
+            if let Some(queue) = self.tables.queues.find_mut(number) {
+                messages += core::mem::take(&mut queue.full.purged_so_far);
+            }
             if !self.tables.full.attempts.0.is_empty() {
                 self.tables.full.attempts.clear(number);
                 self.log_policy(&policy::Record::AttemptsCleared { queue: number });
@@ -424,20 +433,19 @@ impl Queues<'_> {
         Ok(messages)
     }
 
-    /// Empties a queue in which some senders want to hear of it, and says how many that took out,
-    /// over however many calls.
-    fn purge_one_by_one(&mut self, number: u32) -> Result<u64, Error> {
+    /// Empties a queue in which some senders want to hear of it, over as many calls as it takes.
+    fn purge_one_by_one(&mut self, number: u32) -> Result<(), Error> {
         if number & JOURNAL_QUEUE != 0 || !self.queue(number)?.full.policy.watched {
-            return Ok(0);
+            return Ok(());
         }
-        let begun = self.full.purging.filter(|(queue, _)| *queue == number);
-        let before = begun.map_or(self.account(number).purged, |(_, before)| before);
-        self.full.purging = Some((number, before));
         for lane in number * LANES_PER_QUEUE..(number + 1) * LANES_PER_QUEUE {
             while let Some(place) = self.store.find_staged(lane, 0)? {
+                self.budget.spend()?;
                 self.depart(&place, Outcome::Gone(Fate::Purged, Reason::Purged))?;
+                let queue = self.tables.queues.find_mut(number).ok_or(Error::UnknownQueue)?;
+                queue.full.purged_so_far += 1;
             }
         }
-        Ok(self.account(number).purged - before)
+        Ok(())
     }
 }

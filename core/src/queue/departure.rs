@@ -36,7 +36,7 @@ impl Queues<'_> {
         match outcome {
             Outcome::Dead(reason) => {
                 let note = reason.note(Priority::of(place));
-                let fate = if is_expiry(reason) { Fate::Expired } else { Fate::DeadLettered };
+                let fate = if reason.is_expiry() { Fate::Expired } else { Fate::DeadLettered };
                 let to = DEAD_LETTER_LANE | if is_express(lane) { EXPRESS_LANE } else { 0 };
                 self.store.relabel(place, fate, to, note, Deadline::NEVER)?;
                 self.forget_attempt(place.label());
@@ -102,7 +102,7 @@ impl Queues<'_> {
             }
         };
         let outcome = match outcome {
-            Outcome::Dead(reason) if is_expiry(reason) && asked(request::DISCARD_EXPIRED) => {
+            Outcome::Dead(reason) if reason.is_expiry() && asked(request::DISCARD_EXPIRED) => {
                 Outcome::Gone(Fate::Expired, reason)
             }
             outcome => outcome,
@@ -111,8 +111,4 @@ impl Queues<'_> {
         self.store.reserve_removal(&place.footprint, matches!(outcome, Outcome::Dead(_)).into())?;
         self.leave_traces(place, traces).map(|()| Some(outcome))
     }
-}
-
-fn is_expiry(reason: Reason) -> bool {
-    matches!(reason, Reason::Expired | Reason::Unreached)
 }

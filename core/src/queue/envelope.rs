@@ -157,6 +157,17 @@ impl Reason {
         KNOWN.get(usize::from(code.wrapping_sub(1))).copied().unwrap_or(Refused)
     }
 
+    /// Whether the message ran out of time.
+    pub(super) fn is_expiry(self) -> bool {
+        matches!(self, Self::Expired | Self::Unreached)
+    }
+
+    /// Whether a consumer may have been given the message before it died.
+    pub(super) fn may_have_been_delivered(self) -> bool {
+        use Reason::*;
+        matches!(self, TooManyDeliveries | InDoubt | Damage | Rejected | PossiblyUnread)
+    }
+
     /// The note that the store keeps with a dead letter.
     pub(super) fn note(self, priority: Priority) -> u8 {
         (self as u8) << 3 | priority.0
@@ -174,10 +185,12 @@ pub(crate) mod request {
     pub const NOTIFY_ARRIVAL: u8 = 4;
     pub const NOTIFY_RECEIPT: u8 = 8;
     pub const NOTIFY_FAILURE: u8 = 16;
+    /// Not a sender's: a move sets it on a message that may have been delivered before.
+    pub const REPEAT: u8 = 32;
 }
 
 /// What most messages do without, so that they pay one byte for it all.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Extras {
     pub requests: u8,
     /// The stored body starts with this many bytes of [`Attributes`](crate::Attributes).

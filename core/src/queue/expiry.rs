@@ -8,7 +8,7 @@ use super::envelope::Glance;
 use super::{Queues, is_ordinary_lane};
 use crate::Error;
 use crate::deadline::Deadline;
-use crate::store::{Place, Walk};
+use crate::store::{Label, Place, Walk};
 
 /// A file is swept at most this often, however many of its messages are about to expire.
 const SWEEP_INTERVAL_MS: u64 = 1000;
@@ -54,7 +54,7 @@ impl Queues<'_> {
                 }
                 Err(Error::Busy) => {
                     self.sweep = Some(before);
-                    return Ok(step > 0);
+                    return Ok(step > 0 || self.store.has_staged());
                 }
                 Err(error) => return Err(error),
             }
@@ -75,7 +75,26 @@ impl Queues<'_> {
         } else if self.is_out(place.label()) {
             Ok(Deadline::at(self.now + HELD_INTERVAL_MS))
         } else {
+            self.expire_before(place.label())?;
             self.depart(place, Outcome::Dead(glance.expiry())).map(|()| Deadline::NEVER)
         }
+    }
+
+    /// Expires what is due at the front of the message's lane. Files are swept one by one, and the
+    /// dead letters must be in the order of their queue.
+    fn expire_before(&mut self, label: Label) -> Result<(), Error> {
+        while self.store.lane(label.lane).is_some_and(|lane| lane.floor < label.number)
+            && let Some(first) = self.store.find(label.lane, 0)?
+            && first.label() < label
+            && self.store.load(&first)?
+        {
+            let glance = Glance::decode(self.store.envelope(&first))?;
+            if !self.deadline_of(&first, &glance).is_due(self.now) || self.is_out(first.label()) {
+                break;
+            }
+            self.budget.spend()?;
+            self.depart(&first, Outcome::Dead(glance.expiry()))?;
+        }
+        Ok(())
     }
 }

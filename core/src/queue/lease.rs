@@ -1,9 +1,11 @@
 //! The table of messages that are out with consumers.
 
+use core::cmp::Reverse;
+
 use super::{Consumer, MessageId, Receipt};
 use crate::deadline::Deadline;
 use crate::full::{FULL, Full};
-use crate::store::{Footprint, Label, Place};
+use crate::store::{Footprint, LANES_PER_QUEUE, Label, PRIORITIES, Place};
 use crate::{Error, Limit};
 
 /// Where a lease stands.
@@ -17,6 +19,27 @@ pub(super) enum Hold {
     Failed,
 }
 
+/// How a consumer came by a message.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Demand {
+    /// The consumer asked for a message, and will look at this one next.
+    Asked,
+    /// The message was sent ahead, and the consumer may never look at it.
+    Prefetched,
+}
+
+/// How surely it is a message's own fault if its delivery fails.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Blame {
+    /// The consumer may never have looked at the message.
+    #[default]
+    None,
+    /// The message was the first of several that failed together.
+    First,
+    /// The consumer looked at the message, and it failed alone.
+    Alone,
+}
+
 /// Room for one message that has been received and not yet acknowledged or released.
 #[derive(Clone, Copy, Default)]
 pub struct Lease {
@@ -28,12 +51,30 @@ pub struct Lease {
     /// In a free slot, the next free one.
     pub(super) next_free: usize,
     pub(super) hold: Full<Hold>,
+    pub(super) blame: Full<Blame>,
 }
 
 impl Lease {
     #[inline(always)]
-    pub(super) fn new(consumer: Consumer, place: &Place, id: MessageId, until: Deadline) -> Self {
-        Self { consumer: Some(consumer), footprint: place.footprint, id, until, ..Self::default() }
+    pub(super) fn new(
+        consumer: Consumer,
+        place: &Place,
+        id: MessageId,
+        until: Deadline,
+        demand: Demand,
+    ) -> Self {
+        let blame = Full::new(|| if demand == Demand::Asked { Blame::Alone } else { Blame::None });
+        let (consumer, footprint) = (Some(consumer), place.footprint);
+        Self { consumer, footprint, id, until, blame, ..Self::default() }
+    }
+
+    pub(super) fn queue(&self) -> u32 {
+        self.label().lane / LANES_PER_QUEUE
+    }
+
+    /// Puts a queue's leases in the order that their messages are delivered in.
+    pub(super) fn order(&self) -> (Reverse<u32>, Label) {
+        (Reverse(self.label().lane % PRIORITIES), self.label())
     }
 
     pub(super) fn label(&self) -> Label {
@@ -49,7 +90,9 @@ pub(super) struct Leases<'a> {
     first_free: usize,
     /// No lease ends sooner.
     pub deadline: Deadline,
-    pub any_failed: Full<bool>,
+    /// Among the leases that failed together most lately, the slot of the first. It is `None` once
+    /// all failures have been counted.
+    pub last_failed: Full<Option<usize>>,
 }
 
 impl<'a> Leases<'a> {
@@ -60,12 +103,17 @@ impl<'a> Leases<'a> {
             count: 0,
             first_free: 0,
             deadline: Deadline::NEVER,
-            any_failed: Full::default(),
+            last_failed: Full::default(),
         }
     }
 
     pub fn held(&self) -> impl Iterator<Item = &Lease> {
         self.slots[..self.used].iter().filter(|lease| lease.consumer.is_some())
+    }
+
+    /// No slot from this one on holds a lease.
+    pub fn slots_used(&self) -> usize {
+        self.used
     }
 
     pub fn get(&self, slot: usize) -> Option<&Lease> {
@@ -109,16 +157,26 @@ impl<'a> Leases<'a> {
         }
     }
 
-    pub fn set_hold(&mut self, slot: usize, hold: Hold) {
-        (*self.slots[slot].hold, self.slots[slot].until) = (hold, Deadline::NEVER);
-        *self.any_failed |= hold == Hold::Failed;
+    /// Makes a lease last as long as a transaction. Its consumer has plainly seen the message.
+    pub fn enlist(&mut self, slot: usize) {
+        let lease = &mut self.slots[slot];
+        *lease.hold = Hold::Enlisted;
+        *lease.blame = Blame::Alone;
+        lease.until = Deadline::NEVER;
     }
 
-    /// The first lease from slot `from` on that stands so.
-    pub fn next_in(&self, hold: Hold, from: usize) -> Option<(usize, Label)> {
-        let found =
-            |slot| Some((slot, self.get(slot).filter(|lease| *lease.hold == hold)?.label()));
-        (from..self.used).find_map(found)
+    /// The leases that have failed and are not yet counted, with their slots, from slot `from` on.
+    pub fn failed(&self, from: usize) -> impl Iterator<Item = (usize, &Lease)> {
+        let leases = (from..self.used).filter_map(|slot| Some((slot, self.get(slot)?)));
+        leases.filter(|(_, lease)| *lease.hold == Hold::Failed)
+    }
+
+    /// Like [`Leases::fail`], when the consumer has itself given the message back.
+    pub fn release(&mut self, slot: usize) {
+        if FULL && *self.slots[slot].hold == Hold::Held {
+            *self.slots[slot].blame = Blame::Alone;
+        }
+        self.fail(slot);
     }
 
     /// Ends a lease with its message unacknowledged, unless a transaction has it.
@@ -126,7 +184,29 @@ impl<'a> Leases<'a> {
         if !FULL {
             self.end(slot);
         } else if *self.slots[slot].hold == Hold::Held {
-            self.set_hold(slot, Hold::Failed);
+            self.set_failed(slot);
+        }
+    }
+
+    /// Marks a lease as failed. If others of its consumer and queue have just failed too, only the
+    /// first of them all keeps any blame.
+    pub fn set_failed(&mut self, slot: usize) {
+        *self.slots[slot].hold = Hold::Failed;
+        self.slots[slot].until = Deadline::NEVER;
+        let lease = self.slots[slot];
+        let is_fellow = |other: &Lease| {
+            (other.consumer, other.queue(), *other.hold)
+                == (lease.consumer, lease.queue(), Hold::Failed)
+        };
+        let fellow = self.last_failed.filter(|at| self.get(*at).is_some_and(is_fellow));
+        *self.last_failed = Some(slot);
+        if let Some(fellow) = fellow.filter(|fellow| *fellow != slot) {
+            let mut pair = [fellow, slot];
+            pair.sort_unstable_by_key(|at| self.slots[*at].order());
+            let [first, later] = pair;
+            *self.slots[first].blame = Blame::First.min(*self.slots[first].blame);
+            *self.slots[later].blame = Blame::None;
+            *self.last_failed = Some(first);
         }
     }
 

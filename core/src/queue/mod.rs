@@ -9,11 +9,13 @@
 //!   retry would repeat.
 //! - Leases live in memory alone, so a restart releases them all.
 
+mod applying;
 mod attempts;
 mod attributes;
 #[cfg(feature = "full")]
 mod batch;
 mod browse;
+mod budget;
 mod catalogue;
 mod departure;
 mod envelope;
@@ -23,10 +25,12 @@ mod ini;
 mod lease;
 #[cfg(feature = "files")]
 mod lqs;
+mod moving;
 mod policy;
 mod producer;
 mod quota;
 mod receive;
+mod repeats;
 mod ring;
 mod send;
 mod sorting;
@@ -43,7 +47,9 @@ pub use catalogue::{Queue, QueueOptions};
 pub(crate) use departure::Outcome;
 pub(crate) use envelope::{Envelope, Glance};
 pub use envelope::{MessageId, Priority, Properties, Reason};
+pub(crate) use lease::Demand;
 pub use lease::Lease;
+pub use moving::{MoveOutcome, Revive};
 pub(crate) use policy::Record as PolicyRecord;
 pub use producer::{Producer, Sequence};
 pub use quota::{Overflow, Quota};
@@ -113,6 +119,8 @@ pub(crate) struct FullTables<'a> {
     transactions: Table<'a, OpenTransaction>,
     enlisted: Table<'a, Enlistment>,
     unique: ring::Ring<'a>,
+    /// The node is stopping cleanly, or during a mount that it did.
+    is_stopped: bool,
 }
 
 impl<'a> FullTables<'a> {
@@ -128,6 +136,7 @@ impl<'a> FullTables<'a> {
             transactions: Table::new(transactions),
             enlisted: Table::new(enlisted),
             unique: ring::Ring::new(unique),
+            is_stopped: false,
         }
     }
 }
@@ -188,6 +197,7 @@ pub(crate) struct Queues<'a> {
     pub body_bytes_max: u32,
     #[cfg(feature = "history")]
     pub onward: Onward,
+    pub budget: budget::Budget,
     leases: lease::Leases<'a>,
     sweep: Option<expiry::Sweep>,
     /// Dead letters, or the end of a transaction, wait for a commit. Until then a crash would put
@@ -217,8 +227,6 @@ pub(crate) struct FullState {
     pledges_unsure: bool,
     /// How often the next message's traces have waited for housekeeping.
     trace_waits: u8,
-    /// A queue whose purge takes several steps, and how many it had had purged before.
-    purging: Option<(u32, u64)>,
     /// The numbers of the public queues that have changed since the directory last looked.
     published: Option<(u32, u32)>,
     /// Where a queue whose path has this hash was last found in the table.
@@ -243,7 +251,6 @@ impl Default for FullState {
             transactions_begun: 0,
             pledges_unsure: false,
             trace_waits: 0,
-            purging: None,
             published: None,
             positions: [0; LOOK_UP_SLOTS],
             lqs_stale: true,
@@ -263,6 +270,7 @@ impl<'a> Queues<'a> {
             arrivals: 0,
             #[cfg(feature = "history")]
             onward: Onward::Nowhere,
+            budget: budget::Budget::default(),
             leases: lease::Leases::new(leases),
             sweep: None,
             moves_staged: false,
@@ -288,7 +296,7 @@ impl<'a> Queues<'a> {
         if FULL {
             let worked = self.sort(router)? || self.end_delays();
             // A message that a committed transaction has received must not expire meanwhile.
-            if worked || self.await_transactions().is_err() {
+            if worked || self.is_applying() {
                 return Ok(worked);
             }
             match self.count_failures() {

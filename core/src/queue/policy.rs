@@ -77,9 +77,28 @@ impl Policy {
 /// Variants are numbered by position. New ones go at the end.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Record {
-    Set { queue: u32, policy: Policy },
+    Set {
+        queue: u32,
+        policy: Policy,
+    },
+    /// With no failures it removes the row. Version 1 also wrote it for a row, all of whose
+    /// failures were strikes.
     Attempted(Attempt),
-    AttemptsCleared { queue: u32 },
+    AttemptsCleared {
+        queue: u32,
+    },
+    /// A message has been delivered, and not acknowledged.
+    Delivered {
+        row: Attempt,
+        strikes: u32,
+    },
+    /// The queue may hand out this many more unacknowledged messages than a batch.
+    ReachExtended {
+        queue: u32,
+        messages: u64,
+    },
+    /// Only in the checkpoints of a clean stop.
+    Stopped,
 }
 
 impl Tables<'_> {
@@ -90,10 +109,26 @@ impl Tables<'_> {
                     queue.full.policy = policy;
                 }
             }
-            Record::Attempted(row) => self.full.attempts.record(row),
+            Record::Attempted(row) if row.failures == 0 => self.full.attempts.forget(row.label),
+            Record::Attempted(row) => self.replay_attempt(row, row.failures),
             Record::AttemptsCleared { queue } => self.full.attempts.clear(queue),
+            Record::Delivered { row, strikes } => self.replay_attempt(row, strikes),
+            Record::ReachExtended { queue, messages } => self.extend_reach(queue, messages),
+            Record::Stopped => self.full.is_stopped = true,
         }
         Ok(())
+    }
+
+    fn replay_attempt(&mut self, mut row: Attempt, strikes: u32) {
+        row.strikes = strikes;
+        // A smaller table than before forgets what does not fit, so the stop was not exact.
+        self.full.is_stopped &= self.full.attempts.record(row);
+    }
+
+    pub(super) fn extend_reach(&mut self, queue: u32, messages: u64) {
+        if let Some(queue) = self.queues.find_mut(queue) {
+            queue.full.reach_extension = messages;
+        }
     }
 
     pub(super) fn save_policies(&self, snapshot: &mut Snapshot) -> Result<(), Error> {
@@ -101,8 +136,17 @@ impl Tables<'_> {
         for queue in self.queues.iter().filter(|queue| queue.full.policy != Policy::default()) {
             put(Record::Set { queue: queue.number, policy: queue.full.policy })?;
         }
+        for queue in self.queues.iter().filter(|queue| queue.full.reach_extension > 0) {
+            put(Record::ReachExtended {
+                queue: queue.number,
+                messages: queue.full.reach_extension,
+            })?;
+        }
+        if self.full.is_stopped {
+            put(Record::Stopped)?;
+        }
         let mut rows = self.full.attempts.0.iter().filter(|row| !is_express(row.label.lane));
-        rows.try_for_each(|row| put(Record::Attempted(*row)))
+        rows.try_for_each(|row| put(Record::Delivered { row: *row, strikes: row.strikes }))
     }
 }
 

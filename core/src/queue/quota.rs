@@ -9,6 +9,7 @@ use core::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::budget::MESSAGES_PER_STEP;
 use super::departure::Outcome;
 use super::envelope::{Glance, request};
 use super::traces::Traces;
@@ -205,7 +206,7 @@ impl Queues<'_> {
         }
         if mode != Mode::Redeem {
             self.check_size(number, bytes)?;
-            self.await_transactions()?;
+            self.await_short_transactions()?;
         }
         let (queue, mut plan) = (self.queue(number)?, Full::<Plan>::default());
         let (own, local) = (queue.quota(), !queue.is_outgoing());
@@ -290,7 +291,10 @@ impl Queues<'_> {
         }
         let dropping = quotas.into_iter().filter(|(quota, ..)| quota.overflow != Overflow::Refuse);
         for (quota, others, _) in dropping.filter(|_| mode != Mode::Promise) {
-            while !quota.allows(others + self.contents(number) + new) {
+            let before = self.contents(number);
+            while !quota.allows(others + self.contents(number) + new)
+                && !self.has_dropped_enough(number, before, new)
+            {
                 let hopeless =
                     quota.overflow == Overflow::DropNewest || !quota.allows(others + new);
                 if hopeless || !self.drop_oldest(number, Priority::of_lane(lane), way.sending)? {
@@ -299,6 +303,13 @@ impl Queues<'_> {
             }
         }
         Ok(true)
+    }
+
+    /// Whether a queue that held `before` has dropped as much as it will for one `new` message. One
+    /// whose quota has been lowered by millions comes down to it over many sends.
+    pub(super) fn has_dropped_enough(&self, number: u32, before: Usage, new: Usage) -> bool {
+        let dropped = before.less(self.contents(number));
+        dropped.messages >= MESSAGES_PER_STEP.into() && dropped.bytes >= new.bytes
     }
 
     /// Drops one message of at most this priority, and says whether there was one.
@@ -351,7 +362,8 @@ impl Queues<'_> {
 impl Envelope<'_> {
     /// What its sender asked for, less what only the sender's own node does.
     pub(super) fn requests(&self) -> u8 {
-        let requests = self.extras.filter(|_| FULL).map_or(0, |extras| extras.requests);
+        let requests =
+            self.extras.filter(|_| FULL).map_or(0, |extras| extras.requests) & !request::REPEAT;
         if self.origin.is_empty() { requests } else { requests & !request::JOURNAL }
     }
 }

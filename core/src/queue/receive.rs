@@ -1,7 +1,8 @@
 //! Handing messages to consumers, and taking their answers.
 
 use super::departure::Outcome;
-use super::envelope::Glance;
+use super::envelope::{Glance, request};
+use super::lease::{Demand, Leases};
 use super::{
     Attributes, Envelope, Lease, MessageId, Priority, Properties, Queues, Reason, is_ordinary_lane,
 };
@@ -9,7 +10,7 @@ use crate::Error;
 use crate::deadline::Deadline;
 use crate::full::{FULL, Full};
 use crate::store::{
-    EXPRESS_LANE, Fate, LANES_PER_QUEUE, Label, PRIORITIES, Place, Store, is_express,
+    EXPRESS_LANE, Fate, LANES_PER_QUEUE, Label, Lane, PRIORITIES, Place, Store, is_express,
 };
 
 /// Whoever holds a lease. The host numbers its consumers as it likes.
@@ -66,13 +67,13 @@ pub struct Delivery {
     receipt: Receipt,
     pub(super) place: Place,
     attribute_bytes: u32,
+    may_be_repeat: bool,
     standing: Full<Standing>,
 }
 
 #[derive(Clone, Copy, Debug)]
 struct Standing {
     deliveries: u32,
-    may_be_repeat: bool,
     available: bool,
 }
 
@@ -108,9 +109,11 @@ impl Delivery {
         if FULL { self.standing.deliveries } else { 1 }
     }
 
-    /// Whether it has been delivered before, or damage may have undone its acknowledgement.
+    /// Whether it may have been delivered before, here or before it was moved. After a mount that
+    /// did not follow [`Node::stop`](crate::Node::stop), that is said of up to 2,000 messages more
+    /// than were out, and without the `full` feature of all.
     pub fn may_be_repeat(&self) -> bool {
-        FULL && self.standing.may_be_repeat
+        self.may_be_repeat
     }
 
     /// Whether a browsed message was free: not leased, on its way to a peer, or awaiting a retry.
@@ -129,15 +132,16 @@ impl Delivery {
     }
 }
 
-impl Queues<'_> {
+impl<'a> Queues<'a> {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn receive(
         &mut self,
         queue: u32,
         consumer: Consumer,
         lease_ms: Option<u64>,
+        demand: Demand,
     ) -> Result<Option<Delivery>, Error> {
-        self.await_transactions()?;
+        self.await_transactions(queue)?;
         self.count_failures()?;
         let Some((place, glance)) = self.first_of(
             queue,
@@ -150,13 +154,16 @@ impl Queues<'_> {
         if self.moves_staged {
             return Err(Error::Busy);
         }
-        let delivery = self.lease(&place, &glance, consumer, lease_ms)?;
-        self.handed_out(place.label()).map(|()| Some(delivery))
+        let delivery = self.lease(&place, &glance, consumer, lease_ms, demand)?;
+        if delivery.is_some() {
+            self.handed_out(place.label())?;
+        }
+        Ok(delivery)
     }
 
-    /// Waits until every message is where it will be after a crash.
-    pub(super) fn await_moves(&mut self) -> Result<(), Error> {
-        self.await_transactions()?;
+    /// Waits until every message of the queue is where it will be after a crash.
+    pub(super) fn await_moves(&mut self, queue: u32) -> Result<(), Error> {
+        self.await_transactions(queue)?;
         self.count_failures()?;
         if self.moves_staged { Err(Error::Busy) } else { Ok(()) }
     }
@@ -201,6 +208,7 @@ impl Queues<'_> {
         Ok(None)
     }
 
+    /// Leases a free message, unless it is prefetched and must not be mixed with others.
     #[inline(always)]
     pub(super) fn lease(
         &mut self,
@@ -208,14 +216,19 @@ impl Queues<'_> {
         glance: &Glance,
         consumer: Consumer,
         lease_ms: Option<u64>,
-    ) -> Result<Delivery, Error> {
+        demand: Demand,
+    ) -> Result<Option<Delivery>, Error> {
+        if demand == Demand::Prefetched && self.would_mix_suspect(place.label(), consumer) {
+            return Ok(None);
+        }
+        self.await_reach(place.label())?;
         let until = Deadline::after(self.now, lease_ms);
-        let slot = self.leases.grant(Lease::new(consumer, place, glance.id, until))?;
+        let slot = self.leases.grant(Lease::new(consumer, place, glance.id, until, demand))?;
         if FULL {
             let (label, lane) = (place.label(), self.store.open_lane(place.label().lane)?);
             lane.untouched = lane.untouched.max(label.number + 1);
         }
-        Ok(self.delivery(place, glance, Some(slot as u32), true))
+        Ok(Some(self.delivery(place, glance, Some(slot as u32), true)))
     }
 
     #[inline(always)]
@@ -227,17 +240,22 @@ impl Queues<'_> {
         available: bool,
     ) -> Delivery {
         let label = place.label();
+        let row = if FULL { self.tables.full.attempts.of(label) } else { None };
         let standing = Full::new(|| {
-            let failures = self.tables.full.attempts.of(label).map_or(0, |row| row.failures);
-            let suspect =
-                self.store.lane(label.lane).is_some_and(|it| label.number < it.tally.repeats_below);
-            let deliveries = failures.saturating_add(slot.is_some().into());
-            Standing { deliveries, may_be_repeat: failures > 0 || suspect, available }
+            let failures = row.map_or(0, |row| row.failures);
+            Standing { deliveries: failures.saturating_add(slot.is_some().into()), available }
         });
+        // With no rows of attempts, messages are handed out in order.
+        let flagged_below =
+            |lane: &Lane| if FULL { lane.tally.repeats_below } else { lane.untouched };
+        let may_be_repeat = row.is_some()
+            || glance.extras().requests & request::REPEAT != 0
+            || self.store.lane(label.lane).is_some_and(|lane| label.number < flagged_below(lane));
         Delivery {
             receipt: Receipt { label, id: glance.id, slot: slot.unwrap_or(u32::MAX) },
             place: *place,
             attribute_bytes: glance.extras().attribute_bytes.min(place.footprint.body_bytes),
+            may_be_repeat,
             standing,
         }
     }
@@ -258,6 +276,7 @@ impl Queues<'_> {
                 if !self.deadline_of(&place, &glance).is_due(self.now) {
                     return Ok(Some((place, glance)));
                 }
+                self.budget.spend()?;
                 self.depart(&place, Outcome::Dead(glance.expiry()))?;
             }
         }
@@ -276,7 +295,7 @@ impl Queues<'_> {
         self.store.lane(label.lane).is_some_and(|lane| label.number < lane.untouched)
             && (self.queue_of(label.lane).is_ok_and(|queue| queue.is_outgoing())
                 || self.leases.slot_of(label).is_some())
-            || FULL && self.is_stuck() && self.tables.has_received(label)
+            || FULL && self.tables.has_received(label)
     }
 
     /// Where a delivered message is now. `moved` is room for that, if compaction has moved it.
@@ -364,6 +383,7 @@ impl Queues<'_> {
     }
 
     pub fn acknowledge(&mut self, receipt: &Receipt) -> Result<(), Error> {
+        self.note_lease_ended(receipt);
         if let Some((slot, &Lease { footprint, .. })) = self.lease_of(receipt)
             && self.store.is_current(&footprint)
             && !self.leaves_traces(receipt.label.lane)
@@ -403,10 +423,18 @@ impl Queues<'_> {
     }
 
     pub fn release(&mut self, consumer: Consumer, receipt: &Receipt) {
+        self.put_back(consumer, receipt, Leases::release);
+    }
+
+    pub fn abandon(&mut self, consumer: Consumer, receipt: &Receipt) {
+        self.put_back(consumer, receipt, Leases::fail);
+    }
+
+    fn put_back(&mut self, consumer: Consumer, receipt: &Receipt, end: fn(&mut Leases<'a>, usize)) {
         if let Some((slot, _)) =
             self.lease_of(receipt).filter(|(_, lease)| lease.consumer == Some(consumer))
         {
-            self.leases.fail(slot);
+            end(&mut self.leases, slot);
             offer_again(&mut self.store, &mut self.arrivals, receipt.label);
         }
     }

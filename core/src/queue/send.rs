@@ -142,6 +142,15 @@ pub struct Upload {
     requests: Full<u8>,
 }
 
+/// How an upload that has all its bytes gets to its queue.
+enum Finish {
+    Arrive(Full<Plan>),
+    /// Behind the transaction that is being applied to the queue.
+    Follow {
+        slot: u32,
+    },
+}
+
 impl Envelope<'_> {
     #[inline(always)]
     pub(super) fn heading<'o>(
@@ -186,15 +195,19 @@ impl Queues<'_> {
         way: &Full<Way>,
     ) -> Result<(), Error> {
         let prefix = if FULL { prefix } else { &[] };
-        let plan =
-            self.admit(lane, prefix.len() + body.len(), way, envelope.requests(), Mode::Take)?;
-        let mut buffer = [0; ENVELOPE_BYTES_MAX];
-        let heading = envelope.heading(lane, &mut buffer)?;
-        #[cfg(feature = "history")]
-        let heading = self.onward.apply(envelope, heading);
-        match self.store.append(&heading, prefix, body) {
-            Ok(place) => self.admitted(&place, &plan)?,
-            Err(error) => return Err(self.unless_aborting(error)),
+        if let Some(slot) = self.transaction_to_follow(lane)? {
+            self.stage_in(slot, lane, envelope, [prefix, body], way)?;
+        } else {
+            let plan =
+                self.admit(lane, prefix.len() + body.len(), way, envelope.requests(), Mode::Take)?;
+            let mut buffer = [0; ENVELOPE_BYTES_MAX];
+            let heading = envelope.heading(lane, &mut buffer)?;
+            #[cfg(feature = "history")]
+            let heading = self.onward.apply(envelope, heading);
+            match self.store.append(&heading, prefix, body) {
+                Ok(place) => self.admitted(&place, &plan)?,
+                Err(error) => return Err(self.unless_aborting(error)),
+            }
         }
         if let Some(sequence) = sequence {
             self.produced(sequence, is_express(lane));
@@ -254,11 +267,16 @@ impl Queues<'_> {
         self.plan_finish(upload, way).map(drop)
     }
 
-    fn plan_finish(&mut self, upload: &Upload, way: &Full<Way>) -> Result<Full<Plan>, Error> {
+    fn plan_finish(&mut self, upload: &Upload, way: &Full<Way>) -> Result<Finish, Error> {
         let (bytes, requests) =
             (upload.draft.body_bytes(), if FULL { *upload.requests } else { 0 });
+        if let Some(slot) = self.transaction_to_follow(upload.lane)? {
+            self.admit(upload.lane, bytes as usize, way, 0, Mode::Promise)?;
+            let (staging, _) = Self::staging_for(slot, upload.lane);
+            return self.store.reserve_finish(staging).map(|()| Finish::Follow { slot });
+        }
         let plan = self.admit(upload.lane, bytes as usize, way, requests, Mode::Take)?;
-        self.store.reserve_finish(upload.lane).map(|()| plan)
+        self.store.reserve_finish(upload.lane).map(|()| Finish::Arrive(plan))
     }
 
     pub fn finish_upload(&mut self, upload: &mut Upload, way: &Full<Way>) -> Result<(), Error> {
@@ -268,9 +286,17 @@ impl Queues<'_> {
             self.store.end_draft(&mut upload.draft);
             return Ok(());
         }
-        let plan = self.plan_finish(upload, way)?;
-        let place = self.store.finish_draft(&mut upload.draft, upload.lane)?;
-        self.admitted(&place, &plan)?;
+        match self.plan_finish(upload, way)? {
+            Finish::Arrive(plan) => {
+                let place = self.store.finish_draft(&mut upload.draft, upload.lane, 0)?;
+                self.admitted(&place, &plan)?;
+            }
+            Finish::Follow { slot } => {
+                let (staging, note) = Self::staging_for(slot, upload.lane);
+                let place = self.store.finish_draft(&mut upload.draft, staging, note)?;
+                self.pledge(slot, upload.lane, place.footprint.body_bytes)?;
+            }
+        }
         if let Some(sequence) = upload.sequence {
             self.produced(sequence, is_express(upload.lane));
         }

@@ -2,9 +2,9 @@
 
 use core::ops::Range;
 
+use super::budget::MESSAGES_PER_STEP;
 use super::departure::Outcome;
 use super::quota::{Mode, Usage};
-use super::transaction::MESSAGES_PER_STEP;
 use super::{Envelope, FullState, NOTICE_LANE, Priority, Queues, Reason, Target, Way};
 use crate::Error;
 use crate::deadline::Deadline;
@@ -63,21 +63,23 @@ impl Queues<'_> {
         if self.store.lane(NOTICE_LANE).is_none_or(|lane| lane.messages == 0) {
             return Ok(false);
         }
-        self.sort_lane(NOTICE_LANE, 0..u64::MAX, false, false, router).map(|_| true)
+        self.sort_lane(NOTICE_LANE, 0..u64::MAX, MESSAGES_PER_STEP, false, false, router)
+            .map(|_| true)
     }
 
-    /// Sends on the messages whose numbers are `kept`, and throws the others away unless they are
-    /// `doubted`. Says whether the lane is then empty.
+    /// Goes through up to `most` messages. Sends on those whose numbers are `kept`, and throws the
+    /// others away unless they are `doubted`. Says whether the lane is then empty.
     pub(super) fn sort_lane(
         &mut self,
         lane: u32,
         kept: Range<u64>,
+        most: u32,
         pledged: bool,
         doubted: bool,
         router: &mut dyn Router,
     ) -> Result<bool, Error> {
         let mut buffer = [0; ENVELOPE_BYTES_MAX];
-        for _ in 0..MESSAGES_PER_STEP {
+        for _ in 0..most {
             let lost = |queues: &Self| queues.store.lane(lane).map(|lane| lane.account().lost);
             let (lost_before, found) = (lost(self), self.store.find_staged(lane, 0)?);
             let sound = found.map(|place| self.store.load(&place)).transpose()?;

@@ -83,7 +83,7 @@ impl Queues<'_> {
 
     pub fn status(&mut self, number: u32) -> Result<QueueStatus<'_>, Error> {
         self.queue(number)?;
-        self.await_transactions()?;
+        self.await_short_transactions()?;
         self.count_failures()?;
         let mut oldest_ms = None;
         for lane in number * LANES_PER_QUEUE..(number + 1) * LANES_PER_QUEUE {
@@ -103,7 +103,7 @@ impl Queues<'_> {
         };
         let has_journal =
             options.journal || number != journal && !self.store.lanes_of(journal).is_empty();
-        let leases = self.leases.held().filter(|it| it.label().lane / LANES_PER_QUEUE == number);
+        let leases = self.leases.held().filter(|it| it.queue() == number);
         Ok(QueueStatus {
             number,
             kind,

@@ -59,7 +59,11 @@ impl Queues<'_> {
     ) -> Result<Traces, Error> {
         if let Some(journal) = traces.journal {
             let (quota, new) = (self.queue(journal)?.full.policy.journal_quota, Usage::one(bytes));
-            while !traces.journal_is_full && !quota.allows(self.contents(journal) + new) {
+            let before = self.contents(journal);
+            while !traces.journal_is_full
+                && !quota.allows(self.contents(journal) + new)
+                && !self.has_dropped_enough(journal, before, new)
+            {
                 traces.journal_is_full = quota.overflow != Overflow::DropOldest
                     || !quota.allows(new)
                     || match self.drop_oldest(journal, Priority::of_lane(0), None) {

@@ -2,8 +2,8 @@
 //!
 //! A transaction's sends wait in a staging lane, as ordinary stored messages, and its receives are
 //! a list. One small record commits it. Its effects are then applied in as many commits as they
-//! need, while readers and senders wait, and after a crash that is taken up where it stopped. So a
-//! transaction may be far larger than the log.
+//! need, and after a crash that is taken up where it stopped. So a transaction may be far larger
+//! than the log. `applying.rs` says what others do meanwhile.
 //!
 //! | Found at a mount | Action |
 //! |---|---|
@@ -13,12 +13,14 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::applying::QueueSet;
+use super::budget::MESSAGES_PER_STEP;
 use super::departure::Outcome;
 use super::lease::Hold;
 use super::quota::{Mode, Usage};
 use super::ring::List;
 use super::sorting::Router;
-use super::{Consumer, Envelope, Priority, Queues, Receipt, Sequence, Tables, Way};
+use super::{Consumer, Envelope, Queues, Receipt, Sequence, Tables, Way};
 use crate::full::{FULL, Full};
 use crate::store::plausible::{are_counts, require};
 use crate::store::{
@@ -27,9 +29,6 @@ use crate::store::{
 };
 use crate::table::Keyed;
 use crate::{Error, Limit};
-
-/// How many sends or receives one step applies: a few milliseconds' worth.
-pub(super) const MESSAGES_PER_STEP: usize = 4096;
 
 /// Names a transaction that has been begun. It must be committed or aborted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,6 +72,23 @@ pub struct OpenTransaction {
     doubted: bool,
     /// How many of its receives have been applied or undone.
     receives_done: usize,
+    pub(super) sends_to: QueueSet,
+    /// It is committed, and takes more than one step to apply.
+    pub(super) is_long: bool,
+    /// Other senders' messages have joined its staging lane since it committed.
+    pub(super) has_followers: bool,
+    /// How many of those have joined since its last step.
+    pub(super) new_followers: u32,
+}
+
+impl OpenTransaction {
+    pub(super) fn is_committed(&self) -> bool {
+        matches!(self.state, State::Committed(..))
+    }
+
+    fn is_recovered(&self) -> bool {
+        self.serial == 0
+    }
 }
 
 impl Keyed for OpenTransaction {
@@ -120,9 +136,14 @@ pub(crate) enum Record {
     Doubted {
         slot: u32,
     },
+    /// Messages up to `end` have joined the staging lane of a committed transaction.
+    Followed {
+        slot: u32,
+        end: u64,
+    },
 }
 
-fn lane_of(slot: u32) -> u32 {
+pub(super) fn lane_of(slot: u32) -> u32 {
     STAGING_LANE + slot * LANES_PER_QUEUE
 }
 
@@ -132,12 +153,11 @@ impl Tables<'_> {
         &rows[rows.span(slot.into()..u64::from(slot) + 1)]
     }
 
-    /// Whether a committed transaction has received the message. After a mount no lease says so,
-    /// and readers do not wait for one that is stuck.
-    #[cold]
+    /// Whether a committed transaction that a mount found has received the message. No lease says
+    /// so, and readers do not wait for a transaction that is stuck.
     pub(super) fn has_received(&self, label: Label) -> bool {
-        let rows = self.full.transactions.iter();
-        let mut committed = rows.filter(|row| matches!(row.state, State::Committed(..)));
+        let rows = self.full.transactions.iter().take_while(|_| !self.full.enlisted.is_empty());
+        let mut committed = rows.filter(|row| row.is_committed() && row.is_recovered());
         committed.any(|row| self.enlisted(row.slot).iter().any(|it| it.label == label))
     }
 
@@ -150,13 +170,14 @@ impl Tables<'_> {
         let record = decode(bytes)?;
         require(|| match record {
             Record::Committed { first, end, .. } => are_counts(&[first, end]),
+            Record::Followed { end, .. } => are_counts(&[end]),
             Record::Enlisted(row) => are_counts(&[row.label.number]),
             _ => true,
         })?;
         self.apply(&record)
     }
 
-    fn apply(&mut self, record: &Record) -> Result<(), Error> {
+    pub(super) fn apply(&mut self, record: &Record) -> Result<(), Error> {
         match *record {
             Record::Open { slot } => _ = self.transaction(slot)?,
             Record::Enlisted(row) => {
@@ -170,6 +191,13 @@ impl Tables<'_> {
                 self.full.unique.keep(claims);
             }
             Record::Doubted { slot } => self.transaction(slot)?.doubted = true,
+            Record::Followed { slot, end } => {
+                let row = self.transaction(slot)?;
+                if let State::Committed(first, _) = row.state {
+                    row.state = State::Committed(first, end);
+                    row.has_followers = true;
+                }
+            }
             Record::Ended { slot } => {
                 let claims = self.full.transactions.find(slot).map(|row| row.claims);
                 self.full.unique.release(claims.unwrap_or_default());
@@ -184,11 +212,16 @@ impl Tables<'_> {
 
     pub fn save_transactions(&self, snapshot: &mut Snapshot) -> Result<(), Error> {
         let mut put = |record: Record| snapshot.put(section::TRANSACTION, &record);
-        for &OpenTransaction { slot, state, doubted, .. } in self.full.transactions.iter() {
+        for &OpenTransaction { slot, state, doubted, has_followers, .. } in
+            self.full.transactions.iter()
+        {
             put(match state {
                 State::Committed(first, end) => Record::Committed { slot, first, end },
                 _ => Record::Open { slot },
             })?;
+            if let (State::Committed(_, end), true) = (state, has_followers) {
+                put(Record::Followed { slot, end })?;
+            }
             if doubted {
                 put(Record::Doubted { slot })?;
             }
@@ -214,7 +247,7 @@ impl Queues<'_> {
     /// Whether the lane holds the sends of a transaction that did not commit.
     pub fn is_uncommitted(&self, lane: u32) -> bool {
         let is_its = |row: &OpenTransaction| {
-            lane_of(row.slot) == lane && (row.doubted || matches!(row.state, State::Committed(..)))
+            lane_of(row.slot) == lane && (row.doubted || row.is_committed())
         };
         lane > STAGING_LANE
             && lane & STAGING_LANE != 0
@@ -225,16 +258,6 @@ impl Queues<'_> {
         self.tables.full.transactions.iter().filter(|row| row.state == State::Open).count()
     }
 
-    /// Waits while a transaction is half applied, unless that is stuck for want of room, which it
-    /// may take a reader to make.
-    #[inline(always)]
-    pub fn await_transactions(&self) -> Result<(), Error> {
-        let is_applying = |row: &OpenTransaction| matches!(row.state, State::Committed(..));
-        let wait =
-            FULL && self.tables.full.transactions.iter().any(is_applying) && !self.is_stuck();
-        if wait { Err(Error::Busy) } else { Ok(()) }
-    }
-
     /// Whether room that aborted sends take is about to come back.
     pub(super) fn is_aborting(&self) -> bool {
         self.tables.full.transactions.iter().any(|row| row.state == State::Aborted)
@@ -242,10 +265,10 @@ impl Queues<'_> {
     }
 
     /// Checks that no transaction needs the queue to go on existing.
-    pub fn check_unpledged(&self, number: u32) -> Result<(), Error> {
+    pub fn check_unpledged(&mut self, number: u32) -> Result<(), Error> {
         match self.pledged(number).messages {
             0 => Ok(()),
-            _ if self.is_aborting() => Err(Error::Busy),
+            _ if self.is_aborting() => Err(self.budget.postpone()),
             _ => Err(Error::InTransaction),
         }
     }
@@ -264,8 +287,15 @@ impl Queues<'_> {
         let first_number = self.store.open_lane(lane_of(slot))?.tail;
         self.full.transactions_begun += 1;
         let (serial, state) = (self.full.transactions_begun, State::Open);
-        *self.tables.transaction(slot)? =
-            OpenTransaction { slot, state, serial, consumer, first_number, ..Default::default() };
+        *self.tables.transaction(slot)? = OpenTransaction {
+            slot,
+            state,
+            serial,
+            consumer,
+            first_number,
+            sends_to: QueueSet::NONE,
+            ..Default::default()
+        };
         Ok(Transaction { slot, serial, committed: false })
     }
 
@@ -284,23 +314,33 @@ impl Queues<'_> {
         transaction: Transaction,
         lane: u32,
         envelope: &Envelope,
+        parts: [&[u8]; 2],
+        way: &Full<Way>,
+    ) -> Result<(), Error> {
+        self.stage_in(self.open_row(transaction)?.slot, lane, envelope, parts, way)
+    }
+
+    /// Stages a message for `lane` in the staging lane of the transaction in `slot`.
+    pub(super) fn stage_in(
+        &mut self,
+        slot: u32,
+        lane: u32,
+        envelope: &Envelope,
         [prefix, body]: [&[u8]; 2],
         way: &Full<Way>,
     ) -> Result<(), Error> {
-        let (slot, bytes) = (self.open_row(transaction)?.slot, prefix.len() + body.len());
+        let bytes = prefix.len() + body.len();
         self.admit(lane, bytes, way, 0, Mode::Promise)?;
+        let (staging, note) = Self::staging_for(slot, lane);
         let mut buffer = [0; ENVELOPE_BYTES_MAX];
         let heading = Heading {
-            lane: lane_of(slot),
-            note: Priority::of_lane(lane).note(),
+            lane: staging,
+            note,
             deadline: crate::deadline::Deadline::NEVER,
             ..envelope.heading(lane, &mut buffer)?
         };
         self.store.append(&heading, prefix, body).map_err(|error| self.unless_aborting(error))?;
-        let queue =
-            self.tables.queues.find_mut(lane / LANES_PER_QUEUE).ok_or(Error::UnknownQueue)?;
-        queue.full.pledged = queue.full.pledged + Usage::one(bytes as u32);
-        Ok(())
+        self.pledge(slot, lane, bytes as u32)
     }
 
     /// A store that is full of aborted sends is only busy.
@@ -326,7 +366,7 @@ impl Queues<'_> {
         if !is_express(label.lane) {
             self.store.log(section::TRANSACTION, &record);
         }
-        self.leases.set_hold(lease, Hold::Enlisted);
+        self.leases.enlist(lease);
         Ok(())
     }
 
@@ -338,8 +378,14 @@ impl Queues<'_> {
         router: &mut dyn Router,
     ) -> Result<(), Error> {
         match self.row_of(*transaction) {
-            Some(OpenTransaction { state: State::Open, slot, first_number: first, .. }) => {
-                self.await_transactions()?;
+            Some(OpenTransaction {
+                state: State::Open,
+                slot,
+                first_number: first,
+                sends_to,
+                ..
+            }) => {
+                self.await_turn(sends_to)?;
                 self.store.reserve(OPERATION_BYTES)?;
                 if sequence.is_some() && self.tables.producers.is_absent() {
                     return Err(Error::Limit(Limit::Producers));
@@ -348,11 +394,9 @@ impl Queues<'_> {
                     self.abort(*transaction);
                     return Err(Error::Aborted);
                 }
-                let record = Record::Committed {
-                    slot,
-                    first,
-                    end: self.store.open_lane(lane_of(slot))?.tail,
-                };
+                let end = self.store.open_lane(lane_of(slot))?.tail;
+                self.tables.transaction(slot)?.is_long = end - first > MESSAGES_PER_STEP.into();
+                let record = Record::Committed { slot, first, end };
                 self.tables.apply(&record)?;
                 self.store.log(section::TRANSACTION, &record);
                 transaction.committed = true;
@@ -363,8 +407,14 @@ impl Queues<'_> {
             _ if transaction.committed => {}
             _ => return Err(Error::Aborted),
         }
-        self.sort(router)?;
-        self.await_transactions()
+        if self.row_of(*transaction).is_some() {
+            self.sort(router)?;
+        }
+        match self.row_of(*transaction).filter(|_| !self.is_stuck()) {
+            Some(row) if row.is_long => Err(self.budget.postpone()),
+            Some(_) => Err(Error::Busy),
+            None => Ok(()),
+        }
     }
 
     /// Marks a transaction to be undone, and gives back at once what it has received.
@@ -384,7 +434,7 @@ impl Queues<'_> {
                 let slot = row.slot;
                 for row in self.tables.enlisted(slot) {
                     if self.leases.get(row.lease).is_some_and(|lease| lease.label() == row.label) {
-                        self.leases.set_hold(row.lease, Hold::Failed);
+                        self.leases.set_failed(row.lease);
                     }
                 }
                 self.arrivals += 1;
@@ -392,16 +442,24 @@ impl Queues<'_> {
         }
     }
 
+    /// Whether a decided transaction should let smaller ones finish first.
+    fn is_large(&self, row: &OpenTransaction) -> bool {
+        let staged = self.store.lane(lane_of(row.slot)).map_or(0, |lane| lane.messages);
+        row.is_long || row.state == State::Aborted && staged > MESSAGES_PER_STEP.into()
+    }
+
     /// Applies or undoes some of a transaction that is decided, and says whether there was one.
     pub(super) fn finish_transaction(&mut self, router: &mut dyn Router) -> Result<bool, Error> {
         let decided = self.tables.full.transactions.iter().filter(|row| row.state != State::Open);
-        let Some(&row) = decided.min_by_key(|row| row.state == State::Aborted) else {
+        let Some(&row) =
+            decided.min_by_key(|row| (self.is_large(row), row.state == State::Aborted))
+        else {
             return Ok(false);
         };
         let (slot, mut kept) = (row.slot, 0..0);
         if let State::Committed(first, end) = row.state {
             let receives = self.tables.enlisted(slot).len();
-            for at in (row.receives_done..receives).take(MESSAGES_PER_STEP) {
+            for at in (row.receives_done..receives).take(MESSAGES_PER_STEP as usize) {
                 self.apply_receive(self.tables.enlisted(slot)[at])?;
                 self.tables.transaction(slot)?.receives_done = at + 1;
             }
@@ -410,7 +468,10 @@ impl Queues<'_> {
             }
             kept = first..end;
         }
-        if self.sort_lane(lane_of(slot), kept, row.serial != 0, row.doubted, router)? {
+        // Followers must not come faster than they are sent on.
+        let followers = core::mem::take(&mut self.tables.transaction(slot)?.new_followers);
+        let most = MESSAGES_PER_STEP.saturating_add(followers);
+        if self.sort_lane(lane_of(slot), kept, most, !row.is_recovered(), row.doubted, router)? {
             self.store.reserve(OPERATION_BYTES)?;
             self.tables.apply(&Record::Ended { slot })?;
             self.store.log(section::TRANSACTION, &Record::Ended { slot });

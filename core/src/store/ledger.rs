@@ -54,6 +54,9 @@ pub struct Lane {
     /// For the lane's reader: no message from this number on has been handed out.
     #[serde(skip)]
     pub(crate) untouched: u64,
+    /// For the lane's reader: a mount would flag the messages below this number as possible repeats.
+    #[serde(skip)]
+    pub(crate) reach: u64,
     #[serde(skip)]
     pub(crate) tally: Full<Tally>,
 }

@@ -165,7 +165,8 @@ impl Store<'_> {
         self.log.open_run.is_some() || !self.log.group.is_empty() || self.is_committing()
     }
 
-    fn is_committing(&self) -> bool {
+    /// Whether all that is staged has been written, and waits only for its sync.
+    pub fn is_committing(&self) -> bool {
         self.disk.on_files() && self.log.syncing
     }
 

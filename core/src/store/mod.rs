@@ -198,6 +198,11 @@ impl<'a> Store<'a> {
         Ok(self.advance_checkpoint(tenant, wait)? || self.reclaim()?)
     }
 
+    /// Refuses everything from now on, as after a failure of the storage.
+    pub fn close(&mut self) {
+        self.disk.fail();
+    }
+
     /// During a compaction some messages are in two places, and searches wait.
     pub fn ready_to_read(&self) -> Result<(), Error> {
         self.disk.healthy()?;

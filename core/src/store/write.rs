@@ -175,7 +175,7 @@ impl Store<'_> {
 
     /// Stages a draft that has all its bytes at the tail of `lane`.
     #[inline(always)]
-    pub fn finish_draft(&mut self, draft: &mut Draft, lane: u32) -> Result<Place, Error> {
+    pub fn finish_draft(&mut self, draft: &mut Draft, lane: u32, note: u8) -> Result<Place, Error> {
         if draft.remaining_bytes != 0 {
             return Err(Error::Invalid);
         }
@@ -189,10 +189,10 @@ impl Store<'_> {
         let (footprint, stored) = (Footprint { label, ..draft.footprint }, draft.footprint.label);
         let arrival =
             Arrival { run: footprint.run(), file_length: draft.offset, deadline: draft.deadline };
-        self.stage(Record::Adopted { arrival, stored, note: 0 })?;
+        self.stage(Record::Adopted { arrival, stored, note })?;
         self.end_draft(draft);
         let (offset, envelope_bytes) = if FULL { *draft.start } else { (0, 0) };
-        Ok(Place { footprint, note: 0, stored, offset, envelope_bytes, check: draft.check })
+        Ok(Place { footprint, note, stored, offset, envelope_bytes, check: draft.check })
     }
 
     /// Lets go of a draft's space. The draft belongs to no file from then on.

@@ -2,7 +2,9 @@
 
 use postroad_client::wire::{Command, Progress, Selector};
 use postroad_client::{ErrorKind, PeerInfo, QueueInfo, QueueSettings};
-use postroad_core::{Address, BANDWIDTH_MIN, Error, Node, PeerId, QueueOptions};
+use postroad_core::{
+    Address, BANDWIDTH_MIN, Error, MoveOutcome, Node, PeerId, QueueOptions, Revive,
+};
 use serde_json::{Value, json};
 
 use super::Engine;
@@ -203,9 +205,9 @@ fn move_some(
         if !is_selected(node, selector, &message)? {
             continue;
         }
-        match node.retry(|node| node.move_or_skip(&message, to)) {
-            Ok(true) => progress.moved += 1,
-            Ok(false) => progress.skipped += 1,
+        match node.retry(|node| node.move_or_skip(&message, to, Revive::default())) {
+            Ok(MoveOutcome::Moved) => progress.moved += 1,
+            Ok(_) => progress.skipped += 1,
             Err(error) => {
                 let own = node.properties(&message).map(|it| format!("{}/{}", it.node, it.queue));
                 let own = own.ok().and_then(|address| address.parse().ok());

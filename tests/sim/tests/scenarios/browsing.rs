@@ -1,6 +1,8 @@
 //! Looking through queues, taking one message from the middle, and moving messages.
 
-use postroad_core::{Consumer, Cursor, Error, Overflow, Priority, Quota, SendOptions};
+use postroad_core::{
+    Consumer, Cursor, Error, MoveOutcome, Overflow, Priority, Quota, Revive, SendOptions,
+};
 use postroad_sim::address;
 
 use crate::{
@@ -173,11 +175,17 @@ fn a_dead_letter_whose_queue_is_gone_is_skipped_unless_that_queue_is_asked_for()
     let (letter, q) = (machine.browse(DEAD_LETTERS)[0].0, address("q"));
     machine.commit(|node| node.delete_queue(&q)).unwrap();
     assert_eq!(machine.commit(|node| node.move_message(&letter, None)), Err(Error::UnknownQueue));
-    assert_eq!(machine.commit(|node| node.move_or_skip(&letter, None)), Ok(false));
     assert_eq!(
-        machine.commit(|node| node.move_or_skip(&letter, Some(&q))),
+        machine.commit(|node| node.move_or_skip(&letter, None, Revive::default())),
+        Ok(MoveOutcome::NotFree)
+    );
+    assert_eq!(
+        machine.commit(|node| node.move_or_skip(&letter, Some(&q), Revive::default())),
         Err(Error::UnknownQueue)
     );
     machine.create("q").unwrap();
-    assert_eq!(machine.commit(|node| node.move_or_skip(&letter, None)), Ok(true));
+    assert_eq!(
+        machine.commit(|node| node.move_or_skip(&letter, None, Revive::default())),
+        Ok(MoveOutcome::Moved)
+    );
 }

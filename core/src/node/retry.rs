@@ -1,0 +1,53 @@
+//! Calling an operation again while it is busy.
+
+use super::Node;
+use crate::Error;
+
+impl Node<'_> {
+    /// Calls `operation` until it is no longer [`Error::Busy`], with housekeeping in between.
+    /// That may commit what was staged before.
+    pub fn retry<T>(
+        &mut self,
+        operation: impl FnMut(&mut Self) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.retry_while(operation, |node| node.queues.budget.renew())
+    }
+
+    /// Like [`retry`](Self::retry), for a host that has others to serve. It gives `None` if
+    /// `operation` has done one step of a long job, or waits for a large transaction. Go round the
+    /// host's loop, and then call it again.
+    pub fn retry_briefly<T>(
+        &mut self,
+        mut operation: impl FnMut(&mut Self) -> Result<T, Error>,
+    ) -> Result<Option<T>, Error> {
+        let attempt = |node: &mut Self| {
+            node.queues.budget.is_postponed = false;
+            match operation(node) {
+                Err(Error::Busy) if node.queues.budget.is_postponed => Ok(None),
+                result => result.map(Some),
+            }
+        };
+        self.retry_while(attempt, |_| false)
+    }
+
+    /// `renew` comes before each step of housekeeping, and says whether it let a long job go on.
+    #[inline(always)]
+    fn retry_while<T>(
+        &mut self,
+        mut operation: impl FnMut(&mut Self) -> Result<T, Error>,
+        renew: fn(&mut Self) -> bool,
+    ) -> Result<T, Error> {
+        let mut was_idle = false;
+        loop {
+            match operation(self) {
+                Err(Error::Busy) => {}
+                result => return result,
+            }
+            let worked = renew(self) | self.step(true)?;
+            if was_idle && !worked {
+                return Err(Error::Busy);
+            }
+            was_idle = !worked;
+        }
+    }
+}
