@@ -88,6 +88,9 @@ pub enum Error {
     /// The store was not mounted or changed. It has messages, and nothing to say whose they are.
     #[error("both checkpoints are damaged")]
     NoCheckpoint,
+    /// The store was not mounted. Bad memory or a bug wrote the record, or something else did.
+    #[error("the store is damaged: a record passes its checksum, and holds what no node writes")]
+    BadRecord,
 }
 
 const _: () = assert!(size_of::<Result<(), Error>>() == 1);

@@ -52,6 +52,7 @@ mod platform;
 mod queue;
 mod store;
 mod table;
+mod time;
 #[doc(hidden)]
 pub mod units;
 
@@ -76,6 +77,7 @@ pub use queue::{
     Revive, SendOptions, Sequence, Transaction, Upload,
 };
 pub use store::{Account, Damage, Reset, TextFault};
+pub use time::ClockChange;
 
 // These serve Postroad's own hosts, and may change in any release.
 #[doc(hidden)]

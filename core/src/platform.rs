@@ -199,6 +199,12 @@ pub trait Storage {
     /// the space now, so that a full disk refuses a message and does not fail a commit.
     fn create(&mut self, id: SegmentId) -> Result<(), StorageError>;
 
+    /// How many more message files there is space for now, if the medium is shared and may run out
+    /// before the [`Geometry`] does. The store leaves the last two to incoming messages and compaction.
+    fn message_files_free(&mut self) -> Option<u32> {
+        None
+    }
+
     /// Writes `bytes` at `offset`.
     fn write(&mut self, id: SegmentId, offset: u32, bytes: &[u8]) -> Result<(), StorageError>;
 
@@ -276,6 +282,12 @@ pub trait Clock {
     /// The time of day.
     fn wall(&self) -> WallTime {
         WallTime::Unknown
+    }
+
+    /// How often the node should look at a time of day that can be set without the host's knowing.
+    /// A host that sets the clock itself needs none, and calls [`work`](crate::Node::work) afterwards.
+    fn wall_poll_ms(&self) -> Option<u64> {
+        None
     }
 }
 

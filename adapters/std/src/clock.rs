@@ -1,24 +1,76 @@
 //! The system's clocks and randomness.
 
+mod board;
+
 use std::cell::Cell;
+use std::path::Path;
 use std::time::{Instant, SystemTime};
 
 use postroad_core::{Clock, WallTime};
 
 /// The start of 2025. A clock that reads earlier has not been set.
 const PLAUSIBLE_SINCE_MS: u64 = 1_735_689_600_000;
+/// How often an idle node looks for a step of the clock, and an unset clock for a time service.
+const POLL_MS: u64 = 250;
+/// The time of day has been set if it moves this far against the monotonic clock.
+const STEP_MS_MIN: u64 = 2000;
+
+#[derive(Clone, Copy)]
+enum Trust {
+    Never,
+    /// The machine keeps no time while it is off, and nothing has set its clock yet.
+    Unset {
+        /// The time of day when the monotonic clock read zero.
+        start_ms: u64,
+        /// The monotonic time at which to ask the kernel again.
+        ask_at_ms: u64,
+    },
+    IfPlausible,
+}
 
 /// The operating system's clocks.
 pub struct SystemClock {
     start: Instant,
-    trusted: bool,
+    trust: Cell<Trust>,
     held: Cell<Option<(u64, WallTime)>>,
+}
+
+fn time_of_day_ms() -> Option<u64> {
+    SystemTime::UNIX_EPOCH.elapsed().ok().map(|since| since.as_millis() as u64)
 }
 
 impl SystemClock {
     /// With `trusted`, it vouches for the time of day whenever that is plausible.
     pub fn new(trusted: bool) -> Self {
-        Self { start: Instant::now(), trusted, held: Cell::new(None) }
+        let trust = if trusted { Trust::IfPlausible } else { Trust::Never };
+        Self { start: Instant::now(), trust: Cell::new(trust), held: Cell::new(None) }
+    }
+
+    /// A trusted clock, except on a board that keeps no time while it is off. There it is trusted
+    /// once a time service has set it, or it has been stepped.
+    pub fn detect() -> Self {
+        let clock = Self::new(true);
+        if board::forgets_time(Path::new("/sys")) && !board::is_synchronised() {
+            tracing::info!(
+                "this machine has no clock with a battery; its time is trusted once set"
+            );
+            let start_ms = time_of_day_ms().unwrap_or(0);
+            clock.trust.set(Trust::Unset { start_ms, ask_at_ms: POLL_MS });
+        }
+        clock
+    }
+
+    /// Whether the host vouches for a time of day that has just been read.
+    fn trusts(&self, wall_ms: u64, is_synchronised: impl FnOnce() -> bool) -> bool {
+        if let Trust::Unset { start_ms, ask_at_ms } = self.trust.get()
+            && let now_ms = self.monotonic_ms()
+            && now_ms >= ask_at_ms
+        {
+            let is_set = wall_ms.abs_diff(start_ms + now_ms) >= STEP_MS_MIN || is_synchronised();
+            let unset = Trust::Unset { start_ms, ask_at_ms: now_ms + POLL_MS };
+            self.trust.set(if is_set { Trust::IfPlausible } else { unset });
+        }
+        matches!(self.trust.get(), Trust::IfPlausible) && wall_ms >= PLAUSIBLE_SINCE_MS
     }
 
     /// Gives one reading throughout `work`, which must not wait for time to pass. A node reads both
@@ -45,11 +97,15 @@ impl Clock for SystemClock {
         if let Some((_, wall)) = self.held.get() {
             return wall;
         }
-        match SystemTime::UNIX_EPOCH.elapsed().map(|since| since.as_millis() as u64) {
-            Ok(now) if self.trusted && now >= PLAUSIBLE_SINCE_MS => WallTime::Trusted(now),
-            Ok(now) => WallTime::Untrusted(now),
-            Err(_) => WallTime::Unknown,
+        match time_of_day_ms() {
+            Some(now) if self.trusts(now, board::is_synchronised) => WallTime::Trusted(now),
+            Some(now) => WallTime::Untrusted(now),
+            None => WallTime::Unknown,
         }
+    }
+
+    fn wall_poll_ms(&self) -> Option<u64> {
+        (!matches!(self.trust.get(), Trust::Never)).then_some(POLL_MS)
     }
 }
 
@@ -60,4 +116,22 @@ impl Clock for SystemClock {
 /// If the system has none.
 pub fn system_random() -> u64 {
     getrandom::u64().expect("the operating system provides randomness")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_clock_of_a_board_with_no_battery_is_trusted_only_once_it_is_set() {
+        const SAVED_MS: u64 = PLAUSIBLE_SINCE_MS + 1;
+        for (step_ms, is_synchronised, expected) in
+            [(0, false, false), (0, true, true), (2 * 86_400_000, false, true)]
+        {
+            let clock = SystemClock::new(true);
+            clock.trust.set(Trust::Unset { start_ms: SAVED_MS, ask_at_ms: 0 });
+            clock.held.set(Some((5000, WallTime::Unknown)));
+            assert_eq!(clock.trusts(SAVED_MS + 5000 + step_ms, || is_synchronised), expected);
+        }
+    }
 }

@@ -102,7 +102,7 @@ impl Directory<'_> {
             return Ok(());
         }
         if !self.controls(peer, site, below) {
-            below.links.note_trouble(peer, crate::Trouble::MayNotWrite);
+            below.links.note_trouble(peer, crate::Trouble::MayNotWrite, 0, below.queues.now);
             return Ok(());
         }
         if known.claim().rank() < (reign, sender.as_str()) {

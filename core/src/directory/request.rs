@@ -340,7 +340,7 @@ impl Directory<'_> {
         let Message::Ask { ticket, path, partition, deed } = *message else { return Ok(()) };
         let (result, node) = match self.next_hop(partition, below) {
             _ if !self.may_ask(peer, partition, &deed, !path.0.is_empty(), below) => {
-                below.links.note_trouble(peer, crate::Trouble::MayNotWrite);
+                below.links.note_trouble(peer, crate::Trouble::MayNotWrite, 0, below.queues.now);
                 (Err(Refusal::Forbidden), below.queues.tables.name.clone())
             }
             Hop::Here => (

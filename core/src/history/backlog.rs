@@ -216,7 +216,11 @@ impl History<'_> {
         row.expiry = Deadline::at(now + IN_FLIGHT_MS);
         for step in 0..MESSAGES_PER_STEP {
             let oldest = below.victim(backlog, ExpireType::Beginning)?;
-            let expiry = oldest.map(|(_, it)| Deadline::after(it.arrived, Some(expiration)));
+            // Dropped samples are not dead letters, so a long leap of the clock drops none.
+            let expiry = oldest.map(|(_, it)| {
+                let believed = below.queues.tables.timeline.deadline(it.arrived, Some(expiration));
+                believed.max(Deadline::after(it.arrived, Some(expiration)))
+            });
             let Some((place, _)) = oldest.filter(|_| expiry.is_some_and(|it| it.is_due(now)))
             else {
                 // If the link fails, those that are on their way are the oldest again.

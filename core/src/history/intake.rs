@@ -53,7 +53,8 @@ impl History<'_> {
     }
 
     fn uptime_offset(&mut self, below: &Below) -> Option<i64> {
-        let ms = below.anchor().map(|anchor| anchor.wrapping_add(self.dating.running_offset));
+        let anchor = below.links.vouched_anchor().or(below.links.peer_anchor);
+        let ms = anchor.map(|anchor| anchor.wrapping_add(self.dating.running_offset));
         let new = ms.map(|ms| ms.cast_signed().wrapping_mul(NANOSECONDS_PER_MS));
         self.dating.offset = match (self.dating.offset, new) {
             (Some(old), Some(new)) if old.abs_diff(new) <= DRIFT_MS_MAX * 1_000_000 => Some(old),

@@ -38,7 +38,7 @@ pub(super) struct Hello<'b> {
     pub name: &'b str,
     pub lineage: Lineage,
     pub terms: Terms,
-    /// The sender's time of day in milliseconds, or zero if it has no trusted clock.
+    /// The sender's time of day in milliseconds, or zero if it does not vouch for its clock.
     pub time_ms: u64,
 }
 
@@ -82,6 +82,8 @@ impl Refusal {
     pub const FOR_NOW: u8 = 64;
     pub const QUEUE_FULL: u8 = 65;
     pub const NODE_FULL: u8 = 66;
+    /// The receiver's backlog for the next node is at its quota.
+    pub const BACKLOG_FULL: u8 = 67;
 }
 
 /// A message of which the receiver has this many bytes from an earlier session.
@@ -136,10 +138,14 @@ pub(super) enum Frame<'b> {
     },
     Ping,
     Pong,
+    /// The sender's time of day in milliseconds, which replaces that of its hello.
+    Time {
+        time_ms: u64,
+    },
 }
 
 /// How many kinds of [`Frame`] this build knows.
-pub(super) const KINDS: u8 = 13;
+pub(super) const KINDS: u8 = 14;
 /// Starts a payload whose rest is a [`Rider`](super::Rider)'s.
 pub(super) const RIDER: u8 = 127;
 

@@ -29,7 +29,7 @@ impl<'a> Links<'a> {
         }
         queues.store.reserve(OPERATION_BYTES)?;
         if hello.nonce != self.session(id).theirs {
-            self.end_session(id, None);
+            self.end_session(id, None, queues.now);
             let session = self.session(id);
             (session.theirs, session.hello_due) = (hello.nonce, true);
         }
@@ -59,10 +59,12 @@ impl<'a> Links<'a> {
                 if error != LinkError::Duplicate {
                     let expected = self.link(id).options.and_then(|options| options.expect);
                     let peer = expected.or(self.peer_named(name.as_str()));
-                    let trouble = Some(Trouble::Link(error));
-                    let entry = peer.and_then(|peer| self.peers.find_mut(peer));
-                    let last = entry.map_or(&mut self.stranger, |entry| &mut entry.trouble);
-                    if core::mem::replace(last, trouble) != trouble {
+                    let trouble = Trouble::Link(error);
+                    let is_news = match peer.and_then(|peer| self.peers.find_mut(peer)) {
+                        Some(entry) => entry.note(trouble, 0, queues.now),
+                        None => self.stranger.replace(trouble) != Some(trouble),
+                    };
+                    if is_news {
                         self.report(Event::PeerRefused { peer, error });
                     }
                 }
@@ -87,10 +89,18 @@ impl<'a> Links<'a> {
             return Err(LinkError::WrongNode);
         }
         let peer = self.ensure_peer(name, queues).map_err(|_| LinkError::TooManyPeers)?;
+        let nonce_at = self.link(id).nonce_at;
         let entry = self.peers.find(peer).ok_or(LinkError::TooManyPeers)?;
-        let Some((old, seen)) = entry.link.zip(entry.seen) else { return Ok(peer) };
+        let Some(seen) = entry.seen else { return Ok(peer) };
         let same_mount = seen.epoch.id == hello.lineage.epoch().id;
-        if crate::HUB && !same_mount && hello.lineage.reset_since(&seen).is_some() {
+        let is_reset = !same_mount && hello.lineage.reset_since(&seen).is_some();
+        if is_reset && nonce_at < entry.met_before {
+            // A hello from before the peer restarted may have been overtaken on another link. A store
+            // that really has been restored greets again, and is reported then.
+            return Err(LinkError::Duplicate);
+        }
+        let Some(old) = entry.link else { return Ok(peer) };
+        if crate::HUB && is_reset {
             // If the first has in fact stopped, its link times out and the second gets in.
             return Err(LinkError::Clone);
         }
@@ -120,16 +130,16 @@ impl<'a> Links<'a> {
         if before.is_none_or(|before| before.epoch.id != seen.epoch.id) {
             entry.reset = reset.or(entry.reset);
             entry.restarted = Full::new(|| true);
+            entry.met_before = queues.now + 1;
+            // Bytes on one link keep their order, so a later hello on this one is not late.
+            self.link(id).nonce_at = queues.now + 1;
             self.drop_partial(peer, queues);
             self.stage(queues, &Record::Met { peer, name: hello.name, seen })?;
             if let Some(reset) = reset {
                 self.report(Event::PeerReset { peer, reset });
             }
         }
-        #[cfg(feature = "history")]
-        if hello.time_ms != 0 {
-            self.peer_anchor = Some(hello.time_ms.wrapping_sub(queues.now));
-        }
+        self.take_time(hello.time_ms, queues.now);
         if before.is_none() {
             self.reroute(queues);
         }

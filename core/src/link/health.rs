@@ -1,6 +1,7 @@
 //! Judging whether a peer's data is getting through, by progress and age and not by a socket.
 
 use super::{LinkOptions, Links, Peer, PeerState, PeerStatus};
+use crate::queue::Queues;
 
 /// Messages that wait on one node for another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -71,12 +72,14 @@ impl Links<'_> {
     }
 
     /// Completes a status that has what waits here.
-    pub(super) fn judge(&self, peer: &Peer, status: &mut PeerStatus, now: u64) {
+    pub(super) fn judge(&self, peer: &Peer, status: &mut PeerStatus, queues: &Queues) {
+        let age_of = |stamp| queues.tables.timeline.age(stamp, queues.now);
         let (watch, report) = (&*peer.watch, peer.watch.memo.report);
         let own_ms = status.oldest_ms.filter(|_| status.state != PeerState::Paused);
-        let their_ms = report.backlog(now).oldest_ms.filter(|_| report.is_owed());
-        let silent_ms = now.saturating_sub(watch.memo.heard_at.unwrap_or(now));
-        status.reported = peer.has_been_met().then(|| report.backlog(now));
+        let reported = report.backlog(age_of(report.at));
+        let their_ms = reported.oldest_ms.filter(|_| report.is_owed());
+        let silent_ms = watch.memo.heard_at.map_or(0, age_of);
+        status.reported = peer.has_been_met().then_some(reported);
         status.silent_ms = peer.has_been_met().then_some(silent_ms);
         status.silence_max_ms = self.silence_max_ms(peer, own_ms.is_some());
         (status.sent, status.received) = (watch.sent, watch.received);

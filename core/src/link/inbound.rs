@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use super::frame::{Data, Progress, Refusal};
 use super::session::Reply;
-use super::{LinkId, Links, PeerId, Record};
+use super::{LinkId, Links, PeerId, Record, Trouble};
 use crate::deadline::Deadline;
-use crate::full::FULL;
-use crate::queue::{Envelope, Queues, Router};
+use crate::full::{FULL, Full};
+use crate::queue::{Envelope, Queues, Router, Way};
 use crate::store::{LANES_PER_QUEUE, OPERATION_BYTES, PRIORITIES, section};
 use crate::table::Keyed;
 use crate::{Error, Limit, NodeName, QueueName, Reason, Upload};
@@ -56,6 +56,7 @@ pub(super) fn keys(peer: PeerId, lane: u32) -> Range<u64> {
 pub(super) struct Partial {
     pub progress: Progress,
     upload: Upload,
+    uses_reserve: bool,
     touched: u64,
 }
 
@@ -65,7 +66,8 @@ fn refusal_code(error: Error) -> Result<u8, Error> {
         Error::UnknownQueue | Error::WrongQueue => Ok(Reason::UnknownQueue as u8),
         Error::TooLarge => Ok(Reason::TooLarge as u8),
         Error::QueueFull => Ok(Refusal::QUEUE_FULL),
-        Error::PeerFull | Error::NodeFull if FULL => Ok(Refusal::NODE_FULL),
+        Error::PeerFull => Ok(Refusal::BACKLOG_FULL),
+        Error::NodeFull => Ok(Refusal::NODE_FULL),
         Error::StoreFull | Error::Limit(_) | Error::Gone => Ok(Refusal::NODE_FULL),
         other => Err(other),
     }
@@ -162,7 +164,10 @@ impl Links<'_> {
         }
         #[cfg(feature = "keys")]
         if let Some(denial) = self.session(id).denial {
-            self.note_trouble(peer, denial);
+            self.note_trouble(peer, denial, 0, queues.now);
+            if sent.target().is_history() {
+                self.note_refused(peer, denial, queues.now);
+            }
             return Ok(Some(Reason::Forbidden as u8));
         }
         let mut envelope = Envelope {
@@ -186,7 +191,30 @@ impl Links<'_> {
             }),
             None => Ok(()),
         };
-        result.err().map(refusal_code).transpose()
+        let code = result.err().map(refusal_code).transpose()?;
+        if FULL && code.is_some_and(|code| code >= Refusal::FOR_NOW) {
+            let hop = queues.look_up(target).ok().and_then(|queue| self.hop_of(queue));
+            if hop == Some(peer) && self.is_refused_by(peer, queues) {
+                // Each would hand it back to the other, and neither has room for it to use up its hops.
+                return Ok(Some(Reason::RoutingLoop as u8));
+            }
+            self.note_refused(peer, Trouble::NoRoomHere, queues.now);
+            self.peers.find_mut(peer).ok_or(Error::Invalid)?.watch.refused_for = hop;
+        }
+        Ok(code)
+    }
+
+    /// Notes why a message that the peer will offer again has been refused.
+    fn note_refused(&mut self, peer: PeerId, cause: Trouble, now: u64) {
+        if FULL && let Some(peer) = self.peers.find_mut(peer) {
+            peer.watch.refused = Some((cause, now));
+        }
+    }
+
+    /// What the queues need to know of a peer's message for `lane`.
+    #[inline(always)]
+    fn way_in(&self, lane: u32, uses_reserve: bool, queues: &Queues) -> Full<Way> {
+        Full::new(|| Way { uses_reserve, ..*self.way(lane, queues) })
     }
 
     fn store_message(
@@ -202,7 +230,8 @@ impl Links<'_> {
         let offset = data.lane % if is_express { LANES_PER_QUEUE } else { PRIORITIES };
         let lane = self.lane_for(envelope.target(), offset, queues)?;
         self.check_stream_room(peer, data.lane, queues)?;
-        let way = self.way(lane, queues);
+        let uses_reserve = FULL && self.may_use_reserve(peer, lane, data.body_bytes, queues);
+        let way = self.way_in(lane, uses_reserve, queues);
         if chunk.len() == data.body_bytes as usize {
             queues.enqueue(lane, envelope, [&[], chunk], None, &way)?;
             self.count_received(id, peer, queues.now);
@@ -213,7 +242,7 @@ impl Links<'_> {
         let progress =
             Progress { lane: data.lane, number: data.number, offset: chunk.len() as u32 };
         self.peers.find_mut(peer).ok_or(Error::Invalid)?.partial =
-            Some(Partial { progress, upload, touched: queues.now });
+            Some(Partial { progress, upload, uses_reserve, touched: queues.now });
         self.session(id).continuing = true;
         self.partials_until.tighten(Deadline::at(queues.now + PARTIAL_MS_MAX));
         Ok(())
@@ -254,7 +283,8 @@ impl Links<'_> {
         let mut partial = slot.take().ok_or(Error::Invalid)?;
         let Progress { lane, number, .. } = partial.progress;
         let last = chunk.len() == partial.upload.draft.remaining_bytes as usize;
-        let (mut result, way) = (Ok(()), self.way(partial.upload.lane, queues));
+        let way = self.way_in(partial.upload.lane, partial.uses_reserve, queues);
+        let mut result = Ok(());
         if last {
             result = self
                 .check_stream_room(peer, lane, queues)

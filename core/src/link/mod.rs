@@ -17,6 +17,7 @@
 //!   if it comes twice, so it is sent again instead, and a receiver always stores it durably.
 //! - A peer has at most one session.
 
+mod deadlock;
 mod frame;
 mod handshake;
 mod health;
@@ -32,6 +33,7 @@ mod rider;
 mod session;
 mod throttle;
 mod transmit;
+mod trouble;
 #[cfg(feature = "keys")]
 mod tunnel;
 mod watch;
@@ -41,13 +43,14 @@ pub use health::{Backlog, Concern, PeerHealth};
 pub use inbound::Inbound;
 pub(crate) use manage::Record as PeerRecord;
 pub use outbound::Outbound;
-pub use peer::{Peer, PeerId, PeerState, PeerStatus, Route, Trouble};
+pub use peer::{Peer, PeerId, PeerState, PeerStatus, Route};
 #[cfg(feature = "keys")]
 pub(crate) use permit::Standing;
 pub(crate) use rider::{Below, Rider};
 pub use session::{Link, LinkError, LinkId, LinkOptions};
 pub use throttle::BANDWIDTH_MIN;
 pub(crate) use throttle::check_bandwidth;
+pub use trouble::Trouble;
 #[cfg(feature = "keys")]
 pub use {permit::Rejection, tunnel::RECORD_BYTES};
 
@@ -118,8 +121,9 @@ pub(crate) struct Links<'a> {
     /// The time of day less the running time: by a trusted clock here, and by the last peer that
     /// had one.
     pub own_anchor: Option<u64>,
-    #[cfg(feature = "history")]
     pub peer_anchor: Option<u64>,
+    /// This node's own clock may be wrong, so peers are not told its time.
+    pub is_clock_in_doubt: bool,
     /// Counts the sessions that have begun or ended, and the new outgoing lanes. It wraps.
     pub changes: Full<u32>,
     pub watching: Full<watch::Watching>,
@@ -162,8 +166,8 @@ impl<'a> Links<'a> {
             peer_quota: Full::default(),
             peer_bandwidth: Full::default(),
             own_anchor: None,
-            #[cfg(feature = "history")]
             peer_anchor: None,
+            is_clock_in_doubt: false,
             changes: Full::default(),
             watching: Full::default(),
             keeps_express: Full::default(),
@@ -283,6 +287,26 @@ impl<'a> Links<'a> {
         links.fold(first, |first, link| first.min(link.deadline()))
     }
 
+    /// The anchor of this node's own clock, if samples may be dated by it.
+    pub fn vouched_anchor(&self) -> Option<u64> {
+        self.own_anchor.filter(|_| !self.is_clock_in_doubt)
+    }
+
+    /// Tells every peer the time of day again, since it is not what the hellos said.
+    pub fn announce_time(&mut self) {
+        for link in &mut self.links[..self.links_used] {
+            link.session.time_due = true;
+            link.awake = true;
+        }
+    }
+
+    /// Notes a peer's time of day, which is zero if the peer does not vouch for its clock.
+    fn take_time(&mut self, time_ms: u64, now: u64) {
+        if time_ms != 0 {
+            self.peer_anchor = Some(time_ms.wrapping_sub(now));
+        }
+    }
+
     fn note_change(&mut self) {
         if FULL {
             *self.changes = self.changes.wrapping_add(1);
@@ -296,7 +320,7 @@ impl<'a> Links<'a> {
     }
 
     /// When events pile up unread, the latest are kept.
-    fn report(&mut self, event: Event) {
+    pub fn report(&mut self, event: Event) {
         if self.events.is_full() {
             self.events.pop_front();
         }

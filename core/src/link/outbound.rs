@@ -35,6 +35,8 @@ pub struct Outbound {
     pub(super) previous: u64,
     /// Refusals in a row. While there are any, one message at a time tries the way.
     pub(super) refusals: u8,
+    /// The cause and the time of the last of them.
+    pub(super) refusal: Option<(Trouble, u64)>,
     pub(super) paused_until: Deadline,
     /// When it last got anything across, or its session began.
     pub(super) moved_at: u64,
@@ -311,7 +313,10 @@ impl Links<'_> {
         if any || (1..=number).contains(&outbound.previous) {
             (outbound.refusals, outbound.moved_at) = (0, queues.now);
             self.custody_stale |= outbound.hop != peer;
-            self.progressed(peer, queues.now);
+            if let Some(peer) = self.peers.find_mut(peer) {
+                peer.progress_at = Some(queues.now);
+                peer.end_incident(lane);
+            }
         }
         Ok(())
     }
@@ -392,6 +397,7 @@ impl Links<'_> {
         self.note_change();
         if let Some(entry) = self.peers.find_mut(peer) {
             (entry.failed_dials, entry.restarted) = (0, Full::default());
+            entry.end_incident(0);
             if !core::mem::replace(&mut entry.up, true) {
                 self.report(Event::PeerUp { peer });
                 if FULL {
@@ -407,6 +413,7 @@ impl Links<'_> {
         id: LinkId,
         peer: PeerId,
         refusal: Refusal,
+        tail: &[u8],
         queues: &mut Queues,
     ) -> Result<(), Error> {
         let (Refusal { lane, accepted, through, code }, epoch) =
@@ -432,21 +439,21 @@ impl Links<'_> {
         (self.outbound[at].refusals, self.outbound[at].paused_until) = (refusals, paused_until);
         self.resume_at.tighten(paused_until);
         self.custody_stale |= self.outbound[at].hop != peer;
-        let full = if code == Refusal::QUEUE_FULL { Trouble::QueueFull } else { Trouble::NodeFull };
-        let trouble = reason.map(Trouble::DeadLetter).or(held.map(Trouble::History));
-        self.note_trouble(peer, trouble.unwrap_or(full));
-        Ok(())
-    }
-
-    /// Records what went wrong, and reports it unless it is more of the same.
-    pub fn note_trouble(&mut self, peer: PeerId, trouble: Trouble) {
-        if self
-            .peers
-            .find_mut(peer)
-            .is_some_and(|entry| entry.trouble.replace(trouble) != Some(trouble))
-        {
-            self.report(Event::PeerTrouble { peer, trouble });
+        let cycle = if FULL { self.take_chain(peer, tail, refusals, queues) } else { None };
+        let trouble = match (reason, held, cycle, code) {
+            (Some(reason), ..) => Trouble::DeadLetter(reason),
+            (_, Some(reason), ..) => Trouble::History(reason),
+            (_, _, Some(nodes), _) => Trouble::Cycle(nodes),
+            (.., Refusal::QUEUE_FULL) => Trouble::QueueFull,
+            (.., Refusal::BACKLOG_FULL) => Trouble::BacklogFull,
+            _ => Trouble::NodeFull,
+        };
+        self.outbound[at].refusal = Some((trouble, queues.now));
+        if let Some(peer) = self.peers.find_mut(peer) {
+            peer.has_refused |= !disposed;
         }
+        self.note_trouble(peer, trouble, lane, queues.now);
+        Ok(())
     }
 
     pub(super) fn resume_lanes(&mut self, now: u64) -> bool {

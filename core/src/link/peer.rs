@@ -2,15 +2,17 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::deadlock::Chain;
 use super::inbound::Partial;
 use super::manage::Policy;
+use super::trouble::Incident;
 use super::watch::Watch;
-use super::{Backlog, Concern, LinkError, LinkId, Links, Record, inbound};
+use super::{Backlog, Concern, LinkError, LinkId, Links, Record, Trouble, inbound};
 use crate::full::{FULL, Full};
 use crate::queue::Queues;
 use crate::store::{OPERATION_BYTES, Sighting, section};
 use crate::table::Keyed;
-use crate::{Error, Guid, Limit, NodeName, Quota, Reason, Reset};
+use crate::{Error, Guid, Limit, NodeName, Quota, Reset};
 
 /// The first wait before dialling again, or before offering a refused message again.
 const RETRY_MS_MIN: u32 = 50;
@@ -42,32 +44,6 @@ impl Route {
     pub const fn new(to: Option<NodeName>, via: NodeName) -> Self {
         Self { to, via }
     }
-}
-
-/// The last thing that went wrong with a peer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "the messages say it")]
-pub enum Trouble {
-    #[error("{0}")]
-    Link(LinkError),
-    #[error("a queue there is full; its messages wait here")]
-    QueueFull,
-    #[error("that node is full; its messages wait here")]
-    NodeFull,
-    #[error("a message was dead-lettered: {0}")]
-    DeadLetter(Reason),
-    #[error("history was refused, and waits here: {0}")]
-    History(Reason),
-    #[error(
-        "it wrote to a queue, to history or to the directory without permission, and was refused"
-    )]
-    #[cfg(feature = "keys")]
-    MayNotWrite,
-    #[error("it passed on what is another node's without permission to relay, and was refused")]
-    #[cfg(feature = "keys")]
-    MayNotRelay,
 }
 
 /// Whether data is getting through to a peer.
@@ -105,8 +81,11 @@ pub struct PeerStatus<'b> {
     pub oldest_ms: Option<u64>,
     /// Milliseconds since a message last crossed in either direction, if one has in this mount.
     pub since_progress_ms: Option<u64>,
-    /// The last thing that went wrong in this mount.
+    /// What is wrong now, or went wrong in the last minute and has not been seen to be put right.
+    /// While a backlog is stalled, this is its cause.
     pub trouble: Option<Trouble>,
+    /// Milliseconds since that last happened.
+    pub since_trouble_ms: Option<u64>,
     /// Set if its store was found wiped or restored during this mount.
     pub reset: Option<Reset>,
     /// What it last said waits there for this node, grown older since, if it has been met. This and
@@ -140,7 +119,13 @@ pub struct Peer {
     pub(super) up: bool,
     pub(super) failed_dials: u8,
     pub(super) progress_at: Option<u64>,
-    pub(super) trouble: Option<Trouble>,
+    pub(super) incident: Option<Incident>,
+    /// It has refused a message for now in this mount.
+    pub(super) has_refused: bool,
+    /// It, and the nodes that it was waiting for when it last did.
+    pub(super) chain: Full<Chain>,
+    /// A link whose nonce is older than this may carry a hello from before its present epoch.
+    pub(super) met_before: u64,
     pub(super) reset: Option<Reset>,
     pub(super) partial: Option<Partial>,
     pub(super) policy: Full<Policy>,
@@ -322,7 +307,6 @@ impl Links<'_> {
     }
 
     /// Whether what is queued for the peer would be sent now.
-    #[cfg(feature = "history")]
     pub fn is_flowing(&self, peer: PeerId) -> bool {
         let link =
             self.peers.find(peer).filter(|peer| !peer.policy().paused).and_then(|it| it.link);
@@ -395,13 +379,12 @@ impl Links<'_> {
             _ if peer.policy().paused => PeerState::Paused,
             Some(options) if waited_ms >= options.timeout_ms.into() => PeerState::Stalled,
             _ if peer.up => PeerState::Up,
-            _ if messages > 0 && peer.trouble == Some(Trouble::Link(LinkError::Silent)) => {
+            _ if messages > 0 && peer.last_trouble() == Some(Trouble::Link(LinkError::Silent)) => {
                 PeerState::Stalled
             }
             _ => PeerState::Down,
         };
         let since_progress_ms = peer.progress_at.map(|at| queues.now - at);
-        let Peer { trouble, reset, .. } = *peer;
         let mut status = PeerStatus {
             name: &peer.name,
             state,
@@ -411,8 +394,9 @@ impl Links<'_> {
             bandwidth: self.bandwidth_of(peer),
             oldest_ms,
             since_progress_ms,
-            trouble,
-            reset,
+            trouble: None,
+            since_trouble_ms: None,
+            reset: peer.reset,
             reported: None,
             silent_ms: None,
             silence_max_ms: None,
@@ -421,7 +405,12 @@ impl Links<'_> {
             concern: None,
         };
         if FULL {
-            self.judge(peer, &mut status, queues.now);
+            self.judge(peer, &mut status, queues);
+        }
+        let is_stalled = state == PeerState::Stalled || status.concern == Some(Concern::Stalled);
+        if let Some((trouble, at)) = self.present_trouble(peer, is_stalled, queues) {
+            status.trouble = Some(trouble);
+            status.since_trouble_ms = Some(queues.now - at);
         }
         Ok(status)
     }

@@ -164,7 +164,7 @@ impl<'a> Links<'a> {
         self.peers
             .find_mut(peer)
             .into_iter()
-            .for_each(|it| (it.trouble, it.failed_dials) = (None, 0));
+            .for_each(|it| (it.incident, it.failed_dials) = (None, 0));
     }
 
     /// Ends the sessions of paired peers, which know this node by a key that it no longer has.

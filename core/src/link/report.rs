@@ -266,8 +266,7 @@ impl Links<'_> {
                     .is_some_and(|age| age < REPORT_MS.min(at.saturating_sub(since)))
         };
         let is_over = |since: &mut u64| {
-            has_kept_up(own, now, *since)
-                && has_kept_up(theirs.backlog(theirs.at), theirs.at, *since)
+            has_kept_up(own, now, *since) && has_kept_up(theirs.backlog(0), theirs.at, *since)
         };
         if entry.watch.behind_since.take_if(is_over).is_some() {
             #[cfg(feature = "full")]

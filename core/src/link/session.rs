@@ -163,6 +163,7 @@ pub(super) struct Session {
     pub acks_due: bool,
     pub ping_due: bool,
     pub pong_due: bool,
+    pub time_due: bool,
     pub replies: Deque<Reply, 4>,
     /// The one message that is part-way out.
     pub sending: Option<Progress>,
@@ -205,6 +206,8 @@ pub struct Link {
     /// `None` while the slot is free.
     pub(super) options: Option<LinkOptions>,
     pub(super) nonce: u32,
+    /// No hello that echoes the nonce was written before this running time.
+    pub(super) nonce_at: u64,
     pub(super) session: Session,
     pub(super) failure: Option<LinkError>,
     /// There may be something to transmit.
@@ -313,6 +316,7 @@ impl<'a> Links<'a> {
         self.links[at] = Link {
             options: Some(options),
             nonce,
+            nonce_at: now,
             session,
             awake: true,
             quiet_since: now,
@@ -323,9 +327,9 @@ impl<'a> Links<'a> {
         Ok(LinkId(id))
     }
 
-    pub fn close(&mut self, id: LinkId) {
+    pub fn close(&mut self, id: LinkId, now: u64) {
         if self.link(id).failure.is_none() {
-            self.end_session(id, Some(LinkError::Closed));
+            self.end_session(id, Some(LinkError::Closed), now);
         }
         self.link(id).options = None;
         #[cfg(feature = "keys")]
@@ -333,7 +337,7 @@ impl<'a> Links<'a> {
     }
 
     /// Forgets the session. Its peer, if it had one, is reported down when there is an `error`.
-    pub(super) fn end_session(&mut self, id: LinkId, error: Option<LinkError>) {
+    pub(super) fn end_session(&mut self, id: LinkId, error: Option<LinkError>, now: u64) {
         let link = self.link(id);
         let (attached, expected) =
             (link.session.peer, link.options.and_then(|options| options.expect));
@@ -347,8 +351,8 @@ impl<'a> Links<'a> {
         if let Some(error) =
             error.filter(|error| *error != LinkError::Duplicate && peer.link.is_none())
         {
-            let (was_up, trouble) = (core::mem::take(&mut peer.up), Some(Trouble::Link(error)));
-            let differs = core::mem::replace(&mut peer.trouble, trouble) != trouble;
+            let was_up = core::mem::take(&mut peer.up);
+            let differs = peer.note(Trouble::Link(error), 0, now);
             let (is_news, peer) = (!FULL || peer.watch.is_news(error), peer.id);
             if differs && is_news || was_up {
                 self.report(Event::PeerDown { peer, error });
@@ -364,12 +368,14 @@ impl<'a> Links<'a> {
         let (nonce, noisy) =
             (self.random(), self.link(id).options.is_some_and(|options| options.noisy));
         let hiccup = noisy && error == LinkError::Garbled;
-        self.end_session(id, Some(error).filter(|_| !hiccup));
+        self.end_session(id, Some(error).filter(|_| !hiccup), now);
         let link = self.link(id);
         if noisy {
             // After a refusal, the timer makes the next greeting.
             link.session.hello_due = matches!(error, LinkError::Garbled | LinkError::Silent);
-            (link.nonce, link.quiet_since) = (nonce, now);
+            link.nonce = nonce;
+            link.nonce_at = now;
+            link.quiet_since = now;
         } else {
             link.failure = Some(error);
         }
@@ -527,8 +533,9 @@ impl<'a> Links<'a> {
                 self.sight(peer, commits);
             }
             Some(Frame::Credit { consumed }) => self.take_credit(id, peer, consumed, queues.now),
-            Some(Frame::Refuse(refusal)) => self.take_refusal(id, peer, refusal, queues)?,
+            Some(Frame::Refuse(refusal)) => self.take_refusal(id, peer, refusal, chunk, queues)?,
             Some(Frame::Close { lane }) => self.take_close(peer, lane, queues)?,
+            Some(Frame::Time { time_ms }) => self.take_time(time_ms, queues.now),
             Some(Frame::Ping) => self.session(id).pong_due = true,
             None if cfg!(feature = "directory") && payload[0] == frame::RIDER => {
                 rider.take(peer, &payload[1..], &mut Below { queues, links: self })?

@@ -136,7 +136,7 @@ impl<'a> Links<'a> {
 
     /// Writes the most pressing frame that is not a message, if there is one.
     fn transmit_control(&mut self, id: LinkId, out: &mut [u8], queues: &mut Queues) -> usize {
-        let anchor = self.own_anchor.filter(|_| FULL || crate::HISTORY);
+        let anchor = self.vouched_anchor();
         #[cfg(feature = "keys")]
         let invitation = self.session(id).hello_due.then(|| self.invitation_for(id)).flatten();
         let link = self.link(id);
@@ -178,10 +178,12 @@ impl<'a> Links<'a> {
         let Some(frame) = self.next_answer(id, peer, queues) else { return 0 };
         let Some(length) = frame::begin(out, &frame) else { return 0 };
         let length = self.add_report(id, peer, &frame, out, length, queues);
+        let length = if FULL { self.add_chain(peer, &frame, out, length, queues) } else { length };
         self.seal(id, out, length, queues)
     }
 
     fn next_answer(&mut self, id: LinkId, peer: PeerId, queues: &Queues) -> Option<Frame<'static>> {
+        let anchor = self.vouched_anchor();
         let session = &mut self.links[usize::from(id.0)].session;
         if let Some(lane) = session.announce_from.take()
             && let Some(stream) = self.inbound[self.inbound.span(inbound::keys(peer, lane))].first()
@@ -221,6 +223,9 @@ impl<'a> Links<'a> {
             }
             None if core::mem::take(&mut session.pong_due) => Frame::Pong,
             None if core::mem::take(&mut session.ping_due) => Frame::Ping,
+            None if core::mem::take(&mut session.time_due) => {
+                Frame::Time { time_ms: anchor? + queues.now }
+            }
             None => return None,
         })
     }
@@ -366,7 +371,8 @@ impl<'a> Links<'a> {
             {
                 queues.budget.spend()?;
                 queues.depart(&place, Outcome::Dead(Reason::TooLarge))?;
-                self.note_trouble(peer, Trouble::DeadLetter(Reason::TooLarge));
+                let trouble = Trouble::DeadLetter(Reason::TooLarge);
+                self.note_trouble(peer, trouble, outbound.lane, queues.now);
                 next = queues.next_available(outbound.lane)?.map(|(place, _)| place);
             }
             return Ok(Sent::PassedOver);
@@ -437,12 +443,13 @@ impl<'a> Links<'a> {
         out: &mut [u8],
         queues: &Queues,
     ) -> Result<usize, Error> {
-        let stored = Envelope::decode(queues.store.envelope(place))?;
+        let mut stored = Envelope::decode(queues.store.envelope(place))?;
+        stored.keep_if_leapt(&queues.tables.timeline);
         let is_for_peer =
             self.peers.find(peer).is_some_and(|peer| peer.name.as_str() == stored.node);
         let envelope = Envelope {
             arrived: 0,
-            lifetime: stored.deadline().remaining(queues.now),
+            lifetime: stored.deadline(&queues.tables.timeline).remaining(queues.now),
             node: if is_for_peer { "" } else { stored.node },
             ..stored
         };

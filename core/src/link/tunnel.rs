@@ -172,13 +172,14 @@ impl<'a> Links<'a> {
                 let used = Front::Used(payload.len() + frame::FRAMING_BYTES);
                 match payload.strip_prefix(&HANDSHAKE) {
                     Some([step, message @ ..])
-                        if self.take_step(id, *step, message, options.noisy) || options.noisy =>
+                        if self.take_step(id, *step, message, options.noisy, queues.now)
+                            || options.noisy =>
                     {
                         return used;
                     }
                     // The other side has started again without a key, which it may.
                     None if options.noisy && !self.wants_tunnel(id) => {
-                        self.end_session(id, None);
+                        self.end_session(id, None, queues.now);
                         self.restart_tunnel(id);
                         return Front::Used(0);
                     }
@@ -200,7 +201,14 @@ impl<'a> Links<'a> {
 
     /// Says whether the message was the one that was due, and sound.
     #[inline(never)]
-    fn take_step(&mut self, id: LinkId, step: u8, message: &[u8], is_noisy: bool) -> bool {
+    fn take_step(
+        &mut self,
+        id: LinkId,
+        step: u8,
+        message: &[u8],
+        is_noisy: bool,
+        now: u64,
+    ) -> bool {
         let link = self.link(id);
         link.awake = true;
         if let (0, Ok(theirs)) = (step, <[u8; 32]>::try_from(message)) {
@@ -217,7 +225,7 @@ impl<'a> Links<'a> {
                 }
                 _ => {}
             }
-            self.end_session(id, None);
+            self.end_session(id, None, now);
             self.begin_handshake(id, false, theirs);
             self.session(id).hello_due = is_noisy;
         }

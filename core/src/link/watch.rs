@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::manage::Record;
-use super::{Backlog, LinkError, LinkId, Links, Peer, PeerHealth, PeerId};
+use super::{Backlog, LinkError, LinkId, Links, Peer, PeerHealth, PeerId, Trouble};
 use crate::Error;
 use crate::deadline::Deadline;
 use crate::queue::Queues;
@@ -35,11 +35,12 @@ pub(super) struct Report {
 }
 
 impl Report {
-    pub fn backlog(&self, now: u64) -> Backlog {
+    /// The backlog when the report is `age_ms` old.
+    pub fn backlog(&self, age_ms: u64) -> Backlog {
         if self.messages == 0 {
             return Backlog { messages: 0, bytes: Some(0), oldest_ms: None };
         }
-        let oldest_ms = self.oldest_ms.map(|age| age.saturating_add(now.saturating_sub(self.at)));
+        let oldest_ms = self.oldest_ms.map(|age| age.saturating_add(age_ms));
         Backlog { messages: self.messages, bytes: self.bytes, oldest_ms }
     }
 
@@ -74,6 +75,11 @@ pub(super) struct Watch {
     pub received: u64,
     /// When its backlog last moved, or began to be owed.
     pub moved_at: u64,
+    /// Why and when this node last refused one of its messages that will be offered again, unless one
+    /// has been taken since.
+    pub refused: Option<(Trouble, u64)>,
+    /// The peer to which the last message that found no room here would have gone on.
+    pub refused_for: Option<PeerId>,
     /// When its outage ended, until it has caught up.
     pub behind_since: Option<u64>,
     /// A bit for each [`LinkError`] that has been reported in this outage.
@@ -84,6 +90,7 @@ impl Watch {
     /// Says whether that was the last of a backlog that is known only by its count.
     pub fn count_received(&mut self, now: u64) -> bool {
         (self.received, self.moved_at) = (self.received + 1, now);
+        self.refused = None;
         let report = &mut self.memo.report;
         let is_counted = report.bytes.is_none() && report.messages > 0;
         report.messages -= u64::from(is_counted);
@@ -194,6 +201,7 @@ impl Links<'_> {
         let old = watch.memo;
         (watch.memo.report, watch.memo.calls) = (report, calls.unwrap_or(old.calls));
         if !old.report.is_owed() {
+            watch.refused = None;
             watch.moved_at = report.at;
         }
         let terms = |memo: &Memo| (memo.calls, memo.report.is_held, memo.report.messages == 0);

@@ -31,11 +31,15 @@ impl<'a> Audit<'a> {
                 node.queues.recover_transactions()?;
                 Ok(Self { node, recovery: recovery.map(drop) })
             }
+            Err(Error::BadRecord) => {
+                node.queues.store.forget_messages();
+                Ok(Self { node, recovery: Err(Error::BadRecord) })
+            }
             Err(error) => Err(error),
         }
     }
 
-    /// Why a node would not start on it, if it would not. Its tables are then empty.
+    /// Why a node would not start on it, if it would not. Its queues are then empty.
     pub fn recovery(&self) -> Result<(), Error> {
         self.recovery
     }

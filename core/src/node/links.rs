@@ -121,10 +121,7 @@ impl Node<'_> {
 
     /// Takes on a byte stream to another node.
     pub fn open_link(&mut self, options: LinkOptions) -> Result<LinkId, Error> {
-        self.tick();
-        if FULL || crate::HISTORY {
-            self.anchor();
-        }
+        self.anchor();
         self.links.open(options, self.queues.now)
     }
 
@@ -165,6 +162,7 @@ impl Node<'_> {
 
     /// Forgets a link. What was in flight on it goes again on the next.
     pub fn close_link(&mut self, link: LinkId) {
-        self.links.close(link);
+        self.tick();
+        self.links.close(link, self.queues.now);
     }
 }

@@ -18,6 +18,7 @@ mod queues;
 mod receive;
 mod retry;
 mod send;
+mod time;
 mod transactions;
 
 pub use audit::Audit;
@@ -29,8 +30,8 @@ use crate::link::Links;
 use crate::queue::{FullTables, Queues, Tables};
 use crate::store::{Snapshot, Store, StoreMemory, Tenant, section};
 use crate::{
-    Clock, Damage, Entropy, Error, Guid, LinkError, NodeName, PeerId, Reset, Route, Storage,
-    Trouble, WallTime,
+    Clock, ClockChange, Damage, Entropy, Error, Guid, LinkError, NodeName, PeerId, Reset, Route,
+    Storage, Trouble,
 };
 
 #[cfg(feature = "full")]
@@ -128,6 +129,10 @@ impl Default for Config<'_> {
 pub enum Event {
     /// The store found damage.
     Damage(Damage),
+    /// The node last stopped while it wrote a checkpoint. The one before served, and nothing is amiss.
+    CheckpointUnfinished,
+    /// The time of day is not what it was expected to be.
+    Clock(ClockChange),
     /// A session with the peer has begun.
     #[non_exhaustive]
     PeerUp { peer: PeerId },
@@ -207,7 +212,10 @@ impl Tenant for Tenants<'_, '_> {
             section::DIRECTORY => self.3.replay(bytes),
             #[cfg(feature = "keys")]
             section::ACCESS if FULL => self.1.access.replay(bytes),
-            _ => Err(Error::NewerVersion),
+            _ if cfg!(all(feature = "full", feature = "history", feature = "directory")) => {
+                Err(Error::BadRecord)
+            }
+            _ => Err(Error::Unsupported),
         }
     }
 
@@ -324,6 +332,9 @@ impl<'a> Node<'a> {
         }
         let log_was_whole =
             queues.store.recover(&mut Tenants(&mut queues.tables, links, history, directory))?;
+        if queues.store.found_unfinished_checkpoint() {
+            links.report(Event::CheckpointUnfinished);
+        }
         match &config.name {
             Some(name)
                 if *name != queues.tables.name
@@ -350,15 +361,7 @@ impl<'a> Node<'a> {
             links.watching.health = config.health;
         }
 
-        let mut downtime_known = false;
-        let (mut now, anchor) = queues.store.recorded_time();
-        if let (WallTime::Trusted(wall), Some(anchor)) = (self.clock.wall(), anchor) {
-            // A clock that has gone back says nothing of how long the node was off.
-            downtime_known = wall >= anchor;
-            now = now.max(wall.saturating_sub(anchor));
-        }
-        self.time_offset = now.wrapping_sub(self.clock.monotonic_ms());
-        let anchor = self.anchor();
+        let downtime_known = self.resume_time();
         let Self { queues, links, history, directory, .. } = self;
         #[cfg(feature = "files")]
         queues.read_lqs(log_was_whole);
@@ -371,49 +374,12 @@ impl<'a> Node<'a> {
         }
         #[cfg(feature = "directory")]
         directory.settle_in(&config.directory, log_was_whole, &mut Below { queues, links })?;
-        queues.store.set_time(now, anchor);
         let tenants = Tenants(&mut queues.tables, links, history, directory);
         queues.store.begin_epoch(&tenants, entropy, log_was_whole)?;
         links.reroute(queues);
         #[cfg(feature = "files")]
         queues.write_lqs();
         Ok(())
-    }
-
-    /// Reads the running time: milliseconds that the store has been mounted, plus those it was not
-    /// as far as a trusted clock can tell.
-    fn tick(&mut self) {
-        self.queues.now = self.clock.monotonic_ms().wrapping_add(self.time_offset);
-    }
-
-    fn anchor(&mut self) -> Option<u64> {
-        self.tick();
-        if FULL {
-            // The two clocks tick apart, which must not make a message's time of arrival waver.
-            let new = self.wall().map(|wall| wall.wrapping_sub(self.queues.now));
-            let old = self
-                .queues
-                .full
-                .wall_offset
-                .filter(|old| new.is_some_and(|new| new.abs_diff(*old) <= 2));
-            self.queues.full.wall_offset = old.or(new);
-        }
-        let anchor = match self.clock.wall() {
-            WallTime::Trusted(wall) => wall.checked_sub(self.queues.now),
-            _ => None,
-        };
-        if FULL || crate::HISTORY {
-            self.links.own_anchor = anchor;
-        }
-        anchor
-    }
-
-    /// The time of day, right or wrong.
-    fn wall(&self) -> Option<u64> {
-        match self.clock.wall() {
-            WallTime::Trusted(wall) | WallTime::Untrusted(wall) => Some(wall),
-            WallTime::Unknown => None,
-        }
     }
 
     /// The node's name.
@@ -455,7 +421,7 @@ impl<'a> Node<'a> {
         if !self.queues.store.has_staged() {
             return self.queues.store.disk.healthy().map(|()| true);
         }
-        let anchor = self.anchor();
+        let anchor = self.watch_clock();
         let durable = self.queues.store.commit(self.queues.now, anchor, wait)?;
         if durable {
             self.queues.after_commit();
@@ -473,10 +439,10 @@ impl<'a> Node<'a> {
     fn step(&mut self, wait: bool) -> Result<bool, Error> {
         self.queues.before_commit();
         self.links.before_commit(&mut self.queues)?;
+        self.watch_clock();
         if self.queues.store.has_staged() {
             return self.commit().map(|()| true);
         }
-        self.tick();
         let Self { queues, links, history, directory, .. } = self;
         if queues.store.disk.on_files() {
             queues.store.time_starvation(queues.now);
@@ -494,7 +460,7 @@ impl<'a> Node<'a> {
     /// How long the host may sleep if nothing else happens. `None` is for ever.
     pub fn idle_ms(&mut self) -> Option<u64> {
         self.tick();
-        let deadline = self.queues.deadline().min(self.links.deadline());
+        let deadline = self.queues.deadline().min(self.links.deadline()).min(self.clock_deadline());
         #[cfg(feature = "history")]
         let deadline = deadline.min(self.history.deadline());
         #[cfg(feature = "directory")]
@@ -526,7 +492,7 @@ impl<'a> Node<'a> {
     /// discard them.
     pub fn checkpoint(&mut self) -> Result<(), Error> {
         self.commit()?;
-        let anchor = self.anchor();
+        let anchor = self.watch_clock();
         let Self { queues, links, history, directory, .. } = self;
         if FULL {
             links.pause_watching();

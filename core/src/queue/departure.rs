@@ -87,7 +87,9 @@ impl Queues<'_> {
         if !self.store.load(place)? {
             return Ok(None);
         }
-        let requests = Envelope::decode(self.store.envelope(place))?.requests();
+        let mut envelope = Envelope::decode(self.store.envelope(place))?;
+        envelope.keep_if_leapt(&self.tables.timeline);
+        let requests = envelope.requests();
         let (asked, number) = (|bit: u8| requests & bit != 0, place.label().lane / LANES_PER_QUEUE);
         let traces = match outcome {
             Outcome::Received => Traces::new(

@@ -11,6 +11,7 @@ use crate::decode::decode;
 use crate::full::FULL;
 use crate::name::HISTORY;
 use crate::store::{ENVELOPE_BYTES_MAX, PRIORITIES, Place};
+use crate::time::Timeline;
 
 /// Identifies a message for life, on every node that it passes through.
 #[derive(
@@ -218,8 +219,9 @@ impl Glance {
         Ok(Envelope::decode(bytes)?.glance())
     }
 
-    pub fn deadline(&self) -> Deadline {
-        Deadline::after(self.arrived, self.lifetime)
+    #[inline]
+    pub fn deadline(&self, timeline: &Timeline) -> Deadline {
+        timeline.deadline(self.arrived, self.lifetime)
     }
 
     pub fn extras(&self) -> Extras {
@@ -275,8 +277,19 @@ impl<'b> Envelope<'b> {
         Ok(&buffer[..length])
     }
 
-    pub fn deadline(&self) -> Deadline {
-        Deadline::after(self.arrived, self.lifetime)
+    #[inline]
+    pub fn deadline(&self, timeline: &Timeline) -> Deadline {
+        timeline.deadline(self.arrived, self.lifetime)
+    }
+
+    /// Withdraws the sender's leave to discard the message if its age includes a leap, since a
+    /// wrong clock may be what expires it.
+    pub fn keep_if_leapt(&mut self, timeline: &Timeline) {
+        if let Some(extras) = &mut self.extras
+            && timeline.has_leapt_since(self.arrived)
+        {
+            extras.requests &= !request::DISCARD_EXPIRED;
+        }
     }
 
     pub fn target(&self) -> super::Target<'b> {

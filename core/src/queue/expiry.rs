@@ -1,7 +1,7 @@
 //! The sweep that finds expired messages which nobody is reading.
 //!
-//! Lifetimes run on the node's running time, which no setting of the time of day can move. A
-//! message that is leased, or that a peer may already have, is left until that is settled.
+//! Lifetimes run on the node's [`Timeline`](crate::time::Timeline). A message that is leased, or
+//! that a peer may already have, is left until that is settled.
 
 use super::departure::Outcome;
 use super::envelope::Glance;
@@ -25,7 +25,7 @@ pub(super) struct Sweep {
 
 impl Queues<'_> {
     pub(super) fn deadline_of(&self, place: &Place, glance: &Glance) -> Deadline {
-        let (label, deadline) = (place.label(), glance.deadline());
+        let (label, deadline) = (place.label(), glance.deadline(&self.tables.timeline));
         if !deadline.is_set() || !is_ordinary_lane(label.lane) {
             return Deadline::NEVER;
         }
@@ -71,7 +71,10 @@ impl Queues<'_> {
         let glance = Glance::decode(self.store.envelope(place))?;
         let deadline = self.deadline_of(place, &glance);
         if !deadline.is_due(self.now) {
-            Ok(deadline.max(Deadline::at(self.now + SWEEP_INTERVAL_MS)))
+            // A clock that is in doubt may have put the deadline off, and may yet be corrected.
+            let doubt = self.tables.timeline.doubt_ends();
+            let next = if deadline.is_set() { deadline.min(doubt) } else { deadline };
+            Ok(next.max(Deadline::at(self.now + SWEEP_INTERVAL_MS)))
         } else if self.is_out(place.label()) {
             Ok(Deadline::at(self.now + HELD_INTERVAL_MS))
         } else {

@@ -73,6 +73,7 @@ use crate::full::{FULL, Full};
 use crate::store::plausible::require;
 use crate::store::{JOURNAL_LANE, LANES_PER_QUEUE, STAGING_LANE, Snapshot, Store, decode, section};
 use crate::table::Table;
+use crate::time::{self, Timeline};
 use crate::{Error, NodeName};
 use catalogue::Definition;
 
@@ -100,6 +101,7 @@ pub(crate) enum Record<'b> {
     Deleted { number: u32 },
     Produced(Sequence),
     ProducerRetired { producer: u64 },
+    Timeline(time::Record),
 }
 
 /// What the queue layer keeps in the log and the checkpoints.
@@ -107,6 +109,7 @@ pub(crate) struct Tables<'a> {
     pub name: NodeName,
     pub queues: Table<'a, Queue>,
     next_queue: u32,
+    pub timeline: Timeline,
     /// The number of the local queue of history, once there is one.
     #[cfg(feature = "history")]
     pub history: Option<u32>,
@@ -151,6 +154,7 @@ impl<'a> Tables<'a> {
             name: NodeName::default(),
             queues: Table::new(queues),
             next_queue: DEAD_LETTERS + 1,
+            timeline: Timeline::default(),
             #[cfg(feature = "history")]
             history: None,
             producers: producer::Producers::new(producers),
@@ -167,6 +171,7 @@ impl<'a> Tables<'a> {
                 require(|| definition.number.checked_mul(LANES_PER_QUEUE).is_some())?;
                 self.define(&definition)?
             }
+            Record::Timeline(record) => self.timeline.record = record,
             Record::Deleted { number } => self.queues.remove(number),
             Record::Produced(sequence) => self.producers.record(sequence, false),
             Record::ProducerRetired { producer } => self.producers.retire(producer),
@@ -177,6 +182,9 @@ impl<'a> Tables<'a> {
     pub fn save(&self, snapshot: &mut Snapshot) -> Result<(), Error> {
         let mut put = |record: Record| snapshot.put(section::QUEUE, &record);
         put(Record::Node { name: self.name.as_str(), next_queue: self.next_queue })?;
+        if self.timeline.record != time::Record::default() {
+            put(Record::Timeline(self.timeline.record))?;
+        }
         self.queues.iter().try_for_each(|queue| put(Record::Defined(queue.definition())))?;
         self.producers.sequences().try_for_each(|sequence| put(Record::Produced(sequence)))?;
         if FULL {
@@ -323,7 +331,8 @@ impl<'a> Queues<'a> {
 
     /// The time of day at a moment of running time.
     fn wall_time(&self, running: u64) -> Option<u64> {
-        if FULL { self.full.wall_offset.map(|offset| running.wrapping_add(offset)) } else { None }
+        let offset = if FULL { self.full.wall_offset? } else { return None };
+        Some(self.tables.timeline.corrected(running).wrapping_add(offset))
     }
 
     fn log(&mut self, record: &Record) {

@@ -50,9 +50,11 @@ impl Queues<'_> {
         let Some((place, glance)) = self.find_free(seen)? else { return Ok(MoveOutcome::NotFree) };
         let (from, reason) = (place.label().lane, seen.reason());
         let mut old = [0; ENVELOPE_BYTES_MAX];
-        let old = Envelope::decode(self.copy_envelope(&place, &mut old)?)?;
+        let mut old = Envelope::decode(self.copy_envelope(&place, &mut old)?)?;
+        old.keep_if_leapt(&self.tables.timeline);
         let Target { node, queue } = to.unwrap_or(old.target());
-        let is_expired = reason.is_some_and(Reason::is_expiry) || old.deadline().is_due(self.now);
+        let is_expired = reason.is_some_and(Reason::is_expiry)
+            || old.deadline(&self.tables.timeline).is_due(self.now);
         // To name another queue for a message is to ask for it.
         if node == old.node && queue.eq_ignore_ascii_case(old.target().queue) {
             if is_expired && !revive.expired {
@@ -63,13 +65,13 @@ impl Queues<'_> {
         }
 
         let mut extras = old.extras.unwrap_or_default();
-        let mut lifetime = old.deadline().remaining(self.now);
+        let mut lifetime = old.deadline(&self.tables.timeline).remaining(self.now);
         if is_expired {
             // One that was only late in reaching its queue may have time left to be received.
             let reprieve = core::mem::take(&mut extras.reprieve);
-            let end =
-                old.lifetime.and_then(|it| it.checked_add(old.arrived)?.checked_add(reprieve));
-            lifetime = end.filter(|end| reprieve != 0 && *end > self.now).map(|end| end - self.now);
+            let whole_life = old.lifetime.and_then(|it| it.checked_add(reprieve));
+            let end = self.tables.timeline.deadline(old.arrived, whole_life);
+            lifetime = end.remaining(self.now).filter(|left| reprieve != 0 && *left > 0);
         }
         if from & JOURNAL_LANE != 0 {
             extras.requests &= !request::JOURNAL;

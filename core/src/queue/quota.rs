@@ -117,6 +117,8 @@ pub(crate) struct Way {
     pub sending: Option<Label>,
     /// The message is being moved, and counts against the node's quota already.
     pub within_node: bool,
+    /// The message may use the room that is kept for nodes that wait for each other.
+    pub uses_reserve: bool,
 }
 
 /// Which of the quotas' policies to apply.
@@ -168,6 +170,21 @@ impl Queues<'_> {
         lanes.fold(Usage::default(), |sum, it| {
             sum + Usage { messages: it.messages, bytes: it.body_bytes }
         })
+    }
+
+    /// Whether the queue is within its share of the reserve with `bytes` more. One message always is.
+    /// Beyond that, it has an eighth of a file and a sixteenth of the node's quota, while the node is
+    /// less than a quarter over that quota.
+    pub fn fits_share_of_reserve(&self, number: u32, bytes: u32) -> bool {
+        let (held, new, quota) = (self.contents(number), Usage::one(bytes), self.full.node_quota);
+        let sixteenths = |count: u64| {
+            let scale = |limit: u64| limit.saturating_mul(count) / 16;
+            Quota { bytes: quota.bytes.map(scale), messages: quota.messages.map(scale), ..quota }
+        };
+        held.messages == 0
+            || held.bytes + new.bytes <= u64::from(self.store.disk.geometry.message_file_bytes / 8)
+                && sixteenths(1).allows(held + new)
+                && (!quota.is_set() || sixteenths(20).allows(self.node_usage(&quota) + new))
     }
 
     /// Refuses a body that no retry would get into the queue.
@@ -264,6 +281,10 @@ impl Queues<'_> {
         let mut node_others = Usage::default();
         match self.full.node_bound.map(|bound| bound + new) {
             _ if way.within_node => node = Quota::default(),
+            bound if way.uses_reserve && node.overflow == Overflow::Refuse => {
+                self.full.node_bound = bound;
+                node = Quota { bytes: node.bytes.filter(|it| new.bytes > *it), ..Quota::default() };
+            }
             Some(bound) if node.allows(bound) => {
                 (self.full.node_bound, node) = (Some(bound), Quota::default())
             }

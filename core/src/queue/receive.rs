@@ -370,7 +370,7 @@ impl<'a> Queues<'a> {
             sent_ms: envelope.sent,
             arrived_ms: self.wall_time(envelope.arrived),
             time_to_live_ms: envelope
-                .deadline()
+                .deadline(&self.tables.timeline)
                 .remaining(self.now)
                 .filter(|_| is_ordinary_lane(label.lane)),
         }

@@ -4,6 +4,7 @@ use super::envelope::{Extras, request};
 use super::quota::{Mode, Plan};
 use super::{Attributes, Envelope, MessageId, Priority, Queues, Sequence, Transaction, Way};
 use crate::Error;
+use crate::deadline::Deadline;
 use crate::full::{FULL, Full};
 use crate::store::{Draft, ENVELOPE_BYTES_MAX, Heading, is_express};
 
@@ -158,7 +159,8 @@ impl Envelope<'_> {
         lane: u32,
         buffer: &'o mut [u8; ENVELOPE_BYTES_MAX],
     ) -> Result<Heading<'o>, Error> {
-        let (deadline, outgoing) = (self.deadline(), !self.node.is_empty() && !is_express(lane));
+        let deadline = Deadline::after(self.arrived, self.lifetime);
+        let outgoing = !self.node.is_empty();
         Ok(Heading { lane, note: 0, envelope: self.encode(buffer)?, deadline, outgoing })
     }
 }
@@ -183,6 +185,20 @@ impl Queues<'_> {
             node: target.node,
             queue: target.queue,
         }
+    }
+
+    /// Decides whether a message may use the file that is kept for incoming ones.
+    #[inline(always)]
+    #[cfg_attr(not(feature = "history"), expect(unused_variables, reason = "it is for history"))]
+    fn heading_on<'h>(
+        &self,
+        way: &Full<Way>,
+        envelope: &Envelope,
+        heading: Heading<'h>,
+    ) -> Heading<'h> {
+        #[cfg(feature = "history")]
+        let heading = self.onward.apply(envelope, heading);
+        Heading { outgoing: heading.outgoing && !(FULL && way.uses_reserve), ..heading }
     }
 
     /// Stages a message whose stored body is the two `parts`: its attributes, and then the rest.
@@ -255,9 +271,7 @@ impl Queues<'_> {
     ) -> Result<Upload, Error> {
         self.admit(lane, body_bytes as usize, way, 0, Mode::Promise)?;
         let mut buffer = [0; ENVELOPE_BYTES_MAX];
-        let heading = envelope.heading(lane, &mut buffer)?;
-        #[cfg(feature = "history")]
-        let heading = self.onward.apply(envelope, heading);
+        let heading = self.heading_on(way, envelope, envelope.heading(lane, &mut buffer)?);
         let draft = self.store.begin_draft(&heading, body_bytes)?;
         Ok(Upload { draft, lane, sequence, requests: Full::new(|| envelope.requests()) })
     }

@@ -122,7 +122,7 @@ impl Queues<'_> {
         });
         let reason = match admitted {
             Ok((lane, plan)) => {
-                let deadline = envelope.deadline();
+                let deadline = envelope.deadline(&self.tables.timeline);
                 let place = self.store.relabel(place, Fate::Delivered, lane, 0, deadline)?;
                 let age_unknown = recovered && deadline.is_set() && !self.full.downtime_known;
                 if age_unknown && self.queue_of(lane)?.expire_at_restart {

@@ -75,7 +75,7 @@ impl Queues<'_> {
         while let Some(place) = self.store.find(lane, 0)? {
             if self.store.load(&place)? {
                 let arrived = Glance::decode(self.store.envelope(&place))?.arrived;
-                return Ok(Some(self.now.saturating_sub(arrived)));
+                return Ok(Some(self.tables.timeline.age(arrived, self.now)));
             }
         }
         Ok(None)

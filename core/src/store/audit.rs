@@ -43,6 +43,11 @@ impl Store<'_> {
         let mut report = FileReport::default();
         let sound = match id {
             _ if self.is_stray(id) => return Ok(FileReport { health: Health::Unused, ..report }),
+            SegmentId::Checkpoint(which) | SegmentId::Transactions(which)
+                if self.checkpoints.unfinished.is_some_and(|it| it % 2 == which.into()) =>
+            {
+                return Ok(FileReport { health: Health::Unused, ..report });
+            }
             SegmentId::Checkpoint(_) | SegmentId::Transactions(_) => {
                 let store_id = self.disk.store_id;
                 let header = self.with_group(|store, group| store.check_checkpoint(group, id))?;
@@ -80,6 +85,13 @@ impl Store<'_> {
             report.health = Health::Damaged;
         }
         Ok(report)
+    }
+
+    /// Empties the tables after a recovery that stopped part-way, since they are out of date.
+    pub fn forget_messages(&mut self) {
+        self.ledger.lanes.retain(|_| false);
+        self.ledger.files.retain(|_| false);
+        self.ledger.marks.0.retain(|_| false);
     }
 
     fn examine_messages(&mut self, file: u32, report: &mut FileReport) -> Result<(), Error> {

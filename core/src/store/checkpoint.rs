@@ -37,6 +37,8 @@ pub(super) struct Checkpoints {
     pub older_sequence: u32,
     newer_sequence: u32,
     next_sequence: u32,
+    /// The generation that recovery found to have been cut short by a crash.
+    pub unfinished: Option<u32>,
 }
 
 pub(super) fn segment(generation: u32) -> SegmentId {
@@ -68,6 +70,11 @@ impl Store<'_> {
     /// Whether [`Store::work`] has something to do once a background sync ends.
     pub fn is_checkpointing(&self) -> bool {
         !matches!(self.checkpoints.phase, Phase::Idle)
+    }
+
+    /// Whether recovery found that a crash had cut a checkpoint short.
+    pub fn found_unfinished_checkpoint(&self) -> bool {
+        self.checkpoints.unfinished.is_some()
     }
 
     /// Writes `remaining` checkpoints. After two, the log holds nothing that is needed.
@@ -112,7 +119,7 @@ impl Store<'_> {
     fn begin_checkpoint(&mut self, tenant: &dyn Tenant) -> Result<(), Error> {
         self.sync_files(false)?;
         let (generation, apart) = (self.checkpoints.generation + 1, self.disk.on_files());
-        let spot = self.create_checkpoint(segment(generation))?;
+        let spot = self.create_checkpoint(segment(generation), 0)?;
 
         let mut encoded = [0; Lineage::BYTES_MAX];
         let length = crate::encode::encode(&self.lineage, &mut encoded).ok_or(Error::Invalid)?;
@@ -149,7 +156,7 @@ impl Store<'_> {
             [open(Pool::Recoverable), open(Pool::Journal), apart.then(|| companion(generation))];
         self.checkpoints.others = core::array::from_fn(|at| others[at]);
         if apart {
-            let spot = self.create_checkpoint(companion(generation))?;
+            let spot = self.create_checkpoint(companion(generation), spot.offset)?;
             let mut snapshot = Snapshot { disk: &mut self.disk, group: &mut self.log.group, spot };
             // So that the group is not empty. The end must be in a group of its own.
             snapshot.put(section::STORE, &Record::Time(self.ledger.time))?;
@@ -162,10 +169,10 @@ impl Store<'_> {
     }
 
     #[inline(always)]
-    fn create_checkpoint(&mut self, segment: SegmentId) -> Result<Spot, Error> {
+    fn create_checkpoint(&mut self, segment: SegmentId, detail: u32) -> Result<Spot, Error> {
         let (generation, salt) = (self.checkpoints.generation + 1, self.ledger.salt);
         let store_id = self.disk.store_id;
-        self.disk.create(segment, Header { store_id, generation, salt, detail: 0 })?;
+        self.disk.create(segment, Header { store_id, generation, salt, detail })?;
         let seed = self.disk.seed(segment, generation, salt);
         Ok(Spot { segment, seed, offset: self.disk.header_bytes() })
     }

@@ -131,7 +131,8 @@ pub(super) struct Header {
     pub generation: u32,
     /// Differs between two segments that reuse a generation across a crash.
     pub salt: u32,
-    /// An index's row count, or where the previous log segment ended.
+    /// An index's row count, where the previous log segment ended, or in an `MQTrans` file where
+    /// its checkpoint's end goes.
     pub detail: u32,
 }
 

@@ -36,10 +36,10 @@ pub(crate) mod section {
     pub const UNIQUE: u8 = 11;
 }
 
-/// Takes one record off the front of `bytes`. They passed their checksum, so a record that does
-/// not decode is one that this build does not know.
+/// Takes one record off the front of `bytes`. They passed their checksum, and the header of their
+/// segment has a version that this build knows, so a record that does not decode was written wrong.
 pub(crate) fn decode<'b, T: Deserialize<'b>>(bytes: &mut &'b [u8]) -> Result<T, Error> {
-    crate::decode::decode(bytes).ok_or(Error::NewerVersion)
+    crate::decode::decode(bytes).ok_or(Error::BadRecord)
 }
 
 /// A place in a segment of groups.

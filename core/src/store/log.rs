@@ -19,7 +19,7 @@ const COMMIT_BYTES: usize = 160;
 /// The most that an open adoption takes.
 const ADOPTION_BYTES: usize = 64;
 /// The running time is recorded this coarsely, so a restart can make expiry this much late.
-const TIME_STEP_MS: u64 = 1000;
+pub(crate) const TIME_STEP_MS: u64 = 1000;
 
 pub(super) struct Log<'a> {
     pub group: Group<'a>,

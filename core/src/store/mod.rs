@@ -32,6 +32,7 @@ mod recover;
 mod rescue;
 #[cfg(feature = "full")]
 mod stretch;
+mod unfinished;
 mod walk;
 mod write;
 mod writer;
@@ -47,7 +48,7 @@ pub use index::IndexSlot;
 pub use ledger::{File, Lane};
 pub use lineage::Reset;
 pub(crate) use lineage::{Lineage, Sighting};
-pub(crate) use log::OPERATION_BYTES;
+pub(crate) use log::{OPERATION_BYTES, TIME_STEP_MS};
 pub use marks::Mark;
 pub(crate) use message::{ENVELOPE_BYTES_MAX, Footprint, Place};
 pub(crate) use pool::{

@@ -21,7 +21,7 @@ pub(crate) const SERIAL_MAX: u32 = u32::MAX - (1 << 16);
 /// Refuses a record unless it is plausible. A device has no code to spare for that.
 #[inline(always)]
 pub(crate) fn require(is_plausible: impl FnOnce() -> bool) -> Result<(), Error> {
-    if !FULL || is_plausible() { Ok(()) } else { Err(Error::NewerVersion) }
+    if !FULL || is_plausible() { Ok(()) } else { Err(Error::BadRecord) }
 }
 
 /// Whether these could be counts of anything.

@@ -41,6 +41,8 @@ pub(super) struct Reclaimer {
     /// The medium had no room to compact or fold into, when last tried.
     starved: bool,
     starved_until: Full<Deadline>,
+    /// How many `p` files the disk let outgoing messages fill, when last measured.
+    pub outgoing_files_max: Option<usize>,
     /// To discard once the next commit is durable: a retired file, and a file's old index.
     retired: Option<u32>,
     pub superseded: Option<(u32, u32)>,

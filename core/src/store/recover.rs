@@ -4,7 +4,8 @@
 //! |---|---|---|
 //! | No checkpoint, no log, no messages | New, or cut while being made | Make a store |
 //! | No checkpoint, but a log or messages | Both are damaged | Refuse, and change nothing |
-//! | One checkpoint unusable | Cut while written, or decayed | Use the other; report |
+//! | On files, the newer checkpoint never finished | The node stopped meanwhile | Use the other |
+//! | One checkpoint unusable | Torn by a power cut, or decayed | Use the other; report |
 //! | Its `MQTrans` file unusable | The same | The same |
 //! | Both `MQTrans` files unusable | They decayed | Go on without; report |
 //! | A bad group, and a whole one later | It was durable, so it decayed | Skip it; report; keep a copy |
@@ -133,12 +134,22 @@ impl<'a> Store<'a> {
     fn recover_with(&mut self, group: &mut Group, tenant: &mut dyn Tenant) -> Result<bool, Error> {
         let first = self.check_checkpoint(group, SegmentId::Checkpoint(0))?;
         let mut pair = [first, self.check_checkpoint(group, SegmentId::Checkpoint(1))?];
-        let accompanied = self.disk.on_files() && self.match_companions(group, &mut pair)?;
+        let mut companions = [None; 2];
+        if self.disk.on_files() {
+            if let [Some(only), None] | [None, Some(only)] = pair
+                && self.is_next_unfinished(group, only)?
+            {
+                self.checkpoints.unfinished = Some(only.generation.wrapping_add(1));
+            }
+            companions = self.match_companions(group, &mut pair)?;
+        }
         let newest = match pair {
             [Some(first), Some(second)] if first.generation > second.generation => first,
             [Some(_), Some(second)] => second,
             [Some(only), None] | [None, Some(only)] => {
-                self.disk.report(Damage::Checkpoint);
+                if !self.found_unfinished_checkpoint() {
+                    self.disk.report(Damage::Checkpoint);
+                }
                 only
             }
             [None, None] => return self.expect_nothing().map(|()| true),
@@ -147,37 +158,43 @@ impl<'a> Store<'a> {
         self.ledger.salt = newest.salt;
         self.checkpoints.generation = newest.generation;
         self.load_checkpoint(group, checkpoint::segment(newest.generation), newest, tenant)?;
-        if accompanied {
-            self.load_checkpoint(group, checkpoint::companion(newest.generation), newest, tenant)?;
+        if let Some(header) = companions[newest.generation as usize % 2] {
+            self.load_checkpoint(group, checkpoint::companion(newest.generation), header, tenant)?;
         }
         self.replay_log(group, tenant)
     }
 
     /// Strikes out the checkpoint whose `MQTrans` file does not go with it, unless that would leave
-    /// none, and says whether what is left has one.
+    /// none, and returns the headers of the `MQTrans` files that do.
     fn match_companions(
         &mut self,
         group: &mut Group,
         pair: &mut [Option<Header>; 2],
-    ) -> Result<bool, Error> {
-        let mut matched = *pair;
-        for which in (0..2).filter(|_| pair.iter().any(Option::is_some)) {
-            let (own, companion) =
-                (&mut matched[usize::from(which)], SegmentId::Transactions(which));
-            if own.is_none() {
-                self.disk.unguarded().set_aside(SegmentId::Checkpoint(which));
-            } else if self.check_checkpoint(group, companion)? != *own {
-                self.disk.unguarded().set_aside(companion);
-                *own = None;
-            }
+    ) -> Result<[Option<Header>; 2], Error> {
+        let mut companions = [None; 2];
+        if pair.iter().all(Option::is_none) {
+            return Ok(companions);
         }
-        let any = matched.iter().any(Option::is_some);
-        if any {
-            *pair = matched;
-        } else if pair.iter().any(Option::is_some) {
+        for (which, own) in (0..).zip(*pair) {
+            let Some(own) = own else {
+                if !self.found_unfinished_checkpoint() {
+                    self.disk.unguarded().set_aside(SegmentId::Checkpoint(which));
+                }
+                continue;
+            };
+            let id = SegmentId::Transactions(which);
+            let companion = self.check_checkpoint(group, id)?.filter(|it| it.accompanies(own));
+            if companion.is_none() {
+                self.disk.unguarded().set_aside(id);
+            }
+            companions[usize::from(which)] = companion;
+        }
+        if companions.iter().any(Option::is_some) {
+            *pair = [0, 1].map(|at| companions[at].and(pair[at]));
+        } else {
             self.disk.report(Damage::Transactions);
         }
-        Ok(any)
+        Ok(companions)
     }
 
     /// Checks that there is nothing for a new store to destroy.
@@ -194,7 +211,7 @@ impl<'a> Store<'a> {
         Ok(())
     }
 
-    fn checkpoint_start(&mut self, segment: SegmentId, header: Header) -> Spot {
+    pub(super) fn checkpoint_start(&mut self, segment: SegmentId, header: Header) -> Spot {
         self.disk.store_id = header.store_id;
         let seed = self.disk.seed(segment, header.generation, header.salt);
         Spot { segment, seed, offset: self.disk.header_bytes() }

@@ -126,6 +126,14 @@ impl Store<'_> {
         }
     }
 
+    /// Has the sweep go through every file with a deadline, since those may have come nearer.
+    pub fn review_deadlines(&mut self) {
+        for file in self.ledger.files.iter_mut().filter(|file| file.deadline.is_set()) {
+            file.deadline = Deadline::at(0);
+            self.ledger.deadline = Deadline::at(0);
+        }
+    }
+
     /// A walk through a file in which something may have expired by `now`.
     pub fn due_file(&mut self, now: u64) -> Option<Walk> {
         let ledger = &mut self.ledger;

@@ -237,12 +237,33 @@ impl Store<'_> {
     /// The last file is the reserve, into which others are compacted. The one before is not for
     /// outgoing messages, or two nodes full of them could each wait for the other for ever.
     fn files_allowed(&self, pool: Pool, outgoing: bool) -> usize {
-        self.files_max(pool).saturating_sub(1 + usize::from(outgoing))
+        let files_max = self.files_max(pool);
+        let is_kept_out = outgoing && (pool != Pool::Express || files_max > 2);
+        let allowed = files_max.saturating_sub(1 + usize::from(is_kept_out));
+        let on_disk =
+            self.reclaimer.outgoing_files_max.filter(|_| outgoing && pool == Pool::Recoverable);
+        allowed.min(on_disk.unwrap_or(usize::MAX))
+    }
+
+    /// Keeps those two files on a disk that fills before the store does. Outgoing messages may always
+    /// have two of their own, so that a disk which something else has filled still passes them on.
+    fn measure_disk(&mut self) {
+        let files = self.files_of(Pool::Recoverable).len();
+        let free = self.disk.unguarded().message_files_free();
+        self.reclaimer.outgoing_files_max =
+            free.map(|free| files.saturating_add(free as usize).saturating_sub(2).max(2));
     }
 
     #[inline(always)]
     fn make_room(&mut self, pool: Pool, stored_bytes: u32, outgoing: bool) -> Result<(), Error> {
-        let files_allowed = self.files_allowed(pool, outgoing);
+        let mut files_allowed = self.files_allowed(pool, outgoing);
+        if outgoing
+            && self.disk.on_files()
+            && (self.files_of(pool).len() > files_allowed || !self.has_room(pool, stored_bytes))
+        {
+            self.measure_disk();
+            files_allowed = self.files_allowed(pool, outgoing);
+        }
         if self.files_of(pool).len() > files_allowed {
             return Err(self.ask_for_fewer_files(pool)?);
         }

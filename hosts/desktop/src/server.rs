@@ -283,7 +283,7 @@ fn explain(error: Error, config: &Config, folder: &Folder) -> String {
             "this role needs --controller: the PEC for a PSC, and otherwise the site's PSC"
                 .to_owned()
         }
-        Error::NoCheckpoint => {
+        Error::NoCheckpoint | Error::BadRecord => {
             format!("cannot use {dir}: {error}; `postroad salvage` can get its messages out")
         }
         _ => format!("cannot use {dir}: {error}"),

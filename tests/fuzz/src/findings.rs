@@ -36,7 +36,7 @@ fn with_record(record: &[u64]) -> Machine {
 }
 
 #[test]
-fn a_sound_record_with_an_absurd_number_is_refused() {
+fn a_sound_record_with_an_absurd_number_is_refused_as_damage_and_can_be_salvaged() {
     const WORD: u64 = u32::MAX as u64;
     // A record as its section, its variant and its fields; and which of those to replace, with what.
     let records: [(&str, &[u64], usize, u64); 9] = [
@@ -54,7 +54,10 @@ fn a_sound_record_with_an_absurd_number_is_refused() {
         assert_eq!(with_record(record).start(), Ok(()), "{what}");
         let mut record = record.to_vec();
         record[field] = absurd;
-        assert_eq!(with_record(&record).start(), Err(Error::NewerVersion), "{what}");
+        assert_eq!(with_record(&record).start(), Err(Error::BadRecord), "{what}");
+        let mut salvaged = Vec::new();
+        store::audit(&with_record(&record), &mut salvaged).unwrap();
+        assert_eq!(salvaged, [b"kept"], "{what}");
     }
 }
 

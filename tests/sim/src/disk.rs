@@ -244,6 +244,11 @@ impl Storage for Disk {
         self.state().geometry
     }
 
+    fn message_files_free(&mut self) -> Option<u32> {
+        let free = self.state().message_files_max;
+        free.saturating_sub(self.message_files()).try_into().ok()
+    }
+
     fn create(&mut self, id: SegmentId) -> Result<(), StorageError> {
         let full = self.message_files() >= self.state().message_files_max;
         self.change(|state| {

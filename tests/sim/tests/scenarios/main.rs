@@ -3,8 +3,10 @@
 mod any_file;
 mod batches;
 mod browsing;
+mod clocks;
 mod codec;
 mod damage;
+mod deadlock;
 mod directory;
 mod express;
 mod flash;
@@ -21,6 +23,7 @@ mod power;
 mod queues;
 mod quotas;
 mod relaying;
+mod reports;
 mod retries;
 mod seeds;
 mod space;

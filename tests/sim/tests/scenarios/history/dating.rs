@@ -102,3 +102,80 @@ fn a_write_after_the_store_was_wiped_still_replaces_an_earlier_one() {
     world.run_until_forwarded(1000);
     assert_outcome(&mut world, &latest, &[]);
 }
+
+const DAY_MS: u64 = 86_400_000;
+
+/// A device with one undated sample, connected to a hub that has restarted with this clock.
+fn with_doubted_clock(start_ms: u64) -> (World, Reading) {
+    let mut world = device();
+    world.machines[HUB].reboot();
+    world.machines[HUB].set_wall(WallTime::Trusted(start_ms));
+    world.machines[HUB].reboot();
+    let reading = measure(&mut world, 0, 1);
+    reconnect(&mut world);
+    assert_eq!(held(&mut world, HUB), []);
+    (world, reading)
+}
+
+#[test]
+fn a_clock_that_starts_behind_or_years_ahead_dates_nothing_until_it_is_set() {
+    for start_ms in [START_MS - 2 * DAY_MS, START_MS + 1825 * DAY_MS] {
+        let (mut world, reading) = with_doubted_clock(start_ms);
+        world.machines[HUB].reboot();
+        world.run_for(10_000);
+        assert_eq!(held(&mut world, HUB), []);
+        world.machines[HUB].set_wall(WallTime::Trusted(START_MS));
+        world.run_for(1000);
+        assert_dated(&mut world, &[reading]);
+    }
+}
+
+#[test]
+fn a_clock_that_is_right_after_a_long_stop_dates_once_a_peer_agrees_or_an_hour_has_passed() {
+    const OFF_MS: u64 = 60 * DAY_MS;
+    for has_witness in [false, true] {
+        let (mut world, reading) = with_doubted_clock(START_MS + OFF_MS);
+        if has_witness {
+            let witness = world.add(GATE_NAME, roomy());
+            witness.set_wall(WallTime::Trusted(START_MS + OFF_MS));
+            witness.start().unwrap();
+            world.wires.push(Wire::new(2, HUB));
+        } else {
+            (0..3600).for_each(|_| world.step(1000));
+        }
+        world.run_for(1000);
+        let found = held(&mut world, HUB);
+        assert!(found[0].time.abs_diff(reading.time + OFF_MS as i64 * MS) <= 2000 * MS as u64);
+    }
+}
+
+#[test]
+fn a_step_of_the_clock_reaches_a_device_within_its_session() {
+    let mut world = device();
+    world.machines[HUB].set_wall(WallTime::Trusted(START_MS - 2 * DAY_MS));
+    reconnect(&mut world);
+    world.run_for(6000);
+    world.machines[HUB].set_wall(WallTime::Trusted(START_MS));
+    world.run_for(100);
+    let expected = [measure(&mut world, 0, 1)];
+    world.run_until_forwarded(1000);
+    assert_dated(&mut world, &expected);
+}
+
+#[test]
+fn a_leap_of_years_expires_no_history_and_a_shorter_one_leaves_a_gap() {
+    for leap_ms in [1825 * DAY_MS, 2 * DAY_MS] {
+        let mut world = cut_off(|it| it.expiration_ms = Some(DAY_MS));
+        world.machines[WELL].set_wall(WallTime::Trusted(START_MS));
+        record(&mut world, 0..100, 10);
+        world.machines[WELL].commit(|node| node.flush_history()).unwrap();
+        world.machines[WELL].set_wall(WallTime::Trusted(START_MS + leap_ms));
+        world.machines[WELL].reboot();
+        world.run_for(100);
+        reconnect(&mut world);
+        match leap_ms > 30 * DAY_MS {
+            true => assert_outcome(&mut world, &readings(0..100), &[]),
+            false => assert_outcome(&mut world, &[], &[(Cause::Expired, 0..100)]),
+        }
+    }
+}
