@@ -240,7 +240,10 @@ pub fn table(peers: &[PeerInfo]) -> String {
             describe_cap(peer),
             peer.since_progress_ms
                 .map_or("-".to_owned(), |ms| format!("{} ago", show::age(Some(ms)))),
-            peer.last_error.clone().unwrap_or("-".to_owned()),
+            peer.last_error.as_ref().map_or("-".to_owned(), |error| match peer.last_error_ms {
+                Some(ms) => format!("{error} ({} ago)", show::age(Some(ms))),
+                None => error.clone(),
+            }),
         ]
     };
     show::titled(

@@ -71,8 +71,10 @@ pub struct PeerInfo {
     pub oldest_ms: Option<u64>,
     /// How long ago a message last crossed, if one has since the node started.
     pub since_progress_ms: Option<u64>,
-    /// The last thing that went wrong.
+    /// What is wrong now, or went wrong in the last minute and is not known to have been put right.
     pub last_error: Option<String>,
+    /// How long ago that last happened.
+    pub last_error_ms: Option<u64>,
     /// Set if its store was found wiped or restored since this node started.
     pub reset: Option<String>,
     /// How many messages waited there for this node, when it last said.

@@ -237,7 +237,7 @@ async fn mount_and_serve(
     let storage = FileStorage::open(folder, config.store_bytes, move || woken.wake_engine());
     let mut storage = storage.map_err(|error| Ended::Host(ServerError(error.to_string())))?;
     let mut memory = HeapMemory::new(limits, &storage.geometry(), storage.message_files_found());
-    let clock = SystemClock::new(config.trust_clock);
+    let clock = config.trust_clock.map_or_else(SystemClock::detect, SystemClock::new);
     let mut settings = postroad_core::Config::default();
     (settings.name, settings.routes, settings.relay) =
         (config.name.clone(), &config.routes, config.relay);

@@ -269,6 +269,11 @@ impl Storage for FileStorage {
         })
     }
 
+    fn message_files_free(&mut self) -> Option<u32> {
+        let (free_bytes, _) = crate::disk_space(self.folder.storage())?;
+        (free_bytes / u64::from(MESSAGE_FILE_BYTES) + self.spares.len() as u64).try_into().ok()
+    }
+
     fn write(&mut self, id: SegmentId, offset: u32, bytes: &[u8]) -> Result<(), StorageError> {
         let (id, start) = locate(id);
         self.reader.changed(id);

@@ -56,7 +56,10 @@ const KEYS: [(&str, Setter); 20] = [
         }
         _ => Err(format!("it must be between 1 and {MESSAGE_BYTES_MAX} bytes")),
     }),
-    ("TRUST_CLOCK", |config, value| switch(value).map(|on| config.trust_clock = on)),
+    ("TRUST_CLOCK", |config, value| {
+        let given = (!value.eq_ignore_ascii_case("auto")).then(|| switch(value));
+        given.transpose().map(|trust| config.trust_clock = trust)
+    }),
     ("RELAY", |config, value| switch(value).map(|on| config.relay = on)),
     ("EXPRESS_MEMORY", |config, value| match size(value)? {
         bytes @ ..=EXPRESS_BYTES_MAX => {
@@ -180,7 +183,8 @@ pub struct Config {
     pub(crate) reconnect_ms_max: u32,
     pub(crate) store_bytes: u64,
     pub(crate) message_bytes_max: Option<u32>,
-    pub(crate) trust_clock: bool,
+    /// `None` leaves it to what the machine says of its clock.
+    pub(crate) trust_clock: Option<bool>,
     pub(crate) relay: bool,
     pub(crate) express_bytes: usize,
     pub(crate) quota: Quota,
@@ -208,7 +212,7 @@ impl Default for Config {
             reconnect_ms_max: postroad_core::Config::default().retry_ms_max,
             store_bytes: 64 << 30,
             message_bytes_max: None,
-            trust_clock: true,
+            trust_clock: None,
             relay: true,
             express_bytes: postroad_std::Limits::default().express,
             quota: Quota::default(),

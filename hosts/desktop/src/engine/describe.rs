@@ -28,7 +28,7 @@ impl Engine<'_, '_> {
         }
         while let Some(next) = self.node.next_peer(peer) {
             let mut info = self.node.retry(|node| describe_peer(node, next))?;
-            self.dialler.describe(next, &mut info);
+            self.dialler.describe(&self.node, next, &mut info);
             status.peers.push(info);
             peer = Some(next);
         }
@@ -136,6 +136,7 @@ pub(super) fn describe_peer(node: &mut Node, peer: PeerId) -> Result<PeerInfo, E
     };
     info.concern = status.concern.map(|it| concern(it).to_owned());
     info.last_error = status.trouble.map(|trouble| trouble.to_string());
+    info.last_error_ms = status.since_trouble_ms;
     info.reset = status.reset.map(|reset| reset.to_string());
     Ok(info)
 }

@@ -31,8 +31,8 @@ struct Callee {
     /// Its address is from the directory, and lasts as long as that calls for it.
     is_learned: bool,
     state: Dial,
-    /// Why the last call failed, until the node has something newer to say.
-    error: Option<String>,
+    /// Why the last call failed, and when. It is forgotten when the node reports something newer.
+    error: Option<(String, Instant)>,
 }
 
 impl Callee {
@@ -82,10 +82,16 @@ impl Dialler {
         self.callees.values().filter_map(due).min()
     }
 
-    pub fn describe(&self, peer: PeerId, info: &mut PeerInfo) {
-        if let Some(callee) = self.callees.get(&peer) {
-            info.address = Some(callee.endpoint.to_string());
-            info.last_error = callee.error.clone().or(info.last_error.take());
+    /// Adds the peer's address, and a failed call if that is the latest reason for having no session.
+    pub fn describe(&self, node: &Node, peer: PeerId, info: &mut PeerInfo) {
+        let Some(callee) = self.callees.get(&peer) else { return };
+        info.address = Some(callee.endpoint.to_string());
+        if let Some((error, at)) = callee.error.as_ref().filter(|_| !node.is_connected(peer))
+            && let age_ms = at.elapsed().as_millis() as u64
+            && info.last_error_ms.is_none_or(|other_ms| age_ms <= other_ms)
+        {
+            info.last_error = Some(error.clone());
+            info.last_error_ms = Some(age_ms);
         }
     }
 
@@ -172,10 +178,10 @@ impl Engine<'_, '_> {
             }
             Err(error) => {
                 let error = format!("cannot reach {endpoint}: {error}");
-                if callee.error.as_ref() != Some(&error) {
+                if callee.error.as_ref().is_none_or(|(last, _)| *last != error) {
                     tracing::warn!("{}: {error}; trying again", name_of(&self.node, Some(peer)));
                 }
-                callee.error = Some(error);
+                callee.error = Some((error, Instant::now()));
                 callee.redial(&mut self.node, peer);
             }
         }

@@ -3,7 +3,7 @@
 use postroad_client::{NodeStatus, PeerInfo, Problem};
 use postroad_core::Node;
 
-fn age(ms: Option<u64>) -> String {
+pub(super) fn age(ms: Option<u64>) -> String {
     match ms.unwrap_or(0) / 1000 {
         seconds @ ..120 => format!("{seconds} s"),
         seconds @ ..7200 => format!("{} minutes", seconds / 60),
@@ -16,7 +16,9 @@ fn of_peer(peer: &PeerInfo) -> Option<String> {
     let PeerInfo { name, backlog, .. } = peer;
     let waiting =
         format!("messages waiting: {backlog} here, {} there", peer.reported_backlog.unwrap_or(0));
-    let cause = peer.last_error.as_ref().map_or(String::new(), |error| format!("; {error}"));
+    let cause = peer.last_error.as_ref();
+    let cause =
+        cause.map_or(String::new(), |it| format!("; {it} ({} ago)", age(peer.last_error_ms)));
     Some(match (peer.concern.as_deref()?, peer.silent_ms) {
         ("silent", None) => format!("{name} has never answered; {waiting}{cause}"),
         ("silent", silent) => {

@@ -2,12 +2,14 @@
 
 use bytes::Buf;
 use postroad_core::{
-    Damage, Error, Event, LinkError, LinkId, LinkOptions, Node, PeerId, Rejection, TextFault,
+    ClockChange, Damage, Error, Event, LinkError, LinkId, LinkOptions, Node, PeerId, Rejection,
+    TextFault,
 };
 
 use super::Engine;
 use super::connection::{LINK_BYTES_MIN, Role};
 use super::describe::describe_queue;
+use super::health::age;
 
 /// The most that one link is given in one turn.
 pub(super) const TRANSMIT_BYTES: usize = 512 * 1024;
@@ -121,6 +123,10 @@ impl Engine<'_, '_> {
                     self.damage.push_back(text);
                     self.damage.drain(..self.damage.len().saturating_sub(DAMAGE_REPORTS_KEPT));
                 }
+                Event::CheckpointUnfinished => {
+                    tracing::info!("the last stop cut a checkpoint short; the one before it served")
+                }
+                Event::Clock(change) => tracing::warn!("{}", describe_clock(change)),
                 Event::PeerUp { peer, .. } => tracing::info!("{} is up", name(peer)),
                 Event::PeerCaughtUp { peer, .. } => tracing::info!("{} has caught up", name(peer)),
                 Event::PeerDown { peer, error, .. } => {
@@ -149,13 +155,30 @@ impl Engine<'_, '_> {
                 }
                 other => tracing::info!("{other:?}"),
             }
-            if let Event::PeerDown { peer, .. }
-            | Event::PeerTrouble { peer, .. }
-            | Event::PeerRefused { peer: Some(peer), .. } = event
+            if let Event::PeerDown { peer, .. } | Event::PeerRefused { peer: Some(peer), .. } =
+                event
             {
                 self.dialler.forget_error(peer);
             }
         }
+    }
+}
+
+fn describe_clock(change: ClockChange) -> String {
+    const DOUBT: &str =
+        "it dates no device's samples until it is set, a peer agrees, or an hour passes";
+    match change {
+        ClockChange::Leapt(ms) => format!(
+            "the clock says that this node was off for {}; what expires by that is kept as dead letters, and {DOUBT}",
+            age(Some(ms))
+        ),
+        ClockChange::Behind(ms) => format!(
+            "the clock reads {} earlier than when this node last ran; {DOUBT}",
+            age(Some(ms))
+        ),
+        ClockChange::SetForward(ms) => format!("the clock was set forward by {}", age(Some(ms))),
+        ClockChange::SetBack(ms) => format!("the clock was set back by {}", age(Some(ms))),
+        other => format!("{other:?}"),
     }
 }
 

@@ -126,7 +126,7 @@ fn new_messages_arrive_and_the_reset_is_reported_when_either_side_is_wiped_or_re
 }
 
 #[test]
-fn a_call_from_before_a_restart_that_arrives_late_is_taken_for_a_restore_and_costs_no_message() {
+fn a_call_from_before_a_restart_that_arrives_late_is_not_taken_for_a_restore_and_costs_no_message() {
     let mut world = pair();
     world.wires[0] = Wire::new(HUB, WELL);
     world.wires[0].latency_ms = 1000;
@@ -137,9 +137,8 @@ fn a_call_from_before_a_restart_that_arrives_late_is_taken_for_a_restore_and_cos
     deliver(&mut world, 0..5);
     world.wires[1].plugged = false;
     send_all(&mut world.machines[WELL], "HQ.HUB/q", &bodies(5..10, 20));
-    world.run_for(1000);
-    assert_eq!(resets(&world, HUB), [Reset::Restored]);
     world.run_until_quiet(60_000);
+    assert_eq!(resets(&world, HUB), []);
     assert_eq!(world.machines[HUB].drain("q"), bodies(0..10, 20));
 }
 

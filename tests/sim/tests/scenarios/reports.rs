@@ -66,15 +66,14 @@ fn a_late_hello_is_not_reported_as_a_restore_or_a_clone_and_a_real_restore_is() 
         let mut world = pair();
         let mut slow = Wire::new(HUB, WELL);
         slow.latency_ms = 2000;
-        world.wires[0].plugged = false;
-        world.wires.push(slow);
+        world.wires[0] = slow;
         world.run_for(2100);
         let backup = world.machines[WELL].hardware.copy();
         world.machines[WELL].reboot();
-        world.wires[0].plugged = true;
+        world.wires.push(Wire::new(WELL, HUB));
         world.run_for(1000);
         assert_eq!(world.first_peer(HUB).0, PeerState::Up);
-        world.wires[0].plugged = is_connected;
+        world.wires[1].plugged = is_connected;
         world.run_for(10_000);
         let is_alarm =
             |it: &&Event| matches!(it, Event::PeerReset { .. } | Event::PeerRefused { .. });

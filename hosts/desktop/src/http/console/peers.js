@@ -101,7 +101,7 @@ export function peerPage(params) {
         ["Quota", quota(peer.quota)],
         ["Bandwidth", peer.bandwidth !== null && `${bytes(peer.bandwidth)}/s`],
         ["Key", peer.key],
-        ["Last error", peer.last_error],
+        ["Last error", peer.last_error && `${peer.last_error} (${ago(peer.last_error_ms)})`],
         ["Its store", peer.reset],
       ])),
       card("Outgoing queues", queues(status.queues.filter((it) => it.name.startsWith(`${name}/`)))),
