@@ -155,7 +155,11 @@ impl Links<'_> {
                 } else {
                     Reason::PeerRemoved
                 };
-                queues.budget.spend()?;
+                if let Err(postponed) = queues.budget.spend() {
+                    // If it called again meanwhile, it would get later messages without these.
+                    self.stage_policy(id, |policy| policy.paused = true, queues)?;
+                    return Err(postponed);
+                }
                 queues.depart(&place, Outcome::Dead(reason))?;
             }
             self.rewind(at, queues)?;

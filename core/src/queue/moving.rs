@@ -1,6 +1,6 @@
 //! Moving a message to another queue, or sending it again to its own.
 
-use serde::{Deserialize, Serialize};
+use core::str::FromStr;
 
 use super::applying::QueueSet;
 use super::envelope::{Extras, request};
@@ -14,7 +14,7 @@ use crate::store::{
 
 /// Which dead letters and copies to deliver after all, of those that are otherwise left where
 /// they are. The default is none.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Revive {
     /// Those whose time has run out. They no longer expire.
@@ -35,6 +35,43 @@ pub enum MoveOutcome {
     Expired,
     /// It stays, for want of [`Revive::possibly_unread`].
     PossiblyUnread,
+}
+
+impl Reason {
+    /// The reasons that this build knows.
+    pub fn all() -> impl Iterator<Item = Self> {
+        (1..).map(Self::from_code).take_while(|it| *it != Self::Refused).chain([Self::Refused])
+    }
+
+    /// The name by which dead letters are chosen, which [`FromStr`] reads.
+    pub fn keyword(self) -> &'static str {
+        match self {
+            Self::UnknownQueue => "unknown-queue",
+            Self::TooLarge => "too-large",
+            Self::Expired => "expired",
+            Self::RoutingLoop => "routing-loop",
+            Self::NoRoute => "no-route",
+            Self::Unreached => "unreached",
+            Self::TooManyDeliveries => "too-many-deliveries",
+            Self::PeerRemoved => "peer-removed",
+            Self::InDoubt => "in-doubt",
+            Self::Quota => "quota",
+            Self::Purged => "purged",
+            Self::Damage => "damage",
+            Self::Forbidden => "forbidden",
+            Self::Rejected => "rejected",
+            Self::PossiblyUnread => "possibly-unread",
+            Self::Refused => "refused",
+        }
+    }
+}
+
+impl FromStr for Reason {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Self::all().find(|reason| reason.keyword() == text).ok_or(Error::Invalid)
+    }
 }
 
 impl Queues<'_> {

@@ -2,7 +2,8 @@
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use postroad_client::MoveOptions;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use postroad_client::{MoveOptions, Reason};
 
 use crate::message::Selection;
 use crate::{Common, address, send, show};
@@ -33,10 +34,20 @@ struct Which {
     /// No more than this many [default: all that are there now]
     #[arg(long, value_name = "N")]
     count: Option<u64>,
+    /// Only dead letters with this reason, even those that would otherwise stay
+    #[arg(long, value_parser = reason())]
+    reason: Option<Reason>,
+    /// Also deliver the messages whose time has run out; they no longer expire
+    #[arg(long)]
+    expired: bool,
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
     common: Common,
+}
+
+fn reason() -> impl TypedValueParser<Value = Reason> {
+    PossibleValuesParser::new(Reason::all().map(Reason::keyword)).try_map(|it| it.parse())
 }
 
 pub async fn run(Move { from, to, which }: Move) -> Result<()> {
@@ -50,17 +61,27 @@ pub async fn resend(Resend { from, which }: Resend) -> Result<()> {
 async fn transfer(
     from: &str,
     to: Option<&str>,
-    Which { count, selection, common }: Which,
+    Which { count, reason, expired, selection, common }: Which,
 ) -> Result<()> {
     let (mut client, mut options) = (common.connect().await?, MoveOptions::default());
     (options.count, options.id, options.correlation_id) =
         (count, selection.id, selection.correlation_id);
+    options.reason = reason;
+    options.expired = expired;
     if let Some(to) = to {
         send::warn_if_unknown(&mut client, to).await?;
     }
     let outcome = client.move_messages(from, to, &options).await?;
     let moved = show::messages(outcome.moved);
-    let text = to.map_or(format!("sent {moved} again"), |to| format!("moved {moved} to {to}"));
+    let done = to.map_or(format!("sent {moved} again"), |to| format!("moved {moved} to {to}"));
+    let left = [
+        (outcome.expired, "out of time", "--expired"),
+        (outcome.possibly_unread, "probably read already", "--reason possibly-unread"),
+    ];
+    let left = left.into_iter().filter(|(count, ..)| *count > 0).map(|(count, why, flag)| {
+        format!("{} stayed, {why}; to deliver them all the same, add {flag}", show::messages(count))
+    });
+    let text = std::iter::once(done).chain(left).collect::<Vec<_>>().join("\n");
     show::report(common.json, &outcome, &text)?;
     let other_cause = if to.is_none() {
         ", or their own queue cannot take them; see `postroad move`"
@@ -72,6 +93,12 @@ async fn transfer(
         "{} stayed in {from}: a consumer or a peer has them{other_cause}",
         show::messages(outcome.skipped)
     );
-    ensure!(selection.id.is_none() || outcome.moved > 0, "{from} has no message with that id");
+    if selection.id.is_some() {
+        ensure!(
+            outcome.expired == 0,
+            "that message's time has run out; to deliver it, add --expired"
+        );
+        ensure!(outcome.moved > 0, "{from} has no message with that id");
+    }
     Ok(())
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::connection::garbled;
 use crate::wire::{self, Command, Progress, Request, Selector};
-use crate::{Client, Cursor, Error, MessageId, NodeStatus, Overflow, QueueInfo, Quota};
+use crate::{Client, Cursor, Error, MessageId, NodeStatus, Overflow, QueueInfo, Quota, Reason};
 
 /// What [`Client::backup`] calls the database of history, which is also its default name.
 pub const DATABASE_FILE: &str = "history.db";
@@ -73,6 +73,10 @@ pub struct MoveOptions {
     pub id: Option<MessageId>,
     /// Only messages with this correlation id.
     pub correlation_id: Option<String>,
+    /// Only dead letters with this reason. They are sent again even if they would otherwise stay.
+    pub reason: Option<Reason>,
+    /// Also send again the messages whose time has run out, which then no longer expire.
+    pub expired: bool,
 }
 
 /// What a move did.
@@ -83,6 +87,11 @@ pub struct Moved {
     pub moved: u64,
     /// How many stayed, because a consumer or a peer had them or their own queue cannot take them.
     pub skipped: u64,
+    /// How many more stayed because their time has run out. See [`MoveOptions::expired`].
+    pub expired: u64,
+    /// How many more stayed because a subscriber has probably read them. To send those again, give
+    /// an id or [`Reason::PossiblyUnread`].
+    pub possibly_unread: u64,
 }
 
 impl Client {
@@ -125,7 +134,8 @@ impl Client {
     }
 
     /// Moves messages to the tail of another queue, or with `None` sends each again to where it was
-    /// last sent or moved. Each moves atomically and keeps its id. An error says how many moved.
+    /// last sent or moved. Each moves atomically, and keeps its id and what is left of its time. An
+    /// error says how many moved.
     pub async fn move_messages(
         &mut self,
         from: &str,
@@ -140,11 +150,15 @@ impl Client {
         loop {
             let (from, to, selector, count) =
                 (from.to_owned(), to.map(str::to_owned), selector.clone(), wanted - total.moved);
-            let step = self
-                .command(Command::Move { from, to, selector, cursor, examine, count }, false)
-                .await;
+            let (expired, reason) = (options.expired, options.reason.map(|it| it.keyword().into()));
+            let command =
+                Command::Move { from, to, selector, cursor, examine, count, expired, reason };
+            let step = self.command(command, false).await;
             let step: Progress = step.map_err(|error| error.after(total.moved))?;
-            (total.moved, total.skipped) = (total.moved + step.moved, total.skipped + step.skipped);
+            total.moved += step.moved;
+            total.skipped += step.skipped;
+            total.expired += step.expired;
+            total.possibly_unread += step.possibly_unread;
             (examine, cursor) = (examine.saturating_sub(step.examined), step.cursor);
             match step.refusal {
                 Some((code, message)) => {

@@ -306,6 +306,11 @@ pub enum Command {
         cursor: Cursor,
         examine: u64,
         count: u64,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        expired: bool,
+        /// A [`Reason`](crate::Reason)'s keyword.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
     },
     PausePeer {
         peer: String,
@@ -372,6 +377,10 @@ pub struct Progress {
     pub examined: u64,
     pub moved: u64,
     pub skipped: u64,
+    #[serde(default)]
+    pub expired: u64,
+    #[serde(default)]
+    pub possibly_unread: u64,
     pub cursor: Cursor,
     pub at_end: bool,
     /// The code and the words of what stopped it.

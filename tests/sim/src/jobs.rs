@@ -35,10 +35,13 @@ struct Pending {
 struct Job {
     to: usize,
     committed: bool,
+    was_delivered: bool,
     /// It was received by a transaction that committed, or taken from the dead letters.
     done: bool,
     dead: bool,
     journalled: bool,
+    /// How often it was given back together with others, when it may not have been to blame.
+    shared_failures: u32,
     notices: BTreeSet<bool>,
 }
 
@@ -201,8 +204,11 @@ impl Jobs {
                 self.jobs.remove(&id);
             }
         }
-        for id in pending.received.into_iter().filter(|_| committed) {
-            assert!(!std::mem::replace(&mut self.job(id).done, true), "{id} was done twice");
+        let is_shared = pending.received.len() > 1;
+        for id in pending.received {
+            let job = self.job(id);
+            assert!(!committed || !std::mem::replace(&mut job.done, true), "{id} was done twice");
+            job.shared_failures += u32::from(!committed && is_shared);
         }
     }
 
@@ -298,11 +304,13 @@ impl Jobs {
         assert_eq!(id, MessageId::new(0, number_in(&bytes)));
         // A full disk may leave no room to make it a dead letter.
         let is_excused = world.machines[at].has_been_full;
+        let job = self.job(id);
         assert!(
-            delivery.deliveries() <= DELIVERIES_MAX || is_excused,
+            delivery.deliveries() <= DELIVERIES_MAX + job.shared_failures || is_excused,
             "{id} was delivered too often"
         );
-        let job = self.job(id);
+        assert!(delivery.may_be_repeat() || !job.was_delivered, "{id} is an unflagged repeat");
+        job.was_delivered = true;
         assert_eq!(
             (job.to, job.done, job.dead),
             (at, false, false),

@@ -38,6 +38,10 @@ pub(super) struct Session {
     pub has_looked_up: bool,
     /// The objects that have been looked up for it.
     pub checked: BTreeSet<Guid>,
+    /// The request just taken is not done, and must be taken again in the next turn.
+    is_postponed: bool,
+    /// How many messages waited for the peer when a postponed command about it began.
+    pub backlog_before: Option<u64>,
 }
 
 impl Session {
@@ -83,6 +87,12 @@ impl Engine<'_, '_> {
                 break;
             }
             result = self.take_request(token, &mut connection, payload);
+            if let Role::Client(session) = &mut connection.role
+                && std::mem::take(&mut session.is_postponed)
+            {
+                self.active.insert(token);
+                break;
+            }
             input.advance(4 + length);
         }
         connection.input = input;
@@ -215,7 +225,7 @@ impl Engine<'_, '_> {
                 receipts(tail).for_each(|receipt| self.node.release(consumer, &receipt));
                 Ok(Vec::new())
             }
-            Some((Request::Command, json)) => self.command(json, session.user.as_ref()),
+            Some((Request::Command, json)) => self.command(json, session),
             Some((Request::Open { id }, _)) => {
                 sending.next_id = id;
                 return match self.allow_transaction(session.user.as_ref(), 0) {
@@ -267,6 +277,11 @@ impl Engine<'_, '_> {
         };
         // Any of these may have taken long.
         self.clock.renew();
+        session.is_postponed = matches!(answer, Err(Fault::Postponed));
+        if session.is_postponed {
+            return Ok(());
+        }
+        session.backlog_before = None;
         answer
             .map(|tail| wire::put(output, &Response::Done, &tail))
             .or_else(|fault| fault.tell(output))

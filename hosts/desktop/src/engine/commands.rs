@@ -1,21 +1,19 @@
 //! The commands that manage queues and peers.
 
-use postroad_client::wire::{Command, Progress, Selector};
+use postroad_client::wire::Command;
 use postroad_client::{ErrorKind, PeerInfo, QueueInfo, QueueSettings};
-use postroad_core::{
-    Address, BANDWIDTH_MIN, Error, MoveOutcome, Node, PeerId, QueueOptions, Revive,
-};
+use postroad_core::{Address, BANDWIDTH_MIN, Error, Node, PeerId, QueueOptions};
 use serde_json::{Value, json};
 
 use super::Engine;
+use super::client::Session;
 use super::describe::{describe_peer, describe_queue};
 use super::fault::{Fault, parse_name, resolve};
-use super::gate::User;
-use super::waiting::{SEARCH_BYTES_MAX, cost, is_selected};
+use super::moving::Move;
 
-impl Engine<'_, '_> {
+impl<'a> Engine<'_, 'a> {
     /// Runs a command that is given in JSON, and answers in JSON.
-    pub(super) fn command(&mut self, json: &[u8], user: Option<&User>) -> Result<Vec<u8>, Fault> {
+    pub(super) fn command(&mut self, json: &[u8], session: &mut Session) -> Result<Vec<u8>, Fault> {
         let command = serde_json::from_slice(json).map_err(|error| {
             Fault::invalid(format!("the node does not know this command: {error}"))
         })?;
@@ -36,6 +34,7 @@ impl Engine<'_, '_> {
             }),
             Command::Show { queue } => self.on_queue(&queue, |node, address| {
                 let number = node.queue_number(address)?;
+                node.await_transactions(number)?;
                 Ok(json!(describe_queue(node, number)?))
             }),
             Command::Purge { queue } => {
@@ -53,7 +52,7 @@ impl Engine<'_, '_> {
             }
             Command::Status => {
                 let mut status = self.status()?;
-                user.into_iter().for_each(|user| user.censor(&mut status));
+                session.user.iter().for_each(|user| user.censor(&mut status));
                 Ok(json!(status))
             }
             Command::Keys => Ok(json!(self.keys())),
@@ -68,35 +67,25 @@ impl Engine<'_, '_> {
                 self.allow_peer(&peer, &allow).map(|()| Value::Null)
             }
             Command::LastSent { producer } => Ok(self.node.last_sent(producer).into()),
-            Command::Move { from, to, selector, cursor, examine, count } => {
+            Command::Move { from, to, selector, cursor, examine, count, expired, reason } => {
                 let to = to.map(|to| resolve(&self.node, &to)).transpose()?;
                 let from = resolve(&self.node, &from)?;
-                let mut progress = Progress { cursor, ..Progress::default() };
-                match move_some(
-                    &mut self.node,
-                    (&from, to.as_ref()),
-                    &selector,
-                    (examine, count),
-                    &mut progress,
-                ) {
-                    Err(Fault::Refused(kind, message)) => {
-                        progress.refusal = Some((kind as u8, message))
-                    }
-                    result => result?,
-                }
-                Ok(json!(progress))
+                let reason = reason.map(|it| it.parse()).transpose();
+                let reason = reason.map_err(|_| Fault::invalid("the node knows no such reason"))?;
+                let job = Move { from, to, selector, reason, expired, examine, count };
+                Ok(json!(job.step(&mut self.node, cursor)?))
             }
             Command::PausePeer { peer, paused } => self
                 .on_peer(&peer, |node, peer, _| node.pause_peer(peer, paused))
-                .map(|_| Value::Null),
+                .map(|()| Value::Null),
             Command::ConfigurePeer { peer, quota } => self
                 .on_peer(&peer, |node, peer, old| {
                     node.set_peer_quota(peer, Some(quota.applied_to(old.quota)))
                 })
-                .map(|_| Value::Null),
-            Command::PurgePeer { peer } => self
-                .on_peer(&peer, |node, peer, _| node.purge_peer(peer))
-                .map(|(_, old)| old.backlog.into()),
+                .map(|()| Value::Null),
+            Command::PurgePeer { peer } => {
+                self.empty_peer(&peer, session, Node::purge_peer).map(|(_, backlog)| backlog.into())
+            }
             Command::RemovePeer { peer } => {
                 let name = parse_name(&peer)?;
                 if self.has_access_for(&name) {
@@ -104,9 +93,9 @@ impl Engine<'_, '_> {
                     self.node.retry(|node| node.add_peer(&name))?;
                     self.node.retry(|node| node.unpair(&name))?;
                 }
-                let (peer, old) = self.on_peer(&peer, |node, peer, _| node.remove_peer(peer))?;
+                let (peer, backlog) = self.empty_peer(&peer, session, Node::remove_peer)?;
                 self.stop_dialling(peer);
-                Ok(old.backlog.into())
+                Ok(backlog.into())
             }
             Command::CapPeer { peer, bandwidth } => match bandwidth {
                 Some(..BANDWIDTH_MIN) => {
@@ -114,11 +103,11 @@ impl Engine<'_, '_> {
                 }
                 _ => self
                     .on_peer(&peer, |node, peer, _| node.set_peer_bandwidth(peer, bandwidth))
-                    .map(|_| Value::Null),
+                    .map(|()| Value::Null),
             },
             Command::ExpectPeer { peer, silence_ms } => self
                 .on_peer(&peer, |node, peer, _| node.set_peer_silence(peer, silence_ms))
-                .map(|_| Value::Null),
+                .map(|()| Value::Null),
             Command::FlushHistory => self.flush_history().map(Value::from),
             Command::PurgeHistory { destination } => {
                 self.purge_history(&destination).map(Value::from)
@@ -139,7 +128,8 @@ impl Engine<'_, '_> {
         operation: impl Fn(&mut Node, &Address) -> Result<Value, Error>,
     ) -> Result<Value, Fault> {
         let address = resolve(&self.node, address)?;
-        self.node.retry(|node| operation(node, &address)).map_err(|error| match error {
+        let answer = self.node.retry_briefly(|node| operation(node, &address));
+        answer.transpose().ok_or(Fault::Postponed)?.map_err(|error| match error {
             Error::Invalid => Fault::invalid(
                 "a label is at most 124 bytes on one line, a type at most 40, and a limit on \
                  messages or deliveries is at least 1",
@@ -148,12 +138,30 @@ impl Engine<'_, '_> {
         })
     }
 
-    /// Returns the peer, and how it was before.
     fn on_peer(
         &mut self,
         name: &str,
         operation: impl Fn(&mut Node, PeerId, &PeerInfo) -> Result<(), Error>,
-    ) -> Result<(PeerId, PeerInfo), Fault> {
+    ) -> Result<(), Fault> {
+        let (peer, old) = self.peer_named(name)?;
+        Ok(self.node.retry(|node| operation(node, peer, &old))?)
+    }
+
+    /// Takes one step of emptying a peer's queues. At the end it returns the peer, and how many
+    /// messages waited for it at the start.
+    fn empty_peer(
+        &mut self,
+        name: &str,
+        session: &mut Session,
+        operation: fn(&mut Node<'a>, PeerId) -> Result<(), Error>,
+    ) -> Result<(PeerId, u64), Fault> {
+        let (peer, info) = self.peer_named(name)?;
+        let backlog = *session.backlog_before.get_or_insert(info.backlog);
+        self.node.retry_briefly(|node| operation(node, peer))?.ok_or(Fault::Postponed)?;
+        Ok((peer, backlog))
+    }
+
+    fn peer_named(&mut self, name: &str) -> Result<(PeerId, PeerInfo), Fault> {
         let name = parse_name(name)?;
         let peer = self.node.find_peer(&name).map_err(|_| {
             Fault::Refused(
@@ -161,9 +169,7 @@ impl Engine<'_, '_> {
                 format!("there is no peer {name}; see `postroad peer list`"),
             )
         })?;
-        let old = self.node.retry(|node| describe_peer(node, peer))?;
-        self.node.retry(|node| operation(node, peer, &old))?;
-        Ok((peer, old))
+        Ok((peer, self.node.retry(|node| describe_peer(node, peer))?))
     }
 }
 
@@ -179,41 +185,4 @@ fn apply<'s>(settings: &'s QueueSettings, old: &'s QueueInfo) -> QueueOptions<'s
         settings.deliveries_max.or(old.deliveries_max).filter(|it| *it != u32::MAX);
     options.retry_delay_ms = settings.retry_delay_ms.unwrap_or(old.retry_delay_ms);
     options
-}
-
-/// Moves a turn's worth of messages.
-fn move_some(
-    node: &mut Node,
-    (from, to): (&Address, Option<&Address>),
-    selector: &Selector,
-    (examine, count): (u64, u64),
-    progress: &mut Progress,
-) -> Result<(), Fault> {
-    if let Some(to) = to
-        && node.is_circular_move(from, to).map_err(|error| Fault::about(node, to, error))?
-    {
-        return Err(Fault::invalid(format!("'{from}' and '{to}' are the same queue")));
-    }
-    let mut bytes_read = 0;
-    while progress.examined < examine && progress.moved < count && bytes_read < SEARCH_BYTES_MAX {
-        let next = node.retry(|node| node.browse(from, &mut progress.cursor));
-        let Some(message) = next.map_err(|error| Fault::about(node, from, error))? else {
-            progress.at_end = true;
-            break;
-        };
-        (progress.examined, bytes_read) = (progress.examined + 1, bytes_read + cost(&message));
-        if !is_selected(node, selector, &message)? {
-            continue;
-        }
-        match node.retry(|node| node.move_or_skip(&message, to, Revive::default())) {
-            Ok(MoveOutcome::Moved) => progress.moved += 1,
-            Ok(_) => progress.skipped += 1,
-            Err(error) => {
-                let own = node.properties(&message).map(|it| format!("{}/{}", it.node, it.queue));
-                let own = own.ok().and_then(|address| address.parse().ok());
-                return Err(Fault::about(node, to.or(own.as_ref()).unwrap_or(from), error));
-            }
-        }
-    }
-    Ok(())
 }

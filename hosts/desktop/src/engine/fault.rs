@@ -13,6 +13,8 @@ pub(super) enum Fault {
     Refused(ErrorKind, String),
     /// The node has no record that a send is its producer's next.
     Forgotten,
+    /// The request is part of a long job or waits for one, and is to be made again in the next turn.
+    Postponed,
     /// The node must be mounted again.
     Fatal(Error),
 }
@@ -124,6 +126,7 @@ impl Fault {
     pub fn words(self) -> Result<String, Error> {
         match self {
             Self::Fatal(error) => Err(error),
+            Self::Postponed => Ok(Error::Busy.to_string()),
             Self::Forgotten => Ok(Error::OutOfSequence.to_string()),
             Self::Refused(_, message) => Ok(message),
         }
@@ -133,6 +136,7 @@ impl Fault {
     pub fn tell(self, output: &mut BytesMut) -> Result<(), Error> {
         match self {
             Self::Fatal(error) => return Err(error),
+            Self::Postponed => return Self::from(Error::Busy).tell(output),
             Self::Forgotten => wire::put(output, &Response::Forgotten, &[]),
             Self::Refused(kind, message) => {
                 wire::put(output, &Response::Refused { code: kind as u8, message: &message }, &[])

@@ -18,6 +18,7 @@ mod fault;
 mod gate;
 mod health;
 mod history;
+mod moving;
 mod owner;
 mod pairing;
 mod peers;
@@ -147,7 +148,7 @@ impl<'e, 'a> Engine<'e, 'a> {
             if !tokio::task::unconstrained(round).await? {
                 history::save_queues(&mut self.node, &self.config.dir)?;
                 self.follower.stop(&mut self.node)?;
-                return self.node.checkpoint();
+                return self.node.stop();
             }
             tokio::task::yield_now().await;
         }
@@ -199,10 +200,12 @@ impl<'e, 'a> Engine<'e, 'a> {
         for &token in &active {
             self.flush(token);
         }
+        self.shed_buffers();
+        // A link transmits nothing while anything is staged, as dead letters found above may be.
+        self.node.commit()?;
+        let transmitted = self.transmit()?;
         // This stages, so it comes after every write.
         active.iter().try_for_each(|token| self.note_written(*token))?;
-        self.shed_buffers();
-        let transmitted = self.transmit()?;
         self.follower.feed(&mut self.node, now)?;
         let worked = self.node.work()?;
         self.end_errands()?;

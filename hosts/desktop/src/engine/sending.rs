@@ -210,7 +210,12 @@ impl Sending {
 
     pub fn commit(&mut self, node: &mut Node, sequence: Sequence) -> Result<(), Fault> {
         let mut transaction = self.transaction.take().unwrap_or(Err(Error::Aborted.into()))?;
-        let result = node.retry(|node| node.commit_transaction(&mut transaction, Some(sequence)));
+        let result =
+            node.retry_briefly(|node| node.commit_transaction(&mut transaction, Some(sequence)));
+        let Some(result) = result.transpose() else {
+            self.transaction = Some(Ok(transaction));
+            return Err(Fault::Postponed);
+        };
         match result {
             Err(Error::Storage) => Err(Error::Storage.into()),
             // What has been decided is finished in the background, whatever held it up.

@@ -18,8 +18,10 @@ const BATCH_BYTES_MAX: usize = 1 << 20;
 const PIECE_BYTES: usize = 60 * 1024;
 /// A piece cannot go until the last commit is durable, which is not asked for every message.
 const POLL_MESSAGES_MIN: u32 = 32;
-/// A search reads about this much in one turn, so that others are not kept waiting.
+/// All searches together read about this much in one turn, so that others are not kept waiting.
 pub(super) const SEARCH_BYTES_MAX: usize = 4 << 20;
+/// Once a turn has read or written this much for those who wait, the rest have the next turn.
+const TURN_BYTES_MAX: usize = 4 * SEARCH_BYTES_MAX;
 
 /// Holds leases that outlast their connection. No connection has so high a number.
 pub(super) fn detached(holder: u32) -> Consumer {
@@ -45,7 +47,10 @@ pub(super) struct Search {
     cursor: Cursor,
     /// It passed a message that it wants and that was not free.
     passed_one: bool,
+    /// What it has read. A large message may take it past its share for several turns.
     bytes_read: usize,
+    /// What it may have read by the end of this turn.
+    bytes_allowed: usize,
 }
 
 /// What it costs to look at a message, beside [`SEARCH_BYTES_MAX`].
@@ -118,12 +123,25 @@ impl Wait {
         }
     }
 
+    /// Whether it reads through its queue, and has not come to the end.
+    fn is_searching(&self) -> bool {
+        !self.search.exhausted && self.plain_lease(Consumer(0)).is_none()
+    }
+
     /// The next message for it. With none, the search is either exhausted or out of turn.
-    fn next(&mut self, node: &mut Node, consumer: Consumer) -> Result<Option<Delivery>, Error> {
+    fn next(
+        &mut self,
+        node: &mut Node,
+        consumer: Consumer,
+        is_first: bool,
+    ) -> Result<Option<Delivery>, Error> {
         if let Some((consumer, ms)) = self.plain_lease(consumer) {
-            let delivery = node.retry(|node| node.receive(&self.queue, consumer, Some(ms)))?;
-            self.search.exhausted = delivery.is_none();
-            return Ok(delivery);
+            let found = node.retry_briefly(|node| match is_first {
+                true => node.receive(&self.queue, consumer, Some(ms)),
+                false => node.prefetch(&self.queue, consumer, Some(ms)),
+            })?;
+            self.search.exhausted = matches!(found, Some(None));
+            return Ok(found.flatten());
         }
         let Self { queue, selector, taking, search, .. } = self;
         let consumer =
@@ -132,8 +150,9 @@ impl Wait {
             Taking::Lease(ms) | Taking::Detached(ms, _) => (&mut search.cursor, Some(*ms), false),
             Taking::Show { cursor, all } => (&mut **cursor, None, *all),
         };
-        while search.bytes_read < SEARCH_BYTES_MAX {
-            let Some(message) = node.retry(|node| node.browse(queue, cursor))? else {
+        while search.bytes_read < search.bytes_allowed {
+            let Some(next) = node.retry_briefly(|node| node.browse(queue, cursor))? else { break };
+            let Some(message) = next else {
                 if std::mem::take(&mut search.passed_one) {
                     *cursor = Cursor::default();
                 }
@@ -143,7 +162,14 @@ impl Wait {
             search.bytes_read += cost(&message);
             let found = match lease_ms {
                 _ if !is_selected(node, selector, &message)? => continue,
-                Some(ms) => node.retry(|node| node.claim(&message, consumer, Some(ms)))?,
+                Some(ms) if is_first => {
+                    node.retry(|node| node.claim(&message, consumer, Some(ms)))?
+                }
+                // The batch ends at one that cannot join it, so that no later one overtakes.
+                Some(ms) if message.is_available() => {
+                    return node.retry(|node| node.claim_ahead(&message, consumer, Some(ms)));
+                }
+                Some(_) => None,
                 None => Some(message).filter(|message| all || message.is_available()),
             };
             if found.is_some() {
@@ -154,18 +180,20 @@ impl Wait {
         Ok(None)
     }
 
-    /// Writes a batch of messages to the connection, and returns how many there were.
+    /// Writes a batch of messages to the connection, and returns how many there were. What that
+    /// reads and writes is added to `turn_bytes`.
     fn give(
         &mut self,
         node: &mut Node,
         consumer: Consumer,
         connection: &mut Connection,
+        turn_bytes: &mut usize,
     ) -> Result<u32, Error> {
+        let read_before = self.search.bytes_read;
         let (mut room, mut polled_at) = (Room { messages: self.count, bytes: BATCH_BYTES_MAX }, 0);
         let mut in_bulk = self.plain_lease(consumer).filter(|_| self.transaction.is_none());
-        self.search.bytes_read = 0;
         while room.is_left() {
-            let delivery = match self.next(node, consumer) {
+            let delivery = match self.next(node, consumer, room.messages == self.count) {
                 Ok(Some(delivery)) => delivery,
                 Err(error) if room.messages == self.count || error == Error::Storage => {
                     return Err(error);
@@ -193,6 +221,7 @@ impl Wait {
                 }
             }
         }
+        *turn_bytes += self.search.bytes_read - read_before + BATCH_BYTES_MAX - room.bytes;
         Ok(self.count - room.messages)
     }
 
@@ -213,20 +242,31 @@ impl Engine<'_, '_> {
     ) -> Result<(), Error> {
         let arrived = std::mem::replace(&mut self.arrivals_seen, self.node.arrivals())
             != self.node.arrivals();
+        let mut searchers = 0;
+        for &token in &self.waiting {
+            if let Some(Connection { role: Role::Client(session), .. }) =
+                &mut self.connections[token]
+                && let Some(wait) = &mut session.wait
+            {
+                wait.search.exhausted &= !arrived;
+                searchers += usize::from(wait.is_searching());
+            }
+        }
+        let (share, mut turn_bytes) = (SEARCH_BYTES_MAX / searchers.max(1), 0);
         for _ in 0..self.waiting.len() {
             let Some(token) = self.waiting.pop_front() else { break };
             let Some(connection) = &mut self.connections[token] else { continue };
             let is_gone = connection.ended;
             let Role::Client(session) = &mut connection.role else { continue };
             let Some(mut wait) = session.wait.take() else { continue };
-            wait.search.exhausted &= !arrived;
             // Its leases would not end with it.
             wait.search.exhausted |= is_gone && matches!(wait.taking, Taking::Detached(..));
-            let given = match wait.search.exhausted {
-                false => self
-                    .clock
-                    .hold(|| wait.give(&mut self.node, Consumer(token as u32), connection)),
-                true => Ok(0),
+            let given = if wait.search.exhausted || turn_bytes >= TURN_BYTES_MAX {
+                Ok(0)
+            } else {
+                let (search, consumer) = (&mut wait.search, Consumer(token as u32));
+                search.bytes_allowed = search.bytes_allowed.min(search.bytes_read) + share;
+                self.clock.hold(|| wait.give(&mut self.node, consumer, connection, &mut turn_bytes))
             };
             let is_over = wait.search.exhausted && wait.deadline.is_some_and(|it| it <= now);
             match (given, &mut connection.role) {

@@ -50,16 +50,20 @@ fn a_message_claimed_from_the_middle_goes_to_nobody_else() {
 }
 
 #[test]
-fn dead_letters_are_sent_again_under_their_ids_and_no_longer_expire() {
+fn revived_dead_letters_keep_their_ids_and_no_longer_expire() {
     let mut world = pair();
     world.wires[0].plugged = false;
     let brief = options(|it: &mut SendOptions| it.time_to_live_ms = Some(100));
     send_all_with(&mut world.machines[WELL], "HQ.HUB/q", &brief, &bodies(0..20, 500));
     world.run_for(3000);
     let dead = world.machines[WELL].browse(DEAD_LETTERS);
+    let revive = options(|it: &mut Revive| it.expired = true);
     for (letter, _) in &dead {
-        assert_eq!(world.machines[WELL].commit(|node| node.move_message(letter, None)), Ok(true));
-        assert_eq!(world.machines[WELL].commit(|node| node.move_message(letter, None)), Ok(false));
+        for outcome in [MoveOutcome::Moved, MoveOutcome::NotFree] {
+            let moved =
+                world.machines[WELL].commit(|node| node.move_or_revive(letter, None, revive));
+            assert_eq!(moved, Ok(outcome));
+        }
     }
     world.run_for(3000);
     world.wires[0].plugged = true;
@@ -168,10 +172,9 @@ fn a_move_is_circular_however_the_queue_is_spelt() {
 #[test]
 fn a_dead_letter_whose_queue_is_gone_is_skipped_unless_that_queue_is_asked_for() {
     let mut machine = machine(disk(4096, 64));
-    let brief = options(|it: &mut SendOptions| it.time_to_live_ms = Some(100));
-    send_all_with(&mut machine, "q", &brief, &bodies(0..1, 20));
-    machine.wait(3000);
-    assert!(machine.drain("q").is_empty());
+    send_all(&mut machine, "q", &bodies(0..1, 20));
+    let (delivery, _) = machine.lease("q").unwrap().unwrap();
+    machine.commit(|node| node.reject(&delivery.receipt())).unwrap();
     let (letter, q) = (machine.browse(DEAD_LETTERS)[0].0, address("q"));
     machine.commit(|node| node.delete_queue(&q)).unwrap();
     assert_eq!(machine.commit(|node| node.move_message(&letter, None)), Err(Error::UnknownQueue));

@@ -1,6 +1,6 @@
 //! Messages whose deliveries fail.
 
-use postroad_core::{Consumer, Reason};
+use postroad_core::{Consumer, Delivery, Reason};
 use postroad_sim::{Machine, address};
 
 use crate::{bodies, body, configure, dead_letters, disk, machine, send_all};
@@ -8,7 +8,7 @@ use crate::{bodies, body, configure, dead_letters, disk, machine, send_all};
 /// Receives a message and gives it back, and returns its body and its count of deliveries.
 fn fail(machine: &mut Machine) -> Option<(Vec<u8>, u32)> {
     let (delivery, body) = machine.lease("q").unwrap()?;
-    assert_eq!(delivery.may_be_repeat(), delivery.deliveries() > 1);
+    assert!(delivery.may_be_repeat() || delivery.deliveries() == 1);
     machine.with(|node| node.release(Consumer(0), &delivery.receipt()));
     machine.settle().unwrap();
     Some((body, delivery.deliveries()))
@@ -60,4 +60,111 @@ fn a_backlog_of_failures_larger_than_the_table_is_tried_exactly_as_often_as_the_
     assert_eq!(deliveries, 600);
     let dead = dead_letters(&mut machine).into_iter().map(|(_, body)| body);
     assert!(dead.eq((0..300).map(|number| body(number, 20))));
+}
+
+/// A queue of ten messages that allows `limit` deliveries.
+fn ten_with_limit(limit: u32) -> Machine {
+    let mut machine = machine(disk(4096, 8));
+    configure(&mut machine, "q", |it| it.deliveries_max = Some(limit));
+    send_all(&mut machine, "q", &bodies(0..10, 20));
+    machine
+}
+
+/// Asks for a message, and prefetches all that the node will give with it.
+fn take_batch(machine: &mut Machine) -> Vec<(Delivery, Vec<u8>)> {
+    let mut batch = machine.lease_many("q", 3).unwrap();
+    let prefetch = |node: &mut postroad_core::Node| node.prefetch(&address("q"), Consumer(0), None);
+    while let Some(next) = machine.commit(prefetch).unwrap() {
+        let mut body = vec![0; next.body_bytes() as usize];
+        machine.with(|node| node.read_body(&next, 0, &mut body)).unwrap();
+        batch.push((next, body));
+    }
+    batch
+}
+
+fn acknowledge(machine: &mut Machine, delivery: &Delivery) {
+    machine.commit(|node| node.acknowledge(&delivery.receipt())).unwrap();
+}
+
+#[test]
+fn only_the_message_that_fails_alone_is_a_dead_letter() {
+    let endings: [fn(&mut Machine, &[Delivery]); 3] = [
+        |machine, _| machine.with(|node| node.release_all(Consumer(0))),
+        |machine, batch| {
+            machine
+                .with(|node| batch.iter().for_each(|it| node.release(Consumer(0), &it.receipt())))
+        },
+        |machine, batch| {
+            let transaction = machine.commit(|node| node.begin_transaction(Consumer(0))).unwrap();
+            for it in batch {
+                machine.commit(|node| node.enlist(transaction, &it.receipt())).unwrap();
+            }
+            machine.with(|node| node.abort_transaction(transaction));
+        },
+    ];
+    for (limit, poison, end) in [1, 3].into_iter().flat_map(|limit| {
+        [0, 4, 9].into_iter().flat_map(move |poison| endings.map(|end| (limit, poison, end)))
+    }) {
+        let (mut machine, mut done, mut tries) = (ten_with_limit(limit), Vec::new(), 0);
+        while machine.count("q") > 0 {
+            let (batch, bodies): (Vec<_>, Vec<_>) = take_batch(&mut machine).into_iter().unzip();
+            if bodies.contains(&body(poison, 20)) {
+                end(&mut machine, &batch);
+                machine.settle().unwrap();
+                machine.reboot();
+                tries += 1;
+            } else {
+                batch.iter().for_each(|it| acknowledge(&mut machine, it));
+                done.extend(bodies);
+            }
+        }
+        assert_eq!(dead_letters(&mut machine), [(Reason::TooManyDeliveries, body(poison, 20))]);
+        assert!(done.into_iter().eq((0..10).filter(|it| *it != poison).map(|it| body(it, 20))));
+        assert_eq!(tries, if poison == 0 { limit.max(2) } else { limit + 1 });
+    }
+}
+
+#[test]
+fn consumers_that_prefetch_and_take_one_and_leave_kill_nothing() {
+    let mut machine = ten_with_limit(1);
+    for expected in bodies(0..10, 20) {
+        let (first, body) = take_batch(&mut machine).remove(0);
+        assert_eq!(body, expected);
+        acknowledge(&mut machine, &first);
+        // A subscriber is pushed the next before it has left.
+        machine.commit(|node| node.prefetch(&address("q"), Consumer(0), None)).unwrap();
+        machine.with(|node| node.release_all(Consumer(0)));
+    }
+    assert_eq!(dead_letters(&mut machine), []);
+}
+
+#[test]
+fn a_consumer_that_insists_on_several_at_once_still_gets_past_a_bad_one() {
+    let mut machine = ten_with_limit(2);
+    for _ in 0..4 {
+        assert_eq!(machine.count("q"), 10);
+        (0..3).for_each(|_| drop(machine.lease("q").unwrap().unwrap()));
+        machine.with(|node| node.release_all(Consumer(0)));
+    }
+    machine.settle().unwrap();
+    assert_eq!(dead_letters(&mut machine), [(Reason::TooManyDeliveries, body(0, 20))]);
+}
+
+#[test]
+fn messages_that_die_together_keep_their_order() {
+    let mut machine = ten_with_limit(1);
+    let lease = |machine: &mut Machine, consumer| {
+        let lease_ms = Some(100);
+        machine
+            .commit(|node| node.receive(&address("q"), Consumer(consumer), lease_ms))
+            .unwrap()
+            .unwrap()
+    };
+    // Slots that are freed are used again from the last.
+    let first: Vec<_> = (0..5).map(|consumer| lease(&mut machine, consumer)).collect();
+    first[..4].iter().for_each(|it| acknowledge(&mut machine, it));
+    (5..10).for_each(|consumer| _ = lease(&mut machine, consumer));
+    machine.wait(100);
+    machine.settle().unwrap();
+    assert!(dead_letters(&mut machine).into_iter().map(|(_, body)| body).eq(bodies(4..10, 20)));
 }
