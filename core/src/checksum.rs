@@ -3,9 +3,9 @@
 use crc::{CRC_32_ISCSI, Crc};
 
 /// A microcontroller outruns its flash and its line with no table; a server pays 16 KiB for one.
-#[cfg(target_os = "none")]
+#[cfg(not(feature = "files"))]
 type Table = crc::NoTable;
-#[cfg(not(target_os = "none"))]
+#[cfg(feature = "files")]
 type Table = crc::Table<16>;
 
 static CRC: Crc<u32, Table> = Crc::<u32, Table>::new(&CRC_32_ISCSI);

@@ -39,7 +39,7 @@ impl Flavor for Counting<'_> {
 /// For a field of bytes, which serde would write one at a time. A device has the code for that anyway.
 #[inline(always)]
 pub(crate) fn in_one_piece<S: Serializer>(bytes: &&[u8], out: S) -> Result<S::Ok, S::Error> {
-    if cfg!(target_os = "none") { bytes.serialize(out) } else { out.serialize_bytes(bytes) }
+    if crate::SMALL_CODE { bytes.serialize(out) } else { out.serialize_bytes(bytes) }
 }
 
 /// Writes `value` at the start of `out` and returns its length, if it fits.

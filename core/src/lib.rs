@@ -6,18 +6,16 @@
 //!
 //! # Features
 //!
-//! Each includes the next. None changes a format, and nodes with and without them work together,
-//! but a store that was used with `full` cannot be mounted without it.
+//! Each includes the next. None changes a format or a check, and nodes with and without them work
+//! together, but a store that was used with `full` cannot be mounted without it.
 //!
 //! - `files`: needed to mount [`Medium::Files`]. A device with flash alone leaves it out.
 //! - `full`: transactions, unique sends, express messages, journals, notices, browsing, limits on deliveries,
 //!   quotas beyond a queue's bytes, accounts, and managing and watching peers. Without it those are
 //!   [`Error::Unsupported`], and what a peer's message asks for is ignored.
 //! - `hub`: for a node whose peers and queues are not known in advance. It relays, makes room in
-//!   full tables by retiring idle peers, producers and outgoing queues, finds queues by number,
-//!   takes turns between queues of one priority, tells a peer's clone from a reconnection,
-//!   and notices a peer that was restored from a copy made while it ran.
-//!   Without it a full table is an error, and a peer's new session replaces its old one.
+//!   full tables by retiring idle peers, producers and outgoing queues, and finds queues by number.
+//!   Without it a full table is an error.
 //!
 //! `history` goes with any of them or none. It records measurements and forwards them: see the
 //! module of that name. A store that has had history cannot be mounted without it.
@@ -60,6 +58,9 @@ pub mod units;
 const HUB: bool = cfg!(feature = "hub");
 /// Likewise for `history`.
 const HISTORY: bool = cfg!(feature = "history");
+/// Whether to prefer small code to fast code, where both give the same result. The choice goes by a
+/// feature and not by the target, so that the simulator can run what a device runs.
+const SMALL_CODE: bool = !cfg!(feature = "files");
 
 pub use error::{Error, Limit};
 pub use link::{
@@ -84,7 +85,7 @@ pub use time::ClockChange;
 pub use {
     link::is_link_start,
     node::Audit,
-    store::{FileReport, Health, is_newer_segment},
+    store::{FileReport, Health, SegmentHeader, is_newer_segment},
 };
 
 /// The rows of the tables in [`Memory`]. Each is opaque, and starts as its default.

@@ -162,7 +162,8 @@ pub enum StorageError {
     /// There is no such segment. The store treats its contents as lost.
     #[error("a file is missing")]
     Missing,
-    /// These bytes are gone for good: a bad sector or an ECC fault. The store treats them as lost.
+    /// These bytes are gone for good: a bad sector or an ECC fault. The store treats them as lost,
+    /// so a storage says this only of a failure that lasts.
     #[error("the medium is unreadable")]
     Unreadable,
     /// The medium has no room.
@@ -250,6 +251,13 @@ pub trait Storage {
     /// Keeps a copy of a damaged segment for a person to examine, where there is room for one.
     fn set_aside(&mut self, id: SegmentId) {
         let _ = id;
+    }
+
+    /// Whether the storage's own record of this segment was damaged when it was opened, so that it
+    /// knows the segment only by its contents. The store reports that.
+    fn has_lost_tag(&self, id: SegmentId) -> bool {
+        let _ = id;
+        false
     }
 
     /// Continues the CRC-32C `previous` over a message or an index row, so that a platform can use

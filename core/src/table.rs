@@ -37,7 +37,7 @@ impl<'a, T: Keyed> Table<'a, T> {
 
     /// Where the first row with `key` is, or would go.
     pub fn position(&self, key: u64) -> usize {
-        if cfg!(target_os = "none") {
+        if crate::SMALL_CODE {
             // A device's tables have a handful of rows, and this is the least code.
             return self.iter().take_while(|row| row.key() < key).count();
         }
@@ -109,7 +109,7 @@ impl<'a, T: Keyed> Table<'a, T> {
     /// Adds `row` at a position that the caller has worked out.
     pub fn insert(&mut self, at: usize, row: T) -> Result<(), Error> {
         *self.slots.get_mut(self.length).ok_or(Error::Limit(T::LIMIT))? = row;
-        if cfg!(target_os = "none") {
+        if crate::SMALL_CODE {
             (at..self.length).rev().for_each(|index| self.exchange(index, index + 1));
         } else {
             self.slots[at..=self.length].rotate_right(1);
@@ -127,7 +127,7 @@ impl<'a, T: Keyed> Table<'a, T> {
 
     pub fn remove_at(&mut self, at: usize) {
         self.length -= 1;
-        if cfg!(target_os = "none") {
+        if crate::SMALL_CODE {
             (at..self.length).for_each(|index| self.exchange(index, index + 1));
         } else {
             self.slots[at..=self.length].rotate_left(1);

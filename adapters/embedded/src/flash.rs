@@ -4,13 +4,14 @@
 //! take the free slots in rotation, which levels the wear; the store moves data that rests too long.
 //! A slot opens with a tag that says which segment it holds, and of two with the same segment the
 //! later wins. Discarding writes nothing: the store discards again whatever comes back.
+//! A slot whose tag is damaged is known by the header of its segment, which follows the tag.
 //!
 //! A block is erased when it is first written to, and what is erased is known only in memory. So
 //! after any restart nothing is programmed that was not freshly erased, however blank it reads.
 
 use crc::{CRC_32_ISCSI, Crc, NoTable};
 use embedded_storage::nor_flash::{NorFlash, NorFlashError, NorFlashErrorKind};
-use postroad_core::{Geometry, Medium, SegmentId, Storage, StorageError};
+use postroad_core::{Geometry, Medium, SegmentHeader, SegmentId, Storage, StorageError};
 
 const MAGIC: [u8; 2] = *b"PF";
 const FORMAT_VERSION: u8 = 1;
@@ -25,6 +26,10 @@ const BLOCKS_PER_SLOT_MAX: usize = 64;
 const LOG_SEGMENTS: u8 = 2;
 /// The log and the two checkpoints.
 const FIXED_SLOTS: u32 = LOG_SEGMENTS as u32 + 2;
+/// How often bytes are read before they count as lost.
+const READ_ATTEMPTS: usize = 8;
+/// The store tells the end of its log by this many erased bytes after the last commit.
+const LOG_END_BYTES: u32 = 4;
 
 const CRC: Crc<u32, NoTable> = Crc::<u32, NoTable>::new(&CRC_32_ISCSI);
 
@@ -45,6 +50,8 @@ pub enum FlashError {
     OtherGeometry,
     #[error("the flash holds a store written by a newer version of Postroad")]
     NewerVersion,
+    #[error("the flash cannot be read just now")]
+    ReadFailed,
 }
 
 /// Room for what is known about one slot of the flash.
@@ -54,6 +61,8 @@ pub struct Segment {
     id: KindAndNumber,
     /// A bit for each block that was erased since the segment was made. None after a restart.
     erased: u64,
+    /// The slot had no sound tag when the flash was opened, and has not been taken since.
+    is_untagged: bool,
 }
 
 type KindAndNumber = (u8, u32);
@@ -76,8 +85,7 @@ fn segment_id((kind, number): KindAndNumber) -> Option<SegmentId> {
     }
 }
 
-/// Whether a tag is sound, or is once a single bit is put right. Otherwise one flipped bit would
-/// make a whole slot look free.
+/// Whether a tag is sound, or is once a single bit is put right.
 fn mend(tag: &mut [u8; TAG_BYTES]) -> bool {
     let mut bit = 0;
     while tag[..2] != MAGIC || CRC.checksum(tag) != !CRC_32_ISCSI.residue {
@@ -89,10 +97,17 @@ fn mend(tag: &mut [u8; TAG_BYTES]) -> bool {
     true
 }
 
+/// Tells two readings apart (FNV-1a). Without a table a CRC would take eight times as long.
+fn digest(bytes: &[u8]) -> u32 {
+    let add = |hash: u32, byte: &u8| (hash ^ u32::from(*byte)).wrapping_mul(0x0100_0193);
+    bytes.iter().fold(0x811C_9DC5, add)
+}
+
 /// A node's storage on a NOR flash, or on a partition of one.
 ///
-/// A read that fails with [`NorFlashErrorKind::Other`] is taken for an ECC fault, and its bytes for
-/// lost. A driver should therefore retry a bus error itself.
+/// Everything is read until two readings agree, so a read that fails or is wrong in passing costs
+/// nothing. Bytes count as lost only if they keep failing with [`NorFlashErrorKind::Other`], as at an
+/// ECC fault, while other bytes can be read. Any other lasting failure stops the node, and loses nothing.
 pub struct FlashStorage<'a, F> {
     flash: F,
     slots: &'a mut [Segment],
@@ -136,7 +151,10 @@ impl<'a, F: NorFlash> FlashStorage<'a, F> {
 
     fn survey(&mut self) -> Result<(), FlashError> {
         for slot in 0..self.slots.len() {
-            let Some((id, sequence)) = self.read_tag(self.start(slot))? else { continue };
+            let Some((id, sequence)) = self.read_tag(self.start(slot))? else {
+                self.slots[slot].is_untagged = true;
+                continue;
+            };
             if let Some(rival) = self.slots[..slot].iter().position(|segment| segment.id == id) {
                 if self.read_tag(self.start(rival))?.is_some_and(|(_, theirs)| theirs > sequence) {
                     continue;
@@ -154,7 +172,91 @@ impl<'a, F: NorFlash> FlashStorage<'a, F> {
                 self.read_tag(address)?;
             }
         }
+        (0..self.slots.len()).try_for_each(|slot| self.identify(slot))
+    }
+
+    /// Gives a slot that has no tag to the segment whose header it holds, unless a later one has the id.
+    fn identify(&mut self, slot: usize) -> Result<(), FlashError> {
+        if !self.slots[slot].is_untagged {
+            return Ok(());
+        }
+        let Some(header) = self.read_header(slot)? else { return Ok(()) };
+        if let Ok(rival) = self.slot_of(header.id) {
+            if !self.is_later(slot, &header, rival)? {
+                return Ok(());
+            }
+            self.slots[rival] = Segment::default();
+        }
+        self.slots[slot].id = kind_and_number(header.id).unwrap_or_default();
         Ok(())
+    }
+
+    /// Whether an untagged slot was taken after its `rival`. If not, a power cut stopped its erasing.
+    fn is_later(
+        &mut self,
+        slot: usize,
+        header: &SegmentHeader,
+        rival: usize,
+    ) -> Result<bool, FlashError> {
+        if let Some(theirs) = self.read_header(rival)? {
+            if header.generation != theirs.generation {
+                return Ok(header.generation > theirs.generation);
+            }
+            // A power cut undid one of the two, and a later mount made the segment again.
+            if self.read_header(self.last_slot)?.is_some_and(|last| last.salt == header.salt) {
+                return Ok(true);
+            }
+        }
+        // Had the rotation passed the earlier of the two, it would have taken that slot again.
+        let age = |slot| (self.last_slot + self.slots.len() - slot) % self.slots.len();
+        Ok(age(slot) < age(rival))
+    }
+
+    fn read_header(&mut self, slot: usize) -> Result<Option<SegmentHeader>, FlashError> {
+        let mut bytes = [0; SegmentHeader::BYTES];
+        let address = self.start(slot) + Self::TAG_STORED_BYTES as u32;
+        Ok(self
+            .read_unless_lost(address, &mut bytes)?
+            .then(|| SegmentHeader::decode(&bytes))
+            .flatten())
+    }
+
+    /// Returns false if the bytes are lost for good.
+    fn read_unless_lost(&mut self, address: u32, buffer: &mut [u8]) -> Result<bool, FlashError> {
+        match self.read_steadily(address, buffer) {
+            Ok(()) => Ok(true),
+            Err(StorageError::Unreadable) => Ok(false),
+            Err(_) => Err(FlashError::ReadFailed),
+        }
+    }
+
+    /// Reads until two readings agree. The store gives up what is `Unreadable`, so that is said only
+    /// of bytes that keep failing while others can be read.
+    fn read_steadily(&mut self, address: u32, buffer: &mut [u8]) -> Result<(), StorageError> {
+        let mut previous = None;
+        let mut refusals = 0;
+        for _ in 0..READ_ATTEMPTS {
+            match self.read_at(address, buffer) {
+                Ok(()) => {
+                    let reading = Some(digest(buffer));
+                    if core::mem::replace(&mut previous, reading) == reading {
+                        return Ok(());
+                    }
+                }
+                Err(_) if !self.is_responding() => return Err(StorageError::Failed),
+                Err(error) => refusals += usize::from(error.kind() != NorFlashErrorKind::Other),
+            }
+        }
+        Err(if refusals > READ_ATTEMPTS / 2 {
+            StorageError::Failed
+        } else {
+            StorageError::Unreadable
+        })
+    }
+
+    /// Whether the start of any slot can be read.
+    fn is_responding(&mut self) -> bool {
+        (0..self.slots.len()).any(|slot| self.read_at(self.start(slot), &mut [0]).is_ok())
     }
 
     fn start(&self, slot: usize) -> u32 {
@@ -177,7 +279,7 @@ impl<'a, F: NorFlash> FlashStorage<'a, F> {
     /// The segment and the sequence number that the tag at `address` gives, if there is one.
     fn read_tag(&mut self, address: u32) -> Result<Option<(KindAndNumber, u32)>, FlashError> {
         let mut tag = [0; TAG_BYTES];
-        if self.read_at(address, &mut tag).is_err() || !mend(&mut tag) {
+        if !self.read_unless_lost(address, &mut tag)? || !mend(&mut tag) {
             return Ok(None);
         }
         let word = |at: usize| u32::from_le_bytes([tag[at], tag[at + 1], tag[at + 2], tag[at + 3]]);
@@ -211,7 +313,9 @@ impl<'a, F: NorFlash> FlashStorage<'a, F> {
     /// Programs `bytes` at `offset` in a slot, erasing first the blocks that need it.
     fn program(&mut self, slot: usize, offset: u32, bytes: &[u8]) -> Result<(), F::Error> {
         let (start, block_bytes) = (self.start(slot), F::ERASE_SIZE as u32);
-        for block in offset / block_bytes..(offset + bytes.len() as u32).div_ceil(block_bytes) {
+        let is_log = matches!(segment_id(self.slots[slot].id), Some(SegmentId::Log(_)));
+        let end = offset + bytes.len() as u32 + if is_log { LOG_END_BYTES } else { 0 };
+        for block in offset / block_bytes..end.min(self.slot_bytes).div_ceil(block_bytes) {
             if self.slots[slot].erased >> block & 1 == 0 {
                 let from = start + block * block_bytes;
                 self.flash.erase(from, from + block_bytes)?;
@@ -252,7 +356,7 @@ impl<F: NorFlash> Storage for FlashStorage<'_, F> {
         let slot =
             rotation.find(|slot| self.slots[*slot].id.0 == 0).ok_or(StorageError::NoSpace)?;
         (self.slots[slot], self.last_slot, self.sequence) =
-            (Segment { id, erased: 0 }, slot, self.sequence + 1);
+            (Segment { id, ..Segment::default() }, slot, self.sequence + 1);
         let tag = self.tag(id, self.sequence);
         self.program(slot, 0, &tag[..Self::TAG_STORED_BYTES]).map_err(|_| StorageError::Failed)
     }
@@ -270,10 +374,7 @@ impl<F: NorFlash> Storage for FlashStorage<'_, F> {
     fn read(&mut self, id: SegmentId, offset: u32, buffer: &mut [u8]) -> Result<(), StorageError> {
         let slot = self.slot_of(id)?;
         let offset = self.within_slot(offset, buffer.len()).ok_or(StorageError::Unreadable)?;
-        self.read_at(self.start(slot) + offset, buffer).map_err(|error| match error.kind() {
-            NorFlashErrorKind::Other => StorageError::Unreadable,
-            _ => StorageError::Failed,
-        })
+        self.read_steadily(self.start(slot) + offset, buffer)
     }
 
     fn sync(&mut self, _: SegmentId) -> Result<(), StorageError> {
@@ -285,6 +386,10 @@ impl<F: NorFlash> Storage for FlashStorage<'_, F> {
             self.slots[slot] = Segment::default();
         }
         Ok(())
+    }
+
+    fn has_lost_tag(&self, id: SegmentId) -> bool {
+        self.slot_of(id).is_ok_and(|slot| self.slots[slot].is_untagged)
     }
 
     fn next_segment(&mut self, after: Option<SegmentId>) -> Option<SegmentId> {

@@ -100,11 +100,8 @@ impl Below<'_, '_> {
         Ok(best)
     }
 
-    /// Like [`Below::next`], but where it can, it sees staged messages too.
+    /// Like [`Below::next`], but it sees staged messages too.
     fn next_staged(&mut self, lane: u32, from: u64) -> Result<Option<Place>, Error> {
-        if !FULL {
-            return self.next(Some(lane), from);
-        }
         while let Some(place) = self.queues.store.find_staged(lane, from)? {
             if self.queues.store.load(&place)? {
                 return Ok(Some(place));

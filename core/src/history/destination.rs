@@ -44,7 +44,7 @@ pub struct Forward {
     pub interval_ms: Option<u64>,
     /// The size of a full message, which is exceeded only by one with a single sample. A message is
     /// also full when the [`Batch`](super::Batch) is, when a writer has been refused for want of
-    /// room, and with the `full` feature when its writes take a quarter of the store.
+    /// room, and when its writes take a quarter of the store.
     pub message_bytes: u32,
     /// How long a message may stay queued.
     pub expiration_ms: Option<u64>,

@@ -209,13 +209,11 @@ impl<'a> History<'a> {
             let at = self.find(&settings.to)?;
             self.destinations[at].configure(settings);
         }
-        if crate::HUB {
-            below.queues.onward = match self.destinations() {
-                [] => Onward::Nowhere,
-                [only] => Onward::to(only.settings.to.as_str()),
-                _ => Onward::Several,
-            };
-        }
+        below.queues.onward = match self.destinations() {
+            [] => Onward::Nowhere,
+            [only] => Onward::to(only.settings.to.as_str()),
+            _ => Onward::Several,
+        };
         Ok(())
     }
 

@@ -75,7 +75,7 @@ impl<'a> History<'a> {
         }
         let is_due = now
             || row.due.is_some_and(|due| due.is_due(below.queues.now))
-            || crate::full::FULL && below.is_crowded_from(written, progress.position[WRITTEN]);
+            || below.is_crowded_from(written, progress.position[WRITTEN]);
         let bytes_max = below.message_bytes(&row.settings, self.buffer.len());
         let is_unmeasured = row.unmeasured_bytes / UNMEASURED_MESSAGES_MAX >= bytes_max;
         if !is_due && !is_unmeasured && pending < row.expected.into() {

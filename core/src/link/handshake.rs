@@ -100,7 +100,7 @@ impl<'a> Links<'a> {
             return Err(LinkError::Duplicate);
         }
         let Some(old) = entry.link else { return Ok(peer) };
-        if crate::HUB && is_reset {
+        if is_reset {
             // If the first has in fact stopped, its link times out and the second gets in.
             return Err(LinkError::Clone);
         }

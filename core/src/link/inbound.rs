@@ -112,12 +112,8 @@ impl Links<'_> {
             stream.ack_due = true;
             self.session(id).acks_due = true;
         }
-        let Some(Reply::Refuse(open)) = self
-            .session(id)
-            .replies
-            .back()
-            .copied()
-            .filter(|_| crate::HUB && predecessor > accepted)
+        let Some(Reply::Refuse(open)) =
+            self.session(id).replies.back().copied().filter(|_| predecessor > accepted)
         else {
             if (predecessor..number).contains(&accepted)
                 && let Some(code) = self.take_message(id, peer, data, Some(chunk), queues)?
@@ -312,8 +308,7 @@ impl Links<'_> {
             return self.accept(id, peer, lane, number, queues);
         };
         // Only for now, whatever the cause: offered again, it is judged by its first frame.
-        let code =
-            if FULL && error == Error::Busy { Refusal::NODE_FULL } else { refusal_code(error)? };
+        let code = if error == Error::Busy { Refusal::NODE_FULL } else { refusal_code(error)? };
         let (code, accepted) = (code.max(Refusal::FOR_NOW), self.last_accepted(id, peer, lane));
         self.refuse(id, Refusal { lane, accepted, through: number, code });
         Ok(())

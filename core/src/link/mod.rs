@@ -212,9 +212,7 @@ impl<'a> Links<'a> {
             Record::Unbound { queue } => self.outbound.retain(|outbound| outbound.queue() != queue),
             Record::Forgotten { peer } => {
                 self.peers.remove(peer);
-                if FULL {
-                    self.inbound.retain(|stream| stream.peer != peer);
-                }
+                self.inbound.retain(|stream| stream.peer != peer);
             }
         }
         Ok(())
@@ -260,7 +258,7 @@ impl<'a> Links<'a> {
         if FULL {
             self.log_memos(queues);
         }
-        if crate::HUB && self.sightings_stale && queues.store.has_staged() {
+        if self.sightings_stale && queues.store.has_staged() {
             self.log_sightings(queues);
         }
         Ok(())

@@ -88,6 +88,12 @@ impl Links<'_> {
         if FULL {
             self.resume_watching(queues.now);
         }
+        // Damage may have taken the record of a peer, whose next session is then under another id.
+        // No position would ever settle a custody that named the old one.
+        self.inbound.retain(|stream| self.peers.find(stream.peer).is_some());
+        for outbound in self.outbound.iter_mut() {
+            outbound.custody.take_if(|custody| self.peers.find(custody.peer).is_none());
+        }
         self.outbound.retain(|outbound| {
             queues.queue_of(outbound.lane).is_ok_and(|queue| queue.is_outgoing())
         });
@@ -244,7 +250,7 @@ impl Links<'_> {
                 }
                 _ => continue,
             };
-            if queues.store.reserve(if FULL { 96 } else { 48 }).is_err() {
+            if queues.store.reserve(96).is_err() {
                 return Ok(());
             }
             self.stage(queues, &Record::Bound { lane: outbound.lane, custody })?;

@@ -336,8 +336,7 @@ impl Links<'_> {
 
     /// Notes that the peer has made `commits` in its present epoch.
     pub(super) fn sight(&mut self, peer: PeerId, commits: u64) {
-        if crate::HUB
-            && let Some(Peer { seen: Some(seen), sighting_stale, .. }) = self.peers.find_mut(peer)
+        if let Some(Peer { seen: Some(seen), sighting_stale, .. }) = self.peers.find_mut(peer)
             && seen.epoch.commits < commits
         {
             (seen.epoch.commits, *sighting_stale, self.sightings_stale) = (commits, true, true);

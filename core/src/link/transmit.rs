@@ -241,7 +241,7 @@ impl<'a> Links<'a> {
         queues.await_short_transactions()?;
         // Each pass goes down the priorities, and round the lanes of each from where it left off.
         let mut passed = 0;
-        let last_lane = if crate::HUB { self.session(id).last_lane } else { 0 };
+        let last_lane = self.session(id).last_lane;
         let rank = |lane: u32| {
             u64::from(PRIORITIES - lane % PRIORITIES) << 32
                 | u64::from(lane.wrapping_sub(last_lane).wrapping_sub(1))
@@ -284,7 +284,7 @@ impl<'a> Links<'a> {
                 {
                     return Ok(());
                 }
-                if crate::HUB && frames == BURST_FRAMES {
+                if frames == BURST_FRAMES {
                     again = Some(lane % PRIORITIES);
                     break;
                 }
@@ -360,10 +360,7 @@ impl<'a> Links<'a> {
             },
         };
         // This only saves bandwidth, since the peer would refuse it.
-        if crate::HUB
-            && place.footprint.body_bytes > terms.body_bytes
-            && !queues.holds_history(outbound.lane)
-        {
+        if place.footprint.body_bytes > terms.body_bytes && !queues.holds_history(outbound.lane) {
             // With all that follow it, so that one commit does for them.
             let mut next = Some(place);
             while let Some(place) =

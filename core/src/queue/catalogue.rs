@@ -201,31 +201,11 @@ impl Queues<'_> {
         if FULL && self.store.keeps_express() {
             self.store.open_lane(DEAD_LETTER_LANE | EXPRESS_LANE)?;
         }
+        self.adopt_orphans(downtime_known)?;
         for at in 0..self.store.lanes().len() {
             let id = self.store.lanes()[at].id;
-            if FULL && id & STAGING_LANE != 0 {
-                continue;
-            }
-            let number = (id / LANES_PER_QUEUE) & !(JOURNAL_QUEUE * u32::from(FULL));
-            if !downtime_known && self.queue(number).is_ok_and(|queue| queue.expire_at_restart) {
+            if !downtime_known && self.queue_of(id).is_ok_and(|queue| queue.expire_at_restart) {
                 self.store.expire_all(id);
-            }
-            if self.tables.queues.find(number).is_none() {
-                // Damage took its definition, which is no reason to drop its messages.
-                let name = match number {
-                    DEAD_LETTERS => QueueName::dead_letters(),
-                    _ => QueueName::numbered("recovered-", number),
-                };
-                self.tables.define(&Definition {
-                    number,
-                    name: name.as_str(),
-                    ..Definition::default()
-                })?;
-                self.mark_lqs_stale(number);
-                #[cfg(feature = "files")]
-                if number != DEAD_LETTERS {
-                    self.store.disk.report(crate::Damage::Unnamed(number));
-                }
             }
         }
         self.flag_repeats();

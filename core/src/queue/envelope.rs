@@ -230,7 +230,7 @@ impl Glance {
 
     /// Why it is a dead letter once its deadline has passed.
     pub fn expiry(&self) -> Reason {
-        if FULL && self.extras().reprieve != 0 { Reason::Unreached } else { Reason::Expired }
+        if self.extras().reprieve != 0 { Reason::Unreached } else { Reason::Expired }
     }
 
     /// Puts the messages of two lanes in order. It is exact for one sender on this node.

@@ -26,6 +26,7 @@ mod lease;
 #[cfg(feature = "files")]
 mod lqs;
 mod moving;
+mod orphans;
 mod policy;
 mod producer;
 mod quota;

@@ -45,8 +45,7 @@ impl Onward {
     /// History that will be passed on counts as outgoing. If it took the file that is kept for
     /// incoming messages, there would be no room for the copy without which it cannot leave.
     fn apply<'h>(self, envelope: &Envelope, heading: Heading<'h>) -> Heading<'h> {
-        let is_passed_on = crate::HUB
-            && self != Self::Nowhere
+        let is_passed_on = self != Self::Nowhere
             && envelope.target().is_history()
             && self != Self::to(envelope.origin);
         Heading { outgoing: heading.outgoing || is_passed_on, ..heading }

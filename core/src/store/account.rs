@@ -149,7 +149,10 @@ impl Lane {
 
     /// Counts in a message that damage has brought back, once the lane is found to hold too many.
     pub(super) fn count_repeat(&mut self) {
-        (self.messages, self.tally.account.accepted) = (1, self.tally.account.accepted + 1);
+        self.messages = 1;
+        if FULL {
+            self.tally.account.accepted += 1;
+        }
     }
 
     /// Whether this message could be counted as in doubt, beside those that are.

@@ -15,7 +15,7 @@ const HEADER_BYTES: usize = 40;
 pub(super) const HEADER_BYTES_MAX: usize = 64;
 
 /// Enough for what one mount finds in a store with a few files missing.
-const REPORTS_MAX: usize = if FULL { 64 } else { 6 };
+const REPORTS_MAX: usize = if FULL { 64 } else { 16 };
 
 /// Something that the store found wrong, and what it cost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -54,8 +54,16 @@ pub enum Damage {
         "the name of a queue is lost, and its messages are in recovered-{0:08x}; \
          resending them from there takes each to where it was sent"
     )]
-    #[cfg(feature = "files")]
     Unnamed(u32),
+    /// A queue was made again from what its messages say. Its properties are the defaults.
+    #[error(
+        "the record of queue number {0:x} is lost; its messages gave its name, \
+         and any properties that it had must be set again"
+    )]
+    QueueRecord(u32),
+    /// The tag of a slot of flash cannot be read, and the slot's contents said what it holds.
+    #[error("the tag of a slot of the flash is damaged, and nothing was lost by that")]
+    SlotTag,
     /// Messages that a queue held are gone.
     #[error("queue number {queue:x} lost messages to damage: {messages}")]
     #[non_exhaustive]
@@ -351,6 +359,34 @@ fn is_sound(header: &[u8; HEADER_BYTES]) -> bool {
 /// Whether the segment that starts with these bytes was written by a newer version.
 pub fn is_newer_segment(start: &[u8]) -> bool {
     start.first_chunk().is_some_and(|header| is_sound(header) && header[4] > FORMAT_VERSION)
+}
+
+/// What a segment on flash says of itself, for a storage that has lost its own record of it.
+#[derive(Clone, Copy)]
+pub struct SegmentHeader {
+    /// Which segment it is.
+    pub id: SegmentId,
+    /// Of two segments with one id, the later does not have the lower generation.
+    pub generation: u32,
+    /// The same for all segments that one mount made.
+    pub salt: u32,
+}
+
+impl SegmentHeader {
+    /// The size of a header.
+    pub const BYTES: usize = HEADER_BYTES;
+
+    /// Reads the start of a segment, if that is a sound header.
+    pub fn decode(bytes: &[u8; HEADER_BYTES]) -> Option<Self> {
+        let generation = is_sound(bytes).then(|| word(bytes, 24))?;
+        let candidates = [
+            SegmentId::Checkpoint((generation % 2) as u8),
+            SegmentId::Log(generation.checked_rem(bytes[7].into())? as u8),
+            SegmentId::Messages(generation),
+        ];
+        let id = candidates.into_iter().find(|id| kind(*id) == bytes[5])?;
+        Some(Self { id, generation, salt: word(bytes, 28) })
+    }
 }
 
 fn kind(id: SegmentId) -> u8 {

@@ -11,7 +11,6 @@ use super::pool::{Pool, is_express};
 use super::record::Label;
 use super::{Fate, Store, Walk};
 use crate::Error;
-use crate::full::FULL;
 
 /// In this layout, only `file` has messages of `lane` with these numbers.
 #[derive(Default)]
@@ -53,7 +52,7 @@ impl Store<'_> {
 
     /// Like [`Store::find`], but it sees staged messages too, so it is not for a reader.
     pub fn find_staged(&mut self, id: u32, from: u64) -> Result<Option<Place>, Error> {
-        self.search(id, from, FULL)
+        self.search(id, from, true)
     }
 
     fn search(&mut self, id: u32, from: u64, staged: bool) -> Result<Option<Place>, Error> {
@@ -77,7 +76,7 @@ impl Store<'_> {
         }
         if let Some((_, Hit { file, positions, .. })) = found {
             lane.cursors[usize::from(!at_front)] = Cursor { number, file, positions, layout };
-            if FULL && lane.messages == 0 {
+            if lane.messages == 0 {
                 lane.count_repeat();
             }
         } else if lane.floor == lane.tail && lane.messages > 0 {

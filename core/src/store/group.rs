@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 
 use super::disk::Disk;
 use crate::checksum::{extend, mix, put_word, word};
-use crate::full::FULL;
 use crate::{Error, SegmentId};
 
 const PREFIX_BYTES: usize = 4;
@@ -125,7 +124,7 @@ impl<'a> Group<'a> {
         let found = word(self.buffer, 0);
         let Some(length) = self.length_in(found, spot) else {
             // One bit of decay in the prefix must not pass for the end of the log.
-            for repaired in (0..32 * u32::from(FULL)).map(|bit| found ^ 1 << bit) {
+            for repaired in (0..32).map(|bit| found ^ 1 << bit) {
                 if let Some(length) = self.length_in(repaired, spot)
                     && self.is_whole(disk, spot, repaired, length)?
                 {
@@ -152,11 +151,17 @@ impl<'a> Group<'a> {
     ) -> Result<bool, Error> {
         let end = PREFIX_BYTES + length;
         let read = disk.read(spot.segment, spot.offset, &mut self.buffer[..end + 4])?;
-        if FULL {
-            put_word(self.buffer, 0, prefix);
-        }
+        put_word(self.buffer, 0, prefix);
         Ok(read
             && word(self.buffer, end) == extend(mix(spot.seed, spot.offset), &self.buffer[..end]))
+    }
+
+    /// Whether flash has never been written at `spot`, or has no room for a group there.
+    pub fn is_erased(disk: &mut Disk, spot: Spot) -> Result<bool, Error> {
+        let mut found = [0; PREFIX_BYTES];
+        Ok(spot.offset + FRAMING_BYTES as u32 > disk.geometry.log_segment_bytes
+            || disk.read(spot.segment, spot.offset, &mut found)?
+                && (found == [0xFF; PREFIX_BYTES] || found == [0; PREFIX_BYTES]))
     }
 
     /// Moves `spot` to the first whole group that starts before `end`, and reads it.

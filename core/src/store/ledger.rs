@@ -168,9 +168,9 @@ pub(super) struct Ledger<'a> {
     /// The sum of the accounts of deleted queues.
     pub closed: Full<Account>,
     /// Recovery is under way, and has found commits to be lost.
-    pub log_damaged: Full<bool>,
+    pub log_damaged: bool,
     /// The bytes of messages removed since that last counted as a reason for chores.
-    pub freed_bytes: Full<u32>,
+    pub freed_bytes: u32,
 }
 
 impl Ledger<'_> {
@@ -208,7 +208,7 @@ impl Ledger<'_> {
             Record::Appended(arrival) => self.arrive(&arrival)?,
             Record::Removed(removal) => self.remove(&removal)?,
             Record::Adopted { arrival, stored, note } => {
-                if FULL && *self.log_damaged {
+                if self.log_damaged {
                     self.marks.make_room_for_alias();
                 }
                 self.arrive(&arrival)?;
@@ -251,7 +251,7 @@ impl Ledger<'_> {
     }
 
     fn remove(&mut self, Removal { run, at_head, fate }: &Removal) -> Result<(), Error> {
-        if FULL && *self.log_damaged {
+        if self.log_damaged {
             // The record that opened it may be lost.
             self.lane(run.lane)?;
         }
@@ -262,7 +262,7 @@ impl Ledger<'_> {
         lane.body_bytes = lane.body_bytes.saturating_sub(run.body_bytes.into());
         // Staged messages whose own move is lost are nowhere else, so they are not passed over.
         let spares_gap =
-            FULL && *self.log_damaged && run.lane & STAGING_LANE != 0 && run.first > lane.head;
+            FULL && self.log_damaged && run.lane & STAGING_LANE != 0 && run.first > lane.head;
         if *at_head && !(spares_gap && self.marks.room() > 0) {
             lane.head = self.marks.skip_gone(run.lane, run.end()).max(lane.head);
             lane.floor = lane.floor.max(lane.head);
@@ -272,19 +272,18 @@ impl Ledger<'_> {
         }
         if let Some(file) = self.files.find_mut(run.file) {
             file.live_bytes = file.live_bytes.saturating_sub(run.stored_bytes());
-            self.chores |= file.live_bytes == 0 || !FULL;
-            if FULL {
-                // Looking for waste goes through every file, so it is not done for each message.
-                *self.freed_bytes = self.freed_bytes.saturating_add(run.stored_bytes());
-                if *self.freed_bytes >= file.length / 2 {
-                    (*self.freed_bytes, self.chores) = (0, true);
-                }
+            self.chores |= file.live_bytes == 0;
+            // Looking for waste goes through every file, so it is not done for each message.
+            self.freed_bytes = self.freed_bytes.saturating_add(run.stored_bytes());
+            if self.freed_bytes >= file.length / 2 {
+                self.freed_bytes = 0;
+                self.chores = true;
             }
         }
         Ok(())
     }
 
-    fn clear(&mut self, id: u32, delete: bool) {
+    pub fn clear(&mut self, id: u32, delete: bool) {
         let Some(lane) = self.lanes.find_mut(id) else { return };
         if lane.messages > 0 {
             for file in self.files.iter_mut() {

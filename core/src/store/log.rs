@@ -129,7 +129,7 @@ impl Store<'_> {
             return Ok(());
         }
         // No housekeeping makes more room than an empty group has.
-        let is_hopeless = FULL && self.log.group.is_empty() && self.log.group.room() < bytes + kept;
+        let is_hopeless = self.log.group.is_empty() && self.log.group.room() < bytes + kept;
         Err(if is_hopeless { Error::Limit(Limit::Buffers) } else { Error::Busy })
     }
 

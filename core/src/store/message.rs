@@ -189,7 +189,7 @@ impl Store<'_> {
         let end = start + u32::from(place.envelope_bytes) + body_bytes;
         let Self { writers, disk, loaded: Loaded { buffer, .. }, .. } = self;
         // Most messages take one read.
-        if FULL && let Some(whole) = buffer.get_mut(..(end + TRAILER_BYTES - start) as usize) {
+        if let Some(whole) = buffer.get_mut(..(end + TRAILER_BYTES - start) as usize) {
             let was_read = writers.read(disk, file, start, whole)?;
             let (payload, trailer) = whole.split_at((end - start) as usize);
             let sound = was_read && word(trailer, 0) == disk.crc(0, payload) ^ place.check;

@@ -42,7 +42,7 @@ pub(crate) use account::{Entry, Fate};
 pub use audit::{FileReport, Health};
 pub(crate) use checkpoint::Snapshot;
 pub(crate) use disk::Disk;
-pub use disk::{Damage, TextFault, is_newer_segment};
+pub use disk::{Damage, SegmentHeader, TextFault, is_newer_segment};
 pub(crate) use group::{decode, section};
 pub use index::IndexSlot;
 pub use ledger::{File, Lane};

@@ -8,7 +8,6 @@
 use super::account::{Account, Entry, Tally};
 use super::ledger::{File, Lane};
 use super::record::{Arrival, Label, Record, Removal, Run};
-use crate::full::FULL;
 use crate::{Error, Geometry};
 
 /// The number of a message, or of a change to the directory, has six bytes.
@@ -18,10 +17,10 @@ const COUNT_MAX: u64 = 1 << 56;
 /// For what numbers files, segments and rows, leaving room for those that come next.
 pub(crate) const SERIAL_MAX: u32 = u32::MAX - (1 << 16);
 
-/// Refuses a record unless it is plausible. A device has no code to spare for that.
+/// Refuses a record unless it is plausible.
 #[inline(always)]
 pub(crate) fn require(is_plausible: impl FnOnce() -> bool) -> Result<(), Error> {
-    if !FULL || is_plausible() { Ok(()) } else { Err(Error::BadRecord) }
+    if is_plausible() { Ok(()) } else { Err(Error::BadRecord) }
 }
 
 /// Whether these could be counts of anything.

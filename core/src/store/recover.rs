@@ -10,9 +10,10 @@
 //! | Both `MQTrans` files unusable | They decayed | Go on without; report |
 //! | A bad group, and a whole one later | It was durable, so it decayed | Skip it; report; keep a copy |
 //! | No log where the checkpoint says | It was deleted or emptied | Report |
-//! | After either, messages that the tables lack | Their commits are lost | Take them in; on flash, only those among known ones |
+//! | After either, messages that the tables lack | Their commits are lost | Take them in |
 //! | A message file without its header | It was deleted, or decayed | Report; keep a copy; read what is left |
 //! | Part of a group, and nothing later | Cut while written, or decayed | Drop it; report |
+//! | On flash, the log ends at bytes that are not erased | The same | The same |
 //! | A file that the tables do not have | Retired, or never committed | Discard; keep a copy if the log was hurt |
 //!
 //! Each mount then writes both checkpoints and starts a new log segment and a new message file. So
@@ -74,8 +75,8 @@ impl<'a> Store<'a> {
                 time: 0,
                 anchor: None,
                 closed: Full::default(),
-                log_damaged: Full::default(),
-                freed_bytes: Full::default(),
+                log_damaged: false,
+                freed_bytes: 0,
             },
             log: Log::new(log_buffer.ok_or(Error::Limit(Limit::Buffers))?),
             checkpoints: Checkpoints::default(),
@@ -99,7 +100,7 @@ impl<'a> Store<'a> {
 
     /// Whether this mount found commits that were once durable to be lost.
     pub fn log_was_damaged(&self) -> bool {
-        FULL && *self.ledger.log_damaged
+        self.ledger.log_damaged
     }
 
     /// Starts a new epoch on what [`Store::recover`] found.
@@ -115,20 +116,19 @@ impl<'a> Store<'a> {
             // The first checkpoint is then generation 2, in `.lg1`.
             self.checkpoints.generation = 1;
         }
-        self.ledger.log_damaged = Full::default();
+        self.ledger.log_damaged = false;
         let epoch = entropy.random();
         self.lineage.begin_epoch(epoch);
         self.ledger.salt = epoch as u32;
         (self.log.sequence, self.log.offset) = (self.log.sequence + 1, 0);
         self.checkpoint(tenant, 2)?;
-        if self.disk.on_files() {
-            // A checkpoint that points into the log is what shows, later, that the log has gone.
-            self.stage(Record::Time(self.ledger.time))?;
-            self.checkpoint(tenant, 1)?;
-            self.check_files()?;
-        }
-        // Only now, since the commit that retired a file may have been read from a cache.
-        self.discard_strays(log_was_whole)
+        // Only now, since the commit that retired a file may have been read from a cache. On flash
+        // the log may need a stray's slot.
+        self.discard_strays(log_was_whole)?;
+        // A checkpoint that points into the log is what shows, later, that the log has gone.
+        self.stage(Record::Time(self.ledger.time))?;
+        self.checkpoint(tenant, 1)?;
+        self.check_files()
     }
 
     fn recover_with(&mut self, group: &mut Group, tenant: &mut dyn Tenant) -> Result<bool, Error> {
@@ -161,7 +161,9 @@ impl<'a> Store<'a> {
         if let Some(header) = companions[newest.generation as usize % 2] {
             self.load_checkpoint(group, checkpoint::companion(newest.generation), header, tenant)?;
         }
-        self.replay_log(group, tenant)
+        let log_was_whole = self.replay_log(group, tenant)?;
+        self.report_lost_tags();
+        Ok(log_was_whole)
     }
 
     /// Strikes out the checkpoint whose `MQTrans` file does not go with it, unless that would leave
@@ -267,7 +269,8 @@ impl<'a> Store<'a> {
 
     fn replay_log(&mut self, group: &mut Group, tenant: &mut dyn Tenant) -> Result<bool, Error> {
         let (first, salt, geometry) = (self.log.sequence, self.ledger.salt, self.disk.geometry);
-        let (mut corrupt, mut torn, newest) = (false, false, Full::new(|| self.newest_files()));
+        let (mut corrupt, mut torn) = (false, false);
+        let mut intact = self.frontier();
         for sequence in first..first + u32::from(geometry.log_segments) {
             let start = if sequence == first { self.log.offset } else { 0 };
             let mut spot = log::spot(&self.disk, salt, sequence, start);
@@ -290,7 +293,9 @@ impl<'a> Store<'a> {
             loop {
                 let found = group.read(&mut self.disk, spot)?;
                 if found != Found::Group {
-                    torn |= found == Found::Torn;
+                    let should_be_erased = !self.disk.on_files() && ours.is_some();
+                    torn |= found == Found::Torn
+                        || should_be_erased && !Group::is_erased(&mut self.disk, spot)?;
                     let end = spot.offset.saturating_add(reach).min(geometry.log_segment_bytes);
                     if header.is_none() && !self.exists(spot.segment)
                         || !group.hunt(&mut self.disk, &mut spot, end)?
@@ -299,8 +304,11 @@ impl<'a> Store<'a> {
                     }
                     corrupt = true;
                 }
-                self.ledger.log_damaged = Full::new(|| corrupt);
+                self.ledger.log_damaged = corrupt;
                 self.apply_group(group.records(), tenant)?;
+                if !corrupt {
+                    intact = self.frontier();
+                }
                 self.lineage.epochs[0].commits += 1;
                 spot.offset += group.stored_bytes(&self.disk);
                 (self.log.sequence, self.log.offset) = (sequence, spot.offset);
@@ -315,13 +323,8 @@ impl<'a> Store<'a> {
         if corrupt {
             self.disk.report(Damage::Log);
             self.disk.unguarded().set_aside(SegmentId::Log(0));
-            if FULL {
-                *self.ledger.log_damaged = true;
-            }
-            match self.disk.on_files() {
-                true => self.rescue_messages(*newest)?,
-                false => self.raise_tails()?,
-            }
+            self.ledger.log_damaged = true;
+            self.rescue_messages(&intact)?;
             self.ledger.suspect_repeats(|_| true);
             self.ledger.files.iter_mut().for_each(|file| (file.recount, file.lanes) = (true, !0));
         }
@@ -372,6 +375,11 @@ impl<'a> Store<'a> {
             }
             Record::Redo { file, offset, bytes } if self.disk.on_files() => {
                 self.redo(file, offset, bytes)
+            }
+            // Discarding erases nothing on flash, so the file is still there to be rescued.
+            Record::Retired { file } if self.log_was_damaged() && !self.disk.on_files() => {
+                self.ledger.apply(&record)?;
+                self.disk.discard(pool::segment(file))
             }
             record => self.ledger.apply(&record),
         }

@@ -5,9 +5,27 @@ use super::message::{HEADER_BYTES, MessageHeader};
 use super::pool::{self, Pool};
 use super::record::{Arrival, Record, Run};
 use super::write::DRAFT_LANE;
-use super::{Store, Walk};
+use super::{Damage, Store};
 use crate::Error;
 use crate::deadline::Deadline;
+
+/// How far the message files had been written at some commit.
+pub(super) struct Frontier {
+    /// The newest `p` and `j` files, and their lengths. No older one can have gained a message since.
+    newest: [(u32, u32); 2],
+    next_file: u32,
+}
+
+impl Frontier {
+    /// The offset from which `file` may hold later messages, unless it can hold none.
+    fn end_in(&self, file: u32) -> Option<u32> {
+        let (newest, length) = *self.newest.get(Pool::of(file) as usize)?;
+        if file == newest {
+            return Some(length);
+        }
+        (pool::serial(file) >= self.next_file).then_some(0)
+    }
+}
 
 impl Store<'_> {
     /// Reports the files that are missing or emptied, now and not when somebody reads them.
@@ -25,25 +43,47 @@ impl Store<'_> {
         Ok(())
     }
 
-    /// The newest `p` and `j` files. No older one can have gained a message since.
-    pub(super) fn newest_files(&self) -> [u32; 2] {
-        [Pool::Recoverable, Pool::Journal]
-            .map(|pool| self.files_of(pool).last().map_or(0, |it| it.number))
+    /// Reports it if a segment that the store needs was found only by its header.
+    pub(super) fn report_lost_tags(&mut self) {
+        let mut previous = None;
+        while !self.disk.on_files()
+            && let Some(id) = self.disk.unguarded().next_segment(previous)
+        {
+            previous = Some(id);
+            if self.disk.unguarded().has_lost_tag(id) && !self.is_stray(id) {
+                self.disk.report(Damage::SlotTag);
+            }
+        }
     }
 
-    /// After damage to the log, takes in the messages that the tables lack, from the files that were
-    /// `newest` at the checkpoint and those after them. Otherwise their numbers would be given again.
+    /// Gives up, during a mount, a lane that has no queue and no whole message.
+    pub fn forget_lane(&mut self, id: u32) {
+        if let Some(messages @ 1..) = self.lane(id).map(|lane| lane.messages) {
+            self.report_lost(id, messages);
+        }
+        self.ledger.clear(id, true);
+    }
+
+    pub(super) fn frontier(&self) -> Frontier {
+        let newest = |pool| self.files_of(pool).last().map_or((0, 0), |it| (it.number, it.length));
+        Frontier {
+            newest: [Pool::Recoverable, Pool::Journal].map(newest),
+            next_file: self.ledger.next_file,
+        }
+    }
+
+    /// After damage to the log, takes in the messages that the tables lack, from beyond what the
+    /// `intact` part of the log describes. Otherwise their numbers would be given again.
     /// Some may never have been acknowledged to their senders, which is better than losing others.
-    pub(super) fn rescue_messages(&mut self, newest: [u32; 2]) -> Result<(), Error> {
+    pub(super) fn rescue_messages(&mut self, intact: &Frontier) -> Result<(), Error> {
         let mut previous = None;
         while let Some(id) = self.disk.unguarded().next_segment(previous) {
             previous = Some(id);
-            let is_recent =
-                |file: &u32| newest.get(Pool::of(*file) as usize).is_some_and(|it| file >= it);
-            let Some(number) = pool::file_of(id).filter(is_recent) else { continue };
+            let Some(number) = pool::file_of(id) else { continue };
+            let Some(from) = intact.end_in(number) else { continue };
             let header = self.disk.read_header(id)?;
             if header.is_some_and(|it| (it.generation, it.salt) == (number, self.ledger.salt)) {
-                match self.rescue_file(number) {
+                match self.rescue_file(number, from) {
                     // What does not fit is a stray, and is set aside as one.
                     Err(Error::Limit(_)) => {}
                     result => result?,
@@ -53,23 +93,7 @@ impl Store<'_> {
         Ok(())
     }
 
-    /// The least that must be done instead, in the least code: no number that a file holds, within
-    /// its known length, is given again.
-    pub(super) fn raise_tails(&mut self) -> Result<(), Error> {
-        let mut at = 0;
-        while let Some(file) = self.ledger.files.get(at) {
-            let mut walk = Walk::new(file.number);
-            at += 1;
-            while let Some(entry) = self.next_entry(&mut walk)? {
-                if let Some(lane) = self.ledger.lanes.find_mut(entry.label().lane) {
-                    lane.extend_to(entry.label().number + 1);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn rescue_file(&mut self, file: u32) -> Result<(), Error> {
+    fn rescue_file(&mut self, file: u32, from: u32) -> Result<(), Error> {
         let (geometry, id) = (self.disk.geometry, pool::segment(file));
         let (known, mut offset) = (self.ledger.file(file)?.length, self.disk.header_bytes());
         let (seed, mut bytes) = (self.file_seed(file), [0; HEADER_BYTES]);
@@ -85,10 +109,11 @@ impl Store<'_> {
             };
             let MessageHeader { label, body_bytes, .. } = header;
             let stored_bytes = header.stored_bytes(&geometry);
+            let is_new = offset >= from;
             offset = (offset + stored_bytes).min(geometry.message_file_bytes);
             self.ledger.file(file)?.length = offset.max(known);
             let tail = self.lane(label.lane).map_or(0, |lane| lane.tail);
-            if label.lane != DRAFT_LANE && label.number >= tail {
+            if is_new && label.lane != DRAFT_LANE && label.number >= tail {
                 let (lane, first, overhead_bytes) =
                     (label.lane, label.number, stored_bytes - body_bytes);
                 let run = Run { lane, first, count: 1, file, body_bytes, overhead_bytes };

@@ -13,7 +13,6 @@ use super::writer::WRITE_UNIT_MAX;
 use super::{OPERATION_BYTES, Store};
 use crate::Error;
 use crate::deadline::Deadline;
-use crate::full::{FULL, Full};
 
 /// Queue numbers start at one, so this lane is nobody's.
 pub(super) const DRAFT_LANE: u32 = 0;
@@ -43,7 +42,7 @@ pub(crate) struct Draft {
     check: u32,
     deadline: Deadline,
     /// Where its header is, and the length of its envelope.
-    start: Full<(u32, u16)>,
+    start: (u32, u16),
 }
 
 impl Draft {
@@ -87,7 +86,7 @@ impl Store<'_> {
         let place = self.begin_whole(heading, (prefix.len() + body.len()) as u32)?;
         let (writer, mut crc) = (self.writers.of_mut(Pool::of(place.footprint.file)), 0);
         for part in [heading.envelope, prefix, body] {
-            if !FULL || !part.is_empty() {
+            if !part.is_empty() {
                 writer.put(&mut self.disk, part)?;
                 crc = self.disk.crc(crc, part);
             }
@@ -153,7 +152,7 @@ impl Store<'_> {
             crc: 0,
             check: place.check,
             deadline: heading.deadline,
-            start: Full::new(|| (place.offset, place.envelope_bytes)),
+            start: (place.offset, place.envelope_bytes),
         };
         self.write_draft(&mut draft, heading.envelope)?;
         Ok(draft)
@@ -191,7 +190,7 @@ impl Store<'_> {
             Arrival { run: footprint.run(), file_length: draft.offset, deadline: draft.deadline };
         self.stage(Record::Adopted { arrival, stored, note })?;
         self.end_draft(draft);
-        let (offset, envelope_bytes) = if FULL { *draft.start } else { (0, 0) };
+        let (offset, envelope_bytes) = draft.start;
         Ok(Place { footprint, note, stored, offset, envelope_bytes, check: draft.check })
     }
 
@@ -270,10 +269,7 @@ impl Store<'_> {
         if !self.has_room(pool, stored_bytes) {
             // Sealing for a message that is refused anyway would take the room that compaction has
             // just made for a smaller one, and each retry would cost another.
-            if FULL
-                && self.files_of(pool).len() == files_allowed
-                && !self.could_free(pool, stored_bytes)
-            {
+            if self.files_of(pool).len() == files_allowed && !self.could_free(pool, stored_bytes) {
                 return Err(Error::StoreFull);
             }
             self.seal(pool)?;

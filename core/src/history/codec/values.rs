@@ -20,7 +20,7 @@ impl Recent {
     /// Puts a value first, in place of the one at `rank`.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     fn promote(&mut self, bits: u64, rank: usize) {
-        if cfg!(target_os = "none") {
+        if crate::SMALL_CODE {
             // Without `memmove`, which is 1.5 KiB of a small part's flash.
             self.values[..=rank].iter_mut().fold(bits, |newer, it| core::mem::replace(it, newer));
         } else {
