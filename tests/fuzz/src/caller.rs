@@ -4,6 +4,7 @@
 use noise_protocol::patterns::noise_xx;
 use noise_protocol::{CipherState, DH, HandshakeState};
 use noise_rust_crypto::{ChaCha20Poly1305, Sha256};
+#[cfg(feature = "keys")]
 use postroad_core::access::PublicKey;
 use postroad_core::{LinkId, LinkOptions, NodeName};
 use postroad_sim::Machine;
@@ -33,6 +34,7 @@ const KEY: [u8; 32] = [7; 32];
 const RECORD_START: u8 = 0xB8;
 
 /// The caller's key.
+#[cfg(feature = "keys")]
 pub fn key() -> PublicKey {
     PublicKey(Curve::pubkey(&KEY))
 }

@@ -7,8 +7,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use postroad_core::history::{Batch, Entry, Sample, Value};
-use postroad_sim::Reading;
-use postroad_std::BatchMemory;
+use postroad_sim::{BatchMemory, Reading};
 
 /// A few bytes can stand for any number of samples, and time goes by those.
 const SAMPLES: usize = 300;

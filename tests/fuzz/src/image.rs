@@ -1,18 +1,23 @@
 //! A machine as it was when it stopped, from which each input starts, and looking into a running one.
 
+#[cfg(feature = "history")]
 use postroad_core::history::Forward;
-use postroad_core::{Address, Config, Cursor, Delivery, Error, Event, MessageId, Node, WallTime};
-use postroad_sim::{Hardware, Machine};
-use postroad_std::Limits;
+use postroad_core::{
+    Address, Config, Consumer, Cursor, Delivery, Error, Event, MessageId, Node, WallTime,
+};
+use postroad_sim::{Hardware, Limits, Machine};
 
 /// Far more steps than any input here has a right to cause.
 pub const STEPS_MAX: usize = 20_000;
+const ONLOOKER: Consumer = Consumer(u32::MAX);
 
 pub struct Image {
     pub hardware: Hardware,
     limits: Limits,
     config: Config<'static>,
+    #[cfg(feature = "history")]
     forward: Vec<Forward>,
+    #[cfg(feature = "history")]
     has_database: bool,
 }
 
@@ -22,7 +27,9 @@ impl Image {
             hardware: machine.hardware.copy(),
             limits: machine.limits.clone(),
             config: machine.config.clone(),
+            #[cfg(feature = "history")]
             forward: machine.forward.clone(),
+            #[cfg(feature = "history")]
             has_database: machine.database.is_some(),
         }
     }
@@ -33,8 +40,12 @@ impl Image {
         let mut machine =
             Machine::new(name, self.hardware.copy(), name.bytes().map(u64::from).sum());
         (machine.limits, machine.config) = (self.limits.clone(), self.config.clone());
+        #[cfg(feature = "history")]
         machine.forward.clone_from(&self.forward);
-        machine.database = self.has_database.then(Default::default);
+        #[cfg(feature = "history")]
+        {
+            machine.database = self.has_database.then(Default::default);
+        }
         machine.set_wall(WallTime::Trusted(1_700_000_000_000));
         machine
     }
@@ -106,17 +117,29 @@ pub fn contents(node: &mut Node) -> Result<Vec<Held>, Error> {
     }
     for queue in queues {
         // History has no address, nor has a queue that a peer has misspelt.
-        let (Ok(address), mut cursor) = (queue.parse::<Address>(), Cursor::default()) else {
-            continue;
-        };
-        loop {
-            match node.retry(|node| node.browse(&address, &mut cursor)) {
-                Ok(Some(delivery)) => held.push(read(node, &queue, &delivery)?),
-                Ok(None) | Err(Error::UnknownQueue) => break,
-                Err(error) => return Err(error),
-            }
-            assert!(held.len() < STEPS_MAX, "{queue} has no end");
+        if let Ok(address) = queue.parse() {
+            held.extend(look_into(node, &queue, &address)?);
         }
     }
+    Ok(held)
+}
+
+fn look_into(node: &mut Node, queue: &str, address: &Address) -> Result<Vec<Held>, Error> {
+    let (mut held, mut cursor) = (Vec::new(), Cursor::default());
+    loop {
+        // A device cannot browse, so it leases what it can, and does not see its outgoing queues.
+        let next = node.retry(|node| match cfg!(feature = "server") {
+            true => node.browse(address, &mut cursor),
+            false => node.receive(address, ONLOOKER, None),
+        });
+        match next {
+            Ok(Some(delivery)) => held.push(read(node, queue, &delivery)?),
+            Ok(None) | Err(Error::UnknownQueue) => break,
+            Err(Error::WrongQueue) if !cfg!(feature = "server") => break,
+            Err(error) => return Err(error),
+        }
+        assert!(held.len() < STEPS_MAX, "{queue} has no end");
+    }
+    node.release_all(ONLOOKER);
     Ok(held)
 }

@@ -4,19 +4,27 @@
 //! made by real nodes and writers, so they follow the formats as those change.
 
 mod caller;
+#[cfg(feature = "history")]
 pub mod codec;
+#[cfg(feature = "server")]
 pub mod csv;
+#[cfg(feature = "server")]
 pub mod directory;
-#[cfg(test)]
+#[cfg(all(test, feature = "server"))]
 mod findings;
+pub mod flash;
 mod image;
 mod input;
+#[cfg(feature = "server")]
 pub mod line_protocol;
 pub mod link;
 pub mod operations;
 mod seal;
+#[cfg(feature = "server")]
 pub mod stomp;
+#[cfg(feature = "server")]
 pub mod store;
+#[cfg(feature = "server")]
 pub mod text;
 
 use std::path::PathBuf;
@@ -29,8 +37,11 @@ fn arguments() -> impl Iterator<Item = PathBuf> {
 /// Writes seeds into the corpus, which is the first folder among libFuzzer's arguments.
 pub fn sow(seeds: fn() -> Vec<Vec<u8>>) {
     let Some(corpus) = arguments().find(|path| path.is_dir()) else { return };
+    // Builds share a corpus, so a device is also sent what only a server says.
+    let build = if cfg!(feature = "server") { "server" } else { "device" };
     for (number, seed) in seeds().into_iter().enumerate() {
-        fs::write(corpus.join(format!("seed-{number}")), seed).expect("the corpus is writable");
+        fs::write(corpus.join(format!("seed-{build}-{number}")), seed)
+            .expect("the corpus is writable");
     }
 }
 

@@ -5,13 +5,14 @@
 
 use std::collections::BTreeSet;
 
-use postroad_core::access::Grants;
+#[cfg(feature = "history")]
 use postroad_core::history::{Entry, Forward, Position};
-use postroad_core::{Attributes, Error, Node, Priority, QueueOptions, Route, SendOptions};
-use postroad_sim::{Chip, Disk, Hardware, Machine, Reading};
-use postroad_std::BatchMemory;
+use postroad_core::{Attributes, Error, Priority, QueueOptions, Route, SendOptions};
+#[cfg(feature = "history")]
+use postroad_sim::{BatchMemory, Reading};
+use postroad_sim::{Chip, Disk, Hardware, Machine};
 
-use crate::caller::{self, Caller, Line, step};
+use crate::caller::{Caller, Line, step};
 use crate::image::{Held, Image, contents, has_reported_damage, settle};
 use crate::input;
 
@@ -36,31 +37,52 @@ enum Scene {
 
 use Scene::*;
 
-const SCENES: [Scene; 6] = [Answering, Dialling, FlashOnSerial, Paired, Stranger, StrangerOnSerial];
+const SCENES: &[Scene] = [Answering, Dialling, FlashOnSerial, Paired, Stranger, StrangerOnSerial]
+    .split_at(if cfg!(feature = "keys") { 6 } else { 3 })
+    .0;
+const IS_SERVER: bool = cfg!(feature = "server");
 
 thread_local! {
-    static IMAGES: [Image; SCENES.len()] = SCENES.map(|scene| Image::of(&machine(NODE, scene)));
+    static IMAGES: Vec<Image> = SCENES.iter().map(|scene| Image::of(&machine(NODE, *scene))).collect();
 }
 
 fn machine(name: &str, scene: Scene) -> Machine {
-    let hardware = match scene {
-        FlashOnSerial => Hardware::Flash(Chip::new(1, 4, 4096, 16, false)),
-        _ => Hardware::Disk(Disk::new(1, 4096, 8)),
+    let hardware = match scene == FlashOnSerial || !IS_SERVER {
+        true => Hardware::Flash(Chip::new(1, 4, 4096, 16, false)),
+        false => Hardware::Disk(Disk::new(1, 4096, 8)),
     };
     let mut machine = Machine::new(name, hardware, name.len() as u64);
-    (machine.config.relay, machine.database) = (true, Some(Default::default()));
-    (machine.limits.express, machine.limits.inbound) = (8192, 6);
-    let mut forward = Forward::default();
-    forward.to = if name == NODE { PEER } else { NODE }.parse().expect("a name");
-    forward.interval_ms = Some(0);
-    machine.forward.push(forward);
+    machine.config.relay = true;
+    machine.limits.inbound = 6;
+    cfg_select! {
+        feature = "server" => { machine.limits.express = 8192; }
+        // Enough to look at all that a queue holds.
+        _ => { machine.limits.leases = 256; }
+    }
+    #[cfg(feature = "history")]
+    {
+        machine.database = Some(Default::default());
+        let mut forward = Forward::default();
+        forward.to = if name == NODE { PEER } else { NODE }.parse().expect("a name");
+        forward.interval_ms = Some(0);
+        machine.forward.push(forward);
+    }
+    #[cfg(feature = "keys")]
     if let Paired | Stranger | StrangerOnSerial = scene {
         machine.give_key(1);
-        machine.list_key(PEER, caller::key(), Grants::new("send:q,history:write").ok());
+        machine.list_key(
+            PEER,
+            crate::caller::key(),
+            postroad_core::access::Grants::new("send:q,history:write").ok(),
+        );
     }
     machine.start().expect("a new store mounts");
     let mut options = QueueOptions::default();
-    (options.journal, options.quota.messages) = (scene != FlashOnSerial, Some(6));
+    options.journal = IS_SERVER && scene != FlashOnSerial;
+    match IS_SERVER {
+        true => options.quota.messages = Some(6),
+        false => options.quota.bytes = Some(2000),
+    }
     machine.create_with("q", options).and(machine.create("kept")).expect("there is room");
     machine.send("kept", &[OWN; 9]).expect("there is room");
     machine
@@ -85,6 +107,7 @@ fn user(machine: &mut Machine, choice: u8) {
         0 => {}
         1 => bytes = 520,
         2 => (options.express, options.priority) = (true, Priority::new(7).expect("a priority")),
+        3 | 4 if !IS_SERVER => options.time_to_live_ms = Some(900),
         3 => (options.time_to_live_ms, options.time_to_reach_queue_ms) = (Some(900), Some(400)),
         4 => {
             (options.attributes, options.journal) = (Some(&attributes), true);
@@ -93,6 +116,7 @@ fn user(machine: &mut Machine, choice: u8) {
         5 => to = format!("{other}/kept"),
         6 => to = format!("{other}/missing"),
         7 => to = "FAR.AWAY/q".into(),
+        #[cfg(feature = "history")]
         8 => {
             let reading =
                 Reading::new("level", 1 << 60, postroad_sim::Held::Integer(choice.into()));
@@ -134,7 +158,8 @@ fn is_start_of(held: &Held, payloads: &[&[u8]]) -> bool {
 }
 
 /// Reads the history that has come, as a database would.
-fn read_history(node: &mut Node) -> Result<(), Error> {
+#[cfg(feature = "history")]
+fn read_history(node: &mut postroad_core::Node) -> Result<(), Error> {
     let (mut position, mut memory) = (Position::default(), BatchMemory::new(64, 256));
     while let Some(delivery) = node.retry(|node| node.next_history(&mut position))? {
         let mut body = vec![0; delivery.body_bytes() as usize];
@@ -154,6 +179,7 @@ fn converse(input: &[u8]) -> Vec<Held> {
     steps.iter().for_each(|(kind, bytes)| drop(caller.take(*kind, bytes)));
     caller.turn();
     let machine = &mut caller.machine;
+    #[cfg(feature = "history")]
     machine.with(read_history).expect("history can be read");
     let held = machine.with(contents).expect("the queues can be read");
     machine.with(settle).expect("the storage is sound");
@@ -204,11 +230,19 @@ pub fn seeds() -> Vec<Vec<u8>> {
     ];
     let mut seeds =
         vec![input::join(Stranger as usize, &[[&[step::FRAME, 0, 0, 0][..], &[5; 32]].concat()])];
-    for (scene, script) in SCENES.into_iter().flat_map(|it| scripts.map(|script| (it, script))) {
+    for (scene, script) in SCENES.iter().copied().flat_map(|it| scripts.map(|script| (it, script)))
+    {
         // What is recorded is the same with keys and without.
+        #[cfg_attr(
+            not(feature = "keys"),
+            expect(unused_mut, reason = "there are no keys to remove")
+        )]
         let (mut node, mut peer) =
             (IMAGES.with(|it| it[scene as usize].machine()), machine(PEER, Answering));
-        node.config.keys = Default::default();
+        #[cfg(feature = "keys")]
+        {
+            node.config.keys = Default::default();
+        }
         peer.routes.push(Route::new(None, NODE.parse().expect("a name")));
         let plain = |other, dials| Line { is_encrypted: false, ..line(scene, other, dials) };
         let node = Caller::new(node, plain(PEER, scene == Dialling), user);
@@ -218,6 +252,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     seeds
 }
 
+#[cfg(feature = "server")]
 #[test]
 fn the_seeds_get_messages_into_the_node_unless_they_are_a_strangers() {
     let reached = seeds().into_iter().filter(|seed| !converse(seed).is_empty());

@@ -17,7 +17,7 @@ const CALM_STEPS_MAX: usize = 5000;
 enum Operation {
     Send,
     Upload,
-    /// Sends some messages, and takes one that is leased.
+    /// Sends some messages, and takes one that is leased. A device only sends.
     Transact,
     Commit,
     Receive,
@@ -62,16 +62,20 @@ impl Run {
     fn new(scene: u8) -> Self {
         let mut world = World::new(scene.into());
         for (at, name) in NAMES.into_iter().enumerate() {
-            let hardware = match scene >> (2 * at) & 3 {
-                0 => Hardware::Disk(Disk::new(scene.into(), 4096, 4)),
-                1 => Hardware::Disk(Disk::new(scene.into(), 8192, 12)),
-                2 => Hardware::Flash(Chip::new(scene.into(), 4, 4096, 16, false)),
-                _ => Hardware::Flash(Chip::new(scene.into(), 32, 4096, 24, true)),
-            };
+            let hardware =
+                match scene >> (2 * at) & 3 | if cfg!(feature = "server") { 0 } else { 2 } {
+                    0 => Hardware::Disk(Disk::new(scene.into(), 4096, 4)),
+                    1 => Hardware::Disk(Disk::new(scene.into(), 8192, 12)),
+                    2 => Hardware::Flash(Chip::new(scene.into(), 4, 4096, 16, false)),
+                    _ => Hardware::Flash(Chip::new(scene.into(), 32, 4096, 24, true)),
+                };
             let machine = world.add(name, hardware);
             (machine.config.retry_ms_max, machine.makes_copies) = (200, true);
             machine.limits.marks = if scene & 16 == 0 { 4 } else { 16 };
-            machine.limits.index = if scene & 32 == 0 { 1024 } else { 16 };
+            #[cfg(feature = "server")]
+            {
+                machine.limits.index = if scene & 32 == 0 { 1024 } else { 16 };
+            }
             let mut options = QueueOptions::default();
             options.quota.bytes = (scene & 64 != 0).then_some(4000);
             machine.start().expect("a new store mounts");
@@ -162,7 +166,7 @@ impl Run {
         options.priority = Priority::new(flow.priority).expect("a priority");
         options.time_to_live_ms = flow.time_to_live_ms;
         let mut bodies = (last + 1..=last + count).map(|it| (it, self.model.body(index, it)));
-        let Transact = operation else {
+        let (Transact, true) = (operation, cfg!(feature = "server")) else {
             return bodies.try_for_each(|(number, body)| {
                 options.sequence = Some(Sequence { producer, number });
                 machine.with(|node| match operation {

@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use postroad_core::history::{Cause, Entry, Extent, Position, Sample, Value};
 use postroad_core::{Error, Node, NodeName};
-use postroad_std::BatchMemory;
+
+use crate::BatchMemory;
 
 /// A [`Value`] that owns its text. A float is held as its bits.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,12 +4,14 @@
 //! the word still reads as blank. A cut leaves arbitrary bits, and with ECC unreadable words.
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::rc::Rc;
 
 use embedded_storage::nor_flash::{self, ErrorType, NorFlash, NorFlashErrorKind, ReadNorFlash};
 use fastrand::Rng;
 
 use crate::Power;
+use crate::machine::FLASH_SEGMENTS;
 use crate::power::Supply;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,8 +39,19 @@ pub struct FlashCounts {
     pub read_bytes: u64,
 }
 
+/// How a read goes wrong, while the flash itself is sound.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Misread {
+    /// The driver gives an error.
+    Error(NorFlashErrorKind),
+    /// The read succeeds, and one bit is wrong.
+    WrongBit,
+}
+
 #[derive(Clone)]
 struct State {
+    /// The reads that go wrong, by their place in `counts`.
+    misreads: Option<(Range<u64>, Misread)>,
     bytes: Vec<u8>,
     words: Vec<Word>,
     wear: Vec<u64>,
@@ -69,6 +82,7 @@ impl Chip {
     ) -> Self {
         let capacity = erase_bytes * blocks;
         let state = State {
+            misreads: None,
             bytes: vec![0xFF; capacity],
             words: vec![Word::Erased; capacity / write_bytes],
             wear: vec![0; blocks],
@@ -93,6 +107,34 @@ impl Chip {
     /// Lets one bit of a byte decay.
     pub fn flip(&self, at: usize) {
         self.state.borrow_mut().bytes[at] ^= 1 << (at % 8);
+    }
+
+    /// Changes what it holds, with no wear and none of its rules.
+    pub fn overwrite(&self, at: usize, bytes: &[u8]) {
+        self.state.borrow_mut().bytes[at..][..bytes.len()].copy_from_slice(bytes);
+    }
+
+    /// Has the word that holds this byte fail every read until it is erased, as at an ECC fault.
+    pub fn make_unreadable(&self, at: usize) {
+        self.state.borrow_mut().words[at / self.write_bytes] = Word::Torn { readable: false };
+    }
+
+    /// Has these reads go wrong, counting from the next as zero.
+    pub fn misread(&self, reads: Range<u64>, how: Misread) {
+        let done = self.counts().reads;
+        self.state.borrow_mut().misreads = Some((done + reads.start..done + reads.end, how));
+    }
+
+    /// Where each slot starts, when a [`Machine`](crate::Machine) uses the part.
+    pub fn slot_starts(&self) -> Vec<usize> {
+        let blocks = self.state.borrow().wear.len();
+        let each = blocks.div_ceil(FLASH_SEGMENTS);
+        (0..blocks / each).map(|slot| slot * each * self.erase_bytes).collect()
+    }
+
+    /// All that it holds.
+    pub fn bytes(&self) -> Vec<u8> {
+        self.state.borrow().bytes.clone()
     }
 
     /// Its power supply.
@@ -120,7 +162,7 @@ impl Chip {
     }
 
     /// Leaves the words of `range` as a cut does, having reached `intended` in some.
-    fn tear(&self, range: std::ops::Range<usize>, intended: impl Fn(usize) -> u8) {
+    fn tear(&self, range: Range<usize>, intended: impl Fn(usize) -> u8) {
         let State { bytes, words, random, ecc, .. } = &mut *self.state.borrow_mut();
         let (done, style) = (random.usize(range.start..=range.end), random.u8(..4));
         for start in range.step_by(self.write_bytes) {
@@ -157,14 +199,22 @@ impl<const WRITE: usize, const ERASE: usize> ReadNorFlash for Flash<WRITE, ERASE
         nor_flash::check_read(self, offset, buffer.len()).expect("a legal read");
         let (state, start, unit) =
             (&mut *self.0.state.borrow_mut(), offset as usize, self.0.write_bytes);
+        let misread =
+            state.misreads.as_ref().filter(|it| it.0.contains(&state.counts.reads)).map(|it| it.1);
         state.counts.reads += 1;
         state.counts.read_bytes += buffer.len() as u64;
+        if let Some(Misread::Error(kind)) = misread {
+            return Err(kind);
+        }
         if state.words[start / unit..(start + buffer.len()).div_ceil(unit)]
             .contains(&Word::Torn { readable: false })
         {
             return Err(NorFlashErrorKind::Other);
         }
         buffer.copy_from_slice(&state.bytes[start..][..buffer.len()]);
+        if misread.is_some() && !buffer.is_empty() {
+            buffer[state.random.usize(..buffer.len())] ^= 1 << state.random.u8(..8);
+        }
         Ok(())
     }
 

@@ -1,23 +1,24 @@
 //! One simulated computer: storage, a clock, and a node that can be started and stopped.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use fastrand::Rng;
+#[cfg(feature = "history")]
 use postroad_core::history::{Forward, Loaded};
 use postroad_core::{
-    Account, Address, Clock, Config, Consumer, Cursor, Delivery, Error, Event, Node, NodeName,
-    Properties, QueueOptions, Route, SendOptions, Storage, WallTime,
+    Account, Address, Clock, Config, Consumer, Cursor, Delivery, Error, Event, Node, QueueOptions,
+    Route, SendOptions, Storage, WallTime,
 };
-use postroad_embedded::{FlashStorage, Segment};
-use postroad_std::{HeapMemory, Limits};
+use postroad_embedded::{FlashError, FlashStorage, Segment};
 use self_cell::{MutBorrow, self_cell};
 
-use crate::{Chip, Database, Disk, Flash, Power};
+#[cfg(feature = "history")]
+use crate::Database;
+use crate::{Chip, Disk, Flash, HeapMemory, Limits, Power};
 
 /// How many segments a flash is cut into, at most.
-const FLASH_SEGMENTS: usize = 64;
+pub(crate) const FLASH_SEGMENTS: usize = 64;
 
 /// What a machine stores on.
 #[derive(Clone)]
@@ -45,20 +46,22 @@ impl Hardware {
         }
     }
 
-    fn open<'a>(&self, segments: &'a mut [Segment]) -> Box<dyn Storage + 'a> {
+    fn open<'a>(&self, segments: &'a mut [Segment]) -> Result<Box<dyn Storage + 'a>, Error> {
         fn on<'a, const WRITE: usize, const ERASE: usize>(
             chip: &Chip,
             segments: &'a mut [Segment],
-        ) -> Box<dyn Storage + 'a> {
-            Box::new(
-                FlashStorage::new(Flash::<WRITE, ERASE>(chip.clone()), segments)
-                    .expect("the flash is usable"),
-            )
+        ) -> Result<Box<dyn Storage + 'a>, Error> {
+            match FlashStorage::new(Flash::<WRITE, ERASE>(chip.clone()), segments) {
+                Ok(storage) => Ok(Box::new(storage)),
+                Err(FlashError::OtherGeometry) => Err(Error::OtherGeometry),
+                Err(FlashError::NewerVersion) => Err(Error::NewerVersion),
+                Err(_) => Err(Error::Storage),
+            }
         }
         match self {
             Self::Disk(disk) => {
                 disk.reopen();
-                Box::new(disk.clone())
+                Ok(Box::new(disk.clone()))
             }
             Self::Flash(chip) => match (chip.write_bytes, chip.erase_bytes) {
                 (1, 4096) => on::<1, 4096>(chip, segments),
@@ -111,6 +114,7 @@ struct Parts {
     memory: HeapMemory,
     clock: SimulatedClock,
     routes: Vec<Route>,
+    #[cfg(feature = "history")]
     forward: Vec<Forward>,
 }
 
@@ -132,7 +136,13 @@ fn with_body(node: &mut Node, delivery: Delivery) -> Result<(Delivery, Vec<u8>),
     node.read_body(&delivery, 0, &mut body).map(|_| (delivery, body))
 }
 
+#[cfg(not(feature = "server"))]
+fn small_limits() -> Limits {
+    Limits::default()
+}
+
 /// Tables as tight as a microcontroller's, so that every limit is met often.
+#[cfg(feature = "server")]
 pub(crate) fn small_limits() -> Limits {
     let mut limits = Limits::default();
     (limits.write_buffer, limits.read_buffer, limits.index) = (1024, 320, 1024);
@@ -156,12 +166,16 @@ pub struct Machine {
     /// The routes it will start with.
     pub routes: Vec<Route>,
     /// The destinations for history that it will start with.
+    #[cfg(feature = "history")]
     pub forward: Vec<Forward>,
     /// The database that follows its history. Add or remove it only while it is stopped.
+    #[cfg(feature = "history")]
     pub database: Option<Database>,
     /// The last file of each queue in memory. None is ever deleted.
-    pub saved: BTreeMap<NodeName, Vec<u8>>,
+    #[cfg(feature = "history")]
+    pub saved: std::collections::BTreeMap<postroad_core::NodeName, Vec<u8>>,
     /// What the last start made of them.
+    #[cfg(feature = "history")]
     pub loaded: Vec<Loaded>,
     /// All that its nodes have reported.
     pub events: Vec<Event>,
@@ -171,6 +185,8 @@ pub struct Machine {
     pub power_cuts: u64,
     /// Its disk has run out of space at some time, and then even a removal may be refused.
     pub(crate) has_been_full: bool,
+    /// The tag of a slot of its flash has been damaged.
+    pub(crate) has_lost_tags: bool,
     /// Its nodes write notices and copies, so a call may erase more than one block.
     pub makes_copies: bool,
     clock: SimulatedClock,
@@ -188,14 +204,19 @@ impl Machine {
             limits: small_limits(),
             config,
             routes: Vec::new(),
+            #[cfg(feature = "history")]
             forward: Vec::new(),
+            #[cfg(feature = "history")]
             database: None,
-            saved: BTreeMap::new(),
+            #[cfg(feature = "history")]
+            saved: Default::default(),
+            #[cfg(feature = "history")]
             loaded: Vec::new(),
             events: Vec::new(),
             starts: 0,
             power_cuts: 0,
             has_been_full: false,
+            has_lost_tags: false,
             makes_copies: false,
             clock: SimulatedClock {
                 now: Rc::default(),
@@ -232,6 +253,18 @@ impl Machine {
         disk.clone()
     }
 
+    /// Its flash, if that is what it has.
+    pub fn chip(&self) -> Chip {
+        let Hardware::Flash(chip) = &self.hardware else { panic!("this machine has a disk") };
+        chip.clone()
+    }
+
+    /// A build without history keeps none of its notes.
+    #[cfg(not(feature = "history"))]
+    pub fn kept_notes(&mut self) -> u64 {
+        0
+    }
+
     /// Whether it has a node.
     pub fn is_running(&self) -> bool {
         self.running.is_some()
@@ -241,23 +274,41 @@ impl Machine {
     pub fn start(&mut self) -> Result<(), Error> {
         self.running = None;
         let segments = MutBorrow::new([Segment::default(); FLASH_SEGMENTS]);
-        let storage = Opened::new(segments, |it| self.hardware.open(it.borrow_mut()));
+        let storage = Opened::try_new(segments, |it| self.hardware.open(it.borrow_mut()))?;
         let geometry = storage.with_dependent(|_, it| it.geometry());
         let memory = HeapMemory::new(&self.limits, &geometry, 0);
         self.clock.booted = self.clock.now.get();
-        let (routes, forward) = (self.routes.clone(), self.forward.clone());
-        let parts = Parts { storage, memory, clock: self.clock.clone(), routes, forward };
+        let parts = Parts {
+            storage,
+            memory,
+            clock: self.clock.clone(),
+            routes: self.routes.clone(),
+            #[cfg(feature = "history")]
+            forward: self.forward.clone(),
+        };
         let running = Running::try_new(MutBorrow::new(parts), |parts| {
-            let Parts { storage, memory, clock, routes, forward } = parts.borrow_mut();
+            let parts = parts.borrow_mut();
             let mut config = self.config.clone();
-            (config.routes, config.forward) = (routes, forward);
-            config.has_database = self.database.is_some();
-            let storage = storage.with_dependent_mut(|_, it| &mut **it as &mut dyn Storage);
-            Node::mount(storage, clock, &mut || self.random.u64(..), memory.lend(), &config)
+            config.routes = &parts.routes;
+            #[cfg(feature = "history")]
+            {
+                config.forward = &parts.forward;
+                config.has_database = self.database.is_some();
+            }
+            let storage = parts.storage.with_dependent_mut(|_, it| &mut **it as &mut dyn Storage);
+            Node::mount(
+                storage,
+                &parts.clock,
+                &mut || self.random.u64(..),
+                parts.memory.lend(),
+                &config,
+            )
         });
         (self.running, self.starts) = (Some(running?), self.starts + 1);
         self.with(|_| ());
-        self.load_saved()
+        #[cfg(feature = "history")]
+        self.load_saved()?;
+        Ok(())
     }
 
     /// Ends the process. The page cache lives on.
@@ -324,6 +375,22 @@ impl Machine {
         Ok(())
     }
 
+    /// Does housekeeping as a host does before it sleeps, and returns how long it may. Checks that
+    /// it is not told to spin, and that it has left nothing undone.
+    pub fn doze(&mut self) -> Result<Option<u64>, Error> {
+        let is_syncing = |it: &Hardware| matches!(it, Hardware::Disk(disk) if disk.is_syncing());
+        for steps in 0.. {
+            assert!(steps < 100_000, "housekeeping never ends");
+            if !self.turn(|node| node.work())? && !is_syncing(&self.hardware) {
+                break;
+            }
+        }
+        let idle_ms = self.with(|node| node.idle_ms());
+        assert_ne!(idle_ms, Some(0), "the host would spin");
+        assert!(!self.turn(|node| node.work())?, "the host would sleep with work to do");
+        Ok(idle_ms)
+    }
+
     /// Creates a queue with default properties.
     pub fn create(&mut self, queue: &str) -> Result<(), Error> {
         self.create_with(queue, QueueOptions::default())
@@ -363,6 +430,7 @@ impl Machine {
     }
 
     /// The same, with as many as `more` of those that are stored after it.
+    #[cfg(feature = "server")]
     pub fn lease_many(
         &mut self,
         queue: &str,
@@ -372,7 +440,7 @@ impl Machine {
         let Some(last) = leased.first().map(|it| it.0).filter(|_| more > 0) else {
             return Ok(leased);
         };
-        let mut take = |it: &Delivery, _: &Properties, stored: &[u8]| {
+        let mut take = |it: &Delivery, _: &postroad_core::Properties, stored: &[u8]| {
             leased.push((*it, stored[it.attribute_bytes() as usize..].to_vec()));
             true
         };
@@ -380,6 +448,12 @@ impl Machine {
             Ok(_) | Err(Error::Busy) => Ok(leased),
             Err(error) => Err(error),
         }
+    }
+
+    /// A device receives one message at a time.
+    #[cfg(not(feature = "server"))]
+    pub fn lease_many(&mut self, queue: &str, _: u32) -> Result<Vec<(Delivery, Vec<u8>)>, Error> {
+        self.lease(queue).map(Vec::from_iter)
     }
 
     /// Receives and acknowledges a message, and commits that.
@@ -427,7 +501,7 @@ impl Machine {
         self.with(|node| node.retry(account)).expect("the queue exists")
     }
 
-    /// Checks that the node's account adds up, and returns it.
+    /// Checks that the node's account adds up, and returns it. A device counts only what is queued.
     #[track_caller]
     pub fn check_ledger(&mut self) -> Account {
         let it = self.with(|node| node.account());
@@ -441,7 +515,9 @@ impl Machine {
             it.in_doubt,
             it.lost,
         ];
-        assert_eq!(it.accepted, fates.iter().sum::<u64>(), "{it:?}");
+        if cfg!(feature = "server") {
+            assert_eq!(it.accepted, fates.iter().sum::<u64>(), "{it:?}");
+        }
         it
     }
 }

@@ -49,7 +49,8 @@ impl Machine {
 
     /// Stops in good order, with a file in [`saved`](Self::saved) for each queue in memory.
     pub fn shut_down(&mut self) -> Result<(), Error> {
-        for to in self.destinations() {
+        // A device has no queue in memory.
+        for to in self.destinations().into_iter().filter(|_| cfg!(feature = "server")) {
             let mut file = Vec::new();
             if self.with(|node| node.save_history(&to, &mut |bytes| file.extend(bytes)))? {
                 self.saved.insert(to, file);
@@ -95,22 +96,6 @@ impl Machine {
                 let status = self.forwarding(to.as_str());
                 status.pending == 0 && status.gaps().next().is_none()
             })
-    }
-
-    /// Does housekeeping as a host does before it sleeps, and returns how long it may. Checks that
-    /// it is not told to spin, and that it has left nothing undone.
-    pub fn doze(&mut self) -> Result<Option<u64>, Error> {
-        let is_syncing = |it: &Hardware| matches!(it, Hardware::Disk(disk) if disk.is_syncing());
-        for steps in 0.. {
-            assert!(steps < 100_000, "housekeeping never ends");
-            if !self.turn(|node| node.work())? && !is_syncing(&self.hardware) {
-                break;
-            }
-        }
-        let idle_ms = self.with(|node| node.idle_ms());
-        assert_ne!(idle_ms, Some(0), "the host would spin");
-        assert!(!self.turn(|node| node.work())?, "the host would sleep with work to do");
-        Ok(idle_ms)
     }
 }
 

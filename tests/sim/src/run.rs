@@ -4,12 +4,17 @@
 use fastrand::Rng;
 use postroad_core::Error;
 
+#[cfg(feature = "server")]
 use crate::jobs::Jobs;
+#[cfg(feature = "server")]
 use crate::publishers::Publishers;
+#[cfg(feature = "history")]
 use crate::samples::Samples;
 use crate::traffic::Traffic;
-use crate::{Machine, Tally, World, run_enterprise};
+use crate::{Machine, Tally, World};
 
+/// A device does not relay.
+const NODES_MAX: usize = if cfg!(feature = "server") { 3 } else { 2 };
 const CALM_STEP_MS: u64 = 100;
 const CALM_STEPS_MAX: usize = 20_000;
 
@@ -35,12 +40,22 @@ pub enum Work {
     /// Plain, unique and chunked sends, with priorities, lifetimes and purges.
     Traffic,
     /// Transactions, journals, notices, retries, quotas that drop, and express messages.
+    #[cfg(feature = "server")]
     Jobs,
     /// History.
+    #[cfg(feature = "history")]
     Samples,
-    /// All of those and a directory, on the same nodes at once.
+    /// All of those that the build has, and a directory if it has that, on the same nodes at once.
     Everything,
 }
+
+const ALONE: &[Work] = &[
+    Work::Traffic,
+    #[cfg(feature = "server")]
+    Work::Jobs,
+    #[cfg(feature = "history")]
+    Work::Samples,
+];
 
 /// The shape of a run.
 #[derive(Clone, Copy, Debug)]
@@ -59,15 +74,17 @@ pub struct Plan {
 /// same. A workload that is alone has tighter tables, and may do what would harm the others.
 pub fn run(seed: u64) -> Tally {
     let mut random = Rng::with_seed(seed.rotate_left(17) ^ 0x504C_414E);
-    let alone = [Work::Traffic, Work::Jobs, Work::Samples].get(random.usize(..12)).copied();
+    let alone = ALONE.get(random.usize(..4 * ALONE.len())).copied();
     let (steps, fault_chance) = match random.u8(..200) {
         0 => (1000, 0.05),
         1..10 => (200, 0.15),
         _ => (random.usize(12..48), [0.3, 0.7, 1.0][random.usize(..3)]),
     };
+    #[cfg_attr(not(feature = "server"), expect(unused_mut, reason = "a device has no directory"))]
     let mut tally = Plan { work: alone.unwrap_or(Work::Everything), steps, fault_chance }.run(seed);
+    #[cfg(feature = "server")]
     if random.u16(..500) == 0 {
-        tally.absorb(&run_enterprise(seed));
+        tally.absorb(&crate::run_enterprise(seed));
     }
     tally
 }
@@ -77,7 +94,7 @@ impl Plan {
     pub fn run(self, seed: u64) -> Tally {
         let mut random = Rng::with_seed(!seed);
         let is_mixed = self.work == Work::Everything;
-        let count = random.usize(if self.work == Work::Traffic { 1 } else { 2 }..=3);
+        let count = random.usize(if self.work == Work::Traffic { 1 } else { 2 }..=NODES_MAX);
         let mut world = World::random(seed, count, is_mixed, &mut random);
         let mut workloads = self.workloads(&mut world, &mut random);
         world.machines.iter_mut().for_each(|it| it.start().expect("a new store mounts"));
@@ -105,12 +122,17 @@ impl Plan {
     fn workloads(self, world: &mut World, random: &mut Rng) -> Vec<Box<dyn Workload>> {
         match self.work {
             Work::Traffic => vec![Box::new(Traffic::new(world, random.fork(), true))],
+            #[cfg(feature = "server")]
             Work::Jobs => vec![Box::new(Jobs::new(random.fork()))],
+            #[cfg(feature = "history")]
             Work::Samples => vec![Box::new(Samples::new(world, random.fork(), self.steps, true))],
             Work::Everything => vec![
                 Box::new(Traffic::new(world, random.fork(), false)),
+                #[cfg(feature = "server")]
                 Box::new(Jobs::new(random.fork())),
+                #[cfg(feature = "history")]
                 Box::new(Samples::new(world, random.fork(), self.steps, false)),
+                #[cfg(feature = "server")]
                 Box::new(Publishers::new(world, random.fork())),
             ],
         }

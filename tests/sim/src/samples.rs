@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use postroad_core::history::{ExpireType, Extent, Forward, QueueStorage, RecordOptions};
-use postroad_core::{Error, NodeName, Overflow, Sequence};
+use postroad_core::{Error, NodeName, Sequence};
 
 use crate::run::Workload;
 use crate::storm::{NAMES, PARSED_NAMES};
@@ -60,7 +60,7 @@ fn random_forward(to: NodeName, is_lossless: bool, random: &mut Rng) -> Forward 
         forward.expiration_ms = (random.u8(..3) == 0).then(|| random.u64(..4000));
         forward.backlog_max = (random.u8(..3) == 0).then(|| random.u64(1..12));
         forward.expire_type = [ExpireType::Beginning, ExpireType::End][random.usize(..2)];
-        if random.u8(..3) == 0 {
+        if cfg!(feature = "server") && random.u8(..3) == 0 {
             forward.storage = QueueStorage::Memory;
         }
     }
@@ -150,16 +150,23 @@ impl Samples {
                     machine.forward.push(random_forward(name(to), is_lossless, &mut random));
                 }
             }
+            #[cfg(feature = "server")]
             if !is_lossless {
                 machine.limits.express = 64 * 1024;
             }
             if machine.forward.is_empty() || random.u8(..3) != 0 {
                 machine.database = Some(Database::default());
             }
-            machine.config.peer_bandwidth = (random.u8(..6) == 0).then(|| random.u32(2000..20_000));
+            #[cfg(feature = "server")]
+            {
+                machine.config.peer_bandwidth =
+                    (random.u8(..6) == 0).then(|| random.u32(2000..20_000));
+            }
+            #[cfg(feature = "server")]
             if is_alone && random.u8(..6) == 0 {
                 let quota = &mut machine.config.peer_quota;
-                (quota.messages, quota.overflow) = (Some(random.u64(1..20)), Overflow::DropOldest);
+                (quota.messages, quota.overflow) =
+                    (Some(random.u64(1..20)), postroad_core::Overflow::DropOldest);
             }
         }
         let writers = (0..count).map(|_| Writer::default()).collect();
@@ -233,7 +240,7 @@ impl Samples {
                 Ok(())
             }
             // What a relay holds for others leaves no gap, so only the first machine does this.
-            (5, _) if at == 0 && self.is_alone && !self.is_lossless => {
+            (5, _) if cfg!(feature = "server") && at == 0 && self.is_alone && !self.is_lossless => {
                 let is_removal = random.bool();
                 machine.commit(|node| match node.find_peer(&name(1)) {
                     Ok(peer) if is_removal => node.remove_peer(peer),

@@ -2,14 +2,11 @@
 
 use std::sync::LazyLock;
 
+use embedded_storage::nor_flash::NorFlashErrorKind;
 use fastrand::Rng;
-use postroad_core::access::Grants;
-use postroad_core::{
-    Damage, Event, FRAME_BYTES_MIN, NodeName, RECORD_BYTES, Reset, Route, SegmentId, TextFault,
-    WallTime,
-};
+use postroad_core::{Damage, Event, FRAME_BYTES_MIN, NodeName, Reset, Route, SegmentId, WallTime};
 
-use crate::{Chip, Disk, Hardware, Machine, Wire, World};
+use crate::{Chip, Disk, Hardware, Machine, Misread, Wire, World};
 
 pub(crate) const NAMES: [&str; 3] = ["FIELD.WELL", "FIELD.GATE", "HQ.HUB"];
 pub(crate) static PARSED_NAMES: LazyLock<[NodeName; 3]> =
@@ -24,12 +21,17 @@ impl World {
     /// A chain of `count` stopped machines, with hardware, memory, clocks and wires chosen at
     /// random. If it `is_mixed`, it has room for all the workloads at once.
     pub(crate) fn random(seed: u64, count: usize, is_mixed: bool, random: &mut Rng) -> Self {
+        // A device's workloads need no more room together than apart.
+        let is_mixed = is_mixed && cfg!(feature = "server");
         let mut world = World::new(seed);
         world.has_false_clocks = random.u8(..4) == 0;
         for (at, name) in NAMES[..count].iter().enumerate() {
             // A checkpoint must fit in one slot of a flash, so a node that does it all has large ones.
             let (own_seed, ecc) = (random.u64(..), random.bool());
             let hardware = match (random.u8(..5), is_mixed) {
+                _ if !cfg!(feature = "server") => {
+                    Hardware::Flash(device_flash(own_seed, ecc, random))
+                }
                 (0, false) => {
                     Hardware::Flash(Chip::new(own_seed, 1 << random.usize(..4), 4096, 16, ecc))
                 }
@@ -55,9 +57,12 @@ impl World {
             let machine = world.add(name, hardware);
             (machine.config.relay, machine.config.retry_ms_max) = (true, 500);
             machine.limits.marks = [4, 8, 64][random.usize(..3)];
-            machine.limits.index = [0, 64, 1024, 1024][random.usize(..4)];
             machine.limits.write_buffer = [32, 1024, 8192][random.usize(..3)];
-            machine.limits.express = [0, 16 * 1024, 64 * 1024][random.usize(..3)];
+            #[cfg(feature = "server")]
+            {
+                machine.limits.index = [0, 64, 1024, 1024][random.usize(..4)];
+                machine.limits.express = [0, 16 * 1024, 64 * 1024][random.usize(..3)];
+            }
             if is_mixed {
                 let limits = &mut machine.limits;
                 (limits.queues, limits.lanes, limits.outbound, limits.inbound) = (32, 96, 32, 40);
@@ -72,13 +77,15 @@ impl World {
                 machine.routes = vec![Route::new(None, PARSED_NAMES[1].clone())];
             }
         }
-        let has_keys = random.u8(..10) == 0;
-        world.tally.add("runs with encrypted links", has_keys && count > 1);
-        if has_keys {
-            world.give_keys(seed);
-        }
         let least = if is_mixed { DIRECTORY_FRAME_BYTES } else { FRAME_BYTES_MIN };
-        let least = least + usize::from(has_keys) * RECORD_BYTES;
+        #[cfg(feature = "keys")]
+        let least = if random.u8(..if cfg!(feature = "server") { 10 } else { 2 }) == 0 {
+            world.tally.add("runs with encrypted links", count > 1);
+            world.give_keys(seed);
+            least + postroad_core::RECORD_BYTES
+        } else {
+            least
+        };
         for next in 1..count {
             let (one, other) = if random.bool() { (next - 1, next) } else { (next, next - 1) };
             let mut wire =
@@ -102,13 +109,14 @@ impl World {
     }
 
     /// Gives every machine a key, and all the others' keys, for its next start. Each may do anything.
+    #[cfg(feature = "keys")]
     pub fn give_keys(&mut self, seed: u64) {
         for at in 0..self.machines.len() {
             let key = self.machines[at].give_key(seed << 8 | at as u64);
             let name = self.machines[at].config.name.clone().expect("machines have names");
-            self.machines
-                .iter_mut()
-                .for_each(|it| it.list_key(name.as_str(), key, Some(Grants::ALL)));
+            self.machines.iter_mut().for_each(|it| {
+                it.list_key(name.as_str(), key, Some(postroad_core::access::Grants::ALL))
+            });
         }
     }
 
@@ -134,6 +142,26 @@ impl World {
                 disk.set_full_at(if is_full { disk.message_files() } else { usize::MAX });
                 machine.has_been_full |= is_full;
                 tally.add("disks filled", is_full);
+            }
+            (18..=20, None, _) => {
+                let kinds = [
+                    Misread::WrongBit,
+                    Misread::Error(NorFlashErrorKind::Other),
+                    Misread::Error(NorFlashErrorKind::OutOfBounds),
+                ];
+                let (after, kind) = (random.u64(..200), kinds[random.usize(..3)]);
+                machine.chip().misread(after..after + 1, kind);
+                tally.add("misreads of a flash", true);
+            }
+            (21, None, _) => {
+                let chip = machine.chip();
+                let start = random.choice(chip.slot_starts()).expect("a flash has slots");
+                match random.bool() {
+                    true => chip.make_unreadable(start),
+                    false => (0..3).for_each(|at| chip.flip(start + 8 * at + random.usize(..8))),
+                }
+                machine.has_lost_tags = true;
+                tally.add("tags of slots damaged", true);
             }
             (22 | 23, ..) => {
                 let wall = match machine.wall() {
@@ -223,9 +251,12 @@ impl World {
             machine.wait(1_300_000);
             machine.settle().expect("the storage is healed");
             let false_alarm = machine.events.iter().find(|event| match event {
+                Event::Damage(Damage::SlotTag) => !machine.has_lost_tags,
                 Event::Damage(damage) => !is_usual_after_a_crash(damage),
                 Event::PeerReset { reset: Reset::Restored, .. } => !may_cross,
-                other => matches!(other, Event::PeerReset { .. } | Event::QueueEdited { .. }),
+                #[cfg(feature = "server")]
+                Event::QueueEdited { .. } => true,
+                other => matches!(other, Event::PeerReset { .. }),
             });
             assert_eq!(false_alarm, None);
             machine.check_ledger();
@@ -243,6 +274,13 @@ impl World {
             }
         }
     }
+}
+
+/// A part with any write unit, and slots of one block or of several.
+fn device_flash(seed: u64, ecc: bool, random: &mut Rng) -> Chip {
+    let write_bytes = 1 << random.usize(..6);
+    let erase_bytes = if write_bytes == 16 { 8192 } else { 4096 };
+    Chip::new(seed, write_bytes, erase_bytes, [16, 16, 24, 66][random.usize(..4)], ecc)
 }
 
 /// Cuts the power, and deletes one file of a checkpoint if both are whole. Says whether they were.
@@ -264,11 +302,12 @@ fn lose_checkpoint(machine: &mut Machine, random: &mut Rng) -> bool {
 }
 
 fn is_usual_after_a_crash(damage: &Damage) -> bool {
-    matches!(
-        damage,
-        Damage::Checkpoint
-            | Damage::LogTail
-            | Damage::IndexCopy(_)
-            | Damage::QueueFile { fault: TextFault::Missing | TextFault::Stale, .. }
-    )
+    #[cfg(feature = "server")]
+    use postroad_core::TextFault::{Missing, Stale};
+    match damage {
+        Damage::Checkpoint | Damage::LogTail => true,
+        #[cfg(feature = "server")]
+        Damage::IndexCopy(_) | Damage::QueueFile { fault: Missing | Stale, .. } => true,
+        _ => false,
+    }
 }

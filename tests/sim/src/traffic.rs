@@ -99,7 +99,8 @@ impl Traffic {
             flow.body_bytes_max = [20, 300, 2500][random.usize(..3)];
             // A node remembers few ids, so each has one sender of them. On the first it is `Jobs`.
             let is_free = model.flows.iter().all(|it| it.from != from || !it.is_unique);
-            flow.is_unique = is_free && (is_alone || from > 0) && random.bool();
+            flow.is_unique =
+                cfg!(feature = "server") && is_free && (is_alone || from > 0) && random.bool();
             model.flows.push(flow);
         }
         let appetite = [0.02, 0.3, 0.9][random.usize(..3)];
@@ -128,12 +129,16 @@ impl Traffic {
         let mut options = SendOptions::default();
         options.priority = Priority::new(flow.priority).expect("a priority");
         options.time_to_live_ms = flow.time_to_live_ms;
-        options.is_unique = flow.is_unique;
+        let is_unique = flow.is_unique;
+        #[cfg(feature = "server")]
+        {
+            options.is_unique = is_unique;
+        }
         let (mut staged, last) = (flow.accepted, flow.offered.max(flow.accepted + more));
         staged = staged.saturating_sub((self.random.u8(..4) == 0).into());
         while staged < last {
             let (body, chunk) = (self.model.body(index, staged + 1), self.random.usize(1..3000));
-            match options.is_unique {
+            match is_unique {
                 true => options.id = Some(MessageId::new(1 + index as u64, staged + 1)),
                 false => {
                     options.sequence = Some(Sequence { producer: index as u64, number: staged + 1 })
@@ -143,7 +148,7 @@ impl Traffic {
             let offered = self.model.flows[index].offered;
             self.model.flows[index].offered = offered.max(staged + 1);
             // An upload needs space even to find out that it is a repeat.
-            let chunked = chunk < 300 && staged >= offered && !options.is_unique;
+            let chunked = chunk < 300 && staged >= offered && !is_unique;
             let result = world.machines[at].with(|node| match chunked {
                 true => upload(node, &to, &options, &body, chunk),
                 false => node.retry(|node| node.send(&to, &options, &body)),
@@ -222,8 +227,9 @@ impl Traffic {
                 let receipts: Vec<_> =
                     [&held].into_iter().chain(more).map(|it| it.receipt).collect();
                 let result = machine.commit(|node| match choice > 6 {
+                    #[cfg(feature = "server")]
                     true => node.acknowledge_first(&receipts),
-                    false => node.acknowledge(&held.receipt).map(|()| 1),
+                    _ => node.acknowledge(&receipts[0]).map(|()| 1),
                 });
                 if result == Err(Error::StoreFull) && machine.has_been_full {
                     self.held.push(held);

@@ -57,6 +57,13 @@ impl World {
         self.machines.push_mut(machine)
     }
 
+    /// Adds a machine that was made elsewhere, and stops it, since its clock is now the world's.
+    pub fn adopt(&mut self, mut machine: Machine) {
+        machine.kill();
+        machine.share_time(&self.now);
+        self.machines.push(machine);
+    }
+
     /// Milliseconds since the world began.
     pub fn now(&self) -> u64 {
         self.now.get()
@@ -124,6 +131,7 @@ impl World {
                     .map_or(Ok(()), |side| wire.collect(side, machines, now.get(), random))?;
             }
         }
+        #[cfg(feature = "history")]
         machines[at].follow()?;
         for _ in 0..WORK_PER_STEP {
             if !machines[at].turn(|node| node.work())? {
