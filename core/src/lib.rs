@@ -85,6 +85,7 @@ pub use time::ClockChange;
 pub use {
     link::is_link_start,
     node::Audit,
+    queue::{Unconfirmed, UnconfirmedPosition},
     store::{FileReport, Health, SegmentHeader, is_newer_segment},
 };
 

@@ -1,5 +1,8 @@
 //! STOMP, frame by frame against the specification. `clients/` has other people's clients.
 
+mod auto;
+mod nms;
+
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 
@@ -73,8 +76,13 @@ impl Stomp {
         assert_eq!(self.hear(), "");
     }
 
+    /// Names the message in the ways of both versions.
     fn answer(&mut self, verb: &str, message: &str, more: &str) -> Vec<String> {
-        self.done(&format!("{verb}\nid:{}\n{more}\n", header(message, "ack")))
+        let [ack, subscription, id] =
+            ["ack", "subscription", "message-id"].map(|name| header(message, name));
+        self.done(&format!(
+            "{verb}\nid:{ack}\nsubscription:{subscription}\nmessage-id:{id}\n{more}\n"
+        ))
     }
 }
 
@@ -182,11 +190,78 @@ fn a_transaction_is_all_or_nothing() {
     drop(open);
     let mut aborted = work(&node);
     aborted.done("ABORT\ntransaction:t\n\n");
-    assert_eq!((body(&aborted.hear()), counts(&node)), ("order", [1, 0]));
+    assert_eq!(counts(&node), [1, 0]);
     aborted.done("DISCONNECT\n\n");
     work(&node).done("COMMIT\ntransaction:t\n\n");
     node.restart();
     assert_eq!((counts(&node), node.receive("out", 1)), ([0, 1], "from t\n".to_owned()));
+}
+
+#[test]
+fn an_abort_leaves_a_message_in_its_place_so_that_a_later_ack_covers_no_others() {
+    for version in ["1.1", "1.2"] {
+        let node = Node::with_queue(&FLAGS);
+        node.send_lines("q", "m1\nm2\nm3\nm4\n");
+        let mut stomp = Stomp::connect(&node, &format!("accept-version:{version}\n"));
+        stomp.done("SUBSCRIBE\nid:s\ndestination:/queue/q\nack:client\n\n");
+        let held = [(); 4].map(|()| stomp.hear());
+        for (verb, at) in [("ACK", 0), ("ACK", 2), ("NACK", 1)] {
+            stomp.done("BEGIN\ntransaction:t\n\n");
+            stomp.answer(verb, &held[at], "transaction:t\n");
+            assert!(stomp.done("ABORT\ntransaction:t\n\n").is_empty());
+        }
+        assert!(stomp.answer("ACK", &held[0], "").is_empty(), "nothing is sent again");
+        assert_eq!(node.queue("q")["messages"], 3);
+        // An ACK of a later message still covers those whose own was aborted, and may be repeated.
+        [2, 1, 2].iter().for_each(|at| assert!(stomp.answer("ACK", &held[*at], "").is_empty()));
+        stomp.done("DISCONNECT\n\n");
+        assert_eq!(node.run(&["receive", "q", "--all"]), "m4\n");
+    }
+}
+
+#[test]
+fn a_late_ack_of_a_message_that_has_come_again_covers_no_others() {
+    let node = Node::with_queue(&FLAGS);
+    node.send_lines("q", "m1\nm2\nm3\n");
+    let mut stomp = Stomp::connect(&node, "");
+    stomp.done("SUBSCRIBE\nid:s\ndestination:/queue/q\nack:client\n\n");
+    let held = [(); 3].map(|()| stomp.hear());
+    stomp.answer("NACK", &held[0], "");
+    assert_eq!(body(&stomp.hear()), "m1");
+    stomp.answer("ACK", &held[0], "");
+    stomp.done("DISCONNECT\n\n");
+    assert_eq!(node.run(&["receive", "q", "--all"]), "m2\nm3\n");
+}
+
+#[test]
+fn a_transaction_outlasts_the_subscription_whose_messages_it_acknowledged() {
+    let node = Node::with_queue(&FLAGS);
+    node.send_lines("q", "m1\nm2\n");
+    let mut stomp = Stomp::connect(&node, "");
+    for (end, left) in [("ABORT", 2), ("COMMIT", 1)] {
+        stomp.done("SUBSCRIBE\nid:s\ndestination:/queue/q\nack:client\n\n");
+        let held = [(); 2].map(|()| stomp.hear());
+        stomp.done("BEGIN\ntransaction:t\n\n");
+        stomp.answer("ACK", &held[0], "transaction:t\n");
+        stomp.done("UNSUBSCRIBE\nid:s\n\n");
+        stomp.done(&format!("{end}\ntransaction:t\n\n"));
+        eventually("the leases end", || node.queue("q")["leased"] == 0);
+        assert_eq!(node.queue("q")["messages"], left);
+    }
+}
+
+#[test]
+fn a_commit_that_takes_many_turns_is_answered_once_and_before_what_follows() {
+    let node = Node::with_queue(&FLAGS);
+    let mut stomp = Stomp::connect(&node, "");
+    let send = |at| format!("SEND\ndestination:/queue/q\ntransaction:t\n\nreading {at}\0");
+    stomp.say(&format!(
+        "BEGIN\ntransaction:t\n\n\0{}COMMIT\ntransaction:t\nreceipt:c\n\n",
+        (0..20_000).map(send).collect::<String>()
+    ));
+    stomp.say("SEND\ndestination:/queue/q\nreceipt:after\n\nreading 20000");
+    assert_eq!([(); 2].map(|()| header(&stomp.hear(), "receipt-id").to_owned()), ["c", "after"]);
+    assert_eq!(node.run(&["receive", "q", "--all"]), numbered_lines(0..20_001));
 }
 
 #[test]

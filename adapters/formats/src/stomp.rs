@@ -207,6 +207,13 @@ impl<W: Write> FrameWriter<W> {
         self.put(b"\n\n\0");
     }
 
+    /// Ends the frame with a body that has no NUL, and so needs no header for its length.
+    pub fn end_with_text(&mut self, body: &[u8]) {
+        self.put(b"\n\n");
+        self.put(body);
+        self.put(b"\0");
+    }
+
     /// Ends the frame with a body, and the header that gives its length.
     pub fn end_with(&mut self, body: &[u8]) {
         self.plain("content-length", body.len()).put(b"\n\n");

@@ -8,6 +8,7 @@ mod descriptors;
 mod endpoint;
 mod files;
 mod memory;
+mod pipe;
 mod private;
 mod slots;
 mod space;
@@ -22,5 +23,6 @@ pub use files::{
     saved_queue_name, saved_queue_named, segment_named, sync_folder,
 };
 pub use memory::{BatchMemory, HeapMemory, Limits};
+pub use pipe::{Backlog, OutputPipe};
 pub use private::{is_shared, keep_new_files_private, make_private, write_private};
 pub use space::disk_space;

@@ -20,6 +20,8 @@ mod retry;
 mod send;
 mod time;
 mod transactions;
+#[cfg(feature = "full")]
+mod unconfirmed;
 
 pub use audit::Audit;
 pub use memory::{FullMemory, Memory};

@@ -24,6 +24,7 @@ impl Display for LaneName<'_, '_> {
         let suffix = if number & JOURNAL_QUEUE != 0 { ";journal" } else { "" };
         match self.0.queues.find(number & !JOURNAL_QUEUE) {
             _ if lane == NOTICE_LANE => write!(out, "(notices)"),
+            _ if queue::is_unconfirmed_lane(lane) => write!(out, "(possibly unread)"),
             _ if lane & STAGING_LANE != 0 => {
                 write!(out, "(transaction {})", (lane - STAGING_LANE) / LANES_PER_QUEUE)
             }

@@ -15,6 +15,8 @@ use crate::store::{EXPRESS_LANE, Fate, Footprint, LANES_PER_QUEUE, Place, is_exp
 pub(crate) enum Outcome {
     /// A consumer has acknowledged it.
     Received,
+    /// It has been written to a consumer, and is kept in this lane until that must have read it.
+    Unconfirmed(u32),
     /// The next node has it.
     Forwarded,
     /// It becomes a dead letter.
@@ -42,6 +44,12 @@ impl Queues<'_> {
                 self.forget_attempt(place.label());
                 self.moves_staged |= !is_express(lane);
                 self.arrivals += u64::from(is_express(lane));
+                Ok(())
+            }
+            Outcome::Unconfirmed(to) => {
+                let note = if place.note == 0 { Priority::of(place).note() } else { place.note };
+                self.store.relabel(place, Fate::Delivered, to, note, Deadline::NEVER)?;
+                self.forget_attempt(place.label());
                 Ok(())
             }
             Outcome::Gone(fate, _) => self.remove(&place.footprint, fate),
@@ -79,7 +87,7 @@ impl Queues<'_> {
 
     /// Stages the traces, once it is sure that the removal will not fail. Returns the outcome as
     /// the sender wants it, or `None` if the message proved to be damaged and is gone already.
-    fn trace_departure(
+    pub(super) fn trace_departure(
         &mut self,
         place: &Place,
         outcome: Outcome,
@@ -92,7 +100,7 @@ impl Queues<'_> {
         let requests = envelope.requests();
         let (asked, number) = (|bit: u8| requests & bit != 0, place.label().lane / LANES_PER_QUEUE);
         let traces = match outcome {
-            Outcome::Received => Traces::new(
+            Outcome::Received | Outcome::Unconfirmed(_) => Traces::new(
                 asked(request::NOTIFY_RECEIPT).then_some(Notice::Received),
                 self.queue(number)?.full.policy.journal.then_some(number),
             ),
@@ -110,7 +118,8 @@ impl Queues<'_> {
             outcome => outcome,
         };
         let traces = self.prepare_traces(traces, place.footprint.body_bytes)?;
-        self.store.reserve_removal(&place.footprint, matches!(outcome, Outcome::Dead(_)).into())?;
+        let is_relabelled = matches!(outcome, Outcome::Dead(_) | Outcome::Unconfirmed(_));
+        self.store.reserve_removal(&place.footprint, is_relabelled.into())?;
         self.leave_traces(place, traces).map(|()| Some(outcome))
     }
 }

@@ -38,6 +38,7 @@ mod sorting;
 mod status;
 mod traces;
 mod transaction;
+mod unconfirmed;
 mod unique;
 
 pub use attempts::Attempt;
@@ -65,6 +66,8 @@ pub(crate) use sorting::Router;
 pub use status::{QueueKind, QueueStatus};
 pub(crate) use transaction::Record as TransactionRecord;
 pub use transaction::{Enlistment, OpenTransaction, Transaction};
+pub(crate) use unconfirmed::is_unconfirmed_lane;
+pub use unconfirmed::{Unconfirmed, UnconfirmedPosition};
 pub(crate) use unique::Record as UniqueRecord;
 
 use serde::{Deserialize, Serialize};
@@ -234,6 +237,7 @@ pub(crate) struct FullState {
     downtime_known: bool,
     transactions_begun: u64,
     pledges_unsure: bool,
+    unconfirmed: unconfirmed::Slots,
     /// How often the next message's traces have waited for housekeeping.
     trace_waits: u8,
     /// The numbers of the public queues that have changed since the directory last looked.
@@ -259,6 +263,7 @@ impl Default for FullState {
             downtime_known: false,
             transactions_begun: 0,
             pledges_unsure: false,
+            unconfirmed: unconfirmed::Slots::default(),
             trace_waits: 0,
             published: None,
             positions: [0; LOOK_UP_SLOTS],
@@ -314,7 +319,7 @@ impl<'a> Queues<'a> {
                 result => return result,
             }
         }
-        Ok(self.expire_leases() || self.sweep()?)
+        Ok(self.expire_leases() || self.sweep()? || FULL && self.dead_letter_unconfirmed()?)
     }
 
     pub fn deadline(&self) -> Deadline {

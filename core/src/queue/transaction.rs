@@ -147,6 +147,10 @@ pub(super) fn lane_of(slot: u32) -> u32 {
     STAGING_LANE + slot * LANES_PER_QUEUE
 }
 
+fn is_transaction_lane(lane: u32) -> bool {
+    lane > STAGING_LANE && lane & STAGING_LANE != 0 && !super::is_unconfirmed_lane(lane)
+}
+
 impl Tables<'_> {
     fn enlisted(&self, slot: u32) -> &[Enlistment] {
         let rows = &self.full.enlisted;
@@ -236,7 +240,7 @@ impl Queues<'_> {
     /// Gives a transaction, to be aborted, to each staging lane that has messages and none.
     pub fn recover_transactions(&mut self) -> Result<(), Error> {
         for lane in self.store.all_lanes().iter().filter(|lane| lane.messages > 0) {
-            if lane.id > STAGING_LANE && lane.id & STAGING_LANE != 0 {
+            if is_transaction_lane(lane.id) {
                 let row = self.tables.transaction((lane.id - STAGING_LANE) / LANES_PER_QUEUE)?;
                 row.doubted |= self.store.log_was_damaged();
             }
@@ -249,9 +253,7 @@ impl Queues<'_> {
         let is_its = |row: &OpenTransaction| {
             lane_of(row.slot) == lane && (row.doubted || row.is_committed())
         };
-        lane > STAGING_LANE
-            && lane & STAGING_LANE != 0
-            && !self.tables.full.transactions.iter().any(is_its)
+        is_transaction_lane(lane) && !self.tables.full.transactions.iter().any(is_its)
     }
 
     pub fn open_transactions(&self) -> usize {

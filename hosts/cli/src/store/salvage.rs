@@ -234,7 +234,7 @@ pub async fn run(Arguments { target, into, all }: &Arguments) -> Result<()> {
         while let Some(delivery) = audit.next_message(queue, &mut cursor)? {
             seen.extend(scan.then_some((delivery.id(), name.ends_with(";journal"))));
             // In a damaged store, a transaction's own record may be what is missing.
-            let is_sure = !name.starts_with("(transaction");
+            let is_sure = !name.starts_with("(transaction") && name != "(possibly unread)";
             output
                 .add(Found {
                     queue: name.clone(),

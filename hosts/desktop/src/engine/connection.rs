@@ -135,8 +135,12 @@ pub(super) struct Connection {
     pub output: BytesMut,
     /// How much of `output` was there at the last commit.
     pub committed: usize,
+    /// How many bytes went before `output`.
+    pub written: u64,
     /// The other side will send no more.
     pub ended: bool,
+    /// A read failed, as when the other side has closed with bytes unread.
+    pub was_reset: bool,
     /// We will drop it after the next write.
     pub closing: bool,
 }
@@ -162,7 +166,9 @@ impl Connection {
             input,
             output,
             committed: 0,
+            written: 0,
             ended: false,
+            was_reset: false,
             closing: false,
         }
     }
@@ -206,7 +212,12 @@ impl Connection {
                 &mut context,
                 &mut (&mut self.input).limit(room),
             ) {
-                Poll::Ready(Ok(0) | Err(_)) => self.ended = true,
+                Poll::Ready(Ok(0)) => self.ended = true,
+                Poll::Ready(Err(error)) => {
+                    self.ended = true;
+                    // TLS says this of a client that closes without a last word.
+                    self.was_reset = error.kind() != std::io::ErrorKind::UnexpectedEof;
+                }
                 Poll::Ready(Ok(_)) => {}
                 Poll::Pending => break,
             }
@@ -248,8 +259,17 @@ impl Connection {
     /// Writes what it can of the output, all of which must be safe to say.
     pub fn flush(&mut self) {
         let mut output = std::mem::take(&mut self.output);
-        output.advance(self.write(&output));
+        let written = self.write(&output);
+        output.advance(written);
+        self.written += written as u64;
         (self.committed, self.output) = (output.len(), output);
+    }
+
+    /// Tells the other side that no more is coming, and goes on reading.
+    pub fn close_output(&mut self) {
+        let closed =
+            Pin::new(&mut self.stream).poll_shutdown(&mut Context::from_waker(&self.waker));
+        self.closing |= matches!(closed, Poll::Ready(Err(_)));
     }
 
     /// Tells a client why it is being closed.

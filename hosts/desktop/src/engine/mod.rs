@@ -146,6 +146,7 @@ impl<'e, 'a> Engine<'e, 'a> {
             });
             // One turn serves every connection, so tokio's budget for a task does not apply.
             if !tokio::task::unconstrained(round).await? {
+                self.finish_subscriptions()?;
                 history::save_queues(&mut self.node, &self.config.dir)?;
                 self.follower.stop(&mut self.node)?;
                 return self.node.stop();
@@ -197,6 +198,7 @@ impl<'e, 'a> Engine<'e, 'a> {
         self.serve_waiting(now, &mut active)?;
         self.serve_subscriptions(&mut active)?;
         self.beat(now, &mut active);
+        self.see_off(now, &mut active);
         for &token in &active {
             self.flush(token);
         }
@@ -204,8 +206,7 @@ impl<'e, 'a> Engine<'e, 'a> {
         // A link transmits nothing while anything is staged, as dead letters found above may be.
         self.node.commit()?;
         let transmitted = self.transmit()?;
-        // This stages, so it comes after every write.
-        active.iter().try_for_each(|token| self.note_written(*token))?;
+        // Nothing may be staged from here on, since links transmit only when nothing is.
         self.follower.feed(&mut self.node, now)?;
         let worked = self.node.work()?;
         self.end_errands()?;
@@ -237,7 +238,7 @@ impl<'e, 'a> Engine<'e, 'a> {
             .chain(waits)
             .chain(self.stomps.iter().filter_map(|token| {
                 match &self.connections[*token].as_ref()?.role {
-                    Role::Stomp(stomp) => stomp.beats.deadline(),
+                    Role::Stomp(stomp) => stomp.deadline(),
                     _ => None,
                 }
             }))
@@ -255,7 +256,7 @@ impl<'e, 'a> Engine<'e, 'a> {
     }
 
     fn drop_connection(&mut self, token: usize) {
-        let Some(connection) = self.connections[token].take() else { return };
+        let Some(mut connection) = self.connections[token].take() else { return };
         self.door.forget(&connection);
         match connection.role {
             Role::Unknown => {}
@@ -264,7 +265,8 @@ impl<'e, 'a> Engine<'e, 'a> {
                 self.backup.take_if(|backup| backup.token == token);
                 self.waiting.retain(|waiter| *waiter != token);
             }
-            Role::Stomp(_) => {
+            Role::Stomp(ref mut stomp) => {
+                stomp.auto.close(&mut self.node);
                 self.node.release_all(Consumer(token as u32));
                 self.stomps.retain(|other| *other != token);
                 self.door.see_out(connection);
@@ -312,7 +314,14 @@ impl<'e, 'a> Engine<'e, 'a> {
         let (was_backed_up, was_fed) = (connection.is_backed_up(), connection.is_fed());
         connection.flush();
         self.door.weigh(connection);
-        if connection.closing || connection.ended && !self.active.contains(&token) {
+        let mut is_over = connection.ended;
+        if let Role::Stomp(stomp) = &connection.role {
+            is_over &= !stomp.auto.is_leaving();
+            if stomp.auto.has_written(connection.written) {
+                self.active.insert(token);
+            }
+        }
+        if connection.closing || is_over && !self.active.contains(&token) {
             self.drop_connection(token);
         } else if was_backed_up && !connection.is_backed_up() || was_fed && !connection.is_fed() {
             self.active.insert(token);

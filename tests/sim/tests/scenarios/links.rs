@@ -126,7 +126,8 @@ fn new_messages_arrive_and_the_reset_is_reported_when_either_side_is_wiped_or_re
 }
 
 #[test]
-fn a_call_from_before_a_restart_that_arrives_late_is_not_taken_for_a_restore_and_costs_no_message() {
+fn a_call_from_before_a_restart_that_arrives_late_is_not_taken_for_a_restore_and_costs_no_message()
+{
     let mut world = pair();
     world.wires[0] = Wire::new(HUB, WELL);
     world.wires[0].latency_ms = 1000;

@@ -32,6 +32,7 @@ mod seeds;
 mod space;
 mod time;
 mod transactions;
+mod unconfirmed;
 mod unique;
 mod watch;
 

@@ -4,7 +4,10 @@
 //! RECEIPT is written only after the turn's commit. An ERROR ends the connection, as the
 //! specification has it, so no frame after a refused one is acted on and order holds.
 
+mod answers;
+mod auto;
 mod beats;
+mod message;
 mod sending;
 mod subscriptions;
 
@@ -13,6 +16,7 @@ use postroad_client::ErrorKind;
 use postroad_client::wire::{self, Request};
 use postroad_core::{Consumer, Error};
 use postroad_formats::stomp::{Frame, FrameWriter, Parser, heart_beats};
+use tokio::time::Instant;
 
 use super::Engine;
 use super::client::Session;
@@ -32,7 +36,19 @@ pub(super) struct Stomp {
     version: &'static str,
     pub beats: beats::Beats,
     subscriptions: Vec<subscriptions::Subscription>,
+    /// How many messages it has been given that need an answer.
+    deliveries: u64,
+    recent: answers::Recent,
+    has_nms_unsubscribed: bool,
+    pub auto: auto::Auto,
     pub transactions: Vec<sending::Open>,
+}
+
+impl Stomp {
+    /// When it next needs a turn, whatever its socket does.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.auto.deadline().or(self.beats.deadline())
+    }
 }
 
 /// What a frame is acted on with.
@@ -41,6 +57,8 @@ struct Call<'c> {
     consumer: Consumer,
     from: &'c str,
     frame: &'c Frame<'c>,
+    /// The frame is one step of a long job, and is acted on again in the next turn.
+    is_postponed: bool,
 }
 
 impl<'c> Call<'c> {
@@ -77,8 +95,13 @@ impl Engine<'_, '_> {
         let Role::Stomp(mut stomp) = std::mem::replace(&mut connection.role, Role::Unknown) else {
             unreachable!("the caller has looked")
         };
-        let mut result = Ok(());
+        // Staged here, this shares the turn's commit, and so holds up neither links nor housekeeping.
+        let mut result = match connection.closing {
+            true => Ok(()),
+            false => auto::note_written(&mut self.node, &mut connection, &mut stomp),
+        };
         while result.is_ok()
+            && !stomp.auto.is_leaving()
             && !(connection.closing || connection.is_backed_up())
             && stomp.session.errand.is_none()
         {
@@ -92,7 +115,11 @@ impl Engine<'_, '_> {
                 Ok(Some((frame, _))) if self.look_up_for(token, &mut stomp, frame) => break,
                 Ok(Some((frame, length))) => {
                     match self.take_frame(token, &mut stomp, &mut connection, frame) {
-                        Ok(()) => {
+                        Ok(false) => {
+                            self.active.insert(token);
+                            break;
+                        }
+                        Ok(true) => {
                             input.advance(*length);
                             continue;
                         }
@@ -112,6 +139,9 @@ impl Engine<'_, '_> {
                 put_error(&mut connection.output, &cause, receipt);
                 connection.closing = true;
             });
+        }
+        if stomp.auto.is_leaving() {
+            input.clear();
         }
         (connection.input, connection.role) = (input, Role::Stomp(stomp));
         if was_full && !connection.is_input_full() {
@@ -139,42 +169,52 @@ impl Engine<'_, '_> {
         self.look_up_first(token, &mut stomp.session, &wire::encode(&request))
     }
 
+    /// Says whether the frame is done with.
     fn take_frame(
         &mut self,
         token: usize,
         stomp: &mut Stomp,
         connection: &mut Connection,
         frame: &Frame,
-    ) -> Result<(), Fault> {
+    ) -> Result<bool, Fault> {
         if frame.command != "SEND" && !frame.body.is_empty() {
             return Err(Fault::invalid("only SEND may have a body"));
         }
         if stomp.version.is_empty() {
-            return self.connect(stomp, connection, frame);
+            return self.connect(stomp, connection, frame).map(|()| true);
         }
         let consumer = Consumer(token as u32);
-        let call = &mut Call { stomp, consumer, from: &connection.from, frame };
-        let mut id = None;
+        let call =
+            &mut Call { stomp, consumer, from: &connection.from, frame, is_postponed: false };
+        let (mut id, mut output) = (None, &mut connection.output);
         match frame.command {
             "SEND" => id = Some(self.stomp_send(call)?),
             "SUBSCRIBE" => self.subscribe(call)?,
             "UNSUBSCRIBE" => self.unsubscribe(call)?,
             "ACK" | "NACK" => self.settle(call)?,
             "BEGIN" => self.stomp_begin(call)?,
-            "COMMIT" | "ABORT" => self.stomp_end(call)?,
-            "DISCONNECT" => connection.closing = true,
+            "COMMIT" | "ABORT" => {
+                self.stomp_end(call)?;
+                if call.is_postponed {
+                    return Ok(false);
+                }
+            }
+            "DISCONNECT" => match self.begin_leaving(call) {
+                Some(later) => output = later,
+                None => connection.closing = true,
+            },
             "CONNECT" | "STOMP" => return Err(Fault::invalid("the client has connected already")),
             other => {
                 return Err(Fault::invalid(format!("'{other:.40}' is not a command of STOMP")));
             }
         }
         if let Some(receipt) = frame.header("receipt") {
-            let mut answer = FrameWriter::new((&mut connection.output).writer(), "RECEIPT");
+            let mut answer = FrameWriter::new(output.writer(), "RECEIPT");
             answer.header("receipt-id", receipt);
             id.into_iter().for_each(|id| _ = answer.plain("message-id", id));
             answer.end();
         }
-        Ok(())
+        Ok(true)
     }
 
     fn connect(

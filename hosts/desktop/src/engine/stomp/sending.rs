@@ -4,10 +4,12 @@ use std::time::{Duration, SystemTime};
 
 use postroad_client::wire::{self, Request};
 use postroad_client::{ErrorKind, MessageId, SendOptions};
-use postroad_core::{Error, Receipt, Transaction};
+use postroad_core::{Consumer, Error, Transaction};
 use postroad_formats::stomp::Frame;
 
-use super::{Call, PREFIX};
+use super::answers::Answer;
+use super::message::PRIORITIES_ABOVE_OURS;
+use super::{Call, PREFIX, Stomp};
 use crate::engine::Engine;
 use crate::engine::fault::Fault;
 use crate::properties;
@@ -18,13 +20,23 @@ pub(super) const NAME_BYTES_MAX: usize = 255;
 
 pub(in crate::engine) struct Open {
     name: String,
-    pub(super) transaction: Transaction,
-    /// What it has NACKed.
-    pub(super) returned: Vec<Receipt>,
+    transaction: Transaction,
+    has_sent: bool,
+    pub(super) answers: Vec<Answer>,
+}
+
+impl Open {
+    pub(super) fn has_answer_for(&self, subscription: u64) -> bool {
+        self.answers.iter().any(|it| it.subscription == subscription)
+    }
 }
 
 fn options_in(frame: &Frame) -> Result<SendOptions, String> {
     let mut options = SendOptions::default();
+    // NMS marks each message so, and leaves out a priority of 4, which is its default.
+    if frame.header("NMSXDeliveryMode").is_some() {
+        properties::set(&mut options, "priority", "4")?;
+    }
     for (at, (name, value)) in frame.headers.iter().enumerate() {
         let ms = || {
             value
@@ -44,6 +56,13 @@ fn options_in(frame: &Frame) -> Result<SendOptions, String> {
                 options.time_to_live = Some(ms()?.saturating_sub(now));
             }
             "expiration" => options.time_to_live = Some(ms()?),
+            "priority" if PRIORITIES_ABOVE_OURS.contains(&&**value) => {
+                properties::set(&mut options, name, "7")?;
+                options.headers.push((name.to_string(), value.to_string()));
+            }
+            "priority" => {
+                properties::set(&mut options, name, value).map_err(|_| "priority is 0 to 9")?;
+            }
             "reply-to" | "notify" => {
                 properties::set(&mut options, name, value.strip_prefix(PREFIX).unwrap_or(value))?;
             }
@@ -60,11 +79,9 @@ impl Call<'_> {
         at.ok_or_else(|| Fault::invalid(format!("no transaction '{name:.60}' is open")))
     }
 
-    /// The one that the frame is part of, if it is.
-    pub(super) fn transaction(&mut self) -> Result<Option<&mut Open>, Fault> {
-        let at =
-            self.frame.header("transaction").map(|it| self.find_transaction(it)).transpose()?;
-        Ok(at.map(|at| &mut self.stomp.transactions[at]))
+    /// The place among the connection's transactions of the one that the frame is part of.
+    pub(super) fn transaction(&self) -> Result<Option<usize>, Fault> {
+        self.frame.header("transaction").map(|it| self.find_transaction(it)).transpose()
     }
 }
 
@@ -77,7 +94,11 @@ impl Engine<'_, '_> {
         let (target, attributes) =
             options.target(address).map_err(|error| Fault::invalid(error.to_string()))?;
         self.permit(call, &Request::Target(target), &attributes)?;
-        let transaction = call.transaction()?.map(|it| it.transaction);
+        let transaction = call.transaction()?.map(|at| {
+            let open = &mut call.stomp.transactions[at];
+            open.has_sent = true;
+            open.transaction
+        });
         let (session, body) = (&mut call.stomp.session, call.frame.body);
         session.sending.aim(&self.node, &target, &attributes);
         match call.frame.header("idempotency-key") {
@@ -90,6 +111,14 @@ impl Engine<'_, '_> {
     }
 
     pub(super) fn stomp_begin(&mut self, call: &mut Call) -> Result<(), Fault> {
+        // NMS never ends the transaction of a session that it closes, so the oldest idle one gives way.
+        let all = &mut call.stomp.transactions;
+        if all.len() == TRANSACTIONS_MAX
+            && call.stomp.has_nms_unsubscribed
+            && let Some(at) = all.iter().position(|it| !it.has_sent && it.answers.is_empty())
+        {
+            self.node.abort_transaction(all.remove(at).transaction);
+        }
         let (name, held) = (call.need("transaction")?, call.stomp.transactions.len());
         if name.len() > NAME_BYTES_MAX || call.find_transaction(name).is_ok() {
             return Err(Fault::invalid(
@@ -106,24 +135,47 @@ impl Engine<'_, '_> {
         call.stomp.transactions.push(Open {
             name: name.to_owned(),
             transaction,
-            returned: Vec::new(),
+            has_sent: false,
+            answers: Vec::new(),
         });
         Ok(())
     }
 
     pub(super) fn stomp_end(&mut self, call: &mut Call) -> Result<(), Fault> {
         let at = call.find_transaction(call.need("transaction")?)?;
-        let Open { mut transaction, returned, .. } = call.stomp.transactions.swap_remove(at);
-        returned.iter().for_each(|receipt| self.node.release(call.consumer, receipt));
-        let result = match call.frame.command {
-            "COMMIT" => self.node.retry(|node| node.commit_transaction(&mut transaction, None)),
-            _ => Ok(()),
-        };
+        let open = call.stomp.transactions.remove(at);
+        if call.frame.command == "ABORT" {
+            self.stomp_abort(call.stomp, call.consumer, open);
+            return Ok(());
+        }
+        let Open { mut transaction, answers, .. } = open;
+        let mut result = Ok(());
+        for Answer { held, subscription, is_ack } in answers {
+            call.stomp.remember(subscription, held.receipt);
+            if !is_ack {
+                self.node.release(call.consumer, &held.receipt);
+            } else if result.is_ok() {
+                result = self.node.retry(|node| node.enlist(transaction, &held.receipt));
+            }
+        }
+        let result = result.and_then(|()| {
+            self.node.retry_briefly(|node| node.commit_transaction(&mut transaction, None))
+        });
+        if result == Ok(None) {
+            call.stomp.transactions.push(Open { transaction, answers: Vec::new(), ..open });
+            call.is_postponed = true;
+            return Ok(());
+        }
         // What has been decided is finished in the background, whatever held it up.
         if transaction.is_committed() && result != Err(Error::Storage) {
             return Ok(());
         }
         self.node.abort_transaction(transaction);
-        Ok(result?)
+        Ok(result.map(drop)?)
+    }
+
+    pub(super) fn stomp_abort(&mut self, stomp: &mut Stomp, consumer: Consumer, open: Open) {
+        self.node.abort_transaction(open.transaction);
+        stomp.hold_again(open.answers).iter().for_each(|it| self.node.release(consumer, it));
     }
 }

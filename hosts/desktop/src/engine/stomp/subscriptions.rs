@@ -1,46 +1,31 @@
-//! SUBSCRIBE, MESSAGE, ACK and NACK.
+//! SUBSCRIBE and UNSUBSCRIBE, and giving messages to subscriptions.
 //!
-//! A subscription leases messages for as long as its connection lasts. A message's `ack` header is
-//! its receipt, so an ACK is good whatever has happened to the lease or the subscription.
+//! A subscription leases messages for as long as its connection lasts.
 
 use std::collections::{BTreeSet, VecDeque};
 
-use bytes::{BufMut, BytesMut};
+use bytes::BytesMut;
 use postroad_client::wire::{Request, Selector, Taking};
 use postroad_client::{ErrorKind, Message};
-use postroad_core::{Address, Consumer, Error, Limit, Node, Receipt};
-use postroad_formats::stomp::FrameWriter;
+use postroad_core::{Address, Consumer, Delivery, Error, Limit, Node};
 
+use super::answers::Held;
+use super::message::{self, Recipient};
 use super::sending::NAME_BYTES_MAX;
-use super::{Call, PREFIX};
+use super::{Call, PREFIX, Stomp};
 use crate::engine::Engine;
 use crate::engine::connection::{FED_BYTES, Role};
 use crate::engine::delivering::deliver;
 use crate::engine::fault::{Fault, resolve};
-use crate::properties;
-use crate::words::{read_receipt, spell_receipt};
 
 const SUBSCRIPTIONS_MAX: usize = 256;
 const PREFETCH_DEFAULT: usize = 100;
 /// A quarter of the node's leases.
 const PREFETCH_MAX: usize = 4096;
-/// Names that would mislead a client if a sender's header had them.
-const RESERVED: [&str; 10] = [
-    "reason",
-    "notice",
-    "sent",
-    "destination",
-    "message-id",
-    "subscription",
-    "ack",
-    "content-length",
-    "redelivered",
-    "deliveries",
-];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Mode {
-    /// A message is acknowledged once it has been written to the socket.
+pub(super) enum Mode {
+    /// A message leaves its queue once it has been written to the socket.
     Auto,
     /// An ACK or a NACK is also for all before it.
     Cumulative,
@@ -48,98 +33,88 @@ enum Mode {
 }
 
 pub(super) struct Subscription {
-    id: String,
-    destination: String,
+    recipient: Recipient,
+    /// Stands for its id.
+    pub key: u64,
+    /// No delivery to it has a lower number.
+    pub first_number: u64,
     queue: Address,
-    mode: Mode,
+    pub mode: Mode,
     prefetch: usize,
     /// What it has been given and has not answered, oldest first.
-    held: VecDeque<Receipt>,
+    pub held: VecDeque<Held>,
+    /// With `ack:auto`, how many of its messages are in the connection's output.
+    pub unwritten: usize,
     /// The node's count of arrivals when the queue was last found empty.
     exhausted_at: Option<u64>,
+    /// How many it has been given since then.
+    streak: usize,
+    /// It has been given a message to answer.
+    has_had_any: bool,
+    /// Its last look at the queue was put off for a long job, and needs another turn.
+    is_postponed: bool,
 }
 
 impl Subscription {
-    /// Gives it one message, if it has room and there is one.
-    fn feed(
-        &mut self,
-        node: &mut Node,
-        consumer: Consumer,
-        output: &mut BytesMut,
-    ) -> Result<bool, Error> {
-        if self.held.len() >= self.prefetch || self.exhausted_at == Some(node.arrivals()) {
-            return Ok(false);
+    /// Leases its next message, if it has room and there is one.
+    fn next(&mut self, node: &mut Node, consumer: Consumer) -> Result<Option<Delivery>, Error> {
+        let is_full = self.held.len() + self.unwritten >= self.prefetch;
+        if is_full || self.exhausted_at == Some(node.arrivals()) {
+            return Ok(None);
         }
-        let delivery = match node.retry(|node| node.receive(&self.queue, consumer, None)) {
+        // A subscriber will look at its first message, but may leave before it comes to the rest.
+        let take = if self.has_had_any { Node::prefetch } else { Node::receive };
+        let delivery = match node.retry_briefly(|node| take(node, &self.queue, consumer, None)) {
             // It is tried again in each turn, and one that frees a lease is a turn.
-            Err(Error::Limit(Limit::Leases)) => return Ok(false),
+            Err(Error::Limit(Limit::Leases)) => return Ok(None),
             delivery => delivery?,
         };
-        let Some(delivery) = delivery else {
+        self.is_postponed = delivery.is_none();
+        let Some(delivery) = delivery else { return Ok(None) };
+        self.has_had_any |= delivery.is_some() && self.mode != Mode::Auto;
+        self.streak += 1;
+        if delivery.is_none() {
             self.exhausted_at = Some(node.arrivals());
-            return Ok(false);
-        };
-        let mut native = BytesMut::new();
-        deliver(node, &delivery, &mut native)?;
-        self.put(&Message::from_frame(&mut native).ok_or(Error::Invalid)?, output);
-        self.held.push_back(delivery.receipt());
-        Ok(true)
-    }
-
-    fn put(&self, message: &Message, output: &mut BytesMut) {
-        let mut frame = FrameWriter::new(output.writer(), "MESSAGE");
-        frame.header("destination", &self.destination).header("subscription", &self.id);
-        frame.plain("message-id", message.id());
-        if self.mode != Mode::Auto {
-            frame.plain("ack", spell_receipt(message.receipt(), 0));
+            self.streak = 0;
         }
-        frame
-            .plain("redelivered", message.may_be_repeat())
-            .plain("deliveries", message.deliveries());
-        let mut given = Vec::new();
-        properties::describe(message, |name, value| {
-            given.push(name.to_owned());
-            match name {
-                "reply-to" => frame.header(name, &format!("{PREFIX}{value}")),
-                _ => frame.header(name, value),
-            };
-        });
-        let is_free = |name: &str| {
-            !name.is_empty() && !RESERVED.contains(&name) && given.iter().all(|it| it != name)
-        };
-        for (name, value) in message.attributes().headers.iter().filter(|it| is_free(it.0)) {
-            frame.header(name, value);
-        }
-        frame.end_with(message.body());
+        Ok(delivery)
     }
 }
 
-impl Call<'_> {
-    /// Takes out of their subscription the messages that an ACK or a NACK is for.
-    fn answered(&mut self) -> Result<Vec<Receipt>, Fault> {
-        let receipt = match self.stomp.version {
-            "1.1" => {
-                let (subscription, id) =
-                    (self.need("subscription")?, self.need("message-id")?.parse());
-                let all = self.stomp.subscriptions.iter().filter(|it| it.id == subscription);
-                all.flat_map(|it| &it.held).find(|it| Ok(it.id()) == id).copied()
+impl Stomp {
+    /// Gives one subscription its turn, and says whether it was given anything. `written` is how
+    /// many bytes went before `output`.
+    fn feed(
+        &mut self,
+        at: usize,
+        node: &mut Node,
+        consumer: Consumer,
+        (written, output): (u64, &mut BytesMut),
+    ) -> Result<bool, Error> {
+        let (it, start) = (&mut self.subscriptions[at], output.len());
+        while output.len() < FED_BYTES
+            && let Some(delivery) = it.next(node, consumer)?
+        {
+            let mut native = BytesMut::new();
+            deliver(node, &delivery, &mut native)?;
+            let message = Message::from_frame(&mut native).ok_or(Error::Invalid)?;
+            if it.mode != Mode::Auto {
+                let held = Held { receipt: delivery.receipt(), number: self.deliveries };
+                self.deliveries += 1;
+                message::put(&it.recipient, &message, Some(&held.ack_header()), output);
+                it.held.push_back(held);
+                break;
             }
-            _ => read_receipt(self.need("id")?).map(|(bytes, _)| Receipt::from_bytes(&bytes)),
-        };
-        let receipt = receipt.ok_or_else(|| {
-            Fault::invalid(
-                "no such message is unacknowledged; in STOMP 1.2, id is the MESSAGE's ack header",
-            )
-        })?;
-        for it in &mut self.stomp.subscriptions {
-            if let Some(at) = it.held.iter().position(|held| *held == receipt) {
-                return Ok(it
-                    .held
-                    .drain(if it.mode == Mode::Cumulative { 0 } else { at }..=at)
-                    .collect());
+            message::put(&it.recipient, &message, None, output);
+            self.auto.add(delivery, it.key, written + output.len() as u64);
+            it.unwritten += 1;
+            // The store keeps a run of unconfirmed messages as cheaply as one, so a backlog is
+            // shared out in runs.
+            if it.streak < PREFETCH_DEFAULT {
+                break;
             }
         }
-        Ok(vec![receipt])
+        Ok(output.len() > start)
     }
 }
 
@@ -156,8 +131,7 @@ impl Engine<'_, '_> {
             false => self.node.queue_number(&queue),
         };
         let number = found.map_err(|error| Fault::about(&mut self.node, &queue, error))?;
-        // All that a consumer holds fails with it, and would follow one bad message to the dead
-        // letters.
+        // With one at a time, it is plain which message a consumer failed on.
         let is_strict = self
             .node
             .retry(|node| Ok(node.queue_status(number)?.options.deliveries_max.is_some()))?;
@@ -174,6 +148,7 @@ impl Engine<'_, '_> {
             Ok(count) => count.min(PREFETCH_MAX),
             Err(_) => return Err(Fault::invalid("prefetch-count is a number of messages")),
         };
+        let (key, first_number) = (call.stomp.recent.key(id), call.stomp.deliveries);
         let all = &mut call.stomp.subscriptions;
         if frame.header("selector").is_some_and(|it| !it.is_empty()) {
             return Err(Fault::invalid("selectors are not supported; use a queue for each kind"));
@@ -181,7 +156,7 @@ impl Engine<'_, '_> {
             return Err(Fault::invalid(
                 "a subscription cannot browse; use HTTP or `postroad browse`",
             ));
-        } else if id.len() > NAME_BYTES_MAX || all.iter().any(|it| it.id == id) {
+        } else if id.len() > NAME_BYTES_MAX || all.iter().any(|it| it.key == key) {
             return Err(Fault::invalid(
                 "a subscription's id is at most 255 bytes, and is not in use",
             ));
@@ -190,49 +165,44 @@ impl Engine<'_, '_> {
                 format!("the connection is at its limit of {SUBSCRIPTIONS_MAX} subscriptions");
             return Err(Fault::Refused(ErrorKind::Full, cause));
         }
-        let (id, destination, held) =
-            (id.to_owned(), format!("{PREFIX}{address}"), VecDeque::new());
-        all.push(Subscription { id, destination, queue, mode, prefetch, held, exhausted_at: None });
+        let recipient = Recipient {
+            id: id.to_owned(),
+            destination: format!("{PREFIX}{address}"),
+            is_nms: frame.header("activemq.maximumPendingMessageLimit").is_some(),
+        };
+        all.push(Subscription {
+            recipient,
+            key,
+            first_number,
+            queue,
+            mode,
+            prefetch,
+            held: VecDeque::new(),
+            unwritten: 0,
+            exhausted_at: None,
+            streak: 0,
+            has_had_any: false,
+            is_postponed: false,
+        });
         Ok(())
     }
 
     pub(super) fn unsubscribe(&mut self, call: &mut Call) -> Result<(), Fault> {
-        let id = call.need("id")?;
-        let gone = call.stomp.subscriptions.extract_if(.., |it| it.id == id).next();
+        let (id, stomp) = (call.need("id")?, &mut *call.stomp);
+        let gone = stomp.subscriptions.extract_if(.., |it| it.recipient.id == id).next();
         let gone =
             gone.ok_or_else(|| Fault::invalid(format!("there is no subscription '{id:.60}'")))?;
-        for receipt in &gone.held {
-            match gone.mode {
-                // They are ahead of this frame's receipt, so the client will see them.
-                Mode::Auto => self.node.retry(|node| node.acknowledge(receipt))?,
-                _ => self.node.release(call.consumer, receipt),
-            }
+        // NMS unsubscribes inside a transaction only as it closes a session, and sends no ABORT then.
+        stomp.has_nms_unsubscribed |= gone.recipient.is_nms;
+        while gone.recipient.is_nms
+            && let Some(at) = stomp.transactions.iter().position(|it| it.has_answer_for(gone.key))
+        {
+            let open = stomp.transactions.remove(at);
+            self.stomp_abort(stomp, call.consumer, open);
         }
-        Ok(())
-    }
-
-    pub(super) fn settle(&mut self, call: &mut Call) -> Result<(), Fault> {
-        let (receipts, consumer, is_ack) =
-            (call.answered()?, call.consumer, call.frame.command == "ACK");
-        // They are all of one queue.
-        self.permit(call, &Request::Acknowledge, &receipts[0].to_bytes())?;
-        let is_final = !is_ack && call.frame.header("requeue") == Some("false");
-        let mut open = call.transaction()?;
-        for receipt in &receipts {
-            match (&mut open, is_ack) {
-                (None, _) if is_final => self.node.retry(|node| node.reject(receipt))?,
-                _ if is_final => {
-                    return Err(Fault::invalid("requeue:false cannot be in a transaction"));
-                }
-                (Some(open), true) => {
-                    self.node.retry(|node| node.enlist(open.transaction, receipt))?
-                }
-                (Some(open), false) if open.returned.len() < PREFETCH_MAX => {
-                    open.returned.push(*receipt)
-                }
-                (None, true) => self.node.retry(|node| node.acknowledge(receipt))?,
-                (_, false) => self.node.release(consumer, receipt),
-            }
+        for held in &gone.held {
+            self.node.abandon(call.consumer, &held.receipt);
+            stomp.remember(gone.key, held.receipt);
         }
         Ok(())
     }
@@ -262,13 +232,17 @@ impl Engine<'_, '_> {
             };
             let Role::Stomp(stomp) = &mut connection.role else { continue };
             let (mut last, mut refusal) = (None, None);
-            for (at, it) in stomp.subscriptions.iter_mut().enumerate() {
-                if connection.output.len() >= FED_BYTES {
-                    break;
-                }
-                match it.feed(&mut self.node, Consumer(token as u32), &mut connection.output) {
+            for at in 0..stomp.subscriptions.len() {
+                let output = (connection.written, &mut connection.output);
+                match stomp.feed(at, &mut self.node, Consumer(token as u32), output) {
                     Ok(is_fed) => last = is_fed.then_some(at).or(last),
-                    Err(error) => refusal = Some(Fault::about(&mut self.node, &it.queue, error)),
+                    Err(error) => {
+                        let queue = &stomp.subscriptions[at].queue;
+                        refusal = Some(Fault::about(&mut self.node, queue, error));
+                    }
+                }
+                if std::mem::take(&mut stomp.subscriptions[at].is_postponed) {
+                    self.active.insert(token);
                 }
             }
             if let Some(last) = last {
@@ -283,23 +257,5 @@ impl Engine<'_, '_> {
         }
         fed.sort_unstable();
         Ok(fed)
-    }
-
-    /// After a write, acknowledges what has gone to subscriptions that send no ACK.
-    pub(in crate::engine) fn note_written(&mut self, token: usize) -> Result<(), Error> {
-        let Some(connection) =
-            self.connections[token].as_mut().filter(|it| it.output.is_empty() && !it.closing)
-        else {
-            return Ok(());
-        };
-        let Role::Stomp(stomp) = &mut connection.role else { return Ok(()) };
-        for it in &mut stomp.subscriptions {
-            while let Some(receipt) = it.held.pop_front_if(|_| it.mode == Mode::Auto) {
-                if self.node.retry(|node| node.acknowledge(&receipt)) == Err(Error::Storage) {
-                    return Err(Error::Storage);
-                }
-            }
-        }
-        Ok(())
     }
 }
