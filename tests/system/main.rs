@@ -10,6 +10,7 @@ mod http;
 mod manager;
 mod one_node;
 mod owner;
+mod relays;
 mod security;
 mod sqlite;
 mod stomp;

@@ -97,6 +97,8 @@ pub struct Node {
     pub process: Option<Running>,
     pub address: String,
     pub arguments: Vec<String>,
+    /// Variables for the node's process.
+    pub environment: BTreeMap<&'static str, String>,
     /// What must last as long as it does.
     pub companion: Option<Box<dyn std::any::Any + Send + Sync>>,
     scratch: TempDir,
@@ -117,6 +119,7 @@ impl Node {
             process: None,
             address: "127.0.0.1:0".into(),
             arguments,
+            environment: BTreeMap::new(),
             companion: None,
             scratch: TempDir::new().unwrap(),
         }
@@ -220,6 +223,7 @@ impl Node {
                 .unwrap();
             let mut command = postroad(&["serve", "--listen", &self.address]);
             command.args(&self.arguments).arg("--dir").arg(self.folder());
+            command.envs(&self.environment);
             let mut process = Running(command.stdout(Stdio::piped()).stderr(log).spawn().unwrap());
             let Some(ready) = BufReader::new(process.0.stdout.take().unwrap()).lines().next()
             else {

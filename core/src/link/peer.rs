@@ -410,6 +410,10 @@ impl Links<'_> {
         if let Some((trouble, at)) = self.present_trouble(peer, is_stalled, queues) {
             status.trouble = Some(trouble);
             status.since_trouble_ms = Some(queues.now - at);
+            // Messages of other lanes may still cross, and must not hide a cycle.
+            if matches!(trouble, Trouble::Cycle(_)) && state != PeerState::Paused {
+                status.concern = Some(Concern::Stalled);
+            }
         }
         Ok(status)
     }

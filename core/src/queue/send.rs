@@ -216,9 +216,7 @@ impl Queues<'_> {
             let plan =
                 self.admit(lane, prefix.len() + body.len(), way, envelope.requests(), Mode::Take)?;
             let mut buffer = [0; ENVELOPE_BYTES_MAX];
-            let heading = envelope.heading(lane, &mut buffer)?;
-            #[cfg(feature = "history")]
-            let heading = self.onward.apply(envelope, heading);
+            let heading = self.heading_on(way, envelope, envelope.heading(lane, &mut buffer)?);
             match self.store.append(&heading, prefix, body) {
                 Ok(place) => self.admitted(&place, &plan)?,
                 Err(error) => return Err(self.unless_aborting(error)),

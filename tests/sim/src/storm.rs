@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use embedded_storage::nor_flash::NorFlashErrorKind;
 use fastrand::Rng;
-use postroad_core::{Damage, Event, FRAME_BYTES_MIN, NodeName, Reset, Route, SegmentId, WallTime};
+use postroad_core::{Damage, Event, FRAME_BYTES_MIN, NodeName, Route, SegmentId, WallTime};
 
 use crate::{Chip, Disk, Hardware, Machine, Misread, Wire, World};
 
@@ -245,15 +245,12 @@ impl World {
     /// No fault here is a restore, or damage that costs anything, and with all drained the space
     /// must come back.
     pub(crate) fn check_reports(&mut self) {
-        // Where both sides dial, a call from before a restart can arrive after one from after it.
-        let may_cross = self.wires.len() >= self.machines.len();
         for machine in &mut self.machines {
             machine.wait(1_300_000);
             machine.settle().expect("the storage is healed");
             let false_alarm = machine.events.iter().find(|event| match event {
                 Event::Damage(Damage::SlotTag) => !machine.has_lost_tags,
                 Event::Damage(damage) => !is_usual_after_a_crash(damage),
-                Event::PeerReset { reset: Reset::Restored, .. } => !may_cross,
                 #[cfg(feature = "server")]
                 Event::QueueEdited { .. } => true,
                 other => matches!(other, Event::PeerReset { .. }),
@@ -290,7 +287,9 @@ fn lose_checkpoint(machine: &mut Machine, random: &mut Rng) -> bool {
     let (events, starts) = (machine.events.len(), machine.starts);
     // Only a mount can tell, so one is tried and then undone.
     let are_whole = machine.start().is_ok()
-        && !machine.events[events..].contains(&Event::Damage(Damage::Checkpoint));
+        && !machine.events[events..].iter().any(|event| {
+            matches!(event, Event::Damage(Damage::Checkpoint) | Event::CheckpointUnfinished)
+        });
     machine.kill();
     machine.events.truncate(events);
     (machine.hardware, machine.starts) = (original, starts);
