@@ -354,6 +354,7 @@ impl History<'_> {
         if let Some(backlog) = self.backlog(at, below) {
             for lane in backlog.lanes().chain([backlog.first_lane + lane::REFILL]) {
                 while let Some(place) = below.next_staged(lane, 0)? {
+                    below.queues.budget.spend()?;
                     self.drop_message(at, &place, Cause::Purged, below)?;
                 }
             }
@@ -363,6 +364,7 @@ impl History<'_> {
             && let Some(place) = below.next_staged(written, position[WRITTEN])?
         {
             below.reserve()?;
+            below.queues.budget.spend()?;
             let mut extent = below.extent_of(&place)?;
             extent.samples = extent.samples.saturating_sub(skipped.into());
             position[WRITTEN] = place.label().number + 1;

@@ -4,6 +4,7 @@
 //! Each prints Postroad beside a peer from the same run, and the exit status says whether every
 //! target was met. `docs/benchmarks.md` gives the method.
 
+mod beside;
 mod bridges;
 mod directory;
 mod figures;
@@ -26,8 +27,9 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 
-const NAMES: [&str; 15] = [
+const NAMES: [&str; 16] = [
     "race",
+    "beside",
     "links",
     "express",
     "forward",
@@ -70,6 +72,7 @@ fn main() -> Result<ExitCode> {
     for name in names {
         met &= match name.as_str() {
             "race" => race::run(&runtime)?,
+            "beside" => runtime.block_on(beside::run())?,
             "links" => runtime.block_on(links::run())?,
             "express" => runtime.block_on(queues::express())?,
             "queues" => runtime.block_on(queues::interleaved())?,

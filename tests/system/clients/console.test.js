@@ -177,10 +177,15 @@ scenario("dead letters are sent again, one and then all", async ({ start, open }
   const page = await open(node);
   await follow(page, "Review");
   await press(page.getByRole("listitem").filter({ hasText: "second" }), "Send again");
+  await see(page, "1 had expired, and stayed");
+  assert.deepEqual(await queued(), []);
+  page.on("dialog", (dialog) => dialog.accept());
+  await press(page, "Send expired too");
   await see(page, "Sent 1 message again");
   assert.deepEqual(await queued(), ["second"]);
-  page.once("dialog", (dialog) => dialog.accept());
   await press(page, "Send all 2 again");
+  await see(page, "2 had expired, and stayed");
+  await press(page, "Send expired too");
   await see(page, "There are no dead letters");
   assert.deepEqual(await queued(), ["second", "first", "third"]);
 });

@@ -98,13 +98,20 @@ export function queuePage(params) {
 export function deadLettersPage() {
   const messages = browser(DEAD_LETTERS, "There are no dead letters.");
   let [outcome, isBusy, total] = [null, false, 0];
-  const resend = async (id) => {
+  const resend = async (query) => {
     isBusy = true;
     redraw();
     try {
-      const { moved, skipped } = await ask("POST", path(DEAD_LETTERS, "move"), { id });
-      const text = moved || skipped ? `Sent ${counted(moved, "message")} again.` : "Nothing was sent: it is no longer here.";
-      outcome = [moved && !skipped ? "good" : "warn", text, skipped > 0 && ` ${count(skipped)} could not be taken, and stayed.`];
+      const { moved, skipped, expired, possibly_unread: unread } = await ask("POST", path(DEAD_LETTERS, "move"), query);
+      const stayed = skipped + expired + unread;
+      const revive = () => confirm(`Deliver ${counted(expired, "message")} after the time that the sender allowed?`) && resend({ ...query, expired: true });
+      outcome = [
+        moved && !stayed ? "good" : "warn",
+        moved || stayed ? `Sent ${counted(moved, "message")} again.` : "Nothing was sent: it is no longer here.",
+        skipped > 0 && ` ${count(skipped)} could not be taken, and stayed.`,
+        unread > 0 && ` ${count(unread)} had probably been read, and stayed; send those one by one.`,
+        expired > 0 && [` ${count(expired)} had expired, and stayed. `, button("Send expired too", revive)],
+      ];
     } catch (failure) {
       outcome = ["bad", failure.message];
     }
@@ -112,14 +119,14 @@ export function deadLettersPage() {
     isBusy = false;
     redraw();
   };
-  const resendAll = () => confirm(`Send ${counted(total, "dead letter")} again, each to where it was sent?`) && resend(null);
+  const resendAll = () => confirm(`Send ${counted(total, "dead letter")} again, each to where it was sent?`) && resend({});
   const view = (status) => {
     total = deadLetters(status) ?? 0;
     return [
       heading("Dead letters", "Messages that expired, were refused, or failed too often. Mend the cause before you send them again."),
       outcome && notice(...outcome),
       messages.view(
-        (it) => button("Send again", () => resend(it.id), { isOff: isBusy }),
+        (it) => button("Send again", () => resend({ id: it.id }), { isOff: isBusy }),
         button(total ? `Send all ${count(total)} again` : "Send all again", resendAll, { class: "primary", isOff: isBusy || !total })),
     ];
   };
