@@ -236,6 +236,11 @@ pub trait Storage {
     /// Gives up a segment, if it exists.
     fn discard(&mut self, id: SegmentId) -> Result<(), StorageError>;
 
+    /// Like [`discard`](Self::discard), for a segment that must not be found again by its contents.
+    fn erase(&mut self, id: SegmentId) -> Result<(), StorageError> {
+        self.discard(id)
+    }
+
     /// Replaces an `Lqs` file, durably. A power cut meanwhile must leave the old text or the new.
     fn write_text(&mut self, id: SegmentId, text: &[u8]) -> Result<(), StorageError> {
         let _ = (id, text);

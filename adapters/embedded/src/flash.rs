@@ -198,14 +198,14 @@ impl<'a, F: NorFlash> FlashStorage<'a, F> {
         header: &SegmentHeader,
         rival: usize,
     ) -> Result<bool, FlashError> {
-        if let Some(theirs) = self.read_header(rival)? {
-            if header.generation != theirs.generation {
-                return Ok(header.generation > theirs.generation);
-            }
-            // A power cut undid one of the two, and a later mount made the segment again.
-            if self.read_header(self.last_slot)?.is_some_and(|last| last.salt == header.salt) {
-                return Ok(true);
-            }
+        // A segment with no header holds nothing, so its creation may be undone.
+        let Some(theirs) = self.read_header(rival)? else { return Ok(true) };
+        if header.generation != theirs.generation {
+            return Ok(header.generation > theirs.generation);
+        }
+        // A power cut undid one of the two, and a later mount made the segment again.
+        if self.read_header(self.last_slot)?.is_some_and(|last| last.salt == header.salt) {
+            return Ok(true);
         }
         // Had the rotation passed the earlier of the two, it would have taken that slot again.
         let age = |slot| (self.last_slot + self.slots.len() - slot) % self.slots.len();
@@ -386,6 +386,13 @@ impl<F: NorFlash> Storage for FlashStorage<'_, F> {
             self.slots[slot] = Segment::default();
         }
         Ok(())
+    }
+
+    fn erase(&mut self, id: SegmentId) -> Result<(), StorageError> {
+        let Ok(slot) = self.slot_of(id) else { return Ok(()) };
+        self.slots[slot] = Segment::default();
+        let start = self.start(slot);
+        self.flash.erase(start, start + F::ERASE_SIZE as u32).map_err(|_| StorageError::Failed)
     }
 
     fn has_lost_tag(&self, id: SegmentId) -> bool {

@@ -39,6 +39,8 @@ pub(super) struct Checkpoints {
     next_sequence: u32,
     /// The generation that recovery found to have been cut short by a crash.
     pub unfinished: Option<u32>,
+    /// Recovery could use only one of the pair.
+    pub is_alone: bool,
 }
 
 pub(super) fn segment(generation: u32) -> SegmentId {

@@ -261,6 +261,10 @@ impl<'a> Disk<'a> {
         self.storage.discard(id).map_err(|_| self.fail())
     }
 
+    pub(super) fn erase(&mut self, id: SegmentId) -> Result<(), Error> {
+        self.storage.erase(id).map_err(|_| self.fail())
+    }
+
     /// [`extend`] for messages and index rows, which is most of what is ever checked.
     pub fn crc(&self, previous: u32, bytes: &[u8]) -> u32 {
         self.storage.crc32c(previous, bytes)

@@ -121,6 +121,10 @@ impl<'a> Store<'a> {
         self.lineage.begin_epoch(epoch);
         self.ledger.salt = epoch as u32;
         (self.log.sequence, self.log.offset) = (self.log.sequence + 1, 0);
+        if self.checkpoints.is_alone && !self.disk.on_files() {
+            // Its generation is written again, and without their tags the two could not be told apart.
+            self.disk.erase(checkpoint::segment(self.checkpoints.generation + 1))?;
+        }
         self.checkpoint(tenant, 2)?;
         // Only now, since the commit that retired a file may have been read from a cache. On flash
         // the log may need a stray's slot.
@@ -150,6 +154,7 @@ impl<'a> Store<'a> {
                 if !self.found_unfinished_checkpoint() {
                     self.disk.report(Damage::Checkpoint);
                 }
+                self.checkpoints.is_alone = true;
                 only
             }
             [None, None] => return self.expect_nothing().map(|()| true),
@@ -161,8 +166,9 @@ impl<'a> Store<'a> {
         if let Some(header) = companions[newest.generation as usize % 2] {
             self.load_checkpoint(group, checkpoint::companion(newest.generation), header, tenant)?;
         }
+        let first_sequence = self.log.sequence;
         let log_was_whole = self.replay_log(group, tenant)?;
-        self.report_lost_tags();
+        self.report_lost_tags(first_sequence)?;
         Ok(log_was_whole)
     }
 

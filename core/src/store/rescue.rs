@@ -5,9 +5,9 @@ use super::message::{HEADER_BYTES, MessageHeader};
 use super::pool::{self, Pool};
 use super::record::{Arrival, Record, Run};
 use super::write::DRAFT_LANE;
-use super::{Damage, Store};
-use crate::Error;
+use super::{Damage, Store, checkpoint};
 use crate::deadline::Deadline;
+use crate::{Error, SegmentId};
 
 /// How far the message files had been written at some commit.
 pub(super) struct Frontier {
@@ -43,17 +43,29 @@ impl Store<'_> {
         Ok(())
     }
 
-    /// Reports it if a segment that the store needs was found only by its header.
-    pub(super) fn report_lost_tags(&mut self) {
+    /// Reports it if a segment that recovery relied on, or a message file, was found only by its
+    /// header. Any other may be one that was being erased when the power failed.
+    pub(super) fn report_lost_tags(&mut self, first_log_sequence: u32) -> Result<(), Error> {
         let mut previous = None;
         while !self.disk.on_files()
             && let Some(id) = self.disk.unguarded().next_segment(previous)
         {
             previous = Some(id);
-            if self.disk.unguarded().has_lost_tag(id) && !self.is_stray(id) {
+            if !self.disk.unguarded().has_lost_tag(id) {
+                continue;
+            }
+            let is_needed = match id {
+                SegmentId::Checkpoint(_) => id == checkpoint::segment(self.checkpoints.generation),
+                SegmentId::Log(_) => self.disk.read_header(id)?.is_some_and(|it| {
+                    it.salt == self.ledger.salt && it.generation >= first_log_sequence
+                }),
+                _ => !self.is_stray(id),
+            };
+            if is_needed {
                 self.disk.report(Damage::SlotTag);
             }
         }
+        Ok(())
     }
 
     /// Gives up, during a mount, a lane that has no queue and no whole message.

@@ -61,8 +61,47 @@ fn a_slot_whose_tag_is_damaged_or_unreadable_loses_nothing_and_is_reported() {
                 machine.reboot();
                 assert!(machine.drain("q") == sent, "the slot at {start:#x}");
             }
-            // Two checkpoints, the log, and at least four files.
-            assert!(reported >= 7, "{reported}");
+            // The newer checkpoint, the log, and at least four files.
+            assert!(reported >= 6, "{reported}");
+        }
+    }
+}
+
+#[test]
+fn a_tag_may_be_lost_after_power_cuts_have_left_two_attempts_at_one_segment() {
+    let cut_short = |original: &Machine, operations: u64| {
+        let mut machine = Machine::new(
+            "FIELD.WELL",
+            original.hardware.copy(),
+            original.hardware.power().operations() * 100 + operations,
+        );
+        machine.hardware.power().fail_after(operations);
+        let result = machine.start().and_then(|()| machine.send("other", b"new"));
+        machine.cut_power();
+        result.is_err().then_some(machine)
+    };
+    // From a flash with many free slots to one with none but the reserve.
+    for spare_files in [8, 2, 1, 0] {
+        let (mut original, mut sent) = (device(16), Vec::new());
+        original.create("other").unwrap();
+        while original.send("q", &body(sent.len(), 3000)).is_ok() {
+            sent.push(body(sent.len(), 3000));
+        }
+        sent.drain(..spare_files).for_each(|_| drop(original.take("q").unwrap()));
+        original.settle().unwrap();
+        let attempts =
+            |from: &Machine| Vec::from_iter((0..24).map_while(|cut| cut_short(from, cut)));
+        for stopped in attempts(&original).iter().flat_map(attempts) {
+            for start in stopped.chip().slot_starts() {
+                let mut machine = copy_of(&stopped);
+                machine.chip().make_unreadable(start);
+                machine.start().unwrap();
+                assert_eq!(machine.count("q"), sent.len() as u64);
+                let is_harmless = |it: &Damage| {
+                    matches!(it, Damage::SlotTag | Damage::Checkpoint | Damage::LogTail)
+                };
+                assert!(damage_reports(&machine).iter().all(is_harmless), "{:?}", machine.events);
+            }
         }
     }
 }
