@@ -12,6 +12,8 @@ mod one_node;
 mod owner;
 mod relays;
 mod security;
+#[cfg(unix)]
+mod shortened;
 mod sqlite;
 mod stomp;
 mod store_tools;

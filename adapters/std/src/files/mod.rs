@@ -8,10 +8,12 @@ mod ahead;
 mod background;
 mod checksum;
 mod folder;
+mod mapping;
 mod names;
 mod os;
 mod preview;
 mod reading;
+mod sectors;
 
 pub use folder::{Folder, FolderError, Hold};
 pub use names::{
@@ -32,6 +34,7 @@ use postroad_core::{Geometry, Medium, SegmentId, Storage, StorageError};
 use ahead::SyncsAhead;
 use background::Background;
 use reading::Reader;
+use sectors::BadPages;
 
 const MESSAGE_FILE_BYTES: u32 = 4 << 20;
 /// Recovery replays at most the whole ring, which takes milliseconds.
@@ -61,6 +64,7 @@ pub struct FileStorage {
     unlisted: BTreeSet<SegmentId>,
     handles: Vec<Handle>,
     reader: Reader,
+    bad_pages: BadPages,
     spares: Vec<PathBuf>,
     background: Background,
     syncing: Option<SegmentId>,
@@ -121,6 +125,7 @@ impl FileStorage {
                 unlisted: BTreeSet::new(),
                 handles: Vec::new(),
                 reader: Reader::default(),
+                bad_pages: BadPages::default(),
                 spares: spare_paths(folder).filter(|path| path.is_file()).collect(),
                 background: Background::start(wake)?,
                 syncing: None,
@@ -177,6 +182,7 @@ impl FileStorage {
             self.reader.forget(SegmentId::Journal(file));
         }
         self.reader.forget(id);
+        self.bad_pages.forget(id);
         if id.holds_messages()
             && let Some(spare) = self.spares.pop()
         {
@@ -198,6 +204,9 @@ impl FileStorage {
 
     fn remove(&mut self, id: SegmentId, recycle: bool) -> io::Result<()> {
         self.reader.forget(id);
+        // A file with a bad sector must not be filled again.
+        let is_sound = !self.bad_pages.has_any(id);
+        self.bad_pages.forget(id);
         self.unlisted.remove(&id);
         if !self.segments.remove(&id) {
             return Ok(());
@@ -210,8 +219,9 @@ impl FileStorage {
         let (path, file) =
             (self.folder.path(id), self.handle(id, false).map(|handle| handle.file.clone()));
         self.handles.retain(|handle| handle.id != id);
-        let spare = spare_paths(&self.folder)
-            .find(|spare| recycle && id.holds_messages() && !self.spares.contains(spare));
+        let spare = spare_paths(&self.folder).find(|spare| {
+            recycle && is_sound && id.holds_messages() && !self.spares.contains(spare)
+        });
         let result = match spare {
             Some(spare) => fs::rename(path, &spare).map(|()| self.spares.push(spare)),
             None => fs::remove_file(path),
@@ -223,15 +233,27 @@ impl FileStorage {
             .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
     }
 
-    fn read_file(&mut self, id: SegmentId, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        if !id.holds_messages() && !matches!(id, SegmentId::Index { .. }) {
-            return os::read_at(&self.handle(id, false)?.file, offset, buffer);
-        }
-        if self.reader.read_at_hand(id, offset as usize, buffer) {
-            return Ok(());
+    /// Says whether the bytes could be read.
+    fn read_file(&mut self, id: SegmentId, offset: u64, buffer: &mut [u8]) -> io::Result<bool> {
+        let is_mq_file = id.holds_messages() || matches!(id, SegmentId::Index { .. });
+        if is_mq_file && self.reader.read_at_hand(id, offset as usize, buffer) {
+            return Ok(true);
         }
         let file = self.handle(id, false)?.file.clone();
-        self.reader.read(id, &file, offset as usize, buffer)
+        if !self.bad_pages.has_any(id) {
+            let result = match is_mq_file {
+                true => self.reader.read(id, &file, offset as usize, buffer),
+                false => os::read_at(&file, offset, buffer),
+            };
+            if !result.as_ref().is_err_and(sectors::is_medium_error) {
+                return result.map(|()| true);
+            }
+        }
+        let read = |offset, piece: &mut [u8]| os::read_at(&file, offset, piece);
+        let probe = || sectors::probe_disk(self.folder.storage());
+        let is_whole = self.bad_pages.read_around(id, offset, buffer, read, probe)?;
+        // Each message has a checksum, so zeros cost only those that lay on the bad pages.
+        Ok(is_whole || id.holds_messages())
     }
 
     /// What a sync of `id` has to cover.
@@ -277,6 +299,7 @@ impl Storage for FileStorage {
     fn write(&mut self, id: SegmentId, offset: u32, bytes: &[u8]) -> Result<(), StorageError> {
         let (id, start) = locate(id);
         self.reader.changed(id);
+        self.bad_pages.forget_written(id, start + u64::from(offset), bytes.len());
         let result = self.handle(id, false).and_then(|handle| {
             handle.dirty = true;
             os::write_at(&handle.file, start + u64::from(offset), bytes)?;
@@ -292,8 +315,11 @@ impl Storage for FileStorage {
 
     fn read(&mut self, id: SegmentId, offset: u32, buffer: &mut [u8]) -> Result<(), StorageError> {
         let (id, start) = locate(id);
-        self.read_file(id, start + u64::from(offset), buffer)
-            .map_err(|error| self.failed(id, error))
+        match self.read_file(id, start + u64::from(offset), buffer) {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(StorageError::Unreadable),
+            Err(error) => Err(self.failed(id, error)),
+        }
     }
 
     fn expect_read(&mut self, id: SegmentId, offset: u32) {

@@ -98,13 +98,13 @@ pub fn start_writeback(file: &File, offset: u64, length: usize) {
     }
 }
 
-/// Starts to bring `bytes` into the processor's cache, where Rust has a way to.
+/// Starts to bring these bytes into the processor's cache, where Rust has a way to.
 #[allow(unsafe_code, unused_variables)]
-pub fn prefetch(bytes: &[u8]) {
+pub fn prefetch(start: *const u8, length: usize) {
     #[cfg(target_arch = "x86_64")]
-    for line in bytes.chunks(64) {
+    for offset in (0..length).step_by(64) {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
         // SAFETY: every such processor has the instruction, and it never faults.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(line.as_ptr().cast()) }
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(start.wrapping_add(offset).cast()) }
     }
 }

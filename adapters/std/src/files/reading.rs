@@ -4,14 +4,14 @@
 //! queue does that has a message here and there. So a message file is mapped only when it is being
 //! read in order, or is visited again and again. Indexes are small, and are always mapped.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
 
-use memmap2::Mmap;
 use postroad_core::SegmentId;
 
-use super::os;
+use super::mapping::{Mapping, PageFault};
+use super::{file_name, os};
 
 /// Mapped pages count as resident, so there are few maps of the files that are read in order.
 const IN_ORDER_MAX: usize = 6;
@@ -31,11 +31,11 @@ const PREFETCH_BYTES: usize = 384;
 
 /// Maps, the most recently used first.
 #[derive(Default)]
-struct Maps(Vec<(SegmentId, Mmap)>);
+struct Maps(Vec<(SegmentId, Mapping)>);
 
 impl Maps {
     #[inline]
-    fn get(&mut self, id: SegmentId) -> Option<&[u8]> {
+    fn get(&mut self, id: SegmentId) -> Option<&Mapping> {
         let at = self.0.iter().position(|(mapped, _)| *mapped == id)?;
         if at > 0 {
             self.0[..=at].rotate_right(1);
@@ -43,13 +43,12 @@ impl Maps {
         Some(&self.0[0].1)
     }
 
-    #[allow(unsafe_code)]
-    fn add(&mut self, id: SegmentId, file: &File, maps_max: usize) -> io::Result<()> {
-        // SAFETY: the folder's lock keeps other nodes out, and we drop a map before we shorten its
-        // file. Our own writes happen between reads, never during one.
-        self.0.insert(0, (id, unsafe { Mmap::map(file) }?));
-        self.0.truncate(maps_max);
-        Ok(())
+    /// A file that cannot be mapped is read without a map.
+    fn add(&mut self, id: SegmentId, file: &File, maps_max: usize) {
+        if let Some(map) = Mapping::new(file) {
+            self.0.insert(0, (id, map));
+            self.0.truncate(maps_max);
+        }
     }
 
     fn bytes(&self) -> usize {
@@ -62,6 +61,8 @@ pub(super) struct Reader {
     in_order: Maps,
     revisited: Maps,
     indexes: Maps,
+    /// The files whose maps have failed.
+    faulty: BTreeSet<SegmentId>,
     /// How often each file has been read out of order, since it was last mapped.
     visits: BTreeMap<SegmentId, u32>,
     /// The file that was last read without a map, and where that read began and ended.
@@ -73,7 +74,7 @@ pub(super) struct Reader {
 
 impl Reader {
     #[inline]
-    fn mapped(&mut self, id: SegmentId) -> Option<&[u8]> {
+    fn mapped(&mut self, id: SegmentId) -> Option<&Mapping> {
         match id {
             SegmentId::Index { .. } => self.indexes.get(id),
             _ => self.in_order.get(id).or_else(|| self.revisited.get(id)),
@@ -83,24 +84,34 @@ impl Reader {
     /// Fills `buffer` if that takes no call to the system.
     #[inline]
     pub fn read_at_hand(&mut self, id: SegmentId, offset: usize, buffer: &mut [u8]) -> bool {
-        let mut fill = |bytes: &[u8], start: usize| {
-            bytes
-                .get(start..start + buffer.len())
-                .map(|bytes| buffer.copy_from_slice(bytes))
-                .is_some()
-        };
-        match self.mapped(id) {
-            Some(map) => fill(map, offset),
-            None => self.last.is_some_and(|(last, start, _)| {
-                last == id && offset >= start && fill(&self.window, offset - start)
-            }),
+        match self.mapped(id).map(|map| map.copy(offset, buffer)) {
+            Some(Ok(is_filled)) => is_filled,
+            Some(Err(PageFault)) => {
+                self.stop_mapping(id);
+                false
+            }
+            None => {
+                let start = self.last.filter(|last| last.0 == id).map(|last| last.1);
+                let start = start.and_then(|start| offset.checked_sub(start));
+                let bytes = start.and_then(|start| self.window.get(start..start + buffer.len()));
+                bytes.map(|bytes| buffer.copy_from_slice(bytes)).is_some()
+            }
         }
+    }
+
+    /// From now on the file is read by calls to the system, which can say what is wrong with it.
+    #[cold]
+    fn stop_mapping(&mut self, id: SegmentId) {
+        tracing::error!("{} has been shortened, or cannot be read", file_name(id));
+        self.forget(id);
+        self.faulty.insert(id);
     }
 
     /// Has the processor start to fetch what is at `offset`, if that is mapped.
     pub fn prefetch(&mut self, id: SegmentId, offset: usize) {
-        let bytes = self.revisited.get(id).and_then(|map| map.get(offset..)).unwrap_or_default();
-        os::prefetch(&bytes[..bytes.len().min(PREFETCH_BYTES)]);
+        if let Some(map) = self.revisited.get(id) {
+            map.prefetch(offset, PREFETCH_BYTES);
+        }
     }
 
     /// Fills `buffer`, with zeros past the end of the file.
@@ -116,8 +127,8 @@ impl Reader {
         });
         self.streak = if follows { self.streak.saturating_add(1) } else { 0 };
         // A mount reads every header, and nothing more.
-        if offset > 0 && self.mapped(id).is_none() {
-            self.consider_mapping(id, file)?;
+        if offset > 0 && self.mapped(id).is_none() && !self.faulty.contains(&id) {
+            self.consider_mapping(id, file);
             if self.read_at_hand(id, offset, buffer) {
                 return Ok(());
             }
@@ -134,7 +145,7 @@ impl Reader {
         Ok(())
     }
 
-    fn consider_mapping(&mut self, id: SegmentId, file: &File) -> io::Result<()> {
+    fn consider_mapping(&mut self, id: SegmentId, file: &File) {
         if matches!(id, SegmentId::Index { .. }) {
             while self.indexes.bytes() > INDEX_BYTES_MAX {
                 self.indexes.0.pop();
@@ -146,10 +157,10 @@ impl Reader {
         let visits = self.visits.entry(id).or_default();
         *visits += 1;
         if *visits < VISITS_BEFORE_MAPPING {
-            return Ok(());
+            return;
         }
         *visits = 0;
-        self.revisited.add(id, file, REVISITED_MAX)
+        self.revisited.add(id, file, REVISITED_MAX);
     }
 
     /// The file has been written to. A map sees that by itself.
@@ -163,6 +174,7 @@ impl Reader {
     pub fn forget(&mut self, id: SegmentId) {
         self.changed(id);
         self.visits.remove(&id);
+        self.faulty.remove(&id);
         for maps in [&mut self.in_order, &mut self.revisited, &mut self.indexes] {
             maps.0.retain(|(mapped, _)| *mapped != id);
         }
