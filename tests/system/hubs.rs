@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::nats::{Streams, stream};
+use crate::nats::{Streams, against_both_versions, stream};
 use crate::postgres;
-use crate::servers::Nats;
+use crate::servers::{Nats, NatsVersion};
 use crate::support::{Node, eventually, readings, text};
 
 const ROUNDS: usize = 6;
@@ -16,10 +16,15 @@ fn lines(site: &Node, rounds: std::ops::Range<usize>) -> String {
     numbers.map(|number| format!("{} {number}\n", site.name())).collect()
 }
 
-#[test]
-fn nothing_is_lost_or_doubled_while_the_database_restarts_and_a_leader_and_a_hub_are_killed() {
+against_both_versions!(
+    nothing_is_lost_or_doubled_while_the_database_restarts_and_a_leader_and_a_hub_are_killed
+);
+
+fn nothing_is_lost_or_doubled_while_the_database_restarts_and_a_leader_and_a_hub_are_killed(
+    version: NatsVersion,
+) {
     let (mut database, mut cluster) =
-        (postgres::server(), Nats::cluster(|| tempfile::tempdir().unwrap()));
+        (postgres::server(), Nats::cluster_of_version(version, || tempfile::tempdir().unwrap()));
     let streams = Streams::at(&cluster);
     for name in ["up", "down"] {
         let duplicate_window = std::time::Duration::from_secs(3600);

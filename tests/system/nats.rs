@@ -5,11 +5,35 @@ use async_nats::jetstream::consumer::pull::OrderedConfig;
 use async_nats::jetstream::stream::{Config, DiscardPolicy, Info, RetentionPolicy};
 use async_nats::jetstream::{self, Context};
 use futures_util::StreamExt;
+use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 use crate::history::{HUB, WELL};
-use crate::servers::Nats;
+use crate::servers::{Nats, NatsVersion};
 use crate::support::{Node, eventually, numbered_lines, text};
+
+/// Makes each function a test against each version of the server.
+macro_rules! against_both_versions {
+    ($($test:ident),+ $(,)?) => {
+        mod installed {
+            $(#[test] fn $test() { super::$test(crate::servers::NatsVersion::Installed) })+
+        }
+        mod newest {
+            $(#[test] fn $test() { super::$test(crate::servers::NatsVersion::Newest) })+
+        }
+    };
+}
+pub(crate) use against_both_versions;
+
+against_both_versions!(
+    a_message_goes_through_a_stream_with_its_id_properties_and_headers,
+    messages_wait_for_a_missing_or_full_stream_and_one_that_is_too_large_is_a_dead_letter,
+    a_message_whose_time_runs_out_while_the_stream_is_full_is_not_published,
+    a_work_queue_keeps_what_the_node_has_not_taken_and_feeds_a_site_in_order,
+    a_message_that_the_node_can_never_take_is_named_and_stays_in_its_stream,
+    a_bridge_that_would_take_the_wrong_messages_or_only_some_is_held_up,
+    everything_crosses_from_a_stream_of_three_replicas_however_its_pulls_end,
+);
 
 /// A client that connects for each thing that it does.
 pub struct Streams {
@@ -95,8 +119,8 @@ impl Streams {
     }
 }
 
-fn alone(settings: &str) -> ([Nats; 1], Streams, Node) {
-    let servers = [Nats::new(tempfile::tempdir().unwrap(), "alone", settings)];
+fn alone(version: NatsVersion, settings: &str) -> ([Nats; 1], Streams, Node) {
+    let servers = [Nats::of_version(version, tempfile::tempdir().unwrap(), "alone", settings)];
     let hub = Node::start(HUB, &[]);
     ["in", "out"].iter().for_each(|queue| _ = hub.run(&["queue", "create", queue]));
     let streams = Streams::at(&servers);
@@ -110,9 +134,9 @@ fn await_error(node: &Node, cause: &str) {
     assert_eq!(node.status()["problems"][0]["kind"], "bridge");
 }
 
-#[test]
-fn a_message_goes_through_a_stream_with_its_id_properties_and_headers() {
-    let (_servers, mut streams, mut hub) = alone("authorization { user: hub, password: 's3cr@t' }");
+fn a_message_goes_through_a_stream_with_its_id_properties_and_headers(version: NatsVersion) {
+    let (_servers, mut streams, mut hub) =
+        alone(version, "authorization { user: hub, password: 's3cr@t' }");
     streams.set(&stream("a", 1));
     streams.url = streams.url.replace("//", "//hub:s3cr%40t@");
     hub.configure(
@@ -142,9 +166,10 @@ fn a_message_goes_through_a_stream_with_its_id_properties_and_headers() {
     assert!(!(hub.log() + &hub.status().to_string()).contains("s3cr"));
 }
 
-#[test]
-fn messages_wait_for_a_missing_or_full_stream_and_one_that_is_too_large_is_a_dead_letter() {
-    let (mut servers, streams, mut hub) = alone("max_payload: 4096");
+fn messages_wait_for_a_missing_or_full_stream_and_one_that_is_too_large_is_a_dead_letter(
+    version: NatsVersion,
+) {
+    let (mut servers, streams, mut hub) = alone(version, "max_payload: 4096");
     hub.configure(&streams.bridge("to_nats", "out", "a.b"));
     let [large, huge] = [2000, 5000].map(|bytes| "x".repeat(bytes) + "\n");
     hub.send_lines(
@@ -170,9 +195,8 @@ fn messages_wait_for_a_missing_or_full_stream_and_one_that_is_too_large_is_a_dea
     assert_eq!(bodies, numbered_lines(0..30));
 }
 
-#[test]
-fn a_message_whose_time_runs_out_while_the_stream_is_full_is_not_published() {
-    let (_servers, streams, mut hub) = alone("");
+fn a_message_whose_time_runs_out_while_the_stream_is_full_is_not_published(version: NatsVersion) {
+    let (_servers, streams, mut hub) = alone(version, "");
     let full = Config { max_messages: 1, discard: DiscardPolicy::New, ..stream("a", 1) };
     streams.set(&full);
     streams.publish("a.b", &[], "first");
@@ -182,9 +206,8 @@ fn a_message_whose_time_runs_out_while_the_stream_is_full_is_not_published() {
     assert_eq!(hub.queue("out")["ledger"]["expired"], 1);
 }
 
-#[test]
-fn a_work_queue_keeps_what_the_node_has_not_taken_and_feeds_a_site_in_order() {
-    let (_servers, streams, mut hub) = alone("");
+fn a_work_queue_keeps_what_the_node_has_not_taken_and_feeds_a_site_in_order(version: NatsVersion) {
+    let (_servers, streams, mut hub) = alone(version, "");
     streams.set(&Config { retention: RetentionPolicy::WorkQueue, ..stream("a", 1) });
     hub.configure(&format!(
         "PEER_QUOTA_MESSAGES = 100\n{}",
@@ -201,9 +224,8 @@ fn a_work_queue_keeps_what_the_node_has_not_taken_and_feeds_a_site_in_order() {
     assert_eq!(well.queue("q")["ledger"]["accepted"], 500);
 }
 
-#[test]
-fn a_message_that_the_node_can_never_take_is_named_and_stays_in_its_stream() {
-    let (_servers, streams, mut hub) = alone("");
+fn a_message_that_the_node_can_never_take_is_named_and_stays_in_its_stream(version: NatsVersion) {
+    let (_servers, streams, mut hub) = alone(version, "");
     streams.set(&stream("a", 1));
     streams.publish("a.b", &[], &format!("one\n{}\nthree", "x".repeat(3000)));
     let bridge = streams.bridge("from_nats", "in", "a.b");
@@ -213,9 +235,8 @@ fn a_message_that_the_node_can_never_take_is_named_and_stays_in_its_stream() {
     assert_eq!(hub.receive("in", 2), "one\nthree\n");
 }
 
-#[test]
-fn a_bridge_that_would_take_the_wrong_messages_or_only_some_is_held_up() {
-    let (_servers, streams, mut hub) = alone("");
+fn a_bridge_that_would_take_the_wrong_messages_or_only_some_is_held_up(version: NatsVersion) {
+    let (_servers, streams, mut hub) = alone(version, "");
     ["a", "b"].iter().for_each(|name| streams.set(&stream(name, 1)));
     streams.publish("a.1", &[], "one");
     hub.configure(&(streams.bridge("from_nats", "in", "a.1") + "consumer = 'c'"));
@@ -228,4 +249,60 @@ fn a_bridge_that_would_take_the_wrong_messages_or_only_some_is_held_up() {
         hub.configure(&(streams.bridge(table, "in", subject) + more));
         await_error(&hub, cause);
     }
+}
+
+fn everything_crosses_from_a_stream_of_three_replicas_however_its_pulls_end(version: NatsVersion) {
+    let cluster = Nats::cluster_of_version(version, || tempfile::tempdir().unwrap());
+    let (streams, mut hub) = (Streams::at(&cluster), Node::start(HUB, &[]));
+    let large = |numbers: std::ops::Range<usize>| -> String {
+        numbers.map(|number| format!("{number} {}\n", "x".repeat(500_000))).collect()
+    };
+    // A pull ends when it has its count of messages, when it has its bytes, or when there are no more.
+    let loads = [
+        ("many", RetentionPolicy::Limits, numbered_lines(0..10_000)),
+        ("large", RetentionPolicy::Limits, large(0..40)),
+        ("work", RetentionPolicy::WorkQueue, numbered_lines(0..5000)),
+    ];
+    let mut bridges = String::new();
+    for (name, retention, lines) in &loads {
+        hub.run(&["queue", "create", name]);
+        streams.set(&Config { retention: *retention, ..stream(name, 3) });
+        for some in Vec::from_iter(lines.lines()).chunks(2000) {
+            streams.publish(&format!("{name}.in"), &[], &some.join("\n"));
+        }
+        bridges += &streams.bridge("from_nats", name, &format!("{name}.in"));
+    }
+    hub.configure(&bridges);
+    for (name, _, lines) in &loads {
+        assert!(hub.receive(name, lines.lines().count()) == *lines, "{name}");
+    }
+    for number in 10_000..10_020 {
+        streams.publish("many.in", &[], &numbered_lines(number..number + 1));
+    }
+    assert_eq!(hub.receive("many", 20), numbered_lines(10_000..10_020));
+    let log = hub.log();
+    assert!(!log.contains("Batch Completed") && !log.contains("MaxBytes"), "{log}");
+}
+
+/// The installed server is too old to have `filter_subjects`.
+#[test]
+fn a_consumer_that_was_made_with_a_list_of_filters_is_used() {
+    let (_servers, streams, mut hub) = alone(NatsVersion::Newest, "");
+    streams.set(&stream("a", 1));
+    for (name, filters) in [("one", &["a.1"][..]), ("two", &["a.2", "a.3"])] {
+        let config =
+            json!({ "durable_name": name, "ack_policy": "explicit", "filter_subjects": filters });
+        let request = json!({ "stream_name": "a", "config": config });
+        let subject = format!("CONSUMER.CREATE.a.{name}");
+        let made: Value =
+            streams.with(async |it| Ok(it.request(subject.clone(), &request).await?));
+        assert!(made["error"].is_null(), "{made}");
+    }
+    (1..=4).for_each(|number| streams.publish(&format!("a.{number}"), &[], &number.to_string()));
+    hub.configure(&(streams.bridge("from_nats", "in", "a.2") + "consumer = 'two'"));
+    await_error(&hub, "its filter 'a.3' is not within");
+    hub.configure(&(streams.bridge("from_nats", "in", "a.1") + "consumer = 'one'"));
+    assert_eq!(hub.receive("in", 1), "1\n");
+    hub.configure(&(streams.bridge("from_nats", "in", "a.*") + "consumer = 'two'"));
+    assert_eq!(hub.receive("in", 2), "2\n3\n");
 }

@@ -116,7 +116,17 @@ impl Drop for Postgres {
     }
 }
 
+/// Which nats-server to run.
+#[derive(Clone, Copy)]
+pub enum NatsVersion {
+    /// The machine's own, which is 2.9 in Debian 12.
+    Installed,
+    /// Debian sid's, which `tests/system/install` unpacks.
+    Newest,
+}
+
 pub struct Nats {
+    version: NatsVersion,
     pub name: String,
     pub port: u16,
     pub process: Option<Child>,
@@ -126,23 +136,34 @@ pub struct Nats {
 impl Nats {
     /// One server with JetStream, and more lines for its configuration.
     pub fn new(folder: TempDir, name: &str, more: &str) -> Self {
+        Self::of_version(NatsVersion::Installed, folder, name, more)
+    }
+
+    pub fn of_version(version: NatsVersion, folder: TempDir, name: &str, more: &str) -> Self {
         let port = free_port();
         let settings = format!("server_name: {name}\nlisten: 127.0.0.1:{port}\n{more}\n");
         let jetstream =
             if more.contains("jetstream") { "" } else { "jetstream { store_dir: data }" };
         std::fs::write(folder.path().join("nats.conf"), settings + jetstream).unwrap();
-        let mut server = Self { name: name.to_owned(), port, process: None, folder };
+        let mut server = Self { version, name: name.to_owned(), port, process: None, folder };
         server.start();
         server
     }
 
-    pub fn cluster(mut folder: impl FnMut() -> TempDir) -> [Self; 3] {
+    pub fn cluster(folder: impl FnMut() -> TempDir) -> [Self; 3] {
+        Self::cluster_of_version(NatsVersion::Installed, folder)
+    }
+
+    pub fn cluster_of_version(
+        version: NatsVersion,
+        mut folder: impl FnMut() -> TempDir,
+    ) -> [Self; 3] {
         let ports = [(); 3].map(|()| free_port());
         let routes = ports.map(|port| format!("nats://127.0.0.1:{port}"));
         ports.map(|port| {
             let cluster =
                 format!("cluster {{ name: centre, listen: 127.0.0.1:{port}, routes: {routes:?} }}");
-            Self::new(folder(), &format!("n{port}"), &cluster)
+            Self::of_version(version, folder(), &format!("n{port}"), &cluster)
         })
     }
 
@@ -155,8 +176,15 @@ impl Nats {
                 .stderr(appending(&log))
                 .spawn()
         };
-        let process = start("nats-server").or_else(|_| start("/usr/sbin/nats-server"));
-        self.process = Some(process.expect("install Debian's nats-server"));
+        let process = match self.version {
+            NatsVersion::Installed => {
+                start("nats-server").or_else(|_| start("/usr/sbin/nats-server"))
+            }
+            NatsVersion::Newest => {
+                start(concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/nats-server-sid"))
+            }
+        };
+        self.process = Some(process.expect("run tests/system/install"));
         await_start(&log, || TcpStream::connect(("127.0.0.1", self.port)).is_ok());
     }
 

@@ -8,6 +8,7 @@
 
 mod connection;
 mod endpoint;
+mod filters;
 mod headers;
 mod publisher;
 mod puller;

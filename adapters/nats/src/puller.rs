@@ -14,10 +14,11 @@ use async_nats::jetstream::consumer::{AckPolicy, Info, PullConsumer};
 use async_nats::jetstream::stream::RetentionPolicy;
 use bytes::Bytes;
 use futures_util::StreamExt;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::connection::{Connection, LOST, PATIENCE};
-use crate::{Endpoint, Error, Headers};
+use crate::{Endpoint, Error, Headers, filters};
 
 /// Of a consumer that is made here. It is how long a restart holds up what was in flight.
 const ACK_WAIT: Duration = Duration::from_secs(5);
@@ -81,13 +82,17 @@ impl Puller {
         let making =
             async { stream.get_or_create_consumer(name, config).await.map_err(|it| unusable(&it)) };
         let consumer: PullConsumer = connection.guard(making).await?;
-        let config = &consumer.cached_info().config;
-        if config.filter_subject != endpoint.subject {
-            return Err(unusable(&format!(
-                "its filter is '{}', and not the bridge's subject",
-                config.filter_subject
-            )));
+        // The client's own form of a consumer has only one filter.
+        let subject = format!("CONSUMER.INFO.{}.{name}", stream.cached_info().config.name);
+        let asking = async {
+            connection.context.request(subject, &json!({})).await.map_err(|it| unusable(&it))
+        };
+        let info: Value = connection.guard(asking).await?;
+        if let Some(cause) = info["error"]["description"].as_str() {
+            return Err(unusable(&cause));
         }
+        filters::check(&info["config"], &endpoint.subject).map_err(|cause| unusable(&cause))?;
+        let config = &consumer.cached_info().config;
         if config.ack_policy == AckPolicy::None || config.max_deliver > 0 || config.headers_only {
             return Err(unusable(&"it must deliver whole messages, until they are acknowledged"));
         }
@@ -164,25 +169,28 @@ impl Puller {
             let mut answers = client.subscribe(inbox.clone()).await.map_err(Error::new)?;
             consumer.request_batch(request, inbox.into()).await.map_err(Error::new)?;
             let end = Instant::now() + wait;
-            while pulled.len() < most {
-                let slack = if pulled.is_empty() { PATIENCE } else { SLACK };
-                let message =
-                    match timeout_at(end.max(Instant::now()) + slack, answers.next()).await {
-                        Ok(Some(message)) => message,
-                        // Older servers say nothing if a pull runs out of time while they are
-                        // serving it.
-                        _ if !pulled.is_empty() => break,
-                        _ => return Err(Error::new("the consumer does not answer")),
-                    };
-                let said = message.description.as_deref().unwrap_or("no responders");
-                // A delivery has a reply subject, whatever its publisher put in its headers.
-                match message.status.filter(|_| message.reply.is_none()) {
-                    None => {}
-                    Some(StatusCode::NOT_FOUND | StatusCode::TIMEOUT) => break,
-                    Some(_) if !pulled.is_empty() && said.contains("MaxBytes") => break,
-                    Some(status) => {
-                        return Err(Error(format!("the consumer says {status} {said}")));
+            // How many the pull brings, once the server has ended it.
+            let mut count = None;
+            while pulled.len() < count.unwrap_or(most) {
+                let slack = if pulled.is_empty() || count.is_some() { PATIENCE } else { SLACK };
+                let message = match timeout_at(end.max(Instant::now()) + slack, answers.next())
+                    .await
+                {
+                    Ok(Some(message)) => message,
+                    // Older servers say nothing if a pull runs out of time while they are
+                    // serving it, and no server does if a pull's bytes are used up exactly.
+                    _ if !pulled.is_empty() && count.is_none() => {
+                        let sent = consumer.get_info().await.map_err(Error::new)?.delivered;
+                        let owed = sent.consumer_sequence.saturating_sub(delivered.unwrap_or(0));
+                        count = Some(most.min(pulled.len() + owed as usize));
+                        continue;
                     }
+                    _ => return Err(Error::new("the consumer does not answer")),
+                };
+                // A delivery has a reply subject, whatever its publisher put in its headers.
+                if let Some(status) = message.status.filter(|_| message.reply.is_none()) {
+                    count = Some(count_at_end(status, &message, most)?);
+                    continue;
                 }
                 let message = jetstream::Message { message, context: context.clone() };
                 let (number, left, message) = describe(message)?;
@@ -221,6 +229,26 @@ impl Puller {
             heard.map(drop).map_err(|error| Error(format!("cannot acknowledge: {error}")))
         };
         self.connection.guard(work).await
+    }
+}
+
+/// How many messages a pull for `most` has been given, by the status that ends it, or zero if that
+/// does not say. A replicated consumer sends a message only once a quorum has noted the delivery,
+/// and from nats-server 2.11.2 a status that counts the messages may come before them.
+fn count_at_end(
+    status: StatusCode,
+    end: &async_nats::Message,
+    most: usize,
+) -> Result<usize, Error> {
+    let unfilled = end.headers.as_ref().and_then(|it| it.get("Nats-Pending-Messages"));
+    let unfilled = unfilled.and_then(|it| it.as_str().parse().ok());
+    let count = most.saturating_sub(unfilled.unwrap_or(most));
+    let said = end.description.as_deref().unwrap_or("no responders");
+    match status {
+        StatusCode::NOT_FOUND | StatusCode::TIMEOUT => Ok(count),
+        _ if said == "Batch Completed" => Ok(most),
+        _ if said.contains("Exceeds MaxBytes") && count > 0 => Ok(count),
+        _ => Err(Error(format!("the consumer says {status} {said}"))),
     }
 }
 
