@@ -45,6 +45,8 @@ impl Slapd {
              dn: cn=module,cn=config\nobjectClass: olcModuleList\nolcModuleLoad: back_mdb\n\n\
              dn: cn=schema,cn=config\nobjectClass: olcSchemaConfig\ncn: schema\n\n\
              include: file:///etc/ldap/schema/core.ldif\n\n{schema}\n\
+             dn: olcDatabase=config,cn=config\nobjectClass: olcDatabaseConfig\nolcDatabase: config\n\
+             olcAccess: to * by dn.exact={BRIDGE} manage\n\n\
              dn: olcDatabase=mdb,cn=config\nobjectClass: olcMdbConfig\nolcDatabase: mdb\nolcSuffix: {BASE}\n\
              olcDbDirectory: {}/data\nolcAccess: to * by users write by * auth\n\
              olcSizeLimit: size.soft=250 size.hard=250 size.prtotal=unlimited\n",
@@ -87,6 +89,15 @@ impl Slapd {
 
     fn apply(&self, ldif: &str) {
         pipe(self.tool("ldapmodify").arg("-a"), ldif);
+    }
+
+    /// Puts a rule before the one that lets the bridge do all, or with `None` leaves only that one.
+    fn restrict(&self, rule: Option<&str>) {
+        let first = rule.map_or(String::new(), |rule| format!("olcAccess: {rule}\n"));
+        self.apply(&format!(
+            "dn: olcDatabase={{1}}mdb,cn=config\nchangetype: modify\nreplace: olcAccess\n\
+             {first}olcAccess: to * by users write by * auth\n"
+        ));
     }
 
     fn search(&self, filter: &str) -> String {
@@ -248,4 +259,98 @@ fn a_server_that_has_lost_its_entries_is_filled_again_and_a_wrong_password_is_na
     std::fs::write(&password, "secret").unwrap();
     eventually("it is filled again", || slapd.has("(cn=ada)") && !has_problem(&pec));
     assert!(pec.object("ada").is_some() && !pec.log().contains("not-this"));
+}
+
+/// A PEC whose users have been moved to LDAP, and their tokens.
+fn moved_users(slapd: &Slapd, names: &[&str]) -> (Node, Vec<String>) {
+    let pec = slapd.pec();
+    pec.run(&["queue", "create", "q"]);
+    let create = |name: &&str| pec.run(&["user", "create", name, "--allow", "send:q"]);
+    let tokens = names.iter().map(create).collect();
+    pec.run(&["directory", "move-to-ldap"]);
+    eventually("LDAP has the users", || names.iter().all(|it| slapd.has(&format!("(cn={it})"))));
+    // Once an edit has come back, the move is complete.
+    slapd.apply(&user("marker"));
+    eventually("edits come in", || pec.object("marker").is_some());
+    (pec, tokens)
+}
+
+fn may_send(node: &Node, token: &str) -> bool {
+    node.command(&["send", "q", "x"])
+        .env("POSTROAD_TOKEN", token)
+        .output()
+        .unwrap()
+        .status
+        .success()
+}
+
+#[test]
+fn users_or_permissions_that_an_access_rule_hides_are_held_and_reported() {
+    let slapd = Slapd::new();
+    let (pec, tokens) = moved_users(&slapd, &["ada", "bob", "cy"]);
+    for (rule, report) in [
+        (format!("to dn.children=ou=users,{BASE} by * none"), "4 of 4 users have vanished"),
+        ("to attrs=postroadAllow by * none".to_owned(), "3 of 4 users have vanished or lost"),
+    ] {
+        slapd.restrict(Some(&rule));
+        eventually("status reports it", || pec.run(&["status"]).contains(report));
+        assert!(
+            pec.log().contains(report) && pec.status()["warnings"].to_string().contains(report)
+        );
+        assert!(tokens.iter().all(|token| may_send(&pec, token)));
+        slapd.restrict(None);
+        eventually("all is well", || !has_problem(&pec));
+        assert!(tokens.iter().all(|token| may_send(&pec, token)));
+    }
+}
+
+#[test]
+fn many_deletes_are_done_once_the_owner_accepts_them() {
+    let slapd = Slapd::new();
+    let (pec, tokens) = moved_users(&slapd, &["ada", "bob", "cy"]);
+    assert_fails(pec.attempt(&["directory", "accept-deletes"]), 1, "no deletes are held");
+    let rule = format!("to dn.regex=^cn=(ada|bob),ou=users,{BASE}$ by * none");
+    slapd.restrict(Some(&rule));
+    eventually("they are held", || pec.run(&["status"]).contains("2 of 4 users"));
+    pec.run(&["directory", "accept-deletes"]);
+    eventually("they are deleted", || pec.object("ada").is_none() && !has_problem(&pec));
+    assert_eq!(Vec::from_iter(tokens.iter().map(|it| may_send(&pec, it))), [false, false, true]);
+    assert!(pec.log().contains(r#"LDAP no longer has the user "bob""#));
+
+    // The acceptance was for that one time.
+    slapd.restrict(None);
+    eventually("they are back", || tokens.iter().all(|token| may_send(&pec, token)));
+    slapd.restrict(Some(&rule));
+    eventually("they are held again", || pec.run(&["status"]).contains("2 of 4 users"));
+}
+
+#[test]
+fn a_user_who_comes_back_keeps_their_token_unless_it_was_deleted_by_command_or_has_lapsed() {
+    let slapd = Slapd::new();
+    let (mut pec, tokens) = moved_users(&slapd, &["ada", "bob", "cy"]);
+    let leave = |pec: &Node, name: &str| {
+        slapd.apply(&format!("dn: cn={name},ou=users,{BASE}\nchangetype: delete\n"));
+        eventually("the user is deleted", || pec.object(name).is_none());
+    };
+    let come_back = |pec: &Node, name: &str| {
+        slapd.apply(&format!("{}\npostroadAllow: send:q\n", user(name).trim_end()));
+        eventually("the user is back", || pec.object(name).is_some());
+    };
+    leave(&pec, "ada");
+    assert!(!may_send(&pec, &tokens[0]));
+    pec.restart();
+    come_back(&pec, "ada");
+    assert!(may_send(&pec, &tokens[0]));
+
+    leave(&pec, "bob");
+    pec.run(&["user", "delete", "bob"]);
+    come_back(&pec, "bob");
+    assert!(!may_send(&pec, &tokens[1]));
+
+    pec.arguments.extend(["--set".to_owned(), "KEEP_DELETES=1s".to_owned()]);
+    pec.restart();
+    leave(&pec, "cy");
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    come_back(&pec, "cy");
+    assert!(!may_send(&pec, &tokens[2]));
 }

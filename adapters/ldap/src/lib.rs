@@ -8,11 +8,12 @@
 
 mod compare;
 mod entry;
+mod removals;
 mod server;
 mod snapshot;
 
 pub use server::{BridgeError, Server};
-pub use snapshot::{Round, Snapshot};
+pub use snapshot::{Applied, Round, Snapshot};
 
 /// The schema that the server needs, as LDIF for OpenLDAP's `cn=config`.
 pub const SCHEMA: &str = include_str!("../postroad.ldif");

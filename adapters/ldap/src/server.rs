@@ -3,7 +3,7 @@
 //! No name ever goes into a filter. Each goes into a DN through [`dn_escape`], and into attributes
 //! as bytes.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Duration;
 
 use ldap3::adapters::{Adapter, EntriesOnly, PagedResults};
@@ -15,6 +15,7 @@ use postroad_core::directory::{Kind, PartitionId};
 
 use crate::compare::{Rule, compare};
 use crate::entry::{CLASSES, Entry, GUID, Item, attributes};
+use crate::removals;
 use crate::snapshot::{Local, Part, Round, Snapshot};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -73,12 +74,18 @@ pub struct Server {
 struct Session<'s> {
     connection: LdapConn,
     base: &'s str,
+    accepted: &'s BTreeSet<Guid>,
     round: Round,
 }
 
 impl Server {
     /// Writes the directory's changes to the server, and reads the edits that were made there.
-    pub fn synchronise(&self, snapshot: &Snapshot) -> Result<Round, BridgeError> {
+    /// Edits that would remove much are held, unless their objects are among the `accepted`.
+    pub fn synchronise(
+        &self,
+        snapshot: &Snapshot,
+        accepted: &BTreeSet<Guid>,
+    ) -> Result<Round, BridgeError> {
         let settings =
             LdapConnSettings::new().set_conn_timeout(TIMEOUT).set_starttls(self.start_tls);
         let mut connection = LdapConn::with_settings(settings, &self.url)
@@ -88,7 +95,8 @@ impl Server {
             .and_then(LdapResult::success)
             .map_err(|error| failed(&format!("bind as '{}'", self.bind_dn), &error))?;
 
-        let mut session = Session { connection, base: &self.base, round: Round::default() };
+        let mut session =
+            Session { connection, base: &self.base, accepted, round: Round::default() };
         let (resources, mut sites) = (session.unit("resources", None), HashSet::new());
         let units = match session.list(&resources, "(objectClass=organizationalUnit)")? {
             Some(units) => units,
@@ -210,7 +218,7 @@ impl Session<'_> {
             false if id == PartitionId::ENTERPRISE => Rule::Both,
             false => Rule::Directory,
         };
-        let (found, mut refused) = (compare(&part.objects, entries, rule), HashSet::new());
+        let (mut found, mut refused) = (compare(&part.objects, entries, rule), HashSet::new());
         for dn in &found.deletes {
             self.write("delete", dn, |it| it.delete(dn))?;
         }
@@ -236,6 +244,10 @@ impl Session<'_> {
             let changed =
                 part.objects.iter().filter(|(id, local)| local.is_unsent != refused.contains(id));
             self.round.unsent.extend(changed.map(|it| (id, *it.0, !it.1.is_unsent)));
+            let (held, reports) = removals::hold(&mut found.imports, &part.objects, self.accepted);
+            self.round.held.extend(held);
+            // The reports go first, since only the first few problems are shown.
+            self.round.problems.splice(..0, reports);
             self.round.imports.push((id, part.number, found.imports));
         }
         self.round.problems.extend(found.problems);

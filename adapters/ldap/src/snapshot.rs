@@ -88,13 +88,30 @@ pub struct Round {
     pub(crate) imports: Vec<(PartitionId, u64, Vec<Import>)>,
     /// Objects that LDAP now lacks without their being deleted there, or no longer does.
     pub(crate) unsent: Vec<(PartitionId, Guid, bool)>,
+    pub(crate) held: BTreeSet<Guid>,
     pub(crate) problems: Vec<String>,
 }
 
+/// What came of a round.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Applied {
+    /// What could not be carried over, in either direction.
+    pub problems: Vec<String>,
+    /// The kind and the name of each object that was deleted.
+    pub deleted: Vec<(Kind, String)>,
+    /// The objects whose removal waits to be accepted.
+    pub held: BTreeSet<Guid>,
+    /// The objects whose edits wait for the next round, because the node has changed meanwhile.
+    pub postponed: BTreeSet<Guid>,
+}
+
 impl Round {
-    /// Stages the edits, and says what could not be carried over in either direction. If the node
-    /// has changed a partition since the snapshot, its edits wait for the next round.
-    pub fn apply(mut self, node: &mut Node) -> Result<Vec<String>, Error> {
+    /// Stages the edits. If the node has changed a partition since the snapshot, its edits wait for
+    /// the next round.
+    pub fn apply(mut self, node: &mut Node) -> Result<Applied, Error> {
+        let mut deleted = Vec::new();
+        let mut postponed = BTreeSet::new();
         for (partition, id, is_unsent) in self.unsent {
             node.retry(|node| node.mark_unsent(partition, id, is_unsent))?;
         }
@@ -106,9 +123,10 @@ impl Round {
                 let properties: Vec<_> = properties.collect();
                 let change = change.as_ref().map(|(kind, _)| (*kind, &properties[..]));
                 let verb = if change.is_some() { "take" } else { "delete" };
+                let leaving = node.object(id).and_then(|it| it.kind()).filter(|_| change.is_none());
                 match node.retry(|node| node.import(partition, id, change))? {
-                    Ok(()) => {}
-                    Err(Refusal::Stale) => break,
+                    Ok(()) => deleted.extend(leaving.map(|kind| (kind, name))),
+                    Err(Refusal::Stale) => _ = postponed.insert(id),
                     Err(refusal) => {
                         self.problems
                             .push(format!("cannot {verb} {name:?} as LDAP has it: {refusal}"));
@@ -120,6 +138,7 @@ impl Round {
                 }
             }
         }
-        Ok(self.problems)
+        node.retry(Node::forget_lapsed_tokens)?;
+        Ok(Applied { problems: self.problems, deleted, held: self.held, postponed })
     }
 }

@@ -14,6 +14,7 @@
 // - A member has no partitions of its own, only a cache of what it has been told.
 
 mod contact;
+mod former;
 mod hello;
 mod member;
 mod message;

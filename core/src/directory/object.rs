@@ -31,12 +31,16 @@ pub enum Kind {
     Queue = 3,
     /// A user, who belongs to the enterprise.
     User = 4,
+    /// The token of a user who has vanished from LDAP. This kind is the directory's own business,
+    /// so [`Object::kind`] never gives it.
+    #[doc(hidden)]
+    FormerUser = 5,
 }
 
 impl Kind {
     /// One word for it.
     pub fn as_str(self) -> &'static str {
-        ["site", "node", "queue", "user"][self as usize - 1]
+        ["site", "node", "queue", "user", "former user"][self as usize - 1]
     }
 
     /// The id of the site, node or user that has this name, in any letter case.
@@ -98,6 +102,8 @@ impl Property {
     pub(super) const DIGEST: Self = Self(129);
     /// When a node came to its site, which tells its entry there from one that it left behind.
     pub(super) const JOINED: Self = Self(130);
+    /// When a former user vanished, in its PEC's running time.
+    pub(super) const LEFT: Self = Self(133);
 
     /// One word for it, unless it is the directory's own business or is from a newer version.
     pub fn name(self) -> Option<&'static str> {

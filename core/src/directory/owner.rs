@@ -166,6 +166,13 @@ impl Directory<'_> {
     ) -> Done {
         let is_in_ldap = self.partitions.find(partition).is_some_and(|it| it.is_in_ldap);
         let is_the_enterprise = partition == PartitionId::ENTERPRISE;
+        if let Deed::Delete { kind: Kind::User, name } = *deed
+            && is_the_enterprise
+            && self.objects.find(partition, Kind::User.id_of(name)).is_none()
+            && let Some(former) = self.former_user(name)
+        {
+            return Ok(self.erase(partition, former, below)?);
+        }
         match *deed {
             Deed::Register(registration) if !is_the_enterprise => {
                 self.register(partition, &registration, below)

@@ -220,11 +220,14 @@ impl Directory<'_> {
         let done = match change {
             Some((kind, properties)) => {
                 match Fields::new(properties.iter().copied(), &mut buffer) {
+                    Ok(fields) if kind == Kind::User && partition == PartitionId::ENTERPRISE => {
+                        self.import_user(id, fields, below)
+                    }
                     Ok(fields) => self.edit(partition, id, kind, fields, below),
                     Err(error) => Err(error.into()),
                 }
             }
-            None if partition == PartitionId::ENTERPRISE => self.delete(partition, id, below),
+            None if partition == PartitionId::ENTERPRISE => self.delete_keeping_token(id, below),
             // In LDAP a node's queues are entries of their own.
             None => self.erase(partition, id, below).map_err(Failure::from),
         };

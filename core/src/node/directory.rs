@@ -119,6 +119,13 @@ impl<'a> Node<'a> {
         directory.mark_unsent(partition, id, is_unsent, &mut below)
     }
 
+    /// For a bridge: stages forgetting the tokens of users who have been gone from LDAP for as long
+    /// as records of deletes are kept.
+    pub fn forget_lapsed_tokens(&mut self) -> Result<(), Error> {
+        let (directory, mut below) = self.directory()?;
+        directory.forget_lapsed_tokens(&mut below)
+    }
+
     /// For a bridge: stages an edit that was made in LDAP, or with `None` a delete. It is
     /// [`Refusal::Stale`] unless LDAP has all other changes, and it does not count as one of those.
     pub fn import(

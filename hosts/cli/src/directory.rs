@@ -57,6 +57,8 @@ enum Action {
     Promote,
     /// Move the enterprise's objects to LDAP, or after them a site's
     MoveToLdap { site: Option<String> },
+    /// At the PEC, make the deletes that are held because so much had vanished from LDAP at once
+    AcceptDeletes,
     /// Print the schema that the LDAP server needs
     LdapSchema,
 }
@@ -180,6 +182,10 @@ pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
                     "{what} is edited in LDAP from now on; `postroad status` on the PEC shows any trouble"
                 ),
             )
+        }
+        Action::AcceptDeletes => {
+            client.accept_deletes().await?;
+            (json!({ "result": "accepted" }), "the deletes are made in the next round".to_owned())
         }
         Action::LdapSchema => unreachable!("it needs no node"),
     };

@@ -219,6 +219,12 @@ impl Client {
         self.errand(&Errand::MoveToLdap { site: site.map(str::to_owned) }).await.map(drop)
     }
 
+    /// Has this node, which is the PEC, make the deletes that it has held back because so much had
+    /// vanished from LDAP at once.
+    pub async fn accept_deletes(&mut self) -> Result<(), Error> {
+        self.errand(&Errand::AcceptDeletes).await.map(drop)
+    }
+
     async fn errand(&mut self, errand: &Errand) -> Result<Bytes, Error> {
         let json = serde_json::to_vec(errand).expect("an errand is plain data");
         self.call(

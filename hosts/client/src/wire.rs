@@ -168,6 +168,8 @@ pub enum Errand {
     MoveToLdap {
         site: Option<String>,
     },
+    /// Lets the bridge to LDAP make the deletes that it is holding.
+    AcceptDeletes,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

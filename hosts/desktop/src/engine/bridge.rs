@@ -1,10 +1,11 @@
 //! Running the bridge to LDAP: a round at a time, each on a thread of its own.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use postroad_core::{Error, Node};
+use postroad_core::{Error, Guid, Node};
 use postroad_ldap::{Round, Server, Snapshot};
 use tokio::time::Instant;
 
@@ -22,6 +23,10 @@ pub(super) struct Bridge {
     running: Option<mpsc::Receiver<Result<Round, String>>>,
     /// What was wrong in the last round.
     pub trouble: Option<String>,
+    /// The objects whose removal the last whole round held back.
+    held: BTreeSet<Guid>,
+    /// The objects whose removal the owner has accepted, until a round has dealt with them.
+    accepted: BTreeSet<Guid>,
 }
 
 /// It is read for each round, so a new password needs no restart.
@@ -37,6 +42,14 @@ impl Bridge {
         Self { due: (!config.directory.ldap.url.is_empty()).then(Instant::now), ..Self::default() }
     }
 
+    /// Lets the next round remove what is held now, and nothing that vanishes later. Says whether
+    /// anything is held.
+    pub fn accept_deletes(&mut self) -> bool {
+        self.accepted.extend(&self.held);
+        self.due = self.due.map(|_| Instant::now());
+        !self.held.is_empty()
+    }
+
     /// Starts a round if one is due. Nothing may be staged.
     pub fn start(&mut self, node: &Node, config: &Config, wakeups: &Arc<Wakeups>, now: Instant) {
         if self.due.take_if(|due| *due <= now).is_none() {
@@ -48,12 +61,13 @@ impl Bridge {
         let (ldap, wakeups, (sender, receiver)) =
             (config.directory.ldap.clone(), wakeups.clone(), mpsc::channel());
         let password_file = ldap.password_file.map(|path| config.dir.join(path));
+        let accepted = self.accepted.clone();
         let round = move || {
             let mut server = Server::default();
             server.password = password_file.as_deref().map_or(Ok(String::new()), password)?;
             (server.url, server.start_tls) = (ldap.url, ldap.start_tls);
             (server.base, server.bind_dn) = (ldap.base, ldap.bind_dn);
-            server.synchronise(&snapshot).map_err(|error| error.to_string())
+            server.synchronise(&snapshot, &accepted).map_err(|error| error.to_string())
         };
         let thread = std::thread::Builder::new().name("postroad-ldap".into()).spawn(move || {
             // The library panics at some answers that it cannot parse.
@@ -75,7 +89,19 @@ impl Bridge {
         };
         let mut problems = match result.map(|round| round.apply(node)) {
             Ok(Err(Error::Storage)) => return Err(Error::Storage),
-            Ok(applied) => applied.unwrap_or_else(|error| vec![error.to_string()]),
+            Ok(Err(error)) => vec![error.to_string()],
+            Ok(Ok(applied)) => {
+                for (kind, name) in &applied.deleted {
+                    tracing::warn!(
+                        "LDAP no longer has the {} {name:?}, so it is deleted",
+                        kind.as_str()
+                    );
+                }
+                self.accepted
+                    .retain(|id| applied.held.contains(id) || applied.postponed.contains(id));
+                self.held = applied.held;
+                applied.problems
+            }
             Err(cause) => vec![cause],
         };
         if problems.len() > PROBLEMS_SHOWN {
@@ -93,6 +119,8 @@ impl Bridge {
             None => tracing::info!("LDAP is in step again"),
         }
         let pause = Duration::from_millis(config.directory.ldap_interval_ms());
-        *self = Self { due: Some(Instant::now() + pause), running: None, trouble };
+        self.due = Some(Instant::now() + pause);
+        self.running = None;
+        self.trouble = trouble;
     }
 }

@@ -152,6 +152,10 @@ impl Engine<'_, '_> {
             Errand::Describe => {
                 return Ok(Some(serde_json::json!(self.describe_directory()).to_string().into()));
             }
+            Errand::AcceptDeletes if self.bridge.accept_deletes() => return Ok(Some(Vec::new())),
+            Errand::AcceptDeletes => {
+                return Err(Fault::invalid("no deletes are held here; only the PEC holds any"));
+            }
             Errand::Promote => {
                 let refused = |refusal: Refusal| Fault::invalid(refusal.to_string());
                 return self.node.retry(Node::promote)?.map(|()| Some(Vec::new())).map_err(refused);
