@@ -1,6 +1,7 @@
 //! Tests that need programs from outside: the firmware in QEMU, serial ports made by socat, slapd,
 //! PostgreSQL and nats-server. `tests/system/run` installs those, builds the firmware and runs this.
 
+mod accounts;
 mod clocks;
 mod faketime;
 mod history;

@@ -1,5 +1,6 @@
 //! Where a peer is, and opening a byte stream to it.
 
+use std::net::SocketAddr;
 use std::str::FromStr;
 use std::time::Duration;
 use std::{fmt, io};
@@ -19,6 +20,16 @@ const SERIAL_WINDOW_BYTES: u32 = 2048;
 pub trait ByteStream: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> ByteStream for T {}
+
+/// A stream that has just been opened.
+pub struct Opened {
+    /// The stream.
+    pub stream: Box<dyn ByteStream>,
+    /// Whether the other end is local: loopback, or a wire.
+    pub is_local: bool,
+    /// For TCP, our address and then the other end's.
+    pub addresses: Option<(SocketAddr, SocketAddr)>,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Kind {
@@ -92,17 +103,19 @@ impl Endpoint {
         host_and_port(text).map(|address| Self(Kind::Tcp(address)))
     }
 
-    /// Connects, or opens the port. Says too whether the other end is local: loopback, or a wire.
-    pub async fn open(&self, timeout: Duration) -> io::Result<(Box<dyn ByteStream>, bool)> {
+    /// Connects, or opens the port.
+    pub async fn open(&self, timeout: Duration) -> io::Result<Opened> {
         match &self.0 {
             Kind::Tcp(address) | Kind::SerialOverTcp(address) => {
                 let stream = tokio::time::timeout(timeout, TcpStream::connect(address)).await??;
                 stream.set_nodelay(true)?;
-                let is_local = stream.peer_addr()?.ip().to_canonical().is_loopback();
-                Ok((Box::new(stream), is_local))
+                let (ours, theirs) = (stream.local_addr()?, stream.peer_addr()?);
+                let is_local = theirs.ip().to_canonical().is_loopback();
+                Ok(Opened { stream: Box::new(stream), is_local, addresses: Some((ours, theirs)) })
             }
             Kind::Serial { port, baud } => {
-                Ok((Box::new(tokio_serial::new(port, *baud).open_native_async()?), true))
+                let stream = Box::new(tokio_serial::new(port, *baud).open_native_async()?);
+                Ok(Opened { stream, is_local: true, addresses: None })
             }
         }
     }

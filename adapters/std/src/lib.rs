@@ -3,6 +3,7 @@
 //!
 //! This crate serves Postroad's own, and any release may change it.
 
+mod account;
 mod clock;
 mod descriptors;
 mod endpoint;
@@ -15,9 +16,10 @@ mod space;
 #[cfg(windows)]
 mod windows;
 
+pub use account::is_own_account;
 pub use clock::{SystemClock, system_random};
 pub use descriptors::claim_descriptors;
-pub use endpoint::{ByteStream, Endpoint, EndpointError, split_address};
+pub use endpoint::{ByteStream, Endpoint, EndpointError, Opened, split_address};
 pub use files::{
     FileStorage, Folder, FolderError, Hold, Preview, file_name, misnamed_queue_files,
     saved_queue_name, saved_queue_named, segment_named, sync_folder,

@@ -76,6 +76,10 @@ impl Directory<'_> {
 
     pub fn take(&mut self, peer: PeerId, mut bytes: &[u8], below: &mut Below) -> Result<(), Error> {
         let Some(message) = decode(&mut bytes).filter(|_| self.is_on()) else { return Ok(()) };
+        if below.links.is_other_account(peer) {
+            below.links.note_trouble(peer, crate::Trouble::OtherAccount, 0, below.queues.now);
+            return Ok(());
+        }
         // Whom it is from is judged by what is known now.
         self.survey(below)?;
         if self.member.doubts_psc && self.upstream(below).next() == Some(peer) {

@@ -206,6 +206,16 @@ impl<'a> Links<'a> {
         Some((link.session.standing, link.tunnel.their_key()))
     }
 
+    /// Whether a peer's session rests only on its being on this machine, under any account.
+    #[cfg(feature = "directory")]
+    pub fn is_other_account(&self, peer: PeerId) -> bool {
+        self.peers.find(peer).and_then(|it| it.link).is_some_and(|id| {
+            let link = &self.links[usize::from(id.0)];
+            link.session.standing == Standing::Open
+                && link.options.is_some_and(|it| it.is_other_account)
+        })
+    }
+
     /// Whether a peer that has a session may do that.
     pub fn may(&self, peer: PeerId, action: Action) -> bool {
         let (Some(row), Some((standing, _))) = (self.peers.find(peer), self.standing_of(peer))

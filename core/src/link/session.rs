@@ -44,6 +44,10 @@ pub struct LinkOptions {
     /// unless this node has one for it. Without a key of its own, a node trusts every link.
     #[cfg(feature = "keys")]
     pub is_trusted: bool,
+    /// The link is trusted, but the other end may be another account of this machine. Unless the
+    /// peer is paired, the directory then ignores it, since it could otherwise make itself a user.
+    #[cfg(feature = "directory")]
+    pub is_other_account: bool,
 }
 
 impl Default for LinkOptions {
@@ -57,6 +61,8 @@ impl Default for LinkOptions {
             timeout_ms: 10_000,
             #[cfg(feature = "keys")]
             is_trusted: false,
+            #[cfg(feature = "directory")]
+            is_other_account: false,
         }
     }
 }

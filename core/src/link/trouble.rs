@@ -44,6 +44,11 @@ pub enum Trouble {
     Cycle(u8),
     #[error("this node has no room for its messages, which wait there")]
     NoRoomHere,
+    #[error(
+        "it may run under another account, so the directory ignores it until the two are paired"
+    )]
+    #[cfg(feature = "directory")]
+    OtherAccount,
 }
 
 /// A [`Trouble`], and when it last happened.

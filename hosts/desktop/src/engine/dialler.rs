@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use postroad_client::PeerInfo;
 use postroad_core::{Error, Node, PeerId};
-use postroad_std::{ByteStream, Endpoint};
+use postroad_std::{Endpoint, Opened};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
@@ -45,7 +45,7 @@ impl Callee {
     }
 }
 
-type Call = (PeerId, Endpoint, io::Result<(Box<dyn ByteStream>, bool)>);
+type Call = (PeerId, Endpoint, io::Result<Opened>);
 
 /// The peers that this node dials.
 pub(super) struct Dialler {
@@ -161,10 +161,11 @@ impl Engine<'_, '_> {
             |it: &&mut Callee| matches!(it.state, Dial::Calling) && it.endpoint == endpoint;
         let Some(callee) = self.dialler.callees.get_mut(&peer).filter(is_awaited) else { return };
         match stream {
-            Ok((stream, is_local)) => {
+            Ok(Opened { stream, is_local, addresses }) => {
                 let mut options = self.link_options(is_local);
                 endpoint.describe(&mut options);
                 options.expect = Some(peer);
+                options.is_other_account = self.is_other_account(&options, addresses);
                 let origin = Origin {
                     from: endpoint.to_string(),
                     is_local,

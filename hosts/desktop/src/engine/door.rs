@@ -220,7 +220,10 @@ impl Engine<'_, '_> {
         match start.first().copied().filter(|_| !connection.is_encrypted) {
             Some(first) if is_link_start(first) && !connection.is_stomp => {
                 let is_local = connection.is_local;
-                self.open_link(token, self.link_options(is_local));
+                let addresses = connection.local_ends.map(|ends| (ends.node, ends.client));
+                let mut options = self.link_options(is_local);
+                options.is_other_account = self.is_other_account(&options, addresses);
+                self.open_link(token, options);
             }
             Some(TLS_START) => connection.begin_tls(&self.listening.tls),
             _ if connection.is_stomp && !start.is_empty() => {

@@ -1,10 +1,15 @@
-//! The node's side of a client's proof that it can read `owner.token`.
+//! Telling the node's owner from other accounts: a client by its proof that it can read
+//! `owner.token`, and a peer that has no key by the account that its socket belongs to.
+
+use std::net::SocketAddr;
 
 use postroad_client::ErrorKind;
 use postroad_client::owner::{
     LocalEnds, NodeProof, Nonce, Prover, Transcript, needs_owner, new_nonce,
 };
 use postroad_client::wire::{self, Request, Response};
+use postroad_core::LinkOptions;
+use postroad_std::is_own_account;
 
 use super::Engine;
 use super::connection::Connection;
@@ -33,6 +38,19 @@ fn forbidden(cause: &str) -> Fault {
 }
 
 impl Engine<'_, '_> {
+    /// For [`LinkOptions::is_other_account`]. The `addresses` are ours and then the peer's.
+    pub(super) fn is_other_account(
+        &self,
+        options: &LinkOptions,
+        addresses: Option<(SocketAddr, SocketAddr)>,
+    ) -> bool {
+        // Asking the system is slow, and only the directory needs to know.
+        options.is_trusted
+            && !self.config.access.is_insecure
+            && self.node.directory_status().is_some()
+            && addresses.is_some_and(|(ours, theirs)| !is_own_account(ours, theirs))
+    }
+
     /// Answers the steps of a proof, and refuses what needs the owner to a client that has shown no
     /// token. `None` means that the request is to be handled as usual.
     pub(super) fn check_ownership(

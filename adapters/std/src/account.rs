@@ -1,0 +1,96 @@
+//! Which account is at the other end of a TCP connection within this machine.
+
+use std::net::SocketAddr;
+
+/// Whether the socket at `theirs`, which is connected to `ours`, belongs to this process's account
+/// or to root. Only Linux says, so elsewhere the answer is no.
+#[allow(unused_variables)]
+pub fn is_own_account(ours: SocketAddr, theirs: SocketAddr) -> bool {
+    cfg_select! {
+        // A table that changes while it is read may skip a row.
+        target_os = "linux" => (0..3).find_map(|_| linux::is_own_account(ours, theirs)) == Some(true),
+        _ => false,
+    }
+}
+
+#[cfg(target_os = "linux")]
+mod linux {
+    use std::net::{IpAddr, SocketAddr};
+
+    const ESTABLISHED: &str = "01";
+    const BEING_ACCEPTED: &str = "03";
+    const LISTENING: &str = "0A";
+
+    /// A row of the kernel's table of TCP sockets.
+    struct Socket<'t> {
+        local: SocketAddr,
+        remote: SocketAddr,
+        state: &'t str,
+        /// `None` while no process has the socket, when the table may give root for want of any.
+        account: Option<u32>,
+    }
+
+    fn canonical(address: SocketAddr) -> SocketAddr {
+        SocketAddr::new(address.ip().to_canonical(), address.port())
+    }
+
+    /// The table gives an address in words of 32 bits, each in the machine's own byte order.
+    fn address(text: &str) -> Option<SocketAddr> {
+        let (host, port) = text.split_once(':')?;
+        let mut bytes = Vec::new();
+        for at in (0..host.len()).step_by(8) {
+            bytes.extend(u32::from_str_radix(host.get(at..at + 8)?, 16).ok()?.to_ne_bytes());
+        }
+        let ip = match <[u8; 4]>::try_from(&*bytes) {
+            Ok(four) => IpAddr::from(four),
+            Err(_) => <[u8; 16]>::try_from(&*bytes).ok()?.into(),
+        };
+        Some(canonical(SocketAddr::new(ip, u16::from_str_radix(port, 16).ok()?)))
+    }
+
+    fn socket(row: &str) -> Option<Socket<'_>> {
+        let fields: Vec<_> = row.split_whitespace().collect();
+        let [_, local, remote, state, _, _, _, account, _, inode, ..] = fields[..] else {
+            return None;
+        };
+        let account = account.parse().ok().filter(|_| inode != "0");
+        Some(Socket { local: address(local)?, remote: address(remote)?, state, account })
+    }
+
+    /// `None` if the table does not have the socket.
+    #[allow(unsafe_code)]
+    pub fn is_own_account(ours: SocketAddr, theirs: SocketAddr) -> Option<bool> {
+        let (ours, theirs) = (canonical(ours), canonical(theirs));
+        let read = |name| std::fs::read_to_string(format!("/proc/self/net/{name}"));
+        let table: String = ["tcp", "tcp6"].into_iter().flat_map(read).collect();
+        let sockets: Vec<_> = table.lines().filter_map(socket).collect();
+        // SAFETY: the call touches no memory, and cannot fail.
+        let own = unsafe { libc::geteuid() };
+        let is_own = |socket: &Socket| socket.account.is_some_and(|it| it == own || it == 0);
+
+        let far = sockets.iter().find(|it| it.local == theirs && it.remote == ours)?;
+        if far.account.is_some() || ![ESTABLISHED, BEING_ACCEPTED].contains(&far.state) {
+            return Some(is_own(far));
+        }
+        // The other side has yet to accept our call, so the socket is its listener's.
+        let may_take_it = |it: &&Socket| {
+            it.state == LISTENING
+                && it.local.port() == theirs.port()
+                && (it.local == theirs || it.local.ip().is_unspecified())
+        };
+        sockets.iter().filter(may_take_it).map(is_own).reduce(|one, other| one && other)
+    }
+
+    #[test]
+    fn each_end_of_our_own_connection_is_ours_even_before_it_is_accepted() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let stream = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let (caller, callee) = (stream.local_addr().unwrap(), stream.peer_addr().unwrap());
+        assert!(super::is_own_account(caller, callee));
+        let _accepted = listener.accept().unwrap();
+        assert!(super::is_own_account(caller, callee) && super::is_own_account(callee, caller));
+        // A socket that has been closed is nobody's.
+        drop(stream);
+        assert!(!super::is_own_account(callee, caller));
+    }
+}
