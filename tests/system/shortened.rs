@@ -25,8 +25,10 @@ fn a_message_file_that_is_shortened_while_it_is_read_is_reported_and_the_rest_is
         assert_eq!(kept > 0, length > 0);
         assert!(numbers[kept..].iter().copied().eq(numbers[kept]..MESSAGES));
         let lost = MESSAGES - TAKEN_FIRST - numbers.len();
-        let damage = node.status()["damage"].to_string();
-        assert!(damage.contains(&format!("q lost messages to damage: {lost}")), "{lost}: {damage}");
+        let status = node.status();
+        let reports = status["damage"].as_array().unwrap().iter().filter_map(|it| it.as_str());
+        let counts = reports.filter_map(|it| it.strip_prefix("q lost messages to damage: "));
+        assert_eq!(counts.map(|it| it.parse::<usize>().unwrap()).sum::<usize>(), lost);
         assert!(node.log().contains("is damaged"), "{}", node.log());
 
         node.run(&["send", "q", "afterwards"]);
