@@ -172,9 +172,14 @@ impl Appliance {
         // With a quota, commands cannot take the flash that readings need.
         (options.expire_at_restart, options.quota.bytes) = (true, Some(16 * 1024));
         match self.node.retry(|node| node.create_queue(&name, options)) {
-            Ok(()) | Err(Error::QueueExists) => self.node.commit()?,
-            Err(error) => return Err(error),
+            // After damage the queue may have been made again without its properties.
+            Err(Error::QueueExists) => {
+                let queue = Address::local(name);
+                self.node.retry(|node| node.configure_queue(&queue, options))?;
+            }
+            result => result?,
         }
+        self.node.commit()?;
         self.modem = Modem::call(self.node, &mut self.line)?;
         Ok(())
     }
