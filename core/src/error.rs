@@ -91,6 +91,14 @@ pub enum Error {
     /// The store was not mounted. Bad memory or a bug wrote the record, or something else did.
     #[error("the store is damaged: a record passes its checksum, and holds what no node writes")]
     BadRecord,
+    /// The node has no destination for samples. Make room for its database, and record again.
+    #[error("the database of history is full")]
+    #[cfg(feature = "history")]
+    DatabaseFull,
+    /// The node has no destination for samples. Mend its database, and record again.
+    #[error("the database of history is unusable, and no more samples can wait for it")]
+    #[cfg(feature = "history")]
+    DatabaseDown,
 }
 
 const _: () = assert!(size_of::<Result<(), Error>>() == 1);

@@ -424,3 +424,57 @@ fn retention_removes_only_what_is_older() {
     let expected = format!("point,time,value,quality\nflow,{now},1.5,0\npressure,{now},2.5,0\n");
     eventually("the old ones go", || node.export(&[]) == expected);
 }
+
+#[test]
+fn retention_logs_what_it_deletes_and_an_import_says_what_is_too_old() {
+    let node = database::start(WELL, &["--set", "HISTORY_RETENTION=2s"]);
+    let file = format!("{}2200-01-01T00:00:00Z,1.5,2.5\n", readings(0..10));
+    let output = node.feed(&["history", "import", "-", "--json"], file.as_bytes());
+    let said: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(said, serde_json::json!({ "samples": 22, "older_than_retention": 20 }));
+    assert!(text(&output.stderr).contains("the node will delete 20 samples"), "{output:?}");
+    let line = format!("retention deleted 20 samples, from {} to {}", second(0), second(9));
+    eventually("it is logged", || node.log().contains(&line));
+    assert_eq!(node.export(&[]).lines().count(), 3);
+}
+
+#[test]
+fn a_site_started_without_its_destination_says_so_and_later_sends_what_it_recorded() {
+    let hub = database::start(HUB, &[]);
+    let mut well = source(WELL, &hub, &["FORWARDING_INTERVAL=0s"]);
+    well.import(&readings(0..10));
+    hub.catches_up_with(&well);
+    let forwarding = well.arguments.clone();
+    let mut without = forwarding.clone();
+    let at = without.iter().position(|it| it == "--forward").unwrap();
+    without.drain(at..at + 2);
+    let stop_forwarding = |well: &mut Node| {
+        well.arguments = without.clone();
+        well.restart();
+        eventually("it has stopped", || well.status()["forwarding"] == serde_json::json!([]));
+    };
+
+    stop_forwarding(&mut well);
+    assert!(well.log().contains("has stopped forwarding history to HQ.HUB"), "{}", well.log());
+    well.import(&readings(10..20));
+    eventually("it shows the gap", || well.gaps() == [gap(10, 19, "stopped")]);
+    let health: serde_json::Value = serde_json::from_str(&well.run(&["health", "--json"])).unwrap();
+    assert_eq!(
+        [&health["warnings"][0]["kind"], &health["warnings"][0]["name"]],
+        ["forwarding", HUB]
+    );
+    for command in ["health", "status"] {
+        assert!(well.run(&[command]).contains("warning: this node has stopped forwarding"));
+    }
+    assert_eq!(hub.export(&[]).lines().count(), 21);
+
+    well.arguments = forwarding;
+    well.restart();
+    hub.catches_up_with(&well);
+    eventually("the gap closes", || hub.gaps().is_empty() && well.gaps().is_empty());
+    assert!(!well.run(&["health"]).contains("forwarding"));
+
+    stop_forwarding(&mut well);
+    well.run(&["history", "purge", HUB]);
+    assert!(!well.run(&["health"]).contains("forwarding"));
+}

@@ -5,11 +5,14 @@ mod accounts;
 mod clocks;
 mod faketime;
 mod history;
+mod history_clocks;
 mod hubs;
 mod ldap;
 mod nats;
 mod postgres;
+mod readers;
 mod servers;
+mod small_disk;
 mod support;
 
 use std::io::Read;

@@ -250,7 +250,7 @@ fn random_writes_in_any_order_leave_it_the_same_as_sqlite() {
         assert!(ours.len() > 100_000);
         assert_eq!(ours.iter().zip(&theirs).find(|it| it.0 != it.1), None);
         assert_eq!(ours.len(), theirs.len());
-        both.iter_mut().for_each(|it| while it.expire(-1000).unwrap() {});
+        both.iter_mut().for_each(|it| while it.expire(-1000, 1 << 14).unwrap().has_more {});
     }
 }
 

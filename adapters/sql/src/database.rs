@@ -5,6 +5,8 @@ use std::ops::RangeInclusive;
 use postroad_core::history::{Batch, Entry, Position, Sample, Value};
 use serde::{Deserialize, Serialize};
 
+use crate::ClockReading;
+
 /// Why a database failed. What it had not committed is lost, and it should be opened again.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
@@ -211,6 +213,37 @@ pub struct Summary {
     pub is_partial: bool,
 }
 
+/// What [`Database::expire`] has deleted.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Expired {
+    /// How many samples.
+    pub samples: u64,
+    /// The times of the first and the last.
+    pub range: Option<Range>,
+    /// Whether there may be more to delete.
+    pub has_more: bool,
+}
+
+impl Expired {
+    /// Counts more samples.
+    pub fn add(&mut self, samples: u64, range: Option<Range>) {
+        self.samples += samples;
+        let join = |one: Range, other: Range| {
+            *one.start().min(other.start())..=*one.end().max(other.end())
+        };
+        self.range = self.range.take().into_iter().chain(range).reduce(join);
+    }
+}
+
+/// How a database's needs differ from the size of its file.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    /// How much the file has still to grow, for what has been staged or is only in its log.
+    pub unwritten_bytes: u64,
+    /// How much of the file is empty.
+    pub reusable_bytes: u64,
+}
+
 /// Keeps history. Changes are staged until [`commit`](Self::commit), and reads see them.
 pub trait Database: Send {
     /// Stages an entry, whose samples if it has any are in `batch`. A request is remembered.
@@ -221,6 +254,7 @@ pub trait Database: Send {
                 self.add_samples(source, version, boot, batch)
             }
             (&Entry::Clock { source, boot, offset, .. }, _) => self.add_clock(source, boot, offset),
+            (&Entry::Reset { source, id, version, .. }, _) => self.add_reset(source, id, version),
             (&Entry::Request { destination, extent, .. }, _) => {
                 self.add_request(destination, extent.from..=extent.to)
             }
@@ -239,6 +273,9 @@ pub trait Database: Send {
 
     /// Stages an [`Entry::Clock`], and moves that boot's samples to where they belong.
     fn add_clock(&mut self, source: &str, boot: u64, offset: i64) -> Result<(), DatabaseError>;
+
+    /// Stages an [`Entry::Reset`].
+    fn add_reset(&mut self, source: &str, id: u64, version: u64) -> Result<(), DatabaseError>;
 
     /// Stages a gap, or a range that was sent again.
     fn add_note(&mut self, note: &Note) -> Result<(), DatabaseError>;
@@ -316,6 +353,26 @@ pub trait Database: Send {
     /// Stages that the oldest request has been answered, with notes of what that settles.
     fn answer_request(&mut self, filled: &[Note]) -> Result<(), DatabaseError>;
 
-    /// Stages the removal of some of what is older than `time`, and says whether there is more.
-    fn expire(&mut self, time: i64) -> Result<bool, DatabaseError>;
+    /// Stages the removal of up to `rows_max` samples that are older than `time`.
+    fn expire(&mut self, time: i64, rows_max: usize) -> Result<Expired, DatabaseError>;
+
+    /// Each source that it has had samples from, and the highest version among them.
+    fn versions(&mut self) -> Result<Vec<(String, u64)>, DatabaseError>;
+
+    /// This node's clock for retention, if that has been started.
+    fn retention_clock(&mut self) -> Result<Option<ClockReading>, DatabaseError>;
+
+    /// Stages a new reading of that clock.
+    fn set_retention_clock(&mut self, reading: ClockReading) -> Result<(), DatabaseError>;
+
+    /// How it uses its file, if it is one.
+    fn usage(&mut self) -> Result<Usage, DatabaseError> {
+        Ok(Usage::default())
+    }
+
+    /// Gives some unused room back to a disk that has `free_bytes`, and says whether there is more
+    /// to give. Nothing may be staged.
+    fn shrink(&mut self, _free_bytes: u64) -> Result<bool, DatabaseError> {
+        Ok(false)
+    }
 }

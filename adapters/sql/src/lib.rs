@@ -5,7 +5,7 @@
 //! Samples commit to the node's store, and a [`Database`] follows that. It may be given any entry
 //! twice, or in any order, and ends the same, so it needs no commit in common with the store.
 //! [`Sqlite`] is one, and the feature `postgres` adds another. What holds for any is written once,
-//! over the trait: [`open_gaps`], [`Refill`].
+//! over the trait: [`open_gaps`], [`Refill`], [`RetentionClock`].
 
 mod chart;
 mod database;
@@ -14,15 +14,17 @@ mod page;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod refill;
+mod retention;
 mod sqlite;
 
 pub use chart::{Slice, chart};
 pub use database::{
-    Database, DatabaseError, Filter, Hole, Note, Order, Owned, Point, Range, Rejection, Stored,
-    Summary, Visit,
+    Database, DatabaseError, Expired, Filter, Hole, Note, Order, Owned, Point, Range, Rejection,
+    Stored, Summary, Usage, Visit,
 };
 pub use gaps::open_gaps;
 #[cfg(feature = "postgres")]
 pub use postgres::{Postgres, PostgresUrl};
 pub use refill::{Outcome, Refill, Run};
+pub use retention::{ClockReading, RetentionClock};
 pub use sqlite::{Snapshot, Sqlite};

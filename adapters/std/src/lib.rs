@@ -8,6 +8,7 @@ mod clock;
 mod descriptors;
 mod endpoint;
 mod files;
+mod group;
 mod memory;
 mod pipe;
 mod private;
@@ -24,6 +25,7 @@ pub use files::{
     FileStorage, Folder, FolderError, Hold, Preview, file_name, misnamed_queue_files,
     saved_queue_name, saved_queue_named, segment_named, sync_folder,
 };
+pub use group::{Group, is_open_to_all};
 pub use memory::{BatchMemory, HeapMemory, Limits};
 pub use pipe::{Backlog, OutputPipe};
 pub use private::{is_shared, keep_new_files_private, make_private, write_private};

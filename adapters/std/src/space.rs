@@ -19,3 +19,25 @@ pub fn disk_space(path: &Path) -> Option<(u64, u64)> {
     #[cfg(windows)]
     crate::windows::disk_space(path)
 }
+
+/// Whether the file system that holds `path` needs free room even to overwrite.
+#[allow(unsafe_code, unused_variables)]
+pub fn copies_on_write(path: &Path) -> bool {
+    #[cfg(target_os = "linux")]
+    {
+        /// Btrfs, ZFS, bcachefs and NILFS.
+        const KINDS: [u32; 4] = [0x9123_683E, 0x2FC1_2FC1, 0xCA45_1A4E, 0x3434];
+        let Ok(path) = std::ffi::CString::new(path.as_os_str().as_encoded_bytes()) else {
+            return false;
+        };
+        let mut facts = std::mem::MaybeUninit::<libc::statfs>::uninit();
+        // SAFETY: the path ends in a NUL, and a call that succeeds has filled in `facts`.
+        unsafe {
+            libc::statfs(path.as_ptr(), facts.as_mut_ptr()) == 0
+                && KINDS.contains(&(facts.assume_init().f_type as u32))
+        }
+    }
+    // APFS and ZFS are the usual ones on other kinds of Unix.
+    #[cfg(not(target_os = "linux"))]
+    cfg!(unix)
+}

@@ -23,7 +23,7 @@ pub(super) mod lane {
     pub const BACKLOG: u32 = 1;
     /// The latest samples, while a backlog drains.
     pub const FRESH: u32 = 2;
-    pub const NOTES: u32 = 4;
+    pub const NOTES: u32 = crate::link::HISTORY_NOTES_LANE;
 }
 
 /// The lanes that limits apply to.
@@ -342,7 +342,8 @@ impl History<'_> {
             {
                 below.reserve()?;
                 below.queues.depart(&place, Outcome::Gone(Fate::Purged, Reason::Purged))?;
-                self.cover(at, Cause::from_code(code) as usize, &head.extent, below)?;
+                let cause = usize::from(code).min(Cause::Other as usize);
+                self.cover(at, cause, &head.extent, below)?;
             }
             from = place.label().number + 1;
         }

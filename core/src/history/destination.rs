@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::stopped::{Phase, Stoppage};
 use super::{Below, Cause, Extent, History, Position, Record};
 use crate::deadline::Deadline;
 use crate::table::Keyed;
@@ -121,7 +122,7 @@ pub(crate) struct Progress {
 }
 
 /// Room for one destination. One that is taken out of the settings is given what was pending, and
-/// then forgotten. Its queue drains as any does.
+/// then [stopped](super::StoppedDestination). Its queue drains as any does.
 #[derive(Default)]
 pub struct Destination {
     pub(super) id: u32,
@@ -132,7 +133,11 @@ pub struct Destination {
     pub(super) extents: [Extent; CAUSES + 1],
     /// Unless it is zero, the saved queue that has this token has not been loaded.
     pub(super) token: u64,
+    /// It is not in this mount's settings.
     pub(super) is_leaving: bool,
+    pub(super) stoppage: Stoppage,
+    /// This mount has begun to seal samples for it, after any reset that it needs.
+    pub(super) has_begun: bool,
     /// What was in memory at the last mount has not been loaded, nor made a gap.
     pub(super) is_unaccounted: bool,
     pub(super) was_connected: bool,
@@ -173,7 +178,12 @@ impl Destination {
     }
 
     pub(super) fn configure(&mut self, settings: &Forward) {
-        (self.settings, self.is_leaving, self.expiry) = (settings.clone(), false, Deadline::at(0));
+        self.settings = settings.clone();
+        self.is_leaving = false;
+        self.expiry = Deadline::at(0);
+        if self.is_stopped() {
+            self.stoppage.phase = Phase::Forwarding;
+        }
     }
 
     pub(super) fn pending(&self, written: u64) -> u64 {
@@ -181,7 +191,8 @@ impl Destination {
     }
 
     pub(super) fn is_idle(&self, written: u64) -> bool {
-        self.pending(written) == 0 && self.extents.iter().all(|extent| extent.samples == 0)
+        let mut extents = self.extents.iter().chain([&self.stoppage.unsent]);
+        self.pending(written) == 0 && extents.all(|extent| extent.samples == 0)
     }
 
     pub(super) fn deadline(&self) -> Deadline {
@@ -207,6 +218,9 @@ impl Destination {
                 }
             }
             Record::Saved { token, .. } => self.token = token,
+            Record::Stopped { phase, unsent, .. } => {
+                self.stoppage = Stoppage { phase, unsent: Extent::from_numbers(unsent) }
+            }
             _ => {}
         }
     }
@@ -220,6 +234,9 @@ impl Destination {
         put(Record::Advanced { id, progress })?;
         for (which, extent) in self.extents.iter().enumerate().filter(|(_, it)| it.samples > 0) {
             put(self.covered(which, *extent))?;
+        }
+        if self.is_stopped() || self.stoppage.unsent.samples > 0 {
+            put(self.stoppage.record(id))?;
         }
         put(Record::Saved { id, token })
     }

@@ -1,6 +1,7 @@
 //! What a history message means to a database.
 
 use super::message::{Head, kind};
+use super::reset::RESET_BOOT;
 use super::{Batch, Cause, Extent};
 use crate::{Error, NodeName};
 
@@ -26,6 +27,11 @@ pub enum Entry<'b> {
     /// That range should be sent again, with [`Node::refill_history`](crate::Node::refill_history).
     #[non_exhaustive]
     Request { destination: &'b str, extent: Extent },
+    /// The source's store may have been wiped or restored. Any of its samples that a database holds
+    /// now with a higher `version` than this is older than all that come later. An `id` that comes
+    /// again means nothing more.
+    #[non_exhaustive]
+    Reset { source: &'b str, id: u64, version: u64 },
 }
 
 impl<'b> Entry<'b> {
@@ -52,6 +58,7 @@ impl<'b> Entry<'b> {
                 batch.unpack_payload(&head, body)?;
                 Self::Samples { source, version, boot: (boot != 0).then_some(boot) }
             }
+            kind::CLOCK if boot & RESET_BOOT != 0 => Self::Reset { source, id: boot, version },
             kind::CLOCK => Self::Clock { source, boot, offset: extent.from },
             kind::REQUEST if body.is_empty() => Self::Request { destination: sender, extent },
             kind::REQUEST => Self::Request { destination: about()?, extent },

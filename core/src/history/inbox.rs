@@ -167,9 +167,10 @@ impl History<'_> {
     /// Removes messages that all have passed, and says whether there were any. With neither a
     /// database nor a destination they stay, since they are nowhere else.
     pub(super) fn trim(&mut self, below: &mut Below) -> Result<bool, Error> {
+        let is_skipping = self.must_skip_database(below);
+        let is_followed = self.has_database && !is_skipping;
         let cursors = self.destinations.iter().map(|row| Position(row.progress.position));
-        let passed =
-            cursors.chain(self.has_database.then_some(self.followed)).reduce(Position::min);
+        let passed = cursors.chain(is_followed.then_some(self.followed)).reduce(Position::min);
         let (Some(passed), mut removed) = (passed.filter(|_| self.untrimmed), 0) else {
             return Ok(false);
         };
@@ -180,10 +181,14 @@ impl History<'_> {
                 && let Some(place) = below.queues.store.find(id, from)?
                 && place.label().number < passed.0[lane]
             {
-                if has_notes && self.keeps(&place, below)? {
+                if has_notes && !is_followed && self.keeps(&place, below)? {
                     continue;
                 }
-                below.queues.depart(&place, Outcome::Received)?;
+                if is_skipping && place.label().number >= self.followed.0[lane] {
+                    self.skip_database(&place, below)?;
+                } else {
+                    below.queues.depart(&place, Outcome::Received)?;
+                }
                 removed += 1;
                 if removed == 16 * MESSAGES_PER_STEP {
                     return Ok(true);

@@ -78,7 +78,7 @@ impl History<'_> {
 
     /// The version of the last of so many more writes. Versions keep up with the time of day in
     /// microseconds, so they go on rising even if the store is wiped or restored.
-    fn next_version(&self, writes: u64, below: &Below) -> u64 {
+    pub fn next_version(&self, writes: u64, below: &Below) -> u64 {
         let now = below.anchor().map_or(0, |anchor| anchor.wrapping_add(below.queues.now));
         self.version.max(now.wrapping_mul(1000)) + writes
     }
@@ -121,6 +121,7 @@ impl History<'_> {
         if self.batch.is_empty() {
             return Err(Error::Invalid);
         }
+        self.check_stall()?;
         let offset = if options.uptime { self.uptime_offset(below) } else { Some(0) };
         for row in self.batch.rows[..usize::from(self.batch.row_count)].iter_mut() {
             row.time = row.time.wrapping_add(offset.unwrap_or(0));

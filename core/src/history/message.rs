@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::batch::{Batch, FULL};
+use super::batch::{Batch, FULL, hash};
 use super::codec::{self, unzigzag, zigzag};
 use crate::decode::decode;
 use crate::encode::encode;
@@ -47,6 +47,15 @@ impl Extent {
         Self { from, to, samples: 0 }
     }
 
+    /// As a record holds it.
+    pub(super) fn to_numbers(self) -> [u64; 3] {
+        [self.from.cast_unsigned(), self.to.cast_unsigned(), self.samples]
+    }
+
+    pub(super) fn from_numbers([from, to, samples]: [u64; 3]) -> Self {
+        Self { from: from.cast_signed(), to: to.cast_signed(), samples }
+    }
+
     /// Takes in another. One with no samples covers nothing.
     pub(super) fn cover(&mut self, other: &Self) {
         if self.samples == 0 {
@@ -74,17 +83,22 @@ pub enum Cause {
     /// A node on the way had no room to pass them on, or a newer one gave another cause.
     #[default]
     Other,
+    /// The destination was out of the source's settings for a time.
+    Stopped,
+    /// The node's own database was full or unusable. The gap's destination is the node itself.
+    Database,
 }
 
 impl Cause {
     pub(super) fn from_code(code: u8) -> Self {
-        let known = [Self::Expired, Self::Backlog, Self::Purged, Self::Crash];
+        use Cause::{Backlog, Crash, Database, Expired, Other, Purged, Stopped};
+        let known = [Expired, Backlog, Purged, Crash, Other, Stopped, Database];
         known.get(usize::from(code)).copied().unwrap_or_default()
     }
 
     /// One word for it.
     pub fn as_str(self) -> &'static str {
-        ["expired", "backlog", "purged", "crash", "other"][self as usize]
+        ["expired", "backlog", "purged", "crash", "other", "stopped", "database"][self as usize]
     }
 }
 
@@ -153,6 +167,12 @@ impl<'b> Head<'b> {
         };
         let length = encode(&stored, out).unwrap_or(0);
         &out[..length]
+    }
+
+    /// Whether `node` is the source that the head names, or is on its path.
+    pub fn has_visited(&self, node: &NodeName) -> bool {
+        let step = hash(node.as_str().as_bytes()).to_le_bytes();
+        self.source == node.as_str() || self.path.as_chunks().0.contains(&step)
     }
 
     pub fn has_samples(&self) -> bool {

@@ -9,7 +9,8 @@
 // - The local queue `system$;history` has two lanes. One holds samples as they were written here.
 //   The other holds what arrived from peers, and this node's own notes.
 // - Each destination has a cursor in both, and so has the database. A message leaves when all have
-//   passed it. A destination's pending samples are just those beyond its cursor.
+//   passed it, unless the database is stalled. A destination's pending samples are just those
+//   beyond its cursor.
 // - A cursor moves in the same commit as the message that it gave rise to, and a gap grows in the
 //   same commit as the removal that caused it.
 // - Every write takes a higher version than the last. So messages may arrive in any order, or
@@ -25,9 +26,12 @@ mod intake;
 mod message;
 mod plain;
 mod relay;
+mod reset;
 mod sample;
 mod saved;
 mod seal;
+mod stall;
+mod stopped;
 mod unfollowed;
 
 pub use batch::{BATCH_TEXT_BYTES_MAX, Batch, Row, SAMPLES_MAX, Series};
@@ -36,15 +40,16 @@ pub use intake::RecordOptions;
 pub use message::{Cause, Extent, MESSAGE_BYTES_MAX};
 pub use sample::{POINT_BYTES_MAX, Sample, TEXT_BYTES_MAX, Value};
 pub use saved::Loaded;
+pub use stopped::StoppedDestination;
 
 // These serve Postroad's own hosts and databases, and may change in any release.
 #[doc(hidden)]
-pub use {entry::Entry, inbox::Position, message::Packed, saved::is_newer_saved};
+pub use {entry::Entry, inbox::Position, message::Packed, saved::is_newer_saved, stall::Stall};
 
 use serde::{Deserialize, Serialize};
 
 use crate::deadline::Deadline;
-use crate::full::Full;
+use crate::full::{FULL, Full};
 pub(crate) use crate::link::Below;
 use crate::queue::Onward;
 use crate::store::plausible::{SERIAL_MAX, require};
@@ -64,7 +69,8 @@ pub struct HistoryMemory<'a> {
     pub batch: Batch<'a>,
     /// Holds one message. A write takes about 11 bytes a sample here, and its names and text.
     pub buffer: &'a mut [u8],
-    /// One for each destination, and one for each that the last mount had and this has not.
+    /// One for each destination, and one for each that the last mount had and this has not. Any
+    /// that are left over remember earlier destinations, in case those come back.
     pub destinations: &'a mut [Destination],
 }
 
@@ -100,6 +106,14 @@ pub(crate) enum Record<'b> {
         id: u32,
         token: u64,
     },
+    /// Whether a destination is stopped, and the extent that it has missed by that.
+    Stopped {
+        id: u32,
+        phase: stopped::Phase,
+        unsent: [u64; 3],
+    },
+    /// The extent that a stalled database has missed, and has not been told of.
+    Missed([u64; 3]),
 }
 
 pub(crate) struct History<'a> {
@@ -112,6 +126,8 @@ pub(crate) struct History<'a> {
     pub followed: Position,
     has_database: bool,
     kept: Full<unfollowed::Kept>,
+    stall: Full<Option<Stall>>,
+    missed: Full<Extent>,
     /// Some message may have been passed by all.
     untrimmed: bool,
     dating: intake::Dating,
@@ -130,6 +146,8 @@ impl<'a> History<'a> {
             followed: Position::default(),
             has_database: false,
             kept: Full::default(),
+            stall: Full::default(),
+            missed: Full::default(),
             untrimmed: true,
             dating: intake::Dating::default(),
             is_held: false,
@@ -152,7 +170,12 @@ impl<'a> History<'a> {
                 self.destinations.put(Destination::new(id, name.parse().unwrap_or_default()))?
             }
             Record::Removed { id } => self.destinations.remove(id),
-            Record::Advanced { id, .. } | Record::Covered { id, .. } | Record::Saved { id, .. } => {
+            Record::Missed(numbers) if FULL => *self.missed = Extent::from_numbers(numbers),
+            Record::Missed(_) => return Err(Error::NewerVersion),
+            Record::Advanced { id, .. }
+            | Record::Covered { id, .. }
+            | Record::Saved { id, .. }
+            | Record::Stopped { id, .. } => {
                 self.destinations.find_mut(id).into_iter().for_each(|row| row.apply(record))
             }
         }
@@ -176,6 +199,9 @@ impl<'a> History<'a> {
         if self.followed != Position::default() {
             put(Record::Followed(self.followed.0))?;
         }
+        if self.missed().samples > 0 {
+            put(Record::Missed(self.missed().to_numbers()))?;
+        }
         self.destinations.iter().try_for_each(|row| row.save(&mut put))
     }
 
@@ -194,36 +220,48 @@ impl<'a> History<'a> {
         }
         // Samples that were kept because they are nowhere else are the first destination's.
         // If there are none, its first turn finds that out.
-        let start = match !has_database && self.destinations.is_empty() {
+        let start = match !has_database && !self.is_forwarding() {
             true => Progress::default(),
             false => Progress { position: end.0, skipped: 0, taken: self.written },
         };
         for settings in forward.iter().filter(|it| it.to != below.queues.tables.name) {
             settings.check(below)?;
-            if self.find(&settings.to).is_err() {
+            if self.destinations.iter().all(|row| row.settings.to != settings.to) {
                 let id = self.destinations.last().map_or(1, |row| row.id + 1);
+                self.make_room_for_destination(forward);
                 let mut row = Destination::new(id, settings.to.clone());
                 row.progress = start;
                 self.destinations.put(row)?;
             }
-            let at = self.find(&settings.to)?;
-            self.destinations[at].configure(settings);
+            let rows = self.destinations.iter_mut().filter(|row| row.settings.to == settings.to);
+            rows.for_each(|row| row.configure(settings));
         }
-        below.queues.onward = match self.destinations() {
-            [] => Onward::Nowhere,
-            [only] => Onward::to(only.settings.to.as_str()),
-            _ => Onward::Several,
-        };
+        below.queues.onward = self.onward();
         Ok(())
+    }
+
+    fn onward(&self) -> Onward {
+        let mut names = self.names();
+        match (names.next(), names.next()) {
+            (None, _) => Onward::Nowhere,
+            (Some(only), None) => Onward::to(only.as_str()),
+            _ => Onward::Several,
+        }
+    }
+
+    /// The names of the destinations that are not stopped.
+    pub fn names(&self) -> impl Iterator<Item = &NodeName> {
+        self.destinations.iter().filter(|row| !row.is_stopped()).map(|row| &row.settings.to)
     }
 
     pub fn destinations(&self) -> &[Destination] {
         &self.destinations
     }
 
-    /// Where a destination is in the table.
+    /// Where a destination that is not stopped is in the table.
     pub fn find(&self, name: &NodeName) -> Result<usize, Error> {
-        self.destinations.iter().position(|row| row.settings.to == *name).ok_or(Error::UnknownNode)
+        let is_it = |row: &Destination| row.settings.to == *name && !row.is_stopped();
+        self.destinations.iter().position(is_it).ok_or(Error::UnknownNode)
     }
 
     /// One bounded step of housekeeping. Says whether there was any.
@@ -231,7 +269,9 @@ impl<'a> History<'a> {
         if self.is_held {
             return Ok(false);
         }
-        let mut worked = unless_busy(self.date_earlier_samples(below))?;
+        let mut worked = unless_busy(self.date_earlier_samples(below))?
+            || unless_busy(self.note_peer_reset(below))?
+            || unless_busy(self.report_missed(below))?;
         for at in 0..self.destinations.len() {
             // On flash a step has room for one erase.
             if worked && !below.queues.store.disk.on_files() {
@@ -239,7 +279,11 @@ impl<'a> History<'a> {
             }
             worked |= self.serve(at, below)?;
         }
-        let trimmed = unless_busy(self.trim(below).and_then(|any| Ok(self.retire(below)? || any)))?;
+        let trimmed = unless_busy(self.trim(below))?;
+        if unless_busy(self.stop_one(below))? {
+            worked = true;
+            below.queues.onward = self.onward();
+        }
         // Finding no room may have asked the store to make some.
         let store = &below.queues.store;
         Ok(worked || trimmed || store.has_staged() || store.has_chores())
@@ -257,6 +301,12 @@ impl<'a> History<'a> {
             return Ok(false);
         }
         let result = (|| {
+            if self.destinations[at].is_stopped() {
+                return self.pass_over(at, below);
+            }
+            if self.make_good(at, below)? {
+                return Ok(true);
+            }
             Ok(self.report_gaps(at, false, below)? | self.relay(at, below)?
                 || self.seal(at, false, below)?)
         })();
@@ -264,21 +314,6 @@ impl<'a> History<'a> {
         row.blocked = result.err().filter(|error| *error != Error::Busy);
         row.blocked_until = Deadline::after(below.queues.now, result.err().map(|_| BLOCKED_MS));
         unless_busy(result)
-    }
-
-    /// Forgets a destination that is no longer configured, once it has been given what was pending.
-    fn retire(&mut self, below: &mut Below) -> Result<bool, Error> {
-        let end = below.end().0[inbox::ARRIVED];
-        let is_done = |row: &&Destination| {
-            row.is_leaving
-                && row.is_idle(self.written)
-                && row.progress.position[inbox::ARRIVED] >= end
-        };
-        let Some(id) = self.destinations.iter().find(is_done).map(|row| row.id) else {
-            return Ok(false);
-        };
-        below.reserve()?;
-        self.stage(below, &Record::Removed { id }).map(|()| true)
     }
 
     /// What a peer's message that starts so needs, and the source that it names. A request is for
@@ -291,7 +326,7 @@ impl<'a> History<'a> {
         is_local: bool,
     ) -> (crate::access::Action<'b>, &'b str) {
         use crate::access::Action;
-        let is_destination = self.destinations.iter().any(|it| it.settings.to.as_str() == origin);
+        let is_destination = self.names().any(|name| name.as_str() == origin);
         match message::Head::take(&mut start) {
             Ok(head) if head.kind != message::kind::REQUEST || !is_local => {
                 (Action::WriteHistory, head.source)

@@ -54,13 +54,13 @@ impl History<'_> {
         let end = place.footprint.body_bytes as usize;
         let span = end - payload.map_or(0, <[u8]>::len)..end;
 
-        let visited = head.path.as_chunks().0.contains(&hash(to.as_str().as_bytes()).to_le_bytes());
         let is_for_it = match head.kind {
             kind::REQUEST => false,
+            _ if head.has_visited(&to) => false,
             _ if sender.is_empty() => {
                 head.kind == kind::CLOCK || payload == Some(to.as_str().as_bytes())
             }
-            _ => sender != to.as_str() && head.source != to.as_str() && !visited,
+            _ => sender != to.as_str(),
         };
         if !is_for_it {
             return Ok(());

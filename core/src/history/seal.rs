@@ -63,7 +63,7 @@ impl<'a> History<'a> {
     pub fn seal(&mut self, at: usize, now: bool, below: &mut Below) -> Result<bool, Error> {
         let row = &mut self.destinations[at];
         let (pending, progress) = (row.pending(self.written), row.progress);
-        if pending == 0 {
+        if pending == 0 || row.is_stopped() {
             return Ok(false);
         }
         let written = below.inbox(WRITTEN);
@@ -82,8 +82,11 @@ impl<'a> History<'a> {
             return Ok(false);
         }
         below.reserve()?;
-
         let (mut expected, mut unreadable) = (row.expected, None);
+        if self.send_reset(at, below)? {
+            return Ok(true);
+        }
+
         let fitted = self.fit(bytes_max as usize, &mut expected, &mut |history, limit| {
             history.gather(progress, limit, &mut unreadable, below)
         })?;

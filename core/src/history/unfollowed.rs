@@ -47,11 +47,11 @@ impl Below<'_, '_> {
 }
 
 impl History<'_> {
-    /// Whether a message that all have passed stays. If so, the oldest such may go in its place.
+    /// Whether a message that all destinations have passed stays, for a database that is absent or
+    /// stalled. If so, the oldest such message may go in its place.
     pub(super) fn keeps(&mut self, place: &Place, below: &mut Below) -> Result<bool, Error> {
         let label = place.label();
-        if self.has_database
-            || !below.queues.store.disk.on_files()
+        if !below.queues.store.disk.on_files()
             || label.number < self.followed.0[ARRIVED]
             || !below.is_own_note(place)?
         {
@@ -128,7 +128,9 @@ impl History<'_> {
             let id = below.inbox(lane);
             visit(below.extent_below(id, self.followed.0[lane])?);
         }
+        visit(self.missed());
         for row in self.destinations.iter() {
+            visit(row.stoppage.unsent);
             row.extents.into_iter().for_each(&mut *visit);
             let Some(backlog) = below.backlog(&row.settings.to) else { continue };
             for lane in backlog.lanes().chain([backlog.first_lane + lane::REFILL]) {

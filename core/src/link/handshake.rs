@@ -137,6 +137,10 @@ impl<'a> Links<'a> {
             self.stage(queues, &Record::Met { peer, name: hello.name, seen })?;
             if let Some(reset) = reset {
                 self.report(Event::PeerReset { peer, reset });
+                #[cfg(feature = "history")]
+                if FULL {
+                    self.begin_reset(peer, hello.time_ms);
+                }
             }
         }
         self.take_time(hello.time_ms, queues.now);

@@ -224,6 +224,14 @@ impl Links<'_> {
     ) -> Result<(), Error> {
         let is_express = self.is_volatile(data.lane) && !envelope.target().is_history();
         let offset = data.lane % if is_express { LANES_PER_QUEUE } else { PRIORITIES };
+        #[cfg(feature = "history")]
+        if FULL
+            && self.is_database_stalled
+            && offset != super::HISTORY_NOTES_LANE
+            && queues.onward.ends_here(envelope)
+        {
+            return Err(Error::NodeFull);
+        }
         let lane = self.lane_for(envelope.target(), offset, queues)?;
         self.check_stream_room(peer, data.lane, queues)?;
         let uses_reserve = FULL && self.may_use_reserve(peer, lane, data.body_bytes, queues);

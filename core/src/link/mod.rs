@@ -29,6 +29,8 @@ mod peer;
 #[cfg(feature = "keys")]
 mod permit;
 mod report;
+#[cfg(feature = "history")]
+mod reset;
 mod rider;
 mod session;
 mod throttle;
@@ -69,6 +71,9 @@ use outbound::Custody;
 
 /// The lane of the history queue that takes what peers send to it, whatever its priority was.
 pub(crate) const HISTORY_LANE: u32 = 1;
+/// The priority of the messages of history that hold no samples.
+#[cfg(feature = "history")]
+pub(crate) const HISTORY_NOTES_LANE: u32 = 4;
 
 /// Variants are numbered by position. New ones go at the end.
 #[derive(Serialize, Deserialize)]
@@ -124,6 +129,9 @@ pub(crate) struct Links<'a> {
     pub peer_anchor: Option<u64>,
     /// This node's own clock may be wrong, so peers are not told its time.
     pub is_clock_in_doubt: bool,
+    /// The database of history takes no samples, so those that would go no further are refused.
+    #[cfg(feature = "history")]
+    pub is_database_stalled: bool,
     /// Counts the sessions that have begun or ended, and the new outgoing lanes. It wraps.
     pub changes: Full<u32>,
     pub watching: Full<watch::Watching>,
@@ -168,6 +176,8 @@ impl<'a> Links<'a> {
             own_anchor: None,
             peer_anchor: None,
             is_clock_in_doubt: false,
+            #[cfg(feature = "history")]
+            is_database_stalled: false,
             changes: Full::default(),
             watching: Full::default(),
             keeps_express: Full::default(),

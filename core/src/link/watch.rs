@@ -84,6 +84,9 @@ pub(super) struct Watch {
     pub behind_since: Option<u64>,
     /// A bit for each [`LinkError`] that has been reported in this outage.
     pub downs: u16,
+    /// The time of day for history's note that its store was reset, until that note is made.
+    #[cfg(feature = "history")]
+    pub reset_ms: Option<u64>,
 }
 
 impl Watch {
@@ -115,6 +118,9 @@ pub(crate) struct Watching {
     pub(super) review_at: Deadline,
     /// Some memo is to be logged by then.
     log_by: Deadline,
+    /// Some peer may have a [`Watch::reset_ms`].
+    #[cfg(feature = "history")]
+    pub(super) has_resets: bool,
 }
 
 impl Watching {

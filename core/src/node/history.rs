@@ -2,7 +2,8 @@
 
 use super::{Node, supported};
 use crate::history::{
-    Below, Entry, Extent, ForwardStatus, History, Loaded, Position, RecordOptions, Sample,
+    Below, Entry, Extent, ForwardStatus, History, Loaded, Position, RecordOptions, Sample, Stall,
+    StoppedDestination,
 };
 use crate::{Delivery, Error, NodeName, PeerId};
 
@@ -56,18 +57,28 @@ impl<'a> Node<'a> {
 
     /// The names of the nodes that it forwards history to.
     pub fn history_destinations(&self) -> impl Iterator<Item = &NodeName> {
-        self.history.destinations().iter().map(|row| &row.settings.to)
+        self.history.names()
     }
 
-    /// Describes one of them.
+    /// The nodes that it once forwarded history to, and that are not in its settings now. One that
+    /// is configured again is told of a gap, which the database fills if there is one.
+    pub fn stopped_history_destinations(&self) -> impl Iterator<Item = StoppedDestination> {
+        self.history.stopped()
+    }
+
+    /// Describes a node that it forwards history to.
     pub fn history_status(&mut self, destination: &NodeName) -> Result<ForwardStatus, Error> {
         let (history, mut below) = self.history();
         history.status(history.find(destination)?, &mut below)
     }
 
-    /// Stages the dropping of all that is queued or pending for a destination, as a gap.
+    /// Stages the dropping of all that is queued or pending for a destination, as a gap. A
+    /// destination that has been stopped is forgotten.
     pub fn purge_history(&mut self, destination: &NodeName) -> Result<(), Error> {
         let (history, mut below) = self.history();
+        if history.forget(destination, &mut below)? {
+            return Ok(());
+        }
         history.purge(history.find(destination)?, &mut below)
     }
 
@@ -75,7 +86,8 @@ impl<'a> Node<'a> {
     pub(super) fn purge_history_for(&mut self, peer: PeerId, leaving: bool) -> Result<(), Error> {
         let (history, mut below) = self.history();
         for at in 0..history.destinations().len() {
-            if history.peer_of(at, &mut below) == Some(peer) {
+            let is_stopped = history.destinations()[at].is_stopped();
+            if !is_stopped && history.peer_of(at, &mut below) == Some(peer) {
                 history.purge(at, &mut below)?;
                 if leaving {
                     history.recall_gaps(at, &mut below)?;
@@ -181,6 +193,40 @@ impl<'a> Node<'a> {
     ) -> Result<(), Error> {
         let (history, mut below) = self.history();
         history.visit_notes(position, visit, &mut below)
+    }
+
+    /// Says that the database is stalled, or with `None` that it takes samples again. After a
+    /// stall, call [`history_missed`](Self::history_missed) before following.
+    #[doc(hidden)]
+    pub fn stall_history(&mut self, stall: Option<Stall>) {
+        let (history, mut below) = self.history();
+        history.set_stall(stall, &mut below)
+    }
+
+    /// The samples that a stalled database has missed, until they become a gap.
+    #[doc(hidden)]
+    pub fn history_skipped(&self) -> Extent {
+        self.history.missed()
+    }
+
+    /// The size of the messages that wait for the database or are pending for a destination.
+    #[doc(hidden)]
+    pub fn history_waiting_bytes(&mut self) -> u64 {
+        self.history().1.inbox_bytes()
+    }
+
+    /// A version that is no lower than any of this store's writes, and below that of the next.
+    #[doc(hidden)]
+    pub fn history_version(&mut self) -> u64 {
+        let (history, below) = self.history();
+        history.next_version(0, &below)
+    }
+
+    /// Stages that later writes have higher versions than this, which an earlier store gave out.
+    #[doc(hidden)]
+    pub fn raise_history_version(&mut self, version: u64) -> Result<(), Error> {
+        let (history, mut below) = self.history();
+        history.raise_version(version, &mut below)
     }
 
     /// Stages that the database durably has all before `position`.

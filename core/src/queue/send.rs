@@ -42,12 +42,20 @@ impl Onward {
         Self::To(crate::name::path_hash(node))
     }
 
+    fn passes_on(self, envelope: &Envelope) -> bool {
+        self != Self::Nowhere && self != Self::to(envelope.origin)
+    }
+
+    /// Whether a message is history for this node that no other node will be given.
+    pub fn ends_here(self, envelope: &Envelope) -> bool {
+        let target = envelope.target();
+        target.is_history() && target.is_local() && !self.passes_on(envelope)
+    }
+
     /// History that will be passed on counts as outgoing. If it took the file that is kept for
     /// incoming messages, there would be no room for the copy without which it cannot leave.
     fn apply<'h>(self, envelope: &Envelope, heading: Heading<'h>) -> Heading<'h> {
-        let is_passed_on = self != Self::Nowhere
-            && envelope.target().is_history()
-            && self != Self::to(envelope.origin);
+        let is_passed_on = envelope.target().is_history() && self.passes_on(envelope);
         Heading { outgoing: heading.outgoing || is_passed_on, ..heading }
     }
 }

@@ -164,7 +164,7 @@ pub struct Gap {
     pub to: i64,
     /// The most that can be missing.
     pub samples: u64,
-    /// `expired`, `backlog`, `purged`, `crash` or `other`.
+    /// `expired`, `backlog`, `purged`, `crash`, `stopped`, `database` or `other`.
     pub cause: String,
 }
 

@@ -208,6 +208,8 @@ pub struct NodeStatus {
     pub warnings: Vec<Problem>,
     /// The size of its database of history, if that is a file.
     pub database_bytes: Option<u64>,
+    /// The time before which `HISTORY_RETENTION` keeps no samples, in milliseconds since 1970.
+    pub retained_from_ms: Option<i64>,
     /// The size of the disk that its folder is on.
     pub disk_bytes: Option<u64>,
     /// How much of that is free.

@@ -15,7 +15,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 
-use crate::engine::{Engine, Listening, Wakeups};
+use crate::engine::{Engine, Listening, Wakeups, drop_ballast_if_full, prepare_readers};
 use crate::{Config, http, lobby};
 
 /// How long to wait before mounting again after the storage has failed.
@@ -143,6 +143,7 @@ async fn supervise(
     }
     let damage = config.prepare_keys(&config.advertised(address)).map_err(ServerError)?;
     damage.iter().for_each(|damage| tracing::error!("{damage}"));
+    prepare_readers(config).map_err(ServerError)?;
     let tls = config.tls().map_err(ServerError)?;
     let (lobby, reception) = lobby::open();
     #[cfg(feature = "nats")]
@@ -232,6 +233,10 @@ async fn mount_and_serve(
     stop: &mut oneshot::Receiver<()>,
     mounted: &mut dyn FnMut(&Node),
 ) -> Result<(), Ended> {
+    // On a full disk that copies on write, even a mount needs this room.
+    if let Some(database) = config.database_file().filter(|_| config.history.retention.is_some()) {
+        drop_ballast_if_full(&database);
+    }
     let wakeups = Arc::new(Wakeups::default());
     let woken = wakeups.clone();
     let storage = FileStorage::open(folder, config.store_bytes, move || woken.wake_engine());

@@ -3,7 +3,7 @@
 //! It stands for storage of its own: it outlives its machine's power cuts, position and all.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use postroad_core::history::{Cause, Entry, Extent, Position, Sample, Value};
 use postroad_core::{Error, Node, NodeName};
@@ -112,6 +112,8 @@ pub struct Database {
     /// The highest version of the node's own samples.
     own_version: u64,
     refills: VecDeque<Refill>,
+    /// The source and id of each reset that has been applied.
+    resets: BTreeSet<(String, u64)>,
 }
 
 thread_local! {
@@ -215,6 +217,12 @@ impl Database {
                 self.settle(source, destination, extent, version)
             }
             Entry::Request { destination, extent, .. } => self.plan(own, destination, extent),
+            Entry::Reset { source, id, version, .. } => {
+                if self.resets.insert((source.into(), id)) {
+                    let held = self.dated.get_mut(source).into_iter().flat_map(Samples::values_mut);
+                    held.filter(|(held, _)| *held > version).for_each(|(held, _)| *held = 0);
+                }
+            }
             other => panic!("the model does not know {other:?}"),
         }
         for (boot, offset) in &self.clocks {

@@ -88,7 +88,11 @@ fn is_for_good(error: &Error) -> bool {
 
 impl Postgres {
     /// The ids of a source and of its points, which are made if need be. A name with a NUL has none.
-    fn ids(&mut self, source: &str, points: &[&str]) -> Result<(Source, Vec<Option<i32>>)> {
+    pub(super) fn ids(
+        &mut self,
+        source: &str,
+        points: &[&str],
+    ) -> Result<(Source, Vec<Option<i32>>)> {
         let Self { session, names, .. } = self;
         if names.bytes > CACHE_BYTES_MAX {
             *names = Names::default();

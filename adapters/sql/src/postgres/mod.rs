@@ -20,20 +20,20 @@ use postroad_core::history::{Batch, Position};
 use tokio_postgres::Row;
 
 use crate::{
-    Database, DatabaseError, Filter, Hole, Note, Order, Point, Range, Rejection, Summary, Visit,
+    ClockReading, Database, DatabaseError, Expired, Filter, Hole, Note, Order, Point, Range,
+    Rejection, Summary, Visit,
 };
 use session::Session;
 
-const SCHEMA_VERSION: i32 = 1;
+const SCHEMA_VERSION: i32 = 2;
 /// Before it, `extract` gives a float, which cannot hold a time exactly.
 const SERVER_VERSION_MIN: i32 = 140_000;
 /// Advisory locks. Loads share the second, so whoever has it alone knows that no arrival is still
 /// to be committed behind the highest. They begin with "PRHS".
 const SCHEMA_LOCK: i64 = 0x5052_4853_0000_0001;
 const ARRIVALS_LOCK: i64 = 0x5052_4853_0000_0002;
-/// How many points, and how many rows, one step of expiry deals with.
+/// How many points one step of expiry deals with.
 const EXPIRY_POINTS: i64 = 1 << 10;
-const EXPIRY_ROWS: i64 = 1 << 14;
 
 type Result<T> = std::result::Result<T, DatabaseError>;
 
@@ -76,7 +76,8 @@ fn make_schema(session: &Session) -> Result<()> {
         session.run(include_str!("schema.sql"))?;
     }
     match session.first::<i32>("SELECT version FROM postroad.state", &[])? {
-        Some(..=SCHEMA_VERSION) => Ok(()),
+        Some(1) => session.run(include_str!("schema-2.sql")),
+        Some(SCHEMA_VERSION) => Ok(()),
         _ => Err(DatabaseError::new("it was written by a newer version of Postroad")),
     }
 }
@@ -148,8 +149,8 @@ impl Postgres {
         self.session.all(sql, values)?.iter().map(read).collect()
     }
 
-    /// Deletes old samples of the points up to `last`, and says whether they may have more.
-    fn expire_samples(&self, last: i32, time: i64) -> Result<bool> {
+    /// Deletes up to `rows_max` old samples of the points up to `last`.
+    fn expire_samples(&self, last: i32, time: i64, rows_max: i64) -> Result<Expired> {
         let sql = "WITH gone AS (
                 DELETE FROM samples WHERE (point, time, nanos) IN (
                     SELECT old.* FROM points, LATERAL (SELECT point, time, nanos FROM samples
@@ -162,10 +163,14 @@ impl Postgres {
             // Two hubs would otherwise delete the same rows, each in its own order.
             self.session.run(&format!("SELECT pg_advisory_xact_lock({SCHEMA_LOCK})"))?;
             let values: session::Values =
-                &[&self.expired_through, &last, &row::split(time).0, &EXPIRY_ROWS];
-            let Some(gone) = self.session.all(sql, values)?.pop() else { return Ok(false) };
-            self.widen_hole(Hole::EXPIRED, row::time(&gone, 0)?, row::time(&gone, 2)?)?;
-            Ok(gone.try_get::<_, i64>(4)? == EXPIRY_ROWS)
+                &[&self.expired_through, &last, &row::split(time).0, &rows_max];
+            let Some(gone) = self.session.all(sql, values)?.pop() else {
+                return Ok(Expired::default());
+            };
+            let (range, samples) =
+                (row::time(&gone, 0)?..=row::time(&gone, 2)?, unsigned(&gone, 4)?);
+            self.widen_hole(Hole::EXPIRED, *range.start(), *range.end())?;
+            Ok(Expired { samples, range: Some(range), has_more: samples.cast_signed() == rows_max })
         })
     }
 }
@@ -187,6 +192,14 @@ impl Database for Postgres {
 
     fn add_clock(&mut self, source: &str, boot: u64, offset: i64) -> Result<()> {
         self.date(source, boot, offset)
+    }
+
+    fn add_reset(&mut self, source: &str, id: u64, version: u64) -> Result<()> {
+        self.flush()?;
+        let source = self.ids(source, &[])?.0.0;
+        let sql =
+            "INSERT INTO resets VALUES ($1, $2, $3, nextval('arrivals')) ON CONFLICT DO NOTHING";
+        self.session.change(sql, &[&source, &id.cast_signed(), &version.cast_signed()])
     }
 
     fn add_note(&mut self, note: &Note) -> Result<()> {
@@ -265,12 +278,11 @@ impl Database for Postgres {
         let own =
             own.ok_or_else(|| DatabaseError::new("this node's row of `hubs` has vanished"))?;
         self.horizon = own.try_get(2)?;
-        let sql = "SELECT name, version FROM sources WHERE version != 0 ORDER BY id";
         Ok(Summary {
             is_partial: own.try_get(0)?,
             id: unsigned(&own, 1)? as u32,
             arrival: self.horizon,
-            sources: self.all(sql, &[], |row| Ok((row.try_get(0)?, unsigned(row, 1)?)))?,
+            sources: self.versions()?,
         })
     }
 
@@ -340,20 +352,46 @@ impl Database for Postgres {
         })
     }
 
-    fn expire(&mut self, time: i64) -> Result<bool> {
+    fn versions(&mut self) -> Result<Vec<(String, u64)>> {
+        self.flush()?;
+        let sql = "SELECT name, version FROM sources WHERE version != 0 ORDER BY id";
+        self.all(sql, &[], |row| Ok((row.try_get(0)?, unsigned(row, 1)?)))
+    }
+
+    fn retention_clock(&mut self) -> Result<Option<ClockReading>> {
+        let sql = "SELECT time, trust, is_compared FROM retention WHERE store = $1";
+        let read = |row: &Row| {
+            Ok(ClockReading {
+                time: row.try_get(0)?,
+                trust: row.try_get(1)?,
+                is_compared: row.try_get(2)?,
+            })
+        };
+        Ok(self.all(sql, &[&self.store], read)?.pop())
+    }
+
+    fn set_retention_clock(&mut self, reading: ClockReading) -> Result<()> {
+        let sql = "INSERT INTO retention VALUES ($1, $2, $3, $4)
+            ON CONFLICT (store) DO UPDATE SET time = $2, trust = $3, is_compared = $4";
+        self.session
+            .change(sql, &[&self.store, &reading.time, &reading.trust, &reading.is_compared])
+    }
+
+    fn expire(&mut self, time: i64, rows_max: usize) -> Result<Expired> {
         self.flush()?;
         let sql =
             "SELECT max(id) FROM (SELECT id FROM points WHERE id > $1 ORDER BY id LIMIT $2) next";
         if let Some(last) = self.session.first(sql, &[&self.expired_through, &EXPIRY_POINTS])? {
-            if !self.expire_samples(last, time)? {
+            let expired = self.expire_samples(last, time, rows_max as i64)?;
+            if !expired.has_more {
                 self.expired_through = last;
             }
-            return Ok(true);
+            return Ok(Expired { has_more: true, ..expired });
         }
         self.expired_through = 0;
         self.session.change("DELETE FROM gaps WHERE last < $1", &[&time])?;
         // A fill stays while it may be settling the older part of a gap.
         let sql = "DELETE FROM fills WHERE last < $1 AND last < (SELECT coalesce(min(first), $1) FROM gaps)";
-        self.session.change(sql, &[&time]).map(|()| false)
+        self.session.change(sql, &[&time]).map(|()| Expired::default())
     }
 }

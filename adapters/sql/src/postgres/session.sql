@@ -22,7 +22,9 @@ BEGIN
       text = excluded.text, raw = excluded.raw, version = excluded.version
     WHERE excluded.version > was.version OR excluded.version = was.version
       AND (was.value, was.bits, was.quality, was.kind, was.text, was.raw)
-      IS DISTINCT FROM (excluded.value, excluded.bits, excluded.quality, excluded.kind, excluded.text, excluded.raw);
+      IS DISTINCT FROM (excluded.value, excluded.bits, excluded.quality, excluded.kind, excluded.text, excluded.raw)
+      OR EXISTS (SELECT FROM points JOIN resets USING (source)
+        WHERE points.id = was.point AND was.version > resets.version AND was.arrival <= resets.arrival);
     RETURN;
   EXCEPTION WHEN data_exception OR integrity_constraint_violation OR program_limit_exceeded OR raise_exception THEN
     cause := SQLERRM;

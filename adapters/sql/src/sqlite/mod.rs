@@ -2,23 +2,27 @@
 
 mod file;
 mod read;
+mod space;
 mod write;
 
 pub use file::Snapshot;
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use postroad_core::history::{Batch, Position};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OptionalExtension, Params, params};
 
-use crate::{Database, DatabaseError, Filter, Hole, Note, Order, Point, Range, Summary, Visit};
+use crate::{
+    ClockReading, Database, DatabaseError, Expired, Filter, Hole, Note, Order, Point, Range,
+    Summary, Usage, Visit,
+};
 
 /// "PRHS", in the file's header.
 const APPLICATION_ID: i32 = 0x5052_4853;
-const SCHEMA_VERSION: i32 = 1;
+const SCHEMA_VERSION: i32 = 2;
 /// How long to wait for someone else's write, before failing.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -62,6 +66,8 @@ fn position(connection: &Connection) -> Result<Position> {
 /// A [`Database`] in SQLite.
 pub struct Sqlite {
     connection: Connection,
+    path: PathBuf,
+    keeps_log: bool,
     arrival: i64,
     /// The ids of some points, by source and name.
     points: HashMap<i64, HashMap<Box<str>, i64>>,
@@ -75,34 +81,49 @@ impl Sqlite {
     pub fn open(path: &Path) -> Result<Self> {
         // As an absolute path it cannot be taken for a URI, or for `:memory:`.
         let path = std::path::absolute(path)?;
-        let (had_log, connection) = (file::has_log(&path), Connection::open(path)?);
+        let (had_log, connection) = (file::has_log(&path), Connection::open(&path)?);
         connection.busy_timeout(BUSY_TIMEOUT)?;
         connection.set_prepared_statement_cache_capacity(32);
         // Closing would fold a log into the file, and one that is refused must stay as it is.
         let is_new = is_new(&connection).inspect_err(|_| {
             _ = connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, had_log)
         })?;
+        if is_new {
+            // This lets the file be shortened, and can be set only before its first page is written.
+            connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
+        }
         // The store lets go of samples once they are here, so each commit must be synced. On macOS
         // only a full sync reaches the medium.
         connection.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -16384;
              PRAGMA journal_size_limit = 33554432; PRAGMA fullfsync = ON;",
         )?;
-        if is_new {
+        if is_new || number(&connection, "PRAGMA user_version")? < SCHEMA_VERSION {
             connection.execute_batch(&format!(
-                "BEGIN; {} PRAGMA application_id = {APPLICATION_ID};
+                "BEGIN; {} {} PRAGMA application_id = {APPLICATION_ID};
                  PRAGMA user_version = {SCHEMA_VERSION}; COMMIT;",
-                include_str!("schema.sql")
+                if is_new { include_str!("schema.sql") } else { "" },
+                include_str!("schema-2.sql")
             ))?;
         }
         let arrival = connection.query_one("SELECT arrival FROM state", [], |row| row.get(0))?;
         Ok(Self {
             connection,
+            path,
+            keeps_log: false,
             arrival,
             points: HashMap::new(),
             points_cached: 0,
             expired_through: 0,
         })
+    }
+
+    /// Leaves the `-wal` and `-shm` files in place when it closes. A reader that may not make files
+    /// in the folder cannot open the database without them.
+    pub fn keep_log(&mut self) -> Result<()> {
+        self.keeps_log = true;
+        self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+        Ok(())
     }
 
     fn begin(&self) -> Result<()> {
@@ -134,6 +155,16 @@ impl Sqlite {
     }
 }
 
+impl Drop for Sqlite {
+    fn drop(&mut self) {
+        if self.keeps_log {
+            // As at any close, the file is made whole if no reader is in the way.
+            let _ = self.connection.busy_timeout(Duration::ZERO);
+            let _ = self.number("PRAGMA wal_checkpoint(TRUNCATE)", []);
+        }
+    }
+}
+
 impl Database for Sqlite {
     fn add_samples(
         &mut self,
@@ -147,6 +178,12 @@ impl Database for Sqlite {
 
     fn add_clock(&mut self, source: &str, boot: u64, offset: i64) -> Result<()> {
         self.date(source, boot, offset)
+    }
+
+    fn add_reset(&mut self, source: &str, id: u64, version: u64) -> Result<()> {
+        let row =
+            [self.source_id(source, 0)?, id.cast_signed(), version.cast_signed(), self.arrival];
+        self.change("INSERT OR IGNORE INTO resets VALUES (?, ?, ?, ?)", row).map(drop)
     }
 
     fn add_note(&mut self, note: &Note) -> Result<()> {
@@ -205,16 +242,11 @@ impl Database for Sqlite {
     }
 
     fn summary(&mut self) -> Result<Summary> {
-        let source = |row: &rusqlite::Row| Ok((row.get(0)?, row.get::<_, i64>(1)?.cast_unsigned()));
         Ok(Summary {
             is_partial: self.number("SELECT is_partial FROM followed", [])? == Some(1),
             id: self.number("SELECT id FROM state", [])?.unwrap_or(0) as u32,
             arrival: self.arrival,
-            sources: self.all(
-                "SELECT name, version FROM sources WHERE version != 0",
-                [],
-                source,
-            )?,
+            sources: self.versions()?,
         })
     }
 
@@ -283,7 +315,32 @@ impl Database for Sqlite {
         filled.iter().try_for_each(|note| self.put_note(note))
     }
 
-    fn expire(&mut self, time: i64) -> Result<bool> {
-        self.expire_some(time)
+    fn expire(&mut self, time: i64, rows_max: usize) -> Result<Expired> {
+        self.expire_some(time, rows_max)
+    }
+
+    fn versions(&mut self) -> Result<Vec<(String, u64)>> {
+        let source = |row: &rusqlite::Row| Ok((row.get(0)?, row.get::<_, i64>(1)?.cast_unsigned()));
+        self.all("SELECT name, version FROM sources WHERE version != 0", [], source)
+    }
+
+    fn retention_clock(&mut self) -> Result<Option<ClockReading>> {
+        let read = |row: &rusqlite::Row| {
+            Ok(ClockReading { time: row.get(0)?, trust: row.get(1)?, is_compared: row.get(2)? })
+        };
+        Ok(self.all("SELECT time, trust, is_compared FROM retention", [], read)?.pop())
+    }
+
+    fn set_retention_clock(&mut self, reading: ClockReading) -> Result<()> {
+        let row = params![reading.time, reading.trust, reading.is_compared];
+        self.change("REPLACE INTO retention VALUES (0, ?, ?, ?)", row).map(drop)
+    }
+
+    fn usage(&mut self) -> Result<Usage> {
+        self.measure()
+    }
+
+    fn shrink(&mut self, free_bytes: u64) -> Result<bool> {
+        self.shrink_some(free_bytes)
     }
 }

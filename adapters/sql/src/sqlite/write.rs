@@ -8,7 +8,7 @@ use rusqlite::{Statement, params};
 
 use super::{Result, Sqlite};
 use crate::database::odd_bits;
-use crate::{Hole, Note};
+use crate::{Expired, Hole, Note};
 
 /// Rows to a statement. Each statement opens its table and index again, which costs as much as a row.
 const GROUP_ROWS: usize = 32;
@@ -16,8 +16,8 @@ const GROUP_ROWS: usize = 32;
 const OWN_COLUMNS: usize = 5;
 const SHARED_COLUMNS: usize = 3;
 const POINTS_CACHED_MAX: usize = 1 << 17;
-/// How many rows, or points, one step of expiry deals with.
-const EXPIRY_STEP: usize = 1 << 14;
+/// How many points one step of expiry deals with.
+const EXPIRY_POINTS: usize = 1 << 14;
 
 /// The latest write wins. A sample that comes again unchanged is no new arrival.
 const REPLACE: &str = "ON CONFLICT DO UPDATE SET
@@ -25,7 +25,9 @@ const REPLACE: &str = "ON CONFLICT DO UPDATE SET
         (excluded.value, excluded.kind, excluded.bits, excluded.quality), arrival, excluded.arrival),
     value = excluded.value, kind = excluded.kind, bits = excluded.bits, quality = excluded.quality,
     version = excluded.version
-    WHERE excluded.version >= version";
+    WHERE excluded.version >= version OR EXISTS (
+        SELECT 1 FROM points JOIN resets USING (source) WHERE points.id = samples.point
+        AND samples.version > resets.version AND samples.arrival <= resets.arrival)";
 
 /// `OR FAIL` saves a journal for each statement. After any failure the transaction is given up.
 fn insert(rows: usize) -> String {
@@ -72,7 +74,7 @@ fn put(statement: &mut Statement, shared: [i64; 3], samples: &[Sample], offset: 
 }
 
 impl Sqlite {
-    fn source_id(&self, name: &str, version: i64) -> Result<i64> {
+    pub(super) fn source_id(&self, name: &str, version: i64) -> Result<i64> {
         self.begin()?;
         let sql = "INSERT INTO sources VALUES (NULL, ?, ?)
             ON CONFLICT DO UPDATE SET version = max(version, excluded.version) RETURNING id";
@@ -166,8 +168,9 @@ impl Sqlite {
         .map(drop)
     }
 
-    pub(super) fn expire_some(&mut self, time: i64) -> Result<bool> {
-        let mut budget = EXPIRY_STEP;
+    pub(super) fn expire_some(&mut self, time: i64, rows_max: usize) -> Result<Expired> {
+        let (mut budget, mut points_left) = (rows_max, EXPIRY_POINTS);
+        let mut expired = Expired::default();
         let next = "SELECT id FROM points WHERE id > ? ORDER BY id LIMIT 1";
         while let Some(point) = self.number(next, [self.expired_through])? {
             let sql = "DELETE FROM samples WHERE point = ?1 AND time IN
@@ -177,13 +180,15 @@ impl Sqlite {
             let gone: Vec<i64> = self.all(sql, [point, time, budget as i64], |row| row.get(0))?;
             if let Some((first, last)) = gone.iter().min().zip(gone.iter().max()) {
                 self.widen_hole(Hole::EXPIRED, *first, *last)?;
+                expired.add(gone.len() as u64, Some(*first..=*last));
             }
             budget -= gone.len();
             if budget > 0 {
-                (self.expired_through, budget) = (point, budget - 1);
+                self.expired_through = point;
+                points_left -= 1;
             }
-            if budget == 0 {
-                return Ok(true);
+            if budget == 0 || points_left == 0 {
+                return Ok(Expired { has_more: true, ..expired });
             }
         }
         self.expired_through = 0;
@@ -191,6 +196,6 @@ impl Sqlite {
         // A fill stays while it may be settling the older part of a gap.
         let sql = "DELETE FROM fills WHERE last < ?1
             AND last < (SELECT coalesce(min(first), ?1) FROM gaps)";
-        self.change(sql, [time]).map(|_| false)
+        self.change(sql, [time]).map(|_| expired)
     }
 }

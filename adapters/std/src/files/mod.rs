@@ -2,7 +2,8 @@
 //!
 //! Writes are positioned writes, so a failure is an error and not a signal. `.mq` files are read
 //! through a few memory maps. The log and the checkpoints have their space from the start and are
-//! overwritten in place, so a full disk does not stop a node from receiving and acknowledging.
+//! overwritten in place, so a full disk does not stop a node from receiving and acknowledging. On
+//! a file system that copies on write, message files leave free room for that.
 
 mod ahead;
 mod background;
@@ -31,6 +32,7 @@ use std::sync::Arc;
 
 use postroad_core::{Geometry, Medium, SegmentId, Storage, StorageError};
 
+use crate::space::{copies_on_write, disk_space};
 use ahead::SyncsAhead;
 use background::Background;
 use reading::Reader;
@@ -44,6 +46,9 @@ const LOG_SEGMENTS: u8 = 8;
 const CHECKPOINT_BYTES: u64 = 256 * 1024;
 /// A write this large is part of a large group, whose sync is sure to follow.
 const WRITEBACK_BYTES_MIN: usize = 96 * 1024;
+/// Where overwriting needs free room, no message file is begun with less than this. It covers that
+/// file, a lap of the log, the checkpoints and the file system's own records.
+const COPYING_FREE_BYTES_MIN: u64 = 24 << 20;
 const HANDLES_MAX: usize = 96;
 /// Discarded `p` files that are kept to be used again, since overwriting syncs faster than filling.
 const SPARES_MAX: usize = 4;
@@ -66,6 +71,7 @@ pub struct FileStorage {
     reader: Reader,
     bad_pages: BadPages,
     spares: Vec<PathBuf>,
+    copies_on_write: bool,
     background: Background,
     syncing: Option<SegmentId>,
     ahead: SyncsAhead,
@@ -127,6 +133,7 @@ impl FileStorage {
                 reader: Reader::default(),
                 bad_pages: BadPages::default(),
                 spares: spare_paths(folder).filter(|path| path.is_file()).collect(),
+                copies_on_write: copies_on_write(folder.storage()),
                 background: Background::start(wake)?,
                 syncing: None,
                 ahead: SyncsAhead::start()?,
@@ -175,7 +182,22 @@ impl FileStorage {
         Ok(self.handles.push_mut(Handle { id, file: Arc::new(file), dirty: false }))
     }
 
+    /// Fails unless a new message file would leave the room that commits need. Spare files hold no
+    /// room for their next use on such a disk, so they go first.
+    fn check_room_to_overwrite(&mut self) -> io::Result<()> {
+        let storage = self.folder.storage();
+        let is_short = || disk_space(storage).is_some_and(|it| it.0 < COPYING_FREE_BYTES_MIN);
+        if !self.copies_on_write || !is_short() {
+            return Ok(());
+        }
+        self.spares.drain(..).for_each(|spare| drop(fs::remove_file(spare)));
+        if is_short() { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
+    }
+
     fn make(&mut self, id: SegmentId) -> io::Result<()> {
+        if id.holds_messages() {
+            self.check_room_to_overwrite()?;
+        }
         if let SegmentId::Index { file, .. } = id {
             // It may have been mapped only to be indexed.
             self.reader.forget(SegmentId::Messages(file));

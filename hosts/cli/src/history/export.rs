@@ -139,6 +139,12 @@ pub async fn run(arguments: Arguments, common: &Common) -> Result<()> {
         }
         false => printing.await,
     };
+    if result.is_ok()
+        && !arguments.follow
+        && let Ok(Some(cause)) = client.status().await.map(|status| status.database_error)
+    {
+        eprintln!("note: this may lack the latest samples; {}", crate::show::plain(&cause));
+    }
     if let Some(cursor) = cursor.filter(|_| query.after.is_some()) {
         eprintln!("cursor: {cursor}");
     }

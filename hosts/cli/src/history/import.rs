@@ -61,11 +61,25 @@ pub async fn run(arguments: Arguments, common: &Common) -> Result<(Value, String
 
     bar.reset();
     bar.set_message("importing");
-    let (mut recorder, total) = (client.recorder(), plan.samples());
-    let Err(error) = record(plan.reader(bar.wrap_read(&file)), &mut recorder).await else {
+    let kept_from = client.status().await?.retained_from_ms;
+    let kept_from = kept_from.map_or(i64::MIN, |ms| ms.saturating_mul(1_000_000));
+    let (mut recorder, total, mut too_old) = (client.recorder(), plan.samples(), 0);
+    let count_old = |time| too_old += u64::from(time < kept_from);
+    let recorded = record(plan.reader(bar.wrap_read(&file)), &mut recorder, count_old).await;
+    if too_old > 0 {
+        bar.suspend(|| {
+            eprintln!(
+                "note: HISTORY_RETENTION keeps nothing from before {}, so the node will delete {} \
+                 of this file from its database",
+                postroad_formats::format_time(kept_from),
+                show::counted(too_old, "sample")
+            )
+        });
+    }
+    let Err(error) = recorded else {
         let samples = recorder.accepted();
         return Ok((
-            json!({ "samples": samples }),
+            json!({ "samples": samples, "older_than_retention": too_old }),
             format!("imported {}", show::counted(samples, "sample")),
         ));
     };
@@ -87,11 +101,20 @@ pub async fn run(arguments: Arguments, common: &Common) -> Result<(Value, String
     Err(anyhow!("{name}: {error}; {went_in}; importing it again doubles nothing"))
 }
 
-async fn record(mut reader: Reader<impl Read>, recorder: &mut Recorder<'_>) -> Result<()> {
+/// `see_time` is given the time of each sample.
+async fn record(
+    mut reader: Reader<impl Read>,
+    recorder: &mut Recorder<'_>,
+    mut see_time: impl FnMut(i64),
+) -> Result<()> {
     let mut memory = BatchMemory::default();
     let mut batch = memory.lend();
     let read = loop {
-        match reader.next_sample() {
+        let next = reader.next_sample();
+        if let Ok(Some(sample)) = &next {
+            see_time(sample.time);
+        }
+        match next {
             Ok(Some(sample)) if batch.push(&sample).is_err() => {
                 send(&mut batch, recorder).await?;
                 batch.push(&sample)?;

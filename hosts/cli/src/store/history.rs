@@ -30,6 +30,8 @@ pub fn explain(dir: &Path, name: &str) -> Option<(&'static str, String)> {
     let text = match name.rsplit_once('-').filter(|(database, _)| is_database(dir, database)) {
         Some((_, "wal")) => "the database's latest changes; keep it with the database",
         Some((_, "shm")) => "SQLite's index of those changes",
+        Some((_, "ballast")) => "room that is set aside, so that retention works on a full disk",
+        Some((_, "group")) => "a mark that HISTORY_GROUP has been let in",
         Some((_, "backup")) => "a copy of the database for a backup; a node deletes it",
         _ if is_database(dir, name) => "the samples and gaps of history, in SQLite",
         _ => return None,

@@ -72,6 +72,8 @@ pub(crate) struct HistoryConfig {
     /// A file is relative to the node's folder.
     pub(super) database: Option<Location>,
     pub retention: Option<Duration>,
+    /// Who else may read the database's file.
+    pub group: Option<postroad_std::Group>,
     pub(super) defaults: Forward,
     /// Each destination, and the keys and values that are its own.
     destinations: Vec<(NodeName, Vec<(String, String)>)>,
@@ -80,7 +82,7 @@ pub(crate) struct HistoryConfig {
 impl Default for HistoryConfig {
     fn default() -> Self {
         let (database, defaults) = (Some(Location::File(DATABASE_FILE.into())), Forward::default());
-        Self { database, retention: None, defaults, destinations: Vec::new() }
+        Self { database, retention: None, group: None, defaults, destinations: Vec::new() }
     }
 }
 

@@ -37,7 +37,7 @@ const LISTS: [&str; 3] = [FORWARD, TO_NATS, "from_nats"];
 
 type Setter = fn(&mut Config, &str) -> Result<(), String>;
 
-const KEYS: [(&str, Setter); 20] = [
+const KEYS: [(&str, Setter); 21] = [
     ("name", |config, value| parsed(value.parse()).map(|name| config.name = Some(name))),
     ("dir", |config, value| parsed(value.parse()).map(|dir| config.dir = dir)),
     ("listen", |config, value| listen_address(value).map(|address| config.listen = address)),
@@ -87,6 +87,10 @@ const KEYS: [(&str, Setter); 20] = [
     }),
     ("HISTORY_DATABASE", |config, value| {
         Location::parse(value).map(|it| config.history.database = it)
+    }),
+    ("HISTORY_GROUP", |config, value| {
+        let group = (!is_off(value)).then(|| postroad_std::Group::find(value));
+        parsed(group.transpose()).map(|it| config.history.group = it)
     }),
     ("HISTORY_RETENTION", |config, value| {
         let retention = or_none(value, history::lifetime);

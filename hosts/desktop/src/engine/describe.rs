@@ -62,6 +62,7 @@ impl Engine<'_, '_> {
         [status.http, status.stomp] =
             [self.listening.http, stomp].map(|it| it.map(|it| it.to_string()));
         status.version = env!("CARGO_PKG_VERSION").to_owned();
+        self.describe_history(&mut status);
         status.problems = health::problems(&self.node, &status, &late);
         status.healthy = status.problems.is_empty();
         Ok(status)

@@ -38,6 +38,22 @@ fn quotas(node: &mut Node, address: &Address) -> [Quota; 3] {
     [queue.unwrap_or_default(), peer.unwrap_or_default(), node.quota()]
 }
 
+/// Says whether `STORE_SIZE` or the disk has filled the store. `cure` is for what the store holds.
+fn store_full(node: &Node, cure: &str) -> Fault {
+    /// A message file is kept for local queues, and the next may not fit.
+    const SLACK_BYTES: u64 = 8 << 20;
+    let (used, most) = node.space();
+    let (error, used_mib) = (Error::StoreFull, used >> 20);
+    let message = match used + SLACK_BYTES > most {
+        true => format!("{error}: it is at STORE_SIZE; {cure}, or raise that"),
+        false => format!(
+            "{error}: the node's disk has no space, and messages take {used_mib} MiB of it; make \
+             room on that disk, or {cure}"
+        ),
+    };
+    Fault::Refused(ErrorKind::Full, message)
+}
+
 impl Fault {
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::Refused(ErrorKind::Invalid, message.into())
@@ -94,6 +110,7 @@ impl Fault {
                     ),
                 )
             }
+            Error::StoreFull => return store_full(node, "receive or purge messages"),
             Error::WrongQueue | Error::InTransaction => {
                 (ErrorKind::Invalid, format!("{address}: {error}"))
             }
@@ -103,13 +120,17 @@ impl Fault {
     }
 
     /// Explains an error that the node gave for a write of samples.
-    pub fn recording(error: Error) -> Self {
+    pub fn recording(node: &Node, error: Error) -> Self {
         let cure = "wait for the backlog of history to drain, or see `postroad history purge`";
         match error {
-            Error::StoreFull => Self::Refused(
+            Error::StoreFull => store_full(node, cure),
+            Error::DatabaseFull => Self::Refused(
                 ErrorKind::Full,
-                format!("{error}: its disk has no space, or it is at STORE_SIZE; {cure}"),
+                format!("{error}; make room on its disk, or shorten HISTORY_RETENTION"),
             ),
+            Error::DatabaseDown => {
+                Self::Refused(ErrorKind::Full, format!("{error}; `postroad status` says why"))
+            }
             Error::NodeFull => {
                 Self::Refused(ErrorKind::Full, format!("{error}, NODE_QUOTA; {cure}"))
             }

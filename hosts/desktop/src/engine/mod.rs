@@ -30,6 +30,7 @@ mod waiting;
 
 pub(crate) use connection::Wakeups;
 pub(crate) use door::{DESCRIPTORS_WANTED, Listening};
+pub(crate) use history::{drop_ballast_if_full, prepare_readers};
 
 use std::collections::{BTreeSet, VecDeque};
 use std::future::poll_fn;
@@ -99,7 +100,7 @@ impl<'e, 'a> Engine<'e, 'a> {
     ) -> Result<Self, Error> {
         history::load_queues(&mut node, &config.dir)?;
         Ok(Self {
-            follower: history::Follower::new(&node, config, wakeups.clone()),
+            follower: history::Follower::new(&mut node, config, wakeups.clone()),
             dialler: dialler::Dialler::new(&mut node, config)?,
             errands: directory::Errands::new(&node),
             bridge: bridge::Bridge::new(config),

@@ -154,7 +154,7 @@ impl Sending {
             return node
                 .retry(|node| node.record_encoded(body, &options))
                 .map(|()| id)
-                .map_err(Fault::recording);
+                .map_err(|error| Fault::recording(node, error));
         };
         let mut options = *options;
         (options.id, options.sequence, options.transaction) = (Some(id), sequence, transaction);

@@ -2,7 +2,7 @@
 
 use postroad_client::wire::{self, Item, PageHead, Question};
 use postroad_client::{ErrorKind, Gap, HistoryQuery, PointInfo};
-use postroad_core::NodeName;
+use postroad_core::Node;
 use postroad_core::history::{Cause, Extent, ForwardStatus, Sample};
 use postroad_sql::{
     Database, DatabaseError, Filter, Note, Order, Point, Slice, Stored, Summary, open_gaps,
@@ -26,18 +26,27 @@ pub(super) struct Asked {
     pub untold: Vec<Note>,
 }
 
-pub(super) fn untold_gaps(statuses: &[ForwardStatus], own: &NodeName) -> Vec<Note> {
-    let of = |status: &ForwardStatus| {
-        let note = |(cause, extent): (Cause, Extent)| Note {
-            source: own.to_string(),
-            destination: status.settings.to.to_string(),
+/// The gaps that are still growing, or wait to be told: those in `statuses`, those of stopped
+/// destinations, and what a stalled database has missed.
+pub(super) fn untold_gaps(statuses: &[ForwardStatus], node: &Node) -> Vec<Note> {
+    let mut notes = Vec::new();
+    let mut add = |destination: &str, cause: Cause, extent: Extent| {
+        notes.extend((extent.samples > 0).then(|| Note {
+            source: node.name().to_string(),
+            destination: destination.to_owned(),
             range: extent.from..=extent.to,
             version: u64::MAX,
             gap: Some((cause.as_str().to_owned(), extent.samples)),
-        };
-        status.gaps().map(note).collect::<Vec<_>>()
+        }))
     };
-    statuses.iter().flat_map(of).collect()
+    for status in statuses {
+        status.gaps().for_each(|(cause, extent)| add(status.settings.to.as_str(), cause, extent));
+    }
+    for stopped in node.stopped_history_destinations() {
+        add(stopped.to.as_str(), Cause::Stopped, stopped.unsent);
+    }
+    add(node.name().as_str(), Cause::Database, node.history_skipped());
+    notes
 }
 
 pub(super) fn answer(

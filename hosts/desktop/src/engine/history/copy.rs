@@ -7,7 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 
-use postroad_sql::{DatabaseError, Snapshot};
+use postroad_sql::{DatabaseError, Snapshot, Usage};
+
+use super::room::{Room, beside};
 
 /// As large as a file of messages.
 const PIECE_BYTES: u64 = 4 << 20;
@@ -23,22 +25,38 @@ pub(in crate::engine) struct DatabaseCopy {
 
 /// Deletes any copy that a crash has left, and returns its path.
 pub(super) fn clear(database: &Path) -> PathBuf {
-    let mut path = database.as_os_str().to_owned();
-    path.push("-backup");
+    let path = beside(database, "-backup");
     let _ = fs::remove_file(&path);
-    path.into()
+    path
+}
+
+/// A copy may borrow half of the room that is kept for messages, and no more.
+fn check_room(database: &Path) -> Result<(), DatabaseError> {
+    let bytes = |ending| beside(database, ending).metadata().map_or(0, |file| file.len());
+    let Some(room) = Room::for_file(database, Usage::default()) else { return Ok(()) };
+    let needed = bytes("") + bytes("-wal") + room.reserve_bytes / 2;
+    match room.free_bytes >= needed {
+        true => Ok(()),
+        false => Err(DatabaseError::new(format!(
+            "that needs {} MiB free on its disk, which has {} MiB",
+            needed.div_ceil(1 << 20),
+            room.free_bytes >> 20
+        ))),
+    }
 }
 
 impl DatabaseCopy {
     /// Begins a copy of the database as it is now.
     pub fn begin(database: &Path) -> Self {
         let (path, cancelled) = (clear(database), Arc::new(AtomicBool::new(false)));
-        let started = Snapshot::take(database).and_then(|snapshot| {
-            let (path, cancelled) = (path.clone(), cancelled.clone());
-            let copy =
-                move || snapshot.write(&path, &cancelled).and_then(|()| Ok(File::open(path)?));
-            Ok(std::thread::Builder::new().name("postroad-backup".into()).spawn(copy)?)
-        });
+        let started =
+            check_room(database).and_then(|()| Snapshot::take(database)).and_then(|snapshot| {
+                let (path, cancelled) = (path.clone(), cancelled.clone());
+                postroad_std::write_private(&path, &[])?;
+                let copy =
+                    move || snapshot.write(&path, &cancelled).and_then(|()| Ok(File::open(path)?));
+                Ok(std::thread::Builder::new().name("postroad-backup".into()).spawn(copy)?)
+            });
         let (thread, file) = match started {
             Ok(thread) => (Some(thread), None),
             Err(error) => (None, Some(Err(error))),

@@ -3,12 +3,18 @@
 mod answers;
 mod copy;
 mod follower;
+mod notices;
+mod readers;
 mod rejected;
+mod room;
 mod saved;
+mod upkeep;
 mod worker;
 
 pub(super) use copy::DatabaseCopy;
 pub(super) use follower::Follower;
+pub(crate) use readers::prepare_readers;
+pub(crate) use room::drop_ballast_if_full;
 pub(super) use saved::{load_queues, save_queues};
 
 use std::collections::BTreeSet;
@@ -70,6 +76,13 @@ impl Engine<'_, '_> {
 
     pub(super) fn purge_history(&mut self, destination: &str) -> Result<u64, Fault> {
         let (name, mut purged) = (parse_name(destination)?, 0);
+        let stopped = self.node.stopped_history_destinations().find(|it| it.to == name);
+        if let Some(it) = stopped.filter(|_| self.node.history_destinations().all(|to| *to != name))
+        {
+            self.node.retry(|node| node.purge_history(&name))?;
+            tracing::info!("{name} is forgotten as a destination of history");
+            return Ok(it.unsent.samples + it.pending);
+        }
         // Housekeeping between the steps of a large purge may report the gap so far.
         let result = self.node.retry(|node| {
             let before = dropped(node, &name)?;

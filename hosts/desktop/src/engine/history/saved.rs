@@ -15,12 +15,20 @@ fn destinations(node: &Node) -> Vec<NodeName> {
     node.history_destinations().cloned().collect()
 }
 
+/// The file is private even in a program that lets others read its new files.
+fn create(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true).create(true).truncate(true).open(path)
+}
+
 pub(in crate::engine) fn save_queues(node: &mut Node, folder: &Path) -> Result<(), Error> {
     for destination in destinations(node) {
         let (path, mut file) = (folder.join(saved_queue_name(&destination)), None);
         let temporary = path.with_extension("tmp");
         node.save_history(&destination, &mut |bytes| {
-            let file = file.get_or_insert_with(|| File::create(&temporary).map(io::BufWriter::new));
+            let file = file.get_or_insert_with(|| create(&temporary).map(io::BufWriter::new));
             if let Ok(Err(error)) = file.as_mut().map(|file| file.write_all(bytes)) {
                 *file = Err(error);
             }

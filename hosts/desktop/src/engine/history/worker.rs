@@ -4,16 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use postroad_core::history::{Batch, Entry, Position};
-use postroad_sql::{Database, DatabaseError, Note, Outcome, Range, Refill, Sqlite};
-use postroad_std::BatchMemory;
+use postroad_sql::{Database, DatabaseError, Note, Outcome, Range, Refill, Sqlite, Usage};
+use postroad_std::{BatchMemory, Group, system_random};
 
 use super::answers::{self, Asked};
 use super::follower::{RefillPage, Ticket};
 use super::rejected::{self, Letter};
-use super::span;
+use super::room::{self, Room};
+use super::upkeep::Upkeep;
+use super::{readers, span};
 use crate::config::Location;
 use crate::engine::Wakeups;
 use crate::engine::fault::Fault;
@@ -21,10 +23,14 @@ use crate::engine::fault::Fault;
 const JOBS_MAX: usize = 8;
 /// A transaction ends after this many samples, so that the store can let go of them.
 const COMMIT_SAMPLES: usize = 1 << 18;
-/// It stays open this long for more to come, since each commit is a sync here and one in the store.
+/// The same on a disk that is near its reserve, where the log must stay small.
+const TIGHT_COMMIT_SAMPLES: usize = 1 << 14;
+/// The disk's room is measured before each job, and again after this many samples.
+const MEASURE_SAMPLES: usize = 1024;
+/// A transaction stays open this long for more to come, since each commit is a sync here and one in the store.
 const LINGER: Duration = Duration::from_millis(20);
-/// Old samples are looked for ten times in each period of retention, and at least this often.
-const EXPIRY_PAUSE_MAX: Duration = Duration::from_secs(600);
+/// A full database looks this often for room.
+const ROOM_PAUSE: Duration = Duration::from_secs(1);
 /// A server that has had nothing to do is asked something this often, so that its loss is noticed.
 const CHECK_PAUSE: Duration = Duration::from_secs(5);
 
@@ -36,6 +42,7 @@ pub(super) struct Settings {
     pub store: String,
     pub destinations: Vec<String>,
     pub retention: Option<Duration>,
+    pub group: Option<Group>,
     pub wakeups: Arc<Wakeups>,
 }
 
@@ -45,6 +52,8 @@ pub(super) type Messages = Vec<(String, Vec<u8>)>;
 pub(super) enum Job {
     /// The first: where it goes on from, and its new holes if it has missed anything.
     Resume(Position, Option<Vec<Range>>),
+    /// The database has had higher versions from this node than this, which its store has now.
+    Reset(u64),
     /// With the position after them.
     Follow(Messages, Position),
     Ask(Ticket, Asked),
@@ -54,13 +63,26 @@ pub(super) enum Job {
     AbandonRefill,
 }
 
+/// The database as of a commit.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Gauges {
+    /// How many of this node's rows are in the table `rejected`.
+    pub rejected: u64,
+    pub usage: Usage,
+    /// How far retention's clock is behind the system's.
+    pub lag: Duration,
+}
+
 pub(super) enum Report {
-    /// The first: how far the database says that it has got.
-    Opened(Position),
+    /// The first, and again when a full database has room: how far the database says that it has
+    /// got, and the highest version that it has had from this node.
+    Opened(Position, u64),
+    /// The database has no room, and ignores messages until it is given [`Job::Resume`].
+    Full,
     Committed {
         position: Option<Position>,
         has_requests: bool,
-        rejected: u64,
+        gauges: Gauges,
         /// To be staged before the position is.
         letters: Vec<Letter>,
     },
@@ -142,6 +164,16 @@ struct Shop {
     queued: Arc<AtomicUsize>,
 }
 
+/// Whether the database takes messages.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Intake {
+    /// It waits for [`Job::Resume`].
+    Closed,
+    Open,
+    /// It has no room, and looks again at this time.
+    Full(Instant),
+}
+
 /// What has been staged since the last commit.
 struct Staged {
     position: Option<Position>,
@@ -155,17 +187,28 @@ impl Shop {
         self.settings.wakeups.wake_engine();
     }
 
-    /// The time before which nothing is kept.
-    fn kept_from(&self) -> i64 {
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let from = self.settings.retention.and_then(|retention| now.checked_sub(retention));
-        from.and_then(|from| from.as_nanos().try_into().ok()).unwrap_or(i64::MIN)
+    fn report_opened(&self, database: &mut dyn Database) -> Result<(), DatabaseError> {
+        let own = database.versions()?.into_iter().find(|it| it.0 == self.settings.name);
+        self.report(Report::Opened(database.position()?, own.map_or(0, |it| it.1)));
+        Ok(())
+    }
+
+    fn open_file(&self, path: &std::path::Path) -> Result<Sqlite, DatabaseError> {
+        if self.settings.retention.is_some() {
+            room::drop_ballast_if_full(path);
+        }
+        let mut database = Sqlite::open(path)?;
+        if let Some(group) = self.settings.group {
+            database.keep_log()?;
+            readers::admit_to_files(group, path)?;
+        }
+        Ok(database)
     }
 
     #[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
     fn open(&self, stopping: Arc<AtomicBool>) -> Result<Box<dyn Database>, DatabaseError> {
         Ok(match &self.settings.location {
-            Location::File(path) => Box::new(Sqlite::open(path)?),
+            Location::File(path) => Box::new(self.open_file(path)?),
             #[cfg(feature = "postgres")]
             Location::Postgres(url) => {
                 let Settings { name, store, .. } = &self.settings;
@@ -175,14 +218,17 @@ impl Shop {
     }
 
     fn run(&self, database: &mut dyn Database) -> Result<(), DatabaseError> {
-        self.report(Report::Opened(database.position()?));
+        let upkeep = &mut Upkeep::new(database, &self.settings)?;
+        self.report_opened(database)?;
         let mut memory = BatchMemory::default();
         let (mut batch, mut refill) = (memory.lend(), None);
         let fresh = |wait| Staged { position: None, samples: 0, commit_at: Instant::now() + wait };
         let mut staged: Option<Staged> = None;
-        let mut expire_at = None;
+        let (mut intake, mut room) = (Intake::Closed, None::<Room>);
         loop {
-            let deadline = staged.iter().map(|staged| staged.commit_at).chain(expire_at).min();
+            let look_at = if let Intake::Full(at) = intake { Some(at) } else { None };
+            let commit_at = staged.as_ref().map(|staged| staged.commit_at);
+            let deadline = [commit_at, upkeep.due, look_at].into_iter().flatten().min();
             let wait = deadline.map_or(Duration::MAX, |at| at - Instant::now());
             let must_check = self.settings.location.file().is_none() && wait > CHECK_PAUSE;
             let job = match self.inbox.recv_timeout(if must_check { CHECK_PAUSE } else { wait }) {
@@ -192,7 +238,10 @@ impl Shop {
                     None
                 }
                 Err(RecvTimeoutError::Timeout) => None,
-                Err(RecvTimeoutError::Disconnected) => return self.commit(database, staged),
+                Err(RecvTimeoutError::Disconnected) => {
+                    self.commit(database, upkeep, staged)?;
+                    return upkeep.read_clock(database).and_then(|_| database.commit());
+                }
             };
             if job.is_some() && self.queued.fetch_sub(1, Ordering::SeqCst) >= JOBS_MAX {
                 self.settings.wakeups.wake_engine();
@@ -202,30 +251,51 @@ impl Shop {
                 Some(Job::Resume(position, missed)) => {
                     if let Some(ranges) = missed {
                         tracing::warn!(
-                            "{} lacks history that this node had while it used another database, \
-                             or none; gaps in that cannot be filled from here",
+                            "{} lacks history that this node had while the database was full, \
+                             unusable, another or off; gaps in that cannot be filled from here",
                             self.settings.location
                         );
                         database.miss(&self.settings.name, &ranges)?;
                     }
                     staged.get_or_insert_with(|| fresh(LINGER)).position = Some(position);
-                    expire_at = self.settings.retention.map(|_| Instant::now());
+                    upkeep.due = Some(Instant::now());
+                    intake = Intake::Open;
+                    room = upkeep.room(database)?;
                 }
-                Some(Job::Follow(messages, position)) => {
+                Some(Job::Reset(version)) => {
+                    database.add_reset(&self.settings.name, system_random(), version)?;
+                    staged.get_or_insert_with(|| fresh(LINGER));
+                }
+                Some(Job::Follow(messages, position)) if intake == Intake::Open => {
                     let staged = staged.get_or_insert_with(|| fresh(LINGER));
+                    let (mut measure_at, mut is_whole) = (staged.samples, true);
                     for (sender, body) in messages {
+                        if staged.samples >= measure_at {
+                            measure_at = staged.samples + MEASURE_SAMPLES;
+                            room = upkeep.room(database)?;
+                        }
+                        if room.is_some_and(|room| room.is_full()) {
+                            is_whole = false;
+                            break;
+                        }
                         apply(database, &sender, &body, &mut batch)?;
                         staged.samples += 1 + batch.len();
+                        if !batch.is_empty() {
+                            upkeep.note_samples();
+                        }
                     }
-                    staged.position = Some(position);
+                    if is_whole {
+                        staged.position = Some(position);
+                    }
                 }
+                Some(Job::Follow(..)) => {}
                 Some(Job::Ask(ticket, asked)) => {
                     // A cursor must not run ahead of what a crash would leave.
-                    self.commit(database, staged.take())?;
+                    self.commit(database, upkeep, staged.take())?;
                     self.report(Report::Answer(ticket, answers::answer(database, asked)?));
                 }
                 Some(Job::Refill) => {
-                    self.commit(database, staged.take())?;
+                    self.commit(database, upkeep, staged.take())?;
                     self.report(Report::Refill(self.next_page(database, &mut refill)?));
                 }
                 Some(Job::AbandonRefill) => {
@@ -236,32 +306,49 @@ impl Shop {
                 None => {}
             }
             let now = Instant::now();
-            if let Some(retention) = self.settings.retention.filter(|_| expire_at <= Some(now)) {
-                let has_more = database.expire(self.kept_from())?;
-                let pause = (retention / 10).min(EXPIRY_PAUSE_MAX);
-                expire_at = Some(if has_more { now } else { now + pause });
+            if intake == Intake::Open && room.is_some_and(|room| room.is_full()) {
+                self.commit(database, upkeep, staged.take())?;
+                self.report(Report::Full);
+                intake = Intake::Full(now + ROOM_PAUSE);
+                upkeep.due = Some(now);
+            } else if look_at.is_some_and(|at| at <= now) {
+                intake = Intake::Full(now + ROOM_PAUSE);
+                if upkeep.room(database)?.is_none_or(|room| room.can_resume()) {
+                    intake = Intake::Closed;
+                    self.report_opened(database)?;
+                }
+            }
+            if upkeep.due.is_some_and(|at| at <= now) {
+                upkeep.step(database)?;
                 staged.get_or_insert_with(|| fresh(LINGER));
             }
+            let is_tight = room.is_some_and(|room| room.is_tight());
+            let samples_max = if is_tight { TIGHT_COMMIT_SAMPLES } else { COMMIT_SAMPLES };
             let has_rejections = database.rejections().is_some();
             let is_due = |it: &mut Staged| {
-                it.samples >= COMMIT_SAMPLES || has_rejections || is_idle && it.commit_at <= now
+                it.samples >= samples_max || has_rejections || is_idle && it.commit_at <= now
             };
-            self.commit(database, staged.take_if(is_due))?;
+            self.commit(database, upkeep, staged.take_if(is_due))?;
         }
     }
 
     fn commit(
         &self,
         database: &mut dyn Database,
+        upkeep: &Upkeep,
         staged: Option<Staged>,
     ) -> Result<(), DatabaseError> {
         if let Some(Staged { position, .. }) = staged {
             position.map_or(Ok(()), |position| database.reach(position))?;
             database.commit()?;
             let letters = rejected::collect(database)?;
-            let (has_requests, rejected) =
-                (database.next_request()?.is_some(), database.rejected()?);
-            self.report(Report::Committed { position, has_requests, rejected, letters });
+            let has_requests = database.next_request()?.is_some();
+            let gauges = Gauges {
+                rejected: database.rejected()?,
+                usage: database.usage()?,
+                lag: upkeep.lag,
+            };
+            self.report(Report::Committed { position, has_requests, gauges, letters });
         }
         Ok(())
     }

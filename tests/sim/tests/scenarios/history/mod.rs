@@ -7,8 +7,11 @@ mod links;
 mod memory;
 mod onward;
 mod power;
+mod reset;
 mod sealing;
 mod space;
+mod stall;
+mod stopped;
 
 use std::ops::Range;
 

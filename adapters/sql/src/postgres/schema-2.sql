@@ -1,0 +1,21 @@
+-- What version 2 adds to schema.sql.
+
+-- Each hub's clock for retention, which a leap of the system's does not move.
+CREATE TABLE retention (
+  store text PRIMARY KEY,
+  time bigint NOT NULL,         -- nanoseconds since 1970 UTC
+  trust bigint NOT NULL,        -- for how many nanoseconds it outweighs a system clock that is behind
+  is_compared boolean NOT NULL  -- whether it has been compared with another node's clock
+);
+
+-- A source's store may have been wiped or restored. Its samples above this version, up to this
+-- arrival, give way to any that come later.
+CREATE TABLE resets (
+  source integer NOT NULL,  -- sources.id
+  id bigint NOT NULL,
+  version bigint NOT NULL,
+  arrival bigint NOT NULL,
+  PRIMARY KEY (source, id)
+);
+
+UPDATE state SET version = 2;

@@ -1,0 +1,52 @@
+//! How much of its disk the file takes, and giving some of that back.
+
+use super::{Result, Sqlite};
+use crate::Usage;
+
+/// The value of `auto_vacuum` in a file that can be shortened in steps.
+const INCREMENTAL: i64 = 2;
+/// Each page that is moved is written to the log, with its parent and the map of pages.
+const SHRINK_PAGES: usize = 128;
+
+impl Sqlite {
+    fn pragma(&self, name: &str) -> Result<u64> {
+        Ok(self.number(&format!("PRAGMA {name}"), [])?.unwrap_or(0).cast_unsigned())
+    }
+
+    pub(super) fn measure(&self) -> Result<Usage> {
+        let page_bytes = self.pragma("page_size")?;
+        let bytes = self.pragma("page_count")? * page_bytes;
+        let file_bytes = self.path.metadata().map_or(0, |file| file.len());
+        Ok(Usage {
+            unwritten_bytes: bytes.saturating_sub(file_bytes),
+            reusable_bytes: self.pragma("freelist_count")? * page_bytes,
+        })
+    }
+
+    /// Moves the log into the file, so that the next commit uses the log's room again. If a reader or
+    /// a full disk prevents that, the log only stays longer.
+    fn fold_log(&self) {
+        let _ = self.number("PRAGMA wal_checkpoint(PASSIVE)", []);
+    }
+
+    pub(super) fn shrink_some(&self, free_bytes: u64) -> Result<bool> {
+        self.pragma("journal_size_limit = 4194304")?;
+        self.fold_log();
+        let free_pages = self.pragma("freelist_count")?;
+        if free_pages == 0 {
+            return Ok(false);
+        }
+        if self.pragma("auto_vacuum")?.cast_signed() == INCREMENTAL {
+            self.all(&format!("PRAGMA incremental_vacuum({SHRINK_PAGES})"), [], |_| Ok(()))?;
+        } else {
+            // A file of schema 1 must be written afresh, to a temporary file and then to the log.
+            let used_pages = self.pragma("page_count")? - free_pages;
+            if used_pages > free_pages || 3 * used_pages * self.pragma("page_size")? > free_bytes {
+                return Ok(false);
+            }
+            self.connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; VACUUM")?;
+        }
+        self.fold_log();
+        Ok(self.pragma("freelist_count")? > 0)
+    }
+}
