@@ -118,7 +118,10 @@ impl Links<'_> {
             let last = last.filter(|it| matches!(it.trouble, Trouble::Link(_)));
             return last.map(|it| (it.trouble, it.at));
         }
+        // A refusal that still holds is repeated at each retry.
+        let is_fresh = |at: u64| queues.now - at <= u64::from(self.retry_ms_max) + LINGER_MS;
         let refusals = self.refused_lanes(peer.id, queues).filter_map(|it| it.refusal);
+        let refusals = refusals.filter(|(_, at)| is_fresh(*at));
         let rank = |(trouble, at): &(Trouble, u64)| (matches!(trouble, Trouble::Cycle(_)), *at);
         if let found @ Some(_) = refusals.max_by_key(rank) {
             return found;

@@ -28,7 +28,8 @@ fn messages(count: u64) -> Quota {
 fn add_relay(world: &mut World, name: &str, via: &str, room: Room) {
     let hardware = match room {
         Room::Flash => smallest_flash(),
-        Room::Store | Room::Express => disk(16 * 1024, 6),
+        Room::Store => disk(16 * 1024, 6),
+        Room::Express => disk(16 * 1024, 16),
         _ => disk(16 * 1024, 64),
     };
     if let (Room::Disk, Hardware::Disk(disk)) = (room, &hardware) {
@@ -96,6 +97,31 @@ fn two_relays_full_of_messages_for_nodes_beyond_each_other_drain_and_drop_nothin
                 assert!(!world.machines[at].events.iter().any(is_cycle));
             }
         }
+    }
+}
+
+#[test]
+fn two_full_relays_drain_while_full_ends_fill_them_again() {
+    for room in [Room::Store, Room::Disk, Room::NodeMessages, Room::Peer] {
+        let mut world = World::new(1);
+        (0..2).for_each(|at| add_relay(&mut world, RELAYS[at], RELAYS[1 - at], room));
+        (0..2).for_each(|at| add_relay(&mut world, ENDS[at], RELAYS[at], room));
+        world.wires = vec![Wire::new(2, 0), Wire::new(3, 1)];
+        let (mut sent, mut received) = ([0; 2], [Vec::new(), Vec::new()]);
+        world.run_until(120_000, |world| {
+            if world.now() == 10_000 {
+                world.wires.push(Wire::new(0, 1));
+            }
+            for at in 0..2 {
+                let (end, to) = (&mut world.machines[2 + at], format!("{}/q", ENDS[1 - at]));
+                while sent[at] < 1000 && end.send(&to, &body(sent[at], 300)).is_ok() {
+                    sent[at] += 1;
+                }
+                received[at].extend(end.drain("q"));
+            }
+            received.iter().all(|it| it.len() == 1000)
+        });
+        assert!(received.iter().all(|it| *it == crate::bodies(0..1000, 300)), "{room:?}");
     }
 }
 
