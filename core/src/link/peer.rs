@@ -84,7 +84,7 @@ pub struct PeerStatus<'b> {
     /// What is wrong now, or went wrong in the last minute and has not been seen to be put right.
     /// While a backlog is stalled, this is its cause.
     pub trouble: Option<Trouble>,
-    /// Milliseconds since that last happened.
+    /// Milliseconds since the `trouble` last happened.
     pub since_trouble_ms: Option<u64>,
     /// Set if its store was found wiped or restored during this mount.
     pub reset: Option<Reset>,
@@ -120,9 +120,9 @@ pub struct Peer {
     pub(super) failed_dials: u8,
     pub(super) progress_at: Option<u64>,
     pub(super) incident: Option<Incident>,
-    /// It has refused a message for now in this mount.
+    /// The peer has refused a message for now in this mount.
     pub(super) has_refused: bool,
-    /// It, and the nodes that it was waiting for when it last did.
+    /// The peer, and the nodes that it was waiting for at its last refusal.
     pub(super) chain: Full<Chain>,
     /// A link whose nonce is older than this may carry a hello from before its present epoch.
     pub(super) met_before: u64,

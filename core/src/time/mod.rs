@@ -38,13 +38,13 @@ const STEP_MS_MIN: u64 = 2000;
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum ClockChange {
-    /// At the mount it said that the node had been off for this long, which is over 30 days.
+    /// At the mount the clock said that the node had been off for this long, which is over 30 days.
     Leapt(u64),
-    /// At the mount it read this much earlier than when the node last ran.
+    /// At the mount the clock read this much earlier than when the node last ran.
     Behind(u64),
-    /// It was set forward by this much.
+    /// The clock was set forward by this much.
     SetForward(u64),
-    /// It was set back by this much.
+    /// The clock was set back by this much.
     SetBack(u64),
 }
 

@@ -91,8 +91,8 @@ fn two_relays_full_of_messages_for_nodes_beyond_each_other_drain_and_drop_nothin
             world.wires.push(wire);
             eprintln!("{room:?}, {bytes} bytes");
             world.run_until_quiet(60_000);
-            for at in 0..2 {
-                assert_eq!(world.machines[3 - at].drain("q"), sent[at]);
+            for (at, sent) in sent.into_iter().enumerate() {
+                assert_eq!(world.machines[3 - at].drain("q"), sent);
                 assert_eq!(world.machines[at].count(DEAD_LETTERS), 0);
                 assert!(!world.machines[at].events.iter().any(is_cycle));
             }
@@ -207,8 +207,8 @@ fn a_longer_cycle_is_reported_by_each_of_its_nodes_until_it_is_broken() {
 #[test]
 fn a_chain_of_full_nodes_that_ends_at_a_dead_one_is_no_cycle() {
     let mut world = World::new(1);
-    for at in 0..3 {
-        add_relay(&mut world, RELAYS[at], RELAYS.get(at + 1).unwrap_or(&ENDS[0]), Room::Peer);
+    for (at, name) in RELAYS.into_iter().enumerate() {
+        add_relay(&mut world, name, RELAYS.get(at + 1).unwrap_or(&ENDS[0]), Room::Peer);
         fill(&mut world.machines[at], "WEST.END/q", Room::Peer, 300);
     }
     world.wires = vec![Wire::new(0, 1), Wire::new(1, 2)];
