@@ -86,9 +86,15 @@ pub struct Attributes<'b> {
     pub notify: &'b str,
     /// Set on a notice, whose correlation id is the id of the message that it is about.
     pub notice: Option<Notice>,
+    /// The sender marked the body as bytes, whether or not it reads as text. A notice's never is.
+    #[doc(hidden)]
+    pub is_bytes: bool,
     /// Anything else.
     pub headers: Headers<'b>,
 }
+
+/// In place of a notice's code. A build that does not know this one takes it for no notice.
+const BYTES_CODE: u8 = 3;
 
 /// The headers follow it, each a name and a value, to the end.
 #[derive(Default, Serialize, Deserialize)]
@@ -106,7 +112,7 @@ impl<'b> Attributes<'b> {
 
     /// Writes them at the start of `buffer`, and returns that part.
     pub fn encode<'o>(&self, buffer: &'o mut [u8]) -> Result<&'o [u8], Error> {
-        let Self { label, correlation_id, reply_to, notify, notice, headers } = *self;
+        let Self { label, correlation_id, reply_to, notify, notice, is_bytes, headers } = *self;
         if label.len() > LABEL_BYTES_MAX
             || correlation_id.len() > CORRELATION_BYTES_MAX
             || reply_to.len().max(notify.len()) > ADDRESS_BYTES_MAX
@@ -119,7 +125,7 @@ impl<'b> Attributes<'b> {
             correlation_id,
             reply_to,
             notify,
-            notice: notice.map_or(0, Notice::code),
+            notice: notice.map_or(if is_bytes { BYTES_CODE } else { 0 }, Notice::code),
         };
         let mut length = encode(&texts, &mut buffer[..room]).ok_or(Error::Attributes)?;
         for header in headers.iter() {
@@ -134,7 +140,8 @@ impl<'b> Attributes<'b> {
         else {
             return Self::default();
         };
+        let is_bytes = notice == BYTES_CODE;
         let (notice, headers) = (Notice::from_code(notice), Headers { given: &[], encoded: bytes });
-        Self { label, correlation_id, reply_to, notify, notice, headers }
+        Self { label, correlation_id, reply_to, notify, notice, is_bytes, headers }
     }
 }

@@ -97,7 +97,7 @@ fn text_has_no_content_length_and_bytes_have() {
     send(&mut producer, "transformation:jms-map-xml\n", "<map/>");
     producer.done("SEND\ndestination:/queue/q\ncontent-length:14\n\nanother client");
     node.run(&["send", "q", "from the command", "--header", "timestamp=noon"]);
-    assert!(node.feed(&["send", "q", "--lines", "-"], b"\xff\xfe\n").status.success());
+    assert!(node.feed(&["send", "q", "--lines", "-"], b"not UTF-8: \xff\n").status.success());
     let mut stomp = consumer(&node, 1000);
     let all = [(); 7].map(|()| stomp.hear());
     let lengths = all.each_ref().map(|it| has(it, "content-length"));

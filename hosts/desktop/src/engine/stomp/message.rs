@@ -4,7 +4,8 @@ use std::time::SystemTime;
 
 use bytes::{BufMut, BytesMut};
 use postroad_client::Message;
-use postroad_formats::stomp::FrameWriter;
+use postroad_core::{Attributes, Error};
+use postroad_formats::stomp::{Frame, FrameWriter};
 
 use super::PREFIX;
 use crate::properties;
@@ -46,8 +47,24 @@ fn declares_bytes(name: &str, value: &str) -> bool {
 }
 
 /// Whether a body can go without `content-length`, which JMS-like clients take to mean bytes.
-pub(super) fn could_be_text(body: &[u8]) -> bool {
+fn could_be_text(body: &[u8]) -> bool {
     !body.contains(&0) && str::from_utf8(body).is_ok()
+}
+
+/// Marks a SEND's encoded attributes if it says that its body is bytes and the body does not show it.
+pub(super) fn mark_bytes(frame: &Frame, encoded: Vec<u8>) -> Result<Vec<u8>, Error> {
+    let is_bytes =
+        frame.header("content-length").is_some() && frame.header("amq-msg-type") != Some("text");
+    if !(is_bytes && could_be_text(frame.body)) {
+        return Ok(encoded);
+    }
+    let mut attributes = Attributes::decode(&encoded);
+    attributes.is_bytes = true;
+    // The mark takes no room, unless there were no attributes.
+    let mut marked = vec![0; encoded.len().max(8)];
+    let length = attributes.encode(&mut marked)?.len();
+    marked.truncate(length);
+    Ok(marked)
 }
 
 /// Writes a MESSAGE. `ack` is what an ACK names it by, if one is expected.
@@ -75,7 +92,7 @@ pub(super) fn put(to: &Recipient, message: &Message, ack: Option<&str>, output: 
             _ => frame.header(name, value),
         };
     });
-    let mut is_bytes = !could_be_text(message.body());
+    let mut is_bytes = own.is_bytes || !could_be_text(message.body());
     for (name, value) in own.headers.iter() {
         is_bytes |= declares_bytes(name, value);
         let is_taken = RESERVED.contains(&name) || given.iter().any(|it| it == name);

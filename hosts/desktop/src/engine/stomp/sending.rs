@@ -8,7 +8,7 @@ use postroad_core::{Consumer, Error, Transaction};
 use postroad_formats::stomp::Frame;
 
 use super::answers::Answer;
-use super::message::PRIORITIES_ABOVE_OURS;
+use super::message::{PRIORITIES_ABOVE_OURS, mark_bytes};
 use super::{Call, PREFIX, Stomp};
 use crate::engine::Engine;
 use crate::engine::fault::Fault;
@@ -93,6 +93,7 @@ impl Engine<'_, '_> {
         }
         let (target, attributes) =
             options.target(address).map_err(|error| Fault::invalid(error.to_string()))?;
+        let attributes = mark_bytes(call.frame, attributes)?;
         self.permit(call, &Request::Target(target), &attributes)?;
         let transaction = call.transaction()?.map(|at| {
             let open = &mut call.stomp.transactions[at];
