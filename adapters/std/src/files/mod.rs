@@ -314,8 +314,11 @@ impl Storage for FileStorage {
     }
 
     fn message_files_free(&mut self) -> Option<u32> {
-        let (free_bytes, _) = crate::disk_space(self.folder.storage())?;
-        (free_bytes / u64::from(MESSAGE_FILE_BYTES) + self.spares.len() as u64).try_into().ok()
+        let (free_bytes, _) = disk_space(self.folder.storage())?;
+        let file_bytes = u64::from(MESSAGE_FILE_BYTES);
+        let kept_bytes = if self.copies_on_write { COPYING_FREE_BYTES_MIN - file_bytes } else { 0 };
+        let usable_bytes = free_bytes + self.spares.len() as u64 * file_bytes;
+        (usable_bytes.saturating_sub(kept_bytes) / file_bytes).try_into().ok()
     }
 
     fn write(&mut self, id: SegmentId, offset: u32, bytes: &[u8]) -> Result<(), StorageError> {
