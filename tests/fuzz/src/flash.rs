@@ -226,6 +226,11 @@ pub fn seeds() -> Vec<Vec<u8>> {
             }
         }
         seeds.extend((0..step::FORGE_GROUP).map(|kind| vec![0, kind, which, 20 + 30 * kind, 0, 1]));
+        let two = [
+            vec![step::UNREADABLE, which, 0, 0],
+            vec![step::OVERWRITE, which + 1, 80, 0, 7, 7, 7, 7],
+        ];
+        seeds.push(input::join(0, &two));
     }
     seeds
 }
