@@ -114,13 +114,13 @@ fn inspect_knows_historys_files_and_verify_reads_a_database_that_a_crash_left() 
             assert!(!found["files"].to_string().contains("not Postroad's"), "{found}");
             ["history database", "saved history"].map(|it| found["kinds"][it]["count"].as_u64())
         };
-        assert_eq!(kinds(&node), [Some(1), Some(1)]);
+        assert_eq!(kinds(&node), [Some(2), Some(1)], "the database and its ballast");
         node.restart();
         node.import(&readings(0..9));
         node.run(&["history", "points"]);
         node.run(&["queue", "create", "q"]);
         node.kill();
-        assert_eq!(kinds(&node), [Some(3), None]);
+        assert_eq!(kinds(&node), [Some(4), None]);
         let found = report(&tool(&node, &["verify", "--json"]));
         assert_eq!((&found["sound"], &found["history"][0]), (&true.into(), &database.into()));
         assert_eq!(found["notes"], serde_json::json!([]), "it did not read the log");
