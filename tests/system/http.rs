@@ -216,7 +216,7 @@ fn a_user_has_the_same_permissions_over_http() {
 #[test]
 fn line_protocol_is_written_as_each_version_of_influxdb_would() {
     let (mut node, http) = start(&[]);
-    http.refuses(("POST /api/v2/write", &[], "lost f=1 1\nbad"), 400, r#""code":"invalid""#);
+    http.refuses(("POST /api/v2/write", &[], "kept f=1 1\nbad"), 400, r#""code":"invalid""#);
     http.refuses(
         ("POST /write?precision=s", &[], "m f=1i 1\r\nbad\nm f=2i 2"),
         400,
@@ -235,7 +235,7 @@ fn line_protocol_is_written_as_each_version_of_influxdb_would() {
     node.restart();
     assert_eq!(
         node.run(&["history", "export"]),
-        "point,time,value,quality\nm f,1970-01-01T00:00:01Z,1,0\nm f,1970-01-01T00:00:02Z,2,0\n"
+        "point,time,value,quality\nkept f,1970-01-01T00:00:00.000000001Z,1.0,0\nm f,1970-01-01T00:00:01Z,1,0\nm f,1970-01-01T00:00:02Z,2,0\n"
     );
 }
 

@@ -8,8 +8,12 @@ mod forwarding;
 mod history;
 mod http;
 mod manager;
+#[cfg(target_os = "linux")]
+mod memory;
 mod one_node;
+mod outcomes;
 mod owner;
+mod plain_http;
 mod relays;
 mod security;
 #[cfg(unix)]
@@ -19,6 +23,7 @@ mod stomp;
 mod store_tools;
 mod support;
 mod transactions;
+mod writes;
 
 use sqlite as database;
 

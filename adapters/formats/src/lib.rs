@@ -21,6 +21,7 @@
 //! # Ok::<(), postroad_formats::ReadError>(())
 //! ```
 
+mod body_lines;
 mod csv;
 mod error;
 mod line_protocol;

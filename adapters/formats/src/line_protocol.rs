@@ -4,6 +4,9 @@
 //! escaped as in the file, so that two series never share a name. In a string, `\"` and `\\` are
 //! the only escapes, and a line break stands for itself.
 //!
+//! Writers disagree about `\\` in a name, and some leave a quote in a string unescaped. A line is
+//! read strictly if it can be, and otherwise as InfluxDB 1.6 reads it.
+//!
 //! A dump by `influx_inspect export` is read too: its `CREATE` statements are passed over.
 
 use std::io::Read;
@@ -11,13 +14,60 @@ use std::ops::Range;
 
 use postroad_core::history::{Sample, Value};
 
-use crate::error::{Kind, Result, Shown, check_point, check_text, fail};
+use crate::error::{Kind, ReadError, Result, Shown, check_point, check_text, fail};
 use crate::lines::Lines;
 use crate::options::Precision;
 use crate::time::{Epoch, Epochs};
 
 /// Bounds the memory for one line's tags, and for its fields.
 const PARTS_MAX: usize = 100_000;
+
+const BLANKS: [char; 3] = [' ', '\t', '\0'];
+
+/// Where lines come from. A record is one line, or several where a string holds line breaks.
+pub trait Records {
+    /// The current record, without its last line ending.
+    fn record(&self) -> &str;
+    /// The line on which the record begins.
+    fn line(&self) -> u64;
+    /// Begins a record with the next line, and returns false at the end.
+    fn advance(&mut self) -> Result<bool>;
+    /// Adds the next line to the record, and returns false at the end.
+    fn extend(&mut self) -> Result<bool>;
+    /// Makes the record its first line again, and returns false if that cannot be done.
+    fn retract(&mut self) -> bool;
+}
+
+impl<R: Read> Records for Lines<R> {
+    fn record(&self) -> &str {
+        self.record()
+    }
+
+    fn line(&self) -> u64 {
+        self.line()
+    }
+
+    fn advance(&mut self) -> Result<bool> {
+        self.advance()
+    }
+
+    fn extend(&mut self) -> Result<bool> {
+        self.extend()
+    }
+
+    fn retract(&mut self) -> bool {
+        !self.record().contains(['\n', '\r'])
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Dialect {
+    /// A backslash escapes whatever follows it, and a string ends at its first unescaped quote.
+    Strict,
+    /// In the series key, any backslash before a separator escapes it. A string goes on to the
+    /// first separator that is outside all pairs of quotes.
+    Influx,
+}
 
 /// How much a file's first line looks like line protocol.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,8 +98,8 @@ enum Field {
     Text(Range<usize>),
 }
 
-pub struct LineProtocol<R> {
-    lines: Lines<R>,
+pub struct LineProtocol<S> {
+    lines: S,
     epochs: Epochs,
     /// Where each tag's key, and the whole tag, lie in the record.
     tags: Vec<(Range<usize>, Range<usize>)>,
@@ -67,11 +117,12 @@ pub struct LineProtocol<R> {
     first_database: Option<String>,
     /// In a request: the nanoseconds in a timestamp's unit, and the time of a line that has none.
     request: Option<(i64, i64)>,
-    is_broken: bool,
+    /// The record's fields were followed to their end, so a fault in it is not one of quoting.
+    is_delimited: bool,
 }
 
-impl<R: Read> LineProtocol<R> {
-    pub fn new(lines: Lines<R>, precision: Option<Precision>) -> Self {
+impl<S: Records> LineProtocol<S> {
+    pub fn new(lines: S, precision: Option<Precision>) -> Self {
         Self {
             lines,
             epochs: Epochs::new(precision),
@@ -86,40 +137,25 @@ impl<R: Read> LineProtocol<R> {
             database: String::new(),
             first_database: None,
             request: None,
-            is_broken: false,
+            is_delimited: false,
         }
     }
 
-    pub fn of_request(lines: Lines<R>, unit: i64, now: i64) -> Self {
+    pub fn of_request(lines: S, unit: i64, now: i64) -> Self {
         Self { request: Some((unit, now)), ..Self::new(lines, None) }
     }
 
-    /// Visits the samples of the next line, if all of them are good.
-    pub fn visit_line(&mut self, mut visit: impl FnMut(&Sample)) -> Option<Result<()>> {
-        if self.is_broken {
-            return None;
-        }
+    /// Parses a request's next line. After a bad one whose end is not certain, such as one with
+    /// an unclosed quote, the lines that it seemed to take in are read by themselves.
+    pub fn parse_next(&mut self) -> Option<Result<()>> {
         match self.next_line() {
-            Ok(true) => {}
-            Ok(false) => return None,
-            Err(error) => {
-                self.is_broken = true;
-                return Some(Err(error));
-            }
+            Ok(true) => Some(self.parse()),
+            Ok(false) => None,
+            Err(error) => Some(Err(error)),
         }
-        Some(self.parse().and_then(|()| {
-            let longest = self.fields.iter().map(|it| it.0.clone()).max_by_key(Range::len);
-            self.point.push_str(&self.lines.record()[longest.unwrap_or_default()]);
-            check_point(&self.point)?;
-            while self.fields_given < self.fields.len() {
-                self.advance()?;
-                visit(&self.sample());
-            }
-            Ok(())
-        }))
     }
 
-    pub fn lines(&self) -> &Lines<R> {
+    pub fn lines(&self) -> &S {
         &self.lines
     }
 
@@ -137,11 +173,26 @@ impl<R: Read> LineProtocol<R> {
             self.parse()?;
             self.check_database()?;
         }
-        self.point.truncate(self.series_bytes);
-        self.point.push_str(&self.lines.record()[self.fields[self.fields_given].0.clone()]);
-        self.fields_given += 1;
+        self.next_field();
         check_point(&self.point)?;
+        if let Value::Text(text) = self.sample().value {
+            check_text(text)?;
+        }
         Ok(true)
+    }
+
+    /// Moves to the line's next sample, whatever its size, and returns false after the last.
+    pub fn next_field(&mut self) -> bool {
+        let Some((key, _)) = self.fields.get(self.fields_given) else { return false };
+        self.point.truncate(self.series_bytes);
+        self.point.push_str(&self.lines.record()[key.clone()]);
+        self.fields_given += 1;
+        true
+    }
+
+    /// The two parts of the sample's name: the series key, and the field's.
+    pub fn keys(&self) -> (&str, &str) {
+        (&self.point[..self.series_bytes - 1], &self.point[self.series_bytes..])
     }
 
     pub fn sample(&self) -> Sample<'_> {
@@ -156,7 +207,7 @@ impl<R: Read> LineProtocol<R> {
         self.fields.clear();
         self.fields_given = 0;
         while self.lines.advance()? {
-            let line = self.lines.record().trim();
+            let line = self.lines.record().trim_start_matches(BLANKS).trim_end();
             match line.strip_prefix('#').map(str::trim_start) {
                 Some("DDL") => self.in_definitions = true,
                 Some("DML") => self.in_definitions = false,
@@ -187,16 +238,31 @@ impl<R: Read> LineProtocol<R> {
     }
 
     fn parse(&mut self) -> Result<()> {
-        let result = self.parse_series().and_then(|at| self.parse_fields(at));
+        let Err(error) = self.parse_as(Dialect::Strict) else { return Ok(()) };
+        let is_whole = self.is_delimited && self.lines.record().contains('\n');
+        if is_whole || !self.lines.retract() || !self.lines.record().contains(['\\', '"']) {
+            return Err(error);
+        }
+        // InfluxDB lets a backslash escape a line break in a name.
+        while self.lines.record().ends_with('\\') && self.lines.extend().unwrap_or(false) {}
+        self.parse_as(Dialect::Influx).map_err(|_| {
+            self.lines.retract();
+            error
+        })
+    }
+
+    fn parse_as(&mut self, dialect: Dialect) -> Result<()> {
+        self.is_delimited = false;
+        let result = self.parse_series(dialect).and_then(|at| self.parse_fields(at, dialect));
         let result = result.and_then(|at| self.parse_time(at));
         result.inspect_err(|_| self.fields.clear())
     }
 
     /// Returns where the fields begin.
-    fn parse_series(&mut self) -> Result<usize> {
+    fn parse_series(&mut self, dialect: Dialect) -> Result<usize> {
         let line = self.lines.record();
         let start = skip_blanks(line, 0);
-        let mut at = name_end(line, start, false);
+        let mut at = name_end(line, start, false, dialect);
         if at == start {
             fail!("the line has no measurement's name before its tags");
         }
@@ -204,8 +270,8 @@ impl<R: Read> LineProtocol<R> {
         self.point.push_str(&line[start..at]);
         self.tags.clear();
         while line[at..].starts_with(',') {
-            let (start, equals) = (at + 1, name_end(line, at + 1, true));
-            at = name_end(line, start, false);
+            let (start, equals) = (at + 1, name_end(line, at + 1, true, dialect));
+            at = name_end(line, start, false, dialect);
             if equals == start || equals + 1 >= at {
                 fail!("the tag {} is not of the form key=value", Shown(&line[start..at]));
             }
@@ -229,11 +295,14 @@ impl<R: Read> LineProtocol<R> {
     }
 
     /// Returns where the fields end.
-    fn parse_fields(&mut self, mut at: usize) -> Result<usize> {
+    fn parse_fields(&mut self, mut at: usize, dialect: Dialect) -> Result<usize> {
         self.texts.clear();
+        // A bad value is reported at the end, so that a string after it is still passed over whole.
+        let mut bad_value: Option<ReadError> = None;
+        let mut may_be_unclosed = false;
         loop {
             let line = self.lines.record();
-            let key = at..name_end(line, at, true);
+            let key = at..name_end(line, at, true, Dialect::Strict);
             if key.is_empty() || !line[key.end..].starts_with('=') {
                 fail!(
                     "expected a field of the form key=value at {}; in line protocol, a space or a \
@@ -244,13 +313,18 @@ impl<R: Read> LineProtocol<R> {
             at = key.end + 1;
             let field = if line[at..].starts_with('"') {
                 let start = self.texts.len();
-                at = self.parse_string(at + 1)?;
-                check_text(&self.texts[start..])?;
+                at = self.parse_string(at + 1, dialect)?;
+                // The quote that seemed to close the string may open one on a later line.
+                may_be_unclosed |= self.texts[start..].ends_with('=');
                 Field::Text(start..self.texts.len())
             } else {
                 let length = line[at..].bytes().position(|byte| b", \t".contains(&byte));
                 let end = length.map_or(line.len(), |length| at + length);
-                Field::Plain(plain_value(&line[std::mem::replace(&mut at, end)..end])?)
+                let value = plain_value(&line[std::mem::replace(&mut at, end)..end]);
+                Field::Plain(value.unwrap_or_else(|error| {
+                    bad_value.get_or_insert(error);
+                    Value::Boolean(false)
+                }))
             };
             if self.fields.len() == PARTS_MAX {
                 fail!("the line has more than {PARTS_MAX} fields; split it");
@@ -258,14 +332,48 @@ impl<R: Read> LineProtocol<R> {
             self.fields.push((key, field));
             match self.lines.record().as_bytes().get(at) {
                 Some(b',') => at += 1,
-                None | Some(b' ' | b'\t') => return Ok(at),
+                None | Some(b' ' | b'\t') => {
+                    self.is_delimited = !may_be_unclosed;
+                    return bad_value.map_or(Ok(at), Err);
+                }
                 _ => fail!("a string is not closed, or has a quote that needs a backslash"),
             }
         }
     }
 
     /// Adds a string to `texts`, and returns the place after its closing quote.
-    fn parse_string(&mut self, mut at: usize) -> Result<usize> {
+    fn parse_string(&mut self, at: usize, dialect: Dialect) -> Result<usize> {
+        let mut at = self.parse_quoted(at, true)?;
+        if dialect == Dialect::Strict || self.lines.record().contains('\n') {
+            return Ok(at);
+        }
+        // The value is all that lies between its first character and its last.
+        self.texts.push('"');
+        loop {
+            let rest = &self.lines.record()[at..];
+            match rest.chars().next() {
+                None | Some(',' | ' ') => break,
+                Some('"') => {
+                    self.texts.push('"');
+                    at = self.parse_quoted(at + 1, false)?;
+                    self.texts.push('"');
+                }
+                Some('\\') if rest[1..].starts_with(['"', '\\']) => {
+                    self.texts.push_str(&rest[1..2]);
+                    at += 2;
+                }
+                Some(other) => {
+                    self.texts.push(other);
+                    at += other.len_utf8();
+                }
+            }
+        }
+        self.texts.pop();
+        Ok(at)
+    }
+
+    /// Adds text to `texts` up to the next unescaped quote, and returns the place after that.
+    fn parse_quoted(&mut self, mut at: usize, may_span_lines: bool) -> Result<usize> {
         loop {
             let rest = &self.lines.record()[at..];
             let length = memchr::memchr2(b'"', b'\\', rest.as_bytes()).unwrap_or(rest.len());
@@ -282,7 +390,7 @@ impl<R: Read> LineProtocol<R> {
                     at += 1;
                 }
                 [] => {
-                    if !self.lines.extend()? {
+                    if !(may_span_lines && self.lines.extend()?) {
                         fail!("a string's quote is never closed; close it");
                     }
                 }
@@ -312,13 +420,14 @@ impl<R: Read> LineProtocol<R> {
 }
 
 fn skip_blanks(line: &str, at: usize) -> usize {
-    line.len() - line[at..].trim_start_matches([' ', '\t']).len()
+    line.len() - line[at..].trim_start_matches(BLANKS).len()
 }
 
 /// The first unescaped comma or space from `at` on, or equals sign if the name is a key.
-fn name_end(line: &str, mut at: usize, is_key: bool) -> usize {
+fn name_end(line: &str, mut at: usize, is_key: bool, dialect: Dialect) -> usize {
     while let Some(byte) = line.as_bytes().get(at) {
         match byte {
+            b'\\' if dialect == Dialect::Influx && line[at + 1..].starts_with('\\') => at += 1,
             b'\\' => at += 2,
             b',' | b' ' => return at,
             b'=' if is_key => return at,

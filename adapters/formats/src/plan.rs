@@ -162,7 +162,7 @@ fn find_layout(
 
 enum Source<R> {
     Table(Box<Table<R>>),
-    Protocol(Box<LineProtocol<R>>),
+    Protocol(Box<LineProtocol<Lines<R>>>),
 }
 
 impl<R: Read> Source<R> {

@@ -66,7 +66,7 @@ impl Default for Limits {
             attempts: 16_384,
             transactions: 256,
             enlisted: 16_384,
-            unique: 100_000,
+            unique: 150_000,
             samples: history::SAMPLES_MAX,
             text: history::BATCH_TEXT_BYTES_MAX,
             history_buffer: history::MESSAGE_BYTES_MAX,

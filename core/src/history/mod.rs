@@ -18,6 +18,7 @@
 
 mod backlog;
 mod batch;
+mod bucket;
 mod codec;
 mod destination;
 mod entry;
@@ -106,6 +107,7 @@ pub(crate) enum Record<'b> {
         id: u32,
         token: u64,
     },
+    MainBucket(&'b str),
     /// Whether a destination is stopped, and the extent that it has missed by that.
     Stopped {
         id: u32,
@@ -131,6 +133,7 @@ pub(crate) struct History<'a> {
     /// Some message may have been passed by all.
     untrimmed: bool,
     dating: intake::Dating,
+    main_bucket: Full<bucket::Name>,
     /// A queue is being saved or loaded, so there is no housekeeping for now.
     pub is_held: bool,
 }
@@ -150,6 +153,7 @@ impl<'a> History<'a> {
             missed: Full::default(),
             untrimmed: true,
             dating: intake::Dating::default(),
+            main_bucket: Full::default(),
             is_held: false,
         }
     }
@@ -165,6 +169,7 @@ impl<'a> History<'a> {
             Record::Written { version, samples } => {
                 (self.version, self.written) = (version, samples)
             }
+            Record::MainBucket(name) => self.restore_main_bucket(name),
             Record::Followed(numbers) => self.followed = Position(numbers),
             Record::Added { id, name } => {
                 self.destinations.put(Destination::new(id, name.parse().unwrap_or_default()))?
@@ -202,6 +207,7 @@ impl<'a> History<'a> {
         if self.missed().samples > 0 {
             put(Record::Missed(self.missed().to_numbers()))?;
         }
+        self.main_bucket().into_iter().try_for_each(|name| put(Record::MainBucket(name)))?;
         self.destinations.iter().try_for_each(|row| row.save(&mut put))
     }
 

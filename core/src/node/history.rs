@@ -35,6 +35,25 @@ impl<'a> Node<'a> {
         history.record_encoded(encoded, options, &mut below)
     }
 
+    /// The bucket whose points have plain names, if one has been chosen.
+    #[cfg(feature = "full")]
+    #[doc(hidden)]
+    pub fn main_bucket(&self) -> Option<&str> {
+        self.history.main_bucket()
+    }
+
+    /// Stages the choice of a [main bucket](Self::main_bucket), of up to 128 bytes. The first
+    /// choice stands, unless a later one is to `replace` it.
+    #[cfg(feature = "full")]
+    #[doc(hidden)]
+    pub fn choose_main_bucket(&mut self, name: &str, replace: bool) -> Result<(), Error> {
+        if self.main_bucket().is_some_and(|main| main == name || !replace) {
+            return Ok(());
+        }
+        let (history, mut below) = self.history();
+        history.set_main_bucket(name, &mut below)
+    }
+
     fn is_recorded(&mut self, options: &RecordOptions) -> Result<bool, Error> {
         self.anchor();
         self.queues.store.disk.healthy()?;

@@ -7,7 +7,7 @@ use noise_rust_crypto::Sha256;
 
 use super::Node;
 use crate::access::folded;
-use crate::{Address, Error, MessageId};
+use crate::{Address, Error, MessageId, SendOptions};
 
 const KEY_BYTES_MAX: usize = 255;
 /// Enough for a key and four names, even where lower case is longer.
@@ -18,17 +18,29 @@ fn lower(name: &str) -> impl Display {
 }
 
 impl Node<'_> {
+    /// Stages a message unless `user` has sent one to `address` with that `key`. Returns its id,
+    /// and whether it is a repeat. If its time to live was worked out from a time of day, give
+    /// that as `expires_ms`, and a repeat is compared by it.
+    #[doc(hidden)]
+    pub fn send_with_key(
+        &mut self,
+        (user, key): (&str, &str),
+        address: &Address,
+        options: &SendOptions,
+        expires_ms: Option<u64>,
+        body: &[u8],
+    ) -> Result<(MessageId, bool), Error> {
+        let id = self.id_for_key(user, address, key)?;
+        let (is_repeat, lifetime) = (self.has_sent(id), expires_ms.or(options.time_to_live_ms));
+        let options = SendOptions { id: Some(id), ..*options };
+        self.send_unique(user, lifetime, address, &options, body).map(|()| (id, is_repeat))
+    }
+
     /// The id for a [unique](crate::SendOptions::is_unique) send by `user` to `address`, however
     /// that is spelt. A `key` that is not 1 to 255 bytes is [`Error::Invalid`].
     ///
     /// Stores remember these ids, so how they are made is part of the format.
-    #[doc(hidden)]
-    pub fn id_for_key(
-        &mut self,
-        user: &str,
-        address: &Address,
-        key: &str,
-    ) -> Result<MessageId, Error> {
+    fn id_for_key(&mut self, user: &str, address: &Address, key: &str) -> Result<MessageId, Error> {
         if !(1..=KEY_BYTES_MAX).contains(&key.len()) {
             return Err(Error::Invalid);
         }

@@ -72,7 +72,9 @@ pub struct FullMemory<'a> {
     /// One for each message that an open transaction has received.
     pub enlisted: &'a mut [slot::Enlistment],
     /// One for each of the latest unique sends, whose ids are remembered, and for each in an open
-    /// transaction. Those in use take up to 27 bytes of a checkpoint, and the rest are not touched.
+    /// transaction. Of 32 or more, two thirds hold the very latest, and the rest are shared fairly
+    /// among the queues for older ids. Those in use take up to 47 bytes of a checkpoint, and the
+    /// rest are not touched.
     pub unique: &'a mut [slot::Unique],
 }
 

@@ -113,6 +113,11 @@ pub(super) fn narrate(
             UniqueRecord::Claimed { sent, slot, .. } => {
                 say(format_args!("claim the id {} for transaction {slot}", sent.id))
             }
+            UniqueRecord::SentUndated { id, .. } => say(format_args!("remember the id {id}")),
+            UniqueRecord::ClaimedUndated { id, slot, .. } => {
+                say(format_args!("claim the id {id} for transaction {slot}"))
+            }
+            UniqueRecord::Lost { .. } => {}
         },
         section::LINK => match decode(bytes)? {
             link::Record::Met { name, seen, .. } => {

@@ -27,7 +27,7 @@ impl Node<'_> {
         }
         #[cfg(feature = "full")]
         if options.is_unique {
-            return self.send_unique(address, options, body);
+            return self.send_unique("", options.time_to_live_ms, address, options, body);
         }
         self.with_attributes(
             options,
@@ -50,13 +50,19 @@ impl Node<'_> {
     /// Apart, so that an ordinary send pays only for the test of one flag.
     #[cfg(feature = "full")]
     #[inline(never)]
-    fn send_unique(
+    pub(super) fn send_unique(
         &mut self,
+        user: &str,
+        lifetime: Option<u64>,
         address: &Address,
         options: &SendOptions,
         body: &[u8],
     ) -> Result<(), Error> {
-        let Some(record) = self.queues.check_unique(options, body)? else { return Ok(()) };
+        self.tick();
+        let mut found = NodeName::default();
+        let origin =
+            crate::queue::Origin { user, target: self.destination(address, &mut found), lifetime };
+        let Some(record) = self.queues.check_unique(origin, options, body)? else { return Ok(()) };
         self.send(address, &SendOptions { is_unique: false, ..*options }, body)?;
         self.queues.stage_unique(&record)
     }
@@ -66,6 +72,16 @@ impl Node<'_> {
     #[cfg(feature = "full")]
     pub fn has_sent(&self, id: crate::MessageId) -> bool {
         self.queues.has_sent(id)
+    }
+
+    /// How far back the node remembers every [unique](SendOptions::is_unique) send, to the queue
+    /// with this number or to any. `None` if it has forgotten none.
+    #[cfg(feature = "full")]
+    pub fn unique_reach_ms(&mut self, queue: Option<u32>) -> Option<u64> {
+        self.tick();
+        let queue = queue.and_then(|number| self.queues.queue(number).ok());
+        let target = queue.map(|it| Target { node: it.node.as_str(), queue: it.name.as_str() });
+        self.queues.unique_reach_ms(target)
     }
 
     /// Stages a dead letter for something of `origin`'s that is in no queue, such as samples that
@@ -89,7 +105,22 @@ impl Node<'_> {
         })
     }
 
-    /// The number of the producer's last accepted send, or zero if the node knows of none.
+    /// A mark for [`last_sent_since`](Self::last_sent_since). Take it before the sends that it is
+    /// for, in the same mount.
+    #[cfg(feature = "full")]
+    pub fn producer_mark(&self) -> u64 {
+        self.queues.producer_mark()
+    }
+
+    /// Like [`last_sent`](Self::last_sent), but zero means that the producer has had nothing
+    /// accepted since the `mark`, and `None` that the node may have forgotten.
+    #[cfg(feature = "full")]
+    pub fn last_sent_since(&self, producer: u64, mark: u64) -> Option<u64> {
+        self.queues.last_sent_since(producer, mark)
+    }
+
+    /// The number of the producer's last accepted send, or zero if the node knows of none. A hub
+    /// forgets the producer that sent longest ago when its table is full.
     pub fn last_sent(&self, producer: u64) -> u64 {
         self.queues.last_sent(producer)
     }

@@ -196,6 +196,9 @@ impl Tables<'_> {
 impl Queues<'_> {
     /// Completes the tables after recovery. The checkpoints that follow make that durable.
     pub fn settle_in(&mut self, downtime_known: bool) -> Result<(), Error> {
+        if FULL {
+            self.tables.date_unique(self.now);
+        }
         // Opened now, so that a full table cannot stop a message from dying.
         self.store.open_lane(DEAD_LETTER_LANE)?;
         if FULL && self.store.keeps_express() {

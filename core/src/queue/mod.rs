@@ -68,6 +68,8 @@ pub(crate) use transaction::Record as TransactionRecord;
 pub use transaction::{Enlistment, OpenTransaction, Transaction};
 pub(crate) use unconfirmed::is_unconfirmed_lane;
 pub use unconfirmed::{Unconfirmed, UnconfirmedPosition};
+#[cfg(feature = "full")]
+pub(crate) use unique::Origin;
 pub(crate) use unique::Record as UniqueRecord;
 
 use serde::{Deserialize, Serialize};
@@ -105,6 +107,9 @@ pub(crate) enum Record<'b> {
     Deleted { number: u32 },
     Produced(Sequence),
     ProducerRetired { producer: u64 },
+    // `producer.rs` explains marks. The second of these is only in a checkpoint.
+    ProducedAt { last: Sequence, mark: u64 },
+    ProducersForgotten { mark: u64 },
     Timeline(time::Record),
 }
 
@@ -178,6 +183,8 @@ impl<'a> Tables<'a> {
             Record::Timeline(record) => self.timeline.record = record,
             Record::Deleted { number } => self.queues.remove(number),
             Record::Produced(sequence) => self.producers.record(sequence, false),
+            Record::ProducedAt { last, mark } => self.producers.record_at(last, mark, false),
+            Record::ProducersForgotten { mark } => self.producers.note_forgotten(mark),
             Record::ProducerRetired { producer } => self.producers.retire(producer),
         }
         Ok(())
@@ -190,7 +197,7 @@ impl<'a> Tables<'a> {
             put(Record::Timeline(self.timeline.record))?;
         }
         self.queues.iter().try_for_each(|queue| put(Record::Defined(queue.definition())))?;
-        self.producers.sequences().try_for_each(|sequence| put(Record::Produced(sequence)))?;
+        self.producers.records().try_for_each(put)?;
         if FULL {
             self.save_policies(snapshot).and_then(|()| self.save_unique(snapshot))
         } else {

@@ -2,6 +2,10 @@
 //!
 //! A send is accepted only if it is the producer's next. So what a producer has had accepted is
 //! always an unbroken run from one, and a single number describes it.
+//!
+//! A hub forgets producers, and one that it does not know may or may not have sent. So each use has
+//! a rising *mark*, and the node keeps the highest that it has forgotten. A producer that took the
+//! present mark before it sent can then be told the truth, or that the truth is lost.
 
 use serde::{Deserialize, Serialize};
 
@@ -36,31 +40,53 @@ impl Keyed for Producer {
     }
 }
 
+/// Only a build that can forget producers logs their marks.
+fn record_of(last: Sequence, mark: u64) -> Record<'static> {
+    if crate::HUB { Record::ProducedAt { last, mark } } else { Record::Produced(last) }
+}
+
 pub(super) struct Producers<'a> {
     table: Table<'a, Producer>,
+    /// The mark of the last use.
     uses: u64,
+    /// The highest mark of any producer that has been forgotten.
+    forgotten: Full<u64>,
     /// The last send, which is logged only when another producer's follows, or at the commit.
     unlogged: Option<Sequence>,
 }
 
 impl<'a> Producers<'a> {
     pub fn new(slots: &'a mut [Producer]) -> Self {
-        Self { table: Table::new(slots), uses: 0, unlogged: None }
+        Self { table: Table::new(slots), uses: 0, forgotten: Full::default(), unlogged: None }
     }
 
-    pub fn sequences(&self) -> impl Iterator<Item = Sequence> {
-        self.table
-            .iter()
-            .filter(|producer| !(FULL && *producer.volatile))
-            .map(|producer| producer.last)
+    /// What a checkpoint holds.
+    pub fn records(&self) -> impl Iterator<Item = Record<'static>> {
+        let durable = self.table.iter().filter(|producer| !(FULL && *producer.volatile));
+        let forgotten = (FULL && *self.forgotten > 0)
+            .then(|| Record::ProducersForgotten { mark: *self.forgotten });
+        durable.map(|producer| record_of(producer.last, producer.used)).chain(forgotten)
+    }
+
+    pub fn record(&mut self, last: Sequence, express: bool) {
+        self.record_at(last, self.uses.saturating_add(1), express);
     }
 
     /// Recovery into a smaller table than before forgets those that do not fit.
-    pub fn record(&mut self, last: Sequence, express: bool) {
-        self.uses += 1;
+    pub fn record_at(&mut self, last: Sequence, used: u64, express: bool) {
+        self.uses = self.uses.max(used);
         let volatile =
             Full::new(|| express && self.table.find(last.producer).is_none_or(|old| *old.volatile));
-        let _ = self.table.put(Producer { last, used: self.uses, volatile });
+        if self.table.put(Producer { last, used, volatile }).is_err() {
+            self.note_forgotten(used);
+        }
+    }
+
+    pub fn note_forgotten(&mut self, mark: u64) {
+        if FULL {
+            *self.forgotten = mark.max(*self.forgotten);
+            self.uses = self.uses.max(mark);
+        }
     }
 
     pub fn is_absent(&self) -> bool {
@@ -76,6 +102,7 @@ impl<'a> Producers<'a> {
     }
 
     pub fn retire(&mut self, producer: u64) {
+        self.note_forgotten(self.table.find(producer).map_or(0, |row| row.used));
         self.table.remove(producer);
     }
 }
@@ -83,6 +110,17 @@ impl<'a> Producers<'a> {
 impl Queues<'_> {
     pub fn last_sent(&self, producer: u64) -> u64 {
         self.tables.producers.table.find(producer).map_or(0, |producer| producer.last.number)
+    }
+
+    #[cfg(feature = "full")]
+    pub fn producer_mark(&self) -> u64 {
+        self.tables.producers.uses
+    }
+
+    #[cfg(feature = "full")]
+    pub fn last_sent_since(&self, producer: u64, mark: u64) -> Option<u64> {
+        Some(self.last_sent(producer))
+            .filter(|last| *last > 0 || *self.tables.producers.forgotten <= mark)
     }
 
     /// Whether this send was accepted before. An error if it is neither that nor the next.
@@ -124,7 +162,7 @@ impl Queues<'_> {
 
     pub(super) fn flush_producer(&mut self) {
         if let Some(sequence) = self.tables.producers.unlogged.take() {
-            self.log(&Record::Produced(sequence));
+            self.log(&record_of(sequence, self.tables.producers.uses));
         }
     }
 }

@@ -24,9 +24,22 @@ pub async fn run(common: Common) -> Result<()> {
         ("open transactions", status.transactions),
         ("notices dropped", status.notices_dropped),
         ("rows in the database's table `rejected`", status.database_rejected),
+        ("writes refused whole", status.writes.refused_requests),
+        ("lines refused", status.writes.refused_lines),
+        ("lines altered to fit", status.writes.altered_lines),
+        ("samples with implausible times", status.writes.implausible_samples),
     ] {
         notes.extend((count > 0).then(|| format!("{what}: {count}")));
     }
+    notes.extend(status.writes.latest.iter().map(|remark| format!("writes: {remark}")));
+    notes.extend(status.main_bucket.iter().map(|bucket| format!("main bucket: {bucket}")));
+    let reach =
+        |ms, whose: &str| format!("idempotency keys of {whose} reach back {}", show::age(Some(ms)));
+    notes.extend(status.key_reach_ms.map(|ms| reach(ms, "every queue")));
+    let mut shortest: Vec<_> =
+        status.queues.iter().filter_map(|it| Some((it.key_reach_ms?, &it.name))).collect();
+    shortest.sort();
+    notes.extend(shortest.into_iter().take(5).map(|(ms, name)| reach(ms, name)));
     let resets = status.peers.iter().filter_map(|peer| Some((&peer.name, peer.reset.as_ref()?)));
     notes.extend(resets.map(|(name, reset)| format!("reset: {name}: {reset}")));
     notes.extend(status.damage.iter().map(|damage| format!("damage: {damage}")));

@@ -25,6 +25,8 @@ pub(crate) struct Connection {
     timeout: Duration,
     pub body_bytes_max: usize,
     pub mount: u64,
+    /// Where the node's memory of producers stood when it welcomed us, if it said.
+    pub mark: Option<u64>,
     /// Its requests and answers are out of step.
     pub spoilt: bool,
     /// What the node takes the next send to be: its producer and number.
@@ -84,6 +86,7 @@ impl Connection {
             timeout: options.answer_timeout,
             body_bytes_max: 0,
             mount: 0,
+            mark: None,
             spoilt: false,
             expecting: None,
             local_ends,
@@ -105,11 +108,18 @@ impl Connection {
         );
         connection.write(&hello).await?;
         let payload = connection.read(Some(Duration::ZERO)).await?;
-        let (Response::Welcome { body_bytes_max, mount, .. }, _) = interpret(&payload)? else {
+        let (Response::Welcome { body_bytes_max, mount, .. }, tail) = interpret(&payload)? else {
             return Err(garbled());
         };
         (connection.body_bytes_max, connection.mount) = (body_bytes_max as usize, mount);
+        connection.mark = wire::decode(tail).map(|(mark, _)| mark);
         Ok(connection)
+    }
+
+    pub fn release_buffer(&mut self) {
+        if self.input.is_empty() {
+            self.input = BytesMut::new();
+        }
     }
 
     /// Whether the node closed it while it was idle.

@@ -65,12 +65,18 @@ impl Error {
         if moved == 0 { self } else { Self::new(self.kind, format!("{moved} moved, then: {self}")) }
     }
 
+    /// The same failure, of any kind, met while finding out what became of a request.
+    pub(crate) fn hiding_outcome(self) -> Self {
+        match self.kind {
+            ErrorKind::OutcomeUnknown => self,
+            _ => Self::new(ErrorKind::OutcomeUnknown, format!("outcome unknown: {self}")),
+        }
+    }
+
     /// The same failure, met after a request had gone out.
     pub(crate) fn in_doubt(self) -> Self {
         match self.kind {
-            ErrorKind::Unavailable => {
-                Self::new(ErrorKind::OutcomeUnknown, format!("outcome unknown: {self}"))
-            }
+            ErrorKind::Unavailable => self.hiding_outcome(),
             _ => self,
         }
     }

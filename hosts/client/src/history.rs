@@ -71,6 +71,12 @@ impl Page {
         self.has_several_sources
     }
 
+    /// What it takes in memory.
+    #[doc(hidden)]
+    pub fn bytes(&self) -> usize {
+        self.items.len()
+    }
+
     /// Its samples.
     pub fn samples(&self) -> impl Iterator<Item = Exported<'_>> {
         let (mut rest, mut owner) = (&self.items[..], ("", "", None));

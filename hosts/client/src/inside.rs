@@ -14,7 +14,7 @@ use crate::connection::{Connection, Patience, garbled, interpret};
 use crate::receive::{RECEIPTS_MAX, batch};
 use crate::send::check_size;
 use crate::transport::Stream;
-use crate::wire::{self, Question, Request, Response, Taking};
+use crate::wire::{self, Command, Question, Request, Response, Taking};
 use crate::{Client, ClientOptions, Error, ErrorKind, Message, ReceiveOptions, SendOptions, Sent};
 
 /// A message for [`Client::send_each_once`]: its key, its body and its options.
@@ -33,6 +33,18 @@ impl Client {
 
     pub fn is_connected(&mut self) -> bool {
         self.connection.as_mut().is_some_and(|it| !it.has_ended())
+    }
+
+    /// Gives back its buffers, which have grown to the largest message that it has carried.
+    pub fn release_buffers(&mut self) {
+        self.forget_unflushed();
+        self.outbox.release_buffer();
+        self.connection.iter_mut().for_each(Connection::release_buffer);
+    }
+
+    /// The bucket whose points have plain names. If the node has none, it is `candidate` from now on.
+    pub async fn main_bucket(&mut self, candidate: Option<&str>) -> Result<Option<String>, Error> {
+        self.command(Command::MainBucket { candidate: candidate.map(str::to_owned) }, true).await
     }
 
     /// Like `receive`, but the leases outlast the connection.

@@ -16,8 +16,8 @@
 //! # }
 //! ```
 //!
-//! A client that loses its connection reconnects and repeats its sends and acknowledgements, which
-//! the node recognises, so nothing is doubled.
+//! A client that loses its connection reconnects, asks the node which of its sends it has, and
+//! sends the rest, so nothing is doubled.
 
 mod access;
 mod connection;
@@ -27,6 +27,7 @@ mod history;
 mod inside;
 mod manage;
 mod message;
+mod outcome;
 #[doc(hidden)]
 pub mod owner;
 mod receive;
@@ -54,7 +55,7 @@ pub use postroad_core::{
 pub use receive::ReceiveOptions;
 pub use record::Recorder;
 pub use send::{Pipeline, SendOptions, Sent};
-pub use status::{BridgeInfo, ForwardInfo, NodeStatus, PeerInfo, Problem, QueueInfo};
+pub use status::{BridgeInfo, ForwardInfo, NodeStatus, PeerInfo, Problem, QueueInfo, WritesInfo};
 pub use transaction::Transaction;
 
 use std::time::Duration;

@@ -1,7 +1,8 @@
 //! Sending, one message at a time or many in flight.
 //!
 //! A message stays in the outbox until the node has accepted it. The node accepts a producer's
-//! sends only in order, so after a lost connection the whole outbox is simply sent again.
+//! sends only in order, so after a lost connection one number tells which it has. The client asks
+//! for that, and sends the rest again.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -138,10 +139,11 @@ pub(crate) struct Outbox {
     aimed: bool,
     /// How many of the frames, and of their bytes, the present connection has had.
     written: (usize, usize),
-    /// Some went out on a connection that was lost.
+    /// Some went out on a connection that was lost, and the node has yet to say which it took.
     in_doubt: bool,
-    /// The mount of the node that was last written to.
+    /// The mount of the node that was last written to, and that connection's mark.
     mount: u64,
+    mark: Option<u64>,
     accepted: u64,
 }
 
@@ -156,6 +158,12 @@ impl Outbox {
             first_id: id,
             next_id: id,
             ..Self::default()
+        }
+    }
+
+    pub fn release_buffer(&mut self) {
+        if self.frames.is_empty() {
+            self.frames = BytesMut::new();
         }
     }
 
@@ -202,19 +210,38 @@ impl Outbox {
             self.front.extend_from_slice(&self.frames[last_target]);
         }
         self.frames.advance(bytes);
-        self.written = (self.written.0 - count, self.written.1 - bytes);
+        self.written = (self.written.0.saturating_sub(count), self.written.1.saturating_sub(bytes));
         (self.next.1, self.accepted) = (self.next.1 + count as u64, self.accepted + count as u64);
-        self.in_doubt = false;
     }
 
-    /// Writes what is new, and reads answers until no more than `keep` messages are in flight.
-    async fn exchange(&mut self, connection: &mut Connection, keep: usize) -> Result<(), Error> {
-        let restarted = std::mem::replace(&mut self.mount, connection.mount) != connection.mount;
-        if restarted && self.express && self.in_doubt {
+    /// Finds out which of the messages in doubt the node has accepted.
+    async fn settle_doubt(&mut self, connection: &mut Connection) -> Result<(), Error> {
+        if self.express && self.mount != connection.mount {
             let message =
                 "outcome unknown: the node restarted, and lost the express messages that it held";
             return Err(Error::new(ErrorKind::OutcomeUnknown, message));
         }
+        let (producer, first) = self.next;
+        let count = match connection.last_sent(producer, self.mark).await? {
+            Some(0) => Some(0),
+            last => last.and_then(|last| last.checked_sub(first - 1)),
+        };
+        let Some(count) = count.filter(|count| *count <= self.lengths.len() as u64) else {
+            let message =
+                "outcome unknown: the node no longer knows which of these sends it accepted";
+            return Err(Error::new(ErrorKind::OutcomeUnknown, message));
+        };
+        self.accept(count as usize);
+        self.in_doubt = false;
+        Ok(())
+    }
+
+    /// Writes what is new, and reads answers until no more than `keep` messages are in flight.
+    async fn exchange(&mut self, connection: &mut Connection, keep: usize) -> Result<(), Error> {
+        if self.in_doubt {
+            self.settle_doubt(connection).await?;
+        }
+        (self.mount, self.mark) = (connection.mount, connection.mark);
         loop {
             self.write(connection).await?;
             if self.lengths.len() <= keep && self.frames.len() < IN_FLIGHT_BYTES_MAX {
@@ -223,10 +250,6 @@ impl Outbox {
             match interpret(&connection.read(Some(Duration::ZERO)).await?)?.0 {
                 Response::Accepted { count } if count as usize <= self.written.0 => {
                     self.accept(count as usize)
-                }
-                Response::Forgotten if self.in_doubt => {
-                    let message = "outcome unknown: the node no longer knows which of these sends it accepted";
-                    return Err(Error::new(ErrorKind::OutcomeUnknown, message));
                 }
                 Response::Forgotten => (self.next, self.written) = ((random(), 1), (0, 0)),
                 _ => return Err(garbled()),
@@ -329,8 +352,8 @@ impl Client {
 
     /// Sends a message, unless this user has sent one to that queue with the same `key`, of up to
     /// 255 bytes. So a program that has crashed can send again what it is not sure of. The node
-    /// remembers its latest 100,000 keys, and one that was used for another body is
-    /// [`ErrorKind::Exists`].
+    /// remembers its latest 100,000 keys, and older ones of each user and queue. One that was used
+    /// for another body or other options is [`ErrorKind::Exists`].
     pub async fn send_once(
         &mut self,
         address: &str,
@@ -338,12 +361,20 @@ impl Client {
         body: &[u8],
         options: &SendOptions,
     ) -> Result<Sent, Error> {
-        let mut patience = Patience::default();
+        let (mut patience, mut in_doubt) = (Patience::default(), false);
         loop {
             match self.send_each_once(address, &[(key, body, options)]).await {
+                // These come before the node looks for the key.
+                Ok((_, Some(refusal)))
+                    if in_doubt
+                        && matches!(refusal.kind(), ErrorKind::Forbidden | ErrorKind::NotFound) =>
+                {
+                    return Err(refusal.hiding_outcome());
+                }
                 Ok((_, Some(refusal))) => return Err(refusal),
                 Ok((mut sent, None)) => return sent.pop().ok_or_else(garbled),
                 Err(error) if error.kind() == ErrorKind::OutcomeUnknown => {
+                    in_doubt = true;
                     let lost = Error::new(ErrorKind::Unavailable, error.to_string());
                     patience
                         .endure(lost, self.options.retry_for)
@@ -373,8 +404,8 @@ impl Client {
     }
 
     async fn drain_outbox(&mut self, keep: usize) -> Result<(), Error> {
-        // An express send cannot be repeated across a restart, so it needs a live connection.
-        let is_first = self.outbox.express && self.outbox.written == (0, 0);
+        // A connection that died while idle must not put a send in doubt.
+        let is_first = self.outbox.written == (0, 0);
         self.connection.take_if(|connection| is_first && connection.has_ended());
         let mut patience = Patience::default();
         while !self.outbox.lengths.is_empty() {
@@ -407,7 +438,7 @@ impl Client {
             };
             let in_doubt = self.outbox.in_doubt;
             self.outbox.abandon();
-            return Err(if in_doubt { error.in_doubt() } else { error });
+            return Err(if in_doubt { error.hiding_outcome() } else { error });
         }
         Ok(())
     }

@@ -42,6 +42,8 @@ pub struct QueueInfo {
     pub retrying: u64,
     /// How long the oldest has been on this node.
     pub oldest_ms: Option<u64>,
+    /// How far back every idempotency key for it is remembered. `None` if none has been forgotten.
+    pub key_reach_ms: Option<u64>,
     /// What became of all that it has held.
     pub ledger: Account,
 }
@@ -161,6 +163,23 @@ pub struct BridgeInfo {
     pub error: Option<String>,
 }
 
+/// What has gone wrong with writes of line protocol since the node started.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct WritesInfo {
+    /// Requests that were refused whole, and that a writer such as Telegraf does not send again.
+    pub refused_requests: u64,
+    /// Lines that were refused. The other lines of their requests were kept.
+    pub refused_lines: u64,
+    /// Lines that were kept with a name shortened, a text split or bytes escaped.
+    pub altered_lines: u64,
+    /// Samples that were kept with a time outside the years 1980 to 2099.
+    pub implausible_samples: u64,
+    /// The latest of each kind, in words.
+    pub latest: Vec<String>,
+}
+
 /// A node as it is now.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -184,6 +203,12 @@ pub struct NodeStatus {
     pub transactions: u64,
     /// How many notices it has had no room for.
     pub notices_dropped: u64,
+    /// How far back every idempotency key is remembered. `None` if none has been forgotten.
+    pub key_reach_ms: Option<u64>,
+    /// The bucket whose points have plain names, once one has been written to.
+    pub main_bucket: Option<String>,
+    /// What has gone wrong with writes of line protocol.
+    pub writes: WritesInfo,
     /// Its queues, with the outgoing ones and the journals.
     pub queues: Vec<QueueInfo>,
     /// Its peers.

@@ -6,7 +6,7 @@ use postroad_core::Sequence;
 use crate::connection::{Connection, Patience};
 use crate::receive::{RECEIPTS_MAX, batch};
 use crate::send::check_size;
-use crate::wire::{self, Command, Request};
+use crate::wire::{self, Request};
 use crate::{Client, Error, ErrorKind, Message, MessageId, ReceiveOptions, SendOptions, random};
 
 /// Sends are gathered into writes of this size.
@@ -16,12 +16,11 @@ const UNCHECKED_BYTES_MAX: usize = 8 << 20;
 
 pub(crate) struct Commits {
     last_tried: Sequence,
-    last_done: u64,
 }
 
 impl Commits {
     pub fn new() -> Self {
-        Self { last_tried: Sequence { producer: random(), number: 0 }, last_done: 0 }
+        Self { last_tried: Sequence { producer: random(), number: 0 } }
     }
 }
 
@@ -167,7 +166,8 @@ impl Transaction<'_> {
     }
 
     /// Commits, durably. After any error but [`ErrorKind::OutcomeUnknown`], none of it was done.
-    /// That one comes only if the node is lost at the last moment and stays away.
+    /// That one comes only if the node is lost at the last moment, and then stays away or has
+    /// forgotten this client among thousands of later ones.
     pub async fn commit(self) -> Result<(), Error> {
         let Self { client, connection, mut unwritten, .. } = self;
         let mut connection = connection?;
@@ -176,21 +176,22 @@ impl Transaction<'_> {
         wire::put(&mut unwritten, &Request::Commit(sequence), &[]);
         match connection.ask(&unwritten).await {
             Err(lost) if lost.kind() == ErrorKind::Unavailable => {
+                let mark = connection.mark;
                 drop(connection);
-                let last = client.command::<u64>(Command::LastSent { producer }, true).await;
-                match last.map_err(Error::in_doubt)? {
-                    last if last == number => {}
-                    last if last >= client.commits.last_done => return Err(aborted(lost)),
-                    _ => return Err(lost.in_doubt()),
+                match client.last_sent(producer, mark).await.map_err(Error::hiding_outcome)? {
+                    Some(last) if last == number => Ok(()),
+                    Some(_) => Err(aborted(lost)),
+                    None => Err(Error::new(
+                        ErrorKind::OutcomeUnknown,
+                        "outcome unknown: the node no longer knows whether the transaction committed",
+                    )),
                 }
             }
             answer => {
                 client.connection = Some(connection);
-                answer?;
+                answer.map(drop)
             }
         }
-        client.commits.last_done = number;
-        Ok(())
     }
 
     /// Throws its sends away, and puts back what it received.

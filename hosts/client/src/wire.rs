@@ -226,6 +226,7 @@ enum ValueForm<'a> {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Response<'a> {
+    /// The tail is a mark for [`Command::LastSent`], which a node of the first release leaves out.
     Welcome {
         version: u32,
         body_bytes_max: u32,
@@ -297,8 +298,12 @@ pub enum Command {
         address: String,
     },
     Status,
+    /// With the mark of a [`Response::Welcome`], the answer is null if the node may have forgotten
+    /// a send that it accepted since.
     LastSent {
         producer: u64,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        since: Option<u64>,
     },
     /// Looks at no more than `examine` messages. It may stop sooner, and be asked to go on.
     Move {
@@ -358,6 +363,10 @@ pub enum Command {
         allow: String,
     },
     FlushHistory,
+    /// Answered by the bucket whose points have plain names, which may now be the candidate.
+    MainBucket {
+        candidate: Option<String>,
+    },
     PurgeHistory {
         destination: String,
     },

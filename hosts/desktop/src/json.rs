@@ -1,6 +1,5 @@
 //! Messages and history in JSON, alike over HTTP and on the command line.
 
-use std::fmt::Write;
 use std::time::SystemTime;
 
 use postroad_client::{Attributes, Exported, Gap, Message, PointInfo, Sample, Value as Reading};
@@ -17,6 +16,10 @@ pub fn sample_time(nanoseconds: i64) -> String {
 }
 
 pub fn message(message: &Message) -> Value {
+    with_body(message_without_body(message), message.body())
+}
+
+pub(crate) fn message_without_body(message: &Message) -> Value {
     let value = json!({
         "id": message.id().to_string(),
         "priority": message.priority().level(),
@@ -30,7 +33,7 @@ pub fn message(message: &Message) -> Value {
         "express": message.is_express(),
         "reason": message.reason(),
     });
-    with_contents(value, &message.attributes(), message.body())
+    with_attributes(value, &message.attributes())
 }
 
 pub fn browsed(browsed: &Message) -> Value {
@@ -39,7 +42,11 @@ pub fn browsed(browsed: &Message) -> Value {
     value
 }
 
-pub fn with_contents(mut value: Value, attributes: &Attributes, body: &[u8]) -> Value {
+pub fn with_contents(value: Value, attributes: &Attributes, body: &[u8]) -> Value {
+    with_body(with_attributes(value, attributes), body)
+}
+
+fn with_attributes(mut value: Value, attributes: &Attributes) -> Value {
     let Attributes { label, correlation_id, reply_to, notice, headers, .. } = attributes;
     for (key, text) in
         [("label", label), ("correlation_id", correlation_id), ("reply_to", reply_to)]
@@ -58,15 +65,20 @@ pub fn with_contents(mut value: Value, attributes: &Attributes, body: &[u8]) -> 
         named.insert(name.to_owned(), all);
     }
     value["headers"] = named.into();
+    value
+}
+
+pub(crate) fn with_body(mut value: Value, body: &[u8]) -> Value {
     match str::from_utf8(body) {
         Ok(text) => value["body"] = text.into(),
-        Err(_) => {
-            let mut hex = String::with_capacity(2 * body.len());
-            body.iter().for_each(|byte| _ = write!(hex, "{byte:02x}"));
-            value["body_hex"] = hex.into();
-        }
+        Err(_) => value["body_hex"] = hex(body).into(),
     }
     value
+}
+
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    let digit = |bits: u8| char::from(b"0123456789abcdef"[usize::from(bits)]);
+    bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]).collect()
 }
 
 pub fn sample(exported: &Exported) -> Value {

@@ -23,6 +23,7 @@
 //! # }
 //! ```
 
+mod budget;
 mod config;
 mod engine;
 #[cfg(feature = "nats")]

@@ -1,13 +1,16 @@
 //! The way in for the node's own gateways and bridges, each of which is its client through a pipe.
 
 use std::net::SocketAddr;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll};
 
 use postroad_client::owner::LocalEnds;
 use postroad_client::{Client, Error};
 use tokio::io::DuplexStream;
 use tokio::sync::mpsc;
+
+use crate::budget::Account;
+use crate::http::WriteReport;
 
 /// The most that a pipe holds in each direction.
 const PIPE_BYTES: usize = 64 * 1024;
@@ -24,12 +27,21 @@ pub(crate) struct Origin {
     pub is_own: bool,
     /// The addresses of a socket between the node and a program on its machine. A pipe has none.
     pub local_ends: Option<LocalEnds>,
+    /// What to charge for messages, if a gateway holds them until its own client reads.
+    pub account: Option<Arc<Account>>,
 }
 
 impl Origin {
     #[cfg(feature = "nats")]
     pub fn own(from: String) -> Self {
-        Self { from, is_local: true, is_encrypted: false, is_own: true, local_ends: None }
+        Self {
+            from,
+            is_local: true,
+            is_encrypted: false,
+            is_own: true,
+            local_ends: None,
+            account: None,
+        }
     }
 }
 
@@ -42,6 +54,7 @@ impl From<SocketAddr> for Origin {
             is_encrypted: false,
             is_own: false,
             local_ends: None,
+            account: None,
         }
     }
 }
@@ -50,28 +63,36 @@ pub(crate) type Visitor = (DuplexStream, Origin);
 
 /// The gateways' end.
 #[derive(Clone)]
-pub(crate) struct Lobby(mpsc::UnboundedSender<Visitor>);
+pub(crate) struct Lobby {
+    visitors: mpsc::UnboundedSender<Visitor>,
+    pub writes: Arc<WriteReport>,
+}
 
 /// The node's end, which outlasts each mount.
-pub(crate) struct Reception(Mutex<mpsc::UnboundedReceiver<Visitor>>);
+pub(crate) struct Reception {
+    visitors: Mutex<mpsc::UnboundedReceiver<Visitor>>,
+    pub writes: Arc<WriteReport>,
+}
 
 pub(crate) fn open() -> (Lobby, Reception) {
     let (sender, receiver) = mpsc::unbounded_channel();
-    (Lobby(sender), Reception(Mutex::new(receiver)))
+    let writes = Arc::<WriteReport>::default();
+    let lobby = Lobby { visitors: sender, writes: writes.clone() };
+    (lobby, Reception { visitors: Mutex::new(receiver), writes })
 }
 
 impl Lobby {
     pub async fn enter(&self, origin: &Origin, token: Option<String>) -> Result<Client, Error> {
         let (ours, theirs) = tokio::io::duplex(PIPE_BYTES);
         // If the node has stopped, its end is dropped, and the client says so.
-        let _ = self.0.send((theirs, origin.clone()));
+        let _ = self.visitors.send((theirs, origin.clone()));
         Client::inside(ours, token).await
     }
 }
 
 impl Reception {
     pub fn poll_next(&self, context: &mut Context) -> Poll<Visitor> {
-        match self.0.lock().unwrap_or_else(PoisonError::into_inner).poll_recv(context) {
+        match self.visitors.lock().unwrap_or_else(PoisonError::into_inner).poll_recv(context) {
             Poll::Ready(Some(visitor)) => Poll::Ready(visitor),
             _ => Poll::Pending,
         }

@@ -22,8 +22,14 @@ impl Refusals {
     /// Logs that someone at `from` was refused, unless that has just been said.
     pub fn log(&mut self, who: &str, from: &str, cause: &str) {
         let host = from.rsplit_once(':').map_or(from, |it| it.0);
-        let line = format!("refused {who} at {host}: {}", cause.escape_debug()).replace("\\'", "'");
-        if self.is_news(&line, Instant::now()) {
+        self.log_line(
+            &format!("refused {who} at {host}: {}", cause.escape_debug()).replace("\\'", "'"),
+        );
+    }
+
+    /// Logs a line that is safe to print, unless that has just been said.
+    pub fn log_line(&mut self, line: &str) {
+        if self.is_news(line, Instant::now()) {
             let is_flood = self.logged.len() >= DIFFERENT_MAX;
             tracing::warn!("{line}{}", if is_flood { "; many more may go unlogged" } else { "" });
         }

@@ -12,13 +12,14 @@ use postroad_sim::{Held, Reading};
 use crate::csv::import;
 
 /// The samples of a request, and how many of its lines are bad.
-fn request(text: &str, unit: i64) -> (Vec<Reading>, usize) {
-    let (mut body, mut readings, mut bad) = (WriteBody::new(text, unit, 1 << 60), Vec::new(), 0);
-    for _ in 0..=text.len() {
+fn request(bytes: &[u8], unit: i64) -> (Vec<Reading>, usize) {
+    let (mut body, mut readings, mut bad) = (WriteBody::new(bytes, unit, 1 << 60), Vec::new(), 0);
+    for _ in 0..=bytes.len() {
         let before = readings.len();
-        let Some(line) = body.next_line(|it| readings.push(Reading::of(*it))) else {
-            return (readings, bad);
-        };
+        let Some(line) = body.next_line() else { return (readings, bad) };
+        while let Some(sample) = body.next_sample() {
+            readings.push(Reading::of(sample));
+        }
         assert_eq!(line.is_ok(), readings.len() > before, "{line:?}");
         bad += usize::from(line.is_err());
     }
@@ -41,24 +42,27 @@ fn write(Reading { point, time, value, .. }: &Reading) -> String {
 
 /// Panics if a promise is broken.
 pub fn check(input: &[u8]) {
-    let text = WriteBody::decode(input.to_vec());
-    let (readings, bad) = request(&text, 1);
+    let (readings, bad) = request(input, 1);
     assert!(readings.iter().all(|it| (1..=POINT_BYTES_MAX).contains(&it.point.len())));
-    // A field whose key starts with a tab cannot be the first on a line.
-    let alone = Vec::from_iter(readings.iter().filter(|it| !it.point.contains(" \t")).cloned());
+    // A field whose key starts with a blank cannot be the first on a line. What a name with `\\` or
+    // an escaped line break means depends on the rest of its line, and a part's name is no line's.
+    let is_plain =
+        |name: &str| [" \t", " \0", r"\\", "\n", " part=", "~"].iter().all(|it| !name.contains(it));
+    let alone = Vec::from_iter(readings.iter().filter(|it| is_plain(&it.point)).cloned());
     let written: String = alone.iter().map(write).collect();
-    assert_eq!(request(&written, 1), (alone, 0), "{written:?}");
-    let in_seconds = request(&text, 1_000_000_000).0;
+    assert_eq!(request(written.as_bytes(), 1), (alone, 0), "{written:?}");
+    let in_seconds = request(input, 1_000_000_000).0;
     assert!(in_seconds.iter().all(|it| it.time % 1_000_000_000 == 0));
 
     let mut options = Options::default();
     (options.format, options.precision) =
         (Some(Format::LineProtocol), Some(Precision::Nanoseconds));
-    // A file may be in another encoding, or have fractions in its times.
+    // A file may be in another encoding, end its lines with CR, or have fractions in its times.
     if let Ok(plan) = Plan::survey(&mut Cursor::new(input), &options)
         && let imported = import(&plan, input)
         && plan.notes().is_empty()
         && bad == 0
+        && str::from_utf8(input).is_ok_and(|text| !text.replace("\r\n", "").contains('\r'))
     {
         assert_eq!(imported, readings);
     }

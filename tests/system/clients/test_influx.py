@@ -24,12 +24,12 @@ def test_version_2_writes_every_type_and_precision(node, gzip):
         write("b", record=point.field("f", 1.5).field("i", -2).field("on", True).field("s", 'say "a\nb"'))
         write("b", record="m v=1 1700000000123", write_precision=WritePrecision.MS)
         with pytest.raises(ApiException) as refusal:
-            write("b", record=["lost v=1", "m v="])
+            write("b", record=["kept v=1 1700000000000000000", "m v="])
     assert refusal.value.status == 400 and "line 2" in refusal.value.message
     series, time = r"pump\ house,a=x\,y,z=1", "2023-11-14T22:13:20Z"
     fields = {"f": 1.5, "i": -2, "on": True, "s": 'say "a\nb"'}
     expected = [(f"{series} {name}", time, value) for name, value in fields.items()]
-    assert samples(node) == [("m v", "2023-11-14T22:13:20.123Z", 1), *expected]
+    assert samples(node) == [("kept v", time, 1), ("m v", "2023-11-14T22:13:20.123Z", 1), *expected]
 
 
 def test_version_2_writes_batches_over_tls_as_a_user(node):

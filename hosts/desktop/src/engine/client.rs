@@ -124,7 +124,7 @@ impl Engine<'_, '_> {
         wire::put(
             &mut connection.output,
             &Response::Welcome { version, body_bytes_max, mount: self.mount },
-            &[],
+            &wire::encode(&self.node.producer_mark()),
         );
     }
 

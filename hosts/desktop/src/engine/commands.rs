@@ -66,7 +66,17 @@ impl<'a> Engine<'_, 'a> {
             Command::AllowPeer { peer, allow } => {
                 self.allow_peer(&peer, &allow).map(|()| Value::Null)
             }
-            Command::LastSent { producer } => Ok(self.node.last_sent(producer).into()),
+            Command::LastSent { producer, since: None } => Ok(self.node.last_sent(producer).into()),
+            Command::LastSent { producer, since: Some(mark) } => {
+                Ok(self.node.last_sent_since(producer, mark).into())
+            }
+            Command::MainBucket { candidate } => {
+                let configured = self.config.gateways.main_bucket.as_ref();
+                if let Some(name) = configured.or(candidate.as_ref()) {
+                    self.node.retry(|node| node.choose_main_bucket(name, configured.is_some()))?;
+                }
+                Ok(self.node.main_bucket().into())
+            }
             Command::Move { from, to, selector, cursor, examine, count, expired, reason } => {
                 let to = to.map(|to| resolve(&self.node, &to)).transpose()?;
                 let from = resolve(&self.node, &from)?;

@@ -20,6 +20,7 @@ use super::client::Session;
 use super::gate::User;
 use super::owner::Ownership;
 use super::stomp::{self, Stomp};
+use crate::budget::Account;
 use crate::lobby::Origin;
 use crate::tls::TlsStream;
 
@@ -29,6 +30,8 @@ const INPUT_BYTES_MAX: usize = wire::REQUEST_BYTES_MAX + 4;
 const GREETING_BYTES_MAX: usize = 4096;
 /// The same for one link of many, or one that has not been admitted. It holds any frame.
 pub(super) const LINK_BYTES_MIN: usize = 65 * 1024;
+/// The same for a client while memory is short, until its turn comes.
+const SHORT_INPUT_BYTES: usize = 64 * 1024;
 /// The most that one connection brings to one turn, so that others are not kept waiting.
 const TURN_BYTES_MAX: usize = 1 << 20;
 /// A client with this much unwritten has no more requests taken, and no more messages given.
@@ -122,6 +125,7 @@ pub(super) struct Connection {
     pub is_encrypted: bool,
     pub is_own: bool,
     pub local_ends: Option<LocalEnds>,
+    pub account: Option<Arc<Account>>,
     pub ownership: Ownership,
     /// It came to STOMP's port.
     pub is_stomp: bool,
@@ -131,6 +135,8 @@ pub(super) struct Connection {
     input_max: usize,
     /// What it held when it was last counted.
     pub weighed: usize,
+    /// The size of the input's memory and of the output's, which their capacities come to understate.
+    allocated: [usize; 2],
     pub input: BytesMut,
     pub output: BytesMut,
     /// How much of `output` was there at the last commit.
@@ -147,7 +153,7 @@ pub(super) struct Connection {
 
 impl Connection {
     pub fn new(stream: Box<dyn ByteStream>, origin: Origin, waker: Waker) -> Self {
-        let Origin { from, is_local, is_encrypted, is_own, local_ends } = origin;
+        let Origin { from, is_local, is_encrypted, is_own, local_ends, account } = origin;
         let (input, output) = (BytesMut::new(), BytesMut::new());
         Self {
             stream,
@@ -157,10 +163,12 @@ impl Connection {
             is_encrypted,
             is_own,
             local_ends,
+            account,
             ownership: Ownership::default(),
             is_stomp: false,
             input_max: GREETING_BYTES_MAX,
             weighed: 0,
+            allocated: [0; 2],
             role: Role::Unknown,
             greet_by: None,
             input,
@@ -180,10 +188,28 @@ impl Connection {
         (self.is_encrypted, self.ended) = (true, false);
     }
 
-    /// Gives back the memory of buffers that are empty.
+    fn note_allocations(&mut self) {
+        for (allocated, buffer) in self.allocated.iter_mut().zip([&self.input, &self.output]) {
+            *allocated = buffer.capacity().max(*allocated);
+        }
+    }
+
+    /// The memory that its buffers take, however little is left in them.
+    pub fn allocated_bytes(&mut self) -> usize {
+        self.note_allocations();
+        self.allocated.iter().sum()
+    }
+
+    /// Gives back the memory of buffers that are empty, or nearly so.
     pub fn release_buffers(&mut self) {
-        for buffer in [&mut self.input, &mut self.output].into_iter().filter(|it| it.is_empty()) {
-            *buffer = BytesMut::new();
+        self.note_allocations();
+        for (allocated, buffer) in
+            self.allocated.iter_mut().zip([&mut self.input, &mut self.output])
+        {
+            if buffer.len() < *allocated / 4 {
+                *buffer = BytesMut::from(&buffer[..]);
+                *allocated = buffer.capacity();
+            }
         }
     }
 
@@ -193,11 +219,12 @@ impl Connection {
     }
 
     /// Reads what is ready. Returns true if it stopped with more to read and room for it.
-    pub fn fill(&mut self, is_crowded: bool) -> bool {
+    pub fn fill(&mut self, is_crowded: bool, may_read_all: bool) -> bool {
         self.input_max = match (&self.role, self.greet_by) {
             (Role::Link(_), greet_by) if is_crowded || greet_by.is_some() => LINK_BYTES_MIN,
             (_, Some(_)) => GREETING_BYTES_MAX,
-            _ => INPUT_BYTES_MAX,
+            _ if may_read_all => INPUT_BYTES_MAX,
+            _ => SHORT_INPUT_BYTES,
         };
         let (mut context, start) = (Context::from_waker(&self.waker), self.input.len());
         while !self.ended && self.input.len() < self.input_max {
@@ -206,6 +233,7 @@ impl Connection {
             }
             // The buffer doubles while it keeps being filled, so an idle connection's stays small.
             self.input.reserve(READ_BYTES_MIN);
+            self.allocated[0] = self.input.capacity().max(self.allocated[0]);
             let room = self.input_max - self.input.len();
             match tokio_util::io::poll_read_buf(
                 Pin::new(&mut self.stream),
@@ -228,6 +256,17 @@ impl Connection {
     /// Whether reading stopped for want of room, so that nothing will wake us for it.
     pub fn is_input_full(&self) -> bool {
         self.input.len() >= self.input_max
+    }
+
+    /// Whether reading stopped because memory is short.
+    pub fn is_held_back(&self) -> bool {
+        self.input_max == SHORT_INPUT_BYTES
+            && (SHORT_INPUT_BYTES..INPUT_BYTES_MAX).contains(&self.input.len())
+    }
+
+    /// How many bytes of answers it has ever been given.
+    pub fn queued_bytes(&self) -> u64 {
+        self.written + self.output.len() as u64
     }
 
     pub fn is_backed_up(&self) -> bool {
@@ -258,6 +297,7 @@ impl Connection {
 
     /// Writes what it can of the output, all of which must be safe to say.
     pub fn flush(&mut self) {
+        self.note_allocations();
         let mut output = std::mem::take(&mut self.output);
         let written = self.write(&output);
         output.advance(written);

@@ -18,10 +18,11 @@ impl Engine<'_, '_> {
             queue = next;
             let journal = self.node.retry(|node| Ok(node.queue_status(queue)?.journal))?;
             for number in [Some(queue), journal].into_iter().flatten() {
-                let (info, is_late) = self.node.retry(|node| {
+                let (mut info, is_late) = self.node.retry(|node| {
                     let it = node.queue_status(number)?;
                     Ok((queue_info(&it, guid), age_max_ms.is_some_and(|ms| it.is_late(ms))))
                 })?;
+                info.key_reach_ms = key_reach_ms(&mut self.node, number, &info);
                 late.extend(is_late.then_some(status.queues.len()));
                 status.queues.push(info);
             }
@@ -53,6 +54,9 @@ impl Engine<'_, '_> {
         status.message_bytes_max = self.node.body_bytes_max().into();
         (status.quota, status.ledger) = (self.node.quota(), self.node.account());
         status.transactions = self.node.open_transactions() as u64;
+        status.key_reach_ms = self.node.unique_reach_ms(None);
+        status.main_bucket = self.node.main_bucket().map(str::to_owned);
+        self.listening.reception.writes.describe(&mut status);
         status.notices_dropped = self.node.notices_dropped();
         status.damage = self.damage.iter().cloned().collect();
         (status.disk_bytes_free, status.disk_bytes) = disk_space(&self.config.dir).unzip();
@@ -71,7 +75,13 @@ impl Engine<'_, '_> {
 
 pub(super) fn describe_queue(node: &mut Node, number: u32) -> Result<QueueInfo, Error> {
     let guid = node.guid();
-    Ok(queue_info(&node.queue_status(number)?, guid))
+    let mut info = queue_info(&node.queue_status(number)?, guid);
+    info.key_reach_ms = key_reach_ms(node, number, &info);
+    Ok(info)
+}
+
+fn key_reach_ms(node: &mut Node, number: u32, info: &QueueInfo) -> Option<u64> {
+    matches!(&*info.kind, "local" | "outgoing").then(|| node.unique_reach_ms(Some(number)))?
 }
 
 /// `guid` is the node's.

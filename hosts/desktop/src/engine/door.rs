@@ -17,6 +17,7 @@ use tokio::time::Instant;
 use tokio_rustls::TlsAcceptor;
 
 use super::Engine;
+use super::buffers::Buffers;
 use super::connection::{Connection, Role};
 use crate::http;
 use crate::lobby::{Origin, Reception};
@@ -38,8 +39,6 @@ const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// With more connections than this, each keeps small buffers, at some cost in speed.
 const CROWD: usize = 32;
-/// The most that all connections may hold, unread or unwritten. Past it the fullest is closed.
-const BUFFERED_BYTES_MAX: usize = 256 << 20;
 
 /// What outlasts a mount: the ports, and the secrets that clients are met with.
 pub(crate) struct Listening {
@@ -61,7 +60,7 @@ pub(super) struct Door {
     accept_at: Option<Instant>,
     connections: usize,
     connections_max: usize,
-    buffered_bytes: usize,
+    pub buffers: Buffers,
     leaving: Arc<Semaphore>,
 }
 
@@ -76,7 +75,7 @@ impl Door {
             accept_at: None,
             connections: 0,
             connections_max,
-            buffered_bytes: 0,
+            buffers: Buffers::default(),
         }
     }
 
@@ -86,21 +85,17 @@ impl Door {
             .map(|(deadline, _)| *deadline)
             .into_iter()
             .chain(self.accept_at)
+            .chain(self.buffers.deadline())
             .min()
     }
 
     pub fn is_crowded(&self) -> bool {
-        self.connections > CROWD
+        self.connections > CROWD || self.buffers.is_short()
     }
 
     /// Counts what a connection holds now.
     pub fn weigh(&mut self, connection: &mut Connection) {
-        let held = connection.input.len() + connection.output.len();
-        self.buffered_bytes =
-            self.buffered_bytes + held - std::mem::replace(&mut connection.weighed, held);
-        if self.is_crowded() {
-            connection.release_buffers();
-        }
+        self.buffers.weigh(connection, self.connections > CROWD);
     }
 
     pub fn see_out(&self, connection: Connection) {
@@ -110,9 +105,9 @@ impl Door {
         }
     }
 
-    pub fn forget(&mut self, connection: &Connection) {
-        (self.connections, self.buffered_bytes) =
-            (self.connections - 1, self.buffered_bytes - connection.weighed);
+    pub fn forget(&mut self, token: usize, connection: &Connection) {
+        self.connections -= 1;
+        self.buffers.forget(token, connection);
     }
 }
 
@@ -247,23 +242,5 @@ impl Engine<'_, '_> {
         }
         // It may have more to read, now that it has more room or another stream.
         self.active.insert(token);
-    }
-
-    pub(super) fn shed_buffers(&mut self) {
-        while self.door.buffered_bytes > BUFFERED_BYTES_MAX {
-            let held = |token: &usize| self.connections[*token].as_ref().map_or(0, |it| it.weighed);
-            let Some(token) = (0..self.connections.len()).max_by_key(held) else { return };
-            let Some(connection) = &mut self.connections[token] else { return };
-            let cause = format!(
-                "connections hold over {} MiB that is unread or unsent, and this one held most",
-                BUFFERED_BYTES_MAX >> 20
-            );
-            self.gate.strangers.log("a connection", &connection.from, &cause);
-            if connection.role.session().is_some() {
-                connection.hang_up(ErrorKind::Full, &cause);
-                connection.flush();
-            }
-            self.drop_connection(token);
-        }
     }
 }

@@ -94,7 +94,9 @@ impl Fault {
             Error::QueueExists => (ErrorKind::Exists, format!("queue '{address}' already exists")),
             Error::IdReused => (
                 ErrorKind::Exists,
-                format!("{address}: that idempotency key has been used for another message"),
+                format!(
+                    "{address}: that idempotency key has been used for another body or other properties"
+                ),
             ),
             Error::TooLarge => {
                 let quota = quotas(node, address).into_iter().filter_map(|quota| quota.bytes).min();

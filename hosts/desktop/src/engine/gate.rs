@@ -88,6 +88,8 @@ impl User {
             (status.peers, status.forwarding, status.damage) = Default::default();
             (status.database_error, status.bridges, status.problems) = Default::default();
             status.warnings.clear();
+            status.writes = Default::default();
+            status.main_bucket = None;
         }
     }
 
@@ -170,7 +172,7 @@ impl User {
                 }
             }
             Command::Status | Command::LastSent { .. } => Ok(()),
-            Command::FlushHistory => self.need(Action::WriteHistory),
+            Command::FlushHistory | Command::MainBucket { .. } => self.need(Action::WriteHistory),
             Command::Keys => self.need(Action::Monitor),
             _ => self.need(Action::Administer),
         }

@@ -6,6 +6,7 @@
 
 mod backup;
 mod bridge;
+mod buffers;
 mod client;
 mod commands;
 mod connection;
@@ -203,7 +204,7 @@ impl<'e, 'a> Engine<'e, 'a> {
         for &token in &active {
             self.flush(token);
         }
-        self.shed_buffers();
+        self.tend_buffers(now);
         // A link transmits nothing while anything is staged, as dead letters found above may be.
         self.node.commit()?;
         let transmitted = self.transmit()?;
@@ -258,7 +259,7 @@ impl<'e, 'a> Engine<'e, 'a> {
 
     fn drop_connection(&mut self, token: usize) {
         let Some(mut connection) = self.connections[token].take() else { return };
-        self.door.forget(&connection);
+        self.door.forget(token, &connection);
         match connection.role {
             Role::Unknown => {}
             Role::Client(_) => {
@@ -288,10 +289,15 @@ impl<'e, 'a> Engine<'e, 'a> {
 
     fn take_input(&mut self, token: usize) -> Result<(), Error> {
         let Some(connection) = &mut self.connections[token] else { return Ok(()) };
+        if self.door.buffers.is_full() {
+            self.active.insert(token);
+            return Ok(());
+        }
         let held = connection.input.len();
-        if connection.fill(self.door.is_crowded()) {
+        if connection.fill(self.door.is_crowded(), self.door.buffers.may_read_all(token)) {
             self.active.insert(token);
         }
+        let filled = connection.input.len();
         self.gathered_bytes += connection.input.len() - held;
         if let Role::Stomp(stomp) = &mut connection.role
             && connection.input.len() > held
@@ -306,7 +312,12 @@ impl<'e, 'a> Engine<'e, 'a> {
             Some(Role::Stomp(_)) => self.take_stomp(token),
             Some(&Role::Link(link)) => self.take_frames(token, link),
             _ => Ok(()),
+        }?;
+        if let Some(connection) = &mut self.connections[token] {
+            self.door.buffers.note_read(token, connection, connection.input.len() < filled);
+            self.door.weigh(connection);
         }
+        Ok(())
     }
 
     /// Writes what is durable, and drops the connection if it is over.

@@ -14,10 +14,14 @@ use postroad_std::system_random;
 use super::fault::{Fault, resolve};
 use super::gate::User;
 
+const KEY_BYTES_MAX: usize = 255;
+
 pub(super) struct Sending {
     /// Where the sends go, or why they cannot. With `None` they are samples.
     target: Result<Option<(Address, SendOptions<'static>)>, Fault>,
     attributes: Vec<u8>,
+    /// The time of day that the target's time to live was worked out from, if it was.
+    pub expires_ms: Option<u64>,
     /// `None` if the client has not said, or one was refused and the rest are to be ignored.
     pub next: Option<Sequence>,
     pub next_id: MessageId,
@@ -35,6 +39,7 @@ impl Default for Sending {
         Self {
             target,
             attributes: Vec::new(),
+            expires_ms: None,
             next: None,
             next_id: MessageId::new(system_random(), 1),
             has_refused_once: false,
@@ -126,14 +131,17 @@ impl Sending {
             )
         };
         let (address, options) = target.filter(|it| !it.1.express).ok_or_else(unfit)?;
+        if !(1..=KEY_BYTES_MAX).contains(&key.len()) {
+            return Err(unfit());
+        }
         let (mut sent, mut options) = (Sent::default(), *options);
-        sent.id = match node.id_for_key(user.map_or("", |it| &it.name), address, key) {
-            Err(Error::Invalid) => return Err(unfit()),
-            id => id?,
-        };
-        sent.is_repeat = node.has_sent(sent.id);
-        (options.id, options.is_unique, options.transaction) = (Some(sent.id), true, transaction);
-        self.put(node, address, options, body).map(|()| sent)
+        options.is_unique = true;
+        options.transaction = transaction;
+        let key = (user.map_or("", |it| &it.name), key);
+        (sent.id, sent.is_repeat) = self.put(node, address, options, |node, options| {
+            node.send_with_key(key, address, options, self.expires_ms, body)
+        })?;
+        Ok(sent)
     }
 
     /// Stages a message or a write of samples, and returns the id that a message has.
@@ -159,21 +167,22 @@ impl Sending {
         let mut options = *options;
         (options.id, options.sequence, options.transaction) = (Some(id), sequence, transaction);
         self.next_id = id.next();
-        self.put(node, address, options, body).map(|()| id)
+        self.put(node, address, options, |node, options| node.send(address, options, body))
+            .map(|()| id)
     }
 
-    fn put(
+    fn put<T>(
         &self,
         node: &mut Node,
         address: &Address,
         options: SendOptions,
-        body: &[u8],
-    ) -> Result<(), Fault> {
+        send: impl Fn(&mut Node, &SendOptions) -> Result<T, Error>,
+    ) -> Result<T, Fault> {
         let attributes =
             (!self.attributes.is_empty()).then(|| Attributes::decode(&self.attributes));
         let mut options = options;
         options.attributes = attributes.as_ref();
-        node.retry(|node| node.send(address, &options, body)).map_err(|error| match error {
+        node.retry(|node| send(node, &options)).map_err(|error| match error {
             Error::InTransaction if options.is_unique => {
                 let cause = "an open transaction has sent with that idempotency key; try again";
                 Fault::Refused(ErrorKind::Full, format!("{address}: {cause}"))
@@ -219,7 +228,7 @@ impl Sending {
         match result {
             Err(Error::Storage) => Err(Error::Storage.into()),
             // What has been decided is finished in the background, whatever held it up.
-            _ if node.last_sent(sequence.producer) == sequence.number => Ok(()),
+            _ if transaction.is_committed() => Ok(()),
             _ => {
                 node.abort_transaction(transaction);
                 Ok(result?)

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use bytes::BytesMut;
+use postroad_client::ErrorKind;
 use postroad_client::wire::{self, Response, Selector, Taking};
 use postroad_core::{Address, Consumer, Cursor, Delivery, Error, Node, Transaction};
 use tokio::time::Instant;
@@ -14,6 +15,8 @@ use super::fault::Fault;
 
 /// A batch of messages ends once their bodies come to this.
 const BATCH_BYTES_MAX: usize = 1 << 20;
+/// The most that a batch can come to, since its last message may be of any size.
+const ANSWER_BYTES_MAX: usize = BATCH_BYTES_MAX + wire::REQUEST_BYTES_MAX;
 /// A batch is written in pieces, so that the client reads one while the next is made.
 const PIECE_BYTES: usize = 60 * 1024;
 /// A piece cannot go until the last commit is durable, which is not asked for every message.
@@ -263,10 +266,24 @@ impl Engine<'_, '_> {
             wait.search.exhausted |= is_gone && matches!(wait.taking, Taking::Detached(..));
             let given = if wait.search.exhausted || turn_bytes >= TURN_BYTES_MAX {
                 Ok(0)
+            } else if connection.account.as_ref().is_some_and(|it| !it.has_room(ANSWER_BYTES_MAX)) {
+                let cause = "the node holds all that it may of unread answers; try again";
+                Fault::Refused(ErrorKind::Unavailable, cause.to_owned())
+                    .tell(&mut connection.output)?;
+                answered.insert(token);
+                continue;
             } else {
+                let before = connection.queued_bytes();
                 let (search, consumer) = (&mut wait.search, Consumer(token as u32));
                 search.bytes_allowed = search.bytes_allowed.min(search.bytes_read) + share;
-                self.clock.hold(|| wait.give(&mut self.node, consumer, connection, &mut turn_bytes))
+                let given = self
+                    .clock
+                    .hold(|| wait.give(&mut self.node, consumer, connection, &mut turn_bytes));
+                connection
+                    .account
+                    .iter()
+                    .for_each(|it| it.add((connection.queued_bytes() - before) as usize));
+                given
             };
             let is_over = wait.search.exhausted && wait.deadline.is_some_and(|it| it <= now);
             match (given, &mut connection.role) {

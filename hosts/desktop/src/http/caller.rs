@@ -3,7 +3,7 @@
 
 use std::net::IpAddr;
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
@@ -15,18 +15,17 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64ct::{Base64, Encoding};
 use http_body_util::BodyExt;
-use postroad_client::{Client, ErrorKind};
+use postroad_client::{Client, ErrorKind, NodeStatus};
 use serde::de::DeserializeOwned;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::{Failure, influx};
+use super::memory::{Memory, SMALL_BYTES_MAX, no_room_for_body};
+use super::{Failure, answer, influx};
 use crate::Config;
+use crate::budget::{Account, Charge};
 use crate::lobby::{Lobby, Origin};
 use crate::refusals::Refusals;
 use crate::words::is_token;
 
-/// The most that the bodies of all requests may hold at once.
-const BODIES_BYTES_MAX: usize = 256 << 20;
 /// How long a body may pause.
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 const JSON_BYTES_MAX: usize = 1 << 20;
@@ -41,10 +40,12 @@ const HEADERS: [(&str, &str); 5] = [
 
 /// What all connections share.
 pub(super) struct Shared {
-    lobby: Lobby,
+    pub lobby: Lobby,
     trusts_loopback: bool,
     refusals: Mutex<Refusals>,
-    bodies: Arc<Semaphore>,
+    pub memory: Memory,
+    /// The bucket whose points have plain names, once the node has said.
+    pub main_bucket: OnceLock<String>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -53,9 +54,13 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Shared {
     pub fn new(lobby: Lobby, config: &Config) -> Self {
-        let (trusts_loopback, bodies) =
-            (config.access.trusts_client(true), Semaphore::new(BODIES_BYTES_MAX));
-        Self { lobby, trusts_loopback, refusals: Mutex::default(), bodies: bodies.into() }
+        Self {
+            lobby,
+            trusts_loopback: config.access.trusts_client(true),
+            refusals: Mutex::default(),
+            memory: Memory::new(),
+            main_bucket: OnceLock::new(),
+        }
     }
 
     pub fn log_refusal(&self, from: &str, cause: &str) {
@@ -66,6 +71,8 @@ impl Shared {
 /// One connection.
 pub(super) struct Line {
     pub origin: Origin,
+    /// The messages that the node has given for the present request.
+    pub account: Arc<Account>,
     pub shared: Arc<Shared>,
     /// The client of its last request, and that one's token.
     pub idle: Mutex<Option<(Option<String>, Client)>>,
@@ -123,13 +130,14 @@ fn intrusion(request: &Request, line: &Line) -> Option<&'static str> {
 }
 
 pub(super) async fn guard(request: Request, next: Next) -> Response {
-    let line = request.extensions().get::<Arc<Line>>().expect("each request is given its line");
-    let mut response = match intrusion(&request, line) {
+    let line =
+        request.extensions().get::<Arc<Line>>().expect("each request is given its line").clone();
+    let mut response = match intrusion(&request, &line) {
         Some(cause) => {
             line.shared.log_refusal(&line.origin.from, cause);
             Failure::new(StatusCode::FORBIDDEN, cause).into_response()
         }
-        None => next.run(request).await,
+        None => answer::charge(next.run(request).await, &line.shared.memory).await.into_response(),
     };
     for (name, value) in HEADERS {
         response.headers_mut().insert(name, HeaderValue::from_static(value));
@@ -139,10 +147,10 @@ pub(super) async fn guard(request: Request, next: Next) -> Response {
 
 /// A client of the node, as the request's user. Its connection keeps it for the next request.
 pub(super) struct Caller {
-    line: Arc<Line>,
+    pub line: Arc<Line>,
     held: Option<(Option<String>, Client)>,
     /// Its share of the memory for bodies.
-    room: Vec<OwnedSemaphorePermit>,
+    room: Charge,
 }
 
 impl<S: Sync> FromRequestParts<S> for Caller {
@@ -166,39 +174,67 @@ impl<S: Sync> FromRequestParts<S> for Caller {
                 })?
             }
         };
-        Ok(Self { line, held: Some((token, client)), room: Vec::new() })
+        let room = line.shared.memory.bodies.open();
+        Ok(Self { line, held: Some((token, client)), room })
     }
 }
 
 impl Caller {
+    pub fn memory(&self) -> &Memory {
+        &self.line.shared.memory
+    }
+
     /// Counts memory that the request holds until it is answered.
-    pub fn hold(&mut self, bytes: usize) -> Result<(), Failure> {
-        let permit = self.line.shared.bodies.clone().try_acquire_many_owned(bytes as u32);
-        let cause = "the node holds 256 MiB of requests already; try again";
-        self.room.push(permit.map_err(|_| Failure::new(StatusCode::SERVICE_UNAVAILABLE, cause))?);
+    fn hold(&mut self, bytes: usize) -> Result<(), Failure> {
+        self.room.try_add(bytes).then_some(()).ok_or_else(no_room_for_body)
+    }
+
+    /// Adds to a body that will be no longer than `limit`, if there is room.
+    pub fn append(&mut self, body: &mut Vec<u8>, more: &[u8], limit: usize) -> Result<(), Failure> {
+        let (length, capacity) = (body.len() + more.len(), body.capacity());
+        if length > capacity {
+            let wanted = length.max(2 * capacity).min(limit.max(length));
+            let counted = |bytes: usize| bytes.saturating_sub(SMALL_BYTES_MAX);
+            if counted(wanted) > 0 {
+                self.hold(counted(wanted) - counted(capacity))?;
+            }
+            body.reserve_exact(wanted - body.len());
+        }
+        body.extend_from_slice(more);
         Ok(())
     }
 
     pub async fn read(&mut self, mut body: Body, limit: usize) -> Result<Vec<u8>, Failure> {
-        let (mut bytes, mut held) = (Vec::new(), 0);
+        let declared = body.size_hint().exact().map_or(limit, |it| it.min(limit as u64) as usize);
+        let (mut bytes, mut length) = (Ok(Vec::new()), 0);
         loop {
-            if body.size_hint().lower().saturating_add(bytes.len() as u64) > limit as u64 {
+            if body.size_hint().lower().saturating_add(length) > limit as u64 {
                 return Err(Failure::too_large(limit));
             }
-            if bytes.capacity() > held {
-                self.hold(bytes.capacity() - std::mem::replace(&mut held, bytes.capacity()))?;
-            }
             let frame = tokio::time::timeout(BODY_TIMEOUT, body.frame()).await;
-            match frame
-                .map_err(|_| Failure::new(StatusCode::REQUEST_TIMEOUT, "the body stopped coming"))?
-            {
-                None => return Ok(bytes),
-                Some(Ok(frame)) => bytes.extend_from_slice(frame.data_ref().map_or(&[], |it| it)),
-                Some(Err(error)) => {
-                    return Err(Failure::invalid(format!("cannot read the body: {error}")));
+            let cut_short = |cause| Failure::new(StatusCode::REQUEST_TIMEOUT, cause);
+            let frame = match frame.map_err(|_| cut_short("the body stopped coming".into()))? {
+                None => return bytes,
+                Some(frame) => {
+                    frame.map_err(|it| cut_short(format!("the body broke off: {it}")))?
                 }
+            };
+            let more = frame.data_ref().map_or(&[][..], |it| it);
+            length += more.len() as u64;
+            // A body with no room is read to its end, since most clients look for no answer sooner.
+            if let Ok(kept) = &mut bytes
+                && let Err(failure) = self.append(kept, more, declared)
+            {
+                bytes = Err(failure);
+                self.room = self.memory().bodies.open();
             }
         }
+    }
+
+    /// The node's status. Only a few are held at once, since each may be megabytes.
+    pub async fn status(&mut self) -> Result<NodeStatus, Failure> {
+        let _turn = self.memory().for_description().await?;
+        Ok(Client::status(self).await?)
     }
 
     /// Options that were put in a body by mistake must not be passed over.
@@ -212,6 +248,8 @@ impl Caller {
     /// Whatever its type is said to be, since `curl -d` says another. No body is an empty object.
     pub async fn read_json<T: DeserializeOwned>(&mut self, body: Body) -> Result<T, Failure> {
         let bytes = self.read(body, JSON_BYTES_MAX).await?;
+        // Short strings take several times their size once they are parsed.
+        self.hold(if bytes.len() > SMALL_BYTES_MAX { 2 * bytes.len() } else { 0 })?;
         let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
         serde_json::from_slice(if json.is_empty() { b"{}" } else { json }).map_err(|error| {
             Failure::invalid(format!("the body is not the JSON expected: {error}"))
@@ -235,8 +273,8 @@ impl DerefMut for Caller {
 
 impl Drop for Caller {
     fn drop(&mut self) {
-        // A client keeps the buffers of the largest message that it has carried.
-        let bytes: usize = self.room.iter().map(OwnedSemaphorePermit::num_permits).sum();
-        *lock(&self.line.idle) = self.held.take().filter(|_| bytes <= 128 * 1024);
+        self.release_buffers();
+        drop(self.line.account.take());
+        *lock(&self.line.idle) = self.held.take();
     }
 }

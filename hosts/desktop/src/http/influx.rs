@@ -1,38 +1,54 @@
 //! InfluxDB's write API, of versions 1 and 2.
 //!
-//! As there, version 1 keeps the good lines of a body that has bad ones, and version 2 keeps none.
-//! Either answers 400, which clients do not retry. A point's name has no place for a database or a
-//! bucket, so those are ignored.
+//! Telegraf drops a batch on almost any 4xx, and keeps it on a 5xx. So both versions keep the good
+//! lines of a body that has bad ones, and whatever may pass is answered with 503.
 
 use std::io::Read;
+use std::ops::Range;
+use std::sync::Arc;
 use std::time::SystemTime;
 
-use axum::Json;
 use axum::body::Body;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
-use postroad_core::history::SAMPLES_MAX;
-use postroad_formats::WriteBody;
+use axum::{Extension, Json};
+use postroad_core::history::{SAMPLES_MAX, Sample, Value};
+use postroad_formats::{WriteBody, format_time};
 use postroad_sql::Owned;
 use serde_json::json;
 
-use super::caller::Caller;
+use super::caller::{Caller, Line};
 use super::failure::{Answer, Failure};
 use super::params::Params;
+use super::write_report::Finding;
 
 /// InfluxDB 1's own default, before and after it is unpacked.
 const BODY_BYTES_MAX: usize = 25_000_000;
 /// The version whose API for writing this is. Clients choose their dialect by it.
 const VERSION: &str = "1.8.10";
+/// The years 1980 to 2099, in nanoseconds. A wrong unit puts a present time outside them.
+const PLAUSIBLE: Range<i64> = 315_532_800_000_000_000..4_102_444_800_000_000_000;
+/// How many lines of one request are named, for each kind of finding.
+const NAMED_MAX: usize = 100;
+/// An answer names lines until it is this long.
+const MESSAGE_BYTES: usize = 4096;
+/// Samples go to the node once their names and texts come to this much.
+const BATCH_BYTES: usize = 1 << 20;
+/// The most that parsing holds, for the longest line, and that a recorder has in flight.
+const PARSER_BYTES_MAX: usize = 48 << 20;
+const RECORDER_BYTES_MAX: usize = 16 << 20;
 
 pub(super) fn is_path(path: &str) -> bool {
     matches!(path, "/write" | "/api/v2/write" | "/query" | "/ping" | "/health")
 }
 
+fn is_passing(failure: &Failure) -> bool {
+    matches!(failure.status.as_u16(), 408 | 429 | 503 | 504)
+}
+
 fn respond(uri: &Uri, answer: Answer<Response>) -> Response {
     let mut response = answer.unwrap_or_else(|mut failure| {
-        // Clients drop a batch on most 4xx, and this one must be tried again.
-        if matches!(failure.status.as_u16(), 429 | 504) {
+        if is_passing(&failure) {
             failure.status = StatusCode::SERVICE_UNAVAILABLE;
         }
         let code = match failure.status.as_u16() {
@@ -87,35 +103,110 @@ pub(super) async fn query(
 
 pub(super) async fn write(
     uri: Uri,
+    Extension(line): Extension<Arc<Line>>,
     caller: Answer<Caller>,
     params: Params,
     headers: HeaderMap,
     body: Body,
 ) -> Response {
-    let answer = async {
-        let (mut caller, is_first_version) = (caller?, uri.path() == "/write");
-        let (unit, text) = (unit(params)?, unpack(&mut caller, &headers, body).await?);
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
-        let lines = || WriteBody::new(&text, unit, now);
-        let (good, bad, first) = survey(lines()).await;
-        if good > 0 && (bad == 0 || is_first_version) {
-            record(&mut caller, lines()).await?;
-        }
-        match first {
-            None => Ok(StatusCode::NO_CONTENT.into_response()),
-            Some(cause) if good > 0 && is_first_version => Err(Failure::invalid(format!(
-                "partial write: unable to parse {cause} dropped={bad}"
-            ))),
-            Some(cause) => {
-                Err(Failure::invalid(format!("unable to parse {cause}; nothing was written")))
-            }
+    let (report, from) = (&line.shared.lobby.writes, &line.origin.from);
+    let survey = match async { take(caller?, params, &headers, body).await }.await {
+        Ok(survey) => survey,
+        Err(failure) => {
+            let is_dropped = failure.status.is_client_error() && !is_passing(&failure);
+            let cause = std::slice::from_ref(&failure.message);
+            report.note(Finding::RefusedRequest, is_dropped.into(), from, cause);
+            return respond(&uri, Err(failure));
         }
     };
-    respond(&uri, answer.await)
+    for (finding, found) in [
+        (Finding::RefusedLine, &survey.refused),
+        (Finding::AlteredLine, &survey.altered),
+        (Finding::ImplausibleTime, &survey.implausible),
+    ] {
+        report.note(finding, found.count, from, &found.named);
+    }
+    let Found { count: dropped, named } = survey.refused;
+    if dropped == 0 {
+        return respond(&uri, Ok(StatusCode::NO_CONTENT.into_response()));
+    }
+    let mut message = if survey.samples > 0 { "partial write: " } else { "" }.to_owned();
+    for remark in named {
+        if message.len() < MESSAGE_BYTES {
+            message += &format!("unable to parse {remark}\n");
+        }
+    }
+    respond(&uri, Err(Failure::invalid(format!("{} dropped={dropped}", message.trim_end()))))
+}
+
+/// Records the good lines.
+async fn take(
+    mut caller: Caller,
+    mut params: Params,
+    headers: &HeaderMap,
+    body: Body,
+) -> Answer<Survey> {
+    let bytes = unpack(&mut caller, headers, body).await?;
+    let (unit, bucket) = (unit(&mut params)?, bucket(&mut params));
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
+    let parser_bytes = (12 * bytes.len()).min(PARSER_BYTES_MAX);
+    let work = caller.memory().for_work(parser_bytes).await?;
+    // Only a write that has samples makes its bucket the main one.
+    let mut probe = WriteBody::new(&bytes, unit, now);
+    let has_samples = loop {
+        match probe.next_line() {
+            Some(Err(_)) => tokio::task::coop::consume_budget().await,
+            line => break line.is_some(),
+        }
+    };
+    drop(probe);
+    let prefix = prefix(&mut caller, bucket, has_samples).await?;
+    let lines = || match &prefix {
+        Some(bucket) => WriteBody::new(&bytes, unit, now).in_bucket(bucket),
+        None => WriteBody::new(&bytes, unit, now),
+    };
+    let survey = survey(lines(), unit).await;
+    drop(work);
+    if survey.samples > 0 {
+        let recorder_bytes = (4 * survey.sample_bytes).min(RECORDER_BYTES_MAX);
+        let _work = caller.memory().for_work(parser_bytes + recorder_bytes).await?;
+        record(&mut caller, lines()).await?;
+    }
+    Ok(survey)
+}
+
+/// The bucket that a write names. As in InfluxDB 1.8, the organization is no part of it.
+fn bucket(params: &mut Params) -> Option<String> {
+    let mut first = |name| params.all(name).into_iter().find(|it| !it.is_empty());
+    let given = match (first("bucket"), first("db"), first("rp")) {
+        (None, Some(database), Some(policy)) => format!("{database}/{policy}"),
+        (bucket, database, _) => bucket.or(database)?,
+    };
+    Some(WriteBody::bucket_name(&given))
+}
+
+/// The bucket that the points' names begin with. Those of the node's main bucket have none.
+async fn prefix(
+    caller: &mut Caller,
+    bucket: Option<String>,
+    has_samples: bool,
+) -> Answer<Option<String>> {
+    if !has_samples {
+        // Nothing else would check that the user may write.
+        return Ok(caller.main_bucket(None).await.map(|_| None)?);
+    }
+    let Some(bucket) = bucket else { return Ok(None) };
+    let shared = caller.line.shared.clone();
+    if shared.main_bucket.get().is_none()
+        && let Some(main) = caller.main_bucket(Some(&bucket)).await?
+    {
+        shared.main_bucket.get_or_init(|| main);
+    }
+    Ok(Some(bucket).filter(|bucket| shared.main_bucket.get() != Some(bucket)))
 }
 
 /// In nanoseconds.
-fn unit(mut params: Params) -> Answer<i64> {
+fn unit(params: &mut Params) -> Answer<i64> {
     Ok(match params.take::<String>("precision")?.as_deref() {
         None | Some("" | "n" | "ns") => 1,
         Some("u" | "us" | "µ") => 1000,
@@ -131,22 +222,21 @@ fn unit(mut params: Params) -> Answer<i64> {
     })
 }
 
-async fn unpack(caller: &mut Caller, headers: &HeaderMap, body: Body) -> Answer<String> {
+async fn unpack(caller: &mut Caller, headers: &HeaderMap, body: Body) -> Answer<Vec<u8>> {
     let mut bytes = caller.read(body, BODY_BYTES_MAX).await?;
     match headers.get("content-encoding").map(|it| it.as_bytes().to_ascii_lowercase()).as_deref() {
         None | Some(b"" | b"identity") => {}
         Some(b"gzip" | b"x-gzip") => {
             let packed = std::mem::take(&mut bytes);
-            let mut gzip =
-                flate2::read::MultiGzDecoder::new(&packed[..]).take(BODY_BYTES_MAX as u64 + 1);
-            let unpacked = gzip.read_to_end(&mut bytes);
-            unpacked.map_err(|error| {
-                Failure::invalid(format!("the body is not whole gzip: {error}"))
-            })?;
-            if bytes.len() > BODY_BYTES_MAX {
-                return Err(Failure::too_large(BODY_BYTES_MAX));
+            let (mut gzip, mut piece) =
+                (flate2::read::MultiGzDecoder::new(&packed[..]), vec![0; 32 * 1024]);
+            let broken = |error| Failure::invalid(format!("the body is not whole gzip: {error}"));
+            while let length @ 1.. = gzip.read(&mut piece).map_err(broken)? {
+                if bytes.len() + length > BODY_BYTES_MAX {
+                    return Err(Failure::too_large(BODY_BYTES_MAX));
+                }
+                caller.append(&mut bytes, &piece[..length], BODY_BYTES_MAX)?;
             }
-            caller.hold(bytes.capacity())?;
         }
         Some(_) => {
             let cause = "Content-Encoding is gzip or identity";
@@ -156,32 +246,89 @@ async fn unpack(caller: &mut Caller, headers: &HeaderMap, body: Body) -> Answer<
     if bytes.starts_with(&[0x1F, 0x8B]) {
         return Err(Failure::invalid("unable to parse the body: it is gzip and does not say so"));
     }
-    Ok(WriteBody::decode(bytes))
+    Ok(bytes)
 }
 
-/// How many lines are good and how many bad, and what is wrong with the first of those.
-async fn survey(mut lines: WriteBody<'_>) -> (u64, u64, Option<String>) {
-    let (mut good, mut bad, mut first) = (0, 0, None);
-    while let Some(line) = lines.next_line(|_| {}) {
-        *(if line.is_ok() { &mut good } else { &mut bad }) += 1;
-        first = first.or_else(|| line.err().map(|error| error.to_string()));
-        if (good + bad) % 4096 == 0 {
-            tokio::task::yield_now().await;
-        }
+/// How many there are of one kind of finding, and the first few in words.
+#[derive(Default)]
+struct Found {
+    count: u64,
+    named: Vec<String>,
+}
+
+impl Found {
+    fn add(&mut self, count: u64, name: impl FnOnce() -> String) {
+        self.count += count;
+        self.named.extend((self.named.len() < NAMED_MAX).then(name));
     }
-    (good, bad, first)
+}
+
+#[derive(Default)]
+struct Survey {
+    samples: u64,
+    sample_bytes: usize,
+    refused: Found,
+    altered: Found,
+    implausible: Found,
+}
+
+/// About what a sample takes while it is held.
+fn weight(sample: &Sample) -> usize {
+    64 + sample.point.len() + if let Value::Text(text) = sample.value { text.len() } else { 0 }
+}
+
+/// What an implausible time came to, and which `precision` would have made sense of it.
+fn explain_time(time: i64, unit: i64) -> String {
+    let units = [("s", 1_000_000_000), ("ms", 1_000_000), ("us", 1000), ("ns", 1)];
+    let fits =
+        |it: &(_, i64)| (time / unit).checked_mul(it.1).is_some_and(|it| PLAUSIBLE.contains(&it));
+    let advice =
+        units.into_iter().find(fits).map(|it| format!("; should it have precision={}?", it.0));
+    format!("its time is {}{}", format_time(time), advice.unwrap_or_default())
+}
+
+async fn survey(mut lines: WriteBody<'_>, unit: i64) -> Survey {
+    let mut survey = Survey::default();
+    while let Some(line) = lines.next_line() {
+        let (mut samples, mut time) = (0, PLAUSIBLE.start);
+        while let Some(sample) = lines.next_sample() {
+            samples += 1;
+            survey.sample_bytes += weight(&sample);
+            time = sample.time;
+        }
+        survey.samples += samples;
+        if let Err(error) = line {
+            survey.refused.add(1, || error.to_string());
+        } else if let Some(alteration) = lines.alteration() {
+            survey.altered.add(1, || lines.remark(alteration).to_string());
+        }
+        if !PLAUSIBLE.contains(&time) {
+            // A wrong unit spoils every line of a request alike, so one is enough to name.
+            survey.implausible.count += samples;
+            if survey.implausible.named.is_empty() {
+                survey.implausible.add(0, || lines.remark(&explain_time(time, unit)).to_string());
+            }
+        }
+        tokio::task::coop::consume_budget().await;
+    }
+    survey
 }
 
 /// If it fails part-way, the client's retry writes the same samples again, which changes nothing.
 async fn record(caller: &mut Caller, mut lines: WriteBody<'_>) -> Answer<()> {
-    let (mut recorder, mut held, mut has_more) = (caller.recorder(), Vec::new(), true);
-    while has_more {
-        has_more = lines.next_line(|sample| held.push(Owned::new(sample, held.last()))).is_some();
-        if held.len() >= SAMPLES_MAX || !has_more {
-            recorder.record(&held.iter().map(Owned::sample).collect::<Vec<_>>()).await?;
-            held.clear();
-            tokio::task::yield_now().await;
+    let (mut recorder, mut held, mut held_bytes) = (caller.recorder(), Vec::new(), 0);
+    while lines.next_line().is_some() {
+        while let Some(sample) = lines.next_sample() {
+            held_bytes += weight(&sample);
+            held.push(Owned::new(&sample, held.last()));
+            if held.len() >= SAMPLES_MAX || held_bytes >= BATCH_BYTES {
+                recorder.record(&held.iter().map(Owned::sample).collect::<Vec<_>>()).await?;
+                held.clear();
+                held_bytes = 0;
+            }
         }
+        tokio::task::coop::consume_budget().await;
     }
+    recorder.record(&held.iter().map(Owned::sample).collect::<Vec<_>>()).await?;
     Ok(recorder.flush().await?)
 }

@@ -18,7 +18,9 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::caller::{Line, Shared};
+use super::stall::WriteTimeout;
 use crate::Config;
+use crate::budget::Account;
 use crate::engine::DESCRIPTORS_WANTED;
 use crate::lobby::{Lobby, Origin};
 use crate::tls::TLS_START;
@@ -106,12 +108,14 @@ async fn serve(
     stream.set_nodelay(true)?;
     timeout(GREETING_TIMEOUT, stream.peek(&mut first)).await??;
     origin.is_encrypted = first == [TLS_START];
+    let (stream, account) = (WriteTimeout::new(stream), Account::new(&shared.memory.answers));
+    origin.account = Some(account.clone());
     let stream: Box<dyn ByteStream> = match origin.is_encrypted {
         true => Box::new(timeout(GREETING_TIMEOUT, tls.accept(stream)).await??),
         false => Box::new(stream),
     };
     let (line, routes) = (
-        Arc::new(Line { origin, shared, idle: Mutex::new(None) }),
+        Arc::new(Line { origin, account, shared, idle: Mutex::new(None) }),
         TowerToHyperService::new(routes),
     );
     let service = service_fn(move |mut request: hyper::Request<_>| {
@@ -120,6 +124,8 @@ async fn serve(
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(HEAD_BYTES_MAX);
+    // Otherwise an answer could be copied, and outlast its charge.
+    builder.writev(true);
     let serving = builder.serve_connection(TokioIo::new(stream), service);
     let mut stream = serving.without_shutdown().await.map_err(io::Error::other)?.io.into_inner();
     // To close with a refused body unread would reset the connection, and lose the refusal.

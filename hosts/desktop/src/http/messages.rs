@@ -5,19 +5,22 @@ use std::time::Duration;
 use axum::Json;
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use postroad_client::wire::{self, Request};
 use postroad_client::{Cursor, ErrorKind, Message, ReceiveOptions, SendOptions};
 use postroad_core::Receipt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::answer::{Pieces, in_pieces, listing, one_piece};
 use super::caller::Caller;
 use super::failure::{Answer, Failure};
 use super::params::{NoParams, Params, Queue};
 use crate::words::{read, read_receipt, spell, spell_receipt};
 use crate::{json as in_json, properties};
 
+/// A body is turned into JSON this much at a time.
+const PIECE_BYTES: usize = 16 * 1024;
 const COUNT_MAX: usize = 1000;
 const LEASE_DEFAULT: Duration = Duration::from_secs(60);
 
@@ -57,6 +60,8 @@ pub(super) async fn send(
 ) -> Answer<impl IntoResponse> {
     let (options, limit) = (send_options(params, &headers)?, caller.body_bytes_max());
     let body = caller.read(body, limit).await?;
+    // The client has one copy, and the node's buffer may be twice as large.
+    let _work = caller.memory().for_work(3 * body.len()).await?;
     let (id, is_repeat) = match text(&headers, "idempotency-key")? {
         None => (caller.send_with(&address, &body, &options).await?, false),
         Some(key) => {
@@ -83,9 +88,31 @@ fn selection(params: &mut Params, count: usize) -> Answer<ReceiveOptions> {
     Ok(options)
 }
 
-/// A large body leaves a large buffer behind, which the connection must not keep.
-fn weigh(caller: &mut Caller, messages: &[Message]) {
-    let _ = caller.hold(messages.iter().map(|message| message.body().len()).sum());
+/// A message's JSON, with one `more` field.
+fn describe<'m>(message: &'m Message, more: (&str, Value)) -> Pieces<'m> {
+    let (mut value, body) = (in_json::message_without_body(message), message.body());
+    value[more.0] = more.1;
+    if body.len() <= PIECE_BYTES {
+        return one_piece(&in_json::with_body(value, body));
+    }
+    let (name, pieces): (_, Pieces) = match str::from_utf8(body) {
+        Ok(mut rest) => {
+            let next = move || {
+                let piece;
+                (piece, rest) = rest.split_at(rest.floor_char_boundary(PIECE_BYTES));
+                let quoted = serde_json::to_vec(piece).expect("text is plain data");
+                (!piece.is_empty()).then(|| quoted[1..quoted.len() - 1].to_vec())
+            };
+            ("body", Box::new(std::iter::from_fn(next)))
+        }
+        Err(_) => {
+            let pieces = body.chunks(PIECE_BYTES).map(|it| in_json::hex(it).into_bytes());
+            ("body_hex", Box::new(pieces))
+        }
+    };
+    let fields = value.to_string();
+    let start = format!("{},\"{name}\":\"", &fields[..fields.len() - 1]).into_bytes();
+    Box::new([start].into_iter().chain(pieces).chain([b"\"}".to_vec()]))
 }
 
 pub(super) async fn receive(
@@ -93,7 +120,7 @@ pub(super) async fn receive(
     Queue(queue): Queue,
     mut params: Params,
     body: Body,
-) -> Answer {
+) -> Answer<Response> {
     caller.read_nothing(body).await?;
     let mut options = selection(&mut params, 1)?;
     options.wait = Some(params.duration("wait", "0s"..="5m")?.unwrap_or_default());
@@ -102,16 +129,17 @@ pub(super) async fn receive(
     // So that a late release cannot end someone else's lease of the same message.
     let holder = postroad_std::system_random() as u32;
     let messages = caller.lease(&queue, &options, holder).await?;
-    weigh(&mut caller, &messages);
-    let describe = |message: &Message| {
-        let mut value = in_json::message(message);
-        value["receipt"] = spell_receipt(message.receipt(), holder).into();
-        value
-    };
-    Ok(Json(json!({ "messages": messages.iter().map(describe).collect::<Value>() })))
+    Ok(in_pieces((messages, holder), caller.line.account.take(), |(messages, holder)| {
+        let receipt = |it: &Message| ("receipt", spell_receipt(it.receipt(), *holder).into());
+        listing("messages", messages.iter().map(move |it| describe(it, receipt(it))), &json!({}))
+    }))
 }
 
-pub(super) async fn browse(mut caller: Caller, Queue(queue): Queue, mut params: Params) -> Answer {
+pub(super) async fn browse(
+    mut caller: Caller,
+    Queue(queue): Queue,
+    mut params: Params,
+) -> Answer<Response> {
     let options = selection(&mut params, 100)?;
     let mut cursor = match params.take::<String>("cursor")? {
         None => Cursor::default(),
@@ -121,9 +149,11 @@ pub(super) async fn browse(mut caller: Caller, Queue(queue): Queue, mut params: 
     };
     params.finish()?;
     let messages = caller.browse(&queue, &mut cursor, &options).await?;
-    weigh(&mut caller, &messages);
-    let messages: Value = messages.iter().map(in_json::browsed).collect();
-    Ok(Json(json!({ "messages": messages, "cursor": spell(&wire::encode(&cursor)) })))
+    let rest = json!({ "cursor": spell(&wire::encode(&cursor)) });
+    Ok(in_pieces((messages, rest), caller.line.account.take(), |(messages, rest)| {
+        let browsed = |it| describe(it, ("available", it.is_available().into()));
+        listing("messages", messages.iter().map(browsed), rest)
+    }))
 }
 
 #[derive(Deserialize)]

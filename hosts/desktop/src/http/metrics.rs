@@ -42,6 +42,11 @@ const NODE: &[Metric<NodeStatus>] = &[
     ("database_rejected_rows", "This node's rows in the database's table `rejected`.", |it| whole(it.database_rejected)),
     ("open_transactions", "Transactions that are open.", |it| whole(it.transactions)),
     ("damage_reports", "The latest reports of damage since the start, up to 16.", |it| whole(it.damage.len() as u64)),
+    ("key_reach_seconds", "How far back every idempotency key is remembered, once any is forgotten.", |it| seconds(it.key_reach_ms)),
+    ("writes_refused_total", "Writes of line protocol that were refused whole.", |it| whole(it.writes.refused_requests)),
+    ("lines_refused_total", "Lines of line protocol that were refused.", |it| whole(it.writes.refused_lines)),
+    ("lines_altered_total", "Lines that were altered to fit.", |it| whole(it.writes.altered_lines)),
+    ("implausible_samples_total", "Samples written with a time outside 1980 to 2099.", |it| whole(it.writes.implausible_samples)),
     ("notices_dropped_total", "Notices for which there was no room.", |it| whole(it.notices_dropped)),
 ];
 

@@ -3,18 +3,23 @@
 //! It runs on a thread of its own, so that parsing and JSON hold up no commit. It decides nothing
 //! about queues or permissions: each connection is a client of the node, as the user that it shows.
 
+mod answer;
 mod caller;
 mod console;
 mod failure;
 mod history;
 mod influx;
 mod listener;
+mod memory;
 mod messages;
 mod metrics;
 mod params;
 mod queues;
+mod stall;
+mod write_report;
 
 pub(crate) use listener::{CONNECTIONS_MAX, Gateway, connections_max};
+pub(crate) use write_report::WriteReport;
 
 use axum::Router;
 use axum::http::StatusCode;

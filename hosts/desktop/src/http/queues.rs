@@ -4,7 +4,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::http::StatusCode;
 use postroad_client::{MoveOptions, Moved, NodeStatus, Overflow, QueueInfo, QueueSettings};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::json;
 
 use super::caller::Caller;
@@ -58,8 +58,13 @@ pub(super) async fn status(mut caller: Caller, _: NoParams) -> Answer<Json<NodeS
     Ok(Json(caller.status().await?))
 }
 
-pub(super) async fn list(mut caller: Caller, _: NoParams) -> Answer {
-    Ok(Json(json!({ "queues": caller.status().await?.queues })))
+#[derive(Serialize)]
+pub(super) struct Queues {
+    queues: Vec<QueueInfo>,
+}
+
+pub(super) async fn list(mut caller: Caller, _: NoParams) -> Answer<Json<Queues>> {
+    Ok(Json(Queues { queues: caller.status().await?.queues }))
 }
 
 pub(super) async fn show(mut caller: Caller, queue: Queue, _: NoParams) -> Answer<Json<QueueInfo>> {

@@ -29,6 +29,7 @@ mod reports;
 mod resending;
 mod retries;
 mod seeds;
+mod senders;
 mod space;
 mod time;
 mod transactions;

@@ -151,7 +151,7 @@ impl Leaving {
     fn advance(&mut self, connection: &mut Connection, now: Instant) {
         if !self.receipt.is_empty() {
             // A client that has closed already would answer its RECEIPT with a reset.
-            connection.fill(false);
+            connection.fill(false, true);
             if !connection.ended {
                 connection.output.unsplit(self.receipt.split());
             }
@@ -265,7 +265,7 @@ impl Engine<'_, '_> {
                 if let Some(leaving) =
                     stomp.auto.leaving.as_mut().filter(|it| it.stage != Stage::Read)
                 {
-                    connection.fill(false);
+                    connection.fill(false, true);
                     let has_left = connection.ended && connection.output.is_empty();
                     if has_left && leaving.has_closed_cleanly(connection) {
                         leaving.stage = Stage::Read;

@@ -105,6 +105,8 @@ impl Engine<'_, '_> {
         match call.frame.header("idempotency-key") {
             Some(key) => {
                 let key = (session.user.as_ref(), key);
+                let expires = call.frame.header("expires").and_then(|it| it.parse().ok());
+                session.sending.expires_ms = expires.filter(|ms| *ms != 0);
                 session.sending.send_once(&mut self.node, key, body, transaction).map(|it| it.id)
             }
             None => session.sending.stage(&mut self.node, body, None, transaction),

@@ -230,6 +230,10 @@ impl Engine<'_, '_> {
             else {
                 continue;
             };
+            if self.door.buffers.is_full() {
+                self.active.insert(token);
+                break;
+            }
             let Role::Stomp(stomp) = &mut connection.role else { continue };
             let (mut last, mut refusal) = (None, None);
             for at in 0..stomp.subscriptions.len() {
@@ -247,6 +251,7 @@ impl Engine<'_, '_> {
             }
             if let Some(last) = last {
                 stomp.subscriptions.rotate_left(last + 1);
+                self.door.weigh(connection);
                 fed.push(token);
                 answered.insert(token);
             }
