@@ -1,5 +1,7 @@
 //! History in PostgreSQL: what the tests of any database need, and those that concern a server.
 
+mod access;
+
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 

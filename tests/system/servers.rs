@@ -81,7 +81,8 @@ impl Postgres {
 
     pub fn start(&mut self) {
         let (mut command, log) = (self.program("postgres"), self.folder.path().join("log"));
-        command.args(["-D", "data", "-h", "127.0.0.1", "-k", "", "-p", &self.port.to_string()]);
+        command.args(["-D", "data", "-h", "127.0.0.1", "-p", &self.port.to_string()]);
+        command.arg("-k").arg(self.folder.path());
         self.process = Some(command.stderr(appending(&log)).spawn().unwrap());
         await_start(&log, || self.attempt("postgres", "SELECT 1").status.success());
     }

@@ -222,6 +222,8 @@ pub struct Expired {
     pub range: Option<Range>,
     /// Whether there may be more to delete.
     pub has_more: bool,
+    /// Why the server would not delete one point's old samples, which stay until the next round.
+    pub refusal: Option<String>,
 }
 
 impl Expired {

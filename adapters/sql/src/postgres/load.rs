@@ -11,6 +11,7 @@ use std::sync::Arc;
 use postroad_core::history::{Batch, Sample};
 use tokio_postgres::Error;
 use tokio_postgres::binary_copy::BinaryCopyInWriter;
+use tokio_postgres::error::{DbError, Severity, SqlState};
 use tokio_postgres::types::ToSql;
 
 use super::row::{self, COLUMNS};
@@ -80,10 +81,13 @@ impl Load {
     }
 }
 
-/// Whether an error is the fault of a row, so that it would come again. `put` has the same list.
-fn is_for_good(error: &Error) -> bool {
-    let classes = ["22", "23", "54", "P0001"];
-    error.code().is_some_and(|code| classes.iter().any(|class| code.code().starts_with(class)))
+/// Whether a row may be to blame for an error, so that fewer rows are worth trying. A statement that
+/// was cancelled, or a session that was ended, is not.
+pub(super) fn may_be_a_rows_fault(error: &Error) -> bool {
+    let is_survived = |said: &DbError| said.parsed_severity() == Some(Severity::Error);
+    error
+        .as_db_error()
+        .is_some_and(|said| is_survived(said) && *said.code() != SqlState::QUERY_CANCELED)
 }
 
 impl Postgres {
@@ -278,7 +282,7 @@ impl Postgres {
             load.samples.iter().partition(|it| crowded.contains(&it.point));
         self.session.run("SAVEPOINT plain")?;
         match self.copy("samples", load, &plain, arrival)? {
-            Err(error) if is_for_good(&error) => {
+            Err(error) if may_be_a_rows_fault(&error) => {
                 self.session.run("ROLLBACK TO plain")?;
                 doubtful.append(&mut plain);
             }

@@ -50,6 +50,8 @@ pub struct Postgres {
     horizon: i64,
     /// The last point that the present round of expiry has dealt with.
     expired_through: i32,
+    /// Expiry takes the points up to this one singly, since the server refused to do them together.
+    singly_through: i32,
 }
 
 /// One that was cut off in the middle of a `COPY` is under no timeout, and still has its locks. Each
@@ -116,6 +118,7 @@ impl Postgres {
             rejections,
             horizon: 0,
             expired_through: 0,
+            singly_through: 0,
         })
     }
 
@@ -164,13 +167,26 @@ impl Postgres {
             self.session.run(&format!("SELECT pg_advisory_xact_lock({SCHEMA_LOCK})"))?;
             let values: session::Values =
                 &[&self.expired_through, &last, &row::split(time).0, &rows_max];
-            let Some(gone) = self.session.all(sql, values)?.pop() else {
-                return Ok(Expired::default());
+            let gone = match self.session.try_all(sql, values)? {
+                // The commit then only ends the failed transaction.
+                Err(error) if load::may_be_a_rows_fault(&error) => {
+                    return Ok(Expired {
+                        refusal: Some(session::explain(&error)),
+                        ..Expired::default()
+                    });
+                }
+                rows => rows?.pop(),
             };
+            let Some(gone) = gone else { return Ok(Expired::default()) };
             let (range, samples) =
                 (row::time(&gone, 0)?..=row::time(&gone, 2)?, unsigned(&gone, 4)?);
             self.widen_hole(Hole::EXPIRED, *range.start(), *range.end())?;
-            Ok(Expired { samples, range: Some(range), has_more: samples.cast_signed() == rows_max })
+            Ok(Expired {
+                samples,
+                range: Some(range),
+                has_more: samples.cast_signed() == rows_max,
+                refusal: None,
+            })
         })
     }
 }
@@ -381,14 +397,20 @@ impl Database for Postgres {
         self.flush()?;
         let sql =
             "SELECT max(id) FROM (SELECT id FROM points WHERE id > $1 ORDER BY id LIMIT $2) next";
-        if let Some(last) = self.session.first(sql, &[&self.expired_through, &EXPIRY_POINTS])? {
+        let points = if self.expired_through < self.singly_through { 1 } else { EXPIRY_POINTS };
+        if let Some(last) = self.session.first(sql, &[&self.expired_through, &points])? {
             let expired = self.expire_samples(last, time, rows_max as i64)?;
+            if expired.refusal.is_some() && points > 1 {
+                self.singly_through = last;
+                return Ok(Expired { has_more: true, ..Expired::default() });
+            }
             if !expired.has_more {
                 self.expired_through = last;
             }
             return Ok(Expired { has_more: true, ..expired });
         }
         self.expired_through = 0;
+        self.singly_through = 0;
         self.session.change("DELETE FROM gaps WHERE last < $1", &[&time])?;
         // A fill stays while it may be settling the older part of a gap.
         let sql = "DELETE FROM fills WHERE last < $1 AND last < (SELECT coalesce(min(first), $1) FROM gaps)";

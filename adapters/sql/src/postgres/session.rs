@@ -1,5 +1,10 @@
 //! One connection, whose calls block, and never for ever.
 
+mod authentication;
+mod connect;
+
+pub(super) use authentication::Methods;
+
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::error::Error as _;
@@ -12,7 +17,6 @@ use tokio::runtime::Runtime;
 use tokio::time::timeout;
 use tokio_postgres::types::{FromSqlOwned, ToSql};
 use tokio_postgres::{Client, Error, Row, Statement};
-use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{PostgresUrl, Result};
 use crate::DatabaseError;
@@ -72,26 +76,6 @@ impl Drop for Waiter {
     }
 }
 
-/// Gives the last host's error.
-async fn connect(
-    url: &PostgresUrl,
-    tls: MakeRustlsConnect,
-) -> Result<(Client, impl Future<Output: Send> + Send + use<>)> {
-    let mut cause = String::new();
-    for config in url.attempts() {
-        let patience = config.get_connect_timeout().copied().unwrap_or(PATIENCE);
-        cause = match timeout(patience, config.connect(tls.clone())).await {
-            Ok(Ok(connected)) => return Ok(connected),
-            Ok(Err(error)) => explain(&error),
-            Err(_) => format!("no answer for {patience:?}"),
-        };
-    }
-    if cause.contains("invalid peer certificate") {
-        cause += "; it must be of X.509 version 3, with the host in its subjectAltName";
-    }
-    Err(DatabaseError::new(cause))
-}
-
 pub(super) struct Session {
     pub client: Client,
     statements: RefCell<HashMap<String, Statement>>,
@@ -101,10 +85,8 @@ pub(super) struct Session {
 impl Session {
     pub fn connect(url: &PostgresUrl, stopping: Arc<AtomicBool>) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let (handle, waiter) =
-            (runtime.handle().clone(), Waiter { runtime: Some(runtime), stopping });
-        let (client, connection) = waiter.wait(connect(url, url.tls.connector()?))??;
-        handle.spawn(connection);
+        let waiter = Waiter { runtime: Some(runtime), stopping };
+        let client = waiter.wait(connect::connect(url))?.map_err(DatabaseError::new)?;
         Ok(Self { client, statements: RefCell::default(), waiter })
     }
 
@@ -118,6 +100,15 @@ impl Session {
     }
 
     pub fn all(&self, sql: &str, values: Values) -> Result<Vec<Row>> {
+        Ok(self.try_all(sql, values)??)
+    }
+
+    /// Like [`all`](Self::all), but the inner error is the statement's own.
+    pub fn try_all(
+        &self,
+        sql: &str,
+        values: Values,
+    ) -> Result<std::result::Result<Vec<Row>, Error>> {
         let known = self.statements.borrow().get(sql).cloned();
         let statement = match known {
             Some(statement) => statement,
@@ -127,7 +118,7 @@ impl Session {
                 statement
             }
         };
-        Ok(self.wait(self.client.query(&statement, values))??)
+        self.wait(self.client.query(&statement, values))
     }
 
     /// Outside a transaction, it is durable when this returns.

@@ -26,7 +26,13 @@ BEGIN
       OR EXISTS (SELECT FROM points JOIN resets USING (source)
         WHERE points.id = was.point AND was.version > resets.version AND was.arrival <= resets.arrival);
     RETURN;
-  EXCEPTION WHEN data_exception OR integrity_constraint_violation OR program_limit_exceeded OR raise_exception THEN
+  EXCEPTION WHEN OTHERS OR assert_failure THEN
+    -- These are faults of the server, the session or the schema, which no sample is to blame for. A
+    -- trigger or an extension may reject a sample with any other code.
+    IF SQLSTATE ~ '^(08|0B|0L|0P|25|26|28|2D|3B|3D|3F|40|42|53|55|57|58|72|F0|HV|XX)'
+      AND SQLSTATE NOT IN ('53400', '55000') THEN
+      RAISE;
+    END IF;
     cause := SQLERRM;
   END;
   IF low = high THEN

@@ -3,16 +3,26 @@
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::client::{
+    ResolvesClientCert, WebPkiServerVerifier, verify_server_cert_signed_by_trust_anchor,
+    verify_server_name,
+};
 use rustls::crypto::{
     WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature,
 };
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::pki_types::{
+    CertificateDer, CertificateRevocationListDer, PrivateKeyDer, ServerName, UnixTime,
+};
 use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::sign::CertifiedKey;
+use rustls::version::{TLS12, TLS13};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::Result;
@@ -32,8 +42,39 @@ pub(super) struct Tls {
     pub check: Check,
     /// Without it, those that the system trusts.
     pub roots: Option<PathBuf>,
-    pub certificate: Option<PathBuf>,
-    pub key: Option<PathBuf>,
+    /// Lists of revoked certificates: a file of them, and a folder that `openssl rehash` has prepared.
+    pub revocation_file: Option<PathBuf>,
+    pub revocation_folder: Option<PathBuf>,
+    /// The client's own certificate, and its key.
+    pub identity: Option<(PathBuf, PathBuf)>,
+    pub must_be_asked_for_certificate: bool,
+    pub omits_server_name: bool,
+    pub refuses_version_1_2: bool,
+    pub refuses_version_1_3: bool,
+}
+
+/// The client's certificate for one connection.
+#[derive(Debug)]
+pub(super) struct Identity {
+    key: Option<Arc<CertifiedKey>>,
+    was_shown: AtomicBool,
+}
+
+impl Identity {
+    pub fn was_shown(&self) -> bool {
+        self.was_shown.load(Ordering::Relaxed)
+    }
+}
+
+impl ResolvesClientCert for Identity {
+    fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        self.was_shown.store(self.key.is_some(), Ordering::Relaxed);
+        self.key.clone()
+    }
+
+    fn has_certs(&self) -> bool {
+        self.key.is_some()
+    }
 }
 
 fn unusable(path: &Path, cause: impl Display) -> DatabaseError {
@@ -46,9 +87,50 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     if all.is_empty() { Err(unusable(path, "it holds no certificate in PEM")) } else { Ok(all) }
 }
 
+fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
+    let text = std::fs::read_to_string(path).map_err(|error| unusable(path, error))?;
+    if text.contains("ENCRYPTED") {
+        return Err(unusable(path, "it is encrypted; write a plain copy with `openssl pkey`"));
+    }
+    PrivateKeyDer::from_pem_slice(text.as_bytes()).map_err(|error| unusable(path, error))
+}
+
+/// Whether a file is named as `openssl rehash` names a list of revocations: a hash, `.r` and a number.
+fn is_revocation_list(path: &Path) -> bool {
+    let number = path.extension().and_then(|it| it.to_str()?.strip_prefix('r'));
+    number.is_some_and(|it| it.parse::<u32>().is_ok())
+}
+
 impl Tls {
+    /// Lists that are asked for and missing are an error, where libpq would go on without them.
+    fn revocations(&self) -> Result<Vec<CertificateRevocationListDer<'static>>> {
+        let mut files = Vec::from_iter(self.revocation_file.clone());
+        if let Some(folder) = &self.revocation_folder {
+            for entry in std::fs::read_dir(folder).map_err(|error| unusable(folder, error))? {
+                files.extend(Some(entry?.path()).filter(|path| is_revocation_list(path)));
+            }
+            if files.is_empty() {
+                return Err(unusable(
+                    folder,
+                    "it holds no revocations; run `openssl rehash` on it",
+                ));
+            }
+        }
+        let mut lists = Vec::new();
+        for path in &files {
+            let found =
+                CertificateRevocationListDer::pem_file_iter(path).and_then(Iterator::collect);
+            let found: Vec<_> = found.map_err(|error| unusable(path, error))?;
+            if found.is_empty() {
+                return Err(unusable(path, "it holds no list of revocations in PEM"));
+            }
+            lists.extend(found);
+        }
+        Ok(lists)
+    }
+
     /// The files are read for each connection, so they can be renewed while the node runs.
-    pub fn connector(&self) -> Result<MakeRustlsConnect> {
+    pub fn connector(&self) -> Result<(MakeRustlsConnect, Arc<Identity>)> {
         let trusted = match (&self.roots, self.check) {
             (_, Check::Nothing) => Vec::new(),
             (Some(path), _) => certificates(path)?,
@@ -60,24 +142,37 @@ impl Tls {
         )]
         let (mut roots, provider) = (RootCertStore::empty(), ring::default_provider());
         roots.add_parsable_certificates(trusted.iter().cloned());
+        let (provider, roots) = (Arc::new(provider), Arc::new(roots));
+        let failed = |error: &dyn Display| DatabaseError::new(error.to_string());
+        let lists = if self.check == Check::Nothing { Vec::new() } else { self.revocations()? };
+        let revocations = (!lists.is_empty()).then(|| {
+            let builder =
+                WebPkiServerVerifier::builder_with_provider(roots.clone(), provider.clone());
+            builder.with_crls(lists).enforce_revocation_expiration().build()
+        });
+        let revocations = revocations.transpose().map_err(|error| failed(&error))?;
         let algorithms = provider.signature_verification_algorithms;
-        let verifier = Arc::new(Verifier { check: self.check, trusted, roots, algorithms });
-        let builder = ClientConfig::builder_with_provider(provider.into())
-            .with_safe_default_protocol_versions()
-            .map_err(|error| DatabaseError::new(error.to_string()))?
+        let verifier =
+            Arc::new(Verifier { check: self.check, trusted, roots, revocations, algorithms });
+        let key = self.identity.as_ref().map(|(certificate, key)| {
+            let both =
+                CertifiedKey::from_der(certificates(certificate)?, private_key(key)?, &provider);
+            both.map(Arc::new).map_err(|error| unusable(certificate, error))
+        });
+        let identity =
+            Arc::new(Identity { key: key.transpose()?, was_shown: AtomicBool::new(false) });
+        let versions = [(&TLS12, self.refuses_version_1_2), (&TLS13, self.refuses_version_1_3)];
+        let versions: Vec<_> = versions.iter().filter(|it| !it.1).map(|it| it.0).collect();
+        let mut config = ClientConfig::builder_with_provider(provider)
+            .with_protocol_versions(&versions)
+            .map_err(|error| failed(&error))?
             .dangerous()
-            .with_custom_certificate_verifier(verifier);
-        let mut config = match self.certificate.as_ref().zip(self.key.as_ref()) {
-            Some((certificate, key)) => {
-                let secret = PrivateKeyDer::from_pem_file(key).map_err(|it| unusable(key, it))?;
-                let config = builder.with_client_auth_cert(certificates(certificate)?, secret);
-                config.map_err(|error| unusable(certificate, error))?
-            }
-            None => builder.with_no_client_auth(),
-        };
+            .with_custom_certificate_verifier(verifier)
+            .with_client_cert_resolver(identity.clone());
+        config.enable_sni = !self.omits_server_name;
         // PostgreSQL 17 requires it with `sslnegotiation=direct`.
         config.alpn_protocols = vec![b"postgresql".to_vec()];
-        Ok(MakeRustlsConnect::new(config))
+        Ok((MakeRustlsConnect::new(config), identity))
     }
 }
 
@@ -85,7 +180,9 @@ impl Tls {
 struct Verifier {
     check: Check,
     trusted: Vec<CertificateDer<'static>>,
-    roots: RootCertStore,
+    roots: Arc<RootCertStore>,
+    /// The usual check, which alone can look at lists of revocations, if there are any.
+    revocations: Option<Arc<WebPkiServerVerifier>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -100,6 +197,16 @@ impl ServerCertVerifier for Verifier {
         _: &[u8],
         now: UnixTime,
     ) -> Verdict<ServerCertVerified> {
+        if let Some(usual) = &self.revocations {
+            // The name is checked last, so all else is good if only that is wrong.
+            return match usual.verify_server_cert(certificate, intermediates, name, &[], now) {
+                Err(Error::InvalidCertificate(
+                    CertificateError::NotValidForName
+                    | CertificateError::NotValidForNameContext { .. },
+                )) if self.check == Check::Issuer => Ok(ServerCertVerified::assertion()),
+                verdict => verdict,
+            };
+        }
         let parsed = || ParsedCertificate::try_from(certificate);
         // PostgreSQL's manual makes a server's certificate that is its own authority, which the
         // usual check refuses.

@@ -43,6 +43,8 @@ pub(super) struct Upkeep {
     /// What has been deleted and not logged, and when the last such line was.
     unlogged: Expired,
     logged_at: Option<Instant>,
+    /// Why the database last refused to delete samples, which has been logged.
+    refusal: Option<String>,
 }
 
 impl Upkeep {
@@ -58,6 +60,7 @@ impl Upkeep {
             clock_read_at: Instant::now(),
             unlogged: Expired::default(),
             logged_at: None,
+            refusal: None,
         })
     }
 
@@ -98,6 +101,10 @@ impl Upkeep {
             None => Expired::default(),
         };
         database.commit()?;
+        if let Some(cause) = expired.refusal.filter(|it| self.refusal.as_ref() != Some(it)) {
+            tracing::warn!("the database will not delete some old samples, which stay: {cause}");
+            self.refusal = Some(cause);
+        }
         let mut has_more = expired.has_more;
         self.unlogged.add(expired.samples, expired.range);
         if !has_more || self.logged_at.is_none_or(|at| at.elapsed() >= LOG_PAUSE) {
