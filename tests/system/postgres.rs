@@ -158,7 +158,7 @@ fn tls_checks_the_server_and_a_password_is_never_shown() {
 fn a_newer_schema_is_refused() {
     let mut hub = start(HUB, &[]);
     hub.export(&[]);
-    sql(&hub, "UPDATE postroad.state SET version = 2");
+    sql(&hub, "UPDATE postroad.state SET version = version + 1");
     hub.restart();
     await_error(&hub, "newer version of Postroad");
 }
