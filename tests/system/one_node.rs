@@ -1,5 +1,9 @@
 //! A node by itself.
 
+mod manual;
+#[cfg(target_os = "linux")]
+mod pipes;
+
 use std::fs;
 use std::io::Write;
 use std::process::Stdio;

@@ -1,5 +1,7 @@
 //! `postroad receive` and `postroad browse`.
 
+mod pipe;
+
 use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
@@ -8,6 +10,7 @@ use clap::Args;
 use postroad_client::{Cursor, Message, ReceiveOptions};
 use postroad_core::units::parse_duration;
 use postroad_desktop::json as in_json;
+use postroad_std::OutputPipe;
 
 use crate::message::Selection;
 use crate::{Common, Exit, address, show};
@@ -73,18 +76,25 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     } else {
         arguments.timeout.or(selection.id.map(|_| Duration::ZERO))
     };
+    let status = if *all { Some(client.queue(queue).await?) } else { None };
     // At least one is asked for, so that a queue which cannot be read gives its error.
-    let mut wanted =
-        if *all { client.queue(queue).await?.messages.max(1) } else { arguments.count };
+    let mut wanted = status.as_ref().map_or(arguments.count, |it| it.messages.max(1));
+    let has_retries = status.is_some_and(|it| it.retry_delay_ms > 0 || it.deliveries_max.is_some());
     let (mut out, mut received) = (BufWriter::with_capacity(256 * 1024, io::stdout()), 0);
     let (mut messages, mut cursor) = (Vec::new(), Cursor::default());
+    let format = Format { raw: *raw, json: arguments.common.json };
+    // The first `acknowledged` of `messages` have been removed already.
+    let (mut pipe, mut acknowledged) = (OutputPipe::open().filter(|_| !peek), 0);
     while received < wanted {
-        options.count = BATCH.min(wanted - received) as usize;
+        // A pipe's reader may want only a few, and those that it leaves would be held up as failures.
+        let batch = if pipe.is_some() && has_retries { received.clamp(1, BATCH) } else { BATCH };
+        options.count = batch.min(wanted - received) as usize;
         messages = match peek {
             true => client.peek(queue, &mut cursor, &options).await?,
             false if messages.is_empty() => client.receive(queue, &options).await?,
             false => {
-                client.acknowledge_and_receive(&messages, queue, &options).await.context(UNSURE)?
+                let done = &messages[acknowledged..];
+                client.acknowledge_and_receive(done, queue, &options).await.context(UNSURE)?
             }
         };
         if messages.is_empty() && *all {
@@ -98,17 +108,27 @@ pub async fn run(arguments: Arguments) -> Result<()> {
             })
             .into());
         }
-        let written = messages
-            .iter()
-            .try_for_each(|message| write(&mut out, message, *raw, arguments.common.json));
-        match written.and_then(|()| out.flush()) {
-            Err(error) if *peek => return Ok(show::unless_reader_left(error)?),
-            written => written.with_context(|| {
-                format!(
-                    "{} written out and removed; the rest stay in the queue",
-                    show::messages(received)
-                )
-            })?,
+        let (taken, error) = match &mut pipe {
+            Some(pipe) => {
+                let progress = pipe::write(pipe, &mut client, &messages, format, received).await?;
+                acknowledged = progress.acknowledged;
+                (progress.taken, progress.error)
+            }
+            None => {
+                let written = messages.iter().try_for_each(|it| format.write(&mut out, it));
+                (0, written.and_then(|()| out.flush()).err())
+            }
+        };
+        match error {
+            None => {}
+            Some(error) if *peek => return Ok(show::unless_reader_left(error)?),
+            Some(error) => {
+                client.acknowledge(&messages[acknowledged..taken]).await.context(UNSURE)?;
+                let removed = show::messages(received + taken as u64);
+                return Err(error).context(format!(
+                    "{removed} written out and removed; the rest stay in the queue"
+                ));
+            }
         }
         received += messages.len() as u64;
         if *all && received == wanted && messages.last().is_some_and(Message::may_be_repeat) {
@@ -116,22 +136,31 @@ pub async fn run(arguments: Arguments) -> Result<()> {
             wanted += BATCH;
         }
     }
-    if *peek { Ok(()) } else { client.acknowledge(&messages).await.context(UNSURE) }
+    if *peek { Ok(()) } else { client.acknowledge(&messages[acknowledged..]).await.context(UNSURE) }
 }
 
-fn write(out: &mut impl Write, message: &Message, raw: bool, json: bool) -> io::Result<()> {
-    if json {
-        return writeln!(out, "{}", in_json::message(message));
+/// How `receive` prints a message.
+#[derive(Clone, Copy)]
+struct Format {
+    raw: bool,
+    json: bool,
+}
+
+impl Format {
+    fn write(self, out: &mut impl Write, message: &Message) -> io::Result<()> {
+        if self.json {
+            return writeln!(out, "{}", in_json::message(message));
+        }
+        if let Some(reason) = message.reason() {
+            eprintln!(
+                "dead letter {} for {}: {reason}",
+                message.id(),
+                show::plain(&message.destination())
+            );
+        }
+        out.write_all(message.body())?;
+        if self.raw { Ok(()) } else { out.write_all(b"\n") }
     }
-    if let Some(reason) = message.reason() {
-        eprintln!(
-            "dead letter {} for {}: {reason}",
-            message.id(),
-            show::plain(&message.destination())
-        );
-    }
-    out.write_all(message.body())?;
-    if raw { Ok(()) } else { out.write_all(b"\n") }
 }
 
 pub async fn browse(Browse { queue, count, selection, common }: Browse) -> Result<()> {
