@@ -197,6 +197,10 @@ impl Shop {
         if self.settings.retention.is_some() {
             room::drop_ballast_if_full(path);
         }
+        // SQLite would go by the umask, which is an embedding program's, and gives its logs this mode.
+        if path.symlink_metadata().is_err() {
+            postroad_std::write_private(path, &[])?;
+        }
         let mut database = Sqlite::open(path)?;
         if let Some(group) = self.settings.group {
             database.keep_log()?;
