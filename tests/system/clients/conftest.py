@@ -7,6 +7,8 @@ import time
 
 import pytest
 
+from manual import Shell
+
 BINARY = os.environ["POSTROAD"]
 
 
@@ -41,3 +43,10 @@ def node(tmp_path, monkeypatch):
     yield node
     node.process.kill()
     node.process.wait()
+
+
+@pytest.fixture
+def shell(tmp_path):
+    shell = Shell(tmp_path)
+    yield shell
+    shell.close()

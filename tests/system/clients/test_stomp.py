@@ -2,9 +2,13 @@
 
 import queue
 import ssl
+import subprocess
+import sys
 
 import pytest
 import stomp
+
+from manual import eventually
 
 
 class Inbox(stomp.ConnectionListener):
@@ -70,3 +74,45 @@ def test_over_tls_a_token_is_the_passcode(node):
     node.run("user", "delete", "ada")
     with pytest.raises(stomp.exception.ConnectFailedException):
         connect(node, token=token)
+
+
+def test_text_and_bytes_arrive_whole_with_and_without_a_length(node):
+    node.run("queue", "create", "orders")
+    texts = ["\n\nafter empty lines é\n", "", "content-length:3\n\n" + "long " * 20_000]
+    for text in texts:
+        node.run("send", "orders", text)
+    connection, inbox = connect(node)
+    for body in (b"\0\xff", b"sent as bytes"):
+        connection.send("/queue/orders", body)
+    connection.subscribe("/queue/orders", id="s", ack="client")
+    frames = [inbox.messages.get(timeout=60) for _ in range(5)]
+    assert [it.body for it in frames] == [*(it.encode() for it in texts), b"\0\xff", b"sent as bytes"]
+    assert ["content-length" in it.headers for it in frames] == [False, False, False, True, True]
+
+
+SUBSCRIBER = """
+import os, queue, ssl, sys, stomp
+port, certificate, ending = sys.argv[1:]
+frames, listener = queue.Queue(), stomp.ConnectionListener()
+listener.on_message = frames.put
+connection = stomp.Connection12([("127.0.0.1", int(port))])
+if certificate:
+    connection.set_ssl([("127.0.0.1", int(port))], ca_certs=certificate, ssl_version=ssl.PROTOCOL_TLS_CLIENT)
+connection.set_listener("frames", listener)
+connection.connect(wait=True)
+connection.subscribe("/queue/orders", id="s")
+frames.get()
+exec(ending)
+"""
+
+
+@pytest.mark.parametrize("tls", [False, True])
+def test_only_an_auto_subscriber_that_does_not_disconnect_leaves_a_dead_letter(node, tls):
+    node.run("queue", "create", "orders")
+    endings = ["connection.disconnect()", "connection.disconnect(receipt='r')", "os._exit(0)"]
+    for ending in endings:
+        node.run("send", "orders", ending)
+        arguments = [node.stomp.split(":")[1], node.folder / "tls.crt" if tls else "", ending]
+        subprocess.run([sys.executable, "-c", SUBSCRIBER, *arguments], check=True, timeout=120)
+    eventually(lambda: endings[-1] in node.run("browse", "system$;deadletter"))
+    assert node.run("receive", "system$;deadletter", "--all") == endings[-1] + "\n"

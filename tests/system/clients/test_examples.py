@@ -1,0 +1,262 @@
+"""Each example of the manual is run as it is written, and must do what its page says."""
+
+import json
+import re
+import sqlite3
+import subprocess
+import sys
+import tomllib
+from base64 import b64decode
+
+from influxdb_client import InfluxDBClient
+from influxdb_client.client.write_api import SYNCHRONOUS
+
+import test_examples_with_servers
+from manual import PAGES, PATIENCE, ROOT, TESTED, blocks, eventually, example, replaced
+
+# The examples that no test here runs, by their page and some of their words, and what does check each.
+ELSEWHERE = {
+    ("README.md", "cargo install"): ".ci/release, and the tests of the demo",
+    ("appliances.md", "rustup target add"): "tests/system/images, and the tests under QEMU",
+    ("benchmarks.md", "cargo run"): "it is the benchmark",
+    ("console.md", "demo --console"): "console.test.js",
+    ("fuzzing.md", "tests/fuzz/run"): ".ci/run",
+    ("messages.md", "client.transaction()"): "tests/system/one_node/manual.rs",
+    ("postgresql.md", "create_hypertable"): "nothing, as its page says",
+    ("rust.md", "[dependencies]"): ".ci/release",
+    ("rust.md", "fn main"): "the doctest of postroad-desktop",
+    ("simulation.md", "cargo run"): "they are the tests",
+    ("using.md", "systemctl"): "nothing, as its page says",
+}
+
+
+def test_no_example_goes_untested():
+    assert test_examples_with_servers.APPLIANCE and all(example(*it) for it in ELSEWHERE)
+    code = [(page, text) for page in PAGES for language, text in blocks(page) if language != "text"]
+    assert [it for it in code if it not in TESTED] == []
+
+
+def test_each_synopsis_has_only_commands_and_flags_that_exist(shell):
+    texts = [text for page in PAGES for language, text in blocks(page) if language == "text"]
+    lines = [it for text in texts for it in re.sub(r"\n +\[", " [", text).splitlines() if it.startswith("postroad ")]
+    assert len(lines) > 20
+    for line in lines:
+        first, *others = re.split(r" \| (?![^\[]*\])", line.split("#")[0].removeprefix("postroad "))
+        words = [re.match(r"(?:[a-z-]+(?: |$))+", it)[0].split() for it in [first, *others]]
+        for own, text in zip(words, [first, *others], strict=True):
+            command = words[0][: -len(own)] + own
+            flags = re.findall(r"--[a-z-]+", shell.run(f"postroad {' '.join(command)} --help"))
+            assert set(re.findall(r"--[a-z-]+", text)) <= set(flags), line
+
+
+TWO_NODES = example("README.md", "postroad serve --dir hub")
+
+
+def test_a_message_waits_at_the_well_while_the_hub_is_away(shell):
+    printed = shell.run(TWO_NODES)
+    assert re.search(r"^two pallets$.*^HQ.HUB +down +1 .*^one more$", printed, re.DOTALL | re.MULTILINE), printed
+    ledger = shell.json("queue show orders", 7811)["ledger"]
+    assert (ledger["accepted"], ledger["delivered"]) == (2, 2)
+
+
+def check_that_an_order_is_sent_once(node, program, script, send_end):
+    """Runs an example up to the end of its send, twice, as a program that crashes there would. Then runs it all."""
+    sending = script[: script.index("\n", script.index(send_end))]
+    for text in (sending, sending, script):
+        output = subprocess.run([*program, text], check=True, stdout=subprocess.PIPE, text=True, timeout=PATIENCE)
+        assert node.json("queue", "show", "orders")["ledger"]["accepted"] == 1
+    assert "two pallets\n" in output.stdout and node.json("queue", "show", "orders")["ledger"]["delivered"] == 1
+
+
+CURL = example("http.md", "Idempotency-Key")
+PYTHON = example("stomp.md", "import stomp")
+
+
+def test_the_order_that_curl_sends_again_is_one_order(node):
+    api, create, rest = replaced(CURL, ("127.0.0.1:7802", node.http)).split("\n", 2)
+    subprocess.run(["bash", "-euc", f"{api}\n{create}"], check=True)
+    script = f"{api}\n{rest}"
+    check_that_an_order_is_sent_once(node, ["bash", "-euo", "pipefail", "-c"], script, "Idempotency-Key")
+
+
+def test_the_order_that_python_sends_again_is_one_order(node):
+    node.run("queue", "create", "orders")
+    script = replaced(PYTHON, ("61613", node.stomp.split(":")[1]))
+    check_that_an_order_is_sent_once(node, [sys.executable, "-c"], script, "it is durable")
+
+
+TELEGRAF = example("http.md", "outputs.influxdb_v2")
+
+
+def test_the_settings_for_telegraf_write_history(node):
+    (output,) = tomllib.loads(replaced(TELEGRAF, ("127.0.0.1:7802", node.http)))["outputs"]["influxdb_v2"]
+    with InfluxDBClient(output["urls"][0], token=output["token"], org=output["organization"]) as client:
+        client.write_api(write_options=SYNCHRONOUS).write(output["bucket"], record="pump flow=1.5 1700000000000000000")
+    assert node.run("history", "export").splitlines()[1:] == ["pump flow,2023-11-14T22:13:20Z,1.5,0"]
+
+
+HISTORY = example("history.md", "history import readings.csv")
+HISTORY_QUERY = example("history.md", "SELECT")
+FORWARDING = example("history.md", "[[forward]]")
+
+
+def test_readings_reach_the_hub_and_its_database(shell):
+    shell.run(HISTORY)
+    export = HISTORY.splitlines()[-1]
+    eventually(lambda: shell.run(export).count("\n") == 3)
+    assert re.findall(r"pressure,2024-05-31T(.*)Z,(.*),0", shell.run(export)) == [
+        ("12:00:00", "38.25"),
+        ("12:00:10", "38.5"),
+    ]
+    database = sqlite3.connect(f"file:{shell.folder}/hub/history.db?mode=ro", uri=True)
+    rows = [(utc[11:19], value) for utc, value in database.execute(HISTORY_QUERY)]
+    assert rows == [("12:00:00", 38.25), ("12:00:10", 38.5)]
+
+
+def test_a_destination_takes_the_keywords_outside_its_table(shell):
+    (shell.folder / "node.toml").write_text(FORWARDING)
+    shell.serve("--config node.toml")
+    assert [(it["destination"], it["interval_ms"]) for it in shell.json("status")["forwarding"]] == [("HQ.HUB", 60_000)]
+
+
+WIDE_AND_LONG = example("files.md", "time,pressure,flow")
+LINE_PROTOCOL = example("files.md", "cpu,host=a")
+EXPORTED = example("files.md", "point,time,value,quality")
+
+
+def test_the_sample_files_import_as_their_page_says(shell):
+    column = WIDE_AND_LONG.index("point,")
+    wide, long = (
+        [line[part].strip() for line in WIDE_AND_LONG.splitlines()] for part in (slice(column), slice(column, None))
+    )
+    exports = []
+    for port, text in enumerate(["\n".join(wide), "\n".join(long), LINE_PROTOCOL, EXPORTED], 7801):
+        shell.serve("", port, str(port))
+        (shell.folder / "file").write_text(text)
+        shell.run("postroad history import file", port)
+        exports.append(sorted(shell.run("postroad history export", port).splitlines()))
+    assert exports[0] == exports[1] and len(exports[0]) == 3
+    assert [it.split('"')[1] for it in exports[2][:2]] == ["cpu,az=b,host=a idle", "cpu,az=b,host=a tasks"]
+    assert exports[3] == sorted(EXPORTED.splitlines())
+
+
+ENTERPRISE = example("directory.md", "--role psc")
+
+
+def test_a_till_finds_a_public_queue_and_reaches_it(shell):
+    assert shell.run(ENTERPRISE).endswith("two pallets\n")
+    (find,) = (it for it in ENTERPRISE.splitlines() if "directory find" in it)
+    assert "HQ.PEC" in eventually(lambda: "orders" in (found := shell.run(find)) and found)
+
+
+PAIRING = example("security.md", "peer invite")
+KEYS = example("security.md", "[keys]")
+TOKEN = example("security.md", "user create till7")
+CONSOLE_USER = example("console.md", "user create ada")
+FACTORY = example("appliances.md", "key generate")
+
+
+def test_an_invitation_pairs_a_site_that_was_given_no_peer(shell):
+    hub, site = PAIRING.split("# At the site")
+    shell.run(hub, folder="hub")
+    shell.run("cp ../hub/well7.invitation .\n#" + site, 7811, "site")
+    shell.run("postroad queue create orders; postroad send HQ.HUB/orders hello --node 127.0.0.1:7811")
+    assert shell.run("postroad receive orders") == "hello\n"
+    own = shell.run("postroad key show", 7811).strip()
+    assert [(it["name"], it["key"]) for it in shell.json("key list")] == [("FIELD.WELL7", own)]
+
+
+def test_a_file_gives_a_peer_its_key_and_its_permissions(shell):
+    (shell.folder / "node.toml").write_text(KEYS)
+    shell.serve("--config node.toml")
+    (peer,), settings = shell.json("key list"), tomllib.loads(KEYS)
+    assert peer["key"] == settings["keys"][peer["name"]]
+    assert sorted(peer["allow"].split(",")) == sorted(settings["allow"][peer["name"]].split(","))
+
+
+def test_a_token_allows_what_it_was_given_and_no_more(shell):
+    shell.serve("--dir . --name HQ.HUB")
+    shell.run("for queue in orders replies-7; do postroad queue create $queue; postroad send $queue first; done")
+    shell.run(TOKEN)
+    till = "--token-file till7.token --tls-cert tls.crt"
+    assert shell.run(f"postroad receive replies-7 {till}") == "first\n"
+    assert "permission" in shell.run(f"postroad receive orders {till} 2>&1", status=1)
+
+    (shell.folder / "ada.token").write_text(shell.run(CONSOLE_USER))
+    ada = "--token-file ada.token"
+    shell.run(f"postroad status {ada}; postroad history points {ada}")
+    assert shell.run(f"postroad receive orders --all {ada}") == "first\ntwo pallets\n"
+    assert "permission" in shell.run(f"postroad send orders more {ada} 2>&1", status=1)
+
+
+def test_the_factory_gives_a_device_its_own_key_and_its_gateways(shell):
+    shell.serve("--name FIELD.GATE")
+    device = shell.run(FACTORY + 'echo "$device"').split()[-1]
+    keys = [b64decode(it) for it in ((shell.folder / "well7.key").read_text(), shell.run("postroad key show"))]
+    assert (shell.folder / "keys.bin").read_bytes() == b"".join(keys) and [len(it) for it in keys] == [32, 32]
+    assert [(it["name"], it["key"]) for it in shell.json("key list")] == [("FIELD.WELL7", device)]
+
+
+LQS = example("store.md", "[Properties]")
+
+
+def test_a_queue_takes_the_properties_in_its_file(shell):
+    shell.run("postroad serve --dir node &\nsleep 0; postroad queue create orders; kill %1; wait %1")
+    (file,) = (shell.folder / "node/Storage/Lqs").iterdir()
+    revision = re.search(r"Revision=\d+", file.read_text())[0]
+    file.write_text(replaced(LQS, ("Revision=1", revision)))
+    shell.serve("--dir node")
+    queue, journal = shell.json("queue show orders"), shell.json("queue show 'orders;journal'")
+    names = ["label", "type", "journal", "deliveries_max", "retry_delay_ms"]
+    assert [queue[it] for it in names] == ["From the tills", "sales", True, 5, 30_000]
+    assert queue["quota"] == {"bytes": 64 << 20, "messages": None, "overflow": "refuse"}
+    assert journal["quota"] == {"bytes": 1 << 30, "messages": None, "overflow": "drop-oldest"}
+
+
+SETTINGS = example("using.md", "[routes]")
+CHAIN = example("using.md", "/dev/ttyUSB0")
+
+
+def test_the_file_of_settings_names_a_node_and_routes_all_through_its_hub(shell):
+    shell.serve("--name HQ.HUB", folder="hub")
+    (shell.folder / "etc").mkdir()
+    (shell.folder / "etc/node.toml").write_text(shell.localise(SETTINGS))
+    shell.serve("--config etc/node.toml", 7811)
+    assert (shell.folder / "etc/data/Storage").is_dir()
+    shell.run("postroad send FAR.AWAY/q hello", 7811)
+    waiting = eventually(lambda: [it for it in shell.json("status")["queues"] if it["messages"]])
+    assert [it["name"] for it in waiting] == ["FAR.AWAY/q"]
+    assert json.loads(shell.run("postroad browse FAR.AWAY/q --json"))["sender"] == "FIELD.WELL7"
+
+
+def test_a_device_a_gateway_and_a_hub_form_a_chain_in_both_directions(shell):
+    shell.start("socat pty,raw,echo=0,link=gate.tty pty,raw,echo=0,link=well.tty")
+    eventually(lambda: (shell.folder / "gate.tty").exists() and (shell.folder / "well.tty").exists())
+    gate, hub = replaced(CHAIN, ("/dev/ttyUSB0", shell.folder / "gate.tty")).split("# The hub")
+    shell.start(gate, 7811, "gate")
+    shell.run(f"#{hub.rstrip()} &\nsleep 0; postroad queue create readings", folder="hub")
+    shell.serve("--name FIELD.WELL7 --peer FIELD.GATE=serial:../well.tty --route '*=FIELD.GATE'", 7821, "well")
+    shell.run("postroad queue create commands; postroad send HQ.HUB/readings up", 7821)
+    assert shell.run("postroad receive readings; postroad send FIELD.WELL7/commands down") == "up\n"
+    assert shell.run("postroad receive commands", 7821) == "down\n"
+
+
+INBOX = example("migrating.md", "INSERT INTO inbox")
+
+
+def test_a_message_that_comes_again_does_its_work_once():
+    database = sqlite3.connect(":memory:", isolation_level=None)
+    database.executescript(
+        "CREATE TABLE inbox (id TEXT PRIMARY KEY, done BOOLEAN); CREATE TABLE outbox (address TEXT, body TEXT);"
+        "CREATE TABLE stock (item INTEGER, pallets INTEGER); INSERT INTO stock VALUES (7, 10);"
+    )
+    for message in ("first", "first", "second", "first"):
+        for statement in INBOX.split(";"):
+            database.execute(statement, {"message_id": message, "invoice": f"for the {message}"})
+    assert list(database.execute("SELECT pallets FROM stock")) == [(6,)]
+    assert list(database.execute("SELECT body FROM outbox")) == [("for the first",), ("for the second",)]
+
+
+def test_the_example_of_a_transaction_is_the_one_that_is_compiled():
+    source = (ROOT / "tests/system/one_node/manual.rs").read_text()
+    assert "".join(example("messages.md", "client.transaction()").split()) in "".join(source.split())
