@@ -167,8 +167,8 @@ fn unread_native_and_stomp_answers_are_bounded_and_lose_nothing() {
         let mut streams: Vec<_> = (0..100).map(|_| open(&stomp, subscribe)).collect();
         streams.extend((0..200).map(|client| open(&node.address, &browse(client))));
         for stream in &mut streams {
-            // By then it has been given a message, or has been closed.
-            stream.set_read_timeout(Some(std::time::Duration::from_millis(100))).unwrap();
+            // A subscriber may be given nothing, since others hold the messages.
+            stream.set_read_timeout(Some(std::time::Duration::from_millis(20))).unwrap();
             let _ = stream.read_exact(&mut [0; 1000]);
         }
         eventually("the fullest are closed", || node.log().contains("this one held most"));

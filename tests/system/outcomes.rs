@@ -89,12 +89,10 @@ fn send_through_a_cut(
     loop {
         let length = client.read(&mut buffer).unwrap();
         let mut request = buffer[..length].to_vec();
-        if text(&request).contains("q")
-            && !text(&request).contains("knows_way")
-            && !request.starts_with(wire::MAGIC)
-        {
+        if !(request.starts_with(wire::MAGIC) || text(&request).contains("knows_way")) {
             while !text(&request).contains("precious") {
                 let length = client.read(&mut buffer).unwrap();
+                assert_ne!(length, 0, "the command gave up");
                 request.extend_from_slice(&buffer[..length]);
             }
             if lost == Lost::Answer {

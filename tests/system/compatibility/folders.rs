@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::check_new_and_kept;
 use crate::history::{HUB, WELL, gap};
+use crate::plain_http;
 use crate::support::{
     Node, block_on, eventually, numbered_lines, postroad, readings, second, text,
 };
@@ -140,6 +141,18 @@ fn check(mut node: Node, fixture: &Path) {
     let queued = node.export(&["--from", &second(50)]);
     eventually("the history arrives", || hub.export(&[]) == queued);
     eventually("so does the gap", || hub.gaps() == [gap(0, 49, "purged")]);
+
+    // A folder with history and no main bucket goes on with the names that it has.
+    node.arguments.extend(plain_http::FLAGS.map(String::from));
+    for (bucket, value) in [("prod", 1), ("test", 2)] {
+        node.restart();
+        let (request, line) = (format!("POST /write?db={bucket}"), format!("m v={value}i 1"));
+        let reply = plain_http::call(&plain_http::address_of(&node), &request, line.as_bytes());
+        assert_eq!(reply.status, 204);
+    }
+    let written = node.objects(&["history", "export", "--point", "*m v"]);
+    let written: Vec<_> = written.iter().map(|it| [&it["point"], &it["value"]]).collect();
+    assert_eq!(json!(written), json!([["m v", 1], ["test: m v", 2]]));
 }
 
 #[test]
