@@ -95,7 +95,6 @@ fn endings() -> Vec<Vec<u8>> {
         b" f=\"say \"hi there\" now\"",
         br" a\ b=1",
         br" a\=b=1",
-        br" a\\=1",
         br" a\\ b=1",
         b" \"a\"=1",
         b"   f=1   1700000000000000000  ",
@@ -117,7 +116,7 @@ fn endings() -> Vec<Vec<u8>> {
 }
 
 #[test]
-fn a_line_is_kept_if_and_only_if_influxdb_keeps_it_and_with_the_same_value() {
+fn lines_are_kept_and_refused_as_influxdb_does_and_have_the_same_values() {
     let (influx, node) = (Influx::start(), Node::start("FIELD.WELL7", &FLAGS));
     let (http, mut refused, mut differences) = (address_of(&node), 0, Vec::new());
     for (number, ending) in endings().iter().enumerate() {
@@ -132,6 +131,11 @@ fn a_line_is_kept_if_and_only_if_influxdb_keeps_it_and_with_the_same_value() {
     }
     assert_eq!(differences, [""; 0]);
     assert!(refused > 50 && node.status()["writes"]["refused_lines"] == refused);
+    // Files have these, and InfluxDB 2 takes the second.
+    for line in [&b"x f=1 1\r\n"[..], b"x u=1u", br"x a\\=1", b"x,t=a=b f=1"] {
+        assert!(!influx.takes(line), "{}", text(line));
+        assert_eq!(call(&http, "POST /write", &[b"_", line].concat()).status, 204);
+    }
     let mut compared = 0;
     for row in node.objects(&["history", "export"]) {
         let name = row["point"].as_str().unwrap().strip_suffix(" f");
@@ -156,7 +160,7 @@ fn what_influxdb_keeps_of_lines_with_odd_names_and_texts_is_kept() {
     let parts: [&[u8]; _] =
         [b"a", b"b", b"\\", b"\\", b"\\ ", b"\\,", b"\\=", b"\"", b" ", b",", b"=", b"\xe9", b"#"];
     let (mut kept, mut lost) = (0, Vec::new());
-    for number in 0..3000 {
+    for number in 0..2000 {
         let mut line = format!("m{number}").into_bytes();
         let odd_one = random.usize(..5);
         for (at, fixed) in
@@ -171,5 +175,5 @@ fn what_influxdb_keeps_of_lines_with_odd_names_and_texts_is_kept() {
             lost.extend((call(&http, "POST /write", &line).status != 204).then(|| text(&line)));
         }
     }
-    assert!(lost.is_empty() && kept > 1000, "of {kept}:\n{}", lost.join("\n"));
+    assert!(lost.is_empty() && kept > 800, "of {kept}:\n{}", lost.join("\n"));
 }

@@ -42,10 +42,15 @@ pub struct Reply {
 
 impl Reply {
     pub fn to(stream: TcpStream) -> Self {
-        let (mut rest, mut head) = (BufReader::new(stream), String::new());
-        while !head.ends_with("\r\n\r\n") {
-            assert_ne!(rest.read_line(&mut head).unwrap(), 0, "the answer ended at {head:?}");
+        let (mut rest, mut head) = (BufReader::new(stream), Vec::new());
+        while !head.ends_with(b"\r\n\r\n") {
+            assert_ne!(
+                rest.read_until(b'\n', &mut head).unwrap(),
+                0,
+                "the answer ended at {head:?}"
+            );
         }
+        let head = text(&head);
         Self { status: head[9..12].parse().unwrap(), head: head.to_lowercase(), rest }
     }
 

@@ -467,7 +467,7 @@ fn a_client_past_a_limit_is_refused_and_the_others_carry_on() {
         .concat()
     };
     let hoarders: Vec<_> = (0..80).map(|client| open(&hoard(client))).collect();
-    logs(&node, &["hold over 256 MiB"]);
+    logs(&node, &["hold over 128 MiB"]);
     node.run(&["send", "q", "still served"]);
     assert_eq!(node.receive("q", 1), "still served\n");
     assert!(last_words(silent).contains("took too long") && last_words(trickling).is_empty());
