@@ -25,7 +25,8 @@ ELSEWHERE = {
     ("postgresql.md", "create_hypertable"): "nothing, as its page says",
     ("rust.md", "[dependencies]"): ".ci/release",
     ("rust.md", "fn main"): "the doctest of postroad-desktop",
-    ("simulation.md", "cargo run"): "they are the tests",
+    ("simulation.md", "planted/run"): "they are the tests",
+    ("simulation.md", "--no-default-features"): "tests/sim/device",
     ("using.md", "systemctl"): "nothing, as its page says",
 }
 

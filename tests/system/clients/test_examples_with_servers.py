@@ -46,12 +46,14 @@ def postgres(shell):
     shutil.rmtree(folder)
 
 
-ROLES = example("postgresql.md", "CREATE USER hub")
+ROLES = example("postgresql.md", "CREATE DATABASE history")
+READER = example("postgresql.md", "CREATE USER grafana")
+SECOND_HUB = example("postgresql.md", "CREATE USER hub2")
 URL = example("postgresql.md", "HISTORY_DATABASE =")
 GRAFANA = example("postgresql.md", "$__timeFilter")
 
 
-def test_one_url_moves_history_to_postgresql_where_grafanas_query_finds_it(shell, postgres):
+def test_two_hubs_keep_history_in_postgresql_where_grafana_can_only_read_it(shell, postgres):
     port, certificate, sql = postgres
     sql(ROLES)
     url = replaced(URL, ("db.example.com", f"localhost:{port}"), ("/etc/postroad/ca.pem", certificate))
@@ -60,7 +62,14 @@ def test_one_url_moves_history_to_postgresql_where_grafanas_query_finds_it(shell
     shell.run(r"printf 'time,pressure,flow\n2024-05-31 12:00:00,38.25,1\n' | postroad history import -")
     assert "38.25" in shell.run("postroad history export") and not (shell.folder / "node/history.db").exists()
     query = replaced(GRAFANA, ("$__timeFilter(time)", "time BETWEEN '2024-05-31Z' AND '2024-06-01Z'"))
-    assert sql(f"SET TIME ZONE 'UTC'; {query}", "history") == "2024-05-31 12:00:00+00|38.25\n"
+    sql(READER + SECOND_HUB, "history")
+    (shell.folder / "second.toml").write_text(replaced(url, ("//hub:", "//hub2:")))
+    shell.serve("--dir second --name HQ.HUB2 --config second.toml", 7811)
+    shell.run(r"printf 'time,level\n2024-05-31 12:00:00,7.5\n' | postroad history import -", 7811)
+    assert "7.5" in shell.run("postroad history export", 7811)
+    assert sql(f"SET ROLE grafana; SET TIME ZONE 'UTC'; {query}", "history") == "2024-05-31 12:00:00+00|38.25\n"
+    with pytest.raises(subprocess.CalledProcessError):
+        sql("SET ROLE grafana; DELETE FROM postroad.samples", "history")
 
 
 def ask_nats(port, subject, body=""):
