@@ -244,10 +244,19 @@ impl Node<'_> {
         if notify.starts_with("PRIVATE=") || notify.starts_with("PUBLIC=") {
             return Err(Error::Attributes);
         }
-        let mut buffer = [0; Attributes::BYTES_MAX];
         let attributes =
             Attributes { reply_to: &reply_to, notify: &notify, notice: None, ..*attributes };
-        send(self, attributes.encode(&mut buffer)?)
+        // Most are short, and clearing the whole buffer would cost more than encoding them.
+        let mut short = [0; 128];
+        let mut buffer;
+        let encoded = match attributes.encode(&mut short) {
+            Ok(encoded) => encoded,
+            Err(_) => {
+                buffer = [0; Attributes::BYTES_MAX];
+                attributes.encode(&mut buffer)?
+            }
+        };
+        send(self, encoded)
     }
 
     /// An address, unless it is empty, in a form that means the same on every node.

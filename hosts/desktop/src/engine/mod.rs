@@ -208,7 +208,6 @@ impl<'e, 'a> Engine<'e, 'a> {
         // A link transmits nothing while anything is staged, as dead letters found above may be.
         self.node.commit()?;
         let transmitted = self.transmit()?;
-        // Nothing may be staged from here on, since links transmit only when nothing is.
         self.follower.feed(&mut self.node, now)?;
         let worked = self.node.work()?;
         self.end_errands()?;

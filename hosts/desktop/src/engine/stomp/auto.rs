@@ -38,6 +38,9 @@ const STORE_SHARE: u64 = 4;
 
 /// How long a client may take to close after its DISCONNECT.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long its RECEIPT is held back. Some clients ask for one and close at once, and a RECEIPT that
+/// crossed that close would be answered with a reset.
+const RECEIPT_WAIT: Duration = Duration::from_millis(200);
 /// How long the node waits for the client to close first. Once both have, no reset can come.
 const CLOSE_FIRST_WAIT: Duration = Duration::from_secs(1);
 /// How long a reset may take to follow a client's close, on this machine and from another.
@@ -67,6 +70,7 @@ pub(in crate::engine) struct Auto {
 struct Leaving {
     /// Its RECEIPT, until that is written.
     receipt: BytesMut,
+    receipt_at: Instant,
     stage: Stage,
     /// When the stage is over.
     due: Instant,
@@ -149,8 +153,7 @@ impl Leaving {
     }
 
     fn advance(&mut self, connection: &mut Connection, now: Instant) {
-        if !self.receipt.is_empty() {
-            // A client that has closed already would answer its RECEIPT with a reset.
+        if !self.receipt.is_empty() && self.receipt_at <= now {
             connection.fill(false, true);
             if !connection.ended {
                 connection.output.unsplit(self.receipt.split());
@@ -159,6 +162,7 @@ impl Leaving {
         connection.flush();
         let (stage, wait) = match connection.ended {
             _ if !connection.output.is_empty() => (Stage::Writing, RESET_WAIT_LOCAL),
+            false if !self.receipt.is_empty() => (Stage::Writing, self.receipt_at - now),
             false => (Stage::AwaitingClose, CLOSE_FIRST_WAIT),
             true if connection.is_local => (Stage::AwaitingReset, RESET_WAIT_LOCAL),
             true => (Stage::AwaitingReset, RESET_WAIT_REMOTE),
@@ -234,6 +238,7 @@ impl Engine<'_, '_> {
         let now = Instant::now();
         let leaving = Leaving {
             receipt: BytesMut::new(),
+            receipt_at: now + RECEIPT_WAIT,
             stage: Stage::Writing,
             due: now,
             timeout: now + CLOSE_TIMEOUT,
