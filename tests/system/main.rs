@@ -3,10 +3,13 @@
 mod bad_input;
 #[cfg(unix)]
 mod compatibility;
+mod consumers;
+mod crowd;
 mod directory;
 mod forwarding;
 mod history;
 mod http;
+mod long_jobs;
 mod manager;
 #[cfg(target_os = "linux")]
 mod memory;

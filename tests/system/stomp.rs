@@ -10,16 +10,16 @@ use crate::support::{Node, PATIENCE, eventually, numbered_lines, text};
 
 const FLAGS: [&str; 2] = ["--stomp", "127.0.0.1:0"];
 
-struct Stomp(BufReader<TcpStream>);
+pub struct Stomp(BufReader<TcpStream>);
 
 #[track_caller]
-fn header<'f>(frame: &'f str, name: &str) -> &'f str {
+pub fn header<'f>(frame: &'f str, name: &str) -> &'f str {
     let found =
         frame.split_once(&format!("\n{name}:")).unwrap_or_else(|| panic!("{name} in {frame}"));
     found.1.lines().next().unwrap()
 }
 
-fn body(frame: &str) -> &str {
+pub fn body(frame: &str) -> &str {
     frame.split_once("\n\n").unwrap().1
 }
 
@@ -32,7 +32,7 @@ impl Stomp {
         Self(BufReader::new(stream))
     }
 
-    fn connect(node: &Node, more: &str) -> Self {
+    pub fn connect(node: &Node, more: &str) -> Self {
         let mut stomp = Self::open(node);
         stomp.say(&format!("CONNECT\n{more}accept-version:1.0,1.1,1.2\nhost:/\n\n"));
         let answer = stomp.hear();
@@ -40,12 +40,12 @@ impl Stomp {
         stomp
     }
 
-    fn say(&mut self, frame: &str) {
+    pub fn say(&mut self, frame: &str) {
         self.0.get_mut().write_all(format!("{frame}\0").as_bytes()).unwrap();
     }
 
     /// It is empty once the node has closed.
-    fn hear(&mut self) -> String {
+    pub fn hear(&mut self) -> String {
         let mut bytes = Vec::new();
         self.0.read_until(0, &mut bytes).unwrap();
         text(&bytes).trim_start().trim_end_matches('\0').to_owned()
@@ -53,7 +53,7 @@ impl Stomp {
 
     /// Sends a frame with a receipt, and returns the messages that come before that.
     #[track_caller]
-    fn done(&mut self, frame: &str) -> Vec<String> {
+    pub fn done(&mut self, frame: &str) -> Vec<String> {
         self.say(&frame.replacen('\n', "\nreceipt:r\n", 1));
         let mut before = Vec::new();
         loop {

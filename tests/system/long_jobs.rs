@@ -1,0 +1,50 @@
+//! Other clients are served in the middle of one client's long job.
+
+use std::process::Stdio;
+
+use postroad_client::Client;
+
+use crate::support::{Node, Running, block_on, numbered_lines};
+
+const MANY: usize = 300_000;
+
+/// Runs `job`, which puts [`MANY`] messages in `queue`, and meanwhile sends to `q` one at a time.
+/// Returns how many sends were made and answered while the job was part-way.
+fn sends_during(node: &Node, job: &[&str], queue: &str) -> usize {
+    let mut job = Running(node.command(job).stdout(Stdio::null()).spawn().unwrap());
+    block_on(async {
+        let mut client = Client::connect(&node.address).await.unwrap();
+        let (mut sends, mut sends_part_way) = (0, 0);
+        while job.0.try_wait().unwrap().is_none() {
+            let queues = client.status().await.unwrap().queues;
+            let held = queues.iter().find(|it| it.name == queue).unwrap().messages as usize;
+            if (1..MANY).contains(&held) {
+                sends_part_way = sends;
+                client.send("q", b"meanwhile").await.unwrap();
+                sends += 1;
+            }
+        }
+        assert!(job.0.wait().unwrap().success());
+        sends_part_way
+    })
+}
+
+#[test]
+fn a_sender_carries_on_during_a_large_commit_and_its_messages_come_after_that() {
+    let node = Node::with_queue(&[]);
+    let (path, lines) = (node.beside("lines"), numbered_lines(0..MANY));
+    std::fs::write(&path, &lines).unwrap();
+    let sends = sends_during(&node, &["send", "q", "--transaction", "--lines", &path], "q");
+    assert!(sends > 0);
+    let all = node.run(&["receive", "q", "--all"]);
+    let rest = all.strip_prefix(&lines).expect("the transaction comes first, and whole");
+    assert!(rest.lines().count() > sends && rest.lines().all(|line| line == "meanwhile"));
+}
+
+#[test]
+fn a_sender_carries_on_while_a_peer_with_a_large_backlog_is_removed() {
+    let node = Node::with_queue(&[]);
+    node.send_lines("SHIP.SUNK/q", &numbered_lines(0..MANY));
+    assert!(sends_during(&node, &["peer", "remove", "SHIP.SUNK"], "system$;deadletter") > 0);
+    assert_eq!(node.queue("system$;deadletter")["messages"], MANY);
+}
