@@ -68,7 +68,10 @@ fn whichever_file_is_zeroed_emptied_or_deleted_verify_says_what_the_node_then_do
     let mut node = used_node();
     assert!(tool(&node, &["verify"]).status.success());
     let whole = contents(&node.folder());
-    for (path, bytes) in whole.iter().filter(|(path, _)| !path.ends_with("lock")) {
+    // Losing these is no damage: the node makes them again, which is how the token is replaced.
+    let is_remade =
+        |path: &std::path::Path| path.ends_with("lock") || path.ends_with("owner.token");
+    for (path, bytes) in whole.iter().filter(|(path, _)| !is_remade(path)) {
         for damaged in [Some(vec![0; bytes.len()]), Some(vec![]), None] {
             damaged.map_or_else(|| fs::remove_file(path), |bytes| fs::write(path, bytes)).unwrap();
             let verified = tool(&node, &["verify", "--json"]);
