@@ -175,3 +175,20 @@ fn a_refusal_says_whether_the_disk_or_the_store_is_full() {
         assert!(!output.status.success() && text(&output.stderr).contains(cause), "{output:?}");
     }
 }
+
+#[test]
+fn samples_that_took_the_databases_room_while_they_waited_still_reach_it() {
+    let node = on_small_disk(WELL, &["--set", "HISTORY_RETENTION=10s"]);
+    let database = node.folder().join("history.db");
+    fs::write(&database, "No database. ".repeat(50)).unwrap();
+    let refusal = (0..40).find_map(|round| {
+        let output = node.feed(&["history", "import", "-"], bulky(round).as_bytes());
+        // The question is answered once the database has been tried again.
+        node.attempt(&["history", "points"]);
+        (!output.status.success()).then_some(output)
+    });
+    assert_fails(refusal.unwrap(), 1, "the database of history is unusable");
+    fs::remove_file(database).unwrap();
+    eventually("the store lets go", || node.status()["ledger"]["queued"] == 0);
+    eventually("all is well", || node.status()["healthy"] == true);
+}

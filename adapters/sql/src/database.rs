@@ -242,6 +242,8 @@ impl Expired {
 pub struct Usage {
     /// How much the file has still to grow, for what has been staged or is only in its log.
     pub unwritten_bytes: u64,
+    /// How much of the file holds anything.
+    pub used_bytes: u64,
     /// How much of the file is empty.
     pub reusable_bytes: u64,
 }

@@ -17,9 +17,11 @@ impl Sqlite {
         let page_bytes = self.pragma("page_size")?;
         let bytes = self.pragma("page_count")? * page_bytes;
         let file_bytes = self.path.metadata().map_or(0, |file| file.len());
+        let reusable_bytes = self.pragma("freelist_count")? * page_bytes;
         Ok(Usage {
             unwritten_bytes: bytes.saturating_sub(file_bytes),
-            reusable_bytes: self.pragma("freelist_count")? * page_bytes,
+            used_bytes: bytes.saturating_sub(reusable_bytes),
+            reusable_bytes,
         })
     }
 

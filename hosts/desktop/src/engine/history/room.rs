@@ -39,7 +39,7 @@ pub(super) fn beside(database: &Path, ending: &str) -> PathBuf {
 pub(super) struct Room {
     pub free_bytes: u64,
     pub reserve_bytes: u64,
-    reusable_bytes: u64,
+    usage: Usage,
 }
 
 impl Room {
@@ -50,7 +50,7 @@ impl Room {
         Some(Self {
             free_bytes: free_bytes.saturating_sub(usage.unwritten_bytes),
             reserve_bytes: reserve_bytes.min(disk_bytes / 2),
-            reusable_bytes: usage.reusable_bytes,
+            usage,
         })
     }
 
@@ -60,10 +60,20 @@ impl Room {
             .or_else(|| Self::in_folder(std::path::absolute(file).ok()?.parent()?, usage))
     }
 
-    /// How much more the database may take.
+    /// How much more the database may take. A small one may grow to a quarter of the reserve at the
+    /// reserve's cost. Otherwise samples that wait in the store could hold the very room that the
+    /// database needs to take them, and retention would never reach them.
     pub fn left_bytes(&self) -> u64 {
-        let reusable = if self.free_bytes >= WORKING_BYTES { self.reusable_bytes } else { 0 };
-        self.free_bytes.saturating_sub(self.reserve_bytes) + reusable
+        let Self { free_bytes, reserve_bytes, usage } = *self;
+        let reusable = if self.can_write() { usage.reusable_bytes } else { 0 };
+        let lent = (reserve_bytes / 4).saturating_sub(usage.used_bytes);
+        let lent = lent.min(free_bytes.saturating_sub(reserve_bytes / 4));
+        lent.max(free_bytes.saturating_sub(reserve_bytes) + reusable)
+    }
+
+    /// Whether there is room for even a small transaction.
+    pub fn can_write(&self) -> bool {
+        self.free_bytes >= WORKING_BYTES
     }
 
     pub fn is_full(&self) -> bool {
@@ -87,7 +97,7 @@ impl Room {
 
     /// Whether a database of this size has taken three quarters of all that it may.
     pub fn is_running_out(&self, database_bytes: u64) -> bool {
-        let used_bytes = database_bytes.saturating_sub(self.reusable_bytes);
+        let used_bytes = database_bytes.saturating_sub(self.usage.reusable_bytes);
         self.left_bytes() < (used_bytes / 3).max(self.reserve_bytes / 4)
     }
 
@@ -121,7 +131,7 @@ pub(super) fn keep_ballast(database: &Path) {
 /// Deletes a database's ballast if the disk has no room for retention to work in.
 pub(crate) fn drop_ballast_if_full(database: &Path) {
     let room = Room::for_file(database, Usage::default());
-    if room.is_some_and(|it| it.free_bytes < WORKING_BYTES)
+    if room.is_some_and(|it| !it.can_write())
         && fs::remove_file(beside(database, "-ballast")).is_ok()
     {
         tracing::warn!("the disk is full, so retention is using the room that was set aside");

@@ -94,8 +94,14 @@ impl Upkeep {
         if let Some(file) = self.file.as_ref().filter(|_| self.retention.is_some()) {
             room::drop_ballast_if_full(file);
         }
+        let room = self.room(database)?;
+        // With nothing to delete, a write that fails would only keep the database from being read.
+        if self.retention.is_none() && room.is_some_and(|room| !room.can_write()) {
+            self.due = Some(Instant::now() + ROUND_PAUSE_MAX);
+            return Ok(());
+        }
         let cutoff = self.read_clock(database)?.zip(self.retention).map(|it| cutoff(it.0, it.1));
-        let rows_max = self.room(database)?.map_or(usize::MAX, |room| room.deletions_max());
+        let rows_max = room.map_or(usize::MAX, |room| room.deletions_max());
         let expired = match cutoff {
             Some(cutoff) => database.expire(cutoff, rows_max.min(STEP_ROWS))?,
             None => Expired::default(),
@@ -112,7 +118,7 @@ impl Upkeep {
         }
 
         let room = self.room(database)?;
-        if let Some(room) = room.filter(Room::is_short) {
+        if let Some(room) = room.filter(|room| room.is_short() || !room.can_resume()) {
             has_more |= database.shrink(room.free_bytes)?;
         }
         if let Some(file) = self.file.as_ref().filter(|_| !has_more && self.clock.has_started()) {

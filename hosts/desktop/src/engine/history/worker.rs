@@ -251,6 +251,7 @@ impl Shop {
                 self.settings.wakeups.wake_engine();
             }
             let is_idle = job.is_none();
+            let mut has_run_out = false;
             match job {
                 Some(Job::Resume(position, missed)) => {
                     if let Some(ranges) = missed {
@@ -264,7 +265,6 @@ impl Shop {
                     staged.get_or_insert_with(|| fresh(LINGER)).position = Some(position);
                     upkeep.due = Some(Instant::now());
                     intake = Intake::Open;
-                    room = upkeep.room(database)?;
                 }
                 Some(Job::Reset(version)) => {
                     database.add_reset(&self.settings.name, system_random(), version)?;
@@ -272,14 +272,14 @@ impl Shop {
                 }
                 Some(Job::Follow(messages, position)) if intake == Intake::Open => {
                     let staged = staged.get_or_insert_with(|| fresh(LINGER));
-                    let (mut measure_at, mut is_whole) = (staged.samples, true);
+                    let mut measure_at = staged.samples;
                     for (sender, body) in messages {
                         if staged.samples >= measure_at {
                             measure_at = staged.samples + MEASURE_SAMPLES;
                             room = upkeep.room(database)?;
                         }
                         if room.is_some_and(|room| room.is_full()) {
-                            is_whole = false;
+                            has_run_out = true;
                             break;
                         }
                         apply(database, &sender, &body, &mut batch)?;
@@ -288,7 +288,7 @@ impl Shop {
                             upkeep.note_samples();
                         }
                     }
-                    if is_whole {
+                    if !has_run_out {
                         staged.position = Some(position);
                     }
                 }
@@ -310,7 +310,12 @@ impl Shop {
                 None => {}
             }
             let now = Instant::now();
-            if intake == Intake::Open && room.is_some_and(|room| room.is_full()) {
+            if upkeep.due.is_some_and(|at| at <= now) {
+                upkeep.step(database)?;
+                room = upkeep.room(database)?;
+                staged.get_or_insert_with(|| fresh(LINGER));
+            }
+            if has_run_out || intake == Intake::Open && room.is_some_and(|room| room.is_full()) {
                 self.commit(database, upkeep, staged.take())?;
                 self.report(Report::Full);
                 intake = Intake::Full(now + ROOM_PAUSE);
@@ -321,10 +326,6 @@ impl Shop {
                     intake = Intake::Closed;
                     self.report_opened(database)?;
                 }
-            }
-            if upkeep.due.is_some_and(|at| at <= now) {
-                upkeep.step(database)?;
-                staged.get_or_insert_with(|| fresh(LINGER));
             }
             let is_tight = room.is_some_and(|room| room.is_tight());
             let samples_max = if is_tight { TIGHT_COMMIT_SAMPLES } else { COMMIT_SAMPLES };
