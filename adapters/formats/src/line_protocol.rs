@@ -362,6 +362,10 @@ impl<S: Records> LineProtocol<S> {
                     self.texts.push_str(&rest[1..2]);
                     at += 2;
                 }
+                Some('\\') if rest[1..].starts_with([' ', ',']) => {
+                    self.texts.push_str(&rest[..2]);
+                    at += 2;
+                }
                 Some(other) => {
                     self.texts.push(other);
                     at += other.len_utf8();

@@ -155,7 +155,7 @@ pub(super) async fn metrics(mut caller: Caller) -> Answer<impl IntoResponse> {
 
 /// `name`, `status` and `message` are as InfluxDB's clients expect them.
 pub(super) async fn health(caller: Answer<Caller>) -> Answer<Response> {
-    let status = match async { Answer::Ok(caller?.status().await?) }.await {
+    let status = match async { caller?.status().await }.await {
         Err(failure) if failure.status.is_client_error() => return Err(failure),
         status => status,
     };
