@@ -109,7 +109,8 @@ exec(ending)
 @pytest.mark.parametrize("tls", [False, True])
 def test_only_an_auto_subscriber_that_does_not_disconnect_leaves_a_dead_letter(node, tls):
     node.run("queue", "create", "orders")
-    endings = ["connection.disconnect()", "connection.disconnect(receipt='r')", "os._exit(0)"]
+    # Without a receipt to wait for, stomp.py may exit before it has even sent its DISCONNECT.
+    endings = ["connection.disconnect(receipt='r')", "os._exit(0)"]
     for ending in endings:
         node.run("send", "orders", ending)
         arguments = [node.stomp.split(":")[1], node.folder / "tls.crt" if tls else "", ending]
