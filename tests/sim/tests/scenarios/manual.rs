@@ -10,8 +10,11 @@ fn each_test_that_the_page_of_failures_names_exists() {
     let named: Vec<_> = page.split('`').filter_map(|it| it.rsplit_once("::")).collect();
     assert!(named.len() > 50);
     for (module, test) in named.into_iter().filter(|(_, test)| !test.is_empty()) {
-        let folder =
-            if module.starts_with("system") { "tests" } else { "tests/sim/tests/scenarios" };
+        let folder = match module.split("::").next() {
+            Some("system") => "tests",
+            Some("device") => "tests/sim/tests",
+            _ => "tests/sim/tests/scenarios",
+        };
         let source = read(&format!("{folder}/{}.rs", module.replace("::", "/")));
         let is_test = |start| source.contains(&format!("test]\n{start} {test}()"));
         assert!(is_test("fn") || is_test("async fn"), "{module}::{test}");
