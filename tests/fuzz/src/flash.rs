@@ -247,5 +247,5 @@ fn a_sound_record_with_an_absurd_number_is_refused() {
         well.start()
     };
     assert_eq!(mount(&[100]), Ok(()));
-    assert_eq!(mount(&[255, 255, 255, 255, 255, 255, 255, 255, 255, 1]), Err(Error::NewerVersion));
+    assert_eq!(mount(&[255, 255, 255, 255, 255, 255, 255, 255, 255, 1]), Err(Error::BadRecord));
 }
