@@ -33,6 +33,7 @@ against_both_versions!(
     a_message_that_the_node_can_never_take_is_named_and_stays_in_its_stream,
     a_bridge_that_would_take_the_wrong_messages_or_only_some_is_held_up,
     everything_crosses_from_a_stream_of_three_replicas_however_its_pulls_end,
+    what_a_stream_took_before_a_crash_is_not_published_again_after_its_duplicate_window,
 );
 
 /// A client that connects for each thing that it does.
@@ -305,4 +306,36 @@ fn a_consumer_that_was_made_with_a_list_of_filters_is_used() {
     assert_eq!(hub.receive("in", 1), "1\n");
     hub.configure(&(streams.bridge("from_nats", "in", "a.*") + "consumer = 'two'"));
     assert_eq!(hub.receive("in", 2), "2\n3\n");
+}
+
+fn what_a_stream_took_before_a_crash_is_not_published_again_after_its_duplicate_window(
+    version: NatsVersion,
+) {
+    let (_servers, streams, mut hub) = alone(version, "");
+    let duplicate_window = std::time::Duration::from_millis(100);
+    streams.set(&Config { duplicate_window, ..stream("a", 1) });
+    hub.send_lines("out", &numbered_lines(0..1500));
+    // The folder as it would be if the power failed before any was acknowledged.
+    hub.kill();
+    let unacknowledged = crate::support::contents(&hub.folder());
+    hub.configure(&streams.bridge("to_nats", "out", "a.b"));
+    eventually("they have crossed", || hub.queue("out")["messages"] == 0);
+    hub.kill();
+    for path in crate::support::contents(&hub.folder()).keys() {
+        std::fs::remove_file(path).unwrap();
+    }
+    unacknowledged.iter().for_each(|(path, bytes)| std::fs::write(path, bytes).unwrap());
+
+    // Another publisher's messages bury them, and the stream forgets its ids.
+    streams.publish("a.b", &[], &numbered_lines(10_000..18_000));
+    eventually("the window has passed", || {
+        streams.publish("a.c", &[], "again");
+        streams.info("a").state.messages > 1500 + 8000 + 1
+    });
+    hub.restart();
+    hub.send_lines("out", &numbered_lines(1500..1510));
+    eventually("the rest have crossed", || hub.queue("out")["messages"] == 0);
+    let all = streams.read("a").into_iter();
+    let own = all.filter(|it| it.headers.as_ref().unwrap().get("Postroad-Sender").is_some());
+    assert!(own.map(|it| text(&it.payload) + "\n").collect::<String>() == numbered_lines(0..1510));
 }

@@ -10,11 +10,13 @@ mod connection;
 mod endpoint;
 mod filters;
 mod headers;
+mod published;
 mod publisher;
 mod puller;
 
 pub use endpoint::{Endpoint, Servers, is_subject};
 pub use headers::Headers;
+pub use published::Published;
 pub use publisher::{Outgoing, Publisher, Verdict};
 pub use puller::{Pulled, Puller};
 

@@ -1,6 +1,7 @@
 //! Publishing to a stream.
 
 use std::error::Error as _;
+use std::time::SystemTime;
 
 use async_nats::Subject;
 use async_nats::header::NATS_MESSAGE_ID;
@@ -10,6 +11,7 @@ use async_nats::jetstream::{self, ErrorCode};
 use bytes::Bytes;
 
 use crate::connection::Connection;
+use crate::published::{Published, SIGNATURE, Search};
 use crate::{Endpoint, Error, Headers};
 
 /// A message for a stream.
@@ -37,6 +39,7 @@ pub struct Publisher {
     connection: Connection,
     endpoint: Endpoint,
     subject: Subject,
+    signature: String,
 }
 
 fn judge(answer: Result<PublishAck, PublishError>) -> Result<Verdict, Error> {
@@ -60,11 +63,16 @@ fn judge(answer: Result<PublishAck, PublishError>) -> Result<Verdict, Error> {
 }
 
 impl Publisher {
-    /// Connects, and [checks](Self::check).
-    pub async fn connect(endpoint: &Endpoint) -> Result<Self, Error> {
+    /// Connects, and [checks](Self::check). `signature` tells its messages from other publishers'.
+    pub async fn connect(endpoint: &Endpoint, signature: &str) -> Result<Self, Error> {
         let (connection, subject) =
             (Connection::open(endpoint).await?, endpoint.subject.as_str().into());
-        let publisher = Self { connection, endpoint: endpoint.clone(), subject };
+        let publisher = Self {
+            connection,
+            endpoint: endpoint.clone(),
+            subject,
+            signature: signature.to_owned(),
+        };
         publisher.check().await.map(|()| publisher)
     }
 
@@ -85,6 +93,19 @@ impl Publisher {
         Ok(())
     }
 
+    /// Finds out which of its latest messages the stream has. Those in doubt were all published after
+    /// `since`, if that is known.
+    pub async fn read_back(
+        &self,
+        published: &mut Published,
+        since: Option<SystemTime>,
+    ) -> Result<(), Error> {
+        let stream = &self.connection.stream(&self.endpoint).await?;
+        let search = Search { stream, subject: &self.subject, signature: &self.signature };
+        let found = self.connection.guard(search.update(published, since)).await;
+        found.map_err(|error| Error(format!("cannot read back what was published: {error}")))
+    }
+
     /// Publishes them all, in order, and adds each verdict as it comes. After an error the rest may
     /// or may not be stored.
     pub async fn publish(
@@ -96,6 +117,7 @@ impl Publisher {
             let mut answers = Vec::new();
             for Outgoing { id, headers: Headers(mut headers), body } in messages {
                 headers.insert(NATS_MESSAGE_ID, id);
+                headers.insert(SIGNATURE, self.signature.as_str());
                 let (context, subject) = (&self.connection.context, self.subject.clone());
                 match context.publish_with_headers(subject, headers, body).await {
                     Ok(answer) => answers.push(Ok(answer)),

@@ -40,11 +40,15 @@ fn gauge(Bridge { direction, queue, endpoint, .. }: &Bridge) -> Arc<Gauge> {
     Arc::new(Gauge(Mutex::new(info)))
 }
 
+/// A number that tells a bridge from those of any node.
+fn identity(node: &str, Bridge { queue, endpoint, .. }: &Bridge) -> u32 {
+    crc32c::crc32c(format!("{node} {} {}", queue.to_lowercase(), endpoint.subject).as_bytes())
+}
+
 /// No two bridges of any nodes share one, and it holds only what NATS allows in a name.
-fn consumer_name(node: &str, Bridge { queue, endpoint, .. }: &Bridge) -> String {
-    let whole = format!("{node} {} {}", queue.to_lowercase(), endpoint.subject);
-    let node = node.replace(|it: char| !it.is_ascii_alphanumeric(), "_");
-    format!("postroad_{node}_{:08x}", crc32c::crc32c(whole.as_bytes()))
+fn consumer_name(node: &str, bridge: &Bridge) -> String {
+    let plain = node.replace(|it: char| !it.is_ascii_alphanumeric(), "_");
+    format!("postroad_{plain}_{:08x}", identity(node, bridge))
 }
 
 async fn run(
@@ -58,7 +62,8 @@ async fn run(
     let queue = Queue::new(lobby, &bridge.queue, most);
     match bridge.direction {
         Direction::Out => {
-            carry(queue, Stream { endpoint, publisher: None }, most, &gauge, stop).await
+            let signature = format!("{:08x}", identity(&node, &bridge));
+            carry(queue, Stream::new(endpoint, signature), most, &gauge, stop).await
         }
         Direction::In => {
             let name = bridge.consumer.clone().unwrap_or_else(|| consumer_name(&node, &bridge));

@@ -1,8 +1,10 @@
 //! JetStream's end of a bridge, and what a message looks like on each side.
 
+use std::time::Instant;
+
 use bytes::Bytes;
 use postroad_client::SendOptions;
-use postroad_nats::{Endpoint, Headers, Outgoing, Publisher, Pulled, Puller, Verdict};
+use postroad_nats::{Endpoint, Headers, Outgoing, Published, Publisher, Pulled, Puller, Verdict};
 
 use super::carry::{Fate, Sink, Source, Trouble};
 use super::queue::{Leased, Queue};
@@ -13,9 +15,63 @@ const HEEDED: [&str; 5] = ["priority", "label", "correlation-id", "reply-to", "t
 /// The header that tells a receiver what a message was published to.
 const SUBJECT: &str = "Nats-Subject";
 
+/// A server that answers, and fails this often in a row to be read back from, must forbid that.
+const READ_BACK_FAILURES_MAX: u32 = 10;
+
 pub(super) struct Stream {
-    pub endpoint: Endpoint,
-    pub publisher: Option<Publisher>,
+    endpoint: Endpoint,
+    signature: String,
+    publisher: Option<Publisher>,
+    /// What the stream had when it was last read back.
+    published: Published,
+    /// When a batch last failed. The stream may have any message that was taken before.
+    failed_at: Option<Instant>,
+    read_back_failures: u32,
+}
+
+impl Stream {
+    pub fn new(endpoint: Endpoint, signature: String) -> Self {
+        Self {
+            endpoint,
+            signature,
+            publisher: None,
+            published: Published::default(),
+            failed_at: None,
+            read_back_failures: 0,
+        }
+    }
+
+    /// Whether the message may have been published, in this run of the node or an earlier one.
+    fn is_in_doubt(&self, item: &Leased) -> bool {
+        self.read_back_failures < READ_BACK_FAILURES_MAX
+            && (item.message.may_be_repeat() || self.failed_at.is_some_and(|at| item.taken <= at))
+    }
+
+    /// The fate of each message that is not to be published: the stream has it, or it has lapsed.
+    async fn known_fates(
+        &mut self,
+        publisher: &Publisher,
+        items: &[Leased],
+    ) -> Result<Vec<Option<Fate>>, postroad_nats::Error> {
+        let doubted = items.iter().filter(|item| self.is_in_doubt(item));
+        if let Some(since) = doubted.map(|item| item.message.arrived()).min() {
+            let read = publisher.read_back(&mut self.published, since).await;
+            self.read_back_failures = if read.is_ok() { 0 } else { self.read_back_failures + 1 };
+            if let (Err(error), READ_BACK_FAILURES_MAX) = (&read, self.read_back_failures) {
+                let subject = &self.endpoint.subject;
+                tracing::warn!("only the duplicate window keeps repeats out of {subject}: {error}");
+            }
+            read?;
+        }
+        let fate = |item: &Leased| {
+            if self.is_in_doubt(item) && self.published.contains(&item.message.id().to_string()) {
+                Some(Fate::Taken)
+            } else {
+                item.has_lapsed().then_some(Fate::Lapsed)
+            }
+        };
+        Ok(items.iter().map(fate).collect())
+    }
 }
 
 fn outgoing(Leased { message, .. }: &Leased) -> Outgoing {
@@ -31,19 +87,20 @@ impl Sink<Leased> for Stream {
         let publisher = match self.publisher.take() {
             Some(publisher) if items.is_empty() => publisher.check().await.map(|()| publisher),
             Some(publisher) => Ok(publisher),
-            None => Publisher::connect(&self.endpoint).await,
+            None => Publisher::connect(&self.endpoint, &self.signature).await,
         };
         let (publisher, mut verdicts) = (publisher.map_err(wait)?, Vec::new());
-        let lapsed: Vec<_> = items.iter().map(Leased::has_lapsed).collect();
-        let live = items.iter().zip(&lapsed).filter(|(_, has_lapsed)| !**has_lapsed);
+        let known = self.known_fates(&publisher, items).await.map_err(wait)?;
+        let live = items.iter().zip(&known).filter(|(_, fate)| fate.is_none());
         let published = publisher.publish(live.map(|it| outgoing(it.0)), &mut verdicts).await;
         let mut verdicts = verdicts.into_iter().map(|verdict| match verdict {
             Verdict::Stored => Fate::Taken,
             Verdict::Rejected(cause) => Fate::Rejected(cause),
         });
-        fates.extend(
-            lapsed.iter().map_while(|it| if *it { Some(Fate::Lapsed) } else { verdicts.next() }),
-        );
+        fates.extend(known.into_iter().map_while(|fate| fate.or_else(|| verdicts.next())));
+        if published.is_err() {
+            self.failed_at = Some(Instant::now());
+        }
         self.publisher = published.is_ok().then_some(publisher);
         published.map_err(wait)
     }

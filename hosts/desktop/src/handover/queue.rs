@@ -14,7 +14,7 @@ const WAIT: Duration = Duration::from_secs(3);
 /// A message under a lease that lasts as long as the bridge's connection.
 pub(super) struct Leased {
     pub message: Message,
-    taken: Instant,
+    pub taken: Instant,
 }
 
 impl Leased {
