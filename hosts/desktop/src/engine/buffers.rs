@@ -1,8 +1,11 @@
-//! Keeping the buffers of all connections within one bound.
+//! Keeping the buffers of all clients within one bound.
 //!
 //! While memory is short, each connection reads only a little, and those with larger requests take
 //! turns at reading them whole. So any number may send at once, and they are only slowed. Nothing
 //! but closing gets back what a client does not read, so at the bound the fullest are closed.
+//!
+//! Links are not counted, so no client can stall or close one. Each has a small bound of its own in
+//! a crowd, or while memory is short.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -11,9 +14,9 @@ use postroad_client::ErrorKind;
 use tokio::time::Instant;
 
 use super::Engine;
-use super::connection::Connection;
+use super::connection::{Connection, Role};
 
-/// The most that all connections may hold, unread or unwritten.
+/// The most that all clients may hold, unread or unwritten.
 const BYTES_MAX: usize = 128 << 20;
 /// Once that is passed, connections are closed until this is not, so that the next turn has room.
 const BYTES_AFTER_SHEDDING: usize = 112 << 20;
@@ -60,7 +63,8 @@ impl Buffers {
         } else {
             self.has_spare = true;
         }
-        let held = connection.allocated_bytes();
+        let is_link = matches!(connection.role, Role::Link(_));
+        let held = if is_link { 0 } else { connection.allocated_bytes() };
         self.bytes = self.bytes + held - std::mem::replace(&mut connection.weighed, held);
     }
 

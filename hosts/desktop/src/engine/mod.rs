@@ -288,7 +288,7 @@ impl<'e, 'a> Engine<'e, 'a> {
 
     fn take_input(&mut self, token: usize) -> Result<(), Error> {
         let Some(connection) = &mut self.connections[token] else { return Ok(()) };
-        if self.door.buffers.is_full() {
+        if self.door.buffers.is_full() && !matches!(connection.role, Role::Link(_)) {
             self.active.insert(token);
             return Ok(());
         }
