@@ -314,6 +314,7 @@ fn what_a_stream_took_before_a_crash_is_not_published_again_after_its_duplicate_
     let (_servers, streams, mut hub) = alone(version, "");
     let duplicate_window = std::time::Duration::from_millis(100);
     streams.set(&Config { duplicate_window, ..stream("a", 1) });
+    hub.run(&["queue", "set", "out", "--journal"]);
     hub.send_lines("out", &numbered_lines(0..1500));
     // The folder as it would be if the power failed before any was acknowledged.
     hub.kill();
@@ -335,7 +336,13 @@ fn what_a_stream_took_before_a_crash_is_not_published_again_after_its_duplicate_
     hub.restart();
     hub.send_lines("out", &numbered_lines(1500..1510));
     eventually("the rest have crossed", || hub.queue("out")["messages"] == 0);
+    // One that is sent again on purpose is published again.
+    hub.run(&["resend", "out;journal", "--count", "1"]);
+    eventually("that has crossed", || hub.queue("out")["messages"] == 0);
     let all = streams.read("a").into_iter();
     let own = all.filter(|it| it.headers.as_ref().unwrap().get("Postroad-Sender").is_some());
-    assert!(own.map(|it| text(&it.payload) + "\n").collect::<String>() == numbered_lines(0..1510));
+    assert!(
+        own.map(|it| text(&it.payload) + "\n").collect::<String>()
+            == numbered_lines(0..1510) + "reading 0\n"
+    );
 }

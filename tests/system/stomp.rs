@@ -355,3 +355,11 @@ fn a_queue_that_limits_deliveries_gives_one_at_a_time_and_a_nack_can_be_final() 
     stomp.say("SEND\ndestination:/queue/q\nreceipt:big\ncontent-length:5000000\n\n");
     assert_eq!(header(&stomp.hear(), "receipt-id"), "big");
 }
+
+#[test]
+fn text_of_the_largest_size_is_taken_with_a_content_length() {
+    let node = Node::with_queue(&[FLAGS, ["--set", "MESSAGE_SIZE_MAX=5000"]].concat());
+    let send = format!("SEND\ndestination:/queue/q\ncontent-length:5000\n\n{}", "x".repeat(5000));
+    Stomp::connect(&node, "").done(&send);
+    assert_eq!(node.queue("q")["bytes"], 5000);
+}

@@ -1,7 +1,7 @@
 //! Reading back which messages a publisher has lately put in its stream.
 //!
 //! A stream knows a repeat only within its duplicate window, and an outage may be longer than that.
-//! So each message is signed with its publisher's name, and a publisher that is in doubt reads the
+//! So each message is signed with its publisher's name and a number, and a publisher that is in doubt reads the
 //! end of the stream for its own.
 
 use std::collections::{HashSet, VecDeque};
@@ -16,17 +16,17 @@ use futures_util::StreamExt;
 use crate::Error;
 use crate::connection::PATIENCE;
 
-/// The header that names a message's publisher.
+/// The header that names a message's publisher, and after a hyphen gives its number there.
 pub(crate) const SIGNATURE: &str = "Postroad-Bridge";
 /// More than a publisher ever has in doubt, which is two batches.
 const IDS_WANTED: usize = 3 * 2048;
 /// How far the server's clock may be behind the node's.
 const CLOCK_MARGIN: Duration = Duration::from_secs(86_400);
 
-/// The ids of a publisher's latest messages in its stream.
+/// The ids and numbers of a publisher's latest messages in its stream.
 #[derive(Debug, Default)]
 pub struct Published {
-    ids: HashSet<String>,
+    ids: HashSet<(String, u64)>,
     /// The sequence of the subject's last message when these were read.
     end: u64,
 }
@@ -39,9 +39,9 @@ pub(crate) struct Search<'s> {
 }
 
 impl Published {
-    /// Whether the stream has the message.
-    pub fn contains(&self, id: &str) -> bool {
-        self.ids.contains(id)
+    /// Whether the stream has the message, as it was published under this number.
+    pub fn contains(&self, id: String, number: u64) -> bool {
+        self.ids.contains(&(id, number))
     }
 }
 
@@ -67,11 +67,11 @@ impl Search<'_> {
         }
         let since = since.and_then(|it| it.checked_sub(CLOCK_MARGIN));
         let (mut ids, mut last, mut span) = (HashSet::new(), end, IDS_WANTED as u64);
-        while end > 0 {
+        while last > 0 {
             let start = last.saturating_sub(span).max(1);
             let (first, time) = self.read(start, last, &mut ids).await?;
             let is_too_old = since.is_some_and(|since| time < since);
-            if ids.len() >= IDS_WANTED || is_too_old || start <= info.state.first_sequence {
+            if ids.len() >= IDS_WANTED || is_too_old || start <= info.state.first_sequence.max(1) {
                 break;
             }
             last = first;
@@ -87,7 +87,7 @@ impl Search<'_> {
         &self,
         start: u64,
         last: u64,
-        ids: &mut HashSet<String>,
+        ids: &mut HashSet<(String, u64)>,
     ) -> Result<(u64, SystemTime), Error> {
         let config = OrderedConfig {
             filter_subject: self.subject.to_owned(),
@@ -105,10 +105,13 @@ impl Search<'_> {
             let info = message.info().map_err(Error::new)?;
             let first = *first.get_or_insert((info.stream_sequence, info.published.into()));
             if let Some(headers) = &message.headers
-                && headers.get(SIGNATURE).is_some_and(|it| it.as_str() == self.signature)
+                && let Some((name, number)) =
+                    headers.get(SIGNATURE).and_then(|it| it.as_str().split_once('-'))
+                && name == self.signature
+                && let Ok(number) = number.parse()
                 && let Some(id) = headers.get(NATS_MESSAGE_ID)
             {
-                latest.push_back(id.to_string());
+                latest.push_back((id.to_string(), number));
                 latest.drain(..latest.len().saturating_sub(IDS_WANTED));
             }
             if info.stream_sequence >= last {

@@ -19,6 +19,8 @@ use crate::{Endpoint, Error, Headers};
 pub struct Outgoing {
     /// Within its duplicate window, the stream keeps one message for each.
     pub id: String,
+    /// Tells a message that is published again by mistake from one that is sent again on purpose.
+    pub number: u64,
     /// Its headers.
     pub headers: Headers,
     /// Its body.
@@ -115,9 +117,9 @@ impl Publisher {
     ) -> Result<(), Error> {
         let work = async {
             let mut answers = Vec::new();
-            for Outgoing { id, headers: Headers(mut headers), body } in messages {
+            for Outgoing { id, number, headers: Headers(mut headers), body } in messages {
                 headers.insert(NATS_MESSAGE_ID, id);
-                headers.insert(SIGNATURE, self.signature.as_str());
+                headers.insert(SIGNATURE, format!("{}-{number}", self.signature));
                 let (context, subject) = (&self.connection.context, self.subject.clone());
                 match context.publish_with_headers(subject, headers, body).await {
                     Ok(answer) => answers.push(Ok(answer)),

@@ -21,9 +21,9 @@ pub struct ClockReading {
     /// The time of day that has been reached.
     pub time: i64,
     /// For how much running time the system's clock may be behind before `time` is set back to it.
-    /// That is as long as it has not been, up to a day.
+    /// That is as long as it has not been. Once that is a day, `time` is never set back.
     pub trust: i64,
-    /// Whether `time` has been compared with another node's clock.
+    /// Whether `time` has agreed with another node's clock. Until then, that clock holds it back.
     pub is_compared: bool,
 }
 
@@ -33,11 +33,11 @@ impl ClockReading {
             let limit = self.time.saturating_add(elapsed.saturating_mul(2));
             self.time = wall.clamp(self.time, limit);
             self.trust = self.trust.saturating_add(elapsed).min(TRUST_MAX);
-        } else if self.trust > elapsed {
-            self.trust -= elapsed;
-        } else {
-            self.time = wall;
-            self.trust = 0;
+        } else if self.trust < TRUST_MAX {
+            self.trust = self.trust.saturating_sub(elapsed).max(0);
+            if self.trust == 0 {
+                self.time = wall;
+            }
         }
     }
 }
@@ -88,6 +88,7 @@ impl RetentionClock {
         if wall < PLAUSIBLE_SINCE {
             return Ok(Some(wall));
         }
+        let mut limit = wall;
         if self.reading.is_none_or(|it| !it.is_compared) {
             let versions = database.versions()?;
             if self.reading.is_none() && !versions.is_empty() {
@@ -96,14 +97,15 @@ impl RetentionClock {
             }
             let others = latest(versions.iter().filter(|(source, _)| *source != self.own));
             if let Some((reading, written)) = self.reading.as_mut().zip(others) {
-                reading.time = reading.time.min(written);
-                reading.is_compared = true;
+                // Either clock may be the wrong one, so neither is set from the other.
+                limit = limit.min(written);
+                reading.is_compared = written.saturating_add(TRUST_MAX) >= reading.time;
             }
         }
         let Some(reading) = &mut self.reading else { return Ok(None) };
         reading.advance(wall, elapsed.as_nanos().try_into().unwrap_or(i64::MAX));
         database.set_retention_clock(*reading)?;
-        Ok(Some(reading.time.min(wall)))
+        Ok(Some(reading.time.min(limit)))
     }
 }
 
@@ -154,7 +156,7 @@ mod tests {
         let database = &mut database(&folder);
         written_at(database, "A.A", NOW);
         assert_eq!(run(database, NOW, 0), NOW);
-        assert_eq!(run(database, NOW - YEAR, 5), NOW - YEAR);
+        assert_eq!(run(database, NOW - YEAR, 100), NOW - YEAR);
         assert_eq!(run(database, HOUR, 1000), HOUR);
         assert_eq!(run(database, NOW + HOUR, 1), NOW + HOUR);
     }
@@ -168,6 +170,19 @@ mod tests {
         clock.advance(database, NOW + 5 * YEAR, Duration::from_secs(60)).unwrap();
         assert_eq!(run(database, NOW, 1), NOW);
         assert_eq!(run(database, NOW + 5 * YEAR, 1), NOW + 2 * HOUR);
+    }
+
+    #[test]
+    fn a_first_site_whose_clock_is_behind_holds_a_hub_back_only_until_it_is_corrected() {
+        let folder = tempfile::tempdir().unwrap();
+        let database = &mut database(&folder);
+        written_at(database, "A.A", NOW);
+        assert_eq!(run(database, NOW, 0), NOW);
+        written_at(database, "B.B", NOW - YEAR);
+        assert_eq!(run(database, NOW + HOUR, 1), NOW - YEAR);
+        written_at(database, "B.B", NOW + 2 * HOUR);
+        assert_eq!(run(database, NOW + 2 * HOUR, 1), NOW + 2 * HOUR);
+        assert_eq!(run(database, NOW + 3 * HOUR, 1), NOW + 3 * HOUR);
     }
 
     #[test]

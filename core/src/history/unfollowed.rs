@@ -2,6 +2,7 @@
 //!
 //! With no database, a node on files keeps the latest notes of its own gaps, and the requests that
 //! it cannot answer. So its host can show them, and a database that it is given later takes them.
+//! For a database that is only stalled, it keeps other nodes' notes too.
 
 use super::backlog::lane;
 use super::inbox::{ARRIVED, WRITTEN};
@@ -12,6 +13,8 @@ use crate::queue::{Envelope, Outcome};
 use crate::store::Place;
 
 const NOTES_KEPT_MAX: u32 = 256;
+/// The limit while a database is stalled, when the notes of thousands of sites may wait for it.
+const NOTES_WAITING_MAX: u32 = 1 << 18;
 /// A head and a node's name.
 const NOTE_BYTES_MAX: usize = HEAD_BYTES_MAX + 64;
 
@@ -35,6 +38,13 @@ impl Below<'_, '_> {
         Ok(self.read(place, &mut start)?.0.is_some_and(is_wanted))
     }
 
+    /// Whether a message in the inbox is a note of any kind, from any node.
+    fn is_note(&mut self, place: &Place) -> Result<bool, Error> {
+        let mut start = [0; HEAD_BYTES_MAX];
+        Ok(self.queues.store.load(place)?
+            && self.read(place, &mut start)?.0.is_some_and(|it| !it.has_samples()))
+    }
+
     /// The times of the samples in a lane's messages below a number.
     fn extent_below(&mut self, lane: Option<u32>, end: u64) -> Result<Extent, Error> {
         let (mut extent, mut from) = (Extent::default(), 0);
@@ -53,11 +63,11 @@ impl History<'_> {
         let label = place.label();
         if !below.queues.store.disk.on_files()
             || label.number < self.followed.0[ARRIVED]
-            || !below.is_own_note(place)?
+            || !if self.has_database { below.is_note(place) } else { below.is_own_note(place) }?
         {
             return Ok(false);
         }
-        if self.kept.count < NOTES_KEPT_MAX {
+        if self.kept.count < if self.has_database { NOTES_WAITING_MAX } else { NOTES_KEPT_MAX } {
             self.kept.count += 1;
         } else if let Some(oldest) = below.queues.store.find(label.lane, 0)? {
             below.queues.depart(&oldest, Outcome::Received)?;
@@ -98,7 +108,7 @@ impl History<'_> {
             // Messages leave from the front, but for the notes that are kept.
             while number < end {
                 match below.next(id, number)?.filter(|it| it.label().number == number) {
-                    Some(place) if below.is_own_note(&place)? => number += 1,
+                    Some(place) if below.is_note(&place)? => number += 1,
                     Some(_) => break,
                     None => return Ok(true),
                 }

@@ -43,8 +43,8 @@ impl<'a> Node<'a> {
 
     /// Like [`receive`](Self::receive), for a message that the consumer may never look at: one after
     /// the first of a batch, or one that is pushed to it. If the consumer dies, that does not count
-    /// toward the queue's limit on deliveries. Under such a limit a message that has failed goes by
-    /// itself, so there may be none for this consumer until it has answered for what it holds.
+    /// toward the queue's limit on deliveries the first time. Under such a limit a message that has failed
+    /// goes by itself, so there may be none for this consumer until it has answered for what it holds.
     pub fn prefetch(
         &mut self,
         address: &Address,
@@ -237,6 +237,12 @@ impl<'a> Node<'a> {
     /// a release, that is not held against a message that was [prefetched](Self::prefetch).
     pub fn abandon(&mut self, consumer: Consumer, receipt: &Receipt) {
         self.queues.abandon(consumer, receipt);
+    }
+
+    /// Puts back a message that the host knows never reached `consumer`. That is no delivery at all.
+    #[doc(hidden)]
+    pub fn return_unread(&mut self, consumer: Consumer, receipt: &Receipt) {
+        self.queues.return_unread(consumer, receipt);
     }
 
     /// Puts back all that a consumer has, and aborts its transactions, as when it has died.

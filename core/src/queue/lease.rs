@@ -20,9 +20,10 @@ pub(super) enum Hold {
 }
 
 /// How a consumer came by a message.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Demand {
     /// The consumer asked for a message, and will look at this one next.
+    #[default]
     Asked,
     /// The message was sent ahead, and the consumer may never look at it.
     Prefetched,
@@ -34,7 +35,7 @@ pub(super) enum Blame {
     /// The consumer may never have looked at the message.
     #[default]
     None,
-    /// The message was the first of several that failed together.
+    /// The message was the first of several that failed together, or may not have been looked at.
     First,
     /// The consumer looked at the message, and it failed alone.
     Alone,
@@ -52,6 +53,7 @@ pub struct Lease {
     pub(super) next_free: usize,
     pub(super) hold: Full<Hold>,
     pub(super) blame: Full<Blame>,
+    demand: Full<Demand>,
 }
 
 impl Lease {
@@ -65,7 +67,15 @@ impl Lease {
     ) -> Self {
         let blame = Full::new(|| if demand == Demand::Asked { Blame::Alone } else { Blame::None });
         let (consumer, footprint) = (Some(consumer), place.footprint);
-        Self { consumer, footprint, id, until, blame, ..Self::default() }
+        Self {
+            consumer,
+            footprint,
+            id,
+            until,
+            blame,
+            demand: Full::new(|| demand),
+            ..Self::default()
+        }
     }
 
     pub(super) fn queue(&self) -> u32 {
@@ -177,6 +187,22 @@ impl<'a> Leases<'a> {
             *self.slots[slot].blame = Blame::Alone;
         }
         self.fail(slot);
+    }
+
+    /// Like [`Leases::fail`], when the consumer has left in good order.
+    pub fn abandon(&mut self, slot: usize) {
+        let lease = &mut self.slots[slot];
+        if FULL && *lease.hold == Hold::Held && *lease.demand == Demand::Prefetched {
+            *lease.blame = Blame::None;
+        }
+        self.fail(slot);
+    }
+
+    /// Ends a lease as if it had never been granted, unless a transaction has it.
+    pub fn cancel(&mut self, slot: usize) {
+        if !FULL || *self.slots[slot].hold == Hold::Held {
+            self.end(slot);
+        }
     }
 
     /// Ends a lease with its message unacknowledged, unless a transaction has it.

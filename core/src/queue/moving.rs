@@ -75,6 +75,13 @@ impl FromStr for Reason {
 }
 
 impl Queues<'_> {
+    /// Whether a leap of the clock, since taken back, could be all that expired the message.
+    fn may_have_expired_early(&mut self, envelope: &Envelope) -> bool {
+        let queue = self.look_up(envelope.target()).and_then(|number| self.queue(number));
+        let expires_at_restart = queue.is_ok_and(|queue| queue.expire_at_restart);
+        !expires_at_restart && self.tables.timeline.has_leapt_since(envelope.arrived)
+    }
+
     /// Moves a message to `to`, or to where it was last sent. It is copied, because its envelope
     /// changes.
     pub fn transfer(
@@ -90,8 +97,8 @@ impl Queues<'_> {
         let mut old = Envelope::decode(self.copy_envelope(&place, &mut old)?)?;
         old.keep_if_leapt(&self.tables.timeline);
         let Target { node, queue } = to.unwrap_or(old.target());
-        let is_expired = reason.is_some_and(Reason::is_expiry)
-            || old.deadline(&self.tables.timeline).is_due(self.now);
+        let is_expired = old.deadline(&self.tables.timeline).is_due(self.now)
+            || reason.is_some_and(Reason::is_expiry) && !self.may_have_expired_early(&old);
         // To name another queue for a message is to ask for it.
         if node == old.node && queue.eq_ignore_ascii_case(old.target().queue) {
             if is_expired && !revive.expired {

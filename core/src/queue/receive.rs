@@ -2,7 +2,7 @@
 
 use super::departure::Outcome;
 use super::envelope::{Glance, request};
-use super::lease::{Demand, Leases};
+use super::lease::{Blame, Demand, Leases};
 use super::{
     Attributes, Envelope, Lease, MessageId, Priority, Properties, Queues, Reason, is_ordinary_lane,
 };
@@ -53,6 +53,12 @@ impl Receipt {
     #[cfg(feature = "keys")]
     pub(crate) fn queue(&self) -> u32 {
         self.label.lane / crate::store::LANES_PER_QUEUE
+    }
+
+    /// Its message's number in its queue, which a restart keeps and a move does not.
+    #[doc(hidden)]
+    pub fn number(&self) -> u64 {
+        self.label.number
     }
 
     /// The id of its message.
@@ -110,8 +116,8 @@ impl Delivery {
     }
 
     /// Whether it may have been delivered before, here or before it was moved. After a mount that
-    /// did not follow [`Node::stop`](crate::Node::stop), that is said of up to 2,000 messages more
-    /// than were out, and without the `full` feature of all.
+    /// did not follow [`Node::stop`](crate::Node::stop), that is also said of up to 2,000 messages
+    /// beyond the furthest that a consumer had reached, and without the `full` feature of all.
     pub fn may_be_repeat(&self) -> bool {
         self.may_be_repeat
     }
@@ -223,7 +229,15 @@ impl<'a> Queues<'a> {
         }
         self.await_reach(place.label())?;
         let until = Deadline::after(self.now, lease_ms);
-        let slot = self.leases.grant(Lease::new(consumer, place, glance.id, until, demand))?;
+        let mut lease = Lease::new(consumer, place, glance.id, until, demand);
+        if demand == Demand::Prefetched && self.is_suspect(place.label()) {
+            // A suspect is by itself. It may be pushed once to a consumer that is just leaving, but
+            // must not kill a pool of workers for ever.
+            let has_strikes =
+                self.tables.full.attempts.of(place.label()).is_some_and(|it| it.strikes > 0);
+            *lease.blame = if has_strikes { Blame::Alone } else { Blame::First };
+        }
+        let slot = self.leases.grant(lease)?;
         if FULL {
             let (label, lane) = (place.label(), self.store.open_lane(place.label().lane)?);
             lane.untouched = lane.untouched.max(label.number + 1);
@@ -427,7 +441,11 @@ impl<'a> Queues<'a> {
     }
 
     pub fn abandon(&mut self, consumer: Consumer, receipt: &Receipt) {
-        self.put_back(consumer, receipt, Leases::fail);
+        self.put_back(consumer, receipt, Leases::abandon);
+    }
+
+    pub fn return_unread(&mut self, consumer: Consumer, receipt: &Receipt) {
+        self.put_back(consumer, receipt, Leases::cancel);
     }
 
     fn put_back(&mut self, consumer: Consumer, receipt: &Receipt, end: fn(&mut Leases<'a>, usize)) {

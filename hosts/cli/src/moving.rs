@@ -76,7 +76,7 @@ async fn transfer(
     let done = to.map_or(format!("sent {moved} again"), |to| format!("moved {moved} to {to}"));
     let left = [
         (outcome.expired, "out of time", "--expired"),
-        (outcome.possibly_unread, "probably read already", "--reason possibly-unread"),
+        (outcome.possibly_unread, "possibly unread and possibly read", "--reason possibly-unread"),
     ];
     let left = left.into_iter().filter(|(count, ..)| *count > 0).map(|(count, why, flag)| {
         format!("{} stayed, {why}; to deliver them all the same, add {flag}", show::messages(count))

@@ -76,19 +76,16 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     } else {
         arguments.timeout.or(selection.id.map(|_| Duration::ZERO))
     };
-    let status = if *all { Some(client.queue(queue).await?) } else { None };
     // At least one is asked for, so that a queue which cannot be read gives its error.
-    let mut wanted = status.as_ref().map_or(arguments.count, |it| it.messages.max(1));
-    let has_retries = status.is_some_and(|it| it.retry_delay_ms > 0 || it.deliveries_max.is_some());
+    let mut wanted =
+        if *all { client.queue(queue).await?.messages.max(1) } else { arguments.count };
     let (mut out, mut received) = (BufWriter::with_capacity(256 * 1024, io::stdout()), 0);
     let (mut messages, mut cursor) = (Vec::new(), Cursor::default());
     let format = Format { raw: *raw, json: arguments.common.json };
     // The first `acknowledged` of `messages` have been removed already.
     let (mut pipe, mut acknowledged) = (OutputPipe::open().filter(|_| !peek), 0);
     while received < wanted {
-        // A pipe's reader may want only a few, and those that it leaves would be held up as failures.
-        let batch = if pipe.is_some() && has_retries { received.clamp(1, BATCH) } else { BATCH };
-        options.count = batch.min(wanted - received) as usize;
+        options.count = BATCH.min(wanted - received) as usize;
         messages = match peek {
             true => client.peek(queue, &mut cursor, &options).await?,
             false if messages.is_empty() => client.receive(queue, &options).await?,
@@ -97,6 +94,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
                 client.acknowledge_and_receive(done, queue, &options).await.context(UNSURE)?
             }
         };
+        acknowledged = 0;
         if messages.is_empty() && *all {
             break;
         } else if messages.is_empty() {
@@ -124,6 +122,10 @@ pub async fn run(arguments: Arguments) -> Result<()> {
             Some(error) if *peek => return Ok(show::unless_reader_left(error)?),
             Some(error) => {
                 client.acknowledge(&messages[acknowledged..taken]).await.context(UNSURE)?;
+                if pipe.is_some() {
+                    // If this fails they are put back all the same, as failed deliveries.
+                    let _ = client.return_unread(&messages[taken..]).await;
+                }
                 let removed = show::messages(received + taken as u64);
                 return Err(error).context(format!(
                     "{removed} written out and removed; the rest stay in the queue"

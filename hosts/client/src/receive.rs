@@ -160,6 +160,12 @@ impl Client {
         self.answer(messages, Request::Release).await
     }
 
+    /// Puts back messages that nobody has read, as if they had never been received.
+    #[doc(hidden)]
+    pub async fn return_unread(&mut self, messages: &[Message]) -> Result<(), Error> {
+        self.answer(messages, Request::ReturnUnread).await
+    }
+
     async fn answer(&mut self, messages: &[Message], request: Request<'_>) -> Result<(), Error> {
         for messages in messages.chunks(RECEIPTS_MAX) {
             let receipts: Vec<_> = messages.iter().map(|message| *message.receipt()).collect();

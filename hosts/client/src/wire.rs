@@ -140,6 +140,8 @@ pub enum Request<'a> {
     },
     /// The tail is the client's proof, after which the connection is the owner's.
     Prove,
+    /// Like `Release`, for messages that nobody has read. They are not counted as delivered.
+    ReturnUnread,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -35,11 +35,27 @@ fn head_takes_only_the_messages_that_it_prints() {
 #[test]
 fn what_head_leaves_neither_waits_for_a_retry_nor_dies() {
     let node = node_with(1000);
-    node.run(&["queue", "set", "q", "--retry-delay", "1h", "--max-deliveries", "2"]);
+    node.run(&["queue", "set", "q", "--retry-delay", "1h", "--max-deliveries", "1"]);
+    assert_eq!(receive_into(&node, "true", "0 messages written"), "");
     assert_eq!(receive_into(&node, "head -1", "1 message written"), numbered_lines(0..1));
-    // Only the one that lay in the pipe has been delivered.
+    let next = &node.objects(&["receive", "q"])[0];
+    assert!(
+        next["body"] == "reading 1" && next["deliveries"] == 1 && next["may_be_repeat"] == false
+    );
     assert_eq!(node.run(&["receive", "q", "--all"]), numbered_lines(2..1000));
-    assert_eq!(node.queue("q")["retrying"], 1);
+}
+
+#[test]
+fn a_slow_reader_gets_all_that_is_there_after_a_crash() {
+    let mut node = node_with(3);
+    node.restart();
+    let mut command = node.command(&["receive", "q", "--all"]);
+    let mut receive = command.stdout(Stdio::piped()).spawn().unwrap();
+    let (reader, pipe) =
+        ("while read it; do sleep 0.2; echo $it; done", receive.stdout.take().unwrap());
+    let output = Command::new("sh").args(["-c", reader]).stdin(pipe).output().unwrap();
+    assert!(receive.wait().unwrap().success());
+    assert_eq!(text(&output.stdout), numbered_lines(0..3));
 }
 
 #[test]

@@ -225,6 +225,10 @@ impl Engine<'_, '_> {
                 receipts(tail).for_each(|receipt| self.node.release(consumer, &receipt));
                 Ok(Vec::new())
             }
+            Some((Request::ReturnUnread, tail)) => {
+                receipts(tail).for_each(|receipt| self.node.return_unread(consumer, &receipt));
+                Ok(Vec::new())
+            }
             Some((Request::Command, json)) => self.command(json, session),
             Some((Request::Open { id }, _)) => {
                 sending.next_id = id;

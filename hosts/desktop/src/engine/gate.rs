@@ -139,6 +139,7 @@ impl User {
             | Request::Send
             | Request::SendOnce { .. }
             | Request::Release
+            | Request::ReturnUnread
             | Request::Open { .. }
             | Request::Check
             | Request::Commit(_)

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use bytes::Bytes;
-use postroad_client::SendOptions;
+use postroad_client::{Message, SendOptions};
 use postroad_nats::{Endpoint, Headers, Outgoing, Published, Publisher, Pulled, Puller, Verdict};
 
 use super::carry::{Fate, Sink, Source, Trouble};
@@ -64,7 +64,9 @@ impl Stream {
             read?;
         }
         let fate = |item: &Leased| {
-            if self.is_in_doubt(item) && self.published.contains(&item.message.id().to_string()) {
+            if self.is_in_doubt(item)
+                && self.published.contains(item.message.id().to_string(), number(&item.message))
+            {
                 Some(Fate::Taken)
             } else {
                 item.has_lapsed().then_some(Fate::Lapsed)
@@ -74,11 +76,20 @@ impl Stream {
     }
 }
 
+fn number(message: &Message) -> u64 {
+    postroad_core::Receipt::from_bytes(message.receipt()).number()
+}
+
 fn outgoing(Leased { message, .. }: &Leased) -> Outgoing {
     let mut headers = Headers::default();
     properties::describe(message, |name, value| headers.add_property(name, value));
     message.attributes().headers.iter().for_each(|(name, value)| headers.add(name, value));
-    Outgoing { id: message.id().to_string(), headers, body: Bytes::copy_from_slice(message.body()) }
+    Outgoing {
+        id: message.id().to_string(),
+        number: number(message),
+        headers,
+        body: Bytes::copy_from_slice(message.body()),
+    }
 }
 
 impl Sink<Leased> for Stream {
@@ -99,6 +110,7 @@ impl Sink<Leased> for Stream {
         });
         fates.extend(known.into_iter().map_while(|fate| fate.or_else(|| verdicts.next())));
         if published.is_err() {
+            self.read_back_failures = 0;
             self.failed_at = Some(Instant::now());
         }
         self.publisher = published.is_ok().then_some(publisher);

@@ -206,3 +206,20 @@ fn a_clock_that_is_wrong_for_a_while_takes_back_no_real_time_off() {
         assert_near(oldest_ms(&mut machine), 3 * DAY);
     }
 }
+
+#[test]
+fn once_the_clock_is_corrected_what_its_leap_expired_is_sent_again_with_its_time() {
+    for mut machine in machines(0) {
+        send(&mut machine, "q", b"stale", 30 * DAY, false);
+        send(&mut machine, "q", b"good", 60 * DAY, false);
+        restart(&mut machine, 40 * DAY, 5 * YEAR);
+        restart(&mut machine, MINUTE, 0);
+        let letters = machine.browse(DEAD_LETTERS).into_iter();
+        let moved =
+            letters.map(|(it, _)| machine.commit(|node| node.move_message(&it, None)).unwrap());
+        assert_eq!(moved.collect::<Vec<_>>(), [false, true]);
+        let (good, _) = machine.lease("q").unwrap().unwrap();
+        let left = machine.with(|node| node.properties(&good).unwrap().time_to_live_ms);
+        assert_near(left, 20 * DAY - MINUTE);
+    }
+}

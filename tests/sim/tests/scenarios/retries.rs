@@ -168,3 +168,30 @@ fn messages_that_die_together_keep_their_order() {
     machine.settle().unwrap();
     assert!(dead_letters(&mut machine).into_iter().map(|(_, body)| body).eq(bodies(4..10, 20)));
 }
+
+#[test]
+fn a_message_that_is_only_ever_pushed_to_busy_workers_still_dies() {
+    for limit in [1, 3] {
+        let (mut machine, mut deaths) = (ten_with_limit(limit), 0);
+        while machine.count("q") == 10 {
+            machine
+                .commit(|node| node.prefetch(&address("q"), Consumer(0), None))
+                .unwrap()
+                .unwrap();
+            machine.with(|node| node.release_all(Consumer(0)));
+            deaths += 1;
+            assert!(deaths <= limit + 2);
+        }
+        assert_eq!(dead_letters(&mut machine), [(Reason::TooManyDeliveries, body(0, 20))]);
+    }
+}
+
+#[test]
+fn a_message_that_is_only_ever_pushed_to_subscribers_who_leave_in_good_order_never_dies() {
+    let mut machine = ten_with_limit(1);
+    for _ in 0..5 {
+        let pushed = machine.commit(|node| node.prefetch(&address("q"), Consumer(0), None));
+        machine.with(|node| node.abandon(Consumer(0), &pushed.unwrap().unwrap().receipt()));
+    }
+    assert_eq!(machine.drain("q"), bodies(0..10, 20));
+}

@@ -225,14 +225,14 @@ impl Engine<'_, '_> {
     /// the client has read all that it was sent.
     pub(super) fn begin_leaving<'c>(&mut self, call: &'c mut Call) -> Option<&'c mut BytesMut> {
         let stomp = &mut *call.stomp;
-        if stomp.auto.unconfirmed.is_none() && stomp.auto.unwritten.is_empty() {
-            return None;
-        }
         while let Some(open) = stomp.transactions.pop() {
             self.stomp_abort(stomp, call.consumer, open);
         }
         for held in stomp.subscriptions.drain(..).flat_map(|it| it.held) {
             self.node.abandon(call.consumer, &held.receipt);
+        }
+        if stomp.auto.unconfirmed.is_none() && stomp.auto.unwritten.is_empty() {
+            return None;
         }
         stomp.beats = Default::default();
         let now = Instant::now();

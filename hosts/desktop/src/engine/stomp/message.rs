@@ -52,7 +52,12 @@ fn could_be_text(body: &[u8]) -> bool {
 }
 
 /// Marks a SEND's encoded attributes if it says that its body is bytes and the body does not show it.
-pub(super) fn mark_bytes(frame: &Frame, encoded: Vec<u8>) -> Result<Vec<u8>, Error> {
+/// A message that the mark would take past `bytes_max` goes without.
+pub(super) fn mark_bytes(
+    frame: &Frame,
+    encoded: Vec<u8>,
+    bytes_max: usize,
+) -> Result<Vec<u8>, Error> {
     let is_bytes =
         frame.header("content-length").is_some() && frame.header("amq-msg-type") != Some("text");
     if !(is_bytes && could_be_text(frame.body)) {
@@ -64,7 +69,7 @@ pub(super) fn mark_bytes(frame: &Frame, encoded: Vec<u8>) -> Result<Vec<u8>, Err
     let mut marked = vec![0; encoded.len().max(8)];
     let length = attributes.encode(&mut marked)?.len();
     marked.truncate(length);
-    Ok(marked)
+    Ok(if frame.body.len() + length <= bytes_max { marked } else { encoded })
 }
 
 /// Writes a MESSAGE. `ack` is what an ACK names it by, if one is expected.

@@ -93,7 +93,7 @@ impl Engine<'_, '_> {
         }
         let (target, attributes) =
             options.target(address).map_err(|error| Fault::invalid(error.to_string()))?;
-        let attributes = mark_bytes(call.frame, attributes)?;
+        let attributes = mark_bytes(call.frame, attributes, self.node.body_bytes_max() as usize)?;
         self.permit(call, &Request::Target(target), &attributes)?;
         let transaction = call.transaction()?.map(|at| {
             let open = &mut call.stomp.transactions[at];

@@ -2,6 +2,7 @@
 
 use postroad_core::{Reason, Route, Trouble};
 
+use super::stall::stall;
 use super::*;
 use crate::DEAD_LETTERS;
 
@@ -177,4 +178,21 @@ fn the_latest_write_wins_whichever_way_it_comes_first() {
         assert_eq!((held(&mut world, LAST), held(&mut world, WELL)), (latest.clone(), latest));
         assert_eq!(world.machines[LAST].database().received(), 9 * 8 + 8);
     }
+}
+
+#[test]
+fn a_middle_node_whose_database_is_stalled_keeps_a_sites_gaps_for_it() {
+    let limited = vec![forward(GATE_NAME, |it| it.backlog_max = Some(5))];
+    let mut world = three(limited, to(&[HUB_NAME]), vec![]);
+    world.wires[0].plugged = false;
+    record(&mut world, 0..100, 10);
+    stall(&mut world.machines[GATE], Some(0));
+    world.wires[0].plugged = true;
+    world.run_for(3000);
+    assert_eq!(held(&mut world, LAST), readings(50..100));
+    let lost = gaps(&mut world.machines[LAST]);
+    assert_eq!(lost.len(), 1);
+    stall(&mut world.machines[GATE], None);
+    world.run_for(3000);
+    assert!(gaps(&mut world.machines[GATE]).contains(&lost[0]));
 }

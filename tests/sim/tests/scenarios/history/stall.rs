@@ -5,7 +5,7 @@ use postroad_core::history::Stall;
 
 use super::*;
 
-fn stall(machine: &mut Machine, waiting_bytes_max: Option<u64>) {
+pub(super) fn stall(machine: &mut Machine, waiting_bytes_max: Option<u64>) {
     machine.database().is_stalled = waiting_bytes_max.is_some();
     let error = Error::DatabaseFull;
     let stall = waiting_bytes_max.map(|waiting_bytes_max| Stall { error, waiting_bytes_max });
