@@ -328,7 +328,9 @@ fn what_a_stream_took_before_a_crash_is_not_published_again_after_its_duplicate_
     unacknowledged.iter().for_each(|(path, bytes)| std::fs::write(path, bytes).unwrap());
 
     // Another publisher's messages bury them, and the stream forgets its ids.
-    streams.publish("a.b", &[], &numbered_lines(10_000..18_000));
+    for numbers in [10_000..14_000, 14_000..18_000] {
+        streams.publish("a.b", &[], &numbered_lines(numbers));
+    }
     eventually("the window has passed", || {
         streams.publish("a.c", &[], "again");
         streams.info("a").state.messages > 1500 + 8000 + 1
