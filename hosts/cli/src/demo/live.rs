@@ -110,9 +110,10 @@ async fn furnish(hub: &mut Client) -> Result<()> {
         options.headers.push(("origin".to_owned(), "demo".to_owned()));
         hub.send_with(queue, body, &options).await?;
     }
-    // A consumer gives up on the orders, and the queue allows one try.
-    let mut options = ReceiveOptions::default();
-    options.count = messages.len();
-    let orders = hub.receive("work-orders", &options).await?;
-    Ok(hub.release(&orders).await?)
+    // A consumer gives up on each order in turn, and the queue allows one try.
+    for _ in messages.iter().filter(|(queue, ..)| *queue == "work-orders") {
+        let order = hub.receive("work-orders", &ReceiveOptions::default()).await?;
+        hub.release(&order).await?;
+    }
+    Ok(())
 }
