@@ -133,7 +133,7 @@ pub struct Destination {
     pub(super) extents: [Extent; CAUSES + 1],
     /// Unless it is zero, the saved queue that has this token has not been loaded.
     pub(super) token: u64,
-    /// It is not in this mount's settings.
+    /// The destination is not in this mount's settings.
     pub(super) is_leaving: bool,
     pub(super) stoppage: Stoppage,
     /// This mount has begun to seal samples for it, after any reset that it needs.

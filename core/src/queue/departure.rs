@@ -15,7 +15,7 @@ use crate::store::{EXPRESS_LANE, Fate, Footprint, LANES_PER_QUEUE, Place, is_exp
 pub(crate) enum Outcome {
     /// A consumer has acknowledged it.
     Received,
-    /// It has been written to a consumer, and is kept in this lane until that must have read it.
+    /// The message was written to a consumer, and is kept in this lane until it must have been read.
     Unconfirmed(u32),
     /// The next node has it.
     Forwarded,

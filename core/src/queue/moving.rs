@@ -17,9 +17,9 @@ use crate::store::{
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Revive {
-    /// Those whose time has run out. They no longer expire.
+    /// Revive the messages whose time has run out. They no longer expire.
     pub expired: bool,
-    /// Those that a subscriber has [probably read](Reason::PossiblyUnread).
+    /// Revive the messages that a subscriber [may have read](Reason::PossiblyUnread).
     pub possibly_unread: bool,
 }
 
@@ -27,13 +27,13 @@ pub struct Revive {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum MoveOutcome {
-    /// Its move is staged.
+    /// The move is staged.
     Moved,
-    /// It is gone, or a consumer or a peer has it.
+    /// The message is gone, or a consumer or a peer has it.
     NotFree,
-    /// It stays, for want of [`Revive::expired`].
+    /// The message stays, for want of [`Revive::expired`].
     Expired,
-    /// It stays, for want of [`Revive::possibly_unread`].
+    /// The message stays, for want of [`Revive::possibly_unread`].
     PossiblyUnread,
 }
 

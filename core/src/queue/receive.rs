@@ -55,7 +55,7 @@ impl Receipt {
         self.label.lane / crate::store::LANES_PER_QUEUE
     }
 
-    /// Its message's number in its queue, which a restart keeps and a move does not.
+    /// The message's number in its queue, which a restart keeps and a move does not.
     #[doc(hidden)]
     pub fn number(&self) -> u64 {
         self.label.number

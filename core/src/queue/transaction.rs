@@ -73,7 +73,7 @@ pub struct OpenTransaction {
     /// How many of its receives have been applied or undone.
     receives_done: usize,
     pub(super) sends_to: QueueSet,
-    /// It is committed, and takes more than one step to apply.
+    /// The transaction is committed, and takes more than one step to apply.
     pub(super) is_long: bool,
     /// Other senders' messages have joined its staging lane since it committed.
     pub(super) has_followers: bool,

@@ -372,7 +372,7 @@ pub struct SegmentHeader {
     pub id: SegmentId,
     /// Of two segments with one id, the later does not have the lower generation.
     pub generation: u32,
-    /// The same for all segments that one mount made.
+    /// A random number that all segments made by one mount share.
     pub salt: u32,
 }
 

@@ -65,7 +65,7 @@ impl Error {
         if moved == 0 { self } else { Self::new(self.kind, format!("{moved} moved, then: {self}")) }
     }
 
-    /// The same failure, of any kind, met while finding out what became of a request.
+    /// Marks a failure, of any kind, as met while finding out what became of a request.
     pub(crate) fn hiding_outcome(self) -> Self {
         match self.kind {
             ErrorKind::OutcomeUnknown => self,

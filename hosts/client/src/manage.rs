@@ -89,7 +89,7 @@ pub struct Moved {
     pub skipped: u64,
     /// How many more stayed because their time has run out. See [`MoveOptions::expired`].
     pub expired: u64,
-    /// How many more stayed because a subscriber has probably read them. To send those again, give
+    /// How many more stayed because a subscriber may have read them. To send those again, give
     /// an id or [`Reason::PossiblyUnread`].
     pub possibly_unread: u64,
 }

@@ -253,7 +253,7 @@ impl Machine {
         disk.clone()
     }
 
-    /// Its flash, if that is what it has.
+    /// The machine's flash, if that is what it has.
     pub fn chip(&self) -> Chip {
         let Hardware::Flash(chip) = &self.hardware else { panic!("this machine has a disk") };
         chip.clone()

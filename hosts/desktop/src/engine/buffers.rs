@@ -34,7 +34,7 @@ pub(super) struct Buffers {
     has_spare: bool,
     /// The connections whose turn it is, and when that ends.
     grants: Vec<(usize, Instant)>,
-    /// Those that wait for a turn, longest first.
+    /// The connections that wait for a turn, longest first.
     waiting: VecDeque<usize>,
 }
 

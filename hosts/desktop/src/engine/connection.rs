@@ -30,7 +30,7 @@ const INPUT_BYTES_MAX: usize = wire::REQUEST_BYTES_MAX + 4;
 const GREETING_BYTES_MAX: usize = 4096;
 /// The same for one link of many, or one that has not been admitted. It holds any frame.
 pub(super) const LINK_BYTES_MIN: usize = 65 * 1024;
-/// The same for a client while memory is short, until its turn comes.
+/// The most input that is held for a client while memory is short, until its turn comes.
 const SHORT_INPUT_BYTES: usize = 64 * 1024;
 /// The most that one connection brings to one turn, so that others are not kept waiting.
 const TURN_BYTES_MAX: usize = 1 << 20;

@@ -66,7 +66,7 @@ impl Memory {
         }
     }
 
-    /// The same, for a part of an answer that has begun and so cannot be refused.
+    /// Charges for a part of an answer that has begun and so cannot be refused.
     pub async fn for_rest_of_answer(&self, bytes: usize) -> Answer<Charge> {
         let start = tokio::time::Instant::now();
         loop {

@@ -13,7 +13,7 @@ use super::worker::Settings;
 
 /// A round comes ten times in each period of retention, and at least this often.
 const ROUND_PAUSE_MAX: Duration = Duration::from_secs(600);
-/// The same while the database is full, when each sample that expires makes room for another.
+/// The pause between rounds of expiry while the database is full, when each sample that expires makes room for another.
 const FULL_PAUSE: Duration = Duration::from_secs(5);
 const STEP_ROWS: usize = 1 << 14;
 /// A long round says this often what it has deleted.

@@ -23,7 +23,7 @@ use crate::engine::fault::Fault;
 const JOBS_MAX: usize = 8;
 /// A transaction ends after this many samples, so that the store can let go of them.
 const COMMIT_SAMPLES: usize = 1 << 18;
-/// The same on a disk that is near its reserve, where the log must stay small.
+/// The most samples in one commit on a disk that is near its reserve, where the log must stay small.
 const TIGHT_COMMIT_SAMPLES: usize = 1 << 14;
 /// The disk's room is measured before each job, and again after this many samples.
 const MEASURE_SAMPLES: usize = 1024;
@@ -167,10 +167,10 @@ struct Shop {
 /// Whether the database takes messages.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Intake {
-    /// It waits for [`Job::Resume`].
+    /// The worker waits for [`Job::Resume`].
     Closed,
     Open,
-    /// It has no room, and looks again at this time.
+    /// The database has no room, and the worker looks again at this time.
     Full(Instant),
 }
 

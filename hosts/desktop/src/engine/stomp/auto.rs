@@ -68,7 +68,7 @@ pub(in crate::engine) struct Auto {
 
 /// A client that has sent DISCONNECT, and may not have read all that came before.
 struct Leaving {
-    /// Its RECEIPT, until that is written.
+    /// The RECEIPT of the DISCONNECT, until it is written.
     receipt: BytesMut,
     receipt_at: Instant,
     stage: Stage,

@@ -49,9 +49,9 @@ pub(super) struct Subscription {
     exhausted_at: Option<u64>,
     /// How many it has been given since then.
     streak: usize,
-    /// It has been given a message to answer.
+    /// The subscription has been given a message to answer.
     has_had_any: bool,
-    /// Its last look at the queue was put off for a long job, and needs another turn.
+    /// The last look at the queue was put off for a long job, and needs another turn.
     is_postponed: bool,
 }
 

@@ -109,7 +109,7 @@ export function deadLettersPage() {
         moved && !stayed ? "good" : "warn",
         moved || stayed ? `Sent ${counted(moved, "message")} again.` : "Nothing was sent: it is no longer here.",
         skipped > 0 && ` ${count(skipped)} could not be taken, and stayed.`,
-        unread > 0 && ` ${count(unread)} had probably been read, and stayed; send those one by one.`,
+        unread > 0 && ` ${count(unread)} may have been read, and stayed; send those one by one.`,
         expired > 0 && [` ${count(expired)} had expired, and stayed. `, button("Send expired too", revive)],
       ];
     } catch (failure) {
