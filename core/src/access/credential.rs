@@ -122,7 +122,7 @@ fn id_of(is_user: bool, name: &str) -> u64 {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct PeerAccess<'b> {
-    /// The user's name.
+    /// The peer's name.
     pub name: &'b str,
     /// Its key, or the one that was revoked.
     pub key: Option<PublicKey>,
