@@ -65,13 +65,19 @@ impl Node<'_> {
     }
 
     /// Stages the removal of all that waits for a peer, of which what is in flight may still arrive.
+    /// History that the node only relays becomes dead letters, since no gap would record its loss.
     pub fn purge_peer(&mut self, peer: PeerId) -> Result<(), Error> {
         #[cfg(feature = "history")]
         self.purge_history_for(peer, false)?;
         let mut queue = 0;
         while let Some(next) = self.links.next_queue_for(peer, queue) {
             queue = next;
-            if self.queues.contents(queue).messages > 0 && !self.is_destination(queue) {
+            if self.queues.contents(queue).messages == 0 || self.is_destination(queue) {
+                continue;
+            }
+            if self.queues.queue(queue)?.is_history() {
+                self.queues.dead_letter_all(queue, crate::Reason::Purged)?;
+            } else {
                 self.queues.purge(queue, false)?;
             }
         }

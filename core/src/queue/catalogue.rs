@@ -416,17 +416,32 @@ impl Queues<'_> {
         Ok(messages)
     }
 
+    /// Makes dead letters of all that a queue holds, over as many calls as it takes.
+    pub fn dead_letter_all(&mut self, number: u32, reason: Reason) -> Result<(), Error> {
+        self.empty_in_steps(number, Outcome::Dead(reason), |_| {})
+    }
+
     /// Empties a queue in which some senders want to hear of it, over as many calls as it takes.
     fn purge_one_by_one(&mut self, number: u32) -> Result<(), Error> {
         if number & JOURNAL_QUEUE != 0 || !self.queue(number)?.full.policy.watched {
             return Ok(());
         }
+        let outcome = Outcome::Gone(Fate::Purged, Reason::Purged);
+        self.empty_in_steps(number, outcome, |queue| queue.full.purged_so_far += 1)
+    }
+
+    /// Removes each message of a queue by itself, and calls `count` after each.
+    fn empty_in_steps(
+        &mut self,
+        number: u32,
+        outcome: Outcome,
+        count: fn(&mut Queue),
+    ) -> Result<(), Error> {
         for lane in number * LANES_PER_QUEUE..(number + 1) * LANES_PER_QUEUE {
             while let Some(place) = self.store.find_staged(lane, 0)? {
                 self.budget.spend()?;
-                self.depart(&place, Outcome::Gone(Fate::Purged, Reason::Purged))?;
-                let queue = self.tables.queues.find_mut(number).ok_or(Error::UnknownQueue)?;
-                queue.full.purged_so_far += 1;
+                self.depart(&place, outcome)?;
+                count(self.tables.queues.find_mut(number).ok_or(Error::UnknownQueue)?);
             }
         }
         Ok(())

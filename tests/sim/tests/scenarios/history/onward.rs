@@ -1,6 +1,6 @@
 //! History that crosses more than one link.
 
-use postroad_core::{Reason, Route, Trouble};
+use postroad_core::{Error, Node, PeerId, Reason, Route, Trouble};
 
 use super::stall::stall;
 use super::*;
@@ -195,4 +195,26 @@ fn a_middle_node_whose_database_is_stalled_keeps_a_sites_gaps_for_it() {
     stall(&mut world.machines[GATE], None);
     world.run_for(3000);
     assert!(gaps(&mut world.machines[GATE]).contains(&lost[0]));
+}
+
+#[test]
+fn history_that_a_relay_purges_or_strands_is_dead_letters_that_can_be_sent_again() {
+    let removals: [fn(&mut Node, PeerId) -> Result<(), Error>; 2] =
+        [|node, peer| node.purge_peer(peer), |node, peer| node.remove_peer(peer)];
+    for remove in removals {
+        let mut world = routed(true);
+        world.wires[1].plugged = false;
+        record(&mut world, 0..100, 10);
+        world.run_for(500);
+        let gate = &mut world.machines[GATE];
+        gate.commit(|node| node.find_peer(&name(HUB_NAME)).and_then(|it| remove(node, it)))
+            .unwrap();
+        let letters = gate.browse(DEAD_LETTERS);
+        assert!(letters.len() >= 10);
+        for (letter, _) in letters {
+            assert_eq!(gate.commit(|node| node.move_message(&letter, None)), Ok(true));
+        }
+        reconnect(&mut world);
+        assert_eq!(held(&mut world, LAST), readings(0..100));
+    }
 }
