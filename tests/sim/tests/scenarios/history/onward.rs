@@ -199,7 +199,8 @@ fn a_middle_node_whose_database_is_stalled_keeps_a_sites_gaps_for_it() {
 
 #[test]
 fn history_that_a_relay_purges_or_strands_is_dead_letters_that_can_be_sent_again() {
-    let removals: [fn(&mut Node, PeerId) -> Result<(), Error>; 2] =
+    type Removal = fn(&mut Node, PeerId) -> Result<(), Error>;
+    let removals: [Removal; 2] =
         [|node, peer| node.purge_peer(peer), |node, peer| node.remove_peer(peer)];
     for remove in removals {
         let mut world = routed(true);
