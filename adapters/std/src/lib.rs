@@ -14,6 +14,7 @@ mod pipe;
 mod private;
 mod slots;
 mod space;
+mod unread;
 #[cfg(windows)]
 mod windows;
 
@@ -30,3 +31,4 @@ pub use memory::{BatchMemory, HeapMemory, Limits};
 pub use pipe::{Backlog, OutputPipe};
 pub use private::{is_shared, keep_new_files_private, make_private, write_private};
 pub use space::disk_space;
+pub use unread::unread_bytes;

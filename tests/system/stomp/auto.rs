@@ -1,6 +1,8 @@
 //! Subscribers with `ack:auto`, which never say what they have read.
 
 use std::net::Shutdown;
+use std::thread::sleep;
+use std::time::Duration;
 
 use super::{FLAGS, Stomp, body};
 use crate::support::{Node, eventually, numbered_lines};
@@ -112,6 +114,21 @@ fn a_disconnect_with_messages_unread_confirms_none() {
         }
         drop(stomp);
         eventually(way, || count(&node, DEAD_LETTERS) == 50);
+    }
+}
+
+#[test]
+fn a_client_that_shuts_its_sending_half_and_later_dies_loses_nothing() {
+    for pause_ms in [0, 1500] {
+        let node = Node::with_queue(&FLAGS);
+        let mut stomp = subscriber_that_is_behind(&node);
+        stomp.say("DISCONNECT\n\n");
+        sleep(Duration::from_millis(pause_ms));
+        stomp.0.get_ref().shutdown(Shutdown::Write).unwrap();
+        // The node would have given up waiting for a reset by now.
+        sleep(Duration::from_secs(1));
+        drop(stomp);
+        eventually("they are dead letters", || count(&node, DEAD_LETTERS) == 50);
     }
 }
 

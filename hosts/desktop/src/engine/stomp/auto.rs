@@ -3,17 +3,16 @@
 //! A message leaves its queue once it is written, but the sockets may hold it unread for any length
 //! of time, and the client never says how far it has read. So the node keeps each as unconfirmed
 //! until more has been written after it than the sockets can hold. The rest are confirmed only if the
-//! client sends DISCONNECT and then closes with nothing unread, which TCP shows: a socket that is
-//! closed with bytes unread, or is sent any afterwards, answers with a reset.
+//! client sends DISCONNECT and is then seen to have read them, which `leaving` decides.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::LazyLock;
-use std::time::Duration;
 
 use bytes::BytesMut;
 use postroad_core::{Delivery, Error, Node, Unconfirmed, UnconfirmedPosition};
 use tokio::time::Instant;
 
+use super::leaving::Leaving;
 use super::{Call, Stomp};
 use crate::engine::Engine;
 use crate::engine::connection::{Connection, Role};
@@ -36,17 +35,6 @@ const GROUP_BYTES: u64 = 64 * 1024;
 /// Unconfirmed messages take no more than one part in this many of the store.
 const STORE_SHARE: u64 = 4;
 
-/// How long a client may take to close after its DISCONNECT.
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(60);
-/// How long its RECEIPT is held back. Some clients ask for one and close at once, and a RECEIPT that
-/// crossed that close would be answered with a reset.
-const RECEIPT_WAIT: Duration = Duration::from_millis(200);
-/// How long the node waits for the client to close first. Once both have, no reset can come.
-const CLOSE_FIRST_WAIT: Duration = Duration::from_secs(1);
-/// How long a reset may take to follow a client's close, on this machine and from another.
-const RESET_WAIT_LOCAL: Duration = Duration::from_millis(200);
-const RESET_WAIT_REMOTE: Duration = Duration::from_secs(2);
-
 /// A message in the connection's output.
 struct Unwritten {
     delivery: Delivery,
@@ -66,27 +54,6 @@ pub(in crate::engine) struct Auto {
     leaving: Option<Leaving>,
 }
 
-/// A client that has sent DISCONNECT, and may not have read all that came before.
-struct Leaving {
-    /// The RECEIPT of the DISCONNECT, until it is written.
-    receipt: BytesMut,
-    receipt_at: Instant,
-    stage: Stage,
-    /// When the stage is over.
-    due: Instant,
-    timeout: Instant,
-    has_node_closed: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
-    Writing,
-    AwaitingClose,
-    AwaitingReset,
-    /// The client has read everything.
-    Read,
-}
-
 impl Auto {
     /// Notes a message that has just been added to the output.
     pub(super) fn add(&mut self, delivery: Delivery, subscription: u64, end: u64) {
@@ -103,7 +70,7 @@ impl Auto {
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.leaving.as_ref().map(|it| it.due.min(it.timeout))
+        self.leaving.as_ref().map(Leaving::deadline)
     }
 
     /// Ends it with its connection. What is still unconfirmed becomes dead letters.
@@ -143,46 +110,6 @@ impl Stomp {
     }
 }
 
-impl Leaving {
-    /// Whether no reset has come from a client that has closed. Only a write can tell.
-    fn has_closed_cleanly(&mut self, connection: &mut Connection) -> bool {
-        if !self.has_node_closed {
-            connection.write(if self.receipt.is_empty() { b"\n" } else { &self.receipt });
-        }
-        !(connection.closing || connection.was_reset)
-    }
-
-    fn advance(&mut self, connection: &mut Connection, now: Instant) {
-        if !self.receipt.is_empty() && self.receipt_at <= now {
-            connection.fill(false, true);
-            if !connection.ended {
-                connection.output.unsplit(self.receipt.split());
-            }
-        }
-        connection.flush();
-        let (stage, wait) = match connection.ended {
-            _ if !connection.output.is_empty() => (Stage::Writing, RESET_WAIT_LOCAL),
-            false if !self.receipt.is_empty() => (Stage::Writing, self.receipt_at - now),
-            false => (Stage::AwaitingClose, CLOSE_FIRST_WAIT),
-            true if connection.is_local => (Stage::AwaitingReset, RESET_WAIT_LOCAL),
-            true => (Stage::AwaitingReset, RESET_WAIT_REMOTE),
-        };
-        if connection.was_reset || self.timeout <= now {
-            connection.closing = true;
-        } else if stage != self.stage || stage == Stage::Writing {
-            self.stage = stage;
-            self.due = now + wait;
-        } else if self.due > now {
-        } else if stage == Stage::AwaitingClose {
-            connection.close_output();
-            self.has_node_closed = true;
-            self.due = self.timeout;
-        } else if self.has_closed_cleanly(connection) {
-            self.stage = Stage::Read;
-        }
-    }
-}
-
 /// The connection and its state, apart, if it is STOMP's.
 fn with_stomp<T>(
     connection: &mut Option<Connection>,
@@ -208,7 +135,7 @@ pub(super) fn note_written(
     if stomp.auto.has_written(connection.written) {
         result = stomp.take_written(node, connection.written);
     }
-    if stomp.auto.leaving.as_ref().is_some_and(|it| it.stage == Stage::Read) {
+    if stomp.auto.leaving.as_ref().is_some_and(Leaving::has_read_all) {
         connection.closing = true;
         if let Some(unconfirmed) = &stomp.auto.unconfirmed {
             result = result.and_then(|()| node.retry(|node| node.confirm_all(unconfirmed)));
@@ -235,16 +162,7 @@ impl Engine<'_, '_> {
             return None;
         }
         stomp.beats = Default::default();
-        let now = Instant::now();
-        let leaving = Leaving {
-            receipt: BytesMut::new(),
-            receipt_at: now + RECEIPT_WAIT,
-            stage: Stage::Writing,
-            due: now,
-            timeout: now + CLOSE_TIMEOUT,
-            has_node_closed: false,
-        };
-        Some(&mut stomp.auto.leaving.insert(leaving).receipt)
+        Some(&mut stomp.auto.leaving.insert(Leaving::new(Instant::now())).receipt)
     }
 
     /// After a commit, watches the clients that have sent DISCONNECT close.
@@ -252,10 +170,8 @@ impl Engine<'_, '_> {
         for &token in &self.stomps {
             with_stomp(&mut self.connections[token], |connection, stomp| {
                 let Some(leaving) = &mut stomp.auto.leaving else { return };
-                if leaving.stage != Stage::Read {
-                    leaving.advance(connection, now);
-                }
-                if leaving.stage == Stage::Read {
+                leaving.advance(connection, now);
+                if leaving.has_read_all() {
                     self.active.insert(token);
                 }
                 answered.insert(token);
@@ -267,14 +183,8 @@ impl Engine<'_, '_> {
     pub(in crate::engine) fn finish_subscriptions(&mut self) -> Result<(), Error> {
         for &token in &self.stomps {
             let finished = with_stomp(&mut self.connections[token], |connection, stomp| {
-                if let Some(leaving) =
-                    stomp.auto.leaving.as_mut().filter(|it| it.stage != Stage::Read)
-                {
-                    connection.fill(false, true);
-                    let has_left = connection.ended && connection.output.is_empty();
-                    if has_left && leaving.has_closed_cleanly(connection) {
-                        leaving.stage = Stage::Read;
-                    }
+                if let Some(leaving) = &mut stomp.auto.leaving {
+                    leaving.conclude(connection);
                 }
                 note_written(&mut self.node, connection, stomp)
             });

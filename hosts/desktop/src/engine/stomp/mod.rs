@@ -7,6 +7,7 @@
 mod answers;
 mod auto;
 mod beats;
+mod leaving;
 mod message;
 mod sending;
 mod subscriptions;
