@@ -16,7 +16,9 @@ pub(super) fn forgets_time(sysfs: &Path) -> bool {
         seconds.trim().parse().is_ok_and(|seconds: u64| seconds >= PLAUSIBLE_SINCE_MS / 1000)
     };
     let clocks = fs::read_dir(sysfs.join("class/rtc")).into_iter().flatten().flatten();
-    sysfs.join("firmware/devicetree/base").is_dir() && !{ clocks }.any(knows_date)
+    // A container hides the device tree, and not the processor's link to it.
+    let has_device_tree = sysfs.join("devices/system/cpu/cpu0/of_node").symlink_metadata().is_ok();
+    has_device_tree && !{ clocks }.any(knows_date)
 }
 
 /// Whether the kernel says that a time service has set its clock.
@@ -37,7 +39,7 @@ pub(super) fn is_synchronised() -> bool {
     false
 }
 
-#[cfg(test)]
+#[cfg(all(test, unix))]
 mod tests {
     use super::*;
 
@@ -45,8 +47,11 @@ mod tests {
     fn only_a_board_without_a_running_hardware_clock_forgets_the_time() {
         let sysfs = tempfile::tempdir().unwrap();
         let sysfs = sysfs.path();
-        assert!(!forgets_time(sysfs), "a container or a virtual machine");
-        fs::create_dir_all(sysfs.join("firmware/devicetree/base")).unwrap();
+        assert!(!forgets_time(sysfs), "a PC or a virtual machine");
+        let processor = sysfs.join("devices/system/cpu/cpu0");
+        fs::create_dir_all(&processor).unwrap();
+        let hidden = "../../../../firmware/devicetree/base/cpus/cpu@0";
+        std::os::unix::fs::symlink(hidden, processor.join("of_node")).unwrap();
         assert!(forgets_time(sysfs), "a board with no hardware clock");
         fs::create_dir_all(sysfs.join("class/rtc/rtc0")).unwrap();
         fs::write(sysfs.join("class/rtc/rtc0/since_epoch"), "23\n").unwrap();
