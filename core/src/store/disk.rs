@@ -334,6 +334,13 @@ impl<'a> Disk<'a> {
         Ok((bytes[5] == kind(id)).then_some(header))
     }
 
+    /// The format version of a segment whose header is sound.
+    pub(super) fn version_of(&mut self, id: SegmentId) -> Result<u8, Error> {
+        let mut start = [0; MAGIC.len() + 1];
+        self.read(id, 0, &mut start)?;
+        Ok(start[MAGIC.len()])
+    }
+
     /// Queues a report for the host. When reports pile up unread, the first ones are kept.
     pub fn report(&mut self, damage: Damage) {
         if self.reports.back() != Some(&damage) {

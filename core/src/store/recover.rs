@@ -299,7 +299,10 @@ impl<'a> Store<'a> {
             loop {
                 let found = group.read(&mut self.disk, spot)?;
                 if found != Found::Group {
-                    let should_be_erased = !self.disk.on_files() && ours.is_some();
+                    // Version 1 did not erase ahead of the log's end.
+                    let should_be_erased = !self.disk.on_files()
+                        && ours.is_some()
+                        && self.disk.version_of(spot.segment)? > 1;
                     torn |= found == Found::Torn
                         || should_be_erased && !Group::is_erased(&mut self.disk, spot)?;
                     let end = spot.offset.saturating_add(reach).min(geometry.log_segment_bytes);
