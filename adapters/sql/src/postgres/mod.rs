@@ -213,8 +213,9 @@ impl Database for Postgres {
     fn add_reset(&mut self, source: &str, id: u64, version: u64) -> Result<()> {
         self.flush()?;
         let source = self.ids(source, &[])?.0.0;
-        let sql =
-            "INSERT INTO resets VALUES ($1, $2, $3, nextval('arrivals')) ON CONFLICT DO NOTHING";
+        let sql = "INSERT INTO resets
+            SELECT id, $2, $3, CASE WHEN version > $3 THEN nextval('arrivals') ELSE 0 END
+            FROM sources WHERE id = $1 ON CONFLICT DO NOTHING";
         self.session.change(sql, &[&source, &id.cast_signed(), &version.cast_signed()])
     }
 

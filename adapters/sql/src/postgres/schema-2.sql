@@ -14,7 +14,7 @@ CREATE TABLE resets (
   source integer NOT NULL,  -- sources.id
   id bigint NOT NULL,
   version bigint NOT NULL,
-  arrival bigint NOT NULL,
+  arrival bigint NOT NULL,  -- 0 if it had none above the version
   PRIMARY KEY (source, id)
 );
 

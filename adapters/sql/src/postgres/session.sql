@@ -6,7 +6,8 @@ CREATE TEMPORARY TABLE incoming (
 ) ON COMMIT DELETE ROWS;
 
 -- Adds those rows, and returns the ones that are rejected for good, which it finds by halving.
--- The latest write wins. A sample that comes again unchanged is no new arrival.
+-- The latest write wins. A sample that comes again unchanged is no new arrival, unless its row is
+-- from before a reset, and must now be told from those.
 CREATE FUNCTION pg_temp.put(low integer, high integer) RETURNS TABLE (rejected integer, cause text)
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -17,6 +18,8 @@ BEGIN
     ON CONFLICT (point, time, nanos) DO UPDATE SET
       arrival = CASE WHEN (was.value, was.bits, was.quality, was.kind, was.text, was.raw)
         IS DISTINCT FROM (excluded.value, excluded.bits, excluded.quality, excluded.kind, excluded.text, excluded.raw)
+        OR EXISTS (SELECT FROM points JOIN resets USING (source)
+          WHERE points.id = was.point AND was.arrival <= resets.arrival)
         THEN excluded.arrival ELSE was.arrival END,
       value = excluded.value, bits = excluded.bits, quality = excluded.quality, kind = excluded.kind,
       text = excluded.text, raw = excluded.raw, version = excluded.version

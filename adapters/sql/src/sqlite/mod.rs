@@ -183,7 +183,9 @@ impl Database for Sqlite {
     fn add_reset(&mut self, source: &str, id: u64, version: u64) -> Result<()> {
         let row =
             [self.source_id(source, 0)?, id.cast_signed(), version.cast_signed(), self.arrival];
-        self.change("INSERT OR IGNORE INTO resets VALUES (?, ?, ?, ?)", row).map(drop)
+        let sql = "INSERT OR IGNORE INTO resets
+            SELECT id, ?2, ?3, iif(version > ?3, ?4, 0) FROM sources WHERE id = ?1";
+        self.change(sql, row).map(drop)
     }
 
     fn add_note(&mut self, note: &Note) -> Result<()> {

@@ -14,6 +14,6 @@ CREATE TABLE IF NOT EXISTS resets (
   source INTEGER NOT NULL,  -- sources.id
   id INTEGER NOT NULL,
   version INTEGER NOT NULL,
-  arrival INTEGER NOT NULL,
+  arrival INTEGER NOT NULL,  -- 0 if it had none above the version
   PRIMARY KEY (source, id)
 ) STRICT, WITHOUT ROWID;

@@ -19,10 +19,14 @@ const POINTS_CACHED_MAX: usize = 1 << 17;
 /// How many points one step of expiry deals with.
 const EXPIRY_POINTS: usize = 1 << 14;
 
-/// The latest write wins. A sample that comes again unchanged is no new arrival.
+/// The latest write wins. A sample that comes again unchanged is no new arrival, unless its row is
+/// from before a reset, and must now be told from those.
 const REPLACE: &str = "ON CONFLICT DO UPDATE SET
     arrival = iif((value, kind, bits, quality) IS
-        (excluded.value, excluded.kind, excluded.bits, excluded.quality), arrival, excluded.arrival),
+        (excluded.value, excluded.kind, excluded.bits, excluded.quality) AND NOT EXISTS (
+            SELECT 1 FROM points JOIN resets USING (source)
+            WHERE points.id = samples.point AND samples.arrival <= resets.arrival
+        ), arrival, excluded.arrival),
     value = excluded.value, kind = excluded.kind, bits = excluded.bits, quality = excluded.quality,
     version = excluded.version
     WHERE excluded.version >= version OR EXISTS (
@@ -197,5 +201,29 @@ impl Sqlite {
         let sql = "DELETE FROM fills WHERE last < ?1
             AND last < (SELECT coalesce(min(first), ?1) FROM gaps)";
         self.change(sql, [time]).map(|_| expired)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Database;
+
+    #[test]
+    fn after_a_reset_the_latest_write_wins_even_if_it_repeats_the_old_value_and_comes_first() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut database = Sqlite::open(&folder.path().join("history.db")).unwrap();
+        let write = |database: &mut Sqlite, version, value| {
+            let mut memory = postroad_std::BatchMemory::default();
+            let mut batch: Batch = memory.lend();
+            batch.push(&Sample::new("p", 0, Value::Integer(value))).unwrap();
+            database.add_samples("A.A", version, None, &batch).unwrap();
+            database.number("SELECT value FROM samples", []).unwrap()
+        };
+        write(&mut database, 9000, 1);
+        database.add_reset("A.A", 7, 10).unwrap();
+        write(&mut database, 12, 1);
+        assert_eq!(write(&mut database, 11, 2), Some(1));
+        assert_eq!(write(&mut database, 13, 3), Some(3));
     }
 }
