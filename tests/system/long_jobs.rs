@@ -1,8 +1,10 @@
 //! Other clients are served in the middle of one client's long job.
 
+use std::pin::pin;
 use std::process::Stdio;
 
-use postroad_client::Client;
+use futures_util::future::{join_all, select};
+use postroad_client::{Client, ReceiveOptions, SendOptions};
 
 use crate::support::{Node, Running, block_on, numbered_lines};
 
@@ -47,4 +49,36 @@ fn a_sender_carries_on_while_a_peer_with_a_large_backlog_is_removed() {
     node.send_lines("SHIP.SUNK/q", &numbered_lines(0..MANY));
     assert!(sends_during(&node, &["peer", "remove", "SHIP.SUNK"], "system$;deadletter") > 0);
     assert_eq!(node.queue("system$;deadletter")["messages"], MANY);
+}
+
+#[test]
+fn a_sender_carries_on_while_many_receivers_search_a_backlog() {
+    const RECEIVERS: usize = 200;
+    let node = Node::with_queue(&[]);
+    // One receiver alone would get through this in one turn of the node.
+    node.send_lines("q", &numbered_lines(0..4000));
+    let sends = block_on(async {
+        let (mut sender, mut receivers) = (Client::connect(&node.address).await.unwrap(), vec![]);
+        for number in 0..RECEIVERS {
+            let mut options = SendOptions::default();
+            options.correlation_id = number.to_string();
+            sender.send_with("q", b"reply", &options).await.unwrap();
+            receivers.push(Client::connect(&node.address).await.unwrap());
+        }
+        let replies = join_all(receivers.iter_mut().enumerate().map(async |(number, client)| {
+            let mut options = ReceiveOptions::default();
+            options.correlation_id = Some(number.to_string());
+            client.receive("q", &options).await.unwrap();
+        }));
+        let mut sends = 0;
+        let send = async {
+            loop {
+                sender.send("q", b"meanwhile").await.unwrap();
+                sends += 1;
+            }
+        };
+        select(pin!(replies), pin!(send)).await;
+        sends
+    });
+    assert!(sends >= 20, "the searches let only {sends} sends in");
 }
