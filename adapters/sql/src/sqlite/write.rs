@@ -10,8 +10,8 @@ use super::{Result, Sqlite};
 use crate::database::odd_bits;
 use crate::{Expired, Hole, Note};
 
-/// Rows to a statement. Each statement opens its table and index again, which costs as much as a row.
-const GROUP_ROWS: usize = 32;
+/// Rows to a statement. Each statement opens its table and index again, and journals their pages.
+const GROUP_ROWS: [usize; 3] = [256, 16, 1];
 /// A sample's own columns, and how many that all of a statement's rows share come before them.
 const OWN_COLUMNS: usize = 5;
 const SHARED_COLUMNS: usize = 3;
@@ -33,7 +33,7 @@ const REPLACE: &str = "ON CONFLICT DO UPDATE SET
         SELECT 1 FROM points JOIN resets USING (source) WHERE points.id = samples.point
         AND samples.version > resets.version AND samples.arrival <= resets.arrival)";
 
-/// `OR FAIL` saves a journal for each statement. After any failure the transaction is given up.
+/// After any failure the transaction is given up, so a statement need not undo itself.
 fn insert(rows: usize) -> String {
     let row = |row| {
         let own =
@@ -45,7 +45,7 @@ fn insert(rows: usize) -> String {
     format!("INSERT OR FAIL INTO samples ({columns}) VALUES {} {REPLACE}", rows.join(", "))
 }
 
-static INSERTS: LazyLock<[String; 2]> = LazyLock::new(|| [GROUP_ROWS, 1].map(insert));
+static INSERTS: LazyLock<[String; 3]> = LazyLock::new(|| GROUP_ROWS.map(insert));
 
 const INSERT_UNDATED: &str = "INSERT INTO undated
     (point, version, boot, uptime, value, kind, bits, quality) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
@@ -105,6 +105,19 @@ impl Sqlite {
         self.change(sql, [id, first, last]).map(drop)
     }
 
+    /// SQLite journals each statement that adds several rows to a strict table. Once one such journal
+    /// has outgrown 64 KiB, all the rest of the transaction's go to a temporary file, which writes
+    /// seven times as much as the database itself. The setting counts only as a transaction begins.
+    fn begin_with_journals_in_memory(&self) -> Result<()> {
+        if self.connection.is_autocommit() {
+            self.connection.execute_batch("PRAGMA temp_store = MEMORY")?;
+            let begun = self.begin();
+            self.connection.execute_batch("PRAGMA temp_store = DEFAULT")?;
+            begun?;
+        }
+        Ok(())
+    }
+
     pub(super) fn put_samples(
         &mut self,
         source: &str,
@@ -112,6 +125,7 @@ impl Sqlite {
         boot: Option<u64>,
         batch: &Batch,
     ) -> Result<()> {
+        self.begin_with_journals_in_memory()?;
         let (source, boot) = (self.source_id(source, version)?, boot.map(u64::cast_signed));
         let sql = "SELECT time FROM boots WHERE source = ? AND boot = ?";
         let offset = boot.map_or(Ok(Some(0)), |boot| self.number(sql, [source, boot]))?;
@@ -123,21 +137,25 @@ impl Sqlite {
             self.widen_hole(Hole::UPTIMES, extent.from, extent.to)?;
         }
 
-        let (single, last) = match boot.filter(|_| offset.is_none()) {
-            Some(boot) => (INSERT_UNDATED, boot),
-            None => (INSERTS[1].as_str(), self.arrival),
+        let (inserts, last): (Vec<_>, _) = match boot.filter(|_| offset.is_none()) {
+            Some(boot) => (vec![(1, INSERT_UNDATED)], boot),
+            None => (
+                GROUP_ROWS.into_iter().zip(INSERTS.iter().map(String::as_str)).collect(),
+                self.arrival,
+            ),
         };
-        let mut single = self.connection.prepare_cached(single)?;
-        let (mut group, mut all) = (self.connection.prepare_cached(&INSERTS[0])?, Vec::new());
+        let prepare = |(rows, sql)| Ok((rows, self.connection.prepare_cached(sql)?));
+        let mut statements = inserts.into_iter().map(prepare).collect::<Result<Vec<_>>>()?;
+        let mut all = Vec::new();
         for (id, (_, samples)) in ids.into_iter().zip(batch.points()) {
             all.clear();
             all.extend(samples);
-            let grouped = offset.map_or(0, |_| all.len() - all.len() % GROUP_ROWS);
-            let (shared, offset) = ([id, version, last], offset.unwrap_or(0));
-            all[..grouped]
-                .chunks(GROUP_ROWS)
-                .try_for_each(|it| put(&mut group, shared, it, offset))?;
-            all[grouped..].chunks(1).try_for_each(|it| put(&mut single, shared, it, offset))?;
+            let mut rest = &all[..];
+            for (rows, statement) in &mut statements {
+                while let Some(group) = rest.split_off(..*rows) {
+                    put(statement, [id, version, last], group, offset.unwrap_or(0))?;
+                }
+            }
         }
         Ok(())
     }

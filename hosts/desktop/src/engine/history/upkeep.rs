@@ -101,6 +101,8 @@ impl Upkeep {
             return Ok(());
         }
         let cutoff = self.read_clock(database)?.zip(self.retention).map(|it| cutoff(it.0, it.1));
+        // A transaction that has added samples keeps its journals in memory, and a deletion's is large.
+        database.commit()?;
         let rows_max = room.map_or(usize::MAX, |room| room.deletions_max());
         let expired = match cutoff {
             Some(cutoff) => database.expire(cutoff, rows_max.min(STEP_ROWS))?,
