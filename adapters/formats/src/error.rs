@@ -85,6 +85,34 @@ impl fmt::Display for Shown<'_> {
     }
 }
 
+/// A flag with a value from a file, as it can be pasted into a shell.
+pub(crate) struct Flag<'t>(pub &'static str, pub &'t str);
+
+impl fmt::Display for Flag<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let value = self.1.replace(char::is_control, " ");
+        let is_plain = |letter: char| letter.is_alphanumeric() || "_.-".contains(letter);
+        match self.0 {
+            flag if value.chars().all(is_plain) => write!(formatter, "{flag} {value}"),
+            flag if !value.contains(['"', '$', '`', '\\', '!']) => {
+                write!(formatter, "{flag} \"{value}\"")
+            }
+            flag => write!(formatter, "{flag} '{}'", value.replace('\'', r"'\''")),
+        }
+    }
+}
+
+/// Names from a file, with commas between. A long list is cut short.
+pub(crate) fn listed<'t>(names: impl IntoIterator<Item = &'t str>) -> String {
+    const SHOWN_MAX: usize = 12;
+    let mut names = names.into_iter();
+    let shown: Vec<_> = names.by_ref().take(SHOWN_MAX).map(|it| Shown(it).to_string()).collect();
+    match names.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
 /// A cell that a later message may have to point at.
 #[derive(Clone, Debug)]
 pub(crate) struct Witness {

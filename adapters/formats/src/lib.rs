@@ -22,19 +22,26 @@
 //! ```
 
 mod body_lines;
+mod census;
 mod csv;
 mod error;
 mod line_protocol;
 mod lines;
 mod options;
 mod plan;
+mod repeats;
+mod source;
 pub mod stomp;
 mod time;
+mod words;
 mod write;
 
+pub use census::PointSummary;
 pub use csv::CsvWriter;
 pub use error::ReadError;
-pub use options::{DateOrder, Decimal, Format, OptionError, Options, Precision, Zone};
+pub use options::{
+    DateOrder, Decimal, Format, OptionError, Options, Precision, QualityScale, Zone,
+};
 pub use plan::{Plan, Reader};
 pub use time::{format_time, parse_time};
 pub use write::WriteBody;

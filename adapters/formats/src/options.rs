@@ -12,7 +12,7 @@ use crate::time::parse_offset;
 pub struct Options {
     /// The unit of times that are numbers.
     pub precision: Option<Precision>,
-    /// The zone of times that name none. The default is UTC.
+    /// The zone of times that name none. The default is the one that the file states, or else UTC.
     pub timezone: Option<Zone>,
     /// The order of dates such as `01/02/03`.
     pub date_order: Option<DateOrder>,
@@ -22,6 +22,29 @@ pub struct Options {
     pub time_column: Option<String>,
     /// The format, where the content should not decide.
     pub format: Option<Format>,
+    /// The headers of the columns whose cells name a row's point.
+    pub point_columns: Vec<String>,
+    /// The headers of the columns of values. All others are then left out.
+    pub value_columns: Vec<String>,
+    /// Cells that stand for no value.
+    pub missing: Vec<String>,
+    /// What qualities that are numbers mean.
+    pub quality_scale: Option<QualityScale>,
+    /// Of two values for one point and time, the later row's is right.
+    pub keep_last: bool,
+}
+
+impl Options {
+    /// A flag that is given, and means nothing to line protocol.
+    pub(crate) fn flag_for_csv(&self) -> Option<&'static str> {
+        let flags = [
+            ("--point-column", !self.point_columns.is_empty()),
+            ("--value-column", !self.value_columns.is_empty()),
+            ("--missing", !self.missing.is_empty()),
+            ("--quality-scale", self.quality_scale.is_some()),
+        ];
+        flags.into_iter().find_map(|(flag, is_given)| is_given.then_some(flag))
+    }
 }
 
 /// An option's value is not one of those allowed.
@@ -112,6 +135,22 @@ impl FromStr for Format {
     fn from_str(text: &str) -> Result<Self, OptionError> {
         let choices = [("csv", Self::Csv), ("line-protocol", Self::LineProtocol)];
         choose(text, &choices, "csv or line-protocol")
+    }
+}
+
+/// The codes of quality: `opc-ua`, where 0 is good, or `opc-da`, where 192 is good and 0 is bad.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum QualityScale {
+    OpcUa,
+    OpcDa,
+}
+
+impl FromStr for QualityScale {
+    type Err = OptionError;
+
+    fn from_str(text: &str) -> Result<Self, OptionError> {
+        choose(text, &[("opc-ua", Self::OpcUa), ("opc-da", Self::OpcDa)], "opc-ua or opc-da")
     }
 }
 

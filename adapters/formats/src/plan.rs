@@ -1,19 +1,22 @@
-//! The two passes over a file.
+//! The survey of a file, and the reading of it.
 //!
-//! Both run the same code, so the second meets no error that the first did not. The survey starts
+//! Both run the same code, so the reading meets no error that the survey did not. The survey starts
 //! over only when it learns something that changes what it has read: that the file is not UTF-8,
-//! the order of its dates, or that its rows are in order only point by point.
+//! the order of its dates, or that its rows are in order only point by point. It also reads the
+//! file again to look for repeats, if the order of the samples does not rule those out.
 
 use std::io::{Read, Seek, Take};
 
 use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use postroad_core::history::Sample;
 
-use crate::csv::{Layout, Table};
+use crate::census::{Census, Count, PointSummary};
+use crate::csv::{Clash, Flux, Layout, Table};
 use crate::error::{Kind, ReadError, Result, fail};
 use crate::line_protocol::{self, Likeness, LineProtocol};
 use crate::lines::{self, Lines};
 use crate::options::{Format, Options};
+use crate::source::Source;
 use crate::time::Times;
 
 /// What a survey found out about a file.
@@ -27,7 +30,19 @@ pub struct Plan {
     ordered_by_point: bool,
     bytes: u64,
     samples: u64,
+    count: Count,
     notes: Vec<String>,
+    spellings: Vec<String>,
+}
+
+/// What one reading of every line leaves to be decided.
+struct Pass {
+    census: Census,
+    /// Some numbers were read before the decimal mark was known.
+    has_provisional_values: bool,
+    /// Two rows of one point that seem to be from different sources.
+    mixed_sources: Option<[u64; 2]>,
+    is_zone_assumed: bool,
 }
 
 impl Plan {
@@ -47,9 +62,29 @@ impl Plan {
         Ok(plan)
     }
 
-    /// How many samples the file holds.
+    /// How many samples a reader gives, with those that repeat a point and a time.
     pub fn samples(&self) -> u64 {
         self.samples
+    }
+
+    /// How many samples a database holds once it has been given them all.
+    pub fn distinct_samples(&self) -> u64 {
+        self.samples - self.count.repeats
+    }
+
+    /// The points in the order that they first come. Any after the first 100,000, or after 8 MiB of
+    /// names, are left out.
+    pub fn points(&self) -> &[PointSummary] {
+        &self.count.points
+    }
+
+    /// How the file is written, as far as it leaves no doubt worth a note.
+    pub fn description(&self) -> Vec<String> {
+        let format = if self.layout.is_some() { "CSV" } else { "line protocol" };
+        let mut facts = vec![format!("the file is {format}, in {}", self.encoding.name())];
+        facts.extend(self.layout.iter().flat_map(Layout::description));
+        facts.extend_from_slice(&self.spellings);
+        facts
     }
 
     /// What the user should be told: what was left out, and what was assumed.
@@ -67,69 +102,120 @@ impl Plan {
         encoding: &'static Encoding,
         options: &Options,
     ) -> Result<Self> {
+        let (layout, mut options) = (find_layout(input, encoding, options)?, options.clone());
+        match &layout {
+            Some(layout) => options.date_order = options.date_order.or(layout.date_order),
+            None => match options.flag_for_csv() {
+                Some(flag) => {
+                    fail!("the file is line protocol, and {flag} is for CSV; leave it out")
+                }
+                None => options.keep_last = true,
+            },
+        }
         let mut plan = Self {
             encoding,
-            layout: find_layout(input, encoding, options)?,
-            options: options.clone(),
+            layout,
+            options,
             ordered_by_point: false,
             bytes: 0,
             samples: 0,
+            count: Count::default(),
             notes: Vec::new(),
+            spellings: Vec::new(),
         };
-        loop {
+        let pass = loop {
             match plan.check(rewound(input)?) {
-                Ok(true) => break,
-                Ok(false) => {}
+                Ok(Some(pass)) => break pass,
+                Ok(None) => {}
                 Err(error) if error.kind() == Kind::RepeatedHour && !plan.ordered_by_point => {
                     plan.ordered_by_point = true;
                 }
                 Err(error) => return Err(error),
             }
-        }
+        };
         if plan.samples == 0 && !plan.layout.as_ref().is_some_and(Layout::is_export) {
             fail!("the file holds no samples");
         }
+        plan.settle_repeats(input, pass)?;
         if encoding != UTF_8 && encoding != WINDOWS_1252 {
             plan.notes.insert(0, format!("the file is read as {}", encoding.name()));
         }
         Ok(plan)
     }
 
-    /// Reads every line, and returns false if that must be done again with what it has settled.
-    fn check(&mut self, input: impl Read) -> Result<bool> {
-        let mut source = self.source(input);
-        self.samples = 0;
-        while source.advance()? {
-            self.samples += 1;
-        }
-        self.bytes = source.lines().bytes_read();
-        let table = match source {
-            Source::Table(table) => table,
-            Source::Protocol(protocol) => {
-                self.notes.extend(protocol.note());
-                return Ok(true);
-            }
+    /// Reads every line. It returns nothing if that must be done again with what it has settled.
+    fn check(&mut self, input: impl Read) -> Result<Option<Pass>> {
+        let (mut source, mut census) = (self.source(input), Census::new(self.options.keep_last));
+        self.samples = take_census(&mut source, &mut census)?;
+        (self.bytes, self.notes) = (source.lines().bytes_read(), source.notes());
+        let mut pass = Pass {
+            census,
+            has_provisional_values: false,
+            mixed_sources: None,
+            is_zone_assumed: false,
         };
-        if let Some(order) = table.times().late_date_order()? {
+        let Some(found) = source.findings() else { return Ok(Some(pass)) };
+        if let Some(order) = found.times.late_date_order()? {
             self.options.date_order = Some(order);
-            return Ok(false);
+            return Ok(None);
         }
-        table.times().finish()?;
-        self.options.decimal = Some(table.decimal()?);
-        self.notes = table.notes();
-        Ok(true)
+        found.times.finish()?;
+        self.options.decimal = Some(found.values.decimal()?);
+        self.spellings = found.description();
+        pass.has_provisional_values = found.values.has_provisional();
+        (pass.mixed_sources, pass.is_zone_assumed) =
+            (found.mixed_sources, found.times.is_zone_assumed());
+        Ok(Some(pass))
+    }
+
+    /// Counts the samples that repeat a point and a time, and refuses those that disagree.
+    fn settle_repeats(&mut self, input: &mut (impl Read + Seek), pass: Pass) -> Result<()> {
+        let Pass { mut census, has_provisional_values, mixed_sources, is_zone_assumed } = pass;
+        if has_provisional_values && census.has_repeats() {
+            census = Census::new(self.options.keep_last);
+            take_census(&mut self.source(rewound(input)?.take(self.bytes)), &mut census)?;
+        }
+        if census.has_doubts() {
+            census.begin_second_pass();
+            take_census(&mut self.source(rewound(input)?.take(self.bytes)), &mut census)?;
+        }
+        self.count = census.finish()?;
+        let change = self.count.first_change.filter(|_| !self.options.keep_last);
+        if let Some(lines) = change.or(mixed_sources) {
+            let clash = Clash::read(self.source(rewound(input)?.take(self.bytes)), lines)?;
+            return Err(clash.error(change.is_some(), is_zone_assumed));
+        }
+        let Count { repeats, changes, .. } = self.count;
+        for (count, what) in [
+            (repeats - changes, "samples that are there twice are stored once"),
+            (changes, "samples that a later line gives another value are replaced"),
+        ] {
+            self.notes.extend((count > 0).then(|| format!("{what}: {count}")));
+        }
+        Ok(())
     }
 
     fn source<R: Read>(&self, input: R) -> Source<R> {
-        let lines = Lines::new(input, self.encoding);
-        match &self.layout {
-            Some(layout) => {
-                let times = Times::new(&self.options, self.ordered_by_point);
-                Source::Table(Box::new(Table::new(lines, layout, times, self.options.decimal)))
-            }
-            None => Source::Protocol(Box::new(LineProtocol::new(lines, self.options.precision))),
+        let (lines, options) = (Lines::new(input, self.encoding), &self.options);
+        let Some(layout) = &self.layout else {
+            return Source::Protocol(Box::new(LineProtocol::new(lines, options.precision)));
+        };
+        let times = Times::new(options, layout.zone.as_ref(), self.ordered_by_point);
+        match layout.is_flux {
+            true => Source::Flux(Box::new(Flux::new(lines, layout.delimiter, times, options))),
+            false => Source::Table(Box::new(Table::new(lines, layout, times, options))),
         }
     }
+}
+
+/// Returns how many samples there were.
+fn take_census(source: &mut Source<impl Read>, census: &mut Census) -> Result<u64> {
+    let mut samples = 0;
+    while source.advance()? {
+        census.add(&source.sample(), source.lines().line())?;
+        samples += 1;
+    }
+    Ok(samples)
 }
 
 pub(crate) fn rewound<S: Seek>(input: &mut S) -> Result<&mut S> {
@@ -160,28 +246,6 @@ fn find_layout(
     }
 }
 
-enum Source<R> {
-    Table(Box<Table<R>>),
-    Protocol(Box<LineProtocol<Lines<R>>>),
-}
-
-impl<R: Read> Source<R> {
-    fn advance(&mut self) -> Result<bool> {
-        let result = match self {
-            Self::Table(table) => table.advance(),
-            Self::Protocol(protocol) => protocol.advance(),
-        };
-        result.map_err(|error| error.at(self.lines().line()))
-    }
-
-    fn lines(&self) -> &Lines<R> {
-        match self {
-            Self::Table(table) => table.lines(),
-            Self::Protocol(protocol) => protocol.lines(),
-        }
-    }
-}
-
 /// The samples of a surveyed file, in the file's order.
 pub struct Reader<R> {
     source: Source<Take<R>>,
@@ -196,10 +260,7 @@ impl<R: Read> Reader<R> {
             (true, 1..) => self.remaining -= 1,
             _ => fail!("the file changed while it was being read; import it again"),
         }
-        Ok(Some(match &self.source {
-            Source::Table(table) => table.sample(),
-            Source::Protocol(protocol) => protocol.sample(),
-        }))
+        Ok(Some(self.source.sample()))
     }
 
     /// The line on which the latest sample's row begins, counted from 1.

@@ -1,12 +1,13 @@
 //! CSV files as people have them. The first two bytes choose the flags.
 //!
 //! A file that passes its survey is read to its end, with the samples that were counted, however it
-//! is cut into reads. Exported, those samples import again to the bit, with no flag.
+//! is cut into reads. Exported, those samples import again to the bit.
 
+use std::collections::BTreeMap;
 use std::io::{self, Cursor, Read};
 
 use postroad_core::history::{POINT_BYTES_MAX, TEXT_BYTES_MAX};
-use postroad_formats::{CsvWriter, Options, Plan};
+use postroad_formats::{CsvWriter, Format, Options, Plan};
 use postroad_sim::{Held, Reading};
 
 /// Gives a few bytes at a time.
@@ -26,6 +27,9 @@ pub(crate) fn import(plan: &Plan, file: &[u8]) -> Vec<Reading> {
         readings.push(Reading::of(sample));
     }
     assert_eq!(readings.len() as u64, plan.samples());
+    let stored: BTreeMap<_, _> = readings.iter().map(|it| ((&it.point, it.time), it)).collect();
+    assert_eq!(stored.len() as u64, plan.distinct_samples());
+    assert_eq!(plan.points().iter().map(|it| it.samples).sum::<u64>(), plan.distinct_samples());
     for Reading { point, value, .. } in &readings {
         assert!((1..=POINT_BYTES_MAX).contains(&point.len()), "{point:?} cannot be recorded");
         assert!(!matches!(value, Held::Text(text) if text.len() > TEXT_BYTES_MAX));
@@ -44,7 +48,12 @@ fn options([one, other]: [u8; 2]) -> Options {
     options.date_order = choose(one >> 4, ["dmy", "mdy", "ymd"]);
     options.decimal = choose(one >> 6, ["point", "comma", "comma"]);
     options.time_column = choose(other, ["time", "a", ""]);
-    options.format = choose(other >> 2, ["csv"; 3]);
+    options.quality_scale = choose(other >> 2, ["opc-da", "opc-ua", "opc-da"]);
+    options.point_columns.extend((other & 16 != 0).then(|| "site".into()));
+    options.value_columns.extend((other & 32 != 0).then(|| "a".into()));
+    options.missing.extend((other & 64 != 0).then(|| "1".into()));
+    options.keep_last = other & 128 != 0;
+    options.format = (other % 3 == 1).then_some(Format::Csv);
     options
 }
 
@@ -59,7 +68,9 @@ pub fn check(input: &[u8]) {
     let mut writer = CsvWriter::new(&mut export);
     readings.iter().for_each(|it| writer.write(&it.sample()).expect("the output is memory"));
     drop(writer);
-    let plan = Plan::survey(&mut Cursor::new(&export), &Options::default());
+    let mut options = Options::default();
+    options.keep_last = true;
+    let plan = Plan::survey(&mut Cursor::new(&export), &options);
     assert_eq!(import(&plan.expect("an export imports"), &export), readings);
 }
 
@@ -73,6 +84,10 @@ pub fn seeds() -> Vec<Vec<u8>> {
         "Zeit\tDruck\n27.10.2024 02:30\t1\n27.10.2024 02:00\t2\n27.10.2024 03:00\t\u{2212}3\n",
         "# logger 7\ndate,a\n01/02/03 10:00:00,\"1,234.5\"\n13/02/03 10:00:01 UTC,1e5\n",
         "year,month,day,hour,a\n2024,3,1,10,inf\n",
+        "#YY  MM DD hh mm a  b\n#yr mo dy hr mn m  s\n2024 03 25 08 10 200 MM\n2024 03 25 08 10 200 MM\n",
+        "# Time zone: CET\n,x,x,y\n,a,b,a\nDD.MM.YY,[W],[W],[W]\n01.03.24,1,2,3\n",
+        "site\tdate\ttz\ta\n5s\t20d\t6s\t14n\n007\t2024-11-03 01:30\tEDT\t1\n008\t2024-11-03 01:30\tEST\t2\n",
+        "#group,false,false,true\n#datatype,dateTime,double,string\n,_time,a,_measurement\n,2024-03-01T00:00:00Z,1,m\n",
         "time,a\n45352.5,1\nFri 1 Mar 2024 10:00:00 +0100,2\n",
     ];
     let utf16 = format!("\u{feff}{}", files[0]).encode_utf16().flat_map(u16::to_le_bytes).collect();

@@ -6,7 +6,6 @@
 use postroad_core::history::Value;
 
 use super::rows::trim;
-use crate::error::{Result, Shown, fail};
 
 #[rustfmt::skip]
 const MISSING: [&str; 23] = [
@@ -105,9 +104,10 @@ fn word(text: &str) -> Option<Value<'static>> {
         return float.is_nan().then_some(Value::Float(float));
     }
     let (negative, name) = without_sign(text);
-    let bits = if is(name, "nan") {
+    // Programs that were built with Microsoft's C library write the forms with `#`.
+    let bits = if ["nan", "1.#QNAN", "1.#IND"].iter().any(|word| is(name, word)) {
         NAN_BITS
-    } else if is(name, "inf") || is(name, "infinity") || name == "∞" {
+    } else if ["inf", "infinity", "∞", "1.#INF"].iter().any(|word| is(name, word)) {
         f64::INFINITY.to_bits()
     } else {
         return None;
@@ -177,25 +177,4 @@ fn is_unreadable_number(text: &str) -> bool {
     bare.parse::<f64>().is_ok()
         || spelled_number(bare, '.', ',').or_else(|| spelled_number(bare, ',', '.')).is_some()
         || bare.chars().all(in_other_digits)
-}
-
-pub fn quality(cell: &str) -> Result<u32> {
-    let text = trim(cell);
-    let words = [("", 0), ("good", 0), ("ok", 0), ("uncertain", 0x4000_0000), ("bad", 0x8000_0000)];
-    let number = match text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")) {
-        Some(digits) => u32::from_str_radix(digits, 16).ok(),
-        // A column with gaps comes out of pandas as floats.
-        None => text.parse().ok().or_else(|| {
-            let float: f64 = text.parse().ok()?;
-            Some(float as u32).filter(|code| f64::from(*code) == float)
-        }),
-    };
-    let word = || words.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
-    match number.or_else(|| word().map(|(_, code)| *code)) {
-        Some(code) => Ok(code),
-        None => fail!(
-            "the quality {} is not good, uncertain, bad or a number from 0 to 4294967295",
-            Shown(text)
-        ),
-    }
 }

@@ -7,6 +7,7 @@
 use postroad_core::history::Value;
 
 use super::cell::Readings;
+use super::rows::Delimiter;
 use crate::error::{ReadError, Result, Shown, Tally, Witness, fail};
 use crate::options::Decimal;
 
@@ -55,13 +56,17 @@ impl Marks {
     }
 
     /// After the last row: the file's mark.
-    pub fn settle(&self, delimiter: u8) -> Result<Decimal> {
+    pub fn settle(&self, delimiter: Delimiter) -> Result<Decimal> {
         let (points, commas) = (self.open_points.first(), self.open_commas.first());
         let open = match self.mark {
             // Between commas, `1.234` is too likely a fraction for a `"2,5"` to overrule it.
-            Some(Decimal::Comma) if delimiter == b',' && self.evidence.is_some() => points,
+            Some(Decimal::Comma)
+                if delimiter == Delimiter::Byte(b',') && self.evidence.is_some() =>
+            {
+                points
+            }
             Some(_) => None,
-            None => commas.or(points.filter(|_| delimiter == b';')),
+            None => commas.or(points.filter(|_| delimiter == Delimiter::Byte(b';'))),
         };
         let Some(open) = open else { return Ok(self.mark.unwrap_or(Decimal::Point)) };
         Err(ReadError::new(format!(
@@ -70,6 +75,17 @@ impl Marks {
             open.shown
         ))
         .at(open.line))
+    }
+
+    /// Whether some numbers may have been read with a point, and the mark then proved to be a comma.
+    pub fn has_provisional(&self) -> bool {
+        let has_open = self.open_points.first().or(self.open_commas.first()).is_some();
+        has_open && self.evidence.is_some() && self.mark == Some(Decimal::Comma)
+    }
+
+    pub fn description(&self) -> Option<String> {
+        let name = if self.mark? == Decimal::Comma { "comma" } else { "point" };
+        Some(format!("the decimal mark is a {name}"))
     }
 
     pub fn note(&self) -> Option<String> {

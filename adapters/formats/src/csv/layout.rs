@@ -1,50 +1,36 @@
-//! The part that each column plays.
-//!
-//! A file is long if its header names a column of points and one of values, and wide otherwise.
-//! Nothing is left out without a note.
+//! All that a file's first rows say about how to read the rest.
 
-use std::collections::HashSet;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{Read, Seek};
 
 use encoding_rs::Encoding;
 
-use super::cell::unmarked;
-use super::header::{Head, Row};
-use super::names::{self, TimeName};
-use crate::error::{Result, Shown, Tally, check_point, fail};
-use crate::options::Options;
-use crate::time::{Clock, Stamp};
-
-const ROW_NUMBER_COLUMNS_MAX: usize = 4;
+use super::header::Head;
+use super::heading::Heading;
+use super::roles::Roles;
+use super::rows::Delimiter;
+use super::when::When;
+use super::{flux, names, stack, stated};
+use crate::error::{Result, Shown, listed};
+use crate::options::{DateOrder, Options};
+use crate::time::Statement;
 
 #[derive(Clone, Debug)]
 pub struct Layout {
-    pub delimiter: u8,
+    pub delimiter: Delimiter,
+    /// The lines that name the columns.
+    naming_lines: Vec<u64>,
     /// The last line of the header and its units.
     pub header_line: u64,
-    /// The fingerprints of the rows up to there, which come again where files were joined.
+    /// The fingerprints of the rows up to there.
     pub heading: Vec<u64>,
     pub names: Vec<String>,
-    pub time: usize,
-    /// The time of day, where `time` has only the date.
-    pub clock: Option<usize>,
-    /// The columns of values: one in a long file, and one for each point in a wide one.
-    pub values: Vec<usize>,
-    pub long: Option<Long>,
-    /// Columns without a name, which must be empty.
-    pub unnamed: Vec<usize>,
-    /// A wide file's column that is left out as row numbers, but may tell sources apart.
-    pub doubtful_numbers: Option<usize>,
+    pub when: When,
+    pub zone: Option<Statement>,
+    pub date_order: Option<DateOrder>,
+    /// The file is the result of a query of InfluxDB's, and so has no use for `roles`.
+    pub is_flux: bool,
+    pub roles: Roles,
     pub notes: Vec<String>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Long {
-    pub point: usize,
-    pub quality: Option<usize>,
-    /// Columns that are left out, and so must not be what tells two points apart.
-    pub constant: Vec<usize>,
 }
 
 impl Layout {
@@ -63,136 +49,101 @@ impl Layout {
     }
 
     fn new(head: &Head, options: &Options) -> Result<Self> {
-        let header = &head.rows[head.found.header];
-        let data = head.found.data.map(|data| &head.rows[data]);
-        let mut names: Vec<_> = header.cells.iter().map(|cell| unmarked(cell).to_owned()).collect();
-        if header.comment {
-            names[0] = names[0].trim_start_matches(['#', ' ']).to_owned();
+        let heading = Heading::new(head);
+        let stack::Names { columns: mut names, lines, has_numbers } =
+            stack::names(&heading, head.found.time, head.delimiter.is_spaces());
+        let mut notes = Vec::new();
+        for name in &mut names {
+            let tidy = names::tidy(name).into_owned();
+            if tidy != *name && notes.is_empty() {
+                notes.push(format!(
+                    "odd spaces in names are read as plain ones, as in {}",
+                    Shown(&tidy)
+                ));
+            }
+            *name = tidy;
         }
-        let mut seen = HashSet::new();
-        if let Some(name) = names.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
-            fail!("two columns are named {}; rename one", Shown(name));
-        }
-        let time = head.found.time;
-        names.resize(names.len().max(time + 1), String::new());
+        notes.extend(has_numbers.then(|| {
+            "columns that no row of the header tells apart are named by their numbers".into()
+        }));
+        let when = When::find(&names, &heading, head.found.time, options);
+        let is_flux = options.time_column.is_none() && flux::is_header(&names, heading.above);
+        let roles = if is_flux {
+            Roles::default()
+        } else {
+            Roles::new(&names, &when, heading.data, options)?
+        };
         let mut layout = Self {
             delimiter: head.delimiter,
-            header_line: header.line,
-            heading: Vec::new(),
-            clock: data.and_then(|data| clock_column(&names, data, time, options)),
+            header_line: heading.last_line(),
+            heading: heading.fingerprints(),
+            zone: stated::zone(
+                &heading,
+                &when.columns().collect::<Vec<_>>(),
+                head.delimiter.is_spaces(),
+            ),
+            date_order: stated::date_order(&heading, when.column),
+            naming_lines: lines,
             names,
-            time,
-            values: Vec::new(),
-            long: None,
-            unnamed: Vec::new(),
-            doubtful_numbers: None,
-            notes: Vec::new(),
+            when,
+            is_flux,
+            roles,
+            notes,
         };
-        if let Some(name) = layout.clock.map(|column| &layout.names[column])
-            && !names::is_time_of_day(name)
-        {
-            layout.notes.push(format!("the column {} is read as the time of day", Shown(name)));
+        if layout.when.is_surprising(&layout.names) {
+            layout.notes.push(layout.time_columns());
         }
-        layout.assign_columns(data)?;
-        layout.pass_heading(head);
+        layout.notes.append(&mut layout.roles.notes);
+        layout.notes.extend(heading.notes(&layout.naming_lines));
         Ok(layout)
     }
 
-    fn assign_columns(&mut self, data: Option<&Row>) -> Result<()> {
-        let names = &self.names;
-        let mut free: Vec<_> =
-            (0..names.len()).filter(|at| *at != self.time && Some(*at) != self.clock).collect();
-        let numbers_rows = |&(column, cell): &(usize, &str)| {
-            column < self.time
-                && cell.trim_end_matches('.').parse::<u64>().is_ok()
-                && names::is_row_number(&names[column])
-        };
-        // Each trip through pandas adds a column of them.
-        let leading = data.into_iter().flat_map(Row::filled).take(ROW_NUMBER_COLUMNS_MAX);
-        let mut doubtful_numbers = None;
-        for (column, _) in leading.take_while(numbers_rows) {
-            if names::may_number_sources(&names[column]) {
-                doubtful_numbers = Some(column);
+    fn listed(&self, columns: impl IntoIterator<Item = usize>) -> String {
+        listed(columns.into_iter().map(|column| self.names[column].as_str()))
+    }
+
+    fn time_columns(&self) -> String {
+        match self.when.columns().count() {
+            1 if self.names[self.when.column].is_empty() => {
+                format!("the time is read from column {}", self.when.column + 1)
             }
-            free.retain(|other| *other != column);
-            self.notes.push(format!("column {} is left out as row numbers", column + 1));
+            _ => format!("the time is read from {}", self.listed(self.when.columns())),
         }
-        self.unnamed = free.extract_if(.., |column| names[*column].is_empty()).collect();
-        let best = |rank: fn(&str) -> Option<usize>| {
-            let ranked = free.iter().filter_map(|at| Some((rank(&names[*at])?, *at)));
-            ranked.min().map(|(_, column)| column)
-        };
-        let (Some(point), Some(value)) = (best(names::point_rank), best(names::value_rank)) else {
-            (self.values, self.doubtful_numbers) = (free, doubtful_numbers);
-            return self.values.iter().try_for_each(|column| check_point(&names[*column]));
-        };
-        let quality = best(names::quality_rank);
-        free.retain(|column| ![Some(point), Some(value), quality].contains(&Some(*column)));
-        for column in &free {
-            self.notes.push(format!("the column {} is left out", Shown(&names[*column])));
-        }
-        free.retain(|column| !names::is_descriptive(&names[*column]));
-        self.values = vec![value];
-        self.long = Some(Long { point, quality, constant: free });
-        Ok(())
     }
 
-    /// Takes in the titles and the rows of units. A row that may be data with a bad time is neither.
-    fn pass_heading(&mut self, head: &Head) {
-        let (header, data) = (head.found.header, head.found.data.unwrap_or(head.rows.len()));
-        let is_units = |row: &&Row| {
-            let has_point = self.long.as_ref().is_some_and(|long| {
-                !row.cell(long.point).is_empty() && !names::is_unit(row.cell(long.point))
-            });
-            let has_digits = row.cell(self.time).starts_with(|first: char| first.is_ascii_digit());
-            head.found.data.is_some()
-                && !(has_point || has_digits || row.is_mostly_values(self.time))
-        };
-        let under = head.rows[header + 1..data].iter().filter(|row| !row.comment);
-        let units: Vec<_> = under.take_while(is_units).collect();
-        let titles: Vec<_> = head.rows[..header].iter().filter(|row| !row.comment).collect();
-        for (rows, place) in [(&titles, "above"), (&units, "under")] {
-            let mut tally = Tally::default();
-            for row in rows {
-                tally.add(row.line, row.cells.join(&char::from(self.delimiter).to_string()).trim());
+    pub fn description(&self) -> Vec<String> {
+        let lines: Vec<_> = self.naming_lines.iter().map(u64::to_string).collect();
+        let (delimiter, Roles { points, values, is_wide, .. }) =
+            (self.delimiter.name(), &self.roles);
+        let mut facts = vec![format!(
+            "cells are separated by {delimiter}, and named on line {}",
+            lines.join(" and ")
+        )];
+        facts.extend((!self.when.is_surprising(&self.names)).then(|| self.time_columns()));
+        facts.extend(
+            self.when
+                .zone_column()
+                .map(|it| format!("each row's zone is read from {}", self.listed([it]))),
+        );
+        let named_by = self.listed(points.iter().copied());
+        facts.push(match (points.is_empty(), is_wide) {
+            _ if self.is_flux => {
+                "points are named as in line protocol, by measurement, tags and field".into()
             }
-            self.notes.extend(tally.note(&format!("rows {place} the header are left out")));
-        }
-        self.header_line = units.last().map_or(self.header_line, |row| row.line);
-        let heading = titles.into_iter().chain([&head.rows[header]]).chain(units);
-        self.heading =
-            heading.map(|row| fingerprint(row.cells.iter().map(String::as_str))).collect();
+            (true, _) => "each column of values is a point".into(),
+            (false, true) => format!("points are named by {named_by} and the column of the value"),
+            (false, false) => format!(
+                "points are named by {named_by}, and their values are in {}",
+                self.listed(values.iter().map(|it| it.column))
+            ),
+        });
+        let mut qualities: Vec<_> =
+            values.iter().filter_map(|it| Some(it.quality?.column)).collect();
+        qualities.dedup();
+        facts.extend(
+            (!qualities.is_empty())
+                .then(|| format!("quality is read from {}", self.listed(qualities))),
+        );
+        facts
     }
-}
-
-/// The column with the time of day, if `time` has only dates.
-fn clock_column(names: &[String], data: &Row, time: usize, options: &Options) -> Option<usize> {
-    let own = Stamp::parse(data.cell(time))?.clock;
-    let others = || (0..names.len()).filter(|column| *column != time);
-    let has_clock = |column: &usize| Clock::parse(data.cell(*column)).is_some();
-    let is_named = |column: &usize| names::is_time_of_day(&names[*column]);
-    let named = others().filter(is_named).find(has_clock);
-    match own {
-        // Spreadsheets and databases write a bare date as its midnight.
-        Some(own) => named.filter(|_| own.nanoseconds == 0),
-        None => named
-            .or_else(|| {
-                let is_likely = |column: &usize| {
-                    (*column == time + 1 && data.cell(*column).contains(':'))
-                        || names::time_name(&names[*column]) >= TimeName::Partly
-                };
-                others().filter(is_likely).find(has_clock)
-            })
-            // Reading it will fail, which is better than putting a whole day at midnight.
-            .or_else(|| others().find(is_named).filter(|_| options.time_column.is_none())),
-    }
-}
-
-/// A hash of the cells that are not empty, and of their places.
-pub fn fingerprint<'c>(cells: impl Iterator<Item = &'c str>) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    for cell in cells.map(str::trim).enumerate().filter(|(_, cell)| !cell.is_empty()) {
-        cell.hash(&mut hasher);
-    }
-    hasher.finish()
 }

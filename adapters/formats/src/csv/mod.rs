@@ -1,17 +1,31 @@
 //! CSV, wide (a column for each point) or long (a row for each sample).
 //!
-//! `rows` splits the text, `header` finds the table in it, `layout` gives each column its part,
-//! `cell` and `decimal` type the values, and `table` puts them together as samples.
+//! `rows` splits the text, and `header` finds the table in it. `heading` reads what lies around the
+//! header, `when` finds the time's columns, and `roles` gives each other column its part, all of
+//! which is the `layout`. `table` then puts together samples from `values` and `quality`. The results
+//! of InfluxDB's queries describe themselves, and are read by `flux`.
 
 mod cell;
+mod clash;
 mod decimal;
+mod flux;
 mod header;
+mod heading;
 mod layout;
 mod names;
+mod quality;
+mod roles;
 mod rows;
+mod sources;
+mod stack;
+mod stated;
 mod table;
+mod values;
+mod when;
 mod writer;
 
+pub use clash::{Clash, Column};
+pub use flux::Flux;
 pub use layout::Layout;
-pub use table::Table;
+pub use table::{Findings, Table};
 pub use writer::CsvWriter;

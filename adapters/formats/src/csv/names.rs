@@ -1,28 +1,31 @@
 //! What a column's header says about its part. Letter case and punctuation do not count.
 
-const TIME: &str = "time timestamp datetime date ts t epoch unixtime timeutc utc datetimeutc \
-    timestamputc zeit zeitstempel datum uhrzeit fecha hora heure horodatage tijd";
-const TIME_OF_DAY: &str = "time hour timeofday zeit uhrzeit hora heure tijd";
-const POINT: &str = "point tag metric name series signal sensor channel variable parameter field measurement item key";
-const VALUE: &str = "value val reading wert messwert valeur valor";
-const QUALITY: &str = "quality qualitycode statuscode status";
+use std::borrow::Cow;
+
+use crate::words::{folded, has_word, is_in, rank, words};
+
+const TIME: &str = "time timestamp datetime dateandtime date ts t epoch unixtime timeutc utc \
+    datetimeutc timestamputc zeit zeitstempel datum uhrzeit fecha hora heure horodatage tijd tijdstip \
+    yyyymmdd";
+const DATE: &str = "date datum fecha";
+const TIME_OF_DAY: &str = "time timeofday zeit uhrzeit hora heure tijd";
+const ZONE: &str = "tz tzcd tzname timezone timezoneid timezonename zeitzone tijdzone utcoffset \
+    gmtoffset tzoffset timezoneoffset";
+const POINT: &str = "point tag metric name series signal sensor channel variable var parameter field \
+    measurement item key entity tagpath datapoint";
+const VALUE: &str = "value val varvalue tagvalue reading wert messwert valeur valor";
+const QUALITY: &str = "quality qualitycode opcquality validity valid isvalid statuscode status";
+const VALIDITY: &str = "validity valid isvalid";
+/// Things that a file may have several of, each with rows of its own.
+const SOURCE: &str = "site station stn location plant turbine inverter device meter sensor logger \
+    machine asset unit well host node entity tag register channel equipment room zone";
+/// The last word of a name for what identifies something, and is no amount.
+const IDENTIFIER: &str = "id no nr number num name code cd serial sn ean";
 const ROW_NUMBER: &str = "no nr n num number row rowno rownum rownumber rowid index idx id line \
     record recno seq sequence sno";
 const DESCRIPTIVE: &str = "unit units uom description comment comments note notes remark remarks";
 const UNITS: &str = "unit units v mv kv a ma w kw mw wh kwh mwh hz pa kpa mpa hpa bar mbar psi c f k \
     degc degf m mm cm km s ms min h kg g l rpm ppm utc";
-
-fn folded(header: &str) -> String {
-    header.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
-}
-
-fn rank(list: &str, name: &str) -> Option<usize> {
-    list.split(' ').position(|word| word == name)
-}
-
-fn is_in(list: &str, header: &str) -> bool {
-    rank(list, &folded(header)).is_some()
-}
 
 /// How much a header suggests a column of times, from least to most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,22 +38,37 @@ pub enum TimeName {
 }
 
 pub fn time_name(header: &str) -> TimeName {
-    let mut words = header.split(|letter: char| !letter.is_alphanumeric());
     if is_unnamed(header) {
         TimeName::Empty
     } else if !header.contains(char::is_alphabetic) {
         TimeName::Other
     } else if is_in(TIME, header) {
         TimeName::Wholly
-    } else if words.any(|word| word.len() > 1 && is_in(TIME, word)) {
+    } else if words(header).any(|word| word.len() > 1 && is_in(TIME, word)) {
         TimeName::Partly
     } else {
         TimeName::Other
     }
 }
 
+pub fn is_date(header: &str) -> bool {
+    is_in(DATE, header)
+}
+
 pub fn is_time_of_day(header: &str) -> bool {
     is_in(TIME_OF_DAY, header)
+}
+
+pub fn is_zone(header: &str) -> bool {
+    is_in(ZONE, header)
+}
+
+/// Whether a title or a comment speaks of the file's times.
+pub fn mentions_times(text: &str) -> bool {
+    has_word(
+        "time times timestamp timestamps stamps date dates zeit zeiten uhrzeit tijd heure hora",
+        text,
+    )
 }
 
 /// Where several columns could name the point, the lowest rank does.
@@ -66,6 +84,41 @@ pub fn value_rank(header: &str) -> Option<usize> {
 
 pub fn quality_rank(header: &str) -> Option<usize> {
     rank(QUALITY, &folded(header))
+}
+
+/// Whether a column of quality has 1 for good and 0 for bad.
+pub fn is_validity(header: &str) -> bool {
+    is_in(VALIDITY, header)
+}
+
+/// For a header such as `Flow quality`, the folded name of the column that it speaks of.
+pub fn quality_of(header: &str) -> Option<String> {
+    folded(header).strip_suffix("quality").map(str::to_owned)
+}
+
+/// Whether a header is such as `Turbine` or `site_no`.
+pub fn is_source(header: &str) -> bool {
+    let mut kinds = words(header).filter(|word| !is_in(IDENTIFIER, word));
+    match (kinds.next(), kinds.next()) {
+        (Some(kind), None) => is_in(SOURCE, kind),
+        (None, _) => is_in("name serial serialno serialnumber ean", header),
+        _ => false,
+    }
+}
+
+/// Whether the header is such as `site_no`, so that `007` under it is no number.
+pub fn is_identifier(header: &str) -> bool {
+    words(header).last().is_some_and(|word| is_in(IDENTIFIER, word))
+}
+
+/// A name without the spaces that look like the ordinary one, or cannot be seen at all.
+pub fn tidy(name: &str) -> Cow<'_, str> {
+    const UNSEEN: [char; 4] = ['\u{200b}', '\u{2060}', '\u{feff}', '\u{ad}'];
+    let is_odd = |it: char| !it.is_ascii() && it.is_whitespace() || UNSEEN.contains(&it);
+    if name.is_ascii() || !name.contains(is_odd) {
+        return name.into();
+    }
+    name.replace(UNSEEN, "").split_whitespace().collect::<Vec<_>>().join(" ").into()
 }
 
 pub fn is_row_number(header: &str) -> bool {

@@ -1,4 +1,4 @@
-//! The rows and cells of RFC 4180, with any delimiter.
+//! The rows and cells of RFC 4180, with any delimiter, and of columns aligned by spaces.
 //!
 //! Spaces around a cell are dropped, and those inside its quotes are kept. A quote is special only
 //! at the start of a cell. The `csv` crate is not used because it never reports bad quoting: a stray
@@ -7,15 +7,40 @@
 use std::io::Read;
 use std::ops::Range;
 
+use super::names;
 use crate::error::{Kind, ReadError, Result};
 use crate::lines::Lines;
+use crate::time::{Clock, Stamp};
+use crate::words::is_in;
 
 /// Bounds memory. It is six times what a spreadsheet can hold.
 const CELLS_MAX: usize = 100_000;
+const HAS_NUL: &str = "the row has NUL bytes, as in a damaged file; remove them";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delimiter {
+    Byte(u8),
+    /// At least this many spaces. Two let a name have spaces of its own.
+    Spaces(usize),
+}
+
+impl Delimiter {
+    pub fn is_spaces(self) -> bool {
+        matches!(self, Self::Spaces(_))
+    }
+
+    pub fn name(self) -> String {
+        match self {
+            Self::Byte(b'\t') => "tabs".into(),
+            Self::Byte(byte) => format!("`{}`", byte.escape_ascii()),
+            Self::Spaces(_) => "spaces".into(),
+        }
+    }
+}
 
 pub struct Rows<R> {
     pub lines: Lines<R>,
-    delimiter: u8,
+    delimiter: Delimiter,
     /// Ranges of `unquoted` if the row has quotes, and of the record if not.
     cells: Vec<Range<usize>>,
     has_quotes: bool,
@@ -24,7 +49,7 @@ pub struct Rows<R> {
 }
 
 impl<R: Read> Rows<R> {
-    pub fn new(lines: Lines<R>, delimiter: u8) -> Self {
+    pub fn new(lines: Lines<R>, delimiter: Delimiter) -> Self {
         let (cells, unquoted) = (Vec::new(), String::new());
         Self { lines, delimiter, cells, has_quotes: false, unquoted, flaw: None }
     }
@@ -62,11 +87,12 @@ impl<R: Read> Rows<R> {
             if !self.lines.advance()? {
                 return Ok(false);
             }
-            self.has_quotes = memchr::memchr2(b'"', 0, self.lines.record().as_bytes()).is_some();
-            if self.has_quotes {
-                self.split_quoted()?;
-            } else {
-                self.split_plain();
+            let is_plain = memchr::memchr2(b'"', 0, self.lines.record().as_bytes()).is_none();
+            self.has_quotes = !is_plain && !self.delimiter.is_spaces();
+            match self.delimiter {
+                Delimiter::Spaces(least) => self.split_aligned(least),
+                Delimiter::Byte(byte) if is_plain => self.split_plain(byte),
+                Delimiter::Byte(byte) => self.split_quoted(byte)?,
             }
             if self.cells.len() > CELLS_MAX {
                 return Err(self.error(&format!("the row has more than {CELLS_MAX} cells")));
@@ -77,9 +103,9 @@ impl<R: Read> Rows<R> {
         }
     }
 
-    fn split_plain(&mut self) {
+    fn split_plain(&mut self, delimiter: u8) {
         let record = self.lines.record();
-        let ends = memchr::memchr_iter(self.delimiter, record.as_bytes()).chain([record.len()]);
+        let ends = memchr::memchr_iter(delimiter, record.as_bytes()).chain([record.len()]);
         let mut start = 0;
         for end in ends.take(CELLS_MAX + 1) {
             let cell = &record[start..end];
@@ -90,17 +116,44 @@ impl<R: Read> Rows<R> {
         }
     }
 
-    fn split_quoted(&mut self) -> Result<()> {
+    fn split_aligned(&mut self, least_spaces: usize) {
+        let record = self.lines.record();
+        self.flaw = record.contains('\0').then_some(HAS_NUL);
+        let mut rest = record.trim_start();
+        rest = rest.strip_prefix("# ").unwrap_or(rest).trim_start();
+        while !rest.is_empty() && self.cells.len() <= CELLS_MAX {
+            let quoted = rest.strip_prefix('"').and_then(|inside| inside.split_once('"'));
+            let (cell, after) = quoted.unwrap_or_else(|| {
+                let is_gap = |(at, space): &(usize, &str)| {
+                    least_spaces == 1
+                        || *space == "\t"
+                        || rest[at + space.len()..].starts_with(char::is_whitespace)
+                };
+                let end = rest.match_indices(char::is_whitespace).find(is_gap).map(|(at, _)| at);
+                rest.split_at(end.unwrap_or(rest.len()))
+            });
+            let start = cell.as_ptr().addr() - record.as_ptr().addr();
+            match self.cells.last_mut() {
+                Some(last) if quoted.is_none() && continues(&record[last.clone()], cell) => {
+                    last.end = start + cell.len();
+                }
+                _ => self.cells.push(start..start + cell.len()),
+            }
+            rest = after.trim_start();
+        }
+    }
+
+    fn split_quoted(&mut self, delimiter: u8) -> Result<()> {
         self.unquoted.clear();
         let (mut at, like_comment) = (0, self.starts_like_comment());
         while at <= self.lines.record().len() && self.cells.len() <= CELLS_MAX {
             let start = self.unquoted.len();
-            let mut end = self.delimiter_from(at);
+            let mut end = self.find_from(delimiter, at);
             let record = self.lines.record();
             let cell = record[at..end].trim_start();
             if cell.starts_with('"') {
                 let closed = self.read_quoted(end - cell.len() + 1, like_comment)?;
-                end = self.delimiter_from(closed);
+                end = self.find_from(delimiter, closed);
                 if !self.lines.record()[closed..end].trim().is_empty() {
                     let flaw = "a quote is not closed, or one inside quotes is not doubled";
                     if self.unquoted[start..].contains(['\n', '\r']) {
@@ -110,7 +163,7 @@ impl<R: Read> Rows<R> {
                 }
             } else {
                 if cell.contains('\0') {
-                    self.flaw = Some("the row has NUL bytes, as in a damaged file; remove them");
+                    self.flaw = Some(HAS_NUL);
                 }
                 self.unquoted.push_str(cell.trim_end());
             }
@@ -120,9 +173,9 @@ impl<R: Read> Rows<R> {
         Ok(())
     }
 
-    fn delimiter_from(&self, at: usize) -> usize {
+    fn find_from(&self, delimiter: u8, at: usize) -> usize {
         let record = self.lines.record().as_bytes();
-        memchr::memchr(self.delimiter, &record[at..]).map_or(record.len(), |length| at + length)
+        memchr::memchr(delimiter, &record[at..]).map_or(record.len(), |length| at + length)
     }
 
     /// Adds a quoted cell to `unquoted`, and returns the place after its closing quote.
@@ -155,6 +208,21 @@ impl<R: Read> Rows<R> {
     fn error(&self, cause: &str) -> ReadError {
         ReadError::new(cause).of_kind(Kind::Quoting).at(self.lines.line())
     }
+}
+
+/// Whether the spaces between two words of an aligned row lie inside one cell, as those in a time, in
+/// the header over one, and before a unit do.
+fn continues(cell: &str, word: &str) -> bool {
+    if word.starts_with(|first: char| first.is_ascii_digit()) {
+        return word.contains(':')
+            && Clock::parse(word).is_some()
+            && Stamp::parse(cell).is_some_and(|it| it.clock.is_none());
+    }
+    word.starts_with(['(', '['])
+        && !cell.ends_with([')', ']'])
+        && cell.contains(char::is_alphabetic)
+        || is_in("am pm", word) && cell.contains(':')
+        || names::is_time_of_day(word) && names::is_date(cell)
 }
 
 /// `str::trim`, quicker where there is nothing to trim.

@@ -1,70 +1,96 @@
 //! The samples in the rows under a header.
 //!
-//! A row is data, a comment, or a repeat of the heading. Anything else is an error, so that no
-//! sample is lost unnoticed. A row that begins with `#` is a comment unless it has a time in the
-//! column of times, since a point may be called `#1 pump`.
+//! A row is data, a comment, a repeat of the heading, or a mark of the logger's own. Anything else is
+//! an error, so that no sample is lost unnoticed. A row that begins with `#` is a comment unless it
+//! has a time in the column of times, since a point may be called `#1 pump`.
 
-use std::collections::HashMap;
+use std::borrow::Cow;
 use std::io::Read;
 
 use postroad_core::history::{Sample, Value};
 
 use super::cell::{self, Cell, unmarked};
-use super::decimal::Marks;
-use super::layout::{Layout, fingerprint};
+use super::clash::{Column, Part};
+use super::heading::fingerprint;
+use super::layout::Layout;
+use super::names;
+use super::quality::Qualities;
+use super::roles::{QualityColumn, ValueColumn};
 use super::rows::{Rows, trim};
-use crate::error::{Result, Shown, Tally, check_point, check_text, fail};
+use super::sources::Sources;
+use super::values::{Held, Values};
+use crate::error::{Result, Shown, Tally, check_point, fail};
 use crate::lines::Lines;
-use crate::options::Decimal;
+use crate::options::{Options, QualityScale};
 use crate::time::{Epoch, Stamp, Times};
 
-/// Bounds the memory for checking that left-out columns do not tell points apart.
-const POINTS_WATCHED_MAX: usize = 250_000;
+/// What all of a file's rows have shown.
+pub struct Findings<'t> {
+    pub times: &'t Times,
+    pub values: &'t Values,
+    /// The lines of two rows of one point that seem to be from different sources.
+    pub mixed_sources: Option<[u64; 2]>,
+}
+
+impl Findings<'_> {
+    pub fn notes(&self) -> Vec<String> {
+        self.times.notes().chain(self.values.notes()).collect()
+    }
+
+    pub fn description(&self) -> Vec<String> {
+        self.times.description().chain(self.values.description()).collect()
+    }
+}
 
 pub struct Table<R> {
     rows: Rows<R>,
     layout: Layout,
+    /// An export's names are exact, and its qualities are OPC UA's.
+    is_export: bool,
     times: Times,
-    marks: Marks,
-    /// How many of the layout's `values` this row has been asked for.
+    values: Values,
+    qualities: Qualities,
+    sources: Sources,
+    /// How many of the columns of values this row has been asked for, and whether any had a sample.
     values_taken: usize,
-    time: Option<i64>,
+    has_sample: bool,
+    /// What the row gives of the point's name, which takes `row_name_bytes`, and then any more.
+    point: String,
+    row_name_bytes: usize,
+    time: i64,
+    spelled_time: [String; 2],
     quality: u32,
     /// The current value, or none if it is the cell's text.
     value: Option<Value<'static>>,
-    /// The fingerprint of each point's left-out cells, by that of its name.
-    left_out: HashMap<u64, u64>,
-    missing: Tally,
-    texts: Tally,
     short_rows: Tally,
-    repeated_times: Tally,
-    numbering: Option<Numbering>,
-}
-
-/// What the layout's `doubtful_numbers` have been since the last header.
-struct Numbering {
-    first: String,
-    first_came_again: bool,
-    others_came: bool,
+    odd_names: Tally,
+    own_marks: Tally,
 }
 
 impl<R: Read> Table<R> {
-    pub fn new(lines: Lines<R>, layout: &Layout, times: Times, mark: Option<Decimal>) -> Self {
+    pub fn new(lines: Lines<R>, layout: &Layout, times: Times, options: &Options) -> Self {
+        let is_export = layout.is_export();
         Self {
             rows: Rows::new(lines, layout.delimiter),
             layout: layout.clone(),
+            is_export,
             times,
-            marks: Marks::new(mark),
-            values_taken: layout.values.len(),
-            time: None,
+            values: Values::new(layout.delimiter, options),
+            qualities: Qualities::new(
+                options.quality_scale.or(is_export.then_some(QualityScale::OpcUa)),
+            ),
+            sources: Sources::default(),
+            values_taken: layout.roles.values.len(),
+            has_sample: false,
+            point: String::new(),
+            row_name_bytes: 0,
+            time: 0,
+            spelled_time: Default::default(),
             quality: 0,
             value: None,
-            left_out: HashMap::new(),
-            missing: Tally::default(),
-            texts: Tally::default(),
             short_rows: Tally::default(),
-            repeated_times: Tally::default(),
-            numbering: None,
+            odd_names: Tally::default(),
+            own_marks: Tally::default(),
         }
     }
 
@@ -72,31 +98,45 @@ impl<R: Read> Table<R> {
         &self.rows.lines
     }
 
-    pub fn times(&self) -> &Times {
-        &self.times
-    }
-
-    /// After the last row: the file's decimal mark.
-    pub fn decimal(&self) -> Result<Decimal> {
-        self.marks.settle(self.layout.delimiter)
+    pub fn findings(&self) -> Findings<'_> {
+        Findings { times: &self.times, values: &self.values, mixed_sources: self.sources.mixed }
     }
 
     pub fn notes(&self) -> Vec<String> {
-        let found = [
-            self.times.note(),
-            self.marks.note(),
-            self.missing.note("cells that stand for no value are skipped"),
-            self.texts.note("cells that are not numbers are read as text"),
+        let own = [
             self.short_rows.note("rows have fewer cells than the header"),
-            self.repeated_times.note("rows have the same time and points as the row before"),
+            self.odd_names.note("odd spaces in names are read as plain ones"),
+            self.own_marks.note("rows that are the logger's own marks are left out"),
         ];
-        self.layout.notes.iter().cloned().chain(found.into_iter().flatten()).collect()
+        let found = self.findings().notes().into_iter().chain(self.qualities.notes());
+        self.layout.notes.iter().cloned().chain(found).chain(own.into_iter().flatten()).collect()
+    }
+
+    pub fn columns(&self) -> Vec<Column> {
+        let Layout { names, when, roles, .. } = &self.layout;
+        let mut parts = vec![Some(Part::Other); names.len()];
+        for value in &roles.values {
+            parts[value.column] =
+                Some(if roles.is_wide { Part::OneOfTheValues } else { Part::Value });
+            value.quality.into_iter().for_each(|it| parts[it.column] = None);
+        }
+        roles
+            .constant
+            .iter()
+            .chain(&roles.doubtful_numbers)
+            .for_each(|it| parts[*it] = Some(Part::Constant));
+        roles.points.iter().for_each(|it| parts[*it] = Some(Part::Point));
+        when.columns().chain(when.zone_column()).for_each(|it| parts[it] = None);
+        let column = |(at, part): (usize, Option<Part>)| {
+            Some(Column { name: names[at].clone(), cell: self.rows.cell(at).into(), part: part? })
+        };
+        parts.into_iter().enumerate().filter_map(column).collect()
     }
 
     /// Moves to the next sample, and returns false at the end.
     pub fn advance(&mut self) -> Result<bool> {
         loop {
-            while let Some(&column) = self.layout.values.get(self.values_taken) {
+            while let Some(&column) = self.layout.roles.values.get(self.values_taken) {
                 self.values_taken += 1;
                 if self.read_value(column)? {
                     return Ok(true);
@@ -106,64 +146,89 @@ impl<R: Read> Table<R> {
                 return Ok(false);
             }
             if self.rows.lines.line() > self.layout.header_line && self.read_row()? {
-                self.values_taken = 0;
+                (self.values_taken, self.has_sample) = (0, false);
             }
         }
     }
 
+    #[inline]
     pub fn sample(&self) -> Sample<'_> {
-        let column = self.layout.values[self.values_taken - 1];
-        let point = match &self.layout.long {
-            Some(long) => unmarked(self.rows.cell(long.point)),
-            None => &self.layout.names[column],
+        let column = self.layout.roles.values[self.values_taken - 1].column;
+        let point = if self.layout.roles.points.is_empty() {
+            &self.layout.names[column]
+        } else {
+            &self.point
         };
         let value = self.value.unwrap_or_else(|| Value::Text(unmarked(self.rows.cell(column))));
-        let time = self.time.expect("a sample's row has a time");
-        Sample { point, time, value, quality: self.quality }
+        Sample { point, time: self.time, value, quality: self.quality }
     }
 
     /// Reads what a row's samples share, and returns false if it is not data.
     fn read_row(&mut self) -> Result<bool> {
-        let (rows, layout) = (&self.rows, &self.layout);
-        let time = unmarked(rows.cell(layout.time));
+        let time = unmarked(self.rows.cell(self.layout.when.column));
         let is_time = || Stamp::parse(time).is_some() || Epoch::parse(time).is_some();
-        if rows.starts_like_comment() && !is_time() && !is_spreadsheet_error(time) {
+        if self.rows.starts_like_comment() && !is_time() && !is_spreadsheet_error(time) {
             return Ok(false);
         }
-        let clock = layout.clock.map(|column| unmarked(rows.cell(column)));
-        let point = layout.long.as_ref().map_or("", |long| unmarked(rows.cell(long.point)));
-        match self.times.read(time, clock, point, rows.lines.line()) {
-            Ok(time) => {
-                if self.time.replace(time) == Some(time) && layout.long.is_none() {
-                    self.repeated_times.add(rows.lines.line(), rows.lines.record());
-                }
-            }
+        self.read_name();
+        let (rows, layout) = (&self.rows, &self.layout);
+        if self.is_own_mark() {
+            self.own_marks.add(rows.lines.line(), &self.point);
+            return Ok(false);
+        }
+        match layout.when.read(rows, &mut self.times, &self.point, &mut self.spelled_time) {
+            Ok(time) => self.time = time,
             Err(_) if layout.heading.contains(&fingerprint(rows.cells())) => {
-                self.numbering = None;
+                self.sources.begin_table();
                 return Ok(false);
             }
-            Err(_) if !time.contains(|character: char| character.is_ascii_digit()) => fail!(
-                "the row {} has no time in column {}; give it one, or remove it if it is not data",
-                Shown(rows.lines.record()),
-                layout.time + 1
-            ),
+            Err(_) if !is_like_time(unmarked(rows.cell(layout.when.column))) => {
+                fail!(
+                    "the row {} has no time in column {}; give it one, or remove it if it is not data",
+                    Shown(rows.lines.record()),
+                    layout.when.column + 1
+                )
+            }
             Err(error) => return Err(error),
         }
-        self.check_shape()?;
-        self.check_numbering()?;
-        if let Some(long) = &self.layout.long {
-            self.quality = long.quality.map_or(Ok(0), |at| cell::quality(self.rows.cell(at)))?;
-            if !long.constant.is_empty() {
-                self.check_left_out()?;
+        self.check_shape().map(|()| true)
+    }
+
+    fn read_name(&mut self) {
+        self.point.clear();
+        for cell in self.layout.roles.points.iter().map(|column| self.rows.cell(*column)) {
+            let is_exact = self.is_export || cell.starts_with('\'');
+            let part = if is_exact { unmarked(cell).into() } else { names::tidy(trim(cell)) };
+            if let Cow::Owned(tidy) = &part {
+                self.odd_names.add(self.rows.lines.line(), tidy);
             }
+            if !self.point.is_empty() && !part.is_empty() {
+                self.point.push(' ');
+            }
+            self.point.push_str(&part);
         }
-        Ok(true)
+        self.row_name_bytes = self.point.len();
+    }
+
+    /// Panels that log a validity note their own stops as rows of a tag such as `$RT_OFF$`.
+    fn is_own_mark(&self) -> bool {
+        let has_validity = |it: &ValueColumn| it.quality.is_some_and(|it| it.is_validity);
+        self.point.starts_with('$')
+            && self.point.ends_with('$')
+            && self.layout.roles.values.iter().any(has_validity)
     }
 
     fn check_shape(&mut self) -> Result<()> {
         let (rows, width) = (&self.rows, self.layout.names.len());
         if let Some(flaw) = rows.flaw() {
             fail!("{flaw}");
+        }
+        if self.layout.delimiter.is_spaces() && rows.width() != width {
+            fail!(
+                "the row has {} cells between its spaces and the header names {width}; write `-` \
+                 in an empty cell, and put quotes around text that has spaces",
+                rows.width()
+            );
         }
         let is_filled = |column: &usize| !trim(rows.cell(*column)).is_empty();
         if let Some(column) = (width..rows.width()).rfind(is_filled) {
@@ -173,7 +238,7 @@ impl<R: Read> Table<R> {
                 column + 1
             );
         }
-        if let Some(column) = self.layout.unnamed.iter().copied().find(is_filled) {
+        if let Some(column) = self.layout.roles.unnamed.iter().copied().find(is_filled) {
             let cell = Shown(rows.cell(column));
             fail!("{cell} is in column {}, which has no name; name it in the header", column + 1);
         }
@@ -183,79 +248,54 @@ impl<R: Read> Table<R> {
         Ok(())
     }
 
-    /// The readings of sensors 1 and 2 would otherwise become one point's.
-    fn check_numbering(&mut self) -> Result<()> {
-        let Some(column) = self.layout.doubtful_numbers else { return Ok(()) };
-        let cell = self.rows.cell(column);
-        let Some(numbering) = &mut self.numbering else {
-            let first = cell.to_owned();
-            self.numbering = Some(Numbering { first, first_came_again: false, others_came: false });
-            return Ok(());
-        };
-        numbering.first_came_again |= cell == numbering.first;
-        numbering.others_came |= cell != numbering.first;
-        if numbering.first_came_again && numbering.others_came {
-            fail!(
-                "the column {} repeats its numbers, so they are not row numbers; call it `point` \
-                 if it names the point of a `value` column, or else rename or remove it",
-                Shown(&self.layout.names[column])
-            );
-        }
-        Ok(())
-    }
-
-    /// Two sites' `pressure` in one file would otherwise overwrite each other.
-    fn check_left_out(&mut self) -> Result<()> {
-        let Some(long) = &self.layout.long else { return Ok(()) };
-        let point = self.rows.cell(long.point);
-        let key = fingerprint([point].into_iter());
-        let cells = fingerprint(long.constant.iter().map(|column| self.rows.cell(*column)));
-        if self.left_out.len() < POINTS_WATCHED_MAX {
-            self.left_out.entry(key).or_insert(cells);
-        }
-        if self.left_out.get(&key).is_some_and(|earlier| *earlier != cells) {
-            let names = long.constant.iter().map(|at| Shown(&self.layout.names[*at]).to_string());
-            fail!(
-                "the point {} has another {} than in an earlier row, and a sample has no place \
-                 for that; make it part of the point's name, or remove the column",
-                Shown(point),
-                names.take(8).collect::<Vec<_>>().join(" or ")
-            );
-        }
-        Ok(())
-    }
-
     /// Returns false if the cell gives no sample.
     #[inline]
-    fn read_value(&mut self, column: usize) -> Result<bool> {
-        let (text, line) = (self.rows.cell(column), self.rows.lines.line());
-        self.value = match cell::classify(text) {
-            Cell::Empty => return Ok(false),
-            Cell::Missing => {
-                self.missing.add(line, text);
-                return Ok(false);
-            }
-            Cell::Plain(value) => Some(value),
-            Cell::Marked(readings) => Some(self.marks.read(readings, text, line)?),
-            Cell::Unreadable => fail!(
-                "{} cannot be read as a plain number; save it as one, without currency, percent \
-                 sign or brackets, or put an apostrophe before it if it is text",
-                Shown(text)
-            ),
-            Cell::DeclaredText => None,
-            Cell::Text => {
-                self.texts.add(line, text);
-                None
-            }
+    fn read_value(
+        &mut self,
+        ValueColumn { column, quality, is_identifier }: ValueColumn,
+    ) -> Result<bool> {
+        let (text, line, roles) =
+            (self.rows.cell(column), self.rows.lines.line(), &self.layout.roles);
+        let is_code = is_identifier
+            && text.len() > 1
+            && (text.starts_with('0') || text.len() > 18)
+            && text.bytes().all(|it| it.is_ascii_digit());
+        self.value = match if is_code {
+            self.values.read_text(text, line)?
+        } else {
+            self.values.read(text, line)?
+        } {
+            Held::Nothing => return Ok(false),
+            Held::Text => None,
+            Held::Plain(value) => Some(value),
         };
-        if self.value.is_none() {
-            check_text(unmarked(text))?;
+        self.quality = match quality {
+            Some(QualityColumn { column, is_validity: true }) => {
+                self.qualities.read_validity(self.rows.cell(column), line)
+            }
+            Some(QualityColumn { column, .. }) => {
+                self.qualities.read(self.rows.cell(column), line)?
+            }
+            None => 0,
+        };
+        if !std::mem::replace(&mut self.has_sample, true) {
+            self.sources.watch(&self.rows, roles, &self.point);
         }
-        if let Some(long) = &self.layout.long {
-            check_point(unmarked(self.rows.cell(long.point)))?;
+        if !roles.points.is_empty() {
+            if roles.is_wide && self.row_name_bytes > 0 {
+                self.point.truncate(self.row_name_bytes);
+                self.point.extend([" ", &self.layout.names[column]]);
+            }
+            check_point(&self.point)?;
         }
         Ok(true)
     }
+}
+
+/// Whether a cell that cannot be read as a time may have been meant as one.
+fn is_like_time(cell: &str) -> bool {
+    cell.starts_with(|first: char| first.is_ascii_digit() || first == '-')
+        || Stamp::parse(cell).is_some()
 }
 
 /// A time that a spreadsheet turned into `#REF!` does not make its row a comment.

@@ -71,6 +71,11 @@ impl Epoch {
         })
     }
 
+    /// The time that it is in its plausible unit, without any fraction of that.
+    pub fn plausible_nanoseconds(self) -> Option<i64> {
+        (self.whole * (BILLION / per_second(self.plausible_unit()?))).try_into().ok()
+    }
+
     pub fn is_like_serial_date(self) -> bool {
         SERIAL_DAYS.contains(&self.whole)
     }
@@ -125,7 +130,7 @@ impl Epochs {
             }
             fail!(
                 "the time {} falls between 1980 and 2100 in no unit; if it counts from 1970, \
-                 give its unit with --precision s|ms|us|ns",
+                 give its unit with --precision s|ms|us|ns; if not, write it with its date",
                 Shown(text)
             );
         };
@@ -143,7 +148,11 @@ impl Epochs {
 
     /// Says which unit was inferred, if it is not the one expected.
     pub fn note_unless(&self, expected: Precision) -> Option<String> {
-        let (unit, first) = self.found.as_ref().filter(|(unit, _)| *unit != expected)?;
+        self.description().filter(|_| self.found.as_ref().is_some_and(|it| it.0 != expected))
+    }
+
+    pub fn description(&self) -> Option<String> {
+        let (unit, first) = self.found.as_ref()?;
         let unit = match unit {
             Precision::Seconds => "seconds",
             Precision::Milliseconds => "milliseconds",

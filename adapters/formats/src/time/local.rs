@@ -1,51 +1,73 @@
 //! From local time to UTC.
 //!
-//! A time's own offset wins over `--timezone`. A time that daylight saving skips is an error. One
-//! that it repeats is settled only by rows that run forward into the repeated hour, step back once,
-//! and run forward out of it: either all the rows of the file, or those of each point.
-
-use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
+//! A time's own zone wins, then `--timezone`, then what the file states for all its times. A time
+//! that daylight saving skips is an error, and `fold` settles one that it repeats.
 
 use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
-use jiff::{SignedDuration, Timestamp};
+use jiff::{SignedDuration, ToSpan};
 
 use super::NANOSECONDS_PER_SECOND;
+use super::fold::Folds;
 use super::stamp::{Clock, WrittenZone};
-use crate::error::{Kind, ReadError, Result, Shown, Witness, fail};
+use super::zone::{Meaning, Season, Statement, seasons, spelled};
+use crate::error::{ReadError, Result, Shown, Witness, fail};
 use crate::options::Zone;
 
-/// Bounds the memory for following each point's rows.
-const TRACKS_MAX: usize = 250_000;
-const DAY_NANOSECONDS: i128 = 86_400 * NANOSECONDS_PER_SECOND as i128;
-
 pub struct Local {
-    zone: Option<TimeZone>,
-    ordered_by_point: bool,
-    /// By the hash of a point's name, or under zero for the whole file.
-    tracks: HashMap<u64, Track>,
-    hasher: RandomState,
+    given: Option<Meaning>,
+    stated: Option<Statement>,
+    /// Some time has had no zone of its own.
+    has_bare_times: bool,
+    /// The last zone that a row named, and its meaning.
+    named: Option<(String, Meaning)>,
+    /// The one name that a fixed `--timezone` has been taken to explain.
+    explained: Option<String>,
+    region: Option<TimeZone>,
+    folds: Folds,
 }
 
-/// A run of rows.
-struct Track {
-    /// The last local time, in nanoseconds as if it were UTC.
-    last: i128,
-    repeat: Option<Repeat>,
+/// A time as it is written.
+struct Written<'t> {
+    time: DateTime,
+    cells: [&'t str; 2],
+    line: u64,
 }
 
-/// A track's way through one repeated hour.
-struct Repeat {
-    first: Witness,
-    rows: u64,
-    stepped_back: bool,
+impl Written<'_> {
+    fn text(&self) -> String {
+        self.cells.join(" ").trim_end().to_owned()
+    }
+
+    /// The zone's offsets for it, which differ only in a repeated hour.
+    fn offsets(&self, zone: &TimeZone) -> Result<[Offset; 2]> {
+        match zone.to_ambiguous_timestamp(self.time).offset() {
+            AmbiguousOffset::Unambiguous { offset } => Ok([offset; 2]),
+            AmbiguousOffset::Fold { before, after } => Ok([before, after]),
+            AmbiguousOffset::Gap { before, .. } => fail!(
+                "the clocks skipped {} in that zone; if the logger ignores daylight saving, give \
+                 its fixed offset, such as --timezone {}",
+                Shown(&self.text()),
+                spelled(before)
+            ),
+        }
+    }
 }
 
 impl Local {
-    pub fn new(zone: Option<&Zone>, ordered_by_point: bool) -> Self {
-        let zone = zone.map(|zone| zone.0.clone());
-        Self { zone, ordered_by_point, tracks: HashMap::new(), hasher: RandomState::new() }
+    pub fn new(given: Option<&Zone>, stated: Option<&Statement>, ordered_by_point: bool) -> Self {
+        let meaning = |Zone(zone): &Zone| {
+            zone.to_fixed_offset().map_or_else(|_| Meaning::Region(zone.clone()), Meaning::Fixed)
+        };
+        Self {
+            given: given.map(meaning),
+            stated: stated.cloned(),
+            has_bare_times: false,
+            named: None,
+            explained: None,
+            region: None,
+            folds: Folds::new(ordered_by_point),
+        }
     }
 
     /// Nanoseconds since 1970, or none far outside the range of samples. `cells` are the date and
@@ -61,104 +83,138 @@ impl Local {
         let midnight = date.to_datetime(Time::midnight());
         let Ok(start) = Offset::UTC.to_timestamp(midnight) else { return Ok(None) };
         let local = start.as_nanosecond() + i128::from(clock.nanoseconds);
-        let text = || cells.join(" ").trim_end().to_owned();
-        let offset = match (clock.zone, &self.zone) {
-            (WrittenZone::Offset(offset), _) => offset,
-            (WrittenZone::None, None) => Offset::UTC,
-            (WrittenZone::Abbreviation(name), None) => return Err(unknown_abbreviation(name)),
-            (written, Some(zone)) => {
-                let since = SignedDuration::from_nanos(clock.nanoseconds);
-                let Ok(time) = midnight.checked_add(since) else { return Ok(None) };
-                let (before, after) = match zone.to_ambiguous_timestamp(time).offset() {
-                    AmbiguousOffset::Unambiguous { offset } => (offset, offset),
-                    AmbiguousOffset::Fold { before, after } => (before, after),
-                    AmbiguousOffset::Gap { .. } => fail!(
-                        "the clocks skipped {} in that zone; if the logger ignores daylight \
-                         saving, give its fixed offset, such as --timezone +01:00",
-                        Shown(&text())
-                    ),
-                };
-                match written {
-                    WrittenZone::Abbreviation(name) => {
-                        abbreviated(zone, time, [before, after], name)?
-                    }
-                    _ => {
-                        let repeated = (before != after).then(|| Witness::new(line, &text()));
-                        if self.follow(point, local, repeated)? { after } else { before }
-                    }
-                }
+        let utc = |offset: Offset| {
+            Ok(Some(local - i128::from(offset.seconds()) * i128::from(NANOSECONDS_PER_SECOND)))
+        };
+        let meaning = match clock.zone {
+            WrittenZone::Offset(offset) => return utc(offset),
+            WrittenZone::Name(name) => {
+                self.named.take_if(|(last, _)| last != name);
+                &self.named.get_or_insert_with(|| (name.into(), Meaning::of_value(name))).1
+            }
+            WrittenZone::None => {
+                self.has_bare_times = true;
+                let stated = self.stated.as_ref().map(|stated| &stated.meaning);
+                let Some(meaning) = self.given.as_ref().or(stated) else { return utc(Offset::UTC) };
+                meaning
             }
         };
-        Ok(Some(local - i128::from(offset.seconds()) * i128::from(NANOSECONDS_PER_SECOND)))
+        if let Meaning::Fixed(offset) = meaning {
+            return utc(*offset);
+        }
+        let since = SignedDuration::from_nanos(clock.nanoseconds);
+        let Ok(time) = midnight.checked_add(since) else { return Ok(None) };
+        let written = Written { time, cells, line };
+        utc(match (meaning, clock.zone) {
+            (Meaning::Region(zone), _) => {
+                let [before, after] = written.offsets(zone)?;
+                let repeated = (before != after).then(|| Witness::new(line, &written.text()));
+                if self.folds.follow(point, local, repeated)? { after } else { before }
+            }
+            (_, WrittenZone::Name(name)) => self.abbreviated(name, time)?,
+            _ => self.stated_season(&written)?,
+        })
     }
 
-    /// Follows the order of rows, and says whether this one is in a repeated hour's second pass.
-    fn follow(&mut self, point: &str, local: i128, repeated: Option<Witness>) -> Result<bool> {
-        let key = if self.ordered_by_point { self.hasher.hash_one(point) } else { 0 };
-        if self.tracks.len() >= TRACKS_MAX && !self.tracks.contains_key(&key) {
-            return repeated.map_or(Ok(false), |row| Err(unsettled(&row)));
-        }
-        let track = self.tracks.entry(key).or_insert(Track { last: i128::MIN, repeat: None });
-        let last = std::mem::replace(&mut track.last, local);
-        let has_left =
-            |_: &mut Repeat| repeated.is_none() || (local - last).abs() > DAY_NANOSECONDS;
-        if let Some(left) = track.repeat.take_if(has_left)
-            && (!left.stepped_back || local < last)
-        {
-            return Err(unsettled(&left.first));
-        }
-        let Some(row) = repeated else { return Ok(false) };
-        let Some(repeat) = &mut track.repeat else {
-            if local < last {
-                return Err(unsettled(&row));
+    /// The offset of a time that has an abbreviation of its own.
+    fn abbreviated(&mut self, name: &str, time: DateTime) -> Result<Offset> {
+        let is_near = |one: Offset, other: Offset| one.seconds().abs_diff(other.seconds()) <= 3600;
+        let found = match &self.given {
+            None => seasons(name).next().filter(|_| seasons(name).count() == 1).map(|it| it.offset),
+            Some(Meaning::Region(zone)) => called(zone, time, name).or_else(|| {
+                let usual = zone.to_offset(Offset::UTC.to_timestamp(time).ok()?);
+                seasons(name).map(|it| it.offset).find(|it| is_near(*it, usual))
+            }),
+            Some(Meaning::Fixed(given)) => {
+                seasons(name).map(|it| it.offset).find(|it| is_near(*it, *given)).or_else(|| {
+                    (self.explained.get_or_insert_with(|| name.into()) == name).then_some(*given)
+                })
             }
-            track.repeat = Some(Repeat { first: row, rows: 1, stepped_back: false });
-            return Ok(false);
+            Some(_) => None,
         };
-        // Hourly rows show the same time twice, but so do the rows of two points.
-        let one_series = self.ordered_by_point || point.is_empty();
-        let steps_back = local < last || (local == last && repeat.rows == 1 && one_series);
-        if steps_back && std::mem::replace(&mut repeat.stepped_back, true) {
-            return Err(unsettled(&repeat.first));
-        }
-        repeat.rows += 1;
-        Ok(repeat.stepped_back)
+        found.ok_or_else(|| {
+            let doubt = match self.given {
+                Some(_) => "is no name of the zone that --timezone gives",
+                None => "does not identify one time zone",
+            };
+            ReadError::new(format!("{} {doubt}; {}", Shown(name), advice(seasons(name))))
+        })
+    }
+
+    /// The offset that the file states by an abbreviation, where that can mean only one thing.
+    fn stated_season(&mut self, written: &Written) -> Result<Offset> {
+        let Statement { meaning, witness } =
+            self.stated.as_ref().expect("the flag is never an abbreviation");
+        let cause = match meaning {
+            Meaning::Season(Season { offset, region }) => {
+                self.region = self.region.take().or_else(|| TimeZone::get(region).ok());
+                let offsets = self.region.as_ref().and_then(|zone| written.offsets(zone).ok());
+                if offsets == Some([*offset; 2]) {
+                    return Ok(*offset);
+                }
+                format!(
+                    "may or may not follow daylight saving, which decides {} on line {}; give \
+                     --timezone {} if it does not, or a zone such as --timezone {region}",
+                    Shown(&written.text()),
+                    written.line,
+                    spelled(*offset)
+                )
+            }
+            Meaning::Ambiguous(all) => {
+                format!("is one of several; {}", advice(all.iter().copied()))
+            }
+            _ => format!("is not clear; {}", advice([])),
+        };
+        Err(ReadError::new(format!("the time zone in {} {cause}", witness.shown)).at(witness.line))
     }
 
     pub fn finish(&self) -> Result<()> {
-        let repeats = self.tracks.values().filter_map(|track| track.repeat.as_ref());
-        let open = repeats.filter(|repeat| !repeat.stepped_back).map(|repeat| &repeat.first);
-        open.min_by_key(|first| first.line).map_or(Ok(()), |first| Err(unsettled(first)))
+        self.folds.finish()
+    }
+
+    /// Whether some times were taken for UTC because nothing said otherwise.
+    pub fn is_assumed(&self) -> bool {
+        self.has_bare_times && self.given.is_none() && self.stated.is_none()
+    }
+
+    pub fn note(&self) -> Option<String> {
+        let stated = self.stated.as_ref().filter(|_| self.has_bare_times);
+        match (&self.given, stated) {
+            _ if self.is_assumed() => {
+                Some("the file states no time zone, so UTC is assumed; if its times are local, give --timezone".into())
+            }
+            (None, Some(Statement { meaning, witness })) => {
+                let zone = match meaning {
+                    Meaning::Region(zone) => zone.iana_name()?.into(),
+                    Meaning::Fixed(Offset::UTC) => "UTC".into(),
+                    Meaning::Fixed(offset) | Meaning::Season(Season { offset, .. }) => spelled(*offset),
+                    _ => return None,
+                };
+                Some(format!("times are read in the zone {zone}, as {witness} states"))
+            }
+            (Some(given), Some(Statement { meaning: own @ (Meaning::Fixed(_) | Meaning::Region(_)), witness })) if own != given => {
+                Some(format!("--timezone overrides the zone in {witness}"))
+            }
+            _ => None,
+        }
     }
 }
 
-/// The one of two offsets that the zone calls by this name at this time.
-fn abbreviated(
-    zone: &TimeZone,
-    time: DateTime,
-    offsets: [Offset; 2],
-    name: &str,
-) -> Result<Offset> {
-    let has_name =
-        |at: Timestamp| zone.to_offset_info(at).abbreviation().eq_ignore_ascii_case(name);
-    let found = offsets.into_iter().find(|offset| offset.to_timestamp(time).is_ok_and(has_name));
-    found.ok_or_else(|| unknown_abbreviation(name))
+/// The offset that a zone calls by this name, at this time or in the other half of the year.
+fn called(zone: &TimeZone, time: DateTime, name: &str) -> Option<Offset> {
+    let time = Offset::UTC.to_timestamp(time).ok()?;
+    [0, -182, 182].into_iter().find_map(|days: i64| {
+        let info = zone.to_offset_info(time.checked_add((24 * days).hours()).ok()?);
+        info.abbreviation().eq_ignore_ascii_case(name).then(|| info.offset())
+    })
 }
 
-fn unknown_abbreviation(name: &str) -> ReadError {
-    ReadError::new(format!(
-        "{} does not identify a time zone; give the zone that uses it on that date, such as \
-         --timezone America/Chicago",
-        Shown(name)
-    ))
-}
-
-fn unsettled(row: &Witness) -> ReadError {
-    ReadError::new(format!(
-        "{} came twice in that zone as the clocks went back, and no order of rows says which is \
-         meant; add its offset, or give a fixed one, such as --timezone +01:00",
-        row.shown
-    ))
-    .of_kind(Kind::RepeatedHour)
-    .at(row.line)
+fn advice(seasons: impl IntoIterator<Item = Season>) -> String {
+    let flags: Vec<_> = seasons.into_iter().map(|it| format!("--timezone {}", it.region)).collect();
+    match flags.is_empty() {
+        true => {
+            "give it by name or offset, as in --timezone Europe/Berlin or --timezone +01:00".into()
+        }
+        false => format!("say which is meant, as in {}, or give its offset", flags.join(" or ")),
+    }
 }

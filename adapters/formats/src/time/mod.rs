@@ -1,12 +1,15 @@
 //! From a time as it is written to nanoseconds since 1970 UTC.
 //!
 //! `stamp` reads one time's spelling. What only the whole file can say is kept by `epoch` (the
-//! unit), `order` (day or month first) and `local` (the hour that daylight saving repeats).
+//! unit), `order` (day or month first), `local` (the zone) and `fold` (the hour that daylight saving
+//! repeats).
 
 mod epoch;
+mod fold;
 mod local;
 mod order;
 mod stamp;
+mod zone;
 
 use std::fmt::Display;
 
@@ -14,7 +17,8 @@ pub use epoch::{Epoch, Epochs};
 use jiff::Timestamp;
 use local::Local;
 use order::Order;
-pub use stamp::{Clock, Stamp, parse_offset};
+pub use stamp::{Clock, Number, Stamp, WrittenZone, parse_offset, year};
+pub use zone::{Meaning, Statement, is_zone_word};
 
 use crate::error::{ReadError, Result, Shown, fail};
 use crate::options::{DateOrder, Options};
@@ -23,8 +27,8 @@ const NANOSECONDS_PER_SECOND: i64 = 1_000_000_000;
 
 /// Reads one time, in any spelling that a file may use, as nanoseconds since 1970 UTC.
 pub fn parse_time(text: &str, options: &Options) -> Result<i64, ReadError> {
-    let mut times = Times::new(options, false);
-    let time = times.read(text.trim(), None, "", 1).and_then(|time| {
+    let mut times = Times::new(options, None, false);
+    let time = times.read(Cells::whole(text.trim()), "", 1).and_then(|time| {
         times.late_date_order()?;
         times.finish()?;
         Ok(time)
@@ -44,6 +48,22 @@ fn in_range(nanoseconds: Option<i128>, text: &str) -> Result<i64> {
     }
 }
 
+/// One time, in the cells that a row has for it.
+#[derive(Clone, Copy)]
+pub struct Cells<'t> {
+    /// The date, or the whole time.
+    pub text: &'t str,
+    pub clock: Option<&'t str>,
+    /// It may be empty.
+    pub zone: &'t str,
+}
+
+impl<'t> Cells<'t> {
+    pub fn whole(text: &'t str) -> Self {
+        Self { text, clock: None, zone: "" }
+    }
+}
+
 /// Reads the times of one file, in the file's order.
 pub struct Times {
     /// With `--precision`, digits such as `20240301` are a count and not a date.
@@ -54,18 +74,19 @@ pub struct Times {
 }
 
 impl Times {
-    pub fn new(options: &Options, ordered_by_point: bool) -> Self {
+    pub fn new(options: &Options, zone: Option<&Statement>, ordered_by_point: bool) -> Self {
         Self {
             numbers_are_epochs: options.precision.is_some(),
             epochs: Epochs::new(options.precision),
             order: Order::new(options.date_order),
-            local: Local::new(options.timezone.as_ref(), ordered_by_point),
+            local: Local::new(options.timezone.as_ref(), zone, ordered_by_point),
         }
     }
 
-    /// Reads a time, whose time of day may be in a cell of its own. `point` is empty in a wide file.
+    /// Reads a time. `point` is empty in a wide file.
     /// While the order of dates is open the result means nothing: see [`Self::late_date_order`].
-    pub fn read(&mut self, text: &str, clock: Option<&str>, point: &str, line: u64) -> Result<i64> {
+    pub fn read(&mut self, cells: Cells<'_>, point: &str, line: u64) -> Result<i64> {
+        let Cells { text, clock, zone } = cells;
         if clock.is_none()
             && let Some(epoch) = Epoch::parse(text)
             && (self.numbers_are_epochs || Stamp::parse(text).is_none())
@@ -79,23 +100,29 @@ impl Times {
             );
         };
         if let Some(clock) = clock {
-            if stamp.clock.is_some_and(|own| own.nanoseconds != 0) {
-                fail!("the date {} has a time of day, and so has another column", Shown(text));
-            }
             let Some(parsed) = Clock::parse(clock) else {
                 fail!("{} is not a time of day such as 12:00 or 12:00:00", Shown(clock));
             };
-            stamp.clock = Some(parsed);
+            match stamp.clock.map_or(0, |own| own.nanoseconds) {
+                0 => stamp.clock = Some(parsed),
+                own if own == parsed.nanoseconds => {}
+                _ => fail!(
+                    "{} and {} disagree about the time of day; correct one",
+                    Shown(text),
+                    Shown(clock)
+                ),
+            }
         }
         let Some(date) = self.order.resolve(stamp.date, text, line)? else { return Ok(0) };
         if self.order.has_put_off() {
             return Ok(0);
         }
         let shown = [text, clock.unwrap_or_default()];
-        in_range(
-            self.local.resolve(date, stamp.clock.unwrap_or_default(), point, shown, line)?,
-            text,
-        )
+        let mut clock = stamp.clock.unwrap_or_default();
+        if !zone.is_empty() && matches!(clock.zone, WrittenZone::None) {
+            clock.zone = WrittenZone::Name(zone);
+        }
+        in_range(self.local.resolve(date, clock, point, shown, line)?, text)
     }
 
     /// After the last row: the order of dates, if some were met before the file had settled it.
@@ -110,7 +137,16 @@ impl Times {
         self.local.finish()
     }
 
-    pub fn note(&self) -> Option<String> {
-        self.order.note()
+    pub fn is_zone_assumed(&self) -> bool {
+        self.local.is_assumed()
+    }
+
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        self.order.note().into_iter().chain(self.local.note())
+    }
+
+    /// The order of dates and the unit of numbers, if the file has such times.
+    pub fn description(&self) -> impl Iterator<Item = String> {
+        self.order.description().into_iter().chain(self.epochs.description())
     }
 }

@@ -76,7 +76,9 @@ impl Order {
             match &self.evidence {
                 _ if all == [None; 3] => fail!("the date of {text} does not exist; correct it"),
                 _ if self.given => {
-                    fail!("{text} is not a date in the order that --date-order gives")
+                    fail!(
+                        "{text} is not a date in the order given; give its own with --date-order dmy|mdy|ymd"
+                    )
                 }
                 Some(evidence) => fail!(
                     "{text} has its day and month in another order than {evidence}; write all \
@@ -116,6 +118,16 @@ impl Order {
             [_, _, false] => ambiguous(date, "day and month", "dmy|mdy"),
             _ => ambiguous(date, "day, month and year", "dmy|mdy|ymd"),
         }
+    }
+
+    pub fn description(&self) -> Option<String> {
+        let order = match self.possible {
+            [true, false, false] => "day, month, year",
+            [false, true, false] => "month, day, year",
+            [false, false, true] => "year, month, day",
+            _ => return None,
+        };
+        Some(format!("dates are in the order {order}"))
     }
 
     pub fn note(&self) -> Option<String> {

@@ -35,8 +35,8 @@ pub enum WrittenZone<'t> {
     #[default]
     None,
     Offset(Offset),
-    /// Such as `CST`, which alone could be several zones.
-    Abbreviation(&'t str),
+    /// An abbreviation such as `CST`, or whatever a column of zones has.
+    Name(&'t str),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -322,7 +322,7 @@ impl<'t> Cursor<'t> {
         let universal =
             ["Z", "UTC", "GMT", "UT"].iter().any(|name| name.eq_ignore_ascii_case(word));
         if !universal && !word.is_empty() {
-            return (3..=5).contains(&word.len()).then_some(WrittenZone::Abbreviation(word));
+            return (3..=5).contains(&word.len()).then_some(WrittenZone::Name(word));
         }
         let Some(sign) = self.word(&["+", "-", "\u{2212}"]) else {
             return Some(if universal {

@@ -1,10 +1,15 @@
 //! Files as people have them, read through the public interface.
 
+mod columns;
+mod headings;
 mod line_protocol;
+mod loggers;
+mod repeats;
 mod round_trip;
 mod tables;
 mod times;
 mod values;
+mod zones;
 
 use std::io::Cursor;
 
@@ -13,7 +18,9 @@ use postroad_formats::{CsvWriter, Options, Plan, ReadError};
 /// Options from flags such as `timezone=UTC precision=s`.
 fn options(flags: &str) -> Options {
     let mut options = Options::default();
-    for (flag, value) in flags.split_whitespace().map(|flag| flag.split_once('=').unwrap()) {
+    for (flag, value) in
+        flags.split_whitespace().map(|flag| flag.split_once('=').unwrap_or((flag, "")))
+    {
         match flag {
             "precision" => options.precision = Some(value.parse().unwrap()),
             "timezone" => options.timezone = Some(value.parse().unwrap()),
@@ -21,6 +28,11 @@ fn options(flags: &str) -> Options {
             "decimal" => options.decimal = Some(value.parse().unwrap()),
             "time-column" => options.time_column = Some(value.into()),
             "format" => options.format = Some(value.parse().unwrap()),
+            "point-column" => options.point_columns.push(value.into()),
+            "value-column" => options.value_columns.push(value.into()),
+            "missing" => options.missing.push(value.into()),
+            "quality-scale" => options.quality_scale = Some(value.parse().unwrap()),
+            "keep-last" => options.keep_last = true,
             _ => panic!("unknown flag {flag}"),
         }
     }
@@ -47,6 +59,12 @@ fn read(file: impl AsRef<[u8]>, flags: &str) -> Vec<String> {
     }
     assert_eq!(rows.len() as u64, plan.samples());
     rows
+}
+
+#[track_caller]
+fn noted(file: impl AsRef<[u8]>, flags: &str, words: &str) {
+    let notes = survey(file, flags).unwrap().notes().join("\n");
+    assert!(notes.contains(words), "{notes}");
 }
 
 /// Asserts that the file is refused at this line (zero for none) with these words.

@@ -28,7 +28,7 @@ fn export(samples: &[Sample<'_>]) -> String {
 
 fn assert_round_trip(samples: &[Sample<'_>]) {
     let file = export(samples);
-    let plan = survey(&file, "").unwrap_or_else(|error| panic!("{error}, in {file:?}"));
+    let plan = survey(&file, "keep-last").unwrap_or_else(|error| panic!("{error}, in {file:?}"));
     let mut reader = plan.reader(file.as_bytes());
     for sample in samples {
         assert_eq!(reader.next_sample().unwrap(), Some(*sample), "{file:?}");

@@ -75,8 +75,9 @@ fn titles_and_units_are_left_out_with_a_note() {
                 let rows = PLAIN.replace("time,", header).replace(",b\n", &format!(",b\n{units}"));
                 let file = format!("{title}{rows}");
                 assert_eq!(read(&file, ""), SAMPLES, "{file}");
-                let notes = survey(&file, "").unwrap().notes().len();
-                assert_eq!(notes, 1 + usize::from(!units.is_empty()));
+                let plan = survey(&file, "").unwrap();
+                let notes = plan.notes().iter().filter(|it| it.contains("the header are left out"));
+                assert_eq!(notes.count(), 1 + usize::from(!units.is_empty()));
             }
         }
     }
@@ -113,7 +114,7 @@ fn the_time_is_found_wherever_it_is() {
     assert_eq!(read(file, "time-column=seen"), ["time,2024-03-01T10:00:00Z,7,0"]);
     refused(file, "time-column=other", 0, "--time-column");
     refused("a,b\n1,2", "", 0, "--time-column");
-    refused("date,hour,a\n2024-03-01,10,5", "", 2, "time of day");
+    refused("date,time,a\n2024-03-01,10,5", "", 2, "time of day");
 }
 
 #[test]
@@ -125,8 +126,11 @@ fn a_long_file_has_its_columns_in_any_order() {
         "valve,2024-03-01T00:00:00Z,on,192",
         "n,2024-03-02T00:00:00Z,7,0",
     ];
-    assert_eq!(read(file, ""), samples);
-    assert_eq!(survey(file, "").unwrap().notes()[0], "the column `Unit` is left out");
+    assert_eq!(read(file, "quality-scale=opc-ua"), samples);
+    assert_eq!(
+        survey(file, "quality-scale=opc-ua").unwrap().notes()[0],
+        "the column `Unit` is left out"
+    );
     assert_eq!(read("point,time,value\n#1,2024-03-01,2", "").len(), 1);
     assert_eq!(read("timestamp,value\n2024-03-01,2", ""), ["value,2024-03-01T00:00:00Z,2,0"]);
 }
@@ -141,8 +145,8 @@ fn the_numbers_of_sensors_are_not_taken_for_row_numbers() {
     let file = |ids: [u8; 3]| {
         format!("id,time,a\n{}", ids.map(|id| format!("{id},2024-03-01,5\n")).concat())
     };
-    refused(file([1, 2, 1]), "", 4, "`id` repeats");
-    refused(file([1, 1, 2]), "", 4, "`id` repeats");
+    refused(file([1, 2, 1]), "", 3, "--point-column id");
+    refused(file([1, 1, 2]), "", 4, "--point-column id");
     assert_eq!(read(file([7, 7, 7]), "").len(), 3);
     assert_eq!(read(file([1, 2, 3]).repeat(2), "").len(), 6);
 }

@@ -1,9 +1,10 @@
 //! The types of cells, and the decimal mark.
 
-use crate::{read, refused, survey};
+use crate::{noted, read, refused, survey};
 
 fn file(delimiter: char, cells: &[&str]) -> String {
-    let rows = cells.iter().map(|cell| format!("2024-03-01{delimiter}\"{cell}\"\n"));
+    let rows =
+        (0..).zip(cells).map(|(at, cell)| format!("2024-03-01T0{at}:00Z{delimiter}\"{cell}\"\n"));
     format!("time{delimiter}a\n{}", rows.collect::<String>())
 }
 
@@ -31,6 +32,7 @@ fn each_cell_has_its_own_type() {
         ("12,34,567.5", "1234567.5"),
         ("nan", "NaN"),
         ("-Infinity", "-inf"),
+        ("1.#QNAN", "NaN"),
         ("NaN(0x7ff8000000000001)", "NaN(0x7ff8000000000001)"),
         ("TRUE", "true"),
         ("'12", "'12"),
@@ -48,8 +50,7 @@ fn missing_values_and_text_are_counted_in_notes() {
     assert_eq!(values(',', &cells, ""), ["1", "5 kW"]);
     let notes = [
         "cells that stand for no value are skipped: `N/A` on line 3 and 2 more",
-        "cells that are not numbers are read as text: `5 kW` on line 6",
-        "rows have the same time and points as the row before: `2024-03-01,\"N/A\"` on line 3 and 4 more",
+        "cells that are not numbers are read as text: `5 kW` on line 6; --missing leaves out any that stands for no value",
     ];
     assert_eq!(survey(file(',', &cells), "").unwrap().notes(), notes);
 }
@@ -86,4 +87,16 @@ fn a_foreign_number_never_becomes_text() {
     for cell in ["12%", "$1,200.50", "3,5 €", "(5)", "5-", "１２", "1e999"] {
         refused(file(';', &[cell]), "", 2, "plain number");
     }
+}
+
+#[test]
+fn a_mark_for_no_value_is_named_and_left_out_however_it_is_spelled() {
+    let cells = ["1,5", "-9999", "-9999,00", "mm", "-9998"];
+    noted(
+        file(';', &cells),
+        "",
+        "`-9999` on line 3 and 1 more; to leave it out, give --missing -9999",
+    );
+    assert_eq!(values(';', &cells, "missing=-9999 missing=MM"), ["1.5", "-9998"]);
+    assert_eq!(values(';', &["-99,9", "12%", "2"], "missing=-99.9 missing=12%"), ["2"]);
 }

@@ -60,7 +60,10 @@ impl Cargo {
 
     /// The first few million samples, if it is a file of measurements.
     pub fn samples(file: &[u8]) -> Result<Self, ReadError> {
-        let mut reader = Plan::survey(&mut Cursor::new(file), &Options::default())?.reader(file);
+        let mut options = Options::default();
+        // Any rows will do for a demonstration, whose nodes are thrown away.
+        options.keep_last = true;
+        let mut reader = Plan::survey(&mut Cursor::new(file), &options)?.reader(file);
         let mut samples = Vec::new();
         while let Some(sample) =
             reader.next_sample()?.filter(|_| (samples.len() as u64) < SAMPLES_MAX)

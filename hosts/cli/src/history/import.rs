@@ -9,7 +9,7 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use postroad_client::{ErrorKind, Recorder};
 use postroad_core::history::Batch;
-use postroad_formats::{Decimal, Format, Plan, Reader};
+use postroad_formats::{Decimal, Format, Options, Plan, QualityScale, Reader, format_time};
 use postroad_std::BatchMemory;
 use serde_json::{Value, json};
 
@@ -20,6 +20,16 @@ use crate::{Common, lines, show};
 pub struct Arguments {
     /// The file, or - for standard input
     file: PathBuf,
+    /// Show how the file would be read, and import nothing. It needs no node
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+/// What a file may leave open.
+#[derive(Args)]
+struct Reading {
     #[command(flatten)]
     times: TimeFlags,
     /// The decimal mark
@@ -31,6 +41,32 @@ pub struct Arguments {
     /// The format [default: by its content]
     #[arg(long, value_name = "csv|line-protocol")]
     format: Option<Format>,
+    /// A column whose cells name each row's point, or part of it; give it once for each
+    #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
+    point_column: Vec<String>,
+    /// A column of values; give it once for each, and the others are left out
+    #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
+    value_column: Vec<String>,
+    /// A cell that stands for no value, such as -9999; give it once for each
+    #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
+    missing: Vec<String>,
+    /// What qualities that are numbers mean: 0 is good in OPC UA, and 192 in OPC DA
+    #[arg(long, value_name = "opc-ua|opc-da")]
+    quality_scale: Option<QualityScale>,
+    /// Where rows give a point two values for one time, take the later row's
+    #[arg(long)]
+    keep_last: bool,
+}
+
+impl Reading {
+    fn options(self) -> Options {
+        let mut options = self.times.options();
+        (options.decimal, options.format) = (self.decimal, self.format);
+        (options.time_column, options.missing) = (self.time_column, self.missing);
+        (options.point_columns, options.value_columns) = (self.point_column, self.value_column);
+        (options.quality_scale, options.keep_last) = (self.quality_scale, self.keep_last);
+        options
+    }
 }
 
 /// The file, or a copy of it if it can be read only once.
@@ -45,10 +81,8 @@ fn open(path: &Path) -> Result<File> {
 }
 
 pub async fn run(arguments: Arguments, common: &Common) -> Result<(Value, String)> {
-    let mut options = arguments.times.options();
-    options.decimal = arguments.decimal;
-    (options.time_column, options.format) = (arguments.time_column, arguments.format);
-    let (mut client, name) = (common.connect().await?, arguments.file.display());
+    let (options, name) = (arguments.reading.options(), arguments.file.display());
+    let client = if arguments.dry_run { None } else { Some(common.connect().await?) };
     let mut file = open(&arguments.file)?;
 
     let style =
@@ -57,6 +91,7 @@ pub async fn run(arguments: Arguments, common: &Common) -> Result<(Value, String
     let bar = bar.with_style(style).with_message("checking");
     let plan = Plan::survey(&mut bar.wrap_read(&mut file), &options)
         .map_err(|error| anyhow!("{name}: {error}; nothing was imported"))?;
+    let Some(mut client) = client else { return Ok(preview(&plan)) };
     bar.suspend(|| plan.notes().iter().for_each(|note| eprintln!("note: {note}")));
 
     bar.reset();
@@ -71,15 +106,15 @@ pub async fn run(arguments: Arguments, common: &Common) -> Result<(Value, String
             eprintln!(
                 "note: HISTORY_RETENTION keeps nothing from before {}, so the node will delete {} \
                  of this file from its database",
-                postroad_formats::format_time(kept_from),
+                format_time(kept_from),
                 show::counted(too_old, "sample")
             )
         });
     }
     let Err(error) = recorded else {
-        let samples = recorder.accepted();
+        let samples = plan.distinct_samples();
         return Ok((
-            json!({ "samples": samples, "older_than_retention": too_old }),
+            json!({ "samples": samples, "older_than_retention": too_old, "notes": plan.notes() }),
             format!("imported {}", show::counted(samples, "sample")),
         ));
     };
@@ -99,6 +134,34 @@ pub async fn run(arguments: Arguments, common: &Common) -> Result<(Value, String
         ),
     };
     Err(anyhow!("{name}: {error}; {went_in}; importing it again doubles nothing"))
+}
+
+/// What an import would store, and all that it would assume.
+fn preview(plan: &Plan) -> (Value, String) {
+    let mut points: Vec<_> = plan.points().iter().collect();
+    points.sort_by_key(|point| &point.name);
+    let (samples, time) = (plan.distinct_samples(), |time| format_time(time).to_string());
+    let unlisted = samples - points.iter().map(|point| point.samples).sum::<u64>();
+    let mut lines = plan.description();
+    lines.extend(plan.notes().iter().map(|note| format!("note: {note}")));
+    let rows = points
+        .iter()
+        .map(|it| [show::plain(&it.name), it.samples.to_string(), time(it.first), time(it.last)]);
+    lines.extend(["".into(), show::titled(["POINT", "SAMPLES", "FIRST", "LAST"], rows), "".into()]);
+    let more = if unlisted > 0 { "more than " } else { "" };
+    let (total, of) =
+        (show::counted(samples, "sample"), show::counted(points.len() as u64, "point"));
+    lines.push(format!("would import {total} of {more}{of}; nothing was imported"));
+    let points = points.iter().map(|it| json!({ "point": it.name, "samples": it.samples, "first": time(it.first), "last": time(it.last) }));
+    let value = json!({
+        "dry_run": true,
+        "samples": samples,
+        "points": points.collect::<Vec<_>>(),
+        "unlisted_samples": unlisted,
+        "description": plan.description(),
+        "notes": plan.notes(),
+    });
+    (value, lines.join("\n"))
 }
 
 /// `see_time` is given the time of each sample.

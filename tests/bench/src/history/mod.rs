@@ -82,7 +82,7 @@ async fn forward(binary: &Path, file: &Path, hub: &str, via: &str) -> Result<(Du
     let (_process, address) = node::serve(binary, folder.path(), &flags)?;
     let (mut source, mut hub) = (Client::connect(&address).await?, Client::connect(hub).await?);
     let (mut import, start) = (Command::new(binary), Instant::now());
-    import.args(["history", "import", "--node", &address]).arg(file);
+    import.args(["history", "import", "--keep-last", "--node", &address]).arg(file);
     let imported = import.stdout(Stdio::null()).stderr(Stdio::null()).status()?;
     ensure!(imported.success(), "cannot import {}", file.display());
     source.flush_history().await?;

@@ -20,9 +20,9 @@ const CODEC_BYTES_MAX: f64 = 1.1;
 const WIRE_RATIO_MAX: f64 = 1.0 / 3.0;
 
 fn read(path: &Path) -> Result<Vec<Owned>> {
-    let mut file = File::open(path)?;
-    let (mut reader, mut samples) =
-        (Plan::survey(&mut file, &Options::default())?.reader(file), Vec::new());
+    let (mut file, mut options) = (File::open(path)?, Options::default());
+    options.keep_last = true;
+    let (mut reader, mut samples) = (Plan::survey(&mut file, &options)?.reader(file), Vec::new());
     while let Some(sample) = reader.next_sample()? {
         samples.push(Owned::new(&sample, samples.last()));
     }

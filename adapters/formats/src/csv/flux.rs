@@ -1,0 +1,243 @@
+//! The annotated CSV in which InfluxDB 2 answers a query.
+//!
+//! A file has any number of tables, each with its own header and perhaps the annotations `#group`,
+//! `#datatype` and `#default` above that. Points are named as line protocol names them. A row has one
+//! field in `_field` and `_value`, or if the result was pivoted, a column for each.
+
+use std::io::Read;
+
+use postroad_core::history::{Sample, Value};
+
+use super::clash::{Column, Part};
+use super::header::Row;
+use super::rows::{Delimiter, Rows};
+use super::table::Findings;
+use super::values::{Held, Values};
+use crate::error::{Result, Shown, check_point, fail};
+use crate::lines::Lines;
+use crate::options::Options;
+use crate::time::{Cells, Times};
+
+/// Columns that describe the query, and not the series.
+const OF_THE_QUERY: [&str; 5] = ["", "result", "table", "_start", "_stop"];
+const ANNOTATIONS: [&str; 3] = ["#group", "#datatype", "#default"];
+
+pub fn is_header(names: &[String], above: &[Row]) -> bool {
+    let has = |name: &str| names.iter().any(|own| own == name);
+    let has_groups = above.iter().any(|row| row.cell(0) == ANNOTATIONS[0]);
+    has("_time") && (has("_field") && has("_value") || has("_measurement") && has_groups)
+}
+
+#[derive(Default)]
+struct Schema {
+    names: Vec<String>,
+    types: Vec<String>,
+    defaults: Vec<String>,
+    time: usize,
+    measurement: Option<usize>,
+    field: Option<usize>,
+    /// In the order of their names.
+    tags: Vec<usize>,
+    values: Vec<usize>,
+}
+
+pub struct Flux<R> {
+    rows: Rows<R>,
+    times: Times,
+    values: Values,
+    options: Options,
+    /// The rows of [`ANNOTATIONS`] since the last header.
+    annotations: [Vec<String>; 3],
+    schema: Option<Schema>,
+    values_taken: usize,
+    /// The series key, which takes `series_bytes`, and then the field's.
+    point: String,
+    series_bytes: usize,
+    time: i64,
+    /// The current value, or none if it is the cell's text.
+    value: Option<Value<'static>>,
+}
+
+impl Schema {
+    fn new(
+        names: Vec<String>,
+        [groups, types, defaults]: [Vec<String>; 3],
+        options: &Options,
+    ) -> Result<Self> {
+        let find = |name: &str| names.iter().position(|own| own == name);
+        let is_among = |wanted: &[String], at: usize| {
+            wanted.iter().any(|it| it.eq_ignore_ascii_case(&names[at]))
+        };
+        for name in options.point_columns.iter().chain(&options.value_columns) {
+            if !names.iter().any(|own| own.eq_ignore_ascii_case(name)) {
+                fail!("this table has no column {}; correct the flag that names it", Shown(name));
+            }
+        }
+        let (time, measurement) =
+            (find("_time").expect("that is how a header is known"), find("_measurement"));
+        let (field, value) = find("_field").zip(find("_value")).unzip();
+        let (mut tags, mut values) = (Vec::new(), Vec::from_iter(value));
+        for at in (0..names.len())
+            .filter(|at| ![Some(time), measurement, field, value].contains(&Some(*at)))
+        {
+            let is_key = groups.get(at).is_some_and(|it| it.eq_ignore_ascii_case("true"));
+            if is_among(&options.point_columns, at) {
+                tags.push(at);
+            } else if OF_THE_QUERY.contains(&names[at].as_str()) {
+            } else if is_key || value.is_some() {
+                tags.push(at);
+            } else if options.value_columns.is_empty() || is_among(&options.value_columns, at) {
+                values.push(at);
+            }
+        }
+        tags.sort_by_key(|at| &names[*at]);
+        Ok(Self { names, types, defaults, time, measurement, field, tags, values })
+    }
+
+    fn cell<'s>(&'s self, rows: &'s Rows<impl Read>, column: usize) -> &'s str {
+        match rows.cell(column) {
+            "" if column > 0 => self.defaults.get(column).map_or("", String::as_str),
+            cell => cell,
+        }
+    }
+}
+
+impl<R: Read> Flux<R> {
+    pub fn new(lines: Lines<R>, delimiter: Delimiter, times: Times, options: &Options) -> Self {
+        Self {
+            rows: Rows::new(lines, delimiter),
+            times,
+            values: Values::new(delimiter, options),
+            options: options.clone(),
+            annotations: Default::default(),
+            schema: None,
+            values_taken: usize::MAX,
+            point: String::new(),
+            series_bytes: 0,
+            time: 0,
+            value: None,
+        }
+    }
+
+    pub fn lines(&self) -> &Lines<R> {
+        &self.rows.lines
+    }
+
+    pub fn findings(&self) -> Findings<'_> {
+        Findings { times: &self.times, values: &self.values, mixed_sources: None }
+    }
+
+    /// The result's name is the only cell that a point's name lacks.
+    pub fn columns(&self) -> Vec<Column> {
+        let schema = self.schema.as_ref().expect("a sample has a table");
+        let results = (0..schema.names.len()).filter(|at| schema.names[*at] == "result");
+        results
+            .map(|at| Column {
+                name: "result".into(),
+                cell: schema.cell(&self.rows, at).into(),
+                part: Part::Other,
+            })
+            .collect()
+    }
+
+    /// Moves to the next sample, and returns false at the end.
+    pub fn advance(&mut self) -> Result<bool> {
+        loop {
+            while let Some(&column) =
+                self.schema.as_ref().and_then(|it| it.values.get(self.values_taken))
+            {
+                self.values_taken += 1;
+                if self.read_value(column)? {
+                    return Ok(true);
+                }
+            }
+            if !self.rows.advance()? {
+                return Ok(false);
+            }
+            self.values_taken = if self.read_row()? { 0 } else { usize::MAX };
+        }
+    }
+
+    pub fn sample(&self) -> Sample<'_> {
+        let schema = self.schema.as_ref().expect("a sample has a table");
+        let text = || Value::Text(schema.cell(&self.rows, schema.values[self.values_taken - 1]));
+        Sample::new(&self.point, self.time, self.value.unwrap_or_else(text))
+    }
+
+    /// Returns false if the row is not data.
+    fn read_row(&mut self) -> Result<bool> {
+        let rows = &self.rows;
+        let cells = || rows.cells().map(str::to_owned).collect();
+        if let Some(at) = ANNOTATIONS.iter().position(|name| *name == rows.cell(0)) {
+            self.annotations[at] = cells();
+            return Ok(false);
+        }
+        if rows.cells().any(|cell| cell == "_time") {
+            let (names, annotations) = (cells(), std::mem::take(&mut self.annotations));
+            self.schema = Some(Schema::new(names, annotations, &self.options)?);
+            return Ok(false);
+        }
+        let Some(schema) = self.schema.as_ref().filter(|_| !rows.starts_like_comment()) else {
+            return Ok(false);
+        };
+        if let Some(flaw) = rows.flaw() {
+            fail!("{flaw}");
+        }
+        if self.annotations.iter().any(|row| !row.is_empty()) {
+            fail!("the table {} has no `_time`; remove it", Shown(rows.lines.record()));
+        }
+        if (schema.names.len()..rows.width()).any(|at| !rows.cell(at).is_empty()) {
+            fail!(
+                "the row has more cells than its header; put quotes around a value that has the delimiter in it"
+            );
+        }
+        self.time =
+            self.times.read(Cells::whole(schema.cell(rows, schema.time)), "", rows.lines.line())?;
+        self.point.clear();
+        escape(
+            schema.measurement.map_or("", |at| schema.cell(rows, at)),
+            &[',', ' '],
+            &mut self.point,
+        );
+        for &tag in schema.tags.iter().filter(|at| !schema.cell(rows, **at).is_empty()) {
+            for (mark, text) in [(',', schema.names[tag].as_str()), ('=', schema.cell(rows, tag))] {
+                self.point.extend((mark == '=' || !self.point.is_empty()).then_some(mark));
+                escape(text, &[',', ' ', '='], &mut self.point);
+            }
+        }
+        self.point.extend((!self.point.is_empty()).then_some(' '));
+        self.series_bytes = self.point.len();
+        Ok(true)
+    }
+
+    /// Returns false if the cell gives no sample.
+    fn read_value(&mut self, column: usize) -> Result<bool> {
+        let schema = self.schema.as_ref().expect("a row has a table");
+        let (text, line) = (schema.cell(&self.rows, column), self.rows.lines.line());
+        let kind = schema.types.get(column).map_or("", String::as_str);
+        let held = if kind == "string" {
+            self.values.read_text(text, line)?
+        } else {
+            self.values.read(text, line)?
+        };
+        self.value = match held {
+            Held::Nothing => return Ok(false),
+            Held::Text => None,
+            Held::Plain(Value::Integer(integer)) if kind == "double" => {
+                Some(Value::Float(integer as f64))
+            }
+            Held::Plain(value) => Some(value),
+        };
+        self.point.truncate(self.series_bytes);
+        let field =
+            schema.field.map_or(schema.names[column].as_str(), |at| schema.cell(&self.rows, at));
+        escape(field, &[',', ' ', '='], &mut self.point);
+        check_point(&self.point).map(|()| true)
+    }
+}
+
+fn escape(text: &str, special: &[char], into: &mut String) {
+    for letter in text.chars() {
+        into.extend(special.contains(&letter).then_some('\\').into_iter().chain([letter]));
+    }
+}

@@ -1,0 +1,133 @@
+//! What a file's heading states about its times: their zone, and the order of their dates.
+//!
+//! What stands over the time's own columns wins. Titles and comments must otherwise agree. One that
+//! only mentions a zone, as in `Started Wed 13:44 CDT`, shows that the times may not be UTC.
+
+use super::header::Row;
+use super::heading::Heading;
+use super::names;
+use crate::error::Witness;
+use crate::options::DateOrder;
+use crate::time::{Meaning, Statement};
+use crate::words::folded;
+
+/// The folded names under which a title gives a zone.
+const KEYS: [&str; 7] =
+    ["timezone", "zeitzone", "tijdzone", "utcoffset", "gmtoffset", "fuseauhoraire", "zonahoraria"];
+
+/// The cells over a column, from the header down, with their lines.
+fn cells_over<'h>(heading: &Heading<'h>, column: usize) -> impl Iterator<Item = (u64, &'h str)> {
+    let stacked = heading
+        .above
+        .last()
+        .filter(|row| row.cells.len() == heading.header.cells.len() && !row.comment);
+    let rows = [heading.header].into_iter().chain(heading.under.clone());
+    rows.chain(stacked.filter(|row| names::mentions_times(row.cell(column))))
+        .map(move |row| (row.line, row.cell(column)))
+}
+
+/// The zone in the headers of the time's columns.
+pub fn zone_over(heading: &Heading, columns: &[usize]) -> Option<Statement> {
+    let cells = columns.iter().flat_map(|column| cells_over(heading, *column));
+    let stated = cells.filter_map(|(line, cell)| {
+        Some(Statement {
+            meaning: Meaning::mentioned(cell, true)?,
+            witness: Witness::new(line, cell),
+        })
+    });
+    stated.min_by_key(|it| it.meaning == Meaning::Unclear)
+}
+
+pub fn zone(heading: &Heading, columns: &[usize], is_aligned: bool) -> Option<Statement> {
+    let own = zone_over(heading, columns);
+    if own
+        .as_ref()
+        .is_some_and(|it| !matches!(it.meaning, Meaning::Unclear | Meaning::Ambiguous(_)))
+    {
+        return own;
+    }
+    let is_title = |row: &&Row| {
+        row.line < heading.header.line || row.comment && row.line > heading.header.line
+    };
+    let titles: Vec<_> = heading.rows().filter(is_title).collect();
+    let (mut stated, mut mentioned) = (Vec::new(), None);
+    for (at, row) in titles.iter().enumerate() {
+        let state = |meaning| Statement { meaning, witness: Witness::new(row.line, &row.text) };
+        let below = titles.get(at + 1).filter(|_| !is_aligned && row.filled().count() > 2);
+        let keys: Vec<_> =
+            row.filled().filter(|(_, cell)| is_key(cell) && !cell.contains([':', '='])).collect();
+        if let Some(below) = below.filter(|_| !keys.is_empty()) {
+            stated.extend(
+                keys.iter().map(|(column, _)| state(Meaning::of_value(below.cell(*column)))),
+            );
+        } else if let Some(value) = value_of_key(&row.text) {
+            stated.extend(
+                value.contains(char::is_alphanumeric).then(|| state(Meaning::of_value(value))),
+            );
+        } else if names::mentions_times(&row.text) && !has_year(&row.text) {
+            stated.extend(Meaning::mentioned(&row.text, false).map(state));
+        } else if Meaning::mentioned(&row.text, false)
+            .is_some_and(|it| ![Meaning::UTC, Meaning::Unclear].contains(&it))
+        {
+            mentioned.get_or_insert_with(|| state(Meaning::Unclear));
+        }
+    }
+    // A column of local time is not in the UTC that a comment speaks of.
+    stated.retain(|it| own.is_none() || it.meaning != Meaning::UTC);
+    let is_local_known =
+        stated.iter().any(|it| ![Meaning::UTC, Meaning::Unclear].contains(&it.meaning));
+    stated.retain(|it| !is_local_known || it.meaning != Meaning::Unclear);
+    let Some(first) = stated.first() else { return own.or(mentioned) };
+    let other = stated.iter().find(|it| it.meaning != first.meaning);
+    Some(other.map_or(first.clone(), |it| Statement { meaning: Meaning::Unclear, ..it.clone() }))
+}
+
+fn is_key(text: &str) -> bool {
+    let name = folded(text);
+    name == "tz" || KEYS.iter().any(|key| name.contains(key))
+}
+
+/// What follows the key in a title such as `Site: 7, Time zone: UTC-7`.
+fn value_of_key(text: &str) -> Option<&str> {
+    const SEPARATORS: [char; 6] = [':', '=', ',', ';', '\t', '|'];
+    let mut end = 0;
+    let mut parts = text.split_inclusive(SEPARATORS).inspect(|part| end += part.len());
+    let key = parts.find(|part| is_key(part))?;
+    let rest =
+        text[end..].trim_start_matches(|it: char| it.is_whitespace() || SEPARATORS.contains(&it));
+    let has_own_value = Meaning::mentioned(key, false)
+        .is_some_and(|it| ![Meaning::UTC, Meaning::Unclear].contains(&it));
+    Some(if key.ends_with(SEPARATORS) && !has_own_value {
+        rest.split([';', '\t', '|']).next()?
+    } else {
+        text
+    })
+}
+
+fn has_year(text: &str) -> bool {
+    let mut numbers = text.split(|it: char| !it.is_ascii_digit());
+    numbers.any(|it| it.len() == 4 && (it.starts_with("19") || it.starts_with("20")))
+}
+
+/// The order in a pattern over the column of dates, such as `DD.MM.YYYY`. A spreadsheet that saves
+/// the file again keeps the pattern and respells the dates, so their separators must agree.
+pub fn date_order(heading: &Heading, column: usize) -> Option<DateOrder> {
+    let date = heading.data?.cell(column);
+    let separator = date.chars().find(|it| "./-".contains(*it))?;
+    let initial = |part: &str| {
+        let first = part.chars().next()?;
+        part.chars().all(|it| it == first).then_some(first)
+    };
+    cells_over(heading, column).find_map(|(_, cell)| {
+        let cell = cell.to_lowercase();
+        let mut patterns = cell.split(|it: char| !it.is_alphabetic() && it != separator);
+        patterns.find_map(|pattern| {
+            match &*pattern.split(separator).map(initial).collect::<Option<String>>()? {
+                "dmy" | "tmj" => Some(DateOrder::DayMonthYear),
+                "mdy" => Some(DateOrder::MonthDayYear),
+                "ymd" if !pattern.starts_with("yyyy") => Some(DateOrder::YearMonthDay),
+                _ => None,
+            }
+        })
+    })
+}

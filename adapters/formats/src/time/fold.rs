@@ -1,0 +1,90 @@
+//! Which pass through a repeated hour a row is in, as the clocks go back.
+//!
+//! That is settled only by rows that run forward into the repeated hour, step back once, and run
+//! forward out of it: either all the rows of the file, or those of each point.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+
+use super::NANOSECONDS_PER_SECOND;
+use crate::error::{Kind, ReadError, Result, Witness};
+
+/// Bounds the memory for following each point's rows.
+const TRACKS_MAX: usize = 250_000;
+const DAY_NANOSECONDS: i128 = 86_400 * NANOSECONDS_PER_SECOND as i128;
+
+pub struct Folds {
+    ordered_by_point: bool,
+    /// By the hash of a point's name, or under zero for the whole file.
+    tracks: HashMap<u64, Track>,
+    hasher: RandomState,
+}
+
+/// A run of rows.
+struct Track {
+    /// The last local time, in nanoseconds as if it were UTC.
+    last: i128,
+    repeat: Option<Repeat>,
+}
+
+/// A track's way through one repeated hour.
+struct Repeat {
+    first: Witness,
+    rows: u64,
+    stepped_back: bool,
+}
+
+impl Folds {
+    pub fn new(ordered_by_point: bool) -> Self {
+        Self { ordered_by_point, tracks: HashMap::new(), hasher: RandomState::new() }
+    }
+
+    /// Follows the order of rows, and says whether this one is in a repeated hour's second pass.
+    pub fn follow(&mut self, point: &str, local: i128, repeated: Option<Witness>) -> Result<bool> {
+        let key = if self.ordered_by_point { self.hasher.hash_one(point) } else { 0 };
+        if self.tracks.len() >= TRACKS_MAX && !self.tracks.contains_key(&key) {
+            return repeated.map_or(Ok(false), |row| Err(unsettled(&row)));
+        }
+        let track = self.tracks.entry(key).or_insert(Track { last: i128::MIN, repeat: None });
+        let last = std::mem::replace(&mut track.last, local);
+        let has_left =
+            |_: &mut Repeat| repeated.is_none() || (local - last).abs() > DAY_NANOSECONDS;
+        if let Some(left) = track.repeat.take_if(has_left)
+            && (!left.stepped_back || local < last)
+        {
+            return Err(unsettled(&left.first));
+        }
+        let Some(row) = repeated else { return Ok(false) };
+        let Some(repeat) = &mut track.repeat else {
+            if local < last {
+                return Err(unsettled(&row));
+            }
+            track.repeat = Some(Repeat { first: row, rows: 1, stepped_back: false });
+            return Ok(false);
+        };
+        // Hourly rows show the same time twice, but so do the rows of two points.
+        let one_series = self.ordered_by_point || point.is_empty();
+        let steps_back = local < last || (local == last && repeat.rows == 1 && one_series);
+        if steps_back && std::mem::replace(&mut repeat.stepped_back, true) {
+            return Err(unsettled(&repeat.first));
+        }
+        repeat.rows += 1;
+        Ok(repeat.stepped_back)
+    }
+
+    pub fn finish(&self) -> Result<()> {
+        let repeats = self.tracks.values().filter_map(|track| track.repeat.as_ref());
+        let open = repeats.filter(|repeat| !repeat.stepped_back).map(|repeat| &repeat.first);
+        open.min_by_key(|first| first.line).map_or(Ok(()), |first| Err(unsettled(first)))
+    }
+}
+
+fn unsettled(row: &Witness) -> ReadError {
+    ReadError::new(format!(
+        "{} came twice in that zone as the clocks went back, and no order of rows says which is \
+         meant; add its offset, or give a fixed one, such as --timezone +01:00",
+        row.shown
+    ))
+    .of_kind(Kind::RepeatedHour)
+    .at(row.line)
+}

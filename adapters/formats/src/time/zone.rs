@@ -1,0 +1,194 @@
+//! Time zones as files state them: by name, by offset or by abbreviation.
+
+use jiff::tz::{Offset, TimeZone};
+
+use super::stamp::parse_offset;
+use crate::error::Witness;
+use crate::words::{folded, has_word, is_in, words};
+
+/// Each has its offset in minutes, and a zone that uses it. One with several rows is ambiguous.
+const ABBREVIATIONS: &[(&str, i32, &str)] = &[
+    ("ACDT", 630, "Australia/Adelaide"),
+    ("ACST", 570, "Australia/Adelaide"),
+    ("ADT", -180, "America/Halifax"),
+    ("AEDT", 660, "Australia/Sydney"),
+    ("AEST", 600, "Australia/Sydney"),
+    ("AKDT", -480, "America/Anchorage"),
+    ("AKST", -540, "America/Anchorage"),
+    ("AST", -240, "America/Halifax"),
+    ("AST", 180, "Asia/Riyadh"),
+    ("AWST", 480, "Australia/Perth"),
+    ("BRT", -180, "America/Sao_Paulo"),
+    ("BST", 60, "Europe/London"),
+    ("BST", 360, "Asia/Dhaka"),
+    ("CDT", -300, "America/Chicago"),
+    ("CEST", 120, "Europe/Berlin"),
+    ("CET", 60, "Europe/Berlin"),
+    ("CST", -360, "America/Chicago"),
+    ("CST", 480, "Asia/Shanghai"),
+    ("EDT", -240, "America/New_York"),
+    ("EEST", 180, "Europe/Helsinki"),
+    ("EET", 120, "Europe/Helsinki"),
+    ("EST", -300, "America/New_York"),
+    ("HKT", 480, "Asia/Hong_Kong"),
+    ("HST", -600, "Pacific/Honolulu"),
+    ("IST", 330, "Asia/Kolkata"),
+    ("IST", 60, "Europe/Dublin"),
+    ("IST", 120, "Asia/Jerusalem"),
+    ("JST", 540, "Asia/Tokyo"),
+    ("KST", 540, "Asia/Seoul"),
+    ("MDT", -360, "America/Denver"),
+    ("MESZ", 120, "Europe/Berlin"),
+    ("MEZ", 60, "Europe/Berlin"),
+    ("MSK", 180, "Europe/Moscow"),
+    ("MST", -420, "America/Denver"),
+    ("NDT", -150, "America/St_Johns"),
+    ("NST", -210, "America/St_Johns"),
+    ("NZDT", 780, "Pacific/Auckland"),
+    ("NZST", 720, "Pacific/Auckland"),
+    ("PDT", -420, "America/Los_Angeles"),
+    ("PST", -480, "America/Los_Angeles"),
+    ("PST", 480, "Asia/Manila"),
+    ("SAST", 120, "Africa/Johannesburg"),
+    ("SGT", 480, "Asia/Singapore"),
+    ("WEST", 60, "Europe/Lisbon"),
+    ("WET", 0, "Europe/Lisbon"),
+];
+const UNIVERSAL: &str = "utc gmt ut z zulu universal";
+/// These say that times are not UTC, and not what they are.
+const LOCAL: &str = "local locale lokal lokale lst ldt lt ortszeit daylight dst summer eastern \
+    central mountain pacific";
+
+/// One meaning of an abbreviation.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Season {
+    pub offset: Offset,
+    pub region: &'static str,
+}
+
+pub fn seasons(abbreviation: &str) -> impl Iterator<Item = Season> {
+    let rows = ABBREVIATIONS.iter().filter(move |row| row.0.eq_ignore_ascii_case(abbreviation));
+    rows.filter_map(|&(_, minutes, region)| {
+        Some(Season { offset: Offset::from_seconds(minutes * 60).ok()?, region })
+    })
+}
+
+pub fn is_zone_word(word: &str) -> bool {
+    is_in(UNIVERSAL, word) || is_in(LOCAL, word) || seasons(word).next().is_some()
+}
+
+/// An offset as `--timezone` takes it.
+pub fn spelled(offset: Offset) -> String {
+    let (sign, minutes) =
+        (if offset.is_negative() { '-' } else { '+' }, offset.seconds().abs() / 60);
+    format!("{sign}{:02}:{:02}", minutes / 60, minutes % 60)
+}
+
+/// What a file says of the zone of all its times.
+#[derive(Clone, Debug)]
+pub struct Statement {
+    pub meaning: Meaning,
+    pub witness: Witness,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Meaning {
+    Fixed(Offset),
+    Region(TimeZone),
+    /// People write `CET` both for that offset all year, and for the region with its summer time.
+    Season(Season),
+    Ambiguous(Vec<Season>),
+    Unclear,
+}
+
+impl Meaning {
+    pub const UTC: Self = Self::Fixed(Offset::UTC);
+
+    /// The meaning of a value that is given as the zone, such as `-7` or `Europe/Berlin`.
+    pub fn of_value(text: &str) -> Self {
+        let text = text.trim_matches(|end: char| end.is_whitespace() || "\"',;".contains(end));
+        let hours =
+            text.parse::<f64>().ok().filter(|it| it.abs() <= 14.0 && (it * 4.0).fract() == 0.0);
+        let offset = hours.and_then(|hours| Offset::from_seconds((hours * 3600.0) as i32).ok());
+        let fixed = offset.or_else(|| parse_offset(text)).map(Self::Fixed);
+        fixed.or_else(|| Self::mentioned(text, true)).unwrap_or(Self::Unclear)
+    }
+
+    /// The zone that is mentioned among other words. In prose, `est` and `WET WELL` are no zones.
+    pub fn mentioned(text: &str, is_about_times: bool) -> Option<Self> {
+        if let Some(region) = region_in(text) {
+            return Some(Self::Region(region));
+        }
+        if let Some(meaning) = offset_in(text) {
+            return Some(meaning);
+        }
+        let is_name = |word: &&str| {
+            is_about_times || !(word.contains(char::is_lowercase) || is_in("west wet", word))
+        };
+        let names: Vec<Vec<_>> =
+            words(text).filter(is_name).map(|it| seasons(it).collect()).collect();
+        let mut names = names.into_iter().filter(|seasons| !seasons.is_empty());
+        let is_universal =
+            words(text).any(|it| is_in(UNIVERSAL, it) && (is_about_times || it.len() > 1));
+        let is_local = has_word(LOCAL, text) || folded(text).contains("standardtime");
+        // As in `GMT 05:00`, whose sign is lost.
+        let has_hours = words(text)
+            .zip(words(text).skip(1))
+            .any(|(name, number)| is_in("utc gmt", name) && matches!(number.parse(), Ok(1..=14)));
+        let Some(first) = names.next() else {
+            return match (is_local || has_hours, is_universal) {
+                (true, _) => Some(Self::Unclear),
+                (false, true) => Some(Self::UTC),
+                (false, false) => None,
+            };
+        };
+        Some(match (&first[..], names.find(|other| *other != first)) {
+            _ if is_universal => Self::Unclear,
+            ([only], None) => Self::Season(*only),
+            (_, None) => Self::Ambiguous(first),
+            // As in `CET/CEST`.
+            (_, Some(other)) => {
+                let shared =
+                    first.iter().find(|it| other.iter().any(|own| own.region == it.region));
+                shared
+                    .and_then(|it| TimeZone::get(it.region).ok())
+                    .map_or(Self::Unclear, Self::Region)
+            }
+        })
+    }
+}
+
+fn region_in(text: &str) -> Option<TimeZone> {
+    let mut names =
+        text.split(|letter: char| !(letter.is_ascii_alphanumeric() || "_/+-".contains(letter)));
+    names.find_map(|name| name.contains('/').then(|| TimeZone::get(name).ok()).flatten())
+}
+
+/// Finds `GMT-05:00`, `UTC + 1` or `(+01:00)`.
+fn offset_in(text: &str) -> Option<Meaning> {
+    const SIGNS: [char; 3] = ['+', '-', '\u{2212}'];
+    text.match_indices(SIGNS).find_map(|(at, sign)| {
+        let (before, after) = (text[..at].trim_end(), text[at + sign.len()..].trim_start());
+        let (digits, rest) = after.split_at(
+            after
+                .find(|it: char| !(it.is_ascii_digit() || ":.".contains(it)))
+                .unwrap_or(after.len()),
+        );
+        let is_named =
+            words(before).last().is_some_and(|it| is_in("utc gmt", it) && before.ends_with(it));
+        if digits.is_empty() || !(is_named || before.ends_with(['(', '[']) && digits.contains(':'))
+        {
+            return None;
+        }
+        // Windows calls a region by its offset in winter: `(UTC+01:00) Amsterdam, Berlin`.
+        let names_cities =
+            rest.strip_prefix(") ").is_some_and(|it| it.starts_with(char::is_uppercase));
+        let may_change = has_word("dst daylight summer", text) && !has_word("no not without", text);
+        let offset = parse_offset(&format!("{sign}{}", digits.trim_end_matches('.')));
+        Some(
+            offset
+                .filter(|_| !names_cities && !may_change)
+                .map_or(Meaning::Unclear, Meaning::Fixed),
+        )
+    })
+}

@@ -1,0 +1,37 @@
+//! The words of a header or a comment.
+
+/// The letters and digits alone, in lower case.
+pub fn folded(text: &str) -> String {
+    text.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+/// Runs of letters and digits. A capital after a small letter begins a word, as in `TimeUTC`.
+pub fn words(text: &str) -> impl Iterator<Item = &str> {
+    let mut rest = text;
+    std::iter::from_fn(move || {
+        rest = rest.trim_start_matches(|letter: char| !letter.is_alphanumeric());
+        let mut follows_small = false;
+        let end = rest.find(|letter: char| {
+            let begins_word = letter.is_uppercase() && follows_small;
+            follows_small = letter.is_lowercase();
+            begins_word || !letter.is_alphanumeric()
+        });
+        let (word, after) = rest.split_at(end.unwrap_or(rest.len()));
+        rest = after;
+        (!word.is_empty()).then_some(word)
+    })
+}
+
+/// The place of `word` in a list that spaces separate.
+pub fn rank(list: &str, word: &str) -> Option<usize> {
+    list.split(' ').position(|listed| listed == word)
+}
+
+/// Whether the list has the text, once that is [`folded`].
+pub fn is_in(list: &str, text: &str) -> bool {
+    rank(list, &folded(text)).is_some()
+}
+
+pub fn has_word(list: &str, text: &str) -> bool {
+    words(text).any(|word| is_in(list, word))
+}
