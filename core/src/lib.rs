@@ -64,7 +64,7 @@ const SMALL_CODE: bool = !cfg!(feature = "files");
 
 pub use error::{Error, Limit};
 pub use link::{
-    BANDWIDTH_MIN, Backlog, Concern, FRAME_BYTES_MAX, FRAME_BYTES_MIN, LinkError, LinkId,
+    BANDWIDTH_MIN, Backlog, Caution, Concern, FRAME_BYTES_MAX, FRAME_BYTES_MIN, LinkError, LinkId,
     LinkOptions, PeerHealth, PeerId, PeerState, PeerStatus, Route, Trouble,
 };
 #[cfg(feature = "keys")]

@@ -197,7 +197,8 @@ fn describe(database: &mut dyn Database) -> Vec<String> {
         after = page.last().map(|it| (it.source.clone(), it.name.clone())).unwrap();
         lines.extend(page.iter().map(|it| format!("{it:?}")));
     }
-    let chart = postroad_sql::chart(database, ("A.B", "p\\1"), -5000..=2_000_000, 40).unwrap();
+    let chart =
+        postroad_sql::Chart::step(database, ("A.B", "p\\1"), -5000..=2_000_000, 40, -5000).unwrap();
     lines.push(format!("{sources:?} {chart:?} {:?}", database.search("c/P_", 9).unwrap()));
     lines
 }

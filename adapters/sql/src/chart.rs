@@ -1,73 +1,211 @@
-//! A point's history in few enough numbers to draw, at a cost that does not grow with its length.
+//! A point's history in few enough numbers to draw.
+//!
+//! Every sample is read, so that no peak is missed. That goes in bounded steps, between which the
+//! database can do other work.
 
-use postroad_core::history::Value;
+use postroad_core::history::{Sample, Value};
+use serde::{Deserialize, Serialize};
 
+use crate::page::PAGE_COST;
 use crate::{Database, DatabaseError, Range};
 
-/// The most samples that are read for one chart.
-const SAMPLES_MAX: usize = 1 << 18;
+/// How many samples one step reads.
+const STEP_SAMPLES: usize = 8 * PAGE_COST;
+const TEXT_CHARACTERS_MAX: usize = 200;
+/// The bits of a quality that OPC UA sets for bad, and for uncertain.
+const BAD: u32 = 1 << 31;
+const UNCERTAIN: u32 = 1 << 30;
+
+/// A finite value, to the last digit.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Number {
+    Integer(i64),
+    Float(f64),
+}
+
+impl Number {
+    fn of(value: &Value) -> Option<Self> {
+        match *value {
+            Value::Float(float) => float.is_finite().then_some(Self::Float(float)),
+            Value::Integer(integer) => Some(Self::Integer(integer)),
+            Value::Boolean(boolean) => Some(Self::Integer(boolean.into())),
+            _ => None,
+        }
+    }
+
+    /// The nearest float.
+    pub fn rounded(self) -> f64 {
+        match self {
+            Self::Integer(integer) => integer as f64,
+            Self::Float(float) => float,
+        }
+    }
+
+    fn is_below(self, other: Self) -> bool {
+        match (self, other) {
+            (Self::Integer(one), Self::Integer(other)) => one < other,
+            _ => self.rounded() < other.rounded(),
+        }
+    }
+}
+
+/// The finite numbers and the booleans of a slice, without those whose quality is bad.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct Spread {
+    pub count: u64,
+    pub least: Number,
+    pub mean: f64,
+    pub greatest: Number,
+    pub last: Number,
+    pub are_booleans: bool,
+}
+
+impl Spread {
+    fn absorb(&mut self, later: Self) {
+        self.count += later.count;
+        let share = later.count as f64 / self.count as f64;
+        // In this form it cannot overflow, and the mean of equal values is that value.
+        self.mean += later.mean * share - self.mean * share;
+        if later.least.is_below(self.least) {
+            self.least = later.least;
+        }
+        if self.greatest.is_below(later.greatest) {
+            self.greatest = later.greatest;
+        }
+        (self.last, self.are_booleans) = (later.last, self.are_booleans && later.are_booleans);
+    }
+}
 
 /// The samples of one slice of time.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Slice {
     /// The time of the first.
     pub time: i64,
-    /// How many were read.
+    /// How many there are, of any kind.
     pub samples: u64,
-    /// The least, the mean and the greatest of those that are finite numbers or booleans.
-    pub values: Option<[f64; 3]>,
-    /// The first that is text.
+    /// Those that can be drawn.
+    pub spread: Option<Spread>,
+    /// The first that is text, and is not bad.
     pub text: Option<String>,
-    /// It has more than were read, so those are of its beginning alone.
-    pub is_partial: bool,
-    numbers: f64,
-}
-
-/// Cuts `range` into at most `count` equal slices, and describes those that have samples.
-pub fn chart(
-    database: &mut dyn Database,
-    (source, point): (&str, &str),
-    range: Range,
-    count: usize,
-) -> Result<Vec<Slice>, DatabaseError> {
-    let (from, to) = (i128::from(*range.start()), i128::from(*range.end()));
-    let width = (to - from) / count.max(1) as i128 + 1;
-    let starts =
-        std::iter::successors(Some(from), |it| Some(it + width)).take_while(|it| *it <= to);
-    let ranges: Vec<_> = starts.map(|it| it as i64..=(it + width - 1).min(to) as i64).collect();
-    let (mut slices, most) = (vec![None; ranges.len()], SAMPLES_MAX / count.max(1));
-    database.skim((source, point), &ranges, most + 1, &mut |stored| {
-        let (time, value) = (stored.sample.time, stored.sample.value);
-        let empty =
-            Slice { time, samples: 0, values: None, text: None, is_partial: false, numbers: 0.0 };
-        slices[((i128::from(time) - from) / width) as usize].get_or_insert(empty).add(value, most);
-    })?;
-    Ok(slices.into_iter().flatten().collect())
+    /// How many have a bad quality.
+    pub bad: u64,
+    /// How many others are NaN or infinite.
+    pub non_finite: u64,
+    /// The first of either, in words.
+    pub left_out: Option<String>,
+    /// How many have an uncertain quality. They are counted with the good.
+    pub uncertain: u64,
 }
 
 impl Slice {
-    fn add(&mut self, value: Value, most: usize) {
-        self.is_partial = self.samples == most as u64;
-        if self.is_partial {
-            return;
-        }
+    fn add(&mut self, Sample { value, quality, .. }: &Sample) {
         self.samples += 1;
-        let number = match value {
-            Value::Float(float) if float.is_finite() => float,
-            Value::Float(_) => return,
-            Value::Integer(integer) => integer as f64,
-            Value::Boolean(boolean) => u8::from(boolean).into(),
-            Value::Text(text) => {
-                self.text.get_or_insert_with(|| text.chars().take(200).collect());
-                return;
+        self.uncertain += u64::from(quality & (BAD | UNCERTAIN) == UNCERTAIN);
+        let (number, is_bad) = (Number::of(value), quality & BAD != 0);
+        if let Some(number) = number.filter(|_| !is_bad) {
+            let (mean, are_booleans) = (number.rounded(), matches!(value, Value::Boolean(_)));
+            self.widen(Spread {
+                count: 1,
+                least: number,
+                mean,
+                greatest: number,
+                last: number,
+                are_booleans,
+            });
+        } else if matches!(value, Value::Text(_)) && !is_bad {
+            self.text.get_or_insert_with(|| in_words(value));
+        } else {
+            *(if is_bad { &mut self.bad } else { &mut self.non_finite }) += 1;
+            self.left_out.get_or_insert_with(|| in_words(value));
+        }
+    }
+
+    fn widen(&mut self, later: Spread) {
+        match &mut self.spread {
+            Some(spread) => spread.absorb(later),
+            None => self.spread = Some(later),
+        }
+    }
+
+    fn absorb(&mut self, later: Self) {
+        self.samples += later.samples;
+        self.bad += later.bad;
+        self.non_finite += later.non_finite;
+        self.uncertain += later.uncertain;
+        self.text = self.text.take().or(later.text);
+        self.left_out = self.left_out.take().or(later.left_out);
+        later.spread.into_iter().for_each(|spread| self.widen(spread));
+    }
+}
+
+fn in_words(value: &Value) -> String {
+    match value {
+        Value::Float(float) => format!("{float:?}"),
+        Value::Integer(integer) => integer.to_string(),
+        Value::Boolean(boolean) => boolean.to_string(),
+        Value::Text(text) => text.chars().take(TEXT_CHARACTERS_MAX).collect(),
+        _ => unreachable!("this version has no other kind of value"),
+    }
+}
+
+/// A range of time in equal slices, as far as it has been read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Chart {
+    /// The range.
+    pub range: Range,
+    count: usize,
+    /// Those that have samples.
+    pub slices: Vec<Slice>,
+    /// The time from which the range has yet to be read.
+    pub next: Option<i64>,
+}
+
+impl Chart {
+    /// Reads one step of a chart with at most `count` slices, from the time `start` on.
+    pub fn step(
+        database: &mut dyn Database,
+        point: (&str, &str),
+        range: Range,
+        count: usize,
+        start: i64,
+    ) -> Result<Self, DatabaseError> {
+        let (end, mut read) = (*range.end(), 0);
+        let mut chart = Self { range, count, slices: Vec::new(), next: Some(start) };
+        let mut slice_end = None;
+        while let Some(from) = chart.next.take_if(|_| read < STEP_SAMPLES) {
+            let (read_before, mut last) = (read, end);
+            database.scan(point, from..=end, PAGE_COST, &mut |stored| {
+                (read, last) = (read + 1, stored.sample.time);
+                if slice_end < Some(last.into()) {
+                    slice_end = Some(chart.end_of_slice(last));
+                    chart.slices.push(Slice { time: last, ..Slice::default() });
+                }
+                chart.slices.last_mut().expect("one has been begun").add(&stored.sample);
+            })?;
+            chart.next = (read - read_before == PAGE_COST && last < end).then(|| last + 1);
+        }
+        Ok(chart)
+    }
+
+    /// Adds the step that began at [`next`](Self::next).
+    pub fn extend(&mut self, step: Self) {
+        let end = self.slices.last().map(|slice| self.end_of_slice(slice.time));
+        for slice in step.slices {
+            match self.slices.last_mut().filter(|_| Some(slice.time.into()) <= end) {
+                Some(begun) => begun.absorb(slice),
+                None => self.slices.push(slice),
             }
-            _ => unreachable!("this version has no other kind of value"),
-        };
-        self.numbers += 1.0;
-        let [least, mean, greatest] = self.values.unwrap_or([number; 3]);
-        // In this form it cannot overflow.
-        let mean = mean + (number / self.numbers - mean / self.numbers);
-        self.values = Some([least.min(number), mean, greatest.max(number)]);
+        }
+        self.next = step.next;
+    }
+
+    /// The last time of the slice that `time` is in.
+    fn end_of_slice(&self, time: i64) -> i128 {
+        let (from, to) = (i128::from(*self.range.start()), i128::from(*self.range.end()));
+        let width = (to - from) / self.count.max(1) as i128 + 1;
+        from + ((i128::from(time) - from) / width + 1) * width - 1
     }
 }

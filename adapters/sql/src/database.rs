@@ -338,12 +338,12 @@ pub trait Database: Send {
     /// The times of the first and last samples of a source's point.
     fn extent(&mut self, point: (&str, &str)) -> Result<Option<Range>, DatabaseError>;
 
-    /// Visits the first `most` samples of a source's point in each of `ranges`. Long text may be
+    /// Visits the first `most` samples of a source's point in `range`. Long text may be
     /// cut short.
-    fn skim(
+    fn scan(
         &mut self,
         point: (&str, &str),
-        ranges: &[Range],
+        range: Range,
         most: usize,
         visit: Visit,
     ) -> Result<(), DatabaseError>;

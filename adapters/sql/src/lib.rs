@@ -17,7 +17,7 @@ mod refill;
 mod retention;
 mod sqlite;
 
-pub use chart::{Slice, chart};
+pub use chart::{Chart, Number, Slice, Spread};
 pub use database::{
     Database, DatabaseError, Expired, Filter, Hole, Note, Order, Owned, Point, Range, Rejection,
     Stored, Summary, Usage, Visit,

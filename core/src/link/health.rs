@@ -31,6 +31,25 @@ pub enum Concern {
     Late,
 }
 
+/// Why data may not be getting through a peer that is no [`Concern`] yet. Of several, it is the first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Caution {
+    /// This node sends it nothing.
+    #[error("it is paused")]
+    Paused,
+    /// It has no session, though it is expected or has messages waiting here.
+    #[error("it is not connected")]
+    Away,
+    /// It says that it sends this node nothing.
+    #[error("it has paused this node")]
+    PausedThere,
+    /// It has a session, and a [`PeerStatus::trouble`].
+    #[error("messages are being refused")]
+    Troubled,
+}
+
 /// When a peer is a [`Concern`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -58,14 +77,30 @@ pub(super) fn usual_silence_ms(keep_alive_ms: u32, options: &LinkOptions) -> u64
     2 * u64::from(keep_alive_ms) + u64::from(options.timeout_ms)
 }
 
+impl Peer {
+    fn is_expected(&self) -> bool {
+        self.is_standing() || self.watch.memo.calls || self.watch.memo.report.is_owed()
+    }
+
+    /// The caution of a peer whose status is otherwise complete.
+    pub(super) fn caution(&self, status: &PeerStatus) -> Option<Caution> {
+        let is_missed =
+            self.is_expected() || status.silence_max_ms.is_some() || status.messages > 0;
+        match status.state {
+            _ if status.concern.is_some() => None,
+            PeerState::Paused => Some(Caution::Paused),
+            _ if !status.is_connected => is_missed.then_some(Caution::Away),
+            _ if self.watch.memo.report.is_held => Some(Caution::PausedThere),
+            _ => status.trouble.map(|_| Caution::Troubled),
+        }
+    }
+}
+
 impl Links<'_> {
     /// The limit on a peer's silence, if it is expected. It is while it `has_mail` here.
     pub(super) fn silence_max_ms(&self, peer: &Peer, has_mail: bool) -> Option<u64> {
         let (memo, usual) = (&peer.watch.memo, LinkOptions::default());
-        let is_expected = peer.is_standing()
-            || memo.calls
-            || memo.report.is_owed()
-            || has_mail && peer.has_been_met();
+        let is_expected = peer.is_expected() || has_mail && peer.has_been_met();
         let general = (self.watching.health.silence_ms.or(memo.usual_silence_ms))
             .unwrap_or(usual_silence_ms(usual.keep_alive_ms, &usual));
         peer.policy().silence_ms.or(is_expected.then_some(general)).filter(|ms| *ms != u64::MAX)

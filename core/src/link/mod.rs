@@ -41,7 +41,7 @@ mod tunnel;
 mod watch;
 
 pub use frame::{FRAME_BYTES_MAX, FRAME_BYTES_MIN, is_link_start};
-pub use health::{Backlog, Concern, PeerHealth};
+pub use health::{Backlog, Caution, Concern, PeerHealth};
 pub use inbound::Inbound;
 pub(crate) use manage::Record as PeerRecord;
 pub use outbound::Outbound;

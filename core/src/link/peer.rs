@@ -7,7 +7,7 @@ use super::inbound::Partial;
 use super::manage::Policy;
 use super::trouble::Incident;
 use super::watch::Watch;
-use super::{Backlog, Concern, LinkError, LinkId, Links, Record, Trouble, inbound};
+use super::{Backlog, Caution, Concern, LinkError, LinkId, Links, Record, Trouble, inbound};
 use crate::full::{FULL, Full};
 use crate::queue::Queues;
 use crate::store::{OPERATION_BYTES, Sighting, section};
@@ -69,6 +69,8 @@ pub struct PeerStatus<'b> {
     pub name: &'b NodeName,
     /// Whether data is getting through.
     pub state: PeerState,
+    /// Whether it has a session, which a paused or a stalled peer may or may not.
+    pub is_connected: bool,
     /// How many messages wait for it, or for nodes beyond it.
     pub messages: u64,
     /// The size of their bodies.
@@ -102,6 +104,8 @@ pub struct PeerStatus<'b> {
     pub received: u64,
     /// Why it needs attention, if it does.
     pub concern: Option<Concern>,
+    /// Why it soon may, or what else keeps data from getting through.
+    pub caution: Option<Caution>,
 }
 
 /// Room for one other node that is configured, has connected, or has messages waiting. One that is
@@ -387,6 +391,7 @@ impl Links<'_> {
         let mut status = PeerStatus {
             name: &peer.name,
             state,
+            is_connected: peer.up,
             messages,
             body_bytes,
             quota: self.quota_of(peer),
@@ -402,6 +407,7 @@ impl Links<'_> {
             sent: 0,
             received: 0,
             concern: None,
+            caution: None,
         };
         if FULL {
             self.judge(peer, &mut status, queues);
@@ -415,6 +421,7 @@ impl Links<'_> {
                 status.concern = Some(Concern::Stalled);
             }
         }
+        status.caution = FULL.then(|| peer.caution(&status)).flatten();
         Ok(status)
     }
 }

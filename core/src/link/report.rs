@@ -121,7 +121,7 @@ impl Links<'_> {
         }
         let is_news = core::mem::replace(&mut exchange.told_passing, is_passing) != is_passing;
         let details = Details { bytes: bytes?, oldest_ms, is_held, is_passing };
-        (messages > 0 || is_news).then(|| encode(&(messages, details), tail))?
+        (messages > 0 || is_held || is_news).then(|| encode(&(messages, details), tail))?
     }
 
     /// Notes a frame that has been acted on, of which `tail` is what follows its fields.
@@ -140,6 +140,16 @@ impl Links<'_> {
                 self.take_report(id, peer, frame, tail, now)
             }
             _ => self.review_by(id, now + REVIEW_MS),
+        }
+    }
+
+    /// Has a peer told now, and not at the next ping, that it has been paused or resumed.
+    pub fn report_soon(&mut self, peer: PeerId) {
+        if let Some(link) =
+            self.peers.find(peer).and_then(|it| it.link).filter(|it| self.peer_on(*it).is_some())
+        {
+            let link = self.link(link);
+            (link.session.pong_due, link.awake) = (true, true);
         }
     }
 

@@ -35,7 +35,9 @@ impl Node<'_> {
     pub fn pause_peer(&mut self, peer: PeerId, paused: bool) -> Result<(), Error> {
         supported()?;
         self.tick();
-        self.links.stage_policy(peer, |policy| policy.paused = paused, &mut self.queues)
+        self.links.stage_policy(peer, |policy| policy.paused = paused, &mut self.queues)?;
+        self.links.report_soon(peer);
+        Ok(())
     }
 
     /// Stages a quota on all that waits for a peer, in place of the one in the [`Config`](crate::Config).

@@ -74,6 +74,12 @@ impl<'a> Node<'a> {
         self.queues.receive_after(last, (consumer, lease_ms), most, take)
     }
 
+    /// The cursor that has passed all that the queue of this number holds now, and nothing that
+    /// comes later.
+    pub fn queue_end(&self, queue: u32) -> Cursor {
+        self.queues.end_of(queue)
+    }
+
     /// Shows the next message of any queue, in the order of delivery, and moves `cursor` past it.
     /// Nothing is leased, so its body should be read before anything else is done. For a remote
     /// address these are the messages that wait here.

@@ -15,7 +15,23 @@ use crate::store::{LANES_PER_QUEUE, Place};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor([u64; LANES_PER_QUEUE as usize]);
 
+impl Cursor {
+    /// Whether a message of its queue lies behind it.
+    pub fn has_passed(&self, message: &Delivery) -> bool {
+        let label = message.place.label();
+        label.number < self.0[(label.lane % LANES_PER_QUEUE) as usize]
+    }
+}
+
 impl Queues<'_> {
+    pub fn end_of(&self, queue: u32) -> Cursor {
+        let mut end = Cursor::default();
+        for lane in self.store.lanes_of(queue) {
+            end.0[(lane.id % LANES_PER_QUEUE) as usize] = lane.tail;
+        }
+        end
+    }
+
     pub fn browse(&mut self, queue: u32, cursor: &mut Cursor) -> Result<Option<Delivery>, Error> {
         self.await_moves(queue)?;
         let found = self.first_of(queue, |queues, lane| {

@@ -235,7 +235,11 @@ pub fn table(peers: &[PeerInfo]) -> String {
             peer.backlog.to_string(),
             show::size(peer.backlog_bytes),
             show::age(peer.oldest_ms),
-            peer.reported_backlog.map_or("-".to_owned(), |count| count.to_string()),
+            match peer.reported_backlog {
+                None => "-".to_owned(),
+                Some(0) if !peer.connected && peer.state != "up" => "?".to_owned(),
+                Some(count) => count.to_string(),
+            },
             quota::describe(&peer.quota),
             describe_cap(peer),
             peer.since_progress_ms

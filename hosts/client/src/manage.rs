@@ -77,6 +77,8 @@ pub struct MoveOptions {
     pub reason: Option<Reason>,
     /// Also send again the messages whose time has run out, which then no longer expire.
     pub expired: bool,
+    /// Only the dead letters that there were when [`QueueInfo::end`] was this.
+    pub before: Option<String>,
 }
 
 /// What a move did.
@@ -151,8 +153,18 @@ impl Client {
             let (from, to, selector, count) =
                 (from.to_owned(), to.map(str::to_owned), selector.clone(), wanted - total.moved);
             let (expired, reason) = (options.expired, options.reason.map(|it| it.keyword().into()));
-            let command =
-                Command::Move { from, to, selector, cursor, examine, count, expired, reason };
+            let before = options.before.clone();
+            let command = Command::Move {
+                from,
+                to,
+                selector,
+                cursor,
+                examine,
+                count,
+                expired,
+                reason,
+                before,
+            };
             let step = self.command(command, false).await;
             let step: Progress = step.map_err(|error| error.after(total.moved))?;
             total.moved += step.moved;

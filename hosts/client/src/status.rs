@@ -46,6 +46,9 @@ pub struct QueueInfo {
     pub key_reach_ms: Option<u64>,
     /// What became of all that it has held.
     pub ledger: Account,
+    /// For the dead letters: the place after the last, for [`MoveOptions::before`](crate::MoveOptions::before).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub end: Option<String>,
 }
 
 /// Another node, as this one sees it.
@@ -61,6 +64,8 @@ pub struct PeerInfo {
     pub key: Option<String>,
     /// `up`, `down`, `stalled` or `paused`.
     pub state: String,
+    /// Whether it has a link now. If not, what it reported may be out of date.
+    pub connected: bool,
     /// How many messages wait for it, or for nodes beyond it.
     pub backlog: u64,
     /// The size of their bodies.
@@ -95,6 +100,8 @@ pub struct PeerInfo {
     pub received: u64,
     /// `silent`, `stalled` or `late`, if it fails the check of health.
     pub concern: Option<String>,
+    /// `paused`, `away`, `paused there` or `troubled`, if it passes that check with a warning.
+    pub caution: Option<String>,
 }
 
 /// A reason why a node fails the check of health, or a warning, which does not fail it.
@@ -124,6 +131,8 @@ impl Problem {
 pub struct ForwardInfo {
     /// Its name.
     pub destination: String,
+    /// `flowing`; `waiting`, while the link is down, paused or refusing; `dropping`; or `blocked`.
+    pub state: String,
     /// `durable` or `memory`.
     pub storage: String,
     /// The longest that a sample is pending, unless only full messages are sent.
@@ -227,6 +236,11 @@ pub struct NodeStatus {
     pub damage: Vec<String>,
     /// Whether it has no problems, even those that the user may not see.
     pub healthy: bool,
+    /// `red` if it has problems, `amber` if it has warnings, and otherwise `green`. Likewise.
+    pub verdict: String,
+    /// Which of `monitor`, `history:read`, `admin` and `resend` the user may do. Without `monitor`
+    /// this lacks the peers, forwarding, bridges, damage, problems and warnings.
+    pub allowed: Vec<String>,
     /// Why data is not getting through.
     pub problems: Vec<Problem>,
     /// What needs attention, though it does not fail the check of health.

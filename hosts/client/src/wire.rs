@@ -192,8 +192,15 @@ pub enum Question {
     Gaps,
     /// Answered in JSON, by the points whose names hold the text.
     Search { text: String, most: usize },
-    /// Answered in JSON, by a point's samples in so many slices of time.
-    Chart { source: String, point: String, from: Option<i64>, to: Option<i64>, slices: usize },
+    /// Answered by a point's samples in so many slices of time, as far as one step reads from `resume`.
+    Chart {
+        source: String,
+        point: String,
+        from: Option<i64>,
+        to: Option<i64>,
+        slices: usize,
+        resume: Option<i64>,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -320,6 +327,8 @@ pub enum Command {
         /// A [`Reason`](crate::Reason)'s keyword.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         reason: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        before: Option<String>,
     },
     PausePeer {
         peer: String,

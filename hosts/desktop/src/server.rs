@@ -150,7 +150,7 @@ async fn supervise(
     let (bridges, namer, stop) = crate::handover::start(config, lobby.clone(), stop)
         .map_err(|error| ServerError(format!("cannot start the bridges: {error}")))?;
     let mut stop = stop;
-    let gateway = http_listener.map(|it| http::Gateway::start(it, &tls, lobby, config));
+    let gateway = http_listener.map(|it| http::Gateway::start(it, &tls, lobby, address, config));
     let _gateway =
         gateway.transpose().map_err(|error| ServerError(format!("cannot serve HTTP: {error}")))?;
     http.iter().for_each(|at| tracing::info!("HTTP and the console are at http://{at}/"));

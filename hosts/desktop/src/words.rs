@@ -2,8 +2,8 @@
 
 use base64ct::{Base64UrlUnpadded, Encoding};
 use postroad_client::wire;
-use postroad_core::Receipt;
 use postroad_core::access::{PublicKey, Secret};
+use postroad_core::{Cursor, Receipt};
 use postroad_std::system_random;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -68,6 +68,14 @@ pub(crate) fn spell(bytes: &[u8]) -> String {
 
 pub(crate) fn read(word: &str) -> Option<Vec<u8>> {
     Base64UrlUnpadded::decode_vec(word).ok()
+}
+
+pub(crate) fn spell_cursor(cursor: &Cursor) -> String {
+    spell(&wire::encode(cursor))
+}
+
+pub(crate) fn read_cursor(word: &str) -> Option<Cursor> {
+    Some(wire::decode(&read(word)?)?.0)
 }
 
 fn spell_checked(mut bytes: Vec<u8>) -> String {

@@ -1,82 +1,12 @@
-// The web console, in headless Chromium, against real nodes:
-//
-//   POSTROAD=path/to/postroad node --test console.test.js
-//
-// Every test also fails if the page asks another origin for anything, or logs an error.
+// The web console's screens.
 
 import assert from "node:assert/strict";
-import { existsSync, mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
+import { mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { delimiter, join } from "node:path";
-import { after, before, test } from "node:test";
-import { setTimeout as sleep } from "node:timers/promises";
-import { chromium } from "playwright-core";
+import { join } from "node:path";
 
-import { launch, startNode } from "./node.js";
-
-/** Only a test that is failing waits this long. */
-const PATIENCE_MS = 30_000;
-const FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync"];
-
-let browser;
-before(async () => {
-  const executablePath = process.env.PATH.split(delimiter).map((it) => join(it, "chromium")).find(existsSync);
-  assert.ok(executablePath, "chromium is not on PATH");
-  browser = await chromium.launch({ executablePath, args: FLAGS });
-});
-after(() => browser?.close());
-
-/**
- * Declares a test, whose body is given ways to start nodes and to open their consoles.
- * `open` takes the errors that the browser is expected to log.
- */
-function scenario(name, body) {
-  test(name, async () => {
-    const [nodes, faults, context] = [[], [], await browser.newContext({ timezoneId: "UTC" })];
-    context.setDefaultTimeout(PATIENCE_MS);
-    const start = async (...args) => {
-      nodes.push(await startNode(...args));
-      return nodes.at(-1);
-    };
-    const open = async ({ http }, path = "", expected = null) => {
-      const page = await context.newPage();
-      page.on("request", (it) => new URL(it.url()).origin === `http://${http}` || faults.push(`asked for ${it.url()}`));
-      page.on("console", (it) => it.type() !== "error" || expected?.test(it.text()) || faults.push(it.text()));
-      page.on("pageerror", (error) => faults.push(error.stack));
-      await page.goto(`http://${http}/#/${path}`);
-      return page;
-    };
-    try {
-      await body({ start, open });
-      assert.deepEqual(faults, []);
-    } finally {
-      await context.close();
-      await Promise.all(nodes.map((it) => it.stop()));
-    }
-  });
-}
-
-async function call(node, method, path, body) {
-  const response = await fetch(`http://${node.http}${path}`, { method, body });
-  const text = await response.text();
-  assert.ok(response.ok, `${path}: ${text}`);
-  return text && JSON.parse(text);
-}
-
-async function until(what, check) {
-  for (const end = Date.now() + PATIENCE_MS; !(await check()); await sleep(50)) assert.ok(Date.now() < end, `never ${what}`);
-}
-
-const see = (within, text) => within.getByText(text).first().waitFor();
-const press = (within, name) => within.getByRole("button", { name, exact: true }).click();
-const follow = (within, name) => within.getByRole("link", { name }).first().click();
-const row = (page, text) => page.getByRole("row").filter({ hasText: text });
-const lines = (count, line) => Array.from({ length: count }, (_, at) => line(at)).join("\n");
-
-/** Waits until the page has drawn a status that it asked for after this call. */
-async function refreshed(page) {
-  for (let turn = 0; turn < 2; turn++) await page.waitForRequest("**/v1/status");
-}
+import { call, follow, lines, press, refreshed, row, scenario, see, until } from "./browser.js";
+import { launch } from "./node.js";
 
 scenario("the verdict changes when a site dies, and a node that hangs or dies does not look live", async ({ start, open }) => {
   const hub = await start("HQ.HUB", ["--set", "HEALTH_SILENCE=1s"]);
@@ -228,18 +158,6 @@ scenario("a chart marks a gap where it is, zooms, and has the gap filled", async
   assert.equal(await page.locator(".gap").count(), 0);
 });
 
-scenario("a long history is drawn in slices, and says when they are partial", async ({ start, open }) => {
-  const node = await start("HQ.HUB");
-  await call(node, "POST", "/write?precision=s", lines(300_000, (at) => `m v=${at % 100} ${1_700_000_000 + at}`));
-  const [{ point }] = (await call(node, "GET", "/v1/history/search")).points;
-  const page = await open(node, `point?source=HQ.HUB&point=${point}`);
-  await see(page, /^Partial: /);
-  assert.ok((await page.locator("main").evaluate((it) => it.outerHTML.length)) < 50_000);
-  await press(page, "Zoom in");
-  await see(page, /^150,000 samples/);
-  assert.equal(await page.getByText(/^Partial: /).count(), 0);
-});
-
 scenario("1,000 peers keep the page small, and a refresh disturbs nothing", async ({ start, open }) => {
   // However slow the test is, they must not fall silent by themselves.
   const node = await start("HQ.HUB", ["--set", "HEALTH_SILENCE=1h"]);
@@ -305,7 +223,7 @@ scenario("the node's page shows damage, a database's error and bridges, when the
     const status = await (await route.fetch()).json();
     const bridges = [bridge, { ...bridge, name: "office", direction: "in", error: null }];
     const problems = [{ kind: "bridge", name: "plant", message: "a bridge is failing" }];
-    await route.fulfill({ json: { ...status, healthy: false, problems, bridges, damage: ["2 messages were lost"], database_error: "it is locked" } });
+    await route.fulfill({ json: { ...status, healthy: false, verdict: "red", problems, bridges, damage: ["2 messages were lost"], database_error: "it is locked" } });
   });
   for (const text of ["<b>refused</b>", "To NATS", "1,234"]) await see(row(page, "plant"), text);
   for (const text of ["2 messages were lost", "it is locked"]) await see(page, text);

@@ -43,7 +43,7 @@ export async function launch(args, ready, env = {}) {
  * @property {string} address Where it listens, as HOST:PORT.
  * @property {string} http Where it serves HTTP, likewise.
  * @property {string} stomp Where it serves STOMP, likewise.
- * @property {(args: string[]) => Promise<string>} run Runs a command on it, as its owner, and gives
+ * @property {(args: string[], env?: object) => Promise<string>} run Runs a command on it, as its owner, and gives
  *   the output. It rejects unless the command exits 0.
  * @property {(signal: string) => void} signal
  * @property {() => Promise<void>} stop Kills it, and removes its folder. It may be called again.
@@ -66,7 +66,7 @@ export async function startNode(name, flags = []) {
     started = await launch(["serve", "--name", name, "--dir", folder, ...ports, ...flags], /ready on (\S+)/);
     const [address, token] = [started.match[1], join(folder, "owner.token")];
     const env = { ...process.env, POSTROAD_NODE: address, ...(existsSync(token) && { POSTROAD_TOKEN_FILE: token }) };
-    const run = async (args) => (await promisify(execFile)(binary, args, { env, maxBuffer: 64 << 20 })).stdout;
+    const run = async (args, more) => (await promisify(execFile)(binary, args, { env: { ...env, ...more }, maxBuffer: 64 << 20 })).stdout;
     const { http, stomp } = JSON.parse(await run(["status", "--json"]));
     return { address, http, stomp, run, signal: (signal) => void started.child.kill(signal), stop };
   } catch (error) {

@@ -330,15 +330,9 @@ impl Database for Postgres {
         Ok(self.extents(self.find_point(point)?.as_slice())?.into_values().next())
     }
 
-    fn skim(
-        &mut self,
-        point: (&str, &str),
-        ranges: &[Range],
-        most: usize,
-        visit: Visit,
-    ) -> Result<()> {
+    fn scan(&mut self, point: (&str, &str), range: Range, most: usize, visit: Visit) -> Result<()> {
         self.flush()?;
-        self.read_firsts(point, ranges, most, visit)
+        self.read_firsts(point, range, most, visit)
     }
 
     fn notes(&mut self) -> Result<Vec<Note>> {

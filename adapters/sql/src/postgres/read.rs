@@ -219,28 +219,22 @@ impl Postgres {
     pub(super) fn read_firsts(
         &self,
         point: (&str, &str),
-        ranges: &[Range],
+        range: Range,
         most: usize,
         visit: Visit,
     ) -> Result<()> {
         let Some(id) = self.find_point(point)? else { return Ok(()) };
-        let sql = "SELECT its.* FROM
-            unnest($2::timestamptz[], $3::smallint[], $4::timestamptz[], $5::smallint[]) WITH ORDINALITY
-                given (low, low_nanos, high, high_nanos, place),
-            LATERAL (SELECT time, nanos::bigint, value, kind, bits, left(text, 256), NULL::bytea, quality,
-                version, NULL::bigint FROM samples WHERE point = $1 AND time BETWEEN low AND high
-                AND (time, nanos) >= (low, low_nanos) AND (time, nanos) <= (high, high_nanos)
-                ORDER BY samples.time, samples.nanos LIMIT $6) its ORDER BY place, time, nanos";
-        // A few at a time, so that what is held does not grow with their number.
-        for ranges in ranges.chunks((PAGE_COST / most.max(1)).max(1)) {
-            let low: (Vec<_>, Vec<_>) = ranges.iter().map(|it| row::split(*it.start())).unzip();
-            let high: (Vec<_>, Vec<_>) = ranges.iter().map(|it| row::split(*it.end())).unzip();
-            let values: Values = &[&id, &low.0, &low.1, &high.0, &high.1, &(most as i64)];
-            for row in self.session.all(sql, values)? {
-                visit_row(&row, point.0, point.1, visit)?;
-            }
-        }
-        Ok(())
+        let sql =
+            "SELECT time, nanos::bigint, value, kind, bits, left(text, 200), NULL::bytea, quality,
+            version, NULL::bigint FROM samples WHERE point = $1 AND time BETWEEN $2 AND $4
+            AND (time, nanos) >= ($2, $3::smallint) AND (time, nanos) <= ($4, $5::smallint)
+            ORDER BY samples.time, samples.nanos LIMIT $6";
+        let (low, high) = (row::split(*range.start()), row::split(*range.end()));
+        let values: Values = &[&id, &low.0, &low.1, &high.0, &high.1, &(most as i64)];
+        self.session
+            .all(sql, values)?
+            .iter()
+            .try_for_each(|row| visit_row(row, point.0, point.1, visit).map(drop))
     }
 
     pub(super) fn read_points(&self, after: (&str, &str)) -> Result<Vec<Point>> {

@@ -283,14 +283,8 @@ impl Database for Sqlite {
         Ok(first.zip(last).map(|(first, last)| first..=last))
     }
 
-    fn skim(
-        &mut self,
-        point: (&str, &str),
-        ranges: &[Range],
-        most: usize,
-        visit: Visit,
-    ) -> Result<()> {
-        self.read_firsts(point, ranges, most, visit)
+    fn scan(&mut self, point: (&str, &str), range: Range, most: usize, visit: Visit) -> Result<()> {
+        self.read_firsts(point, range, most, visit)
     }
 
     fn notes(&mut self) -> Result<Vec<Note>> {

@@ -163,7 +163,7 @@ impl Sqlite {
     pub(super) fn read_firsts(
         &self,
         point: (&str, &str),
-        ranges: &[Range],
+        range: Range,
         most: usize,
         visit: Visit,
     ) -> Result<()> {
@@ -172,12 +172,10 @@ impl Sqlite {
             "SELECT time, value, kind, bits, quality, version, NULL FROM samples
              WHERE point = ? AND time BETWEEN ? AND ? ORDER BY time",
         )?;
-        for range in ranges {
-            let mut rows = samples.query([id, *range.start(), *range.end()])?;
-            for _ in 0..most {
-                let Some(row) = rows.next()? else { break };
-                visit_row(row, point.0, point.1, visit)?;
-            }
+        let mut rows = samples.query([id, *range.start(), *range.end()])?;
+        for _ in 0..most {
+            let Some(row) = rows.next()? else { break };
+            visit_row(row, point.0, point.1, visit)?;
         }
         Ok(())
     }

@@ -10,6 +10,7 @@ use super::client::Session;
 use super::describe::{describe_peer, describe_queue};
 use super::fault::{Fault, parse_name, resolve};
 use super::moving::Move;
+use crate::words::read_cursor;
 
 impl<'a> Engine<'_, 'a> {
     /// Runs a command that is given in JSON, and answers in JSON.
@@ -77,12 +78,26 @@ impl<'a> Engine<'_, 'a> {
                 }
                 Ok(self.node.main_bucket().into())
             }
-            Command::Move { from, to, selector, cursor, examine, count, expired, reason } => {
+            Command::Move {
+                from,
+                to,
+                selector,
+                cursor,
+                examine,
+                count,
+                expired,
+                reason,
+                before,
+            } => {
                 let to = to.map(|to| resolve(&self.node, &to)).transpose()?;
                 let from = resolve(&self.node, &from)?;
                 let reason = reason.map(|it| it.parse()).transpose();
                 let reason = reason.map_err(|_| Fault::invalid("the node knows no such reason"))?;
-                let job = Move { from, to, selector, reason, expired, examine, count };
+                let before = before.map(|it| {
+                    read_cursor(&it).ok_or_else(|| Fault::invalid("before is a queue's end"))
+                });
+                let before = before.transpose()?;
+                let job = Move { from, to, selector, reason, before, expired, examine, count };
                 Ok(json!(job.step(&mut self.node, cursor)?))
             }
             Command::PausePeer { peer, paused } => self

@@ -3,11 +3,13 @@
 use postroad_client::{ForwardInfo, NodeStatus, PeerInfo, QueueInfo};
 use postroad_core::history::QueueStorage;
 use postroad_core::{
-    Concern, Error, Guid, Node, NodeName, PeerId, PeerState, QueueKind, QueueName, QueueStatus,
+    Caution, Concern, Error, Guid, Node, NodeName, PeerId, PeerState, QueueKind, QueueName,
+    QueueStatus,
 };
 use postroad_std::disk_space;
 
-use super::{Engine, health};
+use super::{Engine, gate, health};
+use crate::words::spell_cursor;
 
 impl Engine<'_, '_> {
     pub(super) fn status(&mut self) -> Result<NodeStatus, Error> {
@@ -22,7 +24,7 @@ impl Engine<'_, '_> {
                     let it = node.queue_status(number)?;
                     Ok((queue_info(&it, guid), age_max_ms.is_some_and(|ms| it.is_late(ms))))
                 })?;
-                info.key_reach_ms = key_reach_ms(&mut self.node, number, &info);
+                complete(&mut self.node, number, &mut info);
                 late.extend(is_late.then_some(status.queues.len()));
                 status.queues.push(info);
             }
@@ -68,7 +70,10 @@ impl Engine<'_, '_> {
         status.version = env!("CARGO_PKG_VERSION").to_owned();
         self.describe_history(&mut status);
         status.problems = health::problems(&self.node, &status, &late);
+        status.warnings.extend(health::warnings(&status));
         status.healthy = status.problems.is_empty();
+        status.verdict = health::verdict(&status).to_owned();
+        status.allowed = gate::ABILITIES.map(|(name, _)| name.to_owned()).into();
         Ok(status)
     }
 }
@@ -76,12 +81,17 @@ impl Engine<'_, '_> {
 pub(super) fn describe_queue(node: &mut Node, number: u32) -> Result<QueueInfo, Error> {
     let guid = node.guid();
     let mut info = queue_info(&node.queue_status(number)?, guid);
-    info.key_reach_ms = key_reach_ms(node, number, &info);
+    complete(node, number, &mut info);
     Ok(info)
 }
 
-fn key_reach_ms(node: &mut Node, number: u32, info: &QueueInfo) -> Option<u64> {
-    matches!(&*info.kind, "local" | "outgoing").then(|| node.unique_reach_ms(Some(number)))?
+/// Adds what a [`QueueStatus`] does not have.
+fn complete(node: &mut Node, number: u32, info: &mut QueueInfo) {
+    if matches!(&*info.kind, "local" | "outgoing") {
+        info.key_reach_ms = node.unique_reach_ms(Some(number));
+    } else if info.name == QueueName::dead_letters().as_str() {
+        info.end = Some(spell_cursor(&node.queue_end(number)));
+    }
 }
 
 /// `guid` is the node's.
@@ -121,6 +131,15 @@ fn describe_forwarding(node: &mut Node, name: &NodeName) -> Result<ForwardInfo, 
     info.oldest_ms = status.oldest_ms;
     info.dropped = status.gaps().map(|(_, gap)| gap.samples).sum();
     info.blocked = status.blocked.map(|error| error.to_string());
+    let peer = status.peer.map(|peer| node.peer_status(peer)).transpose()?;
+    let is_open = peer.is_some_and(|it| it.state == PeerState::Up && it.trouble.is_none());
+    info.state = match status.blocked {
+        Some(_) => "blocked",
+        None if info.dropped > 0 => "dropping",
+        None if is_open => "flowing",
+        None => "waiting",
+    }
+    .to_owned();
     Ok(info)
 }
 
@@ -150,6 +169,14 @@ pub(super) fn describe_peer(node: &mut Node, peer: PeerId) -> Result<PeerInfo, E
         _ => "late",
     };
     info.concern = status.concern.map(|it| concern(it).to_owned());
+    let caution = |caution| match caution {
+        Caution::Paused => "paused",
+        Caution::Away => "away",
+        Caution::PausedThere => "paused there",
+        _ => "troubled",
+    };
+    (info.caution, info.connected) =
+        (status.caution.map(|it| caution(it).to_owned()), status.is_connected);
     info.last_error = status.trouble.map(|trouble| trouble.to_string());
     info.last_error_ms = status.since_trouble_ms;
     info.reset = status.reset.map(|reset| reset.to_string());

@@ -19,6 +19,17 @@ const USER_TRANSACTIONS_MAX: usize = 64;
 /// No name has this in it, so only a pattern for all matches it.
 const ANY: &str = "(any)";
 
+/// What a status says that its user may do, and the permissions that each takes.
+pub(super) const ABILITIES: [(&str, &[Action]); 4] = [
+    ("monitor", &[Action::Monitor]),
+    ("history:read", &[Action::ReadHistory]),
+    ("admin", &[Action::Administer]),
+    (
+        "resend",
+        &[Action::Receive("", "system$;deadletter"), Action::Send("", ANY), Action::Send(ANY, ANY)],
+    ),
+];
+
 /// A client that has shown a user's token. The owner is no user, and may do anything. Nor is a client
 /// that needs no token, which may do whatever does not need the owner.
 pub(super) struct User {
@@ -84,6 +95,8 @@ impl User {
             let (node, name) = name.split_once('/').unwrap_or(("", name));
             self.sees(node, name)
         });
+        let allowed = ABILITIES.iter().filter(|(_, needs)| needs.iter().all(|it| self.may(*it)));
+        status.allowed = allowed.map(|(name, _)| (*name).to_owned()).collect();
         if !self.may(Action::Monitor) {
             (status.peers, status.forwarding, status.damage) = Default::default();
             (status.database_error, status.bridges, status.problems) = Default::default();

@@ -12,13 +12,38 @@ pub(super) fn age(ms: Option<u64>) -> String {
     }
 }
 
-fn of_peer(peer: &PeerInfo) -> Option<String> {
-    let PeerInfo { name, backlog, .. } = peer;
-    let waiting =
-        format!("messages waiting: {backlog} here, {} there", peer.reported_backlog.unwrap_or(0));
+/// What waits at each end. A peer that has no link may have any amount by now.
+fn waiting(peer: &PeerInfo) -> String {
+    let there = match (peer.connected, peer.reported_backlog.unwrap_or(0)) {
+        (true, count) => format!("{count} there"),
+        (false, 0) => "not known there".to_owned(),
+        (false, count) => format!("{count} there when it was last heard"),
+    };
+    format!("messages waiting: {} here, {there}", peer.backlog)
+}
+
+fn cause(peer: &PeerInfo) -> String {
     let cause = peer.last_error.as_ref();
-    let cause =
-        cause.map_or(String::new(), |it| format!("; {it} ({} ago)", age(peer.last_error_ms)));
+    cause.map_or(String::new(), |it| format!("; {it} ({} ago)", age(peer.last_error_ms)))
+}
+
+fn caution_of(peer: &PeerInfo) -> Option<String> {
+    let (name, waiting, cause) = (&peer.name, waiting(peer), cause(peer));
+    Some(match (peer.caution.as_deref()?, peer.silent_ms) {
+        ("paused", _) => format!("{name} is paused here, so nothing is sent to it; {waiting}"),
+        ("paused there", _) => {
+            format!("{name} is paused at its own end, so it sends nothing here; {waiting}")
+        }
+        ("away", None) => format!("{name} has not connected yet; {waiting}{cause}"),
+        ("away", silent) => {
+            format!("{name} is down, and was last heard {} ago; {waiting}{cause}", age(silent))
+        }
+        _ => format!("not all is getting through to or from {name}; {waiting}{cause}"),
+    })
+}
+
+fn of_peer(peer: &PeerInfo) -> Option<String> {
+    let (name, waiting, cause) = (&peer.name, waiting(peer), cause(peer));
     Some(match (peer.concern.as_deref()?, peer.silent_ms) {
         ("silent", None) => format!("{name} has never answered; {waiting}{cause}"),
         ("silent", silent) => {
@@ -59,4 +84,38 @@ pub(super) fn problems(node: &Node, status: &NodeStatus, late: &[usize]) -> Vec<
         add("queue", &it.name, Some(waited));
     }
     problems
+}
+
+/// The warnings that follow from the rest of a status.
+pub(super) fn warnings(status: &NodeStatus) -> Vec<Problem> {
+    let mut warnings = Vec::new();
+    let mut add = |kind: &str, name: &str, message: Option<String>| {
+        warnings.extend(message.map(|message| Problem::new(kind, name, message)));
+    };
+    for it in status.forwarding.iter().filter(|it| it.dropped > 0) {
+        let message = format!(
+            "history for {} is being dropped; samples so far: {}",
+            it.destination, it.dropped
+        );
+        add("forwarding", &it.destination, Some(message));
+    }
+    status.peers.iter().for_each(|peer| add("peer", &peer.name, caution_of(peer)));
+    add("store", "", status.damage.last().map(|it| format!("the store has had damage: {it}")));
+    let rejected = Some(status.database_rejected).filter(|rows| *rows > 0);
+    add(
+        "database",
+        "",
+        rejected.map(|rows| {
+            format!("the database of history has set rows aside in its table `rejected`: {rows}")
+        }),
+    );
+    warnings
+}
+
+pub(super) fn verdict(status: &NodeStatus) -> &'static str {
+    match (status.problems.is_empty(), status.warnings.is_empty()) {
+        (false, _) => "red",
+        (true, false) => "amber",
+        (true, true) => "green",
+    }
 }

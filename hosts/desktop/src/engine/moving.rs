@@ -13,6 +13,8 @@ pub(super) struct Move {
     pub to: Option<Address>,
     pub selector: Selector,
     pub reason: Option<Reason>,
+    /// What lies beyond this came too late to be meant.
+    pub before: Option<Cursor>,
     /// Whether those whose time has run out are wanted.
     pub expired: bool,
     /// The most to look at.
@@ -63,6 +65,7 @@ impl Move {
             };
             bytes_read += cost(&message);
             if self.reason.is_none_or(|reason| message.reason() == Some(reason))
+                && self.before.is_none_or(|end| end.has_passed(&message))
                 && is_selected(node, &self.selector, &message)?
             {
                 let moved =

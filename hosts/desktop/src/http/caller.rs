@@ -2,6 +2,7 @@
 //! limits.
 
 use std::net::IpAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
@@ -41,6 +42,8 @@ const HEADERS: [(&str, &str); 5] = [
 /// What all connections share.
 pub(super) struct Shared {
     pub lobby: Lobby,
+    /// Where a command on this machine reaches the node.
+    node: SocketAddr,
     trusts_loopback: bool,
     refusals: Mutex<Refusals>,
     pub memory: Memory,
@@ -53,9 +56,17 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Shared {
-    pub fn new(lobby: Lobby, config: &Config) -> Self {
+    pub fn new(lobby: Lobby, mut node: SocketAddr, config: &Config) -> Self {
+        if node.ip().is_unspecified() {
+            node.set_ip(if node.is_ipv4() {
+                Ipv4Addr::LOCALHOST.into()
+            } else {
+                Ipv6Addr::LOCALHOST.into()
+            });
+        }
         Self {
             lobby,
+            node,
             trusts_loopback: config.access.trusts_client(true),
             refusals: Mutex::default(),
             memory: Memory::new(),
@@ -165,10 +176,13 @@ impl<S: Sync> FromRequestParts<S> for Caller {
             None => {
                 line.shared.lobby.enter(&line.origin, token.clone()).await.map_err(|error| {
                     match error.kind() {
-                        ErrorKind::Forbidden => Failure::new(
-                            StatusCode::UNAUTHORIZED,
-                            format!("{error}; over HTTP, send Authorization: Bearer TOKEN"),
-                        ),
+                        ErrorKind::Forbidden => {
+                            let message =
+                                format!("{error}; over HTTP, send Authorization: Bearer TOKEN");
+                            let mut failure = Failure::new(StatusCode::UNAUTHORIZED, message);
+                            failure.node = Some(line.shared.node);
+                            failure
+                        }
                         _ => error.into(),
                     }
                 })?

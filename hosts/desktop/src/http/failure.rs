@@ -1,5 +1,7 @@
 //! Errors, as statuses and JSON.
 
+use std::net::SocketAddr;
+
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
@@ -12,6 +14,8 @@ pub(super) struct Failure {
     pub status: StatusCode,
     pub message: String,
     code: &'static str,
+    /// Where the commands that make a token must be sent.
+    pub node: Option<SocketAddr>,
 }
 
 impl Failure {
@@ -29,7 +33,7 @@ impl Failure {
             504 => "outcome_unknown",
             _ => "invalid",
         };
-        Self { status, message: message.into(), code }
+        Self { status, message: message.into(), code, node: None }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -75,6 +79,8 @@ impl From<Error> for Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        self.with_body(json!({ "code": self.code, "message": self.message }))
+        let mut body = json!({ "code": self.code, "message": self.message });
+        self.node.into_iter().for_each(|node| body["node"] = node.to_string().into());
+        self.with_body(body)
     }
 }

@@ -104,27 +104,13 @@ pub(super) async fn gaps(mut caller: Caller, mut params: Params) -> Answer<Respo
     }))
 }
 
-async fn relay(
-    mut caller: Caller,
-    params: Params,
-    question: Question,
-) -> Answer<impl IntoResponse> {
-    params.finish()?;
-    let _turn = caller.memory().for_question().await?;
-    Ok(([(CONTENT_TYPE, "application/json")], caller.ask_history(&question).await?))
-}
-
-pub(super) async fn search(caller: Caller, mut params: Params) -> Answer<impl IntoResponse> {
+pub(super) async fn search(mut caller: Caller, mut params: Params) -> Answer<impl IntoResponse> {
     let (text, most) =
         (params.take("text")?.unwrap_or_default(), params.count("count", 100, 1000)?);
-    relay(caller, params, Question::Search { text, most }).await
-}
-
-pub(super) async fn chart(caller: Caller, mut params: Params) -> Answer<impl IntoResponse> {
-    let (source, point) = (params.need("source")?, params.need("point")?);
-    let (from, to, slices) =
-        (params.time("from")?, params.time("to")?, params.count("slices", 500, 2000)?);
-    relay(caller, params, Question::Chart { source, point, from, to, slices }).await
+    params.finish()?;
+    let _turn = caller.memory().for_question().await?;
+    let found = caller.ask_history(&Question::Search { text, most }).await?;
+    Ok(([(CONTENT_TYPE, "application/json")], found))
 }
 
 pub(super) async fn request(mut caller: Caller, mut params: Params) -> Answer<StatusCode> {

@@ -50,6 +50,7 @@ impl Gateway {
         listener: TcpListener,
         tls: &TlsAcceptor,
         lobby: Lobby,
+        node: std::net::SocketAddr,
         config: &Config,
     ) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -58,7 +59,7 @@ impl Gateway {
             TcpListener::from_std(listener)
         });
         let (listener, tls, (stop, stopping)) = (listener?, tls.clone(), oneshot::channel());
-        let shared = Arc::new(Shared::new(lobby, config));
+        let shared = Arc::new(Shared::new(lobby, node, config));
         let thread = std::thread::Builder::new().name("postroad-http".into()).spawn(move || {
             runtime.spawn(accept(listener, tls, shared));
             let _ = runtime.block_on(stopping);

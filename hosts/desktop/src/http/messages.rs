@@ -6,7 +6,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
-use postroad_client::wire::{self, Request};
+use postroad_client::wire::Request;
 use postroad_client::{Cursor, ErrorKind, Message, ReceiveOptions, SendOptions};
 use postroad_core::Receipt;
 use serde::Deserialize;
@@ -16,7 +16,7 @@ use super::answer::{Pieces, in_pieces, listing, one_piece};
 use super::caller::Caller;
 use super::failure::{Answer, Failure};
 use super::params::{NoParams, Params, Queue};
-use crate::words::{read, read_receipt, spell, spell_receipt};
+use crate::words::{read_cursor, read_receipt, spell_cursor, spell_receipt};
 use crate::{json as in_json, properties};
 
 /// A body is turned into JSON this much at a time.
@@ -143,13 +143,13 @@ pub(super) async fn browse(
     let options = selection(&mut params, 100)?;
     let mut cursor = match params.take::<String>("cursor")? {
         None => Cursor::default(),
-        Some(word) => read(&word)
-            .and_then(|bytes| Some(wire::decode(&bytes)?.0))
-            .ok_or(Failure::invalid("cursor is what an earlier page gave"))?,
+        Some(word) => {
+            read_cursor(&word).ok_or(Failure::invalid("cursor is what an earlier page gave"))?
+        }
     };
     params.finish()?;
     let messages = caller.browse(&queue, &mut cursor, &options).await?;
-    let rest = json!({ "cursor": spell(&wire::encode(&cursor)) });
+    let rest = json!({ "cursor": spell_cursor(&cursor) });
     Ok(in_pieces((messages, rest), caller.line.account.take(), |(messages, rest)| {
         let browsed = |it| describe(it, ("available", it.is_available().into()));
         listing("messages", messages.iter().map(browsed), rest)

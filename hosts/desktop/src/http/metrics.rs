@@ -29,24 +29,30 @@ fn flag(is_set: bool) -> Option<f64> {
     Some(u8::from(is_set).into())
 }
 
+/// What the user may not see has no value, which is not a value of zero.
+fn monitored(status: &NodeStatus, value: Option<f64>) -> Option<f64> {
+    value.filter(|_| status.allowed.iter().any(|it| it == "monitor"))
+}
+
 #[rustfmt::skip]
 const NODE: &[Metric<NodeStatus>] = &[
     ("healthy", "Whether the node passes its check of health.", |it| flag(it.healthy)),
-    ("warnings", "Things that need attention, and do not fail the check of health.", |it| whole(it.warnings.len() as u64)),
+    ("verdict", "0 if all data is getting through, 1 if there are warnings, and 2 if there are problems.", |it| whole(u64::from(it.verdict != "green") + u64::from(!it.healthy))),
+    ("warnings", "Things that need attention, and do not fail the check of health.", |it| monitored(it, whole(it.warnings.len() as u64))),
     ("store_bytes", "The size of the files of recoverable messages.", |it| whole(it.store_bytes)),
     ("store_limit_bytes", "STORE_SIZE.", |it| whole(it.store_bytes_max)),
     ("disk_bytes", "The size of the disk that holds the node's folder.", |it| whole(it.disk_bytes)),
     ("disk_free_bytes", "How much of that disk is free.", |it| whole(it.disk_bytes_free)),
     ("database_bytes", "The size of the database of history, if it is a file.", |it| whole(it.database_bytes)),
-    ("database_up", "Whether the database of history is free of errors.", |it| flag(it.database_error.is_none())),
+    ("database_up", "Whether the database of history is free of errors.", |it| monitored(it, flag(it.database_error.is_none()))),
     ("database_rejected_rows", "This node's rows in the database's table `rejected`.", |it| whole(it.database_rejected)),
     ("open_transactions", "Transactions that are open.", |it| whole(it.transactions)),
-    ("damage_reports", "The latest reports of damage since the start, up to 16.", |it| whole(it.damage.len() as u64)),
+    ("damage_reports", "The latest reports of damage since the start, up to 16.", |it| monitored(it, whole(it.damage.len() as u64))),
     ("key_reach_seconds", "How far back every idempotency key is remembered, once any is forgotten.", |it| seconds(it.key_reach_ms)),
-    ("writes_refused_total", "Writes of line protocol that were refused whole.", |it| whole(it.writes.refused_requests)),
-    ("lines_refused_total", "Lines of line protocol that were refused.", |it| whole(it.writes.refused_lines)),
-    ("lines_altered_total", "Lines that were altered to fit.", |it| whole(it.writes.altered_lines)),
-    ("implausible_samples_total", "Samples written with a time outside 1980 to 2099.", |it| whole(it.writes.implausible_samples)),
+    ("writes_refused_total", "Writes of line protocol that were refused whole.", |it| monitored(it, whole(it.writes.refused_requests))),
+    ("lines_refused_total", "Lines of line protocol that were refused.", |it| monitored(it, whole(it.writes.refused_lines))),
+    ("lines_altered_total", "Lines that were altered to fit.", |it| monitored(it, whole(it.writes.altered_lines))),
+    ("implausible_samples_total", "Samples written with a time outside 1980 to 2099.", |it| monitored(it, whole(it.writes.implausible_samples))),
     ("notices_dropped_total", "Notices for which there was no room.", |it| whole(it.notices_dropped)),
 ];
 
@@ -159,17 +165,18 @@ pub(super) async fn health(caller: Answer<Caller>) -> Answer<Response> {
         Err(failure) if failure.status.is_client_error() => return Err(failure),
         status => status,
     };
-    let (is_healthy, problems, warnings, message) = match status {
-        Ok(status) => {
-            let first = status.problems.first().map(|it| it.message.clone());
-            let plain = if status.healthy {
-                "data is getting through"
-            } else {
-                "data is not getting through"
+    let (is_healthy, verdict, problems, warnings, message) = match status {
+        Ok(NodeStatus { healthy, verdict, problems, warnings, .. }) => {
+            let plain = match &*verdict {
+                "green" => "data is getting through",
+                "amber" => "some data may not be getting through",
+                _ => "data is not getting through",
             };
-            (status.healthy, status.problems, status.warnings, first.unwrap_or(plain.to_owned()))
+            let message =
+                problems.iter().chain(&warnings).next().map_or(plain, |it| &it.message).to_owned();
+            (healthy, verdict, problems, warnings, message)
         }
-        Err(failure) => (false, Vec::new(), Vec::new(), failure.message),
+        Err(failure) => (false, "red".to_owned(), Vec::new(), Vec::new(), failure.message),
     };
     let (code, word) = if is_healthy {
         (StatusCode::OK, "pass")
@@ -179,6 +186,7 @@ pub(super) async fn health(caller: Answer<Caller>) -> Answer<Response> {
     let body = json!({
         "name": "postroad",
         "status": word,
+        "verdict": verdict,
         "message": message,
         "problems": problems,
         "warnings": warnings,

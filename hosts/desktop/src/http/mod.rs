@@ -5,6 +5,7 @@
 
 mod answer;
 mod caller;
+mod chart;
 mod console;
 mod failure;
 mod history;
@@ -49,7 +50,7 @@ fn routes() -> Router {
         .route("/v1/history/samples", get(history::samples))
         .route("/v1/history/points", get(history::points))
         .route("/v1/history/search", get(history::search))
-        .route("/v1/history/chart", get(history::chart))
+        .route("/v1/history/chart", get(chart::chart))
         .route("/v1/history/gaps", get(history::gaps))
         .route("/v1/history/request", post(history::request))
         .route("/write", post(influx::write))

@@ -112,7 +112,7 @@ pub(super) async fn transfer(
     let (to, mut options) = (params.take::<String>("to")?, MoveOptions::default());
     (options.count, options.id) = (params.take("count")?, params.take("id")?);
     options.correlation_id = params.take("correlation_id")?;
-    options.reason = params.take("reason")?;
+    (options.reason, options.before) = (params.take("reason")?, params.take("before")?);
     options.expired = params.take("expired")?.unwrap_or_default();
     params.finish()?;
     caller.read_nothing(body).await?;

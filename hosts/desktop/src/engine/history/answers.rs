@@ -5,7 +5,7 @@ use postroad_client::{ErrorKind, Gap, HistoryQuery, PointInfo};
 use postroad_core::Node;
 use postroad_core::history::{Cause, Extent, ForwardStatus, Sample};
 use postroad_sql::{
-    Database, DatabaseError, Filter, Note, Order, Point, Slice, Stored, Summary, open_gaps,
+    Chart, Database, DatabaseError, Filter, Note, Order, Point, Stored, Summary, open_gaps,
 };
 use serde_json::json;
 
@@ -70,21 +70,22 @@ pub(super) fn answer(
             let found = found.map(|(source, point)| json!({ "source": source, "point": point }));
             serde_json::to_vec(&json!({ "points": found.collect::<Vec<_>>() }))
         }
-        Question::Chart { source, point, from, to, slices } => {
+        Question::Chart { source, point, from, to, slices, resume } => {
             let point = (&*source.to_ascii_uppercase(), &*point);
-            return chart(database, point, [from, to], slices.clamp(1, SLICES_MAX));
+            return chart(database, point, [from, to], slices.clamp(1, SLICES_MAX), resume);
         }
         Question::Gaps => return Ok(Ok(gaps(database.notes()?, &untold))),
     };
     Ok(Ok(json.expect("it is plain data")))
 }
 
-/// Its times are milliseconds, which JavaScript's numbers can hold.
+/// The times of the point's first and last samples, and one step of its chart.
 fn chart(
     database: &mut dyn Database,
     point: (&str, &str),
     [from, to]: [Option<i64>; 2],
     count: usize,
+    resume: Option<i64>,
 ) -> Result<Result<Vec<u8>, Fault>, DatabaseError> {
     let Some((first, last)) = database.extent(point)?.map(|it| it.into_inner()) else {
         let cause = "the database has no samples of that source and point".to_owned();
@@ -95,20 +96,8 @@ fn chart(
     if from > to {
         return Ok(Err(Fault::invalid("the range ends before it begins")));
     }
-    let ms = |nanoseconds: i64| nanoseconds as f64 / 1e6;
-    let describe = |Slice { time, samples, values, text, is_partial, .. }| {
-        let [min, mean, max] = values.map_or([None; 3], |it| it.map(Some));
-        json!({
-            "time_ms": ms(time), "samples": samples, "min": min, "mean": mean, "max": max,
-            "text": text, "partial": is_partial,
-        })
-    };
-    let slices = postroad_sql::chart(database, point, from..=to, count)?;
-    let chart = json!({
-        "first_ms": ms(first), "last_ms": ms(last), "from_ms": ms(from), "to_ms": ms(to),
-        "slices": slices.into_iter().map(describe).collect::<Vec<_>>(),
-    });
-    Ok(Ok(chart.to_string().into_bytes()))
+    let step = Chart::step(database, point, from..=to, count, resume.unwrap_or(from).max(from))?;
+    Ok(Ok(wire::encode(&([first, last], step))))
 }
 
 /// The answer to [`Question::Gaps`].

@@ -18,6 +18,7 @@ use postroad_sql::{Note, Owned, Run, Usage};
 use tokio::time::Instant;
 
 use super::answers::{self, Asked};
+use super::open_gaps::GapCount;
 use super::room::Room;
 use super::worker::{Gauges, Job, Messages, Report, Settings, Worker};
 use super::{no_database, notices, span};
@@ -91,6 +92,7 @@ pub(in crate::engine) struct Follower {
     tickets: u64,
     refilling: Refilling,
     gauges: Gauges,
+    gaps: Vec<GapCount>,
     /// The node's folder.
     dir: PathBuf,
     /// The database has failed, and the store cannot go on keeping all samples for it.
@@ -146,6 +148,7 @@ impl Follower {
             tickets: 0,
             refilling: Refilling::Idle,
             gauges: Gauges::default(),
+            gaps: Vec::new(),
             dir: config.dir.clone(),
             is_crowded: false,
             waiting_bytes_max: WAITING_BYTES_MAX.min(room_bytes / 8),
@@ -165,6 +168,10 @@ impl Follower {
 
     pub(super) fn gauges(&self) -> Gauges {
         self.gauges
+    }
+
+    pub(super) fn open_gaps(&self) -> &[GapCount] {
+        &self.gaps
     }
 
     fn stall(&self) -> Option<Stall> {
@@ -189,7 +196,8 @@ impl Follower {
         let is_first = match &question {
             Question::Export { resume, .. } => resume.is_none(),
             Question::Points { after } => after.0.is_empty(),
-            Question::Gaps | Question::Search { .. } | Question::Chart { .. } => true,
+            Question::Chart { resume, .. } => resume.is_none(),
+            Question::Gaps | Question::Search { .. } => true,
         };
         // These are taken first, so that a gap which is reported meanwhile is not missed.
         let mut untold = Vec::new();
@@ -246,6 +254,7 @@ impl Follower {
                         self.refilling = Refilling::Wanted;
                     }
                 }
+                Report::Gaps(gaps) => self.gaps = gaps,
                 Report::Answer(ticket, answer) => {
                     self.unanswered.retain(|it| *it != ticket);
                     answers.push((ticket, answer));

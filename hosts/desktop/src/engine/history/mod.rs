@@ -4,6 +4,7 @@ mod answers;
 mod copy;
 mod follower;
 mod notices;
+mod open_gaps;
 mod readers;
 mod rejected;
 mod room;

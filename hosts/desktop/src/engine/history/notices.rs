@@ -4,6 +4,7 @@ use postroad_client::{NodeStatus, Problem};
 use postroad_core::history::StoppedDestination;
 use postroad_sql::Usage;
 
+use super::open_gaps::GapCount;
 use super::room::Room;
 use super::{span, upkeep};
 use crate::engine::Engine;
@@ -27,6 +28,14 @@ impl Engine<'_, '_> {
     pub(in crate::engine) fn describe_history(&self, status: &mut NodeStatus) {
         for it in self.node.stopped_history_destinations() {
             status.warnings.push(Problem::new("forwarding", it.to.as_str(), stopped(&it)));
+        }
+        for GapCount { source, destination, gaps } in self.follower.open_gaps() {
+            let other = if *source == status.name { destination } else { source };
+            let message = format!(
+                "{destination} may lack some of the history of {source}; open gaps: {gaps}; see \
+                 `postroad history gaps`"
+            );
+            status.warnings.push(Problem::new("gaps", other, message));
         }
         let mut warn =
             |message: String| status.warnings.push(Problem::new("database", "", message));

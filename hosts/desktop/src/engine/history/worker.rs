@@ -12,6 +12,7 @@ use postroad_std::{BatchMemory, Group, system_random};
 
 use super::answers::{self, Asked};
 use super::follower::{RefillPage, Ticket};
+use super::open_gaps::{GapCount, OpenGaps};
 use super::rejected::{self, Letter};
 use super::room::{self, Room};
 use super::upkeep::Upkeep;
@@ -86,6 +87,7 @@ pub(super) enum Report {
         /// To be staged before the position is.
         letters: Vec<Letter>,
     },
+    Gaps(Vec<GapCount>),
     Answer(Ticket, Result<Vec<u8>, Fault>),
     /// `None` if no request is left.
     Refill(Option<RefillPage>),
@@ -229,10 +231,11 @@ impl Shop {
         let fresh = |wait| Staged { position: None, samples: 0, commit_at: Instant::now() + wait };
         let mut staged: Option<Staged> = None;
         let (mut intake, mut room) = (Intake::Closed, None::<Room>);
+        let mut gaps = OpenGaps::new();
         loop {
             let look_at = if let Intake::Full(at) = intake { Some(at) } else { None };
             let commit_at = staged.as_ref().map(|staged| staged.commit_at);
-            let deadline = [commit_at, upkeep.due, look_at].into_iter().flatten().min();
+            let deadline = [commit_at, upkeep.due, look_at, gaps.due].into_iter().flatten().min();
             let wait = deadline.map_or(Duration::MAX, |at| at - Instant::now());
             let must_check = self.settings.location.file().is_none() && wait > CHECK_PAUSE;
             let job = match self.inbox.recv_timeout(if must_check { CHECK_PAUSE } else { wait }) {
@@ -282,7 +285,9 @@ impl Shop {
                             has_run_out = true;
                             break;
                         }
-                        apply(database, &sender, &body, &mut batch)?;
+                        if apply(database, &sender, &body, &mut batch)? {
+                            gaps.note_change();
+                        }
                         staged.samples += 1 + batch.len();
                         if !batch.is_empty() {
                             upkeep.note_samples();
@@ -301,6 +306,7 @@ impl Shop {
                 Some(Job::Refill) => {
                     self.commit(database, upkeep, staged.take())?;
                     self.report(Report::Refill(self.next_page(database, &mut refill)?));
+                    gaps.note_change();
                 }
                 Some(Job::AbandonRefill) => {
                     refill = None;
@@ -314,6 +320,10 @@ impl Shop {
                 upkeep.step(database)?;
                 room = upkeep.room(database)?;
                 staged.get_or_insert_with(|| fresh(LINGER));
+                gaps.note_change();
+            }
+            if gaps.due.is_some_and(|at| at <= now) {
+                self.report(Report::Gaps(gaps.count(database)?));
             }
             if has_run_out || intake == Intake::Open && room.is_some_and(|room| room.is_full()) {
                 self.commit(database, upkeep, staged.take())?;
@@ -411,19 +421,21 @@ fn log_refill(Refill { destination, range, .. }: &Refill, outcome: &Outcome) {
     }
 }
 
+/// Says whether the message told of a gap or a fill.
 fn apply(
     database: &mut dyn Database,
     sender: &str,
     body: &[u8],
     batch: &mut Batch,
-) -> Result<(), DatabaseError> {
+) -> Result<bool, DatabaseError> {
     batch.clear();
     match Entry::read(body, sender, batch) {
-        Ok(entry) => database.apply(&entry, batch),
+        Ok(entry) => database.apply(&entry, batch).map(|()| Note::of(&entry).is_some()),
         Err(error) => {
             tracing::error!("keeping a message of history from {sender} that cannot be read");
             let is_newer = error == postroad_core::Error::NewerVersion;
-            database.reject(sender, body, if is_newer { "newer version" } else { "malformed" })
+            database.reject(sender, body, if is_newer { "newer version" } else { "malformed" })?;
+            Ok(false)
         }
     }
 }

@@ -32,7 +32,9 @@ export function signIn() {
   const pattern = "\\s*[!-~]+\\s*";
   return h("form.card.sign-in", { onsubmit },
     h("h1", null, "This node needs a token"),
-    h("p", null, h("code", null, "postroad user create NAME --allow monitor"), " makes one. It is kept until this tab is closed."),
+    h("p", null, "On the node's machine, whoever can read its folder can make one:"),
+    h("code", null, `postroad user create NAME --allow monitor,history:read --node ${seen.failure.node ?? "HOST:PORT"}`),
+    h("p.hint", null, "In a directory, make it at the PEC. The text of owner.token in the node's folder is a token too, and allows all. It is kept until this tab is closed."),
     hasToken() && notice("bad", "The node did not accept that token."),
     h("label", null, "Token", h("input", { type: "password", required: true, pattern, autofocus: true, autocomplete: "off" })),
     h("button.primary", null, "Sign in"));

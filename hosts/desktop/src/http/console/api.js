@@ -10,10 +10,12 @@ export class Failure extends Error {
   /**
    * @param {number} status
    * @param {string} message
+   * @param {string} [node] Where a command that makes a token must be sent.
    */
-  constructor(status, message) {
+  constructor(status, message, node) {
     super(status === 403 ? `Not allowed: ${message}` : message);
     this.status = status;
+    this.node = node;
   }
 }
 
@@ -45,8 +47,8 @@ export function query(params) {
  */
 export async function ask(method, path, params = {}) {
   const headers = hasToken() ? { authorization: `Bearer ${sessionStorage.getItem(TOKEN)}` } : {};
-  // A long move must not be cut short.
-  const signal = method === "GET" ? AbortSignal.timeout(TIMEOUT_MS) : null;
+  // A long move must not be cut short, nor a chart of years.
+  const signal = method === "GET" && path !== "history/chart" ? AbortSignal.timeout(TIMEOUT_MS) : null;
   let response, text;
   try {
     response = await fetch(`v1/${path}${query(params)}`, { method, headers, signal });
@@ -60,7 +62,7 @@ export async function ask(method, path, params = {}) {
   } catch {
     throw new Failure(response.status, `Something other than the node answered, with ${response.status}.`);
   }
-  if (!response.ok) throw new Failure(response.status, body?.message ?? `The answer was ${response.status}.`);
+  if (!response.ok) throw new Failure(response.status, body?.message ?? `The answer was ${response.status}.`, body?.node);
   return body;
 }
 
@@ -91,7 +93,7 @@ export class Latest {
     if (turn !== this.#turn) return;
     [this.value, this.failure, this.isLoading] = [value, failure, false];
     // A question that costs the node much is repeated seldom.
-    this.#dueAt = performance.now() + Math.max(4000, 20 * Math.min(performance.now() - start, 3000));
+    this.#dueAt = performance.now() + Math.max(4000, 20 * Math.min(performance.now() - start, 30_000));
     redraw();
   }
 

@@ -18,12 +18,12 @@ const STEPS_MS = [
  */
 export function valueTicks(least, most) {
   const size = Math.max(Math.abs(least), Math.abs(most));
-  const margin = most - least > size * 1e-9 ? 0 : size / 100 || 1;
+  const margin = most - least > size * 1e-13 ? 0 : size / 100 || 1;
   const rough = most / 4 - least / 4 + margin / 2;
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * ([1, 2, 5].find((it) => it * power >= rough) ?? 10);
   const [first, last] = [Math.floor((least - margin) / step), Math.ceil((most + margin) / step)];
-  const ticks = Array.from({ length: last - first + 1 }, (_, at) => Number(((first + at) * step).toPrecision(12)));
+  const ticks = Array.from({ length: last - first + 1 }, (_, at) => Number(((first + at) * step).toPrecision(15)));
   return ticks.length > 1 && ticks.every(Number.isFinite) ? ticks : [least, most];
 }
 
@@ -36,12 +36,15 @@ export function valueTicks(least, most) {
 export function timeTicks(from, to, most) {
   const rough = (to - from) / most;
   const step = STEPS_MS.find((it) => it >= rough) ?? Math.ceil(rough / (365 * DAY)) * 365 * DAY;
-  const zone = new Date(from).getTimezoneOffset() * MINUTE;
+  const zoneAt = (time) => new Date(time).getTimezoneOffset() * MINUTE;
   const ticks = [];
-  for (let time = Math.ceil((from - zone) / step) * step + zone; time <= to; time += step) {
+  // Longer steps follow the clock on the wall, so that they stay at midnight when it changes.
+  for (let wall = Math.ceil((from - zoneAt(from)) / step) * step; ; wall += step) {
+    const time = wall + zoneAt(step > HOUR ? wall + zoneAt(wall + zoneAt(from)) : from);
+    if (time > to) return ticks;
     const [date, clock] = moment(time).split(" ");
     const isDate = step >= DAY || (step >= HOUR && clock === "00:00:00");
-    ticks.push([time, isDate ? date : clock.slice(0, step < MINUTE ? 8 : 5)]);
+    // Where the clocks skip midnight, the time before it is still that day's beginning.
+    ticks.push([time, isDate ? (step > HOUR ? new Date(wall).toISOString().slice(0, 10) : date) : clock.slice(0, step < MINUTE ? 8 : 5)]);
   }
-  return ticks;
 }

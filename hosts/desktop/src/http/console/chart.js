@@ -9,7 +9,8 @@ import { moment } from "./format.js";
  * @typedef {import("./dom.js").Child} Child
  * @typedef {{ time: number, value: number, low?: number, high?: number, isFirst?: boolean, text?: string }} Dot
  *   `low` and `high` are the edges of its band, and `isFirst` breaks the line before it.
- * @typedef {{ name: string, dots: Dot[] }} Series
+ * @typedef {{ name: string, dots: Dot[], isStepped?: boolean }} Series
+ *   A stepped one is 0 or 1, and each value holds until the next.
  * @typedef {object} Plot
  * @property {string} title
  * @property {number} from
@@ -19,6 +20,7 @@ import { moment } from "./format.js";
  * @property {(value: number) => string} [formatTick]
  * @property {boolean} [isCount] Whether its axis begins at zero.
  * @property {[number, number][]} [gaps] In order of their beginnings.
+ * @property {{ time: number, until: number, text: string }[]} [flaws] Where samples are left out, in order.
  * @property {(from: number, to: number) => void} [onzoom]
  */
 
@@ -38,16 +40,18 @@ const across = (left, right) => ({ left: `${left}%`, width: `${right - left}%` }
  */
 function draw(series, x, y) {
   const at = (dot, value) => `${x(dot.time).toFixed(2)},${y(value ?? dot.value).toFixed(2)}`;
-  return h("svg", BOX, series.map(({ dots }, index) => {
+  return h("svg", BOX, series.map(({ dots, isStepped }, index) => {
     const runs = [];
     for (const dot of dots) {
       if (dot.isFirst || !runs.length) runs.push([]);
       runs.at(-1).push(dot);
     }
     const band = (run) => `M${run.map((it) => at(it, it.high))} ${run.map((it) => at(it, it.low)).reverse()}Z`;
-    const line = (run) => `M${run.map((it) => at(it))}h0`;
+    // A slice that has both values goes to each, and stays at its last.
+    const step = (dot) => `H${x(dot.time).toFixed(2)}${[dot.low, dot.high, dot.value].map((it) => `V${y(it).toFixed(2)}`).join("")}`;
+    const line = (run) => (isStepped ? `M${at(run[0])}${run.map(step).join("")}h0` : `M${run.map((it) => at(it))}h0`);
     return [
-      h(`path.band.series${index}`, { d: runs.map(band).join("") }),
+      h(`path.band.series${index}`, { d: isStepped ? "" : runs.map(band).join("") }),
       h(`path.line.series${index}`, { d: runs.filter((it) => it.length > 1).map(line).join("") }),
       h(`path.line.lone.series${index}`, { d: runs.filter((it) => it.length === 1).map(line).join("") }),
     ];
@@ -66,20 +70,22 @@ export function sparkline({ from, to, series }) {
 }
 
 /**
- * Gaps that touch on the screen are one mark, so that there are at most a few hundred.
- * @param {[number, number][]} gaps
+ * Ranges that touch on the screen are one mark, so that there are at most a few hundred.
+ * @param {[number, number][]} ranges
  * @param {(time: number) => number} x
+ * @param {string} kind
+ * @param {string} label
  * @returns {Child}
  */
-function markGaps(gaps, x) {
+function mark(ranges, x, kind, label) {
   const marks = [];
-  for (const [from, to] of gaps) {
+  for (const [from, to] of ranges) {
     const [left, right, last] = [Math.max(0, x(from)), Math.min(100, x(to)), marks.at(-1)];
     if (left > right) continue;
     if (last && left < last[1] + 0.3) last[1] = Math.max(last[1], right);
     else marks.push([left, right]);
   }
-  return marks.map(([left, right]) => h("div.gap", { style: across(left, right) }, h("span", null, "Gap")));
+  return marks.map(([left, right]) => h(`div.${kind}`, { style: across(left, right) }, h("span", null, label)));
 }
 
 /**
@@ -99,14 +105,19 @@ export function chart() {
   };
   const leave = () => point((anchor = null));
 
-  return ({ title, from, to, series, format, formatTick = format, isCount, gaps = [], onzoom }) => {
+  return ({ title, from, to, series, format, formatTick = format, isCount, gaps = [], flaws = [], onzoom }) => {
     const values = series.flatMap((it) => it.dots.flatMap((dot) => [dot.low ?? dot.value, dot.high ?? dot.value]));
-    const ticks = isCount || !values.length ? valueTicks(0, Math.max(4, ...values)) : valueTicks(Math.min(...values), Math.max(...values));
+    const [least, most] = isCount || !values.length ? [0, Math.max(4, ...values)] : [Math.min(...values), Math.max(...values)];
+    const ticks = series[0].isStepped ? [0, 1] : valueTicks(least, most);
     const [x, y] = [scale(from, to), scale(ticks.at(-1), ticks[0])];
     const timeAt = (place) => from + ((to - from) * place) / 100;
-    const distance = (dot) => Math.abs(x(dot.time) - pointer);
+    const distance = (dot) => Math.abs(x(dot.time) - (pointer ?? 100));
     const nearest = (dots) => dots.reduce((best, it) => (distance(it) < distance(best) ? it : best), dots[0]);
-    const chosen = series.map(({ dots }) => (pointer === null ? dots.at(-1) : nearest(dots)));
+    // A count that has stopped coming is no longer known.
+    const latest = (dots) => (isCount && dots.at(-1)?.time < to ? undefined : dots.at(-1));
+    const chosen = series.map(({ dots }) => (pointer === null ? latest(dots) : nearest(dots)));
+    const [dot, flaw] = [chosen.find(Boolean), nearest(flaws)];
+    if (flaw && !(dot && distance(dot) <= distance(flaw))) chosen[0] = flaw;
     const cursor = pointer !== null && chosen.find(Boolean);
     const labels = values.length || isCount ? ticks.map(formatTick) : [];
 
@@ -135,8 +146,8 @@ export function chart() {
       },
     };
     const key = ({ name }, index) => {
-      const dot = chosen[index];
-      return h(`span.key.series${index}`, null, `${name} `, h("b", null, dot && (dot.text ?? format(dot.value))));
+      const it = chosen[index];
+      return h(`span.key.series${index}`, null, `${name} `, h("b", null, it && (it.text ?? format(it.value))));
     };
     const times = timeTicks(from, to, onzoom && innerWidth > 760 ? 9 : 4).filter(([time]) => x(time) > 3 && x(time) < 96);
     return h("figure.chart", { style: { "--axis": `${Math.max(3, ...labels.map((it) => it.length))}ch` } },
@@ -144,7 +155,8 @@ export function chart() {
       h("div.plot", { tabindex: 0, role: "img", "aria-label": title, class: onzoom && "zooms", ...handlers },
         h("div", null, labels.map((it, at) => h("div.rule", { style: { top: `${y(ticks[at])}%` } }, h("span", null, it)))),
         h("div", null, times.map(([time, label]) => h("span.tick", { style: { left: `${x(time)}%` } }, label))),
-        h("div", null, markGaps(gaps, x)),
+        h("div", null, mark(gaps, x, "gap", "Gap")),
+        h("div", null, mark(flaws.map((it) => [it.time, it.until]), x, "flaw", "Bad")),
         draw(series, x, y),
         cursor && h("div.cursor", { style: { left: `${x(cursor.time)}%` } }),
         anchor !== null && h("div.choice", { style: across(Math.min(anchor, pointer), Math.max(anchor, pointer)) })));

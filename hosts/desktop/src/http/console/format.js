@@ -18,7 +18,16 @@ export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? 
 export const rate = (value) => (value > 0 && value < 9.95 ? value.toFixed(1) : count(value));
 
 /** @type {(value: number | null | undefined) => string} */
-export const measure = (value) => (value == null ? NONE : String(Number(value.toPrecision(8))));
+export const measure = (value) => (value == null ? NONE : String(value));
+
+/**
+ * A mean, to a thousandth of the spread of its values.
+ * @type {(value: number, spread: number) => string}
+ */
+export const mean = (value, spread) => {
+  const digits = Math.ceil(Math.log10(Math.abs(value) / spread)) + 4;
+  return String(Number(value.toPrecision(Math.min(16, Math.max(4, digits || 16)))));
+};
 
 /** @type {(text: string) => string} */
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);

@@ -3,8 +3,11 @@
 import { ask, Latest } from "./api.js";
 import { redraw } from "./dom.js";
 import { capital, count, duration, moment } from "./format.js";
-import { button, card, noted, notice, trouble } from "./parts.js";
+import { button, card, HISTORY, may, noted, notice, trouble } from "./parts.js";
 import { table } from "./table.js";
+
+/** A source that has had a request for this long, and is sending nothing, is not going to answer it. */
+const ANSWER_MS = 12_000;
 
 /**
  * @param {string} [source] Only this node's.
@@ -17,23 +20,44 @@ export function gapList(source) {
     return answer.gaps.map((it) => ({ ...it, range: [Date.parse(it.from), Date.parse(it.to)] })).reverse();
   });
   const key = (gap) => [gap.source, gap.destination, gap.from, gap.to, gap.cause].join(" ");
-  const asked = new Set();
-  let [outcome, own] = [null, ""];
+  /** @type {Map<string, number>} When each gap was asked for, or its request was last seen to wait here. */
+  const asked = new Map();
+  let [failure, latest, status] = [null, null, null];
   const request = async (gap) => {
-    asked.add(key(gap));
+    asked.set(key(gap), Date.now());
     redraw();
     try {
       await ask("POST", "history/request", { source: gap.source, from: gap.from, to: gap.to });
-      outcome = ["good", `The request is queued for ${gap.source}. The gap closes when the samples arrive, if it still has them all.`];
-    } catch (failure) {
+      [failure, latest] = [null, gap];
+    } catch (error) {
       asked.delete(key(gap));
-      outcome = ["bad", failure.message];
+      [failure, latest] = [error, null];
     }
     redraw();
   };
+
+  /** @type {(gap: any) => [tone: import("./parts.js").Tone, word: string, sentence: string]} */
+  const progress = (gap) => {
+    const { source } = gap;
+    const peer = status.peers.find((it) => it.name === source);
+    if (!gaps.value?.some((it) => it.source === source && it.range[0] <= gap.range[1] && it.range[1] >= gap.range[0])) {
+      return ["good", "Filled", `${source} has filled the gap.`];
+    }
+    if (status.queues.some((it) => it.name === `${source}/${HISTORY}` && it.messages > 0)) {
+      asked.set(key(gap), Date.now());
+      if (peer?.connected && peer.last_error) return ["bad", "Refused", `${source} has refused the request: ${peer.last_error}.`];
+      return ["warn", "Waiting", `The request waits here for ${source}.`];
+    }
+    // The samples come behind all else that waits there.
+    if (peer?.reported_backlog > 0 && peer.connected) asked.set(key(gap), Date.now());
+    if (Date.now() - asked.get(key(gap)) < ANSWER_MS) return ["idle", "Asked", `${source} has been asked. The gap closes when the samples arrive.`];
+    return ["warn", "", `${source} was asked, and has not filled the gap. It may no longer have the samples; its log says.`];
+  };
   const action = (gap) => {
-    if (gap.destination !== own) return `Ask at ${gap.destination}`;
-    return button(asked.has(key(gap)) ? "Asked" : "Ask again", () => request(gap), { isOff: asked.has(key(gap)) });
+    if (gap.destination !== status.name) return `Ask at ${gap.destination}`;
+    if (!may(status, "admin")) return "Asking takes admin";
+    const word = asked.has(key(gap)) && progress(gap)[1];
+    return button(word || "Ask again", () => request(gap), { isOff: Boolean(word) });
   };
   const rows = table({
     key,
@@ -48,9 +72,10 @@ export function gapList(source) {
       ["Action", action, "number"],
     ],
   });
-  const view = (status) => {
-    own = status.name;
-    return card("Gaps", trouble(gaps), outcome && notice(...outcome), gaps.value && rows(gaps.value));
+  const view = (now) => {
+    status = now;
+    const [tone, , sentence] = latest ? progress(latest) : [];
+    return card("Gaps", trouble(gaps), failure && notice("bad", failure.message), latest && notice(tone, sentence), gaps.value && rows(gaps.value));
   };
   return { gaps, view };
 }

@@ -1,11 +1,12 @@
 // The frame of the console, and choosing the page that the address names.
 
 import { outage, signIn, signOut } from "./access.js";
+import { deadLettersPage } from "./dead.js";
 import { directoryPage } from "./directory.js";
 import { h, mount, redraw } from "./dom.js";
 import { short } from "./format.js";
 import { historyPage } from "./history.js";
-import { deadLettersPage, queuePage } from "./messages.js";
+import { queuePage } from "./messages.js";
 import { nodePage } from "./node.js";
 import { overviewPage } from "./overview.js";
 import { address, badge, deadLetters } from "./parts.js";
@@ -28,6 +29,8 @@ const PAGES = [
   ["directory", directoryPage, "Directory"],
   ["node", nodePage, "Node"],
 ];
+
+const VERDICTS = { green: ["good", "Live"], amber: ["warn", "Warnings"], red: ["bad", "Problems"] };
 
 /** @returns {{ page: import("./parts.js").Page, tab: string, key: string }} */
 function route() {
@@ -54,7 +57,7 @@ function tabs(status) {
 function view() {
   const needsToken = seen.failure?.status === 401;
   const status = needsToken ? null : seen.status;
-  const [tone, word] = !isLive() ? ["idle", "Not live"] : status.healthy ? ["good", "Live"] : ["bad", "Problems"];
+  const [tone, word] = status && isLive() ? VERDICTS[status.verdict] : ["idle", "Not live"];
   document.title = status ? `${tone === "good" ? "" : "(!) "}${status.name} · ${current.tab} · Postroad` : "Postroad";
   return [
     h("header", null,
@@ -76,4 +79,4 @@ addEventListener("hashchange", () => {
   });
 });
 mount(document.getElementById("console"), view);
-watch(() => document.hidden || current.page.refresh?.());
+watch((status) => document.hidden || current.page.refresh?.(status));

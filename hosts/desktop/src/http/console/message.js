@@ -42,19 +42,20 @@ export function prepare(message) {
 /**
  * @param {any} it A prepared message.
  * @param {Child} action
+ * @param {(isOpen: boolean) => void} ontoggle
  * @returns {Child}
  */
-export function messageItem(it, action) {
+export function messageItem(it, action, ontoggle) {
   const headers = Object.entries(it.headers).flatMap(([name, values]) => [values].flat().map((value) => [name, value || " "]));
   const route = it.reason ? `to ${it.destination}` : `from ${it.sender}`;
-  return h("li", { key: `${it.id} ${it.arrived}` },
-    h("details", null,
+  return h("li", { key: it.key },
+    h("details", { ontoggle: (event) => ontoggle(event.target.open) },
       h("summary", null,
         h("span.what", null,
           it.label && h("b", null, it.label),
           h("code", null, it.preview || "(empty)"),
           it.reason && h("span.reason", null, capital(it.reason))),
-        !it.available && badge("idle", "Out"),
+        it.hasLeft ? badge("idle", "No longer here") : !it.available && badge("idle", "Out"),
         h("span.meta", null, `${route} · ${bytes(it.size)}`, h("small", null, moment(it.arrived ?? it.sent)))),
       facts([
         ["Id", it.id],

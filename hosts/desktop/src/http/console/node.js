@@ -4,11 +4,13 @@ import { bridgeCard } from "./bridges.js";
 import { h } from "./dom.js";
 import { bytes, capital, count, duration } from "./format.js";
 import { explain } from "./overview.js";
-import { badge, card, facts, heading, noted, notice } from "./parts.js";
+import { badge, card, facts, heading, hidden, may, noted, notice } from "./parts.js";
 import { ledger, quota } from "./queues.js";
 import { table } from "./table.js";
 
 /** @typedef {import("./dom.js").Child} Child */
+
+const FORWARDING = { flowing: "good", waiting: "warn", dropping: "warn", blocked: "bad" };
 
 /**
  * @param {string} name
@@ -26,17 +28,17 @@ function gauge(name, used, most) {
 
 /** @returns {import("./parts.js").Page} */
 export function nodePage() {
-  const problems = table({
-    key: (it) => `${it.kind} ${it.name || it.message}`,
+  const [problems, warnings] = ["Problem", "Warning"].map((title) => table({
+    key: (it) => `${it.kind} ${it.name} ${it.message.replace(/\d+/g, "")}`,
     empty: "",
-    columns: [["Kind", (it) => capital(it.kind), "fixed"], ["Problem", explain, "prose"]],
-  });
+    columns: [["Kind", (it) => capital(it.kind), "fixed"], [title, explain, "prose"]],
+  }));
   const forwarding = table({
     key: (it) => it.destination,
     empty: "This node forwards no history.",
     columns: [
       ["Destination", (it) => noted(it.destination, `${it.storage} queue`), "name"],
-      ["State", (it) => (it.blocked ? noted(badge("bad", "Blocked"), it.blocked) : badge("good", "Accepting"))],
+      ["State", (it) => noted(badge(FORWARDING[it.state], capital(it.state)), it.blocked)],
       ["Samples pending", (it) => count(it.pending), "number"],
       ["Messages queued", (it) => noted(count(it.messages), bytes(it.bytes)), "number"],
       ["Oldest", (it) => duration(it.oldest_ms), "number"],
@@ -48,6 +50,7 @@ export function nodePage() {
     heading(it.name, `Postroad ${it.version}`),
     it.database_error && notice("bad", `The database of history: ${it.database_error}`),
     it.problems.length > 0 && card("Problems", problems(it.problems)),
+    it.warnings.length > 0 && card("Warnings", warnings(it.warnings)),
     it.damage.length > 0 && card("Damage found since the node started", it.damage.map((text) => notice("bad", capital(text)))),
     h("div.pair", null,
       card("Disk use",
@@ -56,10 +59,10 @@ export function nodePage() {
         facts([
           ["Free on the disk", bytes(it.disk_bytes_free)],
           ["Database of history", bytes(it.database_bytes)],
-          ["Damage", !it.damage.length && it.store_bytes_max > 0 && "None found"],
+          ["Damage", !it.damage.length && may(it, "monitor") && "None found"],
         ])),
       card("Ledger of all queues", ledger(it.ledger))),
-    card("Forwarding", forwarding(it.forwarding)),
+    card("Forwarding", may(it, "monitor") ? forwarding(it.forwarding) : hidden("forwarding")),
     bridges(it),
     card("About", facts([
       ["Store's id", it.guid],

@@ -2,71 +2,73 @@
 
 import { bridgeCard } from "./bridges.js";
 import { h } from "./dom.js";
-import { bytes, capital, count, counted, duration } from "./format.js";
-import { card, deadLetters, link, tiles } from "./parts.js";
+import { bytes, capital, count, counted, duration, NONE } from "./format.js";
+import { card, deadLetters, hidden, link, may, tiles } from "./parts.js";
 import { oldest, peerTable } from "./peers.js";
 import { traffic } from "./traffic.js";
-import { totals } from "./trend.js";
+import { isUnheard, totals } from "./trend.js";
 import { isLive } from "./watch.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 
-const PROBLEMS_SHOWN = 4;
+const REASONS_SHOWN = 4;
 
 /**
- * A problem, as a link to where more is said of it.
+ * A problem or a warning, as a link to where more is said of it.
  * @param {{ kind: string, name: string, message: string }} problem
  * @returns {Child}
  */
 export function explain({ kind, name, message }) {
-  return kind === "peer" || kind === "queue" ? link(capital(message), kind, { name }) : link(capital(message), "node");
+  if (kind === "peer" || kind === "queue") return link(capital(message), kind, { name });
+  return link(capital(message), kind === "gaps" ? "history" : "node");
 }
 
 /**
+ * The node's own verdict, in words.
  * @param {any} status
  * @returns {[tone: string, title: string, detail: Child]}
  */
-function judge({ healthy, problems, peers, damage }) {
-  if (!isLive()) {
-    return ["idle", "Not known whether data is getting through", `When the node last answered, it was ${healthy ? "" : "not "}healthy.`];
-  }
-  if (!healthy) {
-    const more = problems.length - PROBLEMS_SHOWN;
-    return ["bad", "Some data is not getting through", h("ul", null,
-      problems.slice(0, PROBLEMS_SHOWN).map((it) => h("li", { key: `${it.kind} ${it.name}` }, explain(it))),
-      more > 0 && h("li", null, link(`And ${count(more)} more`, "node")),
-      !problems.length && h("li", null, "Seeing why takes the monitor permission."))];
-  }
-  const away = peers.filter((it) => it.state !== "up");
-  const waiting = away.reduce((sum, it) => sum + it.backlog + (it.reported_backlog ?? 0), 0);
-  const damaged = damage.length > 0 && [" The store has ", link("damage", "node"), "."];
-  if (waiting) {
-    const detail = `${counted(waiting, "message")} waiting on ${counted(away.length, "peer")} that ${away.length === 1 ? "is" : "are"} not up.`;
-    return ["warn", "Data is waiting, and none is overdue", [detail, damaged]];
-  }
-  return ["good", "Data is getting through", ["No peer is overdue, and no message has waited too long.", damaged]];
+function judge({ verdict, problems, warnings }) {
+  if (!isLive()) return ["idle", "Not known whether data is getting through", `When the node last answered, its verdict was ${verdict}.`];
+  if (verdict === "green") return ["good", "Data is getting through", "The node has no problems and no warnings."];
+  const reasons = [...problems, ...warnings];
+  const more = reasons.length - REASONS_SHOWN;
+  const detail = h("ul", null,
+    reasons.slice(0, REASONS_SHOWN).map((it) => h("li", null, explain(it))),
+    more > 0 && h("li", null, link(`And ${count(more)} more`, "node")),
+    !reasons.length && h("li", null, "Seeing why takes the permission monitor."));
+  return verdict === "red" ? ["bad", "Some data is not getting through", detail] : ["warn", "Some data may be held up or missing", detail];
+}
+
+/**
+ * @param {any[]} peers
+ * @returns {[title: string, value: Child, note?: Child][]}
+ */
+function figures(peers) {
+  const { here, there } = totals.at(-1);
+  const [up, away] = [peers.filter((it) => it.connected).length, peers.filter(isUnheard).length];
+  const slowest = peers.reduce((worst, it) => ((oldest(it) ?? -1) > (worst ? oldest(worst) : -1) ? it : worst), null);
+  return [
+    ["Peers up", `${count(up)} of ${count(peers.length)}`, up < peers.length && `${count(peers.length - up)} down`],
+    ["Waiting here", count(here), bytes(peers.reduce((sum, it) => sum + it.backlog_bytes, 0))],
+    ["Waiting at peers", away ? "Not known" : count(there), away ? `${counted(away, "peer")} cannot report` : "as they report it"],
+    ["Oldest message", duration(slowest && oldest(slowest)), slowest?.name],
+  ];
 }
 
 /** @returns {import("./parts.js").Page} */
 export function overviewPage() {
-  const [charts, peerRows, bridges] = [traffic("At peers"), peerTable(), bridgeCard()];
+  const [charts, peerRows, bridges] = [traffic("At peers that are up"), peerTable(), bridgeCard()];
   const view = (status) => {
-    const [{ peers }, total, dead] = [status, totals.at(-1), deadLetters(status)];
-    const [tone, title, detail] = judge(status);
-    const down = peers.filter((it) => it.state === "down").length;
-    const up = peers.filter((it) => it.state === "up").length;
-    const slowest = peers.reduce((worst, it) => ((oldest(it) ?? -1) > (worst ? oldest(worst) : -1) ? it : worst), null);
+    const [[tone, title, detail], dead, seesAll] = [judge(status), deadLetters(status), may(status, "monitor")];
     return [
       h("section.verdict", { class: tone }, h("h1", { "aria-live": "polite" }, title), h("div", null, detail)),
       tiles([
-        ["Peers up", `${count(up)} of ${count(peers.length)}`, down > 0 && `${count(down)} down`],
-        ["Waiting here", count(total.here), bytes(peers.reduce((sum, it) => sum + it.backlog_bytes, 0))],
-        ["Waiting at peers", count(total.there), down ? `${counted(down, "peer")} cannot report` : "as they report it"],
-        ["Oldest message", duration(slowest && oldest(slowest)), slowest?.name],
-        ["Dead letters", count(dead), dead > 0 && link("Review", "dead-letters")],
+        ...figures(status.peers).map((it) => (seesAll ? it : [it[0], NONE, "not for this user"])),
+        ["Dead letters", count(dead), dead === undefined ? "not for this user" : dead > 0 && link("Review", "dead-letters")],
       ]),
-      charts(totals),
-      card("Peers", peerRows(peers)),
+      seesAll && charts(totals),
+      card("Peers", seesAll ? peerRows(status.peers) : hidden("the peers")),
       bridges(status),
     ];
   };

@@ -6,11 +6,12 @@ import { h } from "./dom.js";
 /**
  * @typedef {import("./dom.js").Child} Child
  * @typedef {"good" | "warn" | "bad" | "idle"} Tone
- * @typedef {{ view: (status: any) => Child, refresh?: () => void }} Page
+ * @typedef {{ view: (status: any) => Child, refresh?: (status: any) => void }} Page
  *   `refresh` is called after each new status.
  */
 
 export const DEAD_LETTERS = "system$;deadletter";
+export const HISTORY = "system$;history";
 
 /** @type {(page: string, params?: Record<string, any>) => string} */
 export const address = (page, params = {}) => `#/${page}${query(params)}`;
@@ -54,6 +55,12 @@ export const tiles = (all) =>
 export const facts = (pairs) =>
   h("dl.facts", null, pairs.map(([name, value]) =>
     (value || value === 0) && h("div", null, h("dt", null, name), h("dd", null, value))));
+
+/** @type {(status: any, ability: "monitor" | "history:read" | "admin" | "resend") => boolean} */
+export const may = (status, ability) => status.allowed.includes(ability);
+
+/** @type {(what: string, permission?: string) => Child} */
+export const hidden = (what, permission = "monitor") => h("p.empty", null, `Seeing ${what} takes the permission ${permission}.`);
 
 /** @type {(status: any) => number | undefined} */
 export const deadLetters = (status) => status.queues.find((it) => it.name === DEAD_LETTERS)?.messages;

@@ -1,5 +1,6 @@
 // The table of peers, and one peer's page.
 
+import { h } from "./dom.js";
 import { bytes, capital, count, duration, NONE, rate } from "./format.js";
 import { badge, card, facts, heading, link, noted, notice, tiles } from "./parts.js";
 import { queueTable, quota } from "./queues.js";
@@ -23,14 +24,15 @@ export const oldest = (peer) => {
  * @returns {Child}
  */
 function state(peer) {
-  const tone = peer.concern ? "bad" : ({ up: "good", paused: "idle" }[peer.state] ?? "warn");
+  const tone = peer.concern ? "bad" : peer.caution ? "warn" : peer.connected ? "good" : "idle";
+  const word = peer.concern ?? (peer.connected ? (peer.caution ?? peer.state) : peer.state);
   const heard = peer.silent_ms === null ? "never heard from" : `heard ${duration(peer.silent_ms)} ago`;
-  return noted(badge(tone, capital(peer.concern ?? peer.state)), peer.state === "down" && heard);
+  return noted(badge(tone, capital(word)), !peer.connected && heard);
 }
 
 /** @type {(peer: any) => Child} */
 const there = (peer) =>
-  noted(count(peer.reported_backlog), peer.state === "down" && peer.reported_backlog !== null && "when last heard");
+  peer.connected ? count(peer.reported_backlog) : noted("Not known", peer.reported_backlog > 0 && `${count(peer.reported_backlog)} when last heard`);
 
 /** @type {(peer: any) => string} */
 const flow = (peer) => ["sent", "received"].map((it) => rate(perSecond(readingsOf(peer.name), it))).join(" / ");
@@ -44,7 +46,7 @@ const flow = (peer) => ["sent", "received"].map((it) => rate(perSecond(readingsO
 function worstFirst(peers) {
   const badness = (peer) => {
     const digits = oldest(peer) >= BEHIND_MS ? String(peer.backlog + (peer.reported_backlog ?? 0)).length : 0;
-    return (peer.concern ? 200 : 0) + (peer.state === "up" ? 0 : 100) + digits;
+    return (peer.concern ? 200 : 0) + (peer.state === "up" && !peer.caution ? 0 : 100) + digits;
   };
   const ranked = peers.map((peer) => [badness(peer), peer]);
   return ranked.sort((one, other) => other[0] - one[0] || (one[1].name < other[1].name ? -1 : 1)).map((it) => it[1]);
@@ -54,8 +56,8 @@ function worstFirst(peers) {
 export function peerTable() {
   const view = table({
     key: (peer) => peer.name,
-    filter: ["Filter by name or state", (peer) => `${peer.name} ${peer.state} ${peer.concern ?? ""}`],
-    empty: "This node has no peers, or none that you may see.",
+    filter: ["Filter by name or state", (peer) => `${peer.name} ${peer.state} ${peer.concern ?? peer.caution ?? ""}`],
+    empty: "This node has no peers.",
     columns: [
       ["Peer", (peer) => link(peer.name, "peer", { name: peer.name }), "name"],
       ["State", state, "fixed"],
@@ -80,14 +82,14 @@ export function peerPage(params) {
   const view = (status) => {
     const peer = status.peers.find((it) => it.name === name);
     if (!peer) return [heading(name), notice("warn", "This node has no such peer, or you may not see it.")];
-    const problem = status.problems.find((it) => it.kind === "peer" && it.name === name);
+    const about = (reasons, tone) => reasons.filter((it) => it.name === name && it.kind !== "queue").map((it) => notice(tone, capital(it.message)));
     return [
       heading(name, [link("Overview", ""), " › Peer"]),
-      problem && notice("bad", capital(problem.message)),
+      h("div", null, about(status.problems, "bad"), about(status.warnings, "warn")),
       tiles([
         ["State", state(peer)],
         ["Waiting here", count(peer.backlog), bytes(peer.backlog_bytes)],
-        ["Waiting there", there(peer), peer.state !== "down" && peer.reported_bytes !== null && bytes(peer.reported_bytes)],
+        ["Waiting there", there(peer), peer.connected && peer.reported_bytes !== null && bytes(peer.reported_bytes)],
         ["Oldest message", duration(oldest(peer))],
         ["Time to drain", ...timeToDrain(peer)],
       ]),

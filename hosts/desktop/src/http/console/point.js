@@ -1,11 +1,12 @@
-// One point's chart. The node sums a range up in slices, so a long history costs no more than a short.
+// One point's chart. The node sums a range up in slices, so a long history is no more to draw than a short.
 
 import { ask, Latest } from "./api.js";
 import { chart } from "./chart.js";
 import { h } from "./dom.js";
-import { count, counted, cut, duration, measure, moment } from "./format.js";
+import { counted, cut, duration, measure, moment } from "./format.js";
 import { gapList } from "./gaps.js";
 import { address, button, card, heading, link, notice, trouble } from "./parts.js";
+import { flawsOf, seriesOf, truth } from "./slices.js";
 import { table } from "./table.js";
 
 /** @typedef {{ last?: number, from?: number, to?: number }} Range The last so long, two times, or all. */
@@ -17,25 +18,6 @@ const [SPAN_LEAST_MS, TIME_MOST_MS] = [1000, 9.2e12];
 
 /** @type {(ms: number | undefined) => string | undefined} */
 const written = (ms) => (ms === undefined ? ms : new Date(Math.max(-TIME_MOST_MS, Math.min(TIME_MOST_MS, ms))).toISOString());
-
-/**
- * The line breaks at a gap, and where slices are much further apart than those around them.
- * @param {any[]} slices
- * @param {[number, number][]} gaps In order of their beginnings.
- * @param {number} width Of a slice.
- * @returns {import("./chart.js").Dot[]}
- */
-function dotsOf(slices, gaps, width) {
-  const numeric = slices.filter((it) => it.mean !== null);
-  const step = (at) => (numeric[at] && numeric[at - 1] ? numeric[at].time_ms - numeric[at - 1].time_ms : 0);
-  let next = 0;
-  return numeric.map(({ time_ms: time, min, mean, max, samples }, at) => {
-    let isFirst = numeric.length > 2 && step(at) > 5 * Math.max(width, step(at - 1), step(at + 1));
-    for (; gaps[next]?.[0] < time; next++) isFirst ||= gaps[next][1] <= time && step(at) > 2 * width;
-    const spread = ` (${measure(min)} to ${measure(max)}, ${counted(samples, "sample")})`;
-    return { time, value: mean, low: min, high: max, isFirst, text: measure(mean) + (samples > 1 ? spread : "") };
-  });
-}
 
 /**
  * The slices whose text differs from that of the one before, newest first.
@@ -89,22 +71,25 @@ export function pointPage(params) {
 
   const figure = ({ from_ms: from, to_ms: to, first_ms: first, last_ms: last, slices }) => {
     const gaps = (list.gaps.value ?? []).map((it) => it.range).reverse();
-    const [partial, samples] = [slices.filter((it) => it.partial).length, slices.reduce((sum, it) => sum + it.samples, 0)];
-    const dots = dotsOf(slices, gaps, (to - from) / SLICES);
-    const isText = !dots.length && slices.length > 0;
-    const marks = () => slices.map((it) => ({ time: it.time_ms, value: 0, isFirst: true, text: cut(it.text ?? "not a number", 60) }));
-    const series = [isText ? { name: "Text", dots: marks() } : { name: samples > slices.length ? "Mean" : "Value", dots }];
+    const total = (field) => slices.reduce((sum, it) => sum + it[field], 0);
+    const [samples, bad, odd] = ["samples", "bad", "non_finite"].map(total);
+    const [numbers, worded] = [seriesOf(slices, gaps, (to - from) / SLICES), slices.filter((it) => it.text !== null)];
+    const isText = !numbers.dots.length && worded.length > 0;
+    const marks = worded.map((it) => ({ time: it.time_ms, value: 0, isFirst: true, text: cut(it.text, 60) }));
+    const [series, flaws] = [[isText ? { name: "Text", dots: marks } : numbers], flawsOf(slices)];
+    const format = isText ? () => "" : numbers.isStepped ? truth : measure;
+    const kinds = [bad > 0 && `${counted(bad, "sample")} of bad quality`, odd > 0 && `${counted(odd, "sample")} with no finite value`];
     // A lone sample goes in the middle.
     const margin = to - from < 1 ? 2 * SPAN_LEAST_MS : 0;
     return h("div", { class: isText ? "strip" : "tall" },
-      plot({ title: `Chart of ${point}`, from: from - margin, to: to + margin, series, gaps, format: isText ? () => "" : measure, onzoom }),
+      plot({ title: `Chart of ${point}`, from: from - margin, to: to + margin, series, gaps, flaws, format, onzoom }),
       !slices.length && notice("idle", `There are no samples in this range. They run from ${moment(first)} to ${moment(last)}.`),
-      partial > 0 && notice("warn",
-        `Partial: in ${count(partial)} of ${counted(slices.length, "slice")} only the first samples were read, so peaks may be missing. Zoom in to see all.`),
+      flaws.length > 0 && notice("warn",
+        `Marked in red, and left out of the line and the means: ${kinds.filter(Boolean).join(" and ")}, such as ${cut(slices.find((it) => it.left_out !== null).left_out, 60)}.`),
       h("p.hint", null,
-        `${partial ? "At least " : ""}${counted(samples, "sample")} from ${moment(from)} to ${moment(to)}. `,
+        `${counted(samples, "sample")} from ${moment(from)} to ${moment(to)}. `,
         last <= Date.now() && `The latest is ${duration(Date.now() - last)} old. `,
-        !isText && samples > slices.length && "The band runs from each slice's least to its greatest. ",
+        numbers.name === "Mean" && "The band runs from each slice's least to its greatest. ",
         "Drag to zoom."));
   };
   const view = (status) => {

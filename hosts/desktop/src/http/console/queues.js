@@ -1,12 +1,11 @@
 // The list of queues.
 
 import { bytes, capital, count, counted, duration } from "./format.js";
-import { card, DEAD_LETTERS, facts, heading, link, noted } from "./parts.js";
+import { card, DEAD_LETTERS, facts, heading, HISTORY, link, noted } from "./parts.js";
 import { table } from "./table.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 
-const HISTORY = "system$;history";
 const KINDS = ["local", "system", "journal", "outgoing"];
 
 /**

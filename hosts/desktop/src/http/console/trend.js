@@ -7,7 +7,7 @@ import { duration, rate } from "./format.js";
  * @typedef {object} Reading
  * @property {number} time
  * @property {number} here Messages that wait on this node.
- * @property {number} there Those that waited at the other end, when it last said.
+ * @property {number | null} there Those that wait at the other end, if that is known.
  * @property {number} sent
  * @property {number} received
  * @property {boolean} isUp
@@ -29,6 +29,12 @@ let peers = new Map();
 
 /** @type {(name: string) => Reading[]} */
 export const readingsOf = (name) => peers.get(name) ?? [];
+
+/**
+ * Whether it may have messages for this node, and cannot say.
+ * @type {(peer: any) => boolean}
+ */
+export const isUnheard = (peer) => !peer.connected && Boolean(peer.concern || peer.caution);
 
 /**
  * @param {Reading[]} readings
@@ -53,11 +59,11 @@ export function record(status, time, isFirst) {
     const readings = before.get(peer.name) ?? [];
     const last = readings.at(-1);
     const follows = !isFirst && last && peer.sent >= last.sent && peer.received >= last.received;
-    const [here, there, isUp] = [peer.backlog, peer.reported_backlog ?? 0, peer.state !== "down"];
+    const [here, there, isUp] = [peer.backlog, peer.connected ? (peer.reported_backlog ?? 0) : null, peer.connected];
     append(readings, { time, here, there, sent: peer.sent, received: peer.received, isUp, isFirst: !follows });
     peers.set(peer.name, readings);
     total.here += here;
-    total.there += there;
+    total.there += there ?? 0;
     // By differences, so that a peer that comes or goes makes no jump.
     total.sent += follows ? peer.sent - last.sent : 0;
     total.received += follows ? peer.received - last.received : 0;
@@ -85,8 +91,9 @@ export function perSecond(readings, counter, at = readings.length - 1) {
  * @returns {[text: string, note?: string]}
  */
 export function timeToDrain(peer) {
-  if (peer.state === "down") return peer.backlog || peer.reported_backlog ? ["Not draining", "no link"] : ["Unknown", "no link"];
-  if (peer.state === "paused" && peer.backlog) return ["Not draining", "paused"];
+  if (!peer.connected) return peer.backlog || peer.reported_backlog ? ["Not draining", "no link"] : ["Unknown", "no link"];
+  if (peer.state === "paused") return ["Not draining", "paused"];
+  if (peer.caution === "paused there") return ["Not draining", "paused there"];
   if (peer.state === "stalled" || peer.concern === "stalled") return ["Not draining", "stalled"];
   const sides = [
     peer.backlog > 0 && (peer.oldest_ms ?? Infinity) >= PROMPT_MS && "here",

@@ -19,7 +19,7 @@ export function isLive() {
 
 /**
  * Asks again and again, until the node wants a token.
- * @param {() => void} onstatus
+ * @param {(status: any) => void} onstatus
  * @returns {Promise<void>}
  */
 export async function watch(onstatus) {
@@ -32,7 +32,7 @@ export async function watch(onstatus) {
       const status = await ask("GET", "status");
       record(status, Date.now(), !isLive() || Date.now() <= seen.time);
       Object.assign(seen, { status, time: Date.now(), failure: null });
-      onstatus();
+      onstatus(status);
     } catch (failure) {
       seen.failure = failure;
     }

@@ -1,0 +1,108 @@
+// The dead letters: sending them again, and saying what became of them.
+
+import { ask } from "./api.js";
+import { Browser, PAGE_MESSAGES, path } from "./browser.js";
+import { h, redraw } from "./dom.js";
+import { count, counted } from "./format.js";
+import { button, card, DEAD_LETTERS, heading, hidden, may, notice } from "./parts.js";
+
+/**
+ * @typedef {import("./dom.js").Child} Child
+ * @typedef {object} Sending What was asked of the node, and what has been seen since.
+ * @property {Record<string, any>} query
+ * @property {any} answer
+ * @property {any} queue The dead-letter queue just before.
+ * @property {Set<string>} ids Of those that were in view, and were meant.
+ * @property {number} time
+ * @property {number} since How many dead letters have come after it.
+ * @property {any[]} back The first of those that are among `ids`.
+ */
+
+/** What has not come back in this long has probably gone through. */
+const WATCH_MS = 5000;
+
+/**
+ * @param {Sending} sending
+ * @param {() => void} revive
+ * @returns {Child}
+ */
+function outcome({ answer, ids, time, since, back }, revive) {
+  const { moved, skipped, expired, possibly_unread: unread } = answer;
+  const stayed = skipped + expired + unread;
+  const isUnsure = moved > ids.size && since > 0;
+  const isWatching = moved > 0 && Date.now() - time < WATCH_MS;
+  const returned = back.length === Math.min(since, PAGE_MESSAGES) ? Math.min(since, moved) : back.length;
+  let [tone, fate] = [isWatching ? "idle" : "good", isWatching ? " Watching whether any comes back…" : " None has come back so far."];
+  if (back.length) [tone, fate] = ["bad", ` ${count(returned)} came back: ${back[0].reason}.`];
+  else if (isUnsure) [tone, fate] = ["warn", ` ${counted(since, "dead letter")} came since, and may be among them.`];
+  return notice(tone !== "bad" && (stayed || !moved) ? "warn" : tone,
+    moved || stayed ? `Sent ${counted(moved, "message")} again.` : "Nothing was sent: it is no longer here.",
+    moved > 0 && fate,
+    skipped > 0 && ` ${count(skipped)} could not be taken, and stayed.`,
+    unread > 0 && ` ${count(unread)} may have been read, and stayed; send those one by one.`,
+    expired > 0 && [` ${count(expired)} had expired, and stayed. `, button("Send expired too", revive)]);
+}
+
+/** @returns {import("./parts.js").Page} */
+export function deadLettersPage() {
+  const messages = new Browser(DEAD_LETTERS, "There are no dead letters.");
+  const find = (status) => status.queues.find((it) => it.name === DEAD_LETTERS);
+  /** @type {Sending | null} */
+  let sending = null;
+  let [failure, isBusy] = [null, false];
+
+  const resend = async (query) => {
+    if (isBusy) return;
+    isBusy = true;
+    redraw();
+    try {
+      const ids = new Set(query.id ? [query.id] : messages.page.value?.messages.map((it) => it.id));
+      const queue = await ask("GET", path(DEAD_LETTERS));
+      const answer = await ask("POST", path(DEAD_LETTERS, "move"), query);
+      [sending, failure] = [{ query, answer, queue, ids, time: Date.now(), since: 0, back: [] }, null];
+    } catch (error) {
+      [sending, failure] = [null, error];
+    }
+    await messages.page.load();
+    isBusy = false;
+    messages.unsettle();
+    redraw();
+  };
+  const watch = async (watched, queue) => {
+    const since = queue.ledger.accepted - watched.queue.ledger.accepted;
+    if (since <= watched.since) return;
+    const later = await ask("GET", path(DEAD_LETTERS, "messages"), { cursor: watched.queue.end, count: PAGE_MESSAGES }).catch(() => null);
+    if (!later) return;
+    Object.assign(watched, { since, back: later.messages.filter((it) => watched.ids.has(it.id)) });
+    redraw();
+  };
+  const revive = () => {
+    const { query, answer } = sending;
+    if (confirm(`Deliver ${counted(answer.expired, "message")} after the time that the sender allowed?`)) resend({ ...query, expired: true });
+  };
+
+  const view = (status) => {
+    const [queue, mayResend] = [find(status), may(status, "resend")];
+    const title = heading("Dead letters", "Messages that expired, were refused, or failed too often. Mend the cause before you send them again.");
+    if (!queue) return [title, card("Messages", hidden("them", `receive:${DEAD_LETTERS}`))];
+    // `before` keeps out any that come after this count was shown.
+    const { messages: total, end: before } = queue;
+    const resendAll = () => confirm(`Send ${counted(total, "dead letter")} again, each to where it was sent?`) && resend({ before });
+    const isOff = isBusy || !mayResend;
+    return [
+      title,
+      h("div", null,
+        !mayResend && notice("idle", `Sending them again takes the permissions receive:${DEAD_LETTERS} and send:*.`),
+        failure && notice("bad", failure.message),
+        sending && outcome(sending, revive)),
+      messages.view(queue,
+        (it) => button("Send again", () => resend({ id: it.id }), { isOff: isOff || !messages.isSettled }),
+        button(total ? `Send all ${count(total)} again` : "Send all again", resendAll, { class: "primary", isOff: isOff || !total })),
+    ];
+  };
+  const refresh = (status) => {
+    messages.follow(find(status));
+    if (sending && find(status)) watch(sending, find(status));
+  };
+  return { view, refresh };
+}
