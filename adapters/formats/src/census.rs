@@ -158,10 +158,6 @@ impl Census {
         self.has_doubts
     }
 
-    pub fn has_repeats(&self) -> bool {
-        self.count.repeats > 0
-    }
-
     /// Forgets all but the doubts, so that the same samples can be added again.
     pub fn begin_second_pass(&mut self) {
         self.tracks.iter_mut().for_each(|track| track.summary.samples = 0);

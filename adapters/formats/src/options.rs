@@ -35,6 +35,12 @@ pub struct Options {
 }
 
 impl Options {
+    /// Whether a flag gives the column a part, so that it is none of the time's.
+    pub(crate) fn names_column(&self, header: &str) -> bool {
+        let mut named = self.point_columns.iter().chain(&self.value_columns);
+        named.any(|name| name.trim().to_lowercase() == header.to_lowercase())
+    }
+
     /// A flag that is given, and means nothing to line protocol.
     pub(crate) fn flag_for_csv(&self) -> Option<&'static str> {
         let flags = [

@@ -2,7 +2,7 @@
 //!
 //! Both run the same code, so the reading meets no error that the survey did not. The survey starts
 //! over only when it learns something that changes what it has read: that the file is not UTF-8,
-//! the order of its dates, or that its rows are in order only point by point. It also reads the
+//! the order of its dates, its decimal mark, or that its rows are in order only point by point. It also reads the
 //! file again to look for repeats, if the order of the samples does not rule those out.
 
 use std::io::{Read, Seek, Take};
@@ -32,14 +32,14 @@ pub struct Plan {
     samples: u64,
     count: Count,
     notes: Vec<String>,
+    /// From the pass that found the decimal mark, for the one that is given it.
+    thousands_note: Option<String>,
     spellings: Vec<String>,
 }
 
 /// What one reading of every line leaves to be decided.
 struct Pass {
     census: Census,
-    /// Some numbers were read before the decimal mark was known.
-    has_provisional_values: bool,
     /// Two rows of one point that seem to be from different sources.
     mixed_sources: Option<[u64; 2]>,
     is_zone_assumed: bool,
@@ -121,6 +121,7 @@ impl Plan {
             samples: 0,
             count: Count::default(),
             notes: Vec::new(),
+            thousands_note: None,
             spellings: Vec::new(),
         };
         let pass = loop {
@@ -148,12 +149,7 @@ impl Plan {
         let (mut source, mut census) = (self.source(input), Census::new(self.options.keep_last));
         self.samples = take_census(&mut source, &mut census)?;
         (self.bytes, self.notes) = (source.lines().bytes_read(), source.notes());
-        let mut pass = Pass {
-            census,
-            has_provisional_values: false,
-            mixed_sources: None,
-            is_zone_assumed: false,
-        };
+        let mut pass = Pass { census, mixed_sources: None, is_zone_assumed: false };
         let Some(found) = source.findings() else { return Ok(Some(pass)) };
         if let Some(order) = found.times.late_date_order()? {
             self.options.date_order = Some(order);
@@ -162,7 +158,11 @@ impl Plan {
         found.times.finish()?;
         self.options.decimal = Some(found.values.decimal()?);
         self.spellings = found.description();
-        pass.has_provisional_values = found.values.has_provisional();
+        if found.values.has_provisional() {
+            self.thousands_note = found.values.thousands_note();
+            return Ok(None);
+        }
+        self.notes.extend(self.thousands_note.take());
         (pass.mixed_sources, pass.is_zone_assumed) =
             (found.mixed_sources, found.times.is_zone_assumed());
         Ok(Some(pass))
@@ -170,11 +170,7 @@ impl Plan {
 
     /// Counts the samples that repeat a point and a time, and refuses those that disagree.
     fn settle_repeats(&mut self, input: &mut (impl Read + Seek), pass: Pass) -> Result<()> {
-        let Pass { mut census, has_provisional_values, mixed_sources, is_zone_assumed } = pass;
-        if has_provisional_values && census.has_repeats() {
-            census = Census::new(self.options.keep_last);
-            take_census(&mut self.source(rewound(input)?.take(self.bytes)), &mut census)?;
-        }
+        let Pass { mut census, mixed_sources, is_zone_assumed } = pass;
         if census.has_doubts() {
             census.begin_second_pass();
             take_census(&mut self.source(rewound(input)?.take(self.bytes)), &mut census)?;

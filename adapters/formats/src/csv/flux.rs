@@ -10,13 +10,14 @@ use postroad_core::history::{Sample, Value};
 
 use super::clash::{Column, Part};
 use super::header::Row;
+use super::names;
 use super::rows::{Delimiter, Rows};
 use super::table::Findings;
 use super::values::{Held, Values};
 use crate::error::{Result, Shown, check_point, fail};
 use crate::lines::Lines;
 use crate::options::Options;
-use crate::time::{Cells, Times};
+use crate::time::{Cells, Stamp, Times};
 
 /// Columns that describe the query, and not the series.
 const OF_THE_QUERY: [&str; 5] = ["", "result", "table", "_start", "_stop"];
@@ -81,10 +82,15 @@ impl Schema {
             .filter(|at| ![Some(time), measurement, field, value].contains(&Some(*at)))
         {
             let is_key = groups.get(at).is_some_and(|it| it.eq_ignore_ascii_case("true"));
+            let kind = types.get(at).map_or("", String::as_str);
+            let is_tag = match kind {
+                "" | "string" => value.is_some() || names::is_source(&names[at]),
+                _ => false,
+            };
             if is_among(&options.point_columns, at) {
                 tags.push(at);
             } else if OF_THE_QUERY.contains(&names[at].as_str()) {
-            } else if is_key || value.is_some() {
+            } else if is_key || is_tag {
                 tags.push(at);
             } else if options.value_columns.is_empty() || is_among(&options.value_columns, at) {
                 values.push(at);
@@ -127,13 +133,16 @@ impl<R: Read> Flux<R> {
         Findings { times: &self.times, values: &self.values, mixed_sources: None }
     }
 
-    /// The result's name is the only cell that a point's name lacks.
+    /// The cells that a point's name lacks: the result's name, and any other text.
     pub fn columns(&self) -> Vec<Column> {
         let schema = self.schema.as_ref().expect("a sample has a table");
+        let is_text = |at: &&usize| {
+            schema.field.is_none() && schema.types.get(**at).is_some_and(|it| it == "string")
+        };
         let results = (0..schema.names.len()).filter(|at| schema.names[*at] == "result");
-        results
+        (results.chain(schema.values.iter().filter(is_text).copied()))
             .map(|at| Column {
-                name: "result".into(),
+                name: schema.names[at].clone(),
                 cell: schema.cell(&self.rows, at).into(),
                 part: Part::Other,
             })
@@ -177,7 +186,10 @@ impl<R: Read> Flux<R> {
             self.schema = Some(Schema::new(names, annotations, &self.options)?);
             return Ok(false);
         }
-        let Some(schema) = self.schema.as_ref().filter(|_| !rows.starts_like_comment()) else {
+        let is_data = |schema: &&Schema| {
+            !rows.starts_like_comment() || Stamp::parse(rows.cell(schema.time)).is_some()
+        };
+        let Some(schema) = self.schema.as_ref().filter(is_data) else {
             return Ok(false);
         };
         if let Some(flaw) = rows.flaw() {
@@ -226,11 +238,19 @@ impl<R: Read> Flux<R> {
             Held::Plain(Value::Integer(integer)) if kind == "double" => {
                 Some(Value::Float(integer as f64))
             }
+            Held::Plain(Value::Float(_)) if kind == "unsignedLong" => {
+                fail!(
+                    "{} is above 2^63 - 1, the largest integer; make its type `double`",
+                    Shown(text)
+                )
+            }
             Held::Plain(value) => Some(value),
         };
         self.point.truncate(self.series_bytes);
-        let field =
-            schema.field.map_or(schema.names[column].as_str(), |at| schema.cell(&self.rows, at));
+        let field = match (schema.field, schema.names[column].as_str()) {
+            (Some(at), "_value") => schema.cell(&self.rows, at),
+            (_, name) => name,
+        };
         escape(field, &[',', ' ', '='], &mut self.point);
         check_point(&self.point).map(|()| true)
     }

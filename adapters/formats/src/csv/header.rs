@@ -13,7 +13,7 @@ use encoding_rs::Encoding;
 use super::cell::{self, Cell};
 use super::names::{self, TimeName};
 use super::rows::{Delimiter, Rows};
-use super::when::SplitDate;
+use super::split_date::SplitDate;
 use crate::error::{Kind, ReadError, Result, Shown, fail};
 use crate::lines::Lines;
 use crate::plan::rewound;

@@ -25,7 +25,8 @@ impl<'h> Heading<'h> {
         let is_units = |row: &Row| {
             let has_point = !row.cell(point).is_empty() && !names::is_unit(row.cell(point));
             let has_digits = row.cell(time).starts_with(|first: char| first.is_ascii_digit());
-            row.comment
+            let is_too_wide = row.cell(time).starts_with("###") && row.is_mostly_values(time);
+            row.comment && !has_digits && !is_too_wide
                 || is_formats(row)
                 || !(has_point || has_digits || row.is_mostly_values(time))
         };

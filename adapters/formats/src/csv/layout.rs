@@ -9,7 +9,7 @@ use super::heading::Heading;
 use super::roles::Roles;
 use super::rows::Delimiter;
 use super::when::When;
-use super::{flux, names, stack, stated};
+use super::{comments, flux, names, stack, stated};
 use crate::error::{Result, Shown, listed};
 use crate::options::{DateOrder, Options};
 use crate::time::Statement;
@@ -23,6 +23,9 @@ pub struct Layout {
     pub header_line: u64,
     /// The fingerprints of the rows up to there.
     pub heading: Vec<u64>,
+    pub is_header_a_comment: bool,
+    /// What comments above the rows say of their source.
+    pub sources: Vec<[String; 2]>,
     pub names: Vec<String>,
     pub when: When,
     pub zone: Option<Statement>,
@@ -77,6 +80,8 @@ impl Layout {
             delimiter: head.delimiter,
             header_line: heading.last_line(),
             heading: heading.fingerprints(),
+            is_header_a_comment: heading.header.comment,
+            sources: comments::sources(&heading),
             zone: stated::zone(
                 &heading,
                 &when.columns().collect::<Vec<_>>(),
@@ -92,6 +97,9 @@ impl Layout {
         };
         if layout.when.is_surprising(&layout.names) {
             layout.notes.push(layout.time_columns());
+        }
+        if let Some(column) = layout.when.zone_column() {
+            layout.notes.push(format!("each row's zone is read from {}", layout.listed([column])));
         }
         layout.notes.append(&mut layout.roles.notes);
         layout.notes.extend(heading.notes(&layout.naming_lines));
@@ -120,11 +128,6 @@ impl Layout {
             lines.join(" and ")
         )];
         facts.extend((!self.when.is_surprising(&self.names)).then(|| self.time_columns()));
-        facts.extend(
-            self.when
-                .zone_column()
-                .map(|it| format!("each row's zone is read from {}", self.listed([it]))),
-        );
         let named_by = self.listed(points.iter().copied());
         facts.push(match (points.is_empty(), is_wide) {
             _ if self.is_flux => {

@@ -7,6 +7,7 @@
 
 mod cell;
 mod clash;
+mod comments;
 mod decimal;
 mod flux;
 mod header;
@@ -17,9 +18,11 @@ mod quality;
 mod roles;
 mod rows;
 mod sources;
+mod split_date;
 mod stack;
 mod stated;
 mod table;
+mod time_of_day;
 mod values;
 mod when;
 mod writer;

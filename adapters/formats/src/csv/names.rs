@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use crate::time::is_zone_word;
 use crate::words::{folded, has_word, is_in, rank, words};
 
 const TIME: &str = "time timestamp datetime dateandtime date ts t epoch unixtime timeutc utc \
@@ -14,11 +15,14 @@ const ZONE: &str = "tz tzcd tzname timezone timezoneid timezonename zeitzone tij
 const POINT: &str = "point tag metric name series signal sensor channel variable var parameter field \
     measurement item key entity tagpath datapoint";
 const VALUE: &str = "value val varvalue tagvalue reading wert messwert valeur valor";
-const QUALITY: &str = "quality qualitycode opcquality validity valid isvalid statuscode status";
+const QUALITY: &str =
+    "opcquality quality qualitycode dataintegrity validity valid isvalid statuscode status";
 const VALIDITY: &str = "validity valid isvalid";
 /// Things that a file may have several of, each with rows of its own.
 const SOURCE: &str = "site station stn location plant turbine inverter device meter sensor logger \
-    machine asset unit well host node entity tag register channel equipment room zone";
+    machine asset unit well host node entity tag register channel equipment room zone source wtg turb wea anlage";
+/// Those of them that are never what a column measures.
+const PLACE: &str = "site station stn location";
 /// The last word of a name for what identifies something, and is no amount.
 const IDENTIFIER: &str = "id no nr number num name code cd serial sn ean";
 const ROW_NUMBER: &str = "no nr n num number row rowno rownum rownumber rowid index idx id line \
@@ -49,6 +53,23 @@ pub fn time_name(header: &str) -> TimeName {
     } else {
         TimeName::Other
     }
+}
+
+/// The folded header, without any zone that it names.
+pub fn without_zone(header: &str) -> String {
+    words(header).filter(|word| !is_zone_word(word)).collect::<String>().to_lowercase()
+}
+
+/// The folded header, without the words for times: `a` of `Time A`.
+pub fn without_time(header: &str) -> String {
+    let own = words(header).filter(|word| !is_in(TIME, word) && !is_zone_word(word));
+    own.collect::<String>().to_lowercase()
+}
+
+/// The folded header, without a unit in brackets.
+pub fn without_unit(header: &str) -> String {
+    let name = header.rsplit_once(['(', '[']).filter(|_| header.ends_with([')', ']']));
+    folded(name.map(|(name, _)| name).filter(|name| !name.is_empty()).unwrap_or(header))
 }
 
 pub fn is_date(header: &str) -> bool {
@@ -99,11 +120,26 @@ pub fn quality_of(header: &str) -> Option<String> {
 /// Whether a header is such as `Turbine` or `site_no`.
 pub fn is_source(header: &str) -> bool {
     let mut kinds = words(header).filter(|word| !is_in(IDENTIFIER, word));
-    match (kinds.next(), kinds.next()) {
-        (Some(kind), None) => is_in(SOURCE, kind),
+    let is_kind = |word: &str| {
+        let word = folded(word);
+        ["", "s", "id", "name"]
+            .iter()
+            .filter_map(|end| word.strip_suffix(end))
+            .any(|it| is_in(SOURCE, it))
+    };
+    match (kinds.next(), kinds.last()) {
+        (Some(kind), None) => is_kind(kind),
+        // `Door sensor` is a measurement.
+        (Some(first), Some(kind)) => {
+            is_kind(kind) && (is_identifier(header) || is_in("wind data weather", first))
+        }
         (None, _) => is_in("name serial serialno serialnumber ean", header),
-        _ => false,
     }
+}
+
+/// Whether a source's column holds names even where they are numbers.
+pub fn numbers_sources(header: &str) -> bool {
+    is_identifier(header) || is_in(PLACE, header) || folded(header).ends_with("id")
 }
 
 /// Whether the header is such as `site_no`, so that `007` under it is no number.

@@ -3,7 +3,7 @@
 use super::rows::trim;
 use crate::error::{Result, Shown, Tally, fail};
 use crate::options::QualityScale;
-use crate::words::words;
+use crate::words::{is_in, words};
 
 const GOOD: u32 = 0;
 const UNCERTAIN: u32 = 0x4000_0000;
@@ -38,7 +38,7 @@ impl Qualities {
             }
             (Some(QualityScale::OpcDa), _) => {
                 fail!(
-                    "the quality {} is no code of OPC DA; correct it, or give --quality-scale opc-ua",
+                    "the quality {} is no code of OPC DA; correct it, or give --quality-scale opc-ua if 0 is good",
                     Shown(text)
                 )
             }
@@ -82,6 +82,11 @@ impl Qualities {
             .into_iter()
             .chain(self.odd_validities.note("validities other than 0 and 1 are read as uncertain"))
     }
+}
+
+/// Whether a cell is a word for a quality, or OPC DA's code for good.
+pub fn is_surely_quality(cell: &str) -> bool {
+    cell == "192" || words(cell).next().is_some_and(|word| is_in("good uncertain bad", word))
 }
 
 fn number(text: &str) -> Option<u32> {

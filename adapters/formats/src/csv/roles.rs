@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::header::{Row, is_value};
 use super::names::{self, TimeName};
+use super::quality::is_surely_quality;
 use super::when::When;
 use crate::error::{Result, Shown, check_point, fail, listed};
 use crate::options::Options;
@@ -24,6 +25,8 @@ pub struct Roles {
     pub is_wide: bool,
     /// Columns that must not change between the rows of a point, or they would tell sources apart.
     pub constant: Vec<usize>,
+    /// Columns of times that belong to one column of values each, and so must repeat the row's time.
+    pub own_times: Vec<usize>,
     /// Columns without a name, which must be empty.
     pub unnamed: Vec<usize>,
     /// A column that is left out as row numbers, but may number sources.
@@ -67,7 +70,10 @@ impl Roles {
         let mut free: Vec<_> = (0..names.len()).filter(|column| !taken.contains(column)).collect();
         let mut left_out = data.map_or(Vec::new(), |data| when.others(names, data));
         left_out.retain(|column| !taken.contains(column));
-        free.retain(|column| !left_out.contains(column));
+        free.retain(|column| left_out.binary_search(column).is_err());
+        if !are_values_given || options.time_column.is_none() {
+            roles.own_times = own_times(names, when, &left_out);
+        }
         roles.pass_row_numbers(names, when, data, &mut free);
         roles.unnamed = free.extract_if(.., |column| names[*column].is_empty()).collect();
 
@@ -93,19 +99,29 @@ impl Roles {
             free.retain(|column| Some(*column) != point);
         }
         let is_long = !roles.points.is_empty() && (value.is_some() || are_values_given);
-        let qualities =
-            take_qualities(names, &all, &mut free, is_long || value.is_some() && all.len() == 2);
+        let cell = |column: usize| data.map_or("", |data| data.cell(column));
+        let is_quality = |column: usize| match &names[column] {
+            _ if is_long || options.quality_scale.is_some() => true,
+            // With no column of points, a state or a percentage is as likely to be a measurement.
+            name if is_in("status", name) => false,
+            _ if value.is_some() && all.len() == 2 => true,
+            name => is_in("opcquality qualitycode", name) || is_surely_quality(cell(column)),
+        };
+        let qualities = take_qualities(names, &all, &mut free, is_quality);
+        if qualities.is_empty() && options.quality_scale.is_some() {
+            fail!("no column is named `quality`; name one so, or leave out --quality-scale");
+        }
         if !are_values_given {
             values = free.extract_if(.., |column| !is_long || Some(*column) == value).collect();
         }
         roles.is_wide = !is_long || values.len() > 1;
 
-        let cell = |column: usize| data.map_or("", |data| data.cell(column));
         if are_values_given {
             (roles.unnamed, roles.doubtful_numbers) = (Vec::new(), None);
         } else if is_long {
             let describes = |at: usize| {
                 names::is_descriptive(&names[at])
+                    || names::quality_rank(&names[at]).is_some()
                     || names::time_name(&names[at]) >= TimeName::Partly
                     || Stamp::parse(cell(at)).is_some_and(|it| it.clock.is_some())
             };
@@ -115,7 +131,7 @@ impl Roles {
             let names_source = |at: usize| {
                 names::is_source(&names[at])
                     && !names::is_descriptive(&names[at])
-                    && (names::is_identifier(&names[at])
+                    && (names::numbers_sources(&names[at])
                         || !cell(at).is_empty() && !is_value(cell(at)))
             };
             roles.constant =
@@ -126,9 +142,8 @@ impl Roles {
         roles.note_left_out(names, &left_out);
         check_names(names, &values, roles.is_wide)?;
         let describe = |column: usize| {
-            let own = folded(&names[column]);
-            let quality = qualities
-                .get(&own)
+            let own = names::without_unit(&names[column]);
+            let quality = (qualities.get(&folded(&names[column])).or(qualities.get(&own)))
                 .or_else(|| qualities.get(own.strip_suffix("value")?))
                 .or(qualities.get(""));
             ValueColumn {
@@ -203,27 +218,44 @@ fn find(names: &[String], when: &When, wanted: &[String], flag: &str) -> Result<
     Ok(columns)
 }
 
+/// Those of the other columns of times that are named as the row's own is: `Time B` beside `B`,
+/// where that is `Time A` beside `A`, or a second `Time` after some values.
+fn own_times(names: &[String], when: &When, others: &[usize]) -> Vec<usize> {
+    let is_for_neighbour = |column: usize| {
+        let subject = names::without_time(&names[column]);
+        let mut neighbours =
+            [column.wrapping_sub(1), column + 1].into_iter().filter_map(|at| names.get(at));
+        !subject.is_empty()
+            && neighbours
+                .any(|it| names::time_name(it) == TimeName::Other && folded(it).contains(&subject))
+    };
+    // Pandas saves a second `Time` as `Time.1`.
+    let stem = |at: usize| names[at].trim_end_matches(|it: char| it == '.' || it.is_ascii_digit());
+    let is_own = |column: &usize| {
+        stem(*column) == stem(when.column) && (when.column + 2..names.len() - 1).contains(column)
+            || is_for_neighbour(when.column) && is_for_neighbour(*column)
+    };
+    others.iter().copied().filter(is_own).collect()
+}
+
 /// Takes the columns of quality out of `free`, by the folded name of the column that each is for.
 /// One that is for the whole row has the empty name.
 fn take_qualities(
     names: &[String],
     all: &[usize],
     free: &mut Vec<usize>,
-    has_one_value: bool,
+    is_for_the_row: impl Fn(usize) -> bool,
 ) -> HashMap<String, QualityColumn> {
     let mut found = HashMap::new();
     let ranked = free.iter().filter_map(|at| Some((names::quality_rank(&names[*at])?, *at)));
-    // With no column of points, `time,value,status` is as likely to be two measurements.
-    let is_quality = |(_, column): &(usize, usize)| {
-        has_one_value && (all.len() != 2 || !is_in("status", &names[*column]))
-    };
-    if let Some((_, column)) = ranked.min().filter(is_quality) {
+    if let Some((_, column)) = ranked.min().filter(|(_, column)| is_for_the_row(*column)) {
         found.insert(
             String::new(),
             QualityColumn { column, is_validity: names::is_validity(&names[column]) },
         );
     }
-    let known: HashSet<_> = all.iter().map(|column| folded(&names[*column])).collect();
+    let known: HashSet<_> =
+        all.iter().flat_map(|at| [folded(&names[*at]), names::without_unit(&names[*at])]).collect();
     for &column in free.iter() {
         let owner = names::quality_of(&names[column]).filter(|it| !it.is_empty());
         if let Some(owner) =

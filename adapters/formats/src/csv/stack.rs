@@ -12,6 +12,8 @@ use super::names::{self, TimeName};
 
 /// How many rows on either side of the header may be part of its stack.
 const REACH_ROWS: usize = 8;
+/// A longer cell is a title, and names no group of columns.
+const MERGED_BYTES_MAX: usize = 128;
 
 pub struct Names {
     pub columns: Vec<String>,
@@ -40,7 +42,7 @@ impl Layer {
     /// A spreadsheet saves a merged cell as its first column alone.
     fn spread(mut self, time: usize) -> Self {
         for column in time + 2..self.cells.len() {
-            if self.cells[column].is_empty() {
+            if self.cells[column].is_empty() && self.cells[column - 1].len() <= MERGED_BYTES_MAX {
                 self.cells[column] = self.cells[column - 1].clone();
             }
         }

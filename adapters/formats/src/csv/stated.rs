@@ -9,7 +9,7 @@ use super::names;
 use crate::error::Witness;
 use crate::options::DateOrder;
 use crate::time::{Meaning, Statement};
-use crate::words::folded;
+use crate::words::{folded, has_word};
 
 /// The folded names under which a title gives a zone.
 const KEYS: [&str; 7] =
@@ -57,6 +57,13 @@ pub fn zone(heading: &Heading, columns: &[usize], is_aligned: bool) -> Option<St
         let keys: Vec<_> =
             row.filled().filter(|(_, cell)| is_key(cell) && !cell.contains([':', '='])).collect();
         if let Some(below) = below.filter(|_| !keys.is_empty()) {
+            // The offset that was applied is surer than the name of the zone beside it.
+            let in_seconds = keys.iter().find(|(_, key)| has_word("seconds", key));
+            if let Some(meaning) =
+                in_seconds.and_then(|(at, _)| Meaning::of_seconds(below.cell(*at)))
+            {
+                return Some(state(meaning));
+            }
             stated.extend(
                 keys.iter().map(|(column, _)| state(Meaning::of_value(below.cell(*column)))),
             );
@@ -66,8 +73,9 @@ pub fn zone(heading: &Heading, columns: &[usize], is_aligned: bool) -> Option<St
             );
         } else if names::mentions_times(&row.text) && !has_year(&row.text) {
             stated.extend(Meaning::mentioned(&row.text, false).map(state));
-        } else if Meaning::mentioned(&row.text, false)
-            .is_some_and(|it| ![Meaning::UTC, Meaning::Unclear].contains(&it))
+        } else if names::mentions_times(&row.text) && has_word("local lokale ortszeit", &row.text)
+            || Meaning::mentioned(&row.text, false)
+                .is_some_and(|it| ![Meaning::UTC, Meaning::Unclear].contains(&it))
         {
             mentioned.get_or_insert_with(|| state(Meaning::Unclear));
         }
@@ -80,6 +88,11 @@ pub fn zone(heading: &Heading, columns: &[usize], is_aligned: bool) -> Option<St
     let Some(first) = stated.first() else { return own.or(mentioned) };
     let other = stated.iter().find(|it| it.meaning != first.meaning);
     Some(other.map_or(first.clone(), |it| Statement { meaning: Meaning::Unclear, ..it.clone() }))
+}
+
+/// The zone that a comment such as `# Time zone: UTC-7` gives.
+pub fn zone_in(comment: &str) -> Option<Meaning> {
+    value_of_key(comment).map(Meaning::of_value).filter(|it| *it != Meaning::Unclear)
 }
 
 fn is_key(text: &str) -> bool {

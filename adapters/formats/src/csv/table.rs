@@ -2,7 +2,7 @@
 //!
 //! A row is data, a comment, a repeat of the heading, or a mark of the logger's own. Anything else is
 //! an error, so that no sample is lost unnoticed. A row that begins with `#` is a comment unless it
-//! has a time in the column of times, since a point may be called `#1 pump`.
+//! has a time and that first cell is read, since a point may be called `#1 pump`.
 
 use std::borrow::Cow;
 use std::io::Read;
@@ -11,6 +11,8 @@ use postroad_core::history::{Sample, Value};
 
 use super::cell::{self, Cell, unmarked};
 use super::clash::{Column, Part};
+use super::comments;
+use super::header::is_value;
 use super::heading::fingerprint;
 use super::layout::Layout;
 use super::names;
@@ -65,6 +67,7 @@ pub struct Table<R> {
     short_rows: Tally,
     odd_names: Tally,
     own_marks: Tally,
+    dated_comments: Tally,
 }
 
 impl<R: Read> Table<R> {
@@ -91,6 +94,7 @@ impl<R: Read> Table<R> {
             short_rows: Tally::default(),
             odd_names: Tally::default(),
             own_marks: Tally::default(),
+            dated_comments: Tally::default(),
         }
     }
 
@@ -107,6 +111,7 @@ impl<R: Read> Table<R> {
             self.short_rows.note("rows have fewer cells than the header"),
             self.odd_names.note("odd spaces in names are read as plain ones"),
             self.own_marks.note("rows that are the logger's own marks are left out"),
+            self.dated_comments.note("rows that begin with `#` are left out as comments"),
         ];
         let found = self.findings().notes().into_iter().chain(self.qualities.notes());
         self.layout.notes.iter().cloned().chain(found).chain(own.into_iter().flatten()).collect()
@@ -165,10 +170,8 @@ impl<R: Read> Table<R> {
 
     /// Reads what a row's samples share, and returns false if it is not data.
     fn read_row(&mut self) -> Result<bool> {
-        let time = unmarked(self.rows.cell(self.layout.when.column));
-        let is_time = || Stamp::parse(time).is_some() || Epoch::parse(time).is_some();
-        if self.rows.starts_like_comment() && !is_time() && !is_spreadsheet_error(time) {
-            return Ok(false);
+        if self.rows.starts_like_comment() && self.is_comment() {
+            return comments::check(&self.rows, &self.layout).map(|()| false);
         }
         self.read_name();
         let (rows, layout) = (&self.rows, &self.layout);
@@ -192,6 +195,25 @@ impl<R: Read> Table<R> {
             Err(error) => return Err(error),
         }
         self.check_shape().map(|()| true)
+    }
+
+    /// Decides about a row that begins with `#`.
+    fn is_comment(&mut self) -> bool {
+        let (rows, roles) = (&self.rows, &self.layout.roles);
+        let time = unmarked(rows.cell(self.layout.when.column));
+        if Stamp::parse(time).is_none() && Epoch::parse(time).is_none() {
+            return !is_spreadsheet_error(time, rows);
+        }
+        let mut read = roles
+            .points
+            .iter()
+            .chain(&roles.constant)
+            .chain(roles.values.iter().map(|it| &it.column));
+        let is_data = rows.cell(0).starts_with('#') && read.any(|column| *column == 0);
+        if !is_data {
+            self.dated_comments.add(rows.lines.line(), rows.lines.record());
+        }
+        !is_data
     }
 
     fn read_name(&mut self) {
@@ -241,6 +263,17 @@ impl<R: Read> Table<R> {
         if let Some(column) = self.layout.roles.unnamed.iter().copied().find(is_filled) {
             let cell = Shown(rows.cell(column));
             fail!("{cell} is in column {}, which has no name; name it in the header", column + 1);
+        }
+        let time = rows.cell(self.layout.when.column);
+        let mut own_times = self.layout.roles.own_times.iter().filter(|it| is_filled(it));
+        if let Some(&column) = own_times.find(|it| rows.cell(**it) != time) {
+            fail!(
+                "column {} has another time than column {}, so each column of values seems to have \
+                 its own; name those columns apart, and import one point at a time with \
+                 --time-column and --value-column",
+                column + 1,
+                self.layout.when.column + 1
+            );
         }
         if rows.width() < width {
             self.short_rows.add(rows.lines.line(), rows.lines.record());
@@ -298,7 +331,9 @@ fn is_like_time(cell: &str) -> bool {
         || Stamp::parse(cell).is_some()
 }
 
-/// A time that a spreadsheet turned into `#REF!` does not make its row a comment.
-fn is_spreadsheet_error(cell: &str) -> bool {
-    cell.starts_with('#') && matches!(cell::classify(cell), Cell::Missing)
+/// A time that a spreadsheet turned into `#REF!` or `########` does not make its row a comment.
+fn is_spreadsheet_error(cell: &str, rows: &Rows<impl Read>) -> bool {
+    let is_too_wide = cell.starts_with("###") && cell.bytes().all(|it| it == b'#');
+    is_too_wide && rows.cells().any(is_value)
+        || cell.starts_with('#') && matches!(cell::classify(cell), Cell::Missing) && !is_too_wide
 }

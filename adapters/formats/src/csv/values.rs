@@ -125,6 +125,10 @@ impl Values {
         self.marks.has_provisional()
     }
 
+    pub fn thousands_note(&self) -> Option<String> {
+        self.marks.note()
+    }
+
     pub fn description(&self) -> Option<String> {
         self.marks.description()
     }

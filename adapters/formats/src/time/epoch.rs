@@ -81,8 +81,8 @@ impl Epoch {
     }
 
     /// Whether it also reads as `YYYYMMDDhh`.
-    fn is_like_date_and_hour(self) -> bool {
-        let Ok(number @ 1_970_000_000..2_100_000_000) = u32::try_from(self.whole) else {
+    pub fn is_like_date_and_hour(self) -> bool {
+        let Ok(number @ 1_900_000_000..2_100_000_000) = u32::try_from(self.whole) else {
             return false;
         };
         let (month, day, hour) = (number / 10_000 % 100, number / 100 % 100, number % 100);
@@ -165,8 +165,8 @@ impl Epochs {
     pub fn finish(&self) -> Result<()> {
         match &self.found {
             Some((_, first)) if self.all_like_dates => Err(ReadError::new(format!(
-                "the time {} may be a date and an hour, or seconds since 1970; add the minutes, \
-                 or give --precision s",
+                "the time {} may be a date and an hour, or seconds since 1970; give --date-order ymd \
+                 for the first, or --precision s",
                 first.shown
             ))
             .at(first.line)),

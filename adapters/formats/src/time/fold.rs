@@ -1,7 +1,8 @@
 //! Which pass through a repeated hour a row is in, as the clocks go back.
 //!
 //! That is settled only by rows that run forward into the repeated hour, step back once, and run
-//! forward out of it: either all the rows of the file, or those of each point.
+//! forward out of it: either all the rows of the file, or those of each point. Rows that have only
+//! ever run backward, newest first, are followed in the same way.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
@@ -24,6 +25,7 @@ pub struct Folds {
 struct Track {
     /// The last local time, in nanoseconds as if it were UTC.
     last: i128,
+    has_risen: bool,
     repeat: Option<Repeat>,
 }
 
@@ -31,7 +33,10 @@ struct Track {
 struct Repeat {
     first: Witness,
     rows: u64,
+    is_falling: bool,
     stepped_back: bool,
+    /// The step was one time written twice, which shows two passes only if the rows are hourly.
+    is_hourly: bool,
 }
 
 impl Folds {
@@ -45,31 +50,46 @@ impl Folds {
         if self.tracks.len() >= TRACKS_MAX && !self.tracks.contains_key(&key) {
             return repeated.map_or(Ok(false), |row| Err(unsettled(&row)));
         }
-        let track = self.tracks.entry(key).or_insert(Track { last: i128::MIN, repeat: None });
+        let new = Track { last: i128::MIN, has_risen: false, repeat: None };
+        let track = self.tracks.entry(key).or_insert(new);
         let last = std::mem::replace(&mut track.last, local);
+        let goes_back =
+            |repeat: &Repeat| if repeat.is_falling { local > last } else { local < last };
         let has_left =
             |_: &mut Repeat| repeated.is_none() || (local - last).abs() > DAY_NANOSECONDS;
         if let Some(left) = track.repeat.take_if(has_left)
-            && (!left.stepped_back || local < last)
+            && (!left.stepped_back || goes_back(&left))
         {
             return Err(unsettled(&left.first));
         }
-        let Some(row) = repeated else { return Ok(false) };
+        let Some(row) = repeated else {
+            track.has_risen |= last != i128::MIN && local > last;
+            return Ok(false);
+        };
         let Some(repeat) = &mut track.repeat else {
-            if local < last {
+            let is_falling = local < last;
+            if is_falling && track.has_risen {
                 return Err(unsettled(&row));
             }
-            track.repeat = Some(Repeat { first: row, rows: 1, stepped_back: false });
-            return Ok(false);
+            track.repeat = Some(Repeat {
+                first: row,
+                rows: 1,
+                is_falling,
+                stepped_back: false,
+                is_hourly: false,
+            });
+            return Ok(is_falling);
         };
         // Hourly rows show the same time twice, but so do the rows of two points.
         let one_series = self.ordered_by_point || point.is_empty();
-        let steps_back = local < last || (local == last && repeat.rows == 1 && one_series);
-        if steps_back && std::mem::replace(&mut repeat.stepped_back, true) {
+        let is_hourly = local == last && repeat.rows == 1 && one_series;
+        let steps_back = goes_back(repeat) || is_hourly;
+        if repeat.is_hourly || steps_back && repeat.stepped_back {
             return Err(unsettled(&repeat.first));
         }
-        repeat.rows += 1;
-        Ok(repeat.stepped_back)
+        repeat.stepped_back |= steps_back;
+        (repeat.rows, repeat.is_hourly) = (repeat.rows + 1, is_hourly);
+        Ok(repeat.stepped_back != repeat.is_falling)
     }
 
     pub fn finish(&self) -> Result<()> {
@@ -82,7 +102,8 @@ impl Folds {
 fn unsettled(row: &Witness) -> ReadError {
     ReadError::new(format!(
         "{} came twice in that zone as the clocks went back, and no order of rows says which is \
-         meant; add its offset, or give a fixed one, such as --timezone +01:00",
+         meant; write its offset after it, or if the logger ignores daylight saving, give --timezone \
+         its fixed offset",
         row.shown
     ))
     .of_kind(Kind::RepeatedHour)

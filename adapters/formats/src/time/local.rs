@@ -21,9 +21,11 @@ pub struct Local {
     has_bare_times: bool,
     /// The last zone that a row named, and its meaning.
     named: Option<(String, Meaning)>,
-    /// The one name that a fixed `--timezone` has been taken to explain.
+    /// The one name that `--timezone` has been taken to explain.
     explained: Option<String>,
+    /// That of the last abbreviation.
     region: Option<TimeZone>,
+    out_of_season: Option<String>,
     folds: Folds,
 }
 
@@ -37,6 +39,18 @@ struct Written<'t> {
 impl Written<'_> {
     fn text(&self) -> String {
         self.cells.join(" ").trim_end().to_owned()
+    }
+
+    fn offset(
+        &self,
+        zone: &TimeZone,
+        folds: &mut Folds,
+        point: &str,
+        local: i128,
+    ) -> Result<Offset> {
+        let [before, after] = self.offsets(zone)?;
+        let repeated = (before != after).then(|| Witness::new(self.line, &self.text()));
+        Ok(if folds.follow(point, local, repeated)? { after } else { before })
     }
 
     /// The zone's offsets for it, which differ only in a repeated hour.
@@ -66,6 +80,7 @@ impl Local {
             named: None,
             explained: None,
             region: None,
+            out_of_season: None,
             folds: Folds::new(ordered_by_point),
         }
     }
@@ -106,18 +121,24 @@ impl Local {
         let Ok(time) = midnight.checked_add(since) else { return Ok(None) };
         let written = Written { time, cells, line };
         utc(match (meaning, clock.zone) {
-            (Meaning::Region(zone), _) => {
-                let [before, after] = written.offsets(zone)?;
-                let repeated = (before != after).then(|| Witness::new(line, &written.text()));
-                if self.folds.follow(point, local, repeated)? { after } else { before }
-            }
-            (_, WrittenZone::Name(name)) => self.abbreviated(name, time)?,
+            (Meaning::Region(zone), _) => written.offset(zone, &mut self.folds, point, local)?,
+            (_, WrittenZone::Name(name)) => match &self.given {
+                // Such as `W. Europe Standard Time`, which only the flag explains.
+                Some(Meaning::Region(zone))
+                    if name.contains(' ')
+                        && self.explained.get_or_insert_with(|| name.into()) == name =>
+                {
+                    written.offset(zone, &mut self.folds, point, local)?
+                }
+                _ => self.abbreviated(name, &written)?,
+            },
             _ => self.stated_season(&written)?,
         })
     }
 
     /// The offset of a time that has an abbreviation of its own.
-    fn abbreviated(&mut self, name: &str, time: DateTime) -> Result<Offset> {
+    fn abbreviated(&mut self, name: &str, written: &Written) -> Result<Offset> {
+        let time = written.time;
         let is_near = |one: Offset, other: Offset| one.seconds().abs_diff(other.seconds()) <= 3600;
         let found = match &self.given {
             None => seasons(name).next().filter(|_| seasons(name).count() == 1).map(|it| it.offset),
@@ -132,6 +153,9 @@ impl Local {
             }
             Some(_) => None,
         };
+        if self.out_of_season.is_none() && !matches!(self.given, Some(Meaning::Fixed(_))) {
+            self.note_season(name, found, written);
+        }
         found.ok_or_else(|| {
             let doubt = match self.given {
                 Some(_) => "is no name of the zone that --timezone gives",
@@ -141,17 +165,41 @@ impl Local {
         })
     }
 
+    /// People also write `CET` in summer, and mean the region.
+    fn note_season(&mut self, name: &str, offset: Option<Offset>, written: &Written) {
+        let Some(Season { offset, region }) = seasons(name).find(|it| Some(it.offset) == offset)
+        else {
+            return;
+        };
+        if self.season_of(region, written).is_some_and(|usual| !usual.contains(&offset)) {
+            self.out_of_season = Some(format!(
+                "{} is read as {} all year; if it stands for a region with daylight saving, write \
+                 that in its place, such as {region}",
+                Witness::new(written.line, name),
+                spelled(offset)
+            ));
+        }
+    }
+
+    /// The offsets that the region of an abbreviation has at this time.
+    fn season_of(&mut self, region: &str, written: &Written) -> Option<[Offset; 2]> {
+        let known = self.region.take().filter(|zone| zone.iana_name() == Some(region));
+        self.region = known.or_else(|| TimeZone::get(region).ok());
+        written.offsets(self.region.as_ref()?).ok()
+    }
+
     /// The offset that the file states by an abbreviation, where that can mean only one thing.
     fn stated_season(&mut self, written: &Written) -> Result<Offset> {
+        if let Some(Statement { meaning: Meaning::Season(Season { offset, region }), .. }) =
+            self.stated
+            && self.season_of(region, written) == Some([offset; 2])
+        {
+            return Ok(offset);
+        }
         let Statement { meaning, witness } =
             self.stated.as_ref().expect("the flag is never an abbreviation");
         let cause = match meaning {
             Meaning::Season(Season { offset, region }) => {
-                self.region = self.region.take().or_else(|| TimeZone::get(region).ok());
-                let offsets = self.region.as_ref().and_then(|zone| written.offsets(zone).ok());
-                if offsets == Some([*offset; 2]) {
-                    return Ok(*offset);
-                }
                 format!(
                     "may or may not follow daylight saving, which decides {} on line {}; give \
                      --timezone {} if it does not, or a zone such as --timezone {region}",
@@ -177,7 +225,11 @@ impl Local {
         self.has_bare_times && self.given.is_none() && self.stated.is_none()
     }
 
-    pub fn note(&self) -> Option<String> {
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        self.zone_note().into_iter().chain(self.out_of_season.clone())
+    }
+
+    fn zone_note(&self) -> Option<String> {
         let stated = self.stated.as_ref().filter(|_| self.has_bare_times);
         match (&self.given, stated) {
             _ if self.is_assumed() => {

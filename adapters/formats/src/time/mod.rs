@@ -68,6 +68,8 @@ impl<'t> Cells<'t> {
 pub struct Times {
     /// With `--precision`, digits such as `20240301` are a count and not a date.
     numbers_are_epochs: bool,
+    /// With `--date-order ymd`, ten digits are a date and an hour.
+    has_dates_with_hours: bool,
     epochs: Epochs,
     order: Order,
     local: Local,
@@ -77,6 +79,8 @@ impl Times {
     pub fn new(options: &Options, zone: Option<&Statement>, ordered_by_point: bool) -> Self {
         Self {
             numbers_are_epochs: options.precision.is_some(),
+            has_dates_with_hours: options.precision.is_none()
+                && options.date_order == Some(DateOrder::YearMonthDay),
             epochs: Epochs::new(options.precision),
             order: Order::new(options.date_order),
             local: Local::new(options.timezone.as_ref(), zone, ordered_by_point),
@@ -87,6 +91,12 @@ impl Times {
     /// While the order of dates is open the result means nothing: see [`Self::late_date_order`].
     pub fn read(&mut self, cells: Cells<'_>, point: &str, line: u64) -> Result<i64> {
         let Cells { text, clock, zone } = cells;
+        if self.has_dates_with_hours
+            && text.len() == 10
+            && Epoch::parse(text).is_some_and(Epoch::is_like_date_and_hour)
+        {
+            return self.read(Cells { text: &format!("{text}00"), ..cells }, point, line);
+        }
         if clock.is_none()
             && let Some(epoch) = Epoch::parse(text)
             && (self.numbers_are_epochs || Stamp::parse(text).is_none())
@@ -101,7 +111,11 @@ impl Times {
         };
         if let Some(clock) = clock {
             let Some(parsed) = Clock::parse(clock) else {
-                fail!("{} is not a time of day such as 12:00 or 12:00:00", Shown(clock));
+                let remedy = match clock.parse::<u32>() {
+                    Ok(_) => "name its column `hour`, `hhmm` or `hhmmss` if it is one of those",
+                    Err(_) => "correct it",
+                };
+                fail!("{} is not a time of day such as 12:00 or 12:00:00; {remedy}", Shown(clock));
             };
             match stamp.clock.map_or(0, |own| own.nanoseconds) {
                 0 => stamp.clock = Some(parsed),
@@ -142,7 +156,7 @@ impl Times {
     }
 
     pub fn notes(&self) -> impl Iterator<Item = String> {
-        self.order.note().into_iter().chain(self.local.note())
+        self.order.note().into_iter().chain(self.local.notes())
     }
 
     /// The order of dates and the unit of numbers, if the file has such times.

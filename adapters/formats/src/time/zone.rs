@@ -53,11 +53,17 @@ const ABBREVIATIONS: &[(&str, i32, &str)] = &[
     ("SGT", 480, "Asia/Singapore"),
     ("WEST", 60, "Europe/Lisbon"),
     ("WET", 0, "Europe/Lisbon"),
+    ("WIB", 420, "Asia/Jakarta"),
+    ("WITA", 480, "Asia/Makassar"),
 ];
 const UNIVERSAL: &str = "utc gmt ut z zulu universal";
 /// These say that times are not UTC, and not what they are.
 const LOCAL: &str = "local locale lokal lokale lst ldt lt ortszeit daylight dst summer eastern \
     central mountain pacific";
+
+const SIGNS: [char; 3] = ['+', '-', '\u{2212}'];
+/// How much of a text is searched for a zone.
+const TEXT_CHARACTERS_MAX: usize = 1000;
 
 /// One meaning of an abbreviation.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -110,17 +116,21 @@ impl Meaning {
         let hours =
             text.parse::<f64>().ok().filter(|it| it.abs() <= 14.0 && (it * 4.0).fract() == 0.0);
         let offset = hours.and_then(|hours| Offset::from_seconds((hours * 3600.0) as i32).ok());
-        let fixed = offset.or_else(|| parse_offset(text)).map(Self::Fixed);
-        fixed.or_else(|| Self::mentioned(text, true)).unwrap_or(Self::Unclear)
+        let fixed = offset.or_else(|| parse_offset(text).filter(|_| !may_change(text)));
+        fixed.map(Self::Fixed).or_else(|| Self::mentioned(text, true)).unwrap_or(Self::Unclear)
+    }
+
+    pub fn of_seconds(text: &str) -> Option<Self> {
+        Offset::from_seconds(text.parse().ok()?).ok().map(Self::Fixed)
     }
 
     /// The zone that is mentioned among other words. In prose, `est` and `WET WELL` are no zones.
     pub fn mentioned(text: &str, is_about_times: bool) -> Option<Self> {
-        if let Some(region) = region_in(text) {
-            return Some(Self::Region(region));
-        }
-        if let Some(meaning) = offset_in(text) {
-            return Some(meaning);
+        let text = text.char_indices().nth(TEXT_CHARACTERS_MAX).map_or(text, |(at, _)| &text[..at]);
+        if let Some(meaning) = region_in(text).map(Self::Region).or_else(|| offset_in(text)) {
+            // As in `UTC (local time is UTC+1)`.
+            let has_two = meaning != Self::UTC && has_bare_utc(text);
+            return Some(if has_two { Self::Unclear } else { meaning });
         }
         let is_name = |word: &&str| {
             is_about_times || !(word.contains(char::is_lowercase) || is_in("west wet", word))
@@ -130,7 +140,11 @@ impl Meaning {
         let mut names = names.into_iter().filter(|seasons| !seasons.is_empty());
         let is_universal =
             words(text).any(|it| is_in(UNIVERSAL, it) && (is_about_times || it.len() > 1));
-        let is_local = has_word(LOCAL, text) || folded(text).contains("standardtime");
+        let is_local = has_word(LOCAL, text)
+            || folded(text).contains("standardtime")
+            || text.strip_prefix("(UTC)").is_some_and(names_cities)
+            || text.strip_prefix("(GMT)").is_some_and(names_cities)
+            || ends_with_unknown_zone(text, is_about_times);
         // As in `GMT 05:00`, whose sign is lost.
         let has_hours = words(text)
             .zip(words(text).skip(1))
@@ -158,6 +172,34 @@ impl Meaning {
     }
 }
 
+/// Windows calls a region by its offset in winter and its cities: `(UTC+01:00) Amsterdam, Berlin`.
+fn names_cities(rest: &str) -> bool {
+    rest.strip_prefix(' ').is_some_and(|it| it.starts_with(char::is_uppercase))
+        && !has_word("universal", rest)
+}
+
+fn may_change(text: &str) -> bool {
+    has_word("dst daylight summer", text) && !has_word("no not without", text)
+}
+
+/// Whether UTC is named other than in an offset from it, or in the name of a region.
+fn has_bare_utc(text: &str) -> bool {
+    ["UTC", "GMT"].iter().flat_map(|name| text.match_indices(name)).any(|(at, name)| {
+        let (before, after) = (&text[..at], text[at + name.len()..].trim_start());
+        !(before.ends_with('/') || after.starts_with(SIGNS) || has_word("offset", text))
+    })
+}
+
+/// As in `Time (ICT)` or `All times are ET`.
+fn ends_with_unknown_zone(text: &str, is_about_times: bool) -> bool {
+    let Some(last) = words(text).skip(1).last() else { return false };
+    let is_like_zone = (2..=4).contains(&last.len())
+        && last.ends_with('T')
+        && last.bytes().all(|it| it.is_ascii_uppercase())
+        && !is_in(UNIVERSAL, last);
+    is_like_zone && (is_in("et ct mt pt", last) || is_about_times && text.ends_with([')', ']']))
+}
+
 fn region_in(text: &str) -> Option<TimeZone> {
     let mut names =
         text.split(|letter: char| !(letter.is_ascii_alphanumeric() || "_/+-".contains(letter)));
@@ -166,7 +208,6 @@ fn region_in(text: &str) -> Option<TimeZone> {
 
 /// Finds `GMT-05:00`, `UTC + 1` or `(+01:00)`.
 fn offset_in(text: &str) -> Option<Meaning> {
-    const SIGNS: [char; 3] = ['+', '-', '\u{2212}'];
     text.match_indices(SIGNS).find_map(|(at, sign)| {
         let (before, after) = (text[..at].trim_end(), text[at + sign.len()..].trim_start());
         let (digits, rest) = after.split_at(
@@ -180,15 +221,12 @@ fn offset_in(text: &str) -> Option<Meaning> {
         {
             return None;
         }
-        // Windows calls a region by its offset in winter: `(UTC+01:00) Amsterdam, Berlin`.
-        let names_cities =
-            rest.strip_prefix(") ").is_some_and(|it| it.starts_with(char::is_uppercase));
-        let may_change = has_word("dst daylight summer", text) && !has_word("no not without", text);
+        // As in `UTC - 10 minute means`.
+        if words(rest).next().is_some_and(|it| is_in("min minute minutes sec second seconds", it)) {
+            return None;
+        }
+        let is_region = rest.strip_prefix(')').is_some_and(names_cities) || may_change(text);
         let offset = parse_offset(&format!("{sign}{}", digits.trim_end_matches('.')));
-        Some(
-            offset
-                .filter(|_| !names_cities && !may_change)
-                .map_or(Meaning::Unclear, Meaning::Fixed),
-        )
+        Some(offset.filter(|_| !is_region).map_or(Meaning::Unclear, Meaning::Fixed))
     })
 }

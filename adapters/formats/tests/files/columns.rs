@@ -26,6 +26,12 @@ fn two_sources_are_not_merged_even_if_their_times_differ() {
     refused(wide, "", 3, "line 2 and line 3");
     refused(wide, "", 3, "--point-column Turbine");
     assert_eq!(read(wide, "value-column=Power").len(), 2);
+    for (name, one, other) in
+        [("Wind_turbine_name", "A", "B"), ("STATIONS_ID", "1", "2"), ("TurbID", "1", "2")]
+    {
+        refused(format!("time,{name},a\n2024-03-01,{one},1\n2024-03-02,{other},2"), "", 3, name);
+    }
+    assert_eq!(read("time,Door sensor\n2024-03-01,open\n2024-03-02,shut", "").len(), 2);
     let long = "time,tag,value,raw\n2024-03-01,p,1,10\n2024-03-02,p,2,20";
     refused(long, "", 3, "--value-column value to leave it out");
     assert_eq!(read(long, "value-column=value").len(), 2);
@@ -60,6 +66,10 @@ fn a_quality_that_is_a_number_needs_its_scale() {
 fn a_wide_file_may_have_a_quality_for_each_value() {
     let bad = |point| format!("{point},2024-03-01T00:00:00Z,1,2147483648");
     assert_eq!(read("time,value,quality\n2024-03-01,1,bad", ""), [bad("value")]);
+    assert_eq!(read("time,a,b,Quality\n2024-03-01,1,1,Bad", ""), [bad("a"), bad("b")]);
+    assert_eq!(read("time,a (V),a quality\n2024-03-01,1,bad", ""), [bad("a (V)")]);
+    assert_eq!(read("time,speed,Quality\n2024-03-01,1,97.5", "").len(), 2);
+    refused("time,a,Q\n2024-03-01,1,0", "quality-scale=opc-da", 1, "no column is named `quality`");
     let file = "time,a,a quality,b.Value,b.Quality,air quality\n2024-03-01,1,bad,1,bad,7";
     assert_eq!(
         read(file, ""),
@@ -77,6 +87,10 @@ fn influxdb_results_may_have_several_tables_and_be_pivoted() {
         ,result,table,_time,_measurement,z,a,n,x\n,,1,2024-03-01T00:00:00Z,m,\"1,2\",q,5,6\n";
     let rows = [r"m\ n code,T,'007,0", r#""m,a=q,z=1\,2 n",T,5,0"#, r#""m,a=q,z=1\,2 x",T,6.0,0"#];
     assert_eq!(read(file, ""), rows.map(|row| row.replace('T', "2024-03-01T00:00:00Z")));
+
+    let extra = "#datatype,dateTime:RFC3339,long,string,unsignedLong\n,_time,_value,_field,n\n,2024-03-01T00:00:00Z,1,f,";
+    assert_eq!(read(format!("{extra}5"), "")[1], "n,2024-03-01T00:00:00Z,5,0");
+    refused(format!("{extra}18446744073709551615"), "", 3, "2^63");
 
     let results =
         "result,_time,_value,_field\nmin,2024-03-01T00:00:00Z,1,f\nmax,2024-03-01T00:00:00Z,2,f";

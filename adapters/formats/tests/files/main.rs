@@ -1,11 +1,13 @@
 //! Files as people have them, read through the public interface.
 
 mod columns;
+mod comments;
 mod headings;
 mod line_protocol;
 mod loggers;
 mod repeats;
 mod round_trip;
+mod split_times;
 mod tables;
 mod times;
 mod values;

@@ -137,6 +137,8 @@ fn the_order_of_rows_settles_a_repeated_hour() {
         ("a01:30 a02:00 a02:30 a02:00 a02:30 a03:00", "23:30 00:00 00:30 01:00 01:30 02:00"),
         ("a02:00 b02:00 a02:00 b02:00 a03:00", "00:00 00:00 01:00 01:00 02:00"),
         ("a02:10 b02:50 c02:05 a02:40", "00:10 00:50 01:05 01:40"),
+        ("a03:00 a02:30 a02:00 a02:30 a02:00 a01:30", "02:00 01:30 01:00 00:30 00:00 23:30"),
+        ("a03:00 a02:00 a02:00", "02:00 01:00 00:00"),
         ("a02:30 a02:10 b02:30 b02:10", "00:30 01:10 00:30 01:10"),
     ] {
         let times = times_of(night(rows), BERLIN);
@@ -150,7 +152,8 @@ fn the_order_of_rows_settles_a_repeated_hour() {
 fn a_skipped_or_unsettled_local_time_is_refused() {
     refused(file(&["2024-03-31 02:30"]), BERLIN, 2, "skipped");
     refused(night("a01:30 a02:00 a02:30 a03:00"), BERLIN, 3, "came twice");
-    refused(night("a03:00 a02:00 a02:00"), BERLIN, 3, "came twice");
+    refused(night("a01:00 a03:00 a02:00 a02:00"), BERLIN, 4, "came twice");
+    refused(night("a02:00 a02:00 a02:15 a03:00"), BERLIN, 2, "came twice");
     refused(night("a02:30"), BERLIN, 2, "came twice");
     assert!(parsed("2024-10-27 02:30", BERLIN).contains("came twice"));
 }

@@ -100,3 +100,10 @@ fn a_mark_for_no_value_is_named_and_left_out_however_it_is_spelled() {
     assert_eq!(values(';', &cells, "missing=-9999 missing=MM"), ["1.5", "-9998"]);
     assert_eq!(values(';', &["-99,9", "12%", "2"], "missing=-99.9 missing=12%"), ["2"]);
 }
+
+#[test]
+fn a_mark_for_no_value_is_known_before_the_decimal_mark_is() {
+    let file = "time;a\n2024-03-01;-9.999\n2024-03-02;0,5";
+    assert_eq!(read(file, "missing=-9999"), ["a,2024-03-02T00:00:00Z,0.5,0"]);
+    noted(file, "missing=-9999", "points are taken to separate thousands");
+}

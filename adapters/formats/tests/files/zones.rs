@@ -19,6 +19,8 @@ fn a_zone_in_the_header_or_above_it_is_used() {
         ("time (UTC + 1),a", "11:00"),
         ("time (+05:30),a", "06:30"),
         ("time_cet,a", "11:00"),
+        ("Time (WIB),a", "05:00"),
+        ("latitude,utc_offset_seconds,timezone\n52.5,7200,Europe/Berlin\ntime,a", "10:00"),
         ("Zeit (MEZ/MESZ),a", "11:00"),
         ("TimestampUTC,a", "12:00"),
         ("time [America/Chicago],a", "18:00"),
@@ -48,6 +50,13 @@ fn a_zone_that_is_not_clear_is_asked_for() {
         "# Time zone: (UTC+01:00) Amsterdam, Berlin\ntime,a",
         "# All times are Local Standard Time\ntime,a",
         "Started: Wed Jun 20 13:44:00 CDT 2012\ntime,a",
+        "# Times in UTC - 10 minute means\ntime,a",
+        "Time (ET),a",
+        "Time (ICT),a",
+        "# Time zone: UTC+1 (DST observed)\ntime,a",
+        "# Time zone: (UTC) Dublin, Edinburgh\ntime,a",
+        "# Times are UTC (local time is UTC+1)\ntime,a",
+        "# Report of 2024-08-01. All times are local\ntime,a",
         "# Time zone: UTC+1\n# Time zone: UTC+2\ntime,a",
     ] {
         let file = format!("{heading}\n{SUMMER},1");
@@ -88,10 +97,12 @@ fn each_row_may_have_a_zone_of_its_own() {
         ("Europe/Berlin", "", "10:00"),
         ("CST", "timezone=America/Chicago", "18:00"),
         ("CST", "timezone=Asia/Shanghai", "04:00"),
+        ("W. Europe Standard Time", "timezone=Europe/Berlin", "10:00"),
         ("XYZT", "timezone=+02:00", "10:00"),
     ] {
         assert_eq!(clock(&file(zone), flags), expected, "{zone}");
     }
+    noted(file("EST"), "", "is read as -05:00 all year");
     refused(file("CST"), "", 3, "--timezone America/Chicago or --timezone Asia/Shanghai");
     refused(file("EDT"), "timezone=Europe/Berlin", 3, "is no name of the zone");
     assert_eq!(clock(&format!("time (UTC),timezone,a\n{SUMMER},Europe/Berlin,1"), ""), "12:00");

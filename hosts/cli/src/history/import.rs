@@ -101,6 +101,7 @@ pub async fn run(arguments: Arguments, common: &Common) -> Result<(Value, String
     let (mut recorder, total, mut too_old) = (client.recorder(), plan.samples(), 0);
     let count_old = |time| too_old += u64::from(time < kept_from);
     let recorded = record(plan.reader(bar.wrap_read(&file)), &mut recorder, count_old).await;
+    let too_old = too_old.min(plan.distinct_samples());
     if too_old > 0 {
         bar.suspend(|| {
             eprintln!(
