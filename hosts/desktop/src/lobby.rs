@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use postroad_client::owner::LocalEnds;
 use postroad_client::{Client, Error};
@@ -27,6 +28,8 @@ pub(crate) struct Origin {
     pub is_own: bool,
     /// The addresses of a socket between the node and a program on its machine. A pipe has none.
     pub local_ends: Option<LocalEnds>,
+    /// How long the round trip of a STOMP client's TCP handshake took, where the system says.
+    pub round_trip: Option<Duration>,
     /// What to charge for messages, if a gateway holds them until its own client reads.
     pub account: Option<Arc<Account>>,
 }
@@ -40,6 +43,7 @@ impl Origin {
             is_encrypted: false,
             is_own: true,
             local_ends: None,
+            round_trip: None,
             account: None,
         }
     }
@@ -54,6 +58,7 @@ impl From<SocketAddr> for Origin {
             is_encrypted: false,
             is_own: false,
             local_ends: None,
+            round_trip: None,
             account: None,
         }
     }

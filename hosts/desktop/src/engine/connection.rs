@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
 
 use bytes::{Buf, BufMut, BytesMut};
 use postroad_client::ErrorKind;
@@ -125,6 +126,7 @@ pub(super) struct Connection {
     pub is_encrypted: bool,
     pub is_own: bool,
     pub local_ends: Option<LocalEnds>,
+    pub round_trip: Option<Duration>,
     pub account: Option<Arc<Account>>,
     pub ownership: Ownership,
     /// It came to STOMP's port.
@@ -153,7 +155,8 @@ pub(super) struct Connection {
 
 impl Connection {
     pub fn new(stream: Box<dyn ByteStream>, origin: Origin, waker: Waker) -> Self {
-        let Origin { from, is_local, is_encrypted, is_own, local_ends, account } = origin;
+        let Origin { from, is_local, is_encrypted, is_own, local_ends, round_trip, account } =
+            origin;
         let (input, output) = (BytesMut::new(), BytesMut::new());
         Self {
             stream,
@@ -163,6 +166,7 @@ impl Connection {
             is_encrypted,
             is_own,
             local_ends,
+            round_trip,
             account,
             ownership: Ownership::default(),
             is_stomp: false,
@@ -303,13 +307,6 @@ impl Connection {
         output.advance(written);
         self.written += written as u64;
         (self.committed, self.output) = (output.len(), output);
-    }
-
-    /// Tells the other side that no more is coming, and goes on reading.
-    pub fn close_output(&mut self) {
-        let closed =
-            Pin::new(&mut self.stream).poll_shutdown(&mut Context::from_waker(&self.waker));
-        self.closing |= matches!(closed, Poll::Ready(Err(_)));
     }
 
     /// Tells a client why it is being closed.

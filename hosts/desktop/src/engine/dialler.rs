@@ -172,6 +172,7 @@ impl Engine<'_, '_> {
                     is_encrypted: false,
                     is_own: false,
                     local_ends: None,
+                    round_trip: None,
                     account: None,
                 };
                 let token = self.add_connection(stream, origin);

@@ -143,7 +143,8 @@ impl Engine<'_, '_> {
                 Ok((stream, from)) => {
                     let local_ends =
                         stream.local_addr().ok().and_then(|to| LocalEnds::new(from, to));
-                    let origin = Origin { local_ends, ..from.into() };
+                    let round_trip = is_stomp.then(|| postroad_std::round_trip(&stream)).flatten();
+                    let origin = Origin { local_ends, round_trip, ..from.into() };
                     self.let_in(Box::new(stream), origin, is_stomp, now);
                 }
                 Err(error) => {

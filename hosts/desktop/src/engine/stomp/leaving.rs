@@ -4,7 +4,8 @@
 //! socket that is closed with bytes unread sends a reset, and one that is closed with none sends a
 //! reset only in answer to more bytes. So once the client has stopped sending, the node waits for
 //! the first kind of reset, and then writes a *probe* to draw the second. A client that answers
-//! with neither has shut only its sending half, and may never read the rest.
+//! with neither has shut only its sending half, and may never read the rest. The node never
+//! closes first, since once both have closed no reset can come.
 
 use std::time::Duration;
 
@@ -19,11 +20,13 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long its RECEIPT is held back. Some clients ask for one and close at once, and a RECEIPT that
 /// crossed that close would be answered with a reset.
 const RECEIPT_WAIT: Duration = Duration::from_millis(200);
-/// How long the node waits for the client to close first. Once both have, no reset can come.
-const CLOSE_FIRST_WAIT: Duration = Duration::from_secs(1);
+/// How often the node looks at a client that has yet to close.
+const LOOK_PERIOD: Duration = Duration::from_secs(1);
 /// How long a reset may take to come, on this machine and from another.
 const RESET_WAIT_LOCAL: Duration = Duration::from_millis(200);
 const RESET_WAIT_REMOTE: Duration = Duration::from_secs(2);
+/// What the answer to a probe may take beyond two round trips.
+const ANSWER_SLACK: Duration = Duration::from_millis(200);
 
 pub(super) struct Leaving {
     /// The RECEIPT of the DISCONNECT, until it is written.
@@ -33,7 +36,7 @@ pub(super) struct Leaving {
     /// When the stage is over.
     due: Instant,
     timeout: Instant,
-    last_word: Option<LastWord>,
+    has_probed: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,13 +47,6 @@ enum Stage {
     Read,
 }
 
-/// What the node has sent to learn more.
-#[derive(Clone, Copy)]
-enum LastWord {
-    Probe,
-    Close,
-}
-
 impl Leaving {
     pub fn new(now: Instant) -> Self {
         Self {
@@ -59,7 +55,7 @@ impl Leaving {
             stage: Stage::Writing,
             due: now,
             timeout: now + CLOSE_TIMEOUT,
-            last_word: None,
+            has_probed: false,
         }
     }
 
@@ -86,7 +82,7 @@ impl Leaving {
         let (stage, wait) = match connection.ended {
             _ if !connection.output.is_empty() => (Stage::Writing, RESET_WAIT_LOCAL),
             false if !self.receipt.is_empty() => (Stage::Writing, self.receipt_at - now),
-            false => (Stage::AwaitingClose, CLOSE_FIRST_WAIT),
+            false => (Stage::AwaitingClose, LOOK_PERIOD),
             true if connection.is_local => (Stage::AwaitingReset, RESET_WAIT_LOCAL),
             true => (Stage::AwaitingReset, RESET_WAIT_REMOTE),
         };
@@ -116,22 +112,22 @@ impl Leaving {
     fn look(&mut self, connection: &mut Connection) {
         let ends = connection.local_ends;
         let unread = ends.and_then(|ends| unread_bytes(ends.node.port(), ends.client.port()));
-        match (unread, self.last_word) {
+        match (unread, self.has_probed) {
             (Some(1..), _) => {}
             (Some(0), _) => {
                 connection.write(&self.receipt.split());
                 (self.stage, connection.closing) = (Stage::Read, false);
             }
-            (None, _) if !connection.ended => {
-                connection.close_output();
-                (self.last_word, self.due) = (Some(LastWord::Close), self.timeout);
-            }
-            (None, Some(LastWord::Close)) => self.stage = Stage::Read,
-            (None, None) => {
+            (None, _) if !connection.ended => {}
+            (None, false) => {
                 self.probe(connection);
-                self.last_word = Some(LastWord::Probe);
+                self.has_probed = true;
+                // A later reset may be that of a client that has died since, with bytes unread.
+                if let Some(round_trip) = connection.round_trip {
+                    self.due = self.due.min(Instant::now() + round_trip * 2 + ANSWER_SLACK);
+                }
             }
-            (None, Some(LastWord::Probe)) => {
+            (None, true) => {
                 self.probe(connection);
                 let was_answered = connection.closing;
                 connection.closing = !was_answered;
@@ -167,7 +163,10 @@ mod tests {
         server.set_nonblocking(true).unwrap();
         let server = tokio::net::TcpStream::from_std(server).unwrap();
         server.writable().await.unwrap();
+        let round_trip = postroad_std::round_trip(&server);
+        assert_eq!(round_trip.is_some(), cfg!(target_os = "linux"));
         let mut connection = Connection::new(Box::new(server), from.into(), Waker::noop().clone());
+        connection.round_trip = round_trip;
         connection.write(b"MESSAGE");
         client.peek(&mut [0]).unwrap();
         let _kept = behave(client);
@@ -178,6 +177,17 @@ mod tests {
             leaving.advance(&mut connection, Instant::now());
         }
         leaving.has_read_all()
+    }
+
+    #[tokio::test]
+    async fn a_half_close_is_no_proof_however_late_it_comes() {
+        let shut_late = |client: TcpStream| {
+            std::thread::spawn(move || {
+                std::thread::sleep(LOOK_PERIOD * 3 / 2);
+                (client.shutdown(Shutdown::Write), client)
+            })
+        };
+        assert!(!is_believed(shut_late).await);
     }
 
     #[tokio::test]
