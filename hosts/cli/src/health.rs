@@ -1,6 +1,7 @@
 //! `postroad health`.
 
 use anyhow::{Result, ensure};
+use postroad_client::NodeStatus;
 use serde_json::json;
 
 use crate::{Common, show};
@@ -11,13 +12,24 @@ pub async fn run(common: Common) -> Result<()> {
     if status.healthy {
         lines.push(format!("{} is healthy", status.name));
     }
-    lines.extend(status.warnings.iter().map(|it| format!("warning: {}", show::plain(&it.message))));
+    lines.extend(warnings(&status));
     let value = json!({
         "healthy": status.healthy,
+        "verdict": status.verdict,
         "problems": status.problems,
         "warnings": status.warnings,
     });
     show::report(common.json, &value, &lines.join("\n"))?;
     ensure!(status.healthy, "{} is not healthy", status.name);
     Ok(())
+}
+
+/// A line for each warning, or one that says that the user may not see them.
+pub fn warnings(status: &NodeStatus) -> Vec<String> {
+    if status.verdict == "amber" && status.warnings.is_empty() {
+        return vec![
+            "warning: something needs attention; seeing what takes the permission monitor".into(),
+        ];
+    }
+    status.warnings.iter().map(|it| format!("warning: {}", show::plain(&it.message))).collect()
 }

@@ -237,7 +237,7 @@ pub fn table(peers: &[PeerInfo]) -> String {
             show::age(peer.oldest_ms),
             match peer.reported_backlog {
                 None => "-".to_owned(),
-                Some(0) if !peer.connected && peer.state != "up" => "?".to_owned(),
+                Some(0) if !peer.connected => "?".to_owned(),
                 Some(count) => count.to_string(),
             },
             quota::describe(&peer.quota),

@@ -49,7 +49,7 @@ pub async fn run(common: Common) -> Result<()> {
     notes.extend(status.bridges.iter().map(carried));
     let problems = status.problems.iter().filter(|it| it.kind != "database");
     notes.extend(problems.map(|it| format!("unhealthy: {}", it.message)));
-    notes.extend(status.warnings.iter().map(|it| format!("warning: {}", show::plain(&it.message))));
+    notes.extend(crate::health::warnings(&status));
     notes.extend(status.http.iter().map(|address| format!("console: http://{address}/")));
     parts.push(notes.join("\n"));
     show::report(common.json, &status, &parts.join("\n\n"))

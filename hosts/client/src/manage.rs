@@ -249,7 +249,7 @@ impl Client {
 
     /// Describes the node, its queues and its peers.
     pub async fn status(&mut self) -> Result<NodeStatus, Error> {
-        self.command(Command::Status, true).await
+        self.command(Command::Status, true).await.map(NodeStatus::completed)
     }
 
     pub(crate) async fn command<T: DeserializeOwned>(

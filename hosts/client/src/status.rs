@@ -260,3 +260,16 @@ pub struct NodeStatus {
     /// Its version of Postroad.
     pub version: String,
 }
+
+impl NodeStatus {
+    /// Works out what a node of the first release does not report.
+    pub(crate) fn completed(mut self) -> Self {
+        if self.verdict.is_empty() {
+            self.verdict = if self.healthy { "green" } else { "red" }.into();
+            for peer in &mut self.peers {
+                peer.connected = matches!(&*peer.state, "up" | "stalled");
+            }
+        }
+        self
+    }
+}

@@ -74,6 +74,9 @@ scenario("a site that is paused, has gaps or is down makes the verdict amber", a
   await follow(page, "may lack");
   await press(page, "Ask again");
   await see(page, "FIELD.WELL7 has filled the gap");
+  await page.route("**/v1/history/gaps*", (route) => route.fulfill({ body: "no answer of the node's" }));
+  await see(page, "has filled the gap is not known");
+  await page.unroute("**/v1/history/gaps*");
   await follow(page, "Overview");
   await agree(page, hub, "green", "Data is getting through");
 
@@ -252,6 +255,7 @@ scenario("a user is shown no zeros for what is hidden, and no live button that w
   await shoot(page, "user without monitor");
   const metrics = await fetch(`http://${node.http}/metrics`, { headers: { authorization: `Bearer ${token}` } });
   assert.doesNotMatch(await metrics.text(), /^postroad_warnings /m);
+  assert.match(await node.run(["health"], { POSTROAD_TOKEN: token, POSTROAD_TOKEN_FILE: undefined }), /warning: .* the permission monitor/);
   await follow(page, "Node");
   await see(page, "Seeing forwarding takes the permission monitor");
   await follow(page, "Dead letters");

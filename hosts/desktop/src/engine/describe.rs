@@ -46,10 +46,9 @@ impl Engine<'_, '_> {
         #[cfg(feature = "nats")]
         status.bridges.extend(self.listening.bridges.iter().map(|gauge| gauge.read()));
         status.directory = self.describe_directory();
-        let ldap = self.bridge.trouble.iter().map(|trouble| format!("LDAP: {trouble}"));
-        status
-            .warnings
-            .extend(ldap.map(|text| postroad_client::Problem::new("directory", "LDAP", text)));
+        let problems = status.directory.iter().flat_map(|directory| &directory.problems);
+        let warning = |text: &String| postroad_client::Problem::new("directory", "", text.clone());
+        status.warnings.extend(problems.map(warning));
         self.log_events();
         (status.name, status.guid) = (self.node.name().to_string(), guid.to_string());
         (status.store_bytes, status.store_bytes_max) = self.node.space();

@@ -43,12 +43,13 @@ export function query(params) {
  * @param {"GET" | "POST"} method
  * @param {string} path Under `/v1/`.
  * @param {Record<string, any>} [params]
+ * @param {AbortSignal} [until] Ends a question that may take long, in place of the usual limit of time.
  * @returns {Promise<any>} The answer's JSON, if it has any. It rejects with a `Failure`.
  */
-export async function ask(method, path, params = {}) {
+export async function ask(method, path, params = {}, until = undefined) {
   const headers = hasToken() ? { authorization: `Bearer ${sessionStorage.getItem(TOKEN)}` } : {};
-  // A long move must not be cut short, nor a chart of years.
-  const signal = method === "GET" && path !== "history/chart" ? AbortSignal.timeout(TIMEOUT_MS) : null;
+  // A long move must not be cut short.
+  const signal = until ?? (method === "GET" ? AbortSignal.timeout(TIMEOUT_MS) : null);
   let response, text;
   try {
     response = await fetch(`v1/${path}${query(params)}`, { method, headers, signal });
@@ -76,8 +77,9 @@ export class Latest {
   #turn = 0;
   #dueAt = 0;
   #question;
+  #overtaken = new AbortController();
 
-  /** @param {() => Promise<any>} question It is first asked when the caller has finished. */
+  /** @param {(overtaken: AbortSignal) => Promise<any>} question It is first asked when the caller has finished. */
   constructor(question) {
     this.#question = question;
     this.isLoading = true;
@@ -89,7 +91,9 @@ export class Latest {
     const [turn, start] = [++this.#turn, performance.now()];
     this.isLoading = true;
     redraw();
-    const [value, failure] = await this.#question().then((it) => [it, null], (it) => [null, it]);
+    this.#overtaken.abort();
+    this.#overtaken = new AbortController();
+    const [value, failure] = await this.#question(this.#overtaken.signal).then((it) => [it, null], (it) => [null, it]);
     if (turn !== this.#turn) return;
     [this.value, this.failure, this.isLoading] = [value, failure, false];
     // A question that costs the node much is repeated seldom.

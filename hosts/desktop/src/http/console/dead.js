@@ -29,11 +29,12 @@ const WATCH_MS = 5000;
 function outcome({ answer, ids, time, since, back }, revive) {
   const { moved, skipped, expired, possibly_unread: unread } = answer;
   const stayed = skipped + expired + unread;
-  const isUnsure = moved > ids.size && since > 0;
+  const isUnsure = moved > ids.size && since > 0 || since > PAGE_MESSAGES;
   const isWatching = moved > 0 && Date.now() - time < WATCH_MS;
-  const returned = back.length === Math.min(since, PAGE_MESSAGES) ? Math.min(since, moved) : back.length;
+  const isCountSure = back.length === since || moved <= ids.size && since <= PAGE_MESSAGES;
   let [tone, fate] = [isWatching ? "idle" : "good", isWatching ? " Watching whether any comes back…" : " None has come back so far."];
-  if (back.length) [tone, fate] = ["bad", ` ${count(returned)} came back: ${back[0].reason}.`];
+  if (back.length && isCountSure) [tone, fate] = ["bad", ` ${count(back.length)} came back: ${back[0].reason}.`];
+  else if (back.length) [tone, fate] = ["bad", ` At least ${count(back.length)} came back: ${back[0].reason}. In all, ${counted(since, "dead letter")} came since.`];
   else if (isUnsure) [tone, fate] = ["warn", ` ${counted(since, "dead letter")} came since, and may be among them.`];
   return notice(tone !== "bad" && (stayed || !moved) ? "warn" : tone,
     moved || stayed ? `Sent ${counted(moved, "message")} again.` : "Nothing was sent: it is no longer here.",

@@ -40,12 +40,12 @@ export function gapList(source) {
   const progress = (gap) => {
     const { source } = gap;
     const peer = status.peers.find((it) => it.name === source);
-    if (!gaps.value?.some((it) => it.source === source && it.range[0] <= gap.range[1] && it.range[1] >= gap.range[0])) {
-      return ["good", "Filled", `${source} has filled the gap.`];
-    }
+    if (!gaps.value) return ["warn", "", `Whether ${source} has filled the gap is not known.`];
+    const overlaps = (it) => it.source === source && it.destination === gap.destination && it.range[0] <= gap.range[1] && it.range[1] >= gap.range[0];
+    if (!gaps.value.some(overlaps)) return ["good", "Filled", `${source} has filled the gap.`];
     if (status.queues.some((it) => it.name === `${source}/${HISTORY}` && it.messages > 0)) {
       asked.set(key(gap), Date.now());
-      if (peer?.connected && peer.last_error) return ["bad", "Refused", `${source} has refused the request: ${peer.last_error}.`];
+      if (peer?.connected && peer.last_error?.startsWith("history was refused")) return ["bad", "Refused", `${source} has refused the request: ${peer.last_error}.`];
       return ["warn", "Waiting", `The request waits here for ${source}.`];
     }
     // The samples come behind all else that waits there.

@@ -38,9 +38,9 @@ export function pointPage(params) {
   /** @type {Range} */
   let range = { last: number("last"), from: number("from"), to: number("to") };
   const bounds = () => (range.last ? [Date.now() - range.last, Date.now()] : [range.from, range.to]);
-  const data = new Latest(() => {
+  const data = new Latest((overtaken) => {
     const [from, to] = bounds().map(written);
-    return ask("GET", "history/chart", { source, point, from, to, slices: SLICES });
+    return ask("GET", "history/chart", { source, point, from, to, slices: SLICES }, overtaken);
   });
   const [list, plot] = [gapList(source), chart()];
   const texts = table({
