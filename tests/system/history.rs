@@ -431,7 +431,7 @@ fn retention_logs_what_it_deletes_and_an_import_says_what_is_too_old() {
     let file = format!("{}2200-01-01T00:00:00Z,1.5,2.5\n", readings(0..10));
     let output = node.feed(&["history", "import", "-", "--json"], file.as_bytes());
     let said: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
-    assert_eq!(said, serde_json::json!({ "samples": 22, "older_than_retention": 20 }));
+    assert_eq!(said, serde_json::json!({ "samples": 22, "older_than_retention": 20, "notes": [] }));
     assert!(text(&output.stderr).contains("the node will delete 20 samples"), "{output:?}");
     let line = format!("retention deleted 20 samples, from {} to {}", second(0), second(9));
     eventually("it is logged", || node.log().contains(&line));
