@@ -24,9 +24,9 @@ pub async fn run(common: Common) -> Result<()> {
     Ok(())
 }
 
-/// A line for each warning, or one that says that the user may not see them.
+/// A line for each warning, or one that says that the user may not see what is wrong.
 pub fn warnings(status: &NodeStatus) -> Vec<String> {
-    if status.verdict == "amber" && status.warnings.is_empty() {
+    if status.verdict != "green" && status.warnings.is_empty() && status.problems.is_empty() {
         return vec![
             "warning: something needs attention; seeing what takes the permission monitor".into(),
         ];

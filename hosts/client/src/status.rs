@@ -245,7 +245,7 @@ pub struct NodeStatus {
     pub problems: Vec<Problem>,
     /// What needs attention, though it does not fail the check of health.
     pub warnings: Vec<Problem>,
-    /// The size of its database of history, if that is a file.
+    /// The size of its database of history with its write-ahead log, if that is a file.
     pub database_bytes: Option<u64>,
     /// The time before which `HISTORY_RETENTION` keeps no samples, in milliseconds since 1970.
     pub retained_from_ms: Option<i64>,

@@ -215,6 +215,19 @@ scenario("only the dead letters that were confirmed are sent, and it says that t
   await see(page.getByRole("alert"), "3 came back: it was delivered as often");
 });
 
+scenario("a dead letter that is sent again and waits for a paused site is not shown as gone", async ({ start, open }) => {
+  const hub = await start("HQ.HUB");
+  await start("FIELD.WELL7", ["--peer", `HQ.HUB=${hub.address}`]);
+  await hub.run(["send", "FIELD.WELL7/absent", "close"]);
+  const page = await open(hub, "dead-letters");
+  await see(page, "Send all 1 again");
+  await hub.run(["peer", "pause", "FIELD.WELL7"]);
+  await press(page, "Send again");
+  await see(page.locator(".notice.warn"), "still wait here, in FIELD.WELL7/absent");
+  await hub.run(["peer", "resume", "FIELD.WELL7"]);
+  await see(page.getByRole("alert"), "1 came back");
+});
+
 scenario("a list follows its queue, and keeps a message that is being read", async ({ start, open }) => {
   const node = await start("HQ.HUB");
   await node.run(["queue", "create", "inbox"]);

@@ -68,6 +68,8 @@ impl Engine<'_, '_> {
             [self.listening.http, stomp].map(|it| it.map(|it| it.to_string()));
         status.version = env!("CARGO_PKG_VERSION").to_owned();
         self.describe_history(&mut status);
+        status.database_bytes =
+            status.database_bytes.map(|bytes| bytes + self.database_log_bytes());
         status.problems = health::problems(&self.node, &status, &late);
         status.warnings.extend(health::warnings(&status));
         status.healthy = status.problems.is_empty();

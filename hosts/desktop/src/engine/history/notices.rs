@@ -24,6 +24,14 @@ pub(super) fn stopped(
 }
 
 impl Engine<'_, '_> {
+    /// The size of SQLite's write-ahead log, which has the latest samples.
+    pub(in crate::engine) fn database_log_bytes(&self) -> u64 {
+        let Some(file) = self.config.database_file() else { return 0 };
+        let mut log = file.into_os_string();
+        log.push("-wal");
+        std::fs::metadata(log).map_or(0, |it| it.len())
+    }
+
     /// Adds the state of the database, and history's warnings. `status` has the database's size.
     pub(in crate::engine) fn describe_history(&self, status: &mut NodeStatus) {
         for it in self.node.stopped_history_destinations() {

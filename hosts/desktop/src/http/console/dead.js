@@ -4,7 +4,7 @@ import { ask } from "./api.js";
 import { Browser, PAGE_MESSAGES, path } from "./browser.js";
 import { h, redraw } from "./dom.js";
 import { count, counted } from "./format.js";
-import { button, card, DEAD_LETTERS, heading, hidden, may, notice } from "./parts.js";
+import { button, card, DEAD_LETTERS, heading, hidden, HISTORY, may, notice } from "./parts.js";
 
 /**
  * @typedef {import("./dom.js").Child} Child
@@ -13,20 +13,27 @@ import { button, card, DEAD_LETTERS, heading, hidden, may, notice } from "./part
  * @property {any} answer
  * @property {any} queue The dead-letter queue just before.
  * @property {Set<string>} ids Of those that were in view, and were meant.
- * @property {number} time
+ * @property {number} time When they were sent, or last seen to wait here.
+ * @property {Map<string, number>} outgoing How many messages each outgoing queue had just before.
+ * @property {string[]} waiting Those queues that have more now.
  * @property {number} since How many dead letters have come after it.
  * @property {any[]} back The first of those that are among `ids`.
  */
 
 /** What has not come back in this long has probably gone through. */
 const WATCH_MS = 5000;
+/** A status may come this long after the one before. */
+const LATE_MS = 5000;
+
+/** @type {(status: any) => Map<string, number>} */
+const backlogs = ({ queues }) => new Map(queues.filter((it) => it.kind === "outgoing" && !it.name.endsWith(HISTORY)).map((it) => [it.name, it.messages]));
 
 /**
  * @param {Sending} sending
  * @param {() => void} revive
  * @returns {Child}
  */
-function outcome({ answer, ids, time, since, back }, revive) {
+function outcome({ answer, ids, time, since, back, waiting }, revive) {
   const { moved, skipped, expired, possibly_unread: unread } = answer;
   const stayed = skipped + expired + unread;
   const isUnsure = moved > ids.size && since > 0 || since > PAGE_MESSAGES;
@@ -36,6 +43,7 @@ function outcome({ answer, ids, time, since, back }, revive) {
   if (back.length && isCountSure) [tone, fate] = ["bad", ` ${count(back.length)} came back: ${back[0].reason}.`];
   else if (back.length) [tone, fate] = ["bad", ` At least ${count(back.length)} came back: ${back[0].reason}. In all, ${counted(since, "dead letter")} came since.`];
   else if (isUnsure) [tone, fate] = ["warn", ` ${counted(since, "dead letter")} came since, and may be among them.`];
+  else if (waiting.length) [tone, fate] = ["warn", ` Messages still wait here, in ${waiting.join(", ")}.`];
   return notice(tone !== "bad" && (stayed || !moved) ? "warn" : tone,
     moved || stayed ? `Sent ${counted(moved, "message")} again.` : "Nothing was sent: it is no longer here.",
     moved > 0 && fate,
@@ -58,9 +66,9 @@ export function deadLettersPage() {
     redraw();
     try {
       const ids = new Set(query.id ? [query.id] : messages.page.value?.messages.map((it) => it.id));
-      const queue = await ask("GET", path(DEAD_LETTERS));
+      const [queue, outgoing] = [await ask("GET", path(DEAD_LETTERS)), backlogs(await ask("GET", "status"))];
       const answer = await ask("POST", path(DEAD_LETTERS, "move"), query);
-      [sending, failure] = [{ query, answer, queue, ids, time: Date.now(), since: 0, back: [] }, null];
+      [sending, failure] = [{ query, answer, queue, ids, time: Date.now(), since: 0, back: [], outgoing, waiting: [] }, null];
     } catch (error) {
       [sending, failure] = [null, error];
     }
@@ -103,7 +111,11 @@ export function deadLettersPage() {
   };
   const refresh = (status) => {
     messages.follow(find(status));
-    if (sending && find(status)) watch(sending, find(status));
+    if (!sending || !find(status)) return;
+    watch(sending, find(status));
+    if (Date.now() - sending.time > WATCH_MS + LATE_MS) return;
+    sending.waiting = [...backlogs(status)].filter(([name, total]) => total > (sending.outgoing.get(name) ?? 0)).map(([name]) => name);
+    if (sending.waiting.length) sending.time = Date.now();
   };
   return { view, refresh };
 }

@@ -3,6 +3,7 @@
 export const NONE = "–";
 
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const OFFSET = new Intl.DateTimeFormat("en", { timeZoneName: "longOffset" });
 const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
 /** @type {(value: number | null | undefined) => string} */
@@ -60,14 +61,17 @@ export function duration(ms) {
 }
 
 /**
- * As `2024-05-31 12:00:00`, in the browser's time zone.
+ * As `2024-05-31 12:00:00`, in the browser's time zone. In the hour that comes twice, the offset follows.
  * @param {number | string | null | undefined} time Milliseconds since 1970, or as the API writes it.
  * @returns {string}
  */
 export function moment(time) {
   if (time == null) return NONE;
-  const date = new Date(time);
-  return new Date(date - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 19).replace("T", " ");
+  const ms = new Date(time).getTime();
+  const onWall = (it) => it - new Date(it).getTimezoneOffset() * 60_000;
+  const text = new Date(onWall(ms)).toISOString().slice(0, 19).replace("T", " ");
+  const comesTwice = [-3_600_000, 3_600_000].some((hour) => onWall(ms + hour) === onWall(ms));
+  return comesTwice ? `${text} ${OFFSET.formatToParts(ms).at(-1).value}` : text;
 }
 
 /**

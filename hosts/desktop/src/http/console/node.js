@@ -49,6 +49,7 @@ export function nodePage() {
   const view = (it) => [
     heading(it.name, `Postroad ${it.version}`),
     it.database_error && notice("bad", `The database of history: ${it.database_error}`),
+    it.verdict !== "green" && !may(it, "monitor") && card("Problems and warnings", hidden("them")),
     it.problems.length > 0 && card("Problems", problems(it.problems)),
     it.warnings.length > 0 && card("Warnings", warnings(it.warnings)),
     it.damage.length > 0 && card("Damage found since the node started", it.damage.map((text) => notice("bad", capital(text)))),

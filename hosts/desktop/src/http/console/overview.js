@@ -58,7 +58,7 @@ function figures(peers) {
 
 /** @returns {import("./parts.js").Page} */
 export function overviewPage() {
-  const [charts, peerRows, bridges] = [traffic("At peers that are up"), peerTable(), bridgeCard()];
+  const [charts, peerRows, bridges] = [traffic("At peers"), peerTable(), bridgeCard()];
   const view = (status) => {
     const [[tone, title, detail], dead, seesAll] = [judge(status), deadLetters(status), may(status, "monitor")];
     return [

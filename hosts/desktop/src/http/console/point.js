@@ -88,7 +88,7 @@ export function pointPage(params) {
         `Marked in red, and left out of the line and the means: ${kinds.filter(Boolean).join(" and ")}, such as ${cut(slices.find((it) => it.left_out !== null).left_out, 60)}.`),
       h("p.hint", null,
         `${counted(samples, "sample")} from ${moment(from)} to ${moment(to)}. `,
-        last <= Date.now() && `The latest is ${duration(Date.now() - last)} old. `,
+        last <= Date.now() && `The point's latest sample is ${duration(Date.now() - last)} old. `,
         numbers.name === "Mean" && "The band runs from each slice's least to its greatest. ",
         "Drag to zoom."));
   };

@@ -68,6 +68,7 @@ export function record(status, time, isFirst) {
     total.sent += follows ? peer.sent - last.sent : 0;
     total.received += follows ? peer.received - last.received : 0;
   }
+  if (status.peers.some(isUnheard)) total.there = null;
   append(totals, total);
 }
 
