@@ -10,11 +10,12 @@ use super::{Result, Sqlite};
 use crate::database::odd_bits;
 use crate::{Expired, Hole, Note};
 
-/// Rows to a statement. Each statement opens its table and index again, and journals their pages.
+/// Rows to a statement, whatever their points. Each statement opens its table and index again, and
+/// journals their pages.
 const GROUP_ROWS: [usize; 3] = [256, 16, 1];
 /// A sample's own columns, and how many that all of a statement's rows share come before them.
-const OWN_COLUMNS: usize = 5;
-const SHARED_COLUMNS: usize = 3;
+const OWN_COLUMNS: usize = 6;
+const SHARED_COLUMNS: usize = 2;
 const POINTS_CACHED_MAX: usize = 1 << 17;
 /// How many points one step of expiry deals with.
 const EXPIRY_POINTS: usize = 1 << 14;
@@ -38,29 +39,34 @@ fn insert(rows: usize) -> String {
     let row = |row| {
         let own =
             (1..=OWN_COLUMNS).map(|at| format!(", ?{}", SHARED_COLUMNS + row * OWN_COLUMNS + at));
-        format!("(?1, ?2, ?3{})", own.collect::<String>())
+        format!("(?1, ?2{})", own.collect::<String>())
     };
     let rows: Vec<_> = (0..rows).map(row).collect();
-    let columns = "point, version, arrival, time, value, kind, bits, quality";
+    let columns = "version, arrival, point, time, value, kind, bits, quality";
     format!("INSERT OR FAIL INTO samples ({columns}) VALUES {} {REPLACE}", rows.join(", "))
 }
 
 static INSERTS: LazyLock<[String; 3]> = LazyLock::new(|| GROUP_ROWS.map(insert));
 
 const INSERT_UNDATED: &str = "INSERT INTO undated
-    (point, version, boot, uptime, value, kind, bits, quality) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+    (version, boot, point, uptime, value, kind, bits, quality) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
     ON CONFLICT DO UPDATE SET value = excluded.value, kind = excluded.kind, bits = excluded.bits,
     quality = excluded.quality, version = excluded.version WHERE excluded.version >= version";
 
-/// Runs a statement for as many samples as it has rows.
-fn put(statement: &mut Statement, shared: [i64; 3], samples: &[Sample], offset: i64) -> Result<()> {
+/// Runs a statement for as many samples as it has rows. Each comes with the id of its point.
+fn put(
+    statement: &mut Statement,
+    shared: [i64; SHARED_COLUMNS],
+    samples: &[(i64, Sample)],
+    offset: i64,
+) -> Result<()> {
     let mut at = 0;
     let mut bind = |value: ValueRef| {
         at += 1;
         statement.raw_bind_parameter(at, value)
     };
     shared.into_iter().try_for_each(|number| bind(ValueRef::Integer(number)))?;
-    for sample in samples {
+    for (point, sample) in samples {
         let (value, kind, bits) = match sample.value {
             Value::Float(float) => (ValueRef::Real(float), 0, odd_bits(float)),
             Value::Integer(integer) => (ValueRef::Integer(integer), 1, None),
@@ -68,6 +74,7 @@ fn put(statement: &mut Statement, shared: [i64; 3], samples: &[Sample], offset: 
             Value::Text(text) => (ValueRef::Text(text.as_bytes()), 3, None),
             _ => unreachable!("this version has no other kind of value"),
         };
+        bind(ValueRef::Integer(*point))?;
         bind(ValueRef::Integer(sample.time.saturating_add(offset)))?;
         bind(value)?;
         bind(ValueRef::Integer(kind))?;
@@ -144,17 +151,15 @@ impl Sqlite {
                 self.arrival,
             ),
         };
-        let prepare = |(rows, sql)| Ok((rows, self.connection.prepare_cached(sql)?));
-        let mut statements = inserts.into_iter().map(prepare).collect::<Result<Vec<_>>>()?;
-        let mut all = Vec::new();
+        let mut all = Vec::with_capacity(batch.len());
         for (id, (_, samples)) in ids.into_iter().zip(batch.points()) {
-            all.clear();
-            all.extend(samples);
-            let mut rest = &all[..];
-            for (rows, statement) in &mut statements {
-                while let Some(group) = rest.split_off(..*rows) {
-                    put(statement, [id, version, last], group, offset.unwrap_or(0))?;
-                }
+            all.extend(samples.map(|sample| (id, sample)));
+        }
+        let mut rest = &all[..];
+        for (rows, sql) in inserts {
+            let mut statement = self.connection.prepare_cached(sql)?;
+            while let Some(group) = rest.split_off(..rows) {
+                put(&mut statement, [version, last], group, offset.unwrap_or(0))?;
             }
         }
         Ok(())
@@ -226,6 +231,23 @@ impl Sqlite {
 mod tests {
     use super::*;
     use crate::Database;
+
+    #[test]
+    fn statements_of_every_size_keep_each_sample_with_its_point() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut database = Sqlite::open(&folder.path().join("history.db")).unwrap();
+        let mut memory = postroad_std::BatchMemory::default();
+        let mut batch: Batch = memory.lend();
+        let count = 2 * GROUP_ROWS.iter().sum::<usize>() as i64;
+        for time in 0..count {
+            let point = format!("p{}", time % 7);
+            batch.push(&Sample::new(&point, time, Value::Integer(-time))).unwrap();
+        }
+        database.add_samples("A.A", 1, None, &batch).unwrap();
+        let right =
+            "SELECT count(*) FROM history WHERE point = 'p' || (time % 7) AND value = -time";
+        assert_eq!(database.number(right, []).unwrap(), Some(count));
+    }
 
     #[test]
     fn after_a_reset_the_latest_write_wins_even_if_it_repeats_the_old_value_and_comes_first() {
