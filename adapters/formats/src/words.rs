@@ -1,8 +1,15 @@
 //! The words of a header or a comment.
 
+/// More characters than any word in a list has.
+const BEYOND_LISTED: usize = 32;
+
 /// The letters and digits alone, in lower case.
 pub fn folded(text: &str) -> String {
-    text.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+    folded_characters(text).collect()
+}
+
+fn folded_characters(text: &str) -> impl Iterator<Item = char> {
+    text.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase)
 }
 
 /// Runs of letters and digits. A capital after a small letter begins a word, as in `TimeUTC`.
@@ -29,7 +36,9 @@ pub fn rank(list: &str, word: &str) -> Option<usize> {
 
 /// Whether the list has the text, once that is [`folded`].
 pub fn is_in(list: &str, text: &str) -> bool {
-    rank(list, &folded(text)).is_some()
+    // Under a wrong guess at the delimiter, the text is a whole row.
+    let start: String = folded_characters(text).take(BEYOND_LISTED).collect();
+    rank(list, &start).is_some()
 }
 
 pub fn has_word(list: &str, text: &str) -> bool {

@@ -42,13 +42,15 @@ pub enum TimeName {
 }
 
 pub fn time_name(header: &str) -> TimeName {
+    // Rows of data are tried as headers too, so their numbers are not looked up.
+    let may_be_listed = |word: &&str| word.len() > 1 && word.starts_with(char::is_alphabetic);
     if is_unnamed(header) {
         TimeName::Empty
     } else if !header.contains(char::is_alphabetic) {
         TimeName::Other
     } else if is_in(TIME, header) {
         TimeName::Wholly
-    } else if words(header).any(|word| word.len() > 1 && is_in(TIME, word)) {
+    } else if words(header).filter(may_be_listed).any(|word| is_in(TIME, word)) {
         TimeName::Partly
     } else {
         TimeName::Other

@@ -97,13 +97,16 @@ impl Times {
         {
             return self.read(Cells { text: &format!("{text}00"), ..cells }, point, line);
         }
-        if clock.is_none()
-            && let Some(epoch) = Epoch::parse(text)
-            && (self.numbers_are_epochs || Stamp::parse(text).is_none())
+        let epoch = || clock.is_none().then(|| Epoch::parse(text)).flatten();
+        if self.numbers_are_epochs
+            && let Some(epoch) = epoch()
         {
             return self.epochs.resolve(epoch, text, line);
         }
         let Some(mut stamp) = Stamp::parse(text) else {
+            if let Some(epoch) = epoch() {
+                return self.epochs.resolve(epoch, text, line);
+            }
             fail!(
                 "{} is not a time; write it as 2024-03-01 12:00:00 or 2024-03-01T12:00:00+01:00",
                 Shown(text)
