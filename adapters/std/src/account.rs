@@ -15,55 +15,15 @@ pub fn is_own_account(ours: SocketAddr, theirs: SocketAddr) -> bool {
 
 #[cfg(target_os = "linux")]
 mod linux {
-    use std::net::{IpAddr, SocketAddr};
+    use std::net::SocketAddr;
 
-    const ESTABLISHED: &str = "01";
-    const BEING_ACCEPTED: &str = "03";
-    const LISTENING: &str = "0A";
-
-    /// A row of the kernel's table of TCP sockets.
-    struct Socket<'t> {
-        local: SocketAddr,
-        remote: SocketAddr,
-        state: &'t str,
-        /// `None` while no process has the socket, when the table may give root for want of any.
-        account: Option<u32>,
-    }
-
-    fn canonical(address: SocketAddr) -> SocketAddr {
-        SocketAddr::new(address.ip().to_canonical(), address.port())
-    }
-
-    /// The table gives an address in words of 32 bits, each in the machine's own byte order.
-    fn address(text: &str) -> Option<SocketAddr> {
-        let (host, port) = text.split_once(':')?;
-        let mut bytes = Vec::new();
-        for at in (0..host.len()).step_by(8) {
-            bytes.extend(u32::from_str_radix(host.get(at..at + 8)?, 16).ok()?.to_ne_bytes());
-        }
-        let ip = match <[u8; 4]>::try_from(&*bytes) {
-            Ok(four) => IpAddr::from(four),
-            Err(_) => <[u8; 16]>::try_from(&*bytes).ok()?.into(),
-        };
-        Some(canonical(SocketAddr::new(ip, u16::from_str_radix(port, 16).ok()?)))
-    }
-
-    fn socket(row: &str) -> Option<Socket<'_>> {
-        let fields: Vec<_> = row.split_whitespace().collect();
-        let [_, local, remote, state, _, _, _, account, _, inode, ..] = fields[..] else {
-            return None;
-        };
-        let account = account.parse().ok().filter(|_| inode != "0");
-        Some(Socket { local: address(local)?, remote: address(remote)?, state, account })
-    }
+    use crate::socket_table::{BEING_ACCEPTED, ESTABLISHED, LISTENING, Socket, canonical, sockets};
 
     /// `None` if the table does not have the socket.
     #[allow(unsafe_code)]
     pub fn is_own_account(ours: SocketAddr, theirs: SocketAddr) -> Option<bool> {
         let (ours, theirs) = (canonical(ours), canonical(theirs));
-        let read = |name| std::fs::read_to_string(format!("/proc/self/net/{name}"));
-        let table: String = ["tcp", "tcp6"].into_iter().flat_map(read).collect();
-        let sockets: Vec<_> = table.lines().filter_map(socket).collect();
+        let sockets = sockets();
         // SAFETY: the call touches no memory, and cannot fail.
         let own = unsafe { libc::geteuid() };
         let is_own = |socket: &Socket| socket.account.is_some_and(|it| it == own || it == 0);

@@ -14,6 +14,8 @@ mod pipe;
 mod private;
 mod round_trip;
 mod slots;
+#[cfg(target_os = "linux")]
+mod socket_table;
 mod space;
 mod unread;
 #[cfg(windows)]
