@@ -5,11 +5,14 @@ use std::path::Path;
 
 use embedded_storage::nor_flash::{ErrorType, NorFlash, NorFlashErrorKind, ReadNorFlash};
 use postroad_core::history::{Forward, RecordOptions};
-use postroad_core::{Config, Consumer, Error, Node, QueueOptions, SendOptions, Sequence, Storage};
+use postroad_core::{
+    Config, Consumer, Damage, Error, Event, Node, QueueOptions, SendOptions, Sequence, Storage,
+};
 use postroad_embedded::{FlashError, FlashStorage, Segment};
 use postroad_std::{HeapMemory, Limits, SystemClock, system_random};
+use tempfile::TempDir;
 
-use super::{bodies, check_new_and_kept, check_samples, samples};
+use super::{bodies, check_new_and_kept, check_samples, kept, samples};
 
 pub const IMAGE: &str = "flash.bin";
 pub const SLOT_BYTES: usize = 16 * 1024;
@@ -118,4 +121,28 @@ fn a_flash_image_mounts_with_all_that_it_held() {
         });
         assert_eq!(mounted, Ok(Ok(())));
     });
+}
+
+/// Puts stale bytes just after the last group of the latest segment of the log.
+fn soil_end_of_log(image: &mut [u8]) {
+    let sequence = |slot: &&mut [u8]| u32::from_le_bytes(*slot[8..].first_chunk().unwrap());
+    let logs = image.chunks_mut(SLOT_BYTES).filter(|slot| slot.starts_with(b"PF") && slot[3] == 2);
+    let log = logs.max_by_key(sequence).unwrap();
+    let end = (log.iter().rposition(|byte| *byte != 0xFF).unwrap() + 1).next_multiple_of(4);
+    log[end..end + 4].fill(0xA5);
+}
+
+/// Version 1 did not erase ahead of the log's end.
+#[test]
+fn stale_bytes_after_the_log_are_damage_only_from_version_2_on() {
+    let new = TempDir::new().unwrap();
+    generate(new.path());
+    for (fixture, report) in [(kept("flash"), None), (new, Some(Event::Damage(Damage::LogTail)))] {
+        let mut image = fs::read(fixture.path().join(IMAGE)).unwrap();
+        soil_end_of_log(&mut image);
+        let mounted = mount(&mut image, |node| {
+            assert_eq!((node.next_event(), node.last_sent(1)), (report, 80));
+        });
+        assert_eq!(mounted, Ok(Ok(())));
+    }
 }
