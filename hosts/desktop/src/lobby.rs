@@ -35,25 +35,10 @@ pub(crate) struct Origin {
 }
 
 impl Origin {
-    #[cfg(feature = "nats")]
-    pub fn own(from: String) -> Self {
+    /// An origin of which nothing more is known.
+    pub fn new(from: String, is_local: bool) -> Self {
         Self {
             from,
-            is_local: true,
-            is_encrypted: false,
-            is_own: true,
-            local_ends: None,
-            round_trip: None,
-            account: None,
-        }
-    }
-}
-
-impl From<SocketAddr> for Origin {
-    fn from(from: SocketAddr) -> Self {
-        let is_local = from.ip().to_canonical().is_loopback();
-        Self {
-            from: from.to_string(),
             is_local,
             is_encrypted: false,
             is_own: false,
@@ -61,6 +46,17 @@ impl From<SocketAddr> for Origin {
             round_trip: None,
             account: None,
         }
+    }
+
+    #[cfg(feature = "nats")]
+    pub fn own(from: String) -> Self {
+        Self { is_own: true, ..Self::new(from, true) }
+    }
+}
+
+impl From<SocketAddr> for Origin {
+    fn from(from: SocketAddr) -> Self {
+        Self::new(from.to_string(), from.ip().to_canonical().is_loopback())
     }
 }
 

@@ -166,15 +166,7 @@ impl Engine<'_, '_> {
                 endpoint.describe(&mut options);
                 options.expect = Some(peer);
                 options.is_other_account = self.is_other_account(&options, addresses);
-                let origin = Origin {
-                    from: endpoint.to_string(),
-                    is_local,
-                    is_encrypted: false,
-                    is_own: false,
-                    local_ends: None,
-                    round_trip: None,
-                    account: None,
-                };
+                let origin = Origin::new(endpoint.to_string(), is_local);
                 let token = self.add_connection(stream, origin);
                 self.dialler.callees.entry(peer).and_modify(|it| it.state = Dial::Connected(token));
                 self.open_link(token, options);

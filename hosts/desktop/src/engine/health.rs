@@ -28,8 +28,9 @@ fn cause(peer: &PeerInfo) -> String {
 }
 
 fn caution_of(peer: &PeerInfo) -> Option<String> {
+    let caution = peer.caution.as_deref()?;
     let (name, waiting, cause) = (&peer.name, waiting(peer), cause(peer));
-    Some(match (peer.caution.as_deref()?, peer.silent_ms) {
+    Some(match (caution, peer.silent_ms) {
         ("paused", _) => format!("{name} is paused here, so nothing is sent to it; {waiting}"),
         ("paused there", _) => {
             format!("{name} is paused at its own end, so it sends nothing here; {waiting}")
@@ -43,8 +44,9 @@ fn caution_of(peer: &PeerInfo) -> Option<String> {
 }
 
 fn of_peer(peer: &PeerInfo) -> Option<String> {
+    let concern = peer.concern.as_deref()?;
     let (name, waiting, cause) = (&peer.name, waiting(peer), cause(peer));
-    Some(match (peer.concern.as_deref()?, peer.silent_ms) {
+    Some(match (concern, peer.silent_ms) {
         ("silent", None) => format!("{name} has never answered; {waiting}{cause}"),
         ("silent", silent) => {
             format!("{name} has been silent for {}; {waiting}{cause}", age(silent))

@@ -9,7 +9,7 @@ use std::thread::JoinHandle;
 
 use postroad_sql::{DatabaseError, Snapshot, Usage};
 
-use super::room::{Room, beside};
+use super::room::{Room, beside, bytes_beside};
 
 /// As large as a file of messages.
 const PIECE_BYTES: u64 = 4 << 20;
@@ -32,9 +32,9 @@ pub(super) fn clear(database: &Path) -> PathBuf {
 
 /// A copy may borrow half of the room that is kept for messages, and no more.
 fn check_room(database: &Path) -> Result<(), DatabaseError> {
-    let bytes = |ending| beside(database, ending).metadata().map_or(0, |file| file.len());
     let Some(room) = Room::for_file(database, Usage::default()) else { return Ok(()) };
-    let needed = bytes("") + bytes("-wal") + room.reserve_bytes / 2;
+    let needed =
+        bytes_beside(database, "") + bytes_beside(database, "-wal") + room.reserve_bytes / 2;
     match room.free_bytes >= needed {
         true => Ok(()),
         false => Err(DatabaseError::new(format!(

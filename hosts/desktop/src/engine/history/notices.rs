@@ -5,7 +5,7 @@ use postroad_core::history::StoppedDestination;
 use postroad_sql::Usage;
 
 use super::open_gaps::GapCount;
-use super::room::Room;
+use super::room::{Room, bytes_beside};
 use super::{span, upkeep};
 use crate::engine::Engine;
 
@@ -26,10 +26,7 @@ pub(super) fn stopped(
 impl Engine<'_, '_> {
     /// The size of SQLite's write-ahead log, which has the latest samples.
     pub(in crate::engine) fn database_log_bytes(&self) -> u64 {
-        let Some(file) = self.config.database_file() else { return 0 };
-        let mut log = file.into_os_string();
-        log.push("-wal");
-        std::fs::metadata(log).map_or(0, |it| it.len())
+        self.config.database_file().map_or(0, |file| bytes_beside(&file, "-wal"))
     }
 
     /// Adds the state of the database, and history's warnings. `status` has the database's size.

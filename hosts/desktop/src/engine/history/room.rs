@@ -34,6 +34,11 @@ pub(super) fn beside(database: &Path, ending: &str) -> PathBuf {
     path.into()
 }
 
+/// The size of a file that belongs to a database, or 0 if there is none.
+pub(super) fn bytes_beside(database: &Path, ending: &str) -> u64 {
+    beside(database, ending).metadata().map_or(0, |file| file.len())
+}
+
 /// A disk as it is now, and what a database has of it.
 #[derive(Clone, Copy)]
 pub(super) struct Room {
