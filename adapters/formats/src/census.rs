@@ -22,13 +22,13 @@ const UNFOLLOWED: u64 = 1 << 63;
 /// What a file has of one point.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PointSummary {
-    /// Its name.
+    /// The point's name.
     pub name: String,
-    /// How many different times it has.
+    /// How many different times the point has.
     pub samples: u64,
-    /// The earliest of those.
+    /// The time of the point's earliest sample.
     pub first: i64,
-    /// The latest.
+    /// The time of the point's latest sample.
     pub last: i64,
 }
 
@@ -64,9 +64,9 @@ pub struct Count {
     pub points: Vec<PointSummary>,
     /// Samples with the point and time of an earlier one.
     pub repeats: u64,
-    /// How many of those have another value.
+    /// How many repeats have another value than the sample before.
     pub changes: u64,
-    /// The lines of the first such pair, in the file's order.
+    /// The lines of the first pair whose values differ, in the file's order.
     pub first_change: Option<[u64; 2]>,
 }
 
@@ -87,7 +87,7 @@ pub struct Census {
     current: usize,
     hasher: RandomState,
     has_doubts: bool,
-    /// Only the second pass has one.
+    /// Only the second pass has a sorter.
     sorter: Option<Sorter>,
     count: Count,
 }

@@ -2,8 +2,8 @@
 //!
 //! Both run the same code, so the reading meets no error that the survey did not. The survey starts
 //! over only when it learns something that changes what it has read: that the file is not UTF-8,
-//! the order of its dates, its decimal mark, or that its rows are in order only point by point. It also reads the
-//! file again to look for repeats, if the order of the samples does not rule those out.
+//! the order of its dates, its decimal mark, or that its rows are in order only point by point. It
+//! also reads the file again to look for repeats, if the order of the samples does not rule those out.
 
 use std::io::{Read, Seek, Take};
 

@@ -54,9 +54,9 @@ impl Default for Sorter {
 }
 
 struct Run {
-    /// Its bytes that are still to be read from the file.
+    /// The run's bytes that are still to be read from the file.
     unread: Range<u64>,
-    /// Those that have been, the next one last.
+    /// The records that have been read ahead, the next one last.
     ahead: Vec<Record>,
 }
 

@@ -86,7 +86,7 @@ pub struct Slice {
     pub time: i64,
     /// How many there are, of any kind.
     pub samples: u64,
-    /// Those that can be drawn.
+    /// The samples that can be drawn.
     pub spread: Option<Spread>,
     /// The first that is text, and is not bad.
     pub text: Option<String>,
@@ -94,7 +94,7 @@ pub struct Slice {
     pub bad: u64,
     /// How many others are NaN or infinite.
     pub non_finite: u64,
-    /// The first of either, in words.
+    /// The first sample that is bad, NaN or infinite, in words.
     pub left_out: Option<String>,
     /// How many have an uncertain quality. They are counted with the good.
     pub uncertain: u64,
@@ -157,7 +157,7 @@ pub struct Chart {
     /// The range.
     pub range: Range,
     count: usize,
-    /// Those that have samples.
+    /// The slices that have samples.
     pub slices: Vec<Slice>,
     /// The time from which the range has yet to be read.
     pub next: Option<i64>,

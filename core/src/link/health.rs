@@ -36,16 +36,16 @@ pub enum Concern {
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Caution {
-    /// This node sends it nothing.
+    /// This node sends the peer nothing.
     #[error("it is paused")]
     Paused,
-    /// It has no session, though it is expected or has messages waiting here.
+    /// The peer has no session, though it is expected or has messages waiting here.
     #[error("it is not connected")]
     Away,
-    /// It says that it sends this node nothing.
+    /// The peer says that it sends this node nothing.
     #[error("it has paused this node")]
     PausedThere,
-    /// It has a session, and a [`PeerStatus::trouble`].
+    /// The peer has a session, and a [`PeerStatus::trouble`].
     #[error("messages are being refused")]
     Troubled,
 }

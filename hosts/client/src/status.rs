@@ -236,7 +236,8 @@ pub struct NodeStatus {
     pub damage: Vec<String>,
     /// Whether it has no problems, even those that the user may not see.
     pub healthy: bool,
-    /// `red` if it has problems, `amber` if it has warnings, and otherwise `green`. Likewise.
+    /// `red` if it has problems, `amber` if it has warnings, and otherwise `green`, whether or
+    /// not the user may see them.
     pub verdict: String,
     /// Which of `monitor`, `history:read`, `admin` and `resend` the user may do. Without `monitor`
     /// this lacks the peers, forwarding, bridges, damage, problems and warnings.

@@ -28,7 +28,7 @@ pub enum Part {
     /// The only column of values in a long file.
     Value,
     OneOfTheValues,
-    /// It should be the same in all the rows of a point.
+    /// A column that should be the same in all the rows of a point.
     Constant,
     Other,
 }

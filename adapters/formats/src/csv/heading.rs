@@ -8,7 +8,7 @@ use crate::error::Tally;
 
 pub struct Heading<'h> {
     pub header: &'h Row,
-    /// Comments are among those above.
+    /// The rows above the header, comments included.
     pub above: &'h [Row],
     pub under: Vec<&'h Row>,
     pub data: Option<&'h Row>,
@@ -19,9 +19,8 @@ impl<'h> Heading<'h> {
     pub fn new(head: &'h Head) -> Self {
         let (header, time) = (&head.rows[head.found.header], head.found.time);
         let has_values = header.filled().any(|(_, name)| names::value_rank(name).is_some());
-        let points =
-            header.filled().filter_map(|(column, name)| Some((names::point_rank(name)?, column)));
-        let point = points.min().filter(|_| has_values).map_or(usize::MAX, |(_, column)| column);
+        let point = names::best(header.filled(), names::point_rank);
+        let point = point.filter(|_| has_values).unwrap_or(usize::MAX);
         let is_units = |row: &Row| {
             let has_point = !row.cell(point).is_empty() && !names::is_unit(row.cell(point));
             let has_digits = row.cell(time).starts_with(|first: char| first.is_ascii_digit());
@@ -52,7 +51,7 @@ impl<'h> Heading<'h> {
         self.under.last().unwrap_or(&self.header).line
     }
 
-    /// Its rows come again where files were joined.
+    /// A fingerprint of each row, since a heading comes again where files were joined.
     pub fn fingerprints(&self) -> Vec<u64> {
         self.rows().map(|row| fingerprint(row.cells.iter().map(String::as_str))).collect()
     }

@@ -21,7 +21,7 @@ const VALIDITY: &str = "validity valid isvalid";
 /// Things that a file may have several of, each with rows of its own.
 const SOURCE: &str = "site station stn location plant turbine inverter device meter sensor logger \
     machine asset unit well host node entity tag register channel equipment room zone source wtg turb wea anlage";
-/// Those of them that are never what a column measures.
+/// The kinds of source that are never what a column measures.
 const PLACE: &str = "site station stn location";
 /// The last word of a name for what identifies something, and is no amount.
 const IDENTIFIER: &str = "id no nr number num name code cd serial sn ean";
@@ -92,6 +92,15 @@ pub fn mentions_times(text: &str) -> bool {
         "time times timestamp timestamps stamps date dates zeit zeiten uhrzeit tijd heure hora",
         text,
     )
+}
+
+/// Of the columns whose headers have a rank, the one with the lowest, and of equals the first.
+pub fn best<'h>(
+    headers: impl IntoIterator<Item = (usize, &'h str)>,
+    rank: fn(&str) -> Option<usize>,
+) -> Option<usize> {
+    let ranked = headers.into_iter().filter_map(|(column, header)| Some((rank(header)?, column)));
+    ranked.min().map(|(_, column)| column)
 }
 
 /// Where several columns could name the point, the lowest rank does.

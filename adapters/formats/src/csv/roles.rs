@@ -38,7 +38,7 @@ pub struct Roles {
 pub struct ValueColumn {
     pub column: usize,
     pub quality: Option<QualityColumn>,
-    /// Its numbers identify something, so their leading zeros count.
+    /// Whether the column's numbers identify something, so that their leading zeros count.
     pub is_identifier: bool,
 }
 
@@ -77,14 +77,7 @@ impl Roles {
         roles.pass_row_numbers(names, when, data, &mut free);
         roles.unnamed = free.extract_if(.., |column| names[*column].is_empty()).collect();
 
-        let best = |among: &[usize], rank: fn(&str) -> Option<usize>| {
-            among
-                .iter()
-                .filter_map(|at| Some((rank(&names[*at])?, *at)))
-                .min()
-                .map(|(_, column)| column)
-        };
-        let (point, all) = (best(&free, names::point_rank), [&values[..], &free].concat());
+        let (point, all) = (best(names, &free, names::point_rank), [&values[..], &free].concat());
         // Beside other measurements a state is one of them, unless the rows are those of entities.
         let has_entities = point
             .into_iter()
@@ -93,7 +86,8 @@ impl Roles {
         let is_state = |column: &usize| {
             is_in("state", &names[*column]) && (has_entities || all.len() + roles.points.len() == 2)
         };
-        let value = best(&all, names::value_rank).or_else(|| all.iter().copied().find(is_state));
+        let value =
+            best(names, &all, names::value_rank).or_else(|| all.iter().copied().find(is_state));
         if roles.points.is_empty() && value.is_some() {
             roles.points.extend(point);
             free.retain(|column| Some(*column) != point);
@@ -190,6 +184,10 @@ impl Roles {
     }
 }
 
+fn best(names: &[String], among: &[usize], rank: fn(&str) -> Option<usize>) -> Option<usize> {
+    names::best(among.iter().map(|column| (*column, names[*column].as_str())), rank)
+}
+
 /// The columns that a flag names, in the flag's order.
 fn find(names: &[String], when: &When, wanted: &[String], flag: &str) -> Result<Vec<usize>> {
     let mut columns = Vec::new();
@@ -198,7 +196,7 @@ fn find(names: &[String], when: &When, wanted: &[String], flag: &str) -> Result<
         let found = exact
             .or_else(|| names.iter().position(|own| own.to_lowercase() == name.to_lowercase()));
         match found.filter(|_| !name.is_empty()) {
-            Some(column) if when.columns().any(|it| it == column) => {
+            Some(column) if when.has(column) => {
                 fail!(
                     "the column {} holds the time; correct {flag}, or give --time-column",
                     Shown(&name)
@@ -218,8 +216,8 @@ fn find(names: &[String], when: &When, wanted: &[String], flag: &str) -> Result<
     Ok(columns)
 }
 
-/// Those of the other columns of times that are named as the row's own is: `Time B` beside `B`,
-/// where that is `Time A` beside `A`, or a second `Time` after some values.
+/// The columns of times that each belong to a column of values: `Time B` beside `B`, where the row's
+/// time is `Time A` beside `A`, or a second `Time` after some values.
 fn own_times(names: &[String], when: &When, others: &[usize]) -> Vec<usize> {
     let is_for_neighbour = |column: usize| {
         let subject = names::without_time(&names[column]);
@@ -247,8 +245,7 @@ fn take_qualities(
     is_for_the_row: impl Fn(usize) -> bool,
 ) -> HashMap<String, QualityColumn> {
     let mut found = HashMap::new();
-    let ranked = free.iter().filter_map(|at| Some((names::quality_rank(&names[*at])?, *at)));
-    if let Some((_, column)) = ranked.min().filter(|(_, column)| is_for_the_row(*column)) {
+    if let Some(column) = best(names, free, names::quality_rank).filter(|it| is_for_the_row(*it)) {
         found.insert(
             String::new(),
             QualityColumn { column, is_validity: names::is_validity(&names[column]) },

@@ -74,16 +74,14 @@ pub fn zone(heading: &Heading, columns: &[usize], is_aligned: bool) -> Option<St
         } else if names::mentions_times(&row.text) && !has_year(&row.text) {
             stated.extend(Meaning::mentioned(&row.text, false).map(state));
         } else if names::mentions_times(&row.text) && has_word("local lokale ortszeit", &row.text)
-            || Meaning::mentioned(&row.text, false)
-                .is_some_and(|it| ![Meaning::UTC, Meaning::Unclear].contains(&it))
+            || Meaning::mentioned(&row.text, false).is_some_and(|it| it.names_other_than_utc())
         {
             mentioned.get_or_insert_with(|| state(Meaning::Unclear));
         }
     }
     // A column of local time is not in the UTC that a comment speaks of.
     stated.retain(|it| own.is_none() || it.meaning != Meaning::UTC);
-    let is_local_known =
-        stated.iter().any(|it| ![Meaning::UTC, Meaning::Unclear].contains(&it.meaning));
+    let is_local_known = stated.iter().any(|it| it.meaning.names_other_than_utc());
     stated.retain(|it| !is_local_known || it.meaning != Meaning::Unclear);
     let Some(first) = stated.first() else { return own.or(mentioned) };
     let other = stated.iter().find(|it| it.meaning != first.meaning);
@@ -108,8 +106,7 @@ fn value_of_key(text: &str) -> Option<&str> {
     let key = parts.find(|part| is_key(part))?;
     let rest =
         text[end..].trim_start_matches(|it: char| it.is_whitespace() || SEPARATORS.contains(&it));
-    let has_own_value = Meaning::mentioned(key, false)
-        .is_some_and(|it| ![Meaning::UTC, Meaning::Unclear].contains(&it));
+    let has_own_value = Meaning::mentioned(key, false).is_some_and(|it| it.names_other_than_utc());
     Some(if key.ends_with(SEPARATORS) && !has_own_value {
         rest.split([';', '\t', '|']).next()?
     } else {

@@ -293,11 +293,12 @@ impl<R: Read> Table<R> {
             && text.len() > 1
             && (text.starts_with('0') || text.len() > 18)
             && text.bytes().all(|it| it.is_ascii_digit());
-        self.value = match if is_code {
+        let held = if is_code {
             self.values.read_text(text, line)?
         } else {
             self.values.read(text, line)?
-        } {
+        };
+        self.value = match held {
             Held::Nothing => return Ok(false),
             Held::Text => None,
             Held::Plain(value) => Some(value),

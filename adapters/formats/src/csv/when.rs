@@ -17,7 +17,7 @@ use crate::words::is_in;
 
 const MILLISECOND: &str = "millisecond milliseconds millitm";
 const END: &str = "end ende bis to until till stop fin";
-/// Every zone is a whole number of these from UTC.
+/// Every zone is a whole number of quarter hours from UTC.
 const QUARTER_HOUR_NANOSECONDS: i64 = 900_000_000_000;
 /// How many other columns of times are tried as the same time in another zone.
 const TWINS_MAX: usize = 8;
@@ -84,8 +84,8 @@ impl When {
         when
     }
 
-    /// The same time in other columns that need no guess at their zone: those in UTC, or if
-    /// `--timezone` would override the header's zone, those that are local.
+    /// Finds other columns that give this time with no guess at its zone: columns in UTC, or local
+    /// ones if `--timezone` would override the header's zone.
     fn better_twin(&self, names: &[String], heading: &Heading, options: &Options) -> Option<Self> {
         let (own_nanoseconds, own_offset) = self.first_reading(names, heading)?;
         let is_better = |offset| match options.timezone {
@@ -96,7 +96,7 @@ impl When {
         let own_name = without_zone(&names[self.column]);
         let is_alike = |column: &usize| {
             let name = without_zone(&names[*column]);
-            !self.columns().any(|own| own == *column)
+            !self.has(*column)
                 && !options.names_column(&names[*column])
                 && (name == own_name
                     || is_generic(&name) && (is_generic(&own_name) || self.split.is_some()))
@@ -133,7 +133,7 @@ impl When {
         Some((clock.nanoseconds, offset))
     }
 
-    /// Those of the date and the time of day.
+    /// The columns of the date, the time of day and the milliseconds.
     pub fn columns(&self) -> impl Iterator<Item = usize> + '_ {
         let date = self
             .split
@@ -141,6 +141,10 @@ impl When {
             .flat_map(SplitDate::columns)
             .chain(self.split.is_none().then_some(self.column));
         date.chain(self.clock.into_iter().flat_map(TimeOfDay::columns)).chain(self.milliseconds)
+    }
+
+    pub fn has(&self, column: usize) -> bool {
+        self.columns().any(|own| own == column)
     }
 
     pub fn zone_column(&self) -> Option<usize> {
@@ -179,10 +183,7 @@ impl When {
                 }
             }
         };
-        (0..names.len())
-            .filter(|it| !self.columns().any(|own| own == *it))
-            .filter(is_time)
-            .collect()
+        (0..names.len()).filter(|it| !self.has(*it)).filter(is_time).collect()
     }
 
     /// Reads a row's time. `spelled` is room for a date and a time of day that must be put together.

@@ -23,7 +23,7 @@ pub struct Local {
     named: Option<(String, Meaning)>,
     /// The one name that `--timezone` has been taken to explain.
     explained: Option<String>,
-    /// That of the last abbreviation.
+    /// The region of the last abbreviation that was read.
     region: Option<TimeZone>,
     out_of_season: Option<String>,
     folds: Folds,
@@ -53,7 +53,7 @@ impl Written<'_> {
         Ok(if folds.follow(point, local, repeated)? { after } else { before })
     }
 
-    /// The zone's offsets for it, which differ only in a repeated hour.
+    /// The zone's offsets for this time, which differ only in a repeated hour.
     fn offsets(&self, zone: &TimeZone) -> Result<[Offset; 2]> {
         match zone.to_ambiguous_timestamp(self.time).offset() {
             AmbiguousOffset::Unambiguous { offset } => Ok([offset; 2]),

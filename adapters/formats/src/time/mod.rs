@@ -54,7 +54,7 @@ pub struct Cells<'t> {
     /// The date, or the whole time.
     pub text: &'t str,
     pub clock: Option<&'t str>,
-    /// It may be empty.
+    /// The row's cell in a column of zones, or empty if there is none.
     pub zone: &'t str,
 }
 

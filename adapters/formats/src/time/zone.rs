@@ -6,7 +6,7 @@ use super::stamp::parse_offset;
 use crate::error::Witness;
 use crate::words::{folded, has_word, is_in, words};
 
-/// Each has its offset in minutes, and a zone that uses it. One with several rows is ambiguous.
+/// Each abbreviation has its offset in minutes, and a zone that uses it. One with several rows is ambiguous.
 const ABBREVIATIONS: &[(&str, i32, &str)] = &[
     ("ACDT", 630, "Australia/Adelaide"),
     ("ACST", 570, "Australia/Adelaide"),
@@ -57,7 +57,7 @@ const ABBREVIATIONS: &[(&str, i32, &str)] = &[
     ("WITA", 480, "Asia/Makassar"),
 ];
 const UNIVERSAL: &str = "utc gmt ut z zulu universal";
-/// These say that times are not UTC, and not what they are.
+/// Words which say that times are not UTC, and not what they are.
 const LOCAL: &str = "local locale lokal lokale lst ldt lt ortszeit daylight dst summer eastern \
     central mountain pacific";
 
@@ -109,6 +109,11 @@ pub enum Meaning {
 
 impl Meaning {
     pub const UTC: Self = Self::Fixed(Offset::UTC);
+
+    /// Whether a zone is named, and is not UTC.
+    pub fn names_other_than_utc(&self) -> bool {
+        ![Self::UTC, Self::Unclear].contains(self)
+    }
 
     /// The meaning of a value that is given as the zone, such as `-7` or `Europe/Berlin`.
     pub fn of_value(text: &str) -> Self {
