@@ -1,7 +1,5 @@
 //! What can go wrong, in terms of what the caller should do next.
 
-// It is one byte, so that a result fits in a register. On a microcontroller that saves a tenth
-// of the code.
 /// Why an operation did not happen. After any but [`Error::Storage`] the node carries on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -49,9 +47,12 @@ pub enum Error {
     /// The message was removed meanwhile, or the space of an unfinished one was reclaimed.
     #[error("the message is no longer there")]
     Gone,
-    /// An argument is outside its documented range.
-    #[error("an argument is out of range")]
-    Invalid,
+    /// An argument or a setting breaks the rule that [`Argument`] gives. No retry will help.
+    #[error("{0}")]
+    Invalid(Argument),
+    /// Bytes that were given to the node, or that it had stored, are not what they should be.
+    #[error("{0} is malformed")]
+    Malformed(Encoding),
     /// One of the [`Attributes`](crate::Attributes) is too long or is not an address, or notices
     /// are asked for with nowhere to go.
     #[error("a label, correlation id, header, reply queue or queue for notices is not valid")]
@@ -101,7 +102,85 @@ pub enum Error {
     DatabaseDown,
 }
 
-const _: () = assert!(size_of::<Result<(), Error>>() == 1);
+/// The argument or setting that is wrong. Each is displayed as the rule that it broke.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum Argument {
+    #[error("the storage's geometry is outside the ranges that a store can use")]
+    Geometry,
+    #[error("that is not a file of messages or an index of this store")]
+    Segment,
+    #[error("a queue's label is at most 124 bytes, without control characters")]
+    QueueLabel,
+    #[error("a queue's type is at most 40 bytes, without control characters or outer spaces")]
+    QueueType,
+    #[error("a limit on messages or on deliveries is at least 1")]
+    ZeroLimit,
+    #[error("a name is too long, or is not a name")]
+    Name,
+    #[error("a message id is 16 hexadecimal digits, a hyphen and a number")]
+    MessageId,
+    #[error("that is not a reason for a dead letter")]
+    Reason,
+    #[error("a producer's sends are numbered from 1")]
+    Sequence,
+    #[error("a unique send needs an id, and cannot be express")]
+    UniqueSend,
+    #[error("an idempotency key is 1 to 255 bytes")]
+    IdempotencyKey,
+    #[error("an upload cannot be unique, or part of a transaction")]
+    UploadOptions,
+    #[error("an upload's chunks must add up to the size that it was begun with")]
+    UploadLength,
+    #[error("that link is not open")]
+    Link,
+    #[error("a cap on bandwidth is at least {} bytes a second", crate::BANDWIDTH_MIN)]
+    Bandwidth,
+    #[error("that is this node's own name")]
+    OwnName,
+    #[error("this node was mounted without a key")]
+    NoKey,
+    #[error("the invitation carries a key that this node has revoked")]
+    RevokedKey,
+    #[error("a user's name is 1 to 124 bytes, without control characters or outer spaces")]
+    UserName,
+    #[error("a name, an address or a list of permissions is too long to store")]
+    Credential,
+    #[error("a point's name or a sample's text is empty or too long")]
+    Sample,
+    #[error("a write needs at least one sample")]
+    NoSamples,
+    #[error("a bucket's name is 1 to 128 bytes")]
+    Bucket,
+    #[error("a destination for history needs a name, and a limit on its backlog is at least 1")]
+    Destination,
+    #[error("this role in the directory needs a controller")]
+    NoController,
+    #[error("the node's address or interval for the directory is out of range")]
+    DirectorySettings,
+    #[error("the object has a property that is repeated, missing or not valid for its kind")]
+    Object,
+    #[error("this node does not own that partition of the directory")]
+    Partition,
+}
+
+/// What the bytes of an [`Error::Malformed`] should have been.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum Encoding {
+    #[error("a frame from a peer")]
+    Frame,
+    #[error("a message's envelope")]
+    Envelope,
+    #[error("a write of samples")]
+    Samples,
+    #[error("a message of the directory")]
+    Directory,
+}
 
 /// A part of [`Memory`](crate::Memory) that ran out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

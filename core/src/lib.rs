@@ -62,7 +62,7 @@ const HISTORY: bool = cfg!(feature = "history");
 /// feature and not by the target, so that the simulator can run what a device runs.
 const SMALL_CODE: bool = !cfg!(feature = "files");
 
-pub use error::{Error, Limit};
+pub use error::{Argument, Encoding, Error, Limit};
 pub use link::{
     BANDWIDTH_MIN, Backlog, Caution, Concern, FRAME_BYTES_MAX, FRAME_BYTES_MIN, LinkError, LinkId,
     LinkOptions, PeerHealth, PeerId, PeerState, PeerStatus, Route, Trouble,

@@ -8,7 +8,7 @@ use crate::checksum::extend;
 use crate::full::{FULL, Full};
 use crate::store::{Snapshot, Store, decode, section};
 use crate::table::{Keyed, Table};
-use crate::{Error, Limit};
+use crate::{Argument, Error, Limit};
 
 /// The longest name of a user.
 pub const USER_BYTES_MAX: usize = 124;
@@ -60,22 +60,34 @@ impl Keyed for Credential {
 impl Credential {
     fn new(record: &Record) -> Result<Self, Error> {
         let Record { is_user, name, key, is_revoked, digest, secret, .. } = *record;
-        let (id, name) = (id_of(is_user, name), name.try_into().map_err(|_| Error::Invalid)?);
+        let (id, name) = (
+            id_of(is_user, name),
+            name.try_into().map_err(|_| Error::Invalid(Argument::Credential))?,
+        );
         let mut row = Self { id, name, key, is_revoked, digest, secret, ..Self::default() };
         let (key, was_revoked, address) = record.before;
-        row.before = (key, was_revoked, address.try_into().map_err(|_| Error::Invalid)?);
+        row.before = (
+            key,
+            was_revoked,
+            address.try_into().map_err(|_| Error::Invalid(Argument::Credential))?,
+        );
         row.set_grants(record.grants.map(Grants))?;
         row.set_address(record.address).map(|()| row)
     }
 
     pub(crate) fn set_grants(&mut self, grants: Option<Grants>) -> Result<(), Error> {
-        self.grants =
-            grants.map(|it| it.as_str().try_into()).transpose().map_err(|_| Error::Invalid)?;
+        self.grants = grants
+            .map(|it| it.as_str().try_into())
+            .transpose()
+            .map_err(|_| Error::Invalid(Argument::Credential))?;
         Ok(())
     }
 
     pub(crate) fn set_address(&mut self, address: &str) -> Result<(), Error> {
-        address.try_into().map(|address| self.address = address).map_err(|_| Error::Invalid)
+        address
+            .try_into()
+            .map(|address| self.address = address)
+            .map_err(|_| Error::Invalid(Argument::Credential))
     }
 
     /// Takes up an invitation, and keeps what to go back to if that is refused.

@@ -48,7 +48,7 @@ use crate::access::ADDRESS_BYTES_MAX;
 use crate::deadline::Deadline;
 use crate::link::Below;
 use crate::table::Table;
-use crate::{Error, NodeName};
+use crate::{Argument, Error, NodeName};
 use objects::{List, Objects};
 use partition::{Claim, Position};
 
@@ -271,12 +271,14 @@ impl<'a> Directory<'a> {
         let is_sound = settings.address.len() <= ADDRESS_BYTES_MAX
             && (settings.site.is_empty() || is_site_name(settings.site))
             && settings.hello_ms > 0;
-        if !is_sound
-            || !matches!(role, Role::Off | Role::Pec)
-                && self.controller.as_str().is_empty()
-                && self.identity.site.is_none()
+        if !is_sound {
+            return Err(Error::Invalid(Argument::DirectorySettings));
+        }
+        if !matches!(role, Role::Off | Role::Pec)
+            && self.controller.as_str().is_empty()
+            && self.identity.site.is_none()
         {
-            return Err(Error::Invalid);
+            return Err(Error::Invalid(Argument::NoController));
         }
         // Its records do not fit in a commit on flash, so it would wait for room for ever.
         if role != Role::Off && !below.queues.store.disk.on_files() {

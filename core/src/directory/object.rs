@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::access::{folded, is_same_text};
 use crate::decode::decode;
 use crate::encode::encode;
-use crate::{Error, Guid};
+use crate::{Argument, Error, Guid};
 
 /// The most that an object's properties take, counting two bytes more for each.
 pub const OBJECT_BYTES_MAX: usize = 900;
@@ -270,7 +270,7 @@ pub(super) fn merge<'t>(
     let mut add = |entry: (u8, u64, &str)| {
         sent += entry.2.len() + 2 + usize::from(entry.2.len() > 127);
         if seen.contains(&entry.0) {
-            return Err(Error::Invalid);
+            return Err(Error::Invalid(Argument::Object));
         }
         let fits = sent <= OBJECT_BYTES_MAX && seen.push(entry.0).is_ok();
         length += encode(&entry, &mut buffer[length..]).filter(|_| fits).ok_or(Error::TooLarge)?;

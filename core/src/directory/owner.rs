@@ -8,7 +8,7 @@ use super::partition::{Claim, Position, SITE_BYTES_MAX, SiteName};
 use super::{Directory, Record, Refusal};
 use crate::access::{ADDRESS_BYTES_MAX, USER_BYTES_MAX};
 use crate::link::Below;
-use crate::{Error, Guid, NodeName, QueueName};
+use crate::{Argument, Error, Guid, NodeName, QueueName};
 
 const TEXT_BYTES_MAX: usize = 254;
 
@@ -22,7 +22,7 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error {
             Error::Limit(_) => Self::Refused(Refusal::Full),
-            Error::Invalid | Error::TooLarge => Self::Refused(Refusal::Invalid),
+            Error::Invalid(_) | Error::TooLarge => Self::Refused(Refusal::Invalid),
             _ => Self::Node(error),
         }
     }
@@ -103,7 +103,11 @@ impl Directory<'_> {
         change: Option<(Kind, impl Iterator<Item = (Property, &'t str)> + Clone)>,
         below: &mut Below,
     ) -> Result<(), Error> {
-        let row = self.partitions.find(partition).filter(|it| it.is_owned).ok_or(Error::Invalid)?;
+        let row = self
+            .partitions
+            .find(partition)
+            .filter(|it| it.is_owned)
+            .ok_or(Error::Invalid(Argument::Partition))?;
         let (number, has_term, old) =
             (row.position.head + 1, row.has_term, self.objects.find(partition, id));
         let (kind, (stored, differs)) = match change {
@@ -118,7 +122,7 @@ impl Directory<'_> {
                 if !new.properties().chain(needed).all(|(which, text)| is_valid(kind, which, text))
                     || old.is_some_and(|old| old.kind != new.kind)
                 {
-                    return Err(Error::Invalid);
+                    return Err(Error::Invalid(Argument::Object));
                 }
                 (kind as u8, (stored, differs))
             }

@@ -8,7 +8,7 @@ use super::partition::{Claim, Partition, Past, Position};
 use super::{Directory, Identity};
 use crate::link::Below;
 use crate::store::{OPERATION_BYTES, Snapshot, decode, section};
-use crate::{Error, Guid};
+use crate::{Encoding, Error, Guid};
 
 /// The most that a record takes, an object's properties aside.
 const RECORD_BYTES: usize = 256;
@@ -98,7 +98,7 @@ impl Directory<'_> {
             }
             Record::Claimed(Claim { site, psc, reign, address }) => {
                 let (Ok(name), Ok(address)) = (site.try_into(), address.try_into()) else {
-                    return Err(Error::Invalid);
+                    return Err(Error::Malformed(Encoding::Directory));
                 };
                 let id = PartitionId::of_site(site);
                 let row = self.partitions.find_or_put(id, || Partition::new(id))?;

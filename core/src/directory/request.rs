@@ -12,7 +12,7 @@ use crate::decode::decode;
 use crate::encode::encode;
 use crate::link::Below;
 use crate::table::Keyed;
-use crate::{Error, Limit, NodeName, PeerId};
+use crate::{Encoding, Error, Limit, NodeName, PeerId};
 
 /// From a member through a BSC and its PSC to the PEC is three.
 const HOPS_MAX: usize = 4;
@@ -268,7 +268,8 @@ impl Directory<'_> {
         if request.asked.is_some_and(|peer| !is_late && below.links.is_ready(peer)) {
             return Ok(());
         }
-        let message: Message = decode(&mut &request.message[..]).ok_or(Error::Invalid)?;
+        let message: Message =
+            decode(&mut &request.message[..]).ok_or(Error::Malformed(Encoding::Directory))?;
         let failures = request.failures + usize::from(request.asked.is_some() && is_late);
         let (hop, wait_ms) = match message {
             Message::Ask { .. } if request.asked.is_some() && !is_own_change => {
@@ -448,7 +449,8 @@ impl Directory<'_> {
             let (query, until) =
                 (Message::Query { ticket, cursor, filter }, below.queues.now + LOOK_UP_MS);
             self.parcels.send(peer, &query, below);
-            let request = self.requests.find_mut(ticket).ok_or(Error::Invalid)?;
+            let request =
+                self.requests.find_mut(ticket).ok_or(Error::Malformed(Encoding::Directory))?;
             request.until = Deadline::at(until);
             return request.set(&query);
         }

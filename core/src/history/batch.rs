@@ -4,7 +4,7 @@
 //! nothing is ever sorted or moved.
 
 use super::{POINT_BYTES_MAX, Sample, TEXT_BYTES_MAX, Value};
-use crate::{Error, Limit};
+use crate::{Argument, Error, Limit};
 
 /// The most samples in one message. A receiver must have room for this many.
 pub const SAMPLES_MAX: usize = 1 << 14;
@@ -183,7 +183,7 @@ impl<'a> Batch<'a> {
     pub(super) fn intern(&mut self, name: &str) -> Result<u16, Error> {
         let name = name.as_bytes();
         if name.is_empty() || name.len() > POINT_BYTES_MAX {
-            return Err(Error::Invalid);
+            return Err(Error::Invalid(Argument::Sample));
         }
         let hash = hash(name).checked_rem(self.series.len() as u32).ok_or(FULL)? as u16;
         let newest = self.series[usize::from(hash)].bucket;
@@ -232,7 +232,9 @@ impl<'a> Batch<'a> {
             Value::Float(value) => (kind::FLOAT, value.to_bits()),
             Value::Integer(value) => (kind::INTEGER, value.cast_unsigned()),
             Value::Boolean(value) => (kind::BOOLEAN, value.into()),
-            Value::Text(text) if text.len() > TEXT_BYTES_MAX => return Err(Error::Invalid),
+            Value::Text(text) if text.len() > TEXT_BYTES_MAX => {
+                return Err(Error::Invalid(Argument::Sample));
+            }
             Value::Text(text) => (kind::TEXT, self.put_text(text.as_bytes())?.into()),
         };
         let row = self.add_row(series, time)?;

@@ -26,7 +26,7 @@ impl History<'_> {
         below: &mut super::Below,
     ) -> Result<(), crate::Error> {
         if name.is_empty() || name.len() > self.main_bucket.capacity() {
-            return Err(crate::Error::Invalid);
+            return Err(crate::Error::Invalid(crate::Argument::Bucket));
         }
         below.queues.store.reserve(crate::store::OPERATION_BYTES)?;
         self.stage(below, &super::Record::MainBucket(name))

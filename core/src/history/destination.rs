@@ -6,7 +6,7 @@ use super::stopped::{Phase, Stoppage};
 use super::{Below, Cause, Extent, History, Position, Record};
 use crate::deadline::Deadline;
 use crate::table::Keyed;
-use crate::{Error, Limit, NodeName, PeerId};
+use crate::{Argument, Error, Limit, NodeName, PeerId};
 
 pub(super) const CAUSES: usize = 5;
 /// The one of [`Destination::extents`] that is not a gap.
@@ -75,7 +75,7 @@ impl Default for Forward {
 impl Forward {
     pub(super) fn check(&self, below: &Below) -> Result<(), Error> {
         if self.to.as_str().is_empty() || self.backlog_max == Some(0) {
-            Err(Error::Invalid)
+            Err(Error::Invalid(Argument::Destination))
         } else if self.storage == QueueStorage::Memory && !below.queues.store.keeps_express() {
             Err(Error::Unsupported)
         } else {

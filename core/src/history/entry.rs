@@ -3,7 +3,7 @@
 use super::message::{Head, kind};
 use super::reset::RESET_BOOT;
 use super::{Batch, Cause, Extent};
-use crate::{Error, NodeName};
+use crate::{Encoding, Error, NodeName};
 
 /// A message from [`Node::next_history`](crate::Node::next_history). It may come more than once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +51,10 @@ impl<'b> Entry<'b> {
         let head @ Head { extent, version, boot, .. } = Head::take(&mut body)?;
         let source = if head.source.is_empty() { sender } else { head.source };
         let about = || {
-            str::from_utf8(body).ok().filter(|it| NodeName::is_canonical(it)).ok_or(Error::Invalid)
+            str::from_utf8(body)
+                .ok()
+                .filter(|it| NodeName::is_canonical(it))
+                .ok_or(Error::Malformed(Encoding::Samples))
         };
         Ok(match head.kind {
             kind::PLAIN | kind::PACKED => {

@@ -7,7 +7,7 @@ use super::inbox::{ARRIVED, Addition, WRITTEN};
 use super::message::{HEAD_BYTES_MAX, Head, kind};
 use super::{Below, Extent, History, Record, Sample};
 use crate::deadline::Deadline;
-use crate::{Error, Sequence};
+use crate::{Argument, Error, Sequence};
 
 const NANOSECONDS_PER_MS: i64 = 1_000_000;
 /// A clock that is no further out than this is left alone, so that times do not waver.
@@ -119,7 +119,7 @@ impl History<'_> {
         below: &mut Below,
     ) -> Result<(), Error> {
         if self.batch.is_empty() {
-            return Err(Error::Invalid);
+            return Err(Error::Invalid(Argument::NoSamples));
         }
         self.check_stall()?;
         let offset = if options.uptime { self.uptime_offset(below) } else { Some(0) };
@@ -150,5 +150,5 @@ impl History<'_> {
 }
 
 fn too_large(error: Error) -> Error {
-    if error == Error::Invalid { error } else { Error::TooLarge }
+    if matches!(error, Error::Invalid(_) | Error::Malformed(_)) { error } else { Error::TooLarge }
 }

@@ -9,7 +9,7 @@ use super::batch::{Batch, FULL, hash};
 use super::codec::{self, unzigzag, zigzag};
 use crate::decode::decode;
 use crate::encode::encode;
-use crate::{Error, NodeName};
+use crate::{Encoding, Error, NodeName};
 
 /// Forwarding stops after this many nodes, whatever they are.
 pub(super) const PATH_MAX: usize = 15;
@@ -133,13 +133,13 @@ pub(super) struct Head<'b> {
 impl<'b> Head<'b> {
     /// Takes a head off the front of `bytes`.
     pub fn take(bytes: &mut &'b [u8]) -> Result<Self, Error> {
-        let stored: Stored = decode(bytes).ok_or(Error::Invalid)?;
+        let stored: Stored = decode(bytes).ok_or(Error::Malformed(Encoding::Samples))?;
         let unit = 1000_i64.pow((stored.kind >> kind::BITS).into());
         let from = unzigzag(stored.from).wrapping_mul(unit);
         let to = from.wrapping_add(stored.span.cast_signed().wrapping_mul(unit));
         let (boot, source, path) = stored.rest.unwrap_or_default();
         if path.len() > 4 * PATH_MAX || !source.is_empty() && !NodeName::is_canonical(source) {
-            return Err(Error::Invalid);
+            return Err(Error::Malformed(Encoding::Samples));
         }
         Ok(Self {
             kind: stored.kind % (1 << kind::BITS),
@@ -229,7 +229,7 @@ impl Batch<'_> {
             _ if head.extent.samples > self.rows.len() as u64 => Err(FULL),
             kind::PLAIN => self.read_plain(payload, 0, usize::MAX),
             kind::PACKED => codec::decode(self, &head.extent, payload),
-            _ => Err(Error::Invalid),
+            _ => Err(Error::Malformed(Encoding::Samples)),
         }
         .inspect_err(|_| self.clear())
     }

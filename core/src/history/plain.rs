@@ -9,9 +9,9 @@ use serde::Deserialize;
 use super::Value;
 use super::batch::{Batch, FULL, kind, string};
 use super::codec::{unzigzag, zigzag};
-use crate::Error;
 use crate::decode::decode;
 use crate::encode::encode;
+use crate::{Encoding, Error};
 
 const NAMED: u32 = 4;
 const TIMED: u32 = 8;
@@ -48,7 +48,7 @@ impl Writer<'_> {
 
 #[inline(always)]
 fn take<'b, T: Deserialize<'b>>(bytes: &mut &'b [u8]) -> Result<T, Error> {
-    decode(bytes).ok_or(Error::Invalid)
+    decode(bytes).ok_or(Error::Malformed(Encoding::Samples))
 }
 
 impl Batch<'_> {
@@ -106,14 +106,16 @@ impl Batch<'_> {
                 self.series.get_mut(named).ok_or(FULL)?.alias = series;
                 (number, named) = (named, named + 1);
             }
-            let series = self.series[..named].get(number).ok_or(Error::Invalid)?.alias;
+            let series =
+                self.series[..named].get(number).ok_or(Error::Malformed(Encoding::Samples))?.alias;
             if tag & TIMED != 0 {
                 time = time.wrapping_add(unzigzag(take(bytes)?));
             }
             let quality = if tag & QUALIFIED != 0 { take(bytes)? } else { 0 };
             let value = match (tag & 3) as u8 {
                 kind::FLOAT => {
-                    let (bits, rest) = bytes.split_first_chunk().ok_or(Error::Invalid)?;
+                    let (bits, rest) =
+                        bytes.split_first_chunk().ok_or(Error::Malformed(Encoding::Samples))?;
                     *bytes = rest;
                     Value::Float(f64::from_le_bytes(*bits))
                 }

@@ -6,8 +6,8 @@
 
 use super::message::Head;
 use super::{Below, History, Record};
-use crate::Error;
 use crate::checksum::extend;
+use crate::{Encoding, Error};
 
 const MAGIC: &[u8; 5] = b"PHFQ\x01";
 
@@ -139,10 +139,13 @@ impl History<'_> {
         file: &mut Unloaded,
         below: &mut Below,
     ) -> Result<(), Error> {
-        let (length, rest) = file.0.split_first_chunk().ok_or(Error::Invalid)?;
-        let (queued_at, rest) = rest.split_first_chunk().ok_or(Error::Invalid)?;
-        let (mut body, rest) =
-            rest.split_at_checked(u32::from_le_bytes(*length) as usize).ok_or(Error::Invalid)?;
+        let (length, rest) =
+            file.0.split_first_chunk().ok_or(Error::Malformed(Encoding::Samples))?;
+        let (queued_at, rest) =
+            rest.split_first_chunk().ok_or(Error::Malformed(Encoding::Samples))?;
+        let (mut body, rest) = rest
+            .split_at_checked(u32::from_le_bytes(*length) as usize)
+            .ok_or(Error::Malformed(Encoding::Samples))?;
         let head = Head::take(&mut body)?;
         self.buffer.get_mut(..body.len()).ok_or(Error::TooLarge)?.copy_from_slice(body);
         self.queue(at, &head, 0..body.len(), false, Some(u64::from_le_bytes(*queued_at)), below)?;

@@ -10,7 +10,7 @@ use super::inbox::{Addition, WRITTEN};
 use super::message::{HEAD_BYTES_MAX, Head, kind};
 use super::{Below, Cause, Extent, Forward, History, Sample, codec};
 use crate::deadline::Deadline;
-use crate::{Error, NodeName};
+use crate::{Argument, Error, NodeName};
 
 /// A message is measured again after this many times its size has been written, in case samples
 /// have become larger.
@@ -210,7 +210,7 @@ impl<'a> History<'a> {
             let wanted = &samples[..limit.min(samples.len())];
             let pushed = wanted.iter().try_for_each(|sample| history.batch.push(sample));
             if history.batch.is_empty() {
-                return Err(pushed.err().unwrap_or(Error::Invalid));
+                return Err(pushed.err().unwrap_or(Error::Invalid(Argument::NoSamples)));
             }
             let (is_full, is_all) = (pushed.is_err(), wanted.len() == samples.len());
             Ok(Gathered { version, is_full, is_all, ..Gathered::default() })

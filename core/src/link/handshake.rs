@@ -8,7 +8,7 @@ use super::{LinkError, LinkId, Links, PeerId, Record, Trouble};
 use crate::full::{FULL, Full};
 use crate::queue::Queues;
 use crate::store::OPERATION_BYTES;
-use crate::{Error, Event, NodeName};
+use crate::{Encoding, Error, Event, NodeName};
 
 impl<'a> Links<'a> {
     #[cfg_attr(not(feature = "keys"), expect(unused_variables, reason = "they are for keys"))]
@@ -20,12 +20,12 @@ impl<'a> Links<'a> {
         queues: &mut Queues<'a>,
         rider: &mut impl super::Rider,
     ) -> Result<(), Error> {
-        let name: NodeName = hello.name.parse().map_err(|_| Error::Invalid)?;
+        let name: NodeName = hello.name.parse().map_err(|_| Error::Malformed(Encoding::Frame))?;
         if hello.version == 0
             || hello.nonce == 0
             || (hello.terms.frame_bytes as usize) < FRAME_BYTES_MIN
         {
-            return Err(Error::Invalid);
+            return Err(Error::Malformed(Encoding::Frame));
         }
         queues.store.reserve(OPERATION_BYTES)?;
         if hello.nonce != self.session(id).theirs {
@@ -123,7 +123,7 @@ impl<'a> Links<'a> {
         hello: &Hello,
         queues: &mut Queues,
     ) -> Result<(), Error> {
-        let entry = self.peers.find_mut(peer).ok_or(Error::Invalid)?;
+        let entry = self.peers.find_mut(peer).ok_or(Error::Malformed(Encoding::Frame))?;
         let (before, seen) = (entry.seen, hello.lineage.sighting());
         let reset = before.and_then(|before| hello.lineage.reset_since(&before));
         entry.link = Some(id);

@@ -16,7 +16,7 @@ use crate::full::{FULL, Full};
 use crate::queue::{Envelope, Queues, Router, Way};
 use crate::store::{LANES_PER_QUEUE, OPERATION_BYTES, PRIORITIES, section};
 use crate::table::Keyed;
-use crate::{Error, Limit, NodeName, QueueName, Reason, Upload};
+use crate::{Encoding, Error, Limit, NodeName, QueueName, Reason, Upload};
 
 /// A message that has crossed this many links and is still not there is going round a loop.
 const HOPS_MAX: u8 = 15;
@@ -92,13 +92,16 @@ impl Links<'_> {
     ) -> Result<(), Error> {
         let (Data { lane, number, gap, .. }, whole) =
             (*data, chunk.len() == data.body_bytes as usize);
-        let predecessor =
-            if gap == 0 { 0 } else { number.checked_sub(gap).ok_or(Error::Invalid)? };
+        let predecessor = if gap == 0 {
+            0
+        } else {
+            number.checked_sub(gap).ok_or(Error::Malformed(Encoding::Frame))?
+        };
         if chunk.len() > data.body_bytes as usize
             || lane == u32::MAX
             || !self.session(id).ready_sent
         {
-            return Err(Error::Invalid);
+            return Err(Error::Malformed(Encoding::Frame));
         }
         queues.store.reserve(OPERATION_BYTES)?;
         self.sight(peer, data.commits);
@@ -150,13 +153,13 @@ impl Links<'_> {
         queues: &mut Queues,
     ) -> Result<Option<u8>, Error> {
         let sent = Envelope::decode(data.envelope)?;
-        let sender = self.peers.find(peer).ok_or(Error::Invalid)?.name.clone();
+        let sender = self.peers.find(peer).ok_or(Error::Malformed(Encoding::Frame))?.name.clone();
         let is_name = |text: &str| text.is_empty() || NodeName::is_canonical(text);
         if !is_name(sent.origin)
             || !is_name(sent.node)
             || QueueName::unchecked(sent.queue).is_none()
         {
-            return Err(Error::Invalid);
+            return Err(Error::Malformed(Encoding::Frame));
         }
         #[cfg(feature = "keys")]
         if let Some(denial) = self.session(id).denial {
@@ -195,7 +198,8 @@ impl Links<'_> {
                 return Ok(Some(Reason::RoutingLoop as u8));
             }
             self.note_refused(peer, Trouble::NoRoomHere, queues.now);
-            self.peers.find_mut(peer).ok_or(Error::Invalid)?.watch.refused_for = hop;
+            self.peers.find_mut(peer).ok_or(Error::Malformed(Encoding::Frame))?.watch.refused_for =
+                hop;
         }
         Ok(code)
     }
@@ -245,7 +249,7 @@ impl Links<'_> {
         queues.store.write_draft(&mut upload.draft, chunk)?;
         let progress =
             Progress { lane: data.lane, number: data.number, offset: chunk.len() as u32 };
-        self.peers.find_mut(peer).ok_or(Error::Invalid)?.partial =
+        self.peers.find_mut(peer).ok_or(Error::Malformed(Encoding::Frame))?.partial =
             Some(Partial { progress, upload, uses_reserve, touched: queues.now });
         self.session(id).continuing = true;
         self.partials_until.tighten(Deadline::at(queues.now + PARTIAL_MS_MAX));
@@ -283,8 +287,8 @@ impl Links<'_> {
             return Ok(());
         }
         queues.store.reserve(OPERATION_BYTES)?;
-        let slot = &mut self.peers.find_mut(peer).ok_or(Error::Invalid)?.partial;
-        let mut partial = slot.take().ok_or(Error::Invalid)?;
+        let slot = &mut self.peers.find_mut(peer).ok_or(Error::Malformed(Encoding::Frame))?.partial;
+        let mut partial = slot.take().ok_or(Error::Malformed(Encoding::Frame))?;
         let Progress { lane, number, .. } = partial.progress;
         let last = chunk.len() == partial.upload.draft.remaining_bytes as usize;
         let way = self.way_in(partial.upload.lane, partial.uses_reserve, queues);
@@ -304,7 +308,8 @@ impl Links<'_> {
             }
         }
         if result == Err(Error::Busy) || result.is_ok() && !last {
-            self.peers.find_mut(peer).ok_or(Error::Invalid)?.partial = Some(partial);
+            self.peers.find_mut(peer).ok_or(Error::Malformed(Encoding::Frame))?.partial =
+                Some(partial);
             return result;
         }
         result = result.and_then(|()| queues.finish_upload(&mut partial.upload, &way));

@@ -13,7 +13,7 @@ use crate::full::{FULL, Full};
 use crate::queue::{Outcome, Queues, Target};
 use crate::store::{Fate, LANES_PER_QUEUE, Label, OPERATION_BYTES, is_express};
 use crate::table::Keyed;
-use crate::{Error, Event, Limit, NodeName, QueueOptions, Reason};
+use crate::{Encoding, Error, Event, Limit, NodeName, QueueOptions, Reason};
 
 /// To whom, and under which epoch of ours, a lane may have transmitted.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -177,7 +177,10 @@ impl Links<'_> {
                 Limit::Lanes
             }));
         }
-        let hop = self.hop_for(&target.node.parse().map_err(|_| Error::Invalid)?, queues)?;
+        let hop = self.hop_for(
+            &target.node.parse().map_err(|_| Error::Malformed(Encoding::Frame))?,
+            queues,
+        )?;
         let lane = found.or_else(|_| {
             Ok::<_, Error>(
                 queues.create(target, &QueueOptions::default())? * LANES_PER_QUEUE + offset,
@@ -367,7 +370,7 @@ impl Links<'_> {
         queues: &mut Queues,
     ) -> Result<(), Error> {
         if self.session(id).ready_received {
-            return Err(Error::Invalid);
+            return Err(Error::Malformed(Encoding::Frame));
         }
         let restarted = FULL && self.peers.find(peer).is_some_and(|peer| *peer.restarted);
         for at in 0..self.outbound.len() {

@@ -5,7 +5,7 @@ use super::{Below, LinkError, LinkId, Links, PeerId, Rider, Trouble};
 use crate::access::{Action, PublicKey, Secret};
 use crate::full::FULL;
 use crate::queue::{Envelope, Queues, Target};
-use crate::{Error, Event, NodeName};
+use crate::{Encoding, Error, Event, NodeName};
 
 /// On what grounds a session was admitted.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -190,7 +190,7 @@ impl<'a> Links<'a> {
         peer: PeerId,
         queues: &mut Queues,
     ) -> Result<(), Error> {
-        let name = self.peers.find(peer).ok_or(Error::Invalid)?.name.clone();
+        let name = self.peers.find(peer).ok_or(Error::Malformed(Encoding::Frame))?.name.clone();
         if !self.access.peer(name.as_str()).is_joining {
             return Ok(());
         }

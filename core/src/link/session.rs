@@ -14,7 +14,7 @@ use crate::checksum::mix;
 use crate::deadline::Deadline;
 use crate::full::{FULL, Full};
 use crate::queue::Queues;
-use crate::{Error, Event, Limit};
+use crate::{Argument, Encoding, Error, Event, Limit};
 
 /// Names an open link. It may be reused once the link is closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -418,7 +418,7 @@ impl<'a> Links<'a> {
         rider: &mut impl Rider,
     ) -> Result<usize, Error> {
         let link = self.link(id);
-        let options = link.options.ok_or(Error::Invalid)?;
+        let options = link.options.ok_or(Error::Invalid(Argument::Link))?;
         if bytes.len() > link.held as usize {
             (link.quiet_since, link.pinged) = (queues.now, false);
         }
@@ -463,7 +463,7 @@ impl<'a> Links<'a> {
                     let erases = !queues.store.disk.on_files();
                     match self.take_frame(id, payload, queues, rider) {
                         Err(Error::Busy) => break,
-                        Err(Error::Invalid) => self.fail(id, LinkError::Garbled, queues.now),
+                        Err(Error::Malformed(_)) => self.fail(id, LinkError::Garbled, queues.now),
                         other => other?,
                     }
                     used += payload.len() + FRAMING_BYTES;
@@ -496,10 +496,10 @@ impl<'a> Links<'a> {
         let mut chunk = payload;
         let known = match crate::decode::decode(&mut chunk) {
             Some(Frame::Hello(hello)) => return self.take_hello(id, &hello, chunk, queues, rider),
-            None if payload[0] < frame::KINDS => return Err(Error::Invalid),
+            None if payload[0] < frame::KINDS => return Err(Error::Malformed(Encoding::Frame)),
             known => known,
         };
-        let peer = link.session.peer.ok_or(Error::Invalid)?;
+        let peer = link.session.peer.ok_or(Error::Malformed(Encoding::Frame))?;
         let mut consumed = 0;
         match known {
             Some(Frame::Goodbye { code }) => {

@@ -4,9 +4,9 @@
 //! what was saved up. Answers and pings are not counted, and never wait.
 
 use super::{FRAME_BYTES_MIN, Links, Peer, PeerId};
-use crate::Error;
 use crate::deadline::Deadline;
 use crate::full::FULL;
+use crate::{Argument, Error};
 
 /// The lowest cap, in bytes a second. Below it a backlog would move too seldom to be seen to.
 pub const BANDWIDTH_MIN: u32 = 128;
@@ -14,7 +14,11 @@ pub const BANDWIDTH_MIN: u32 = 128;
 const BURST_MS: u64 = 100;
 
 pub(crate) fn check_bandwidth(bandwidth: Option<u32>) -> Result<Option<u32>, Error> {
-    if bandwidth.is_some_and(|it| it < BANDWIDTH_MIN) { Err(Error::Invalid) } else { Ok(bandwidth) }
+    if bandwidth.is_some_and(|it| it < BANDWIDTH_MIN) {
+        Err(Error::Invalid(Argument::Bandwidth))
+    } else {
+        Ok(bandwidth)
+    }
 }
 
 impl Links<'_> {

@@ -9,7 +9,7 @@ use super::{Below, LinkId, Links, PeerId, Rider, Trouble, inbound};
 use crate::full::FULL;
 use crate::queue::{Envelope, Outcome, Queues};
 use crate::store::{ENVELOPE_BYTES_MAX, Label, PRIORITIES, Place};
-use crate::{Error, Reason};
+use crate::{Encoding, Error, Reason};
 
 /// How many frames a lane sends before the others of its priority have a turn.
 const BURST_FRAMES: usize = 64;
@@ -382,7 +382,7 @@ impl<'a> Links<'a> {
         let Some(allowed) = self.allowance(peer, queues.now) else { return Ok(Sent::NoRoom) };
         let offset = sending.map_or(0, |sending| sending.offset);
         let head = match sending {
-            Some(_) => frame::begin(out, &Frame::More).ok_or(Error::Invalid)?,
+            Some(_) => frame::begin(out, &Frame::More).ok_or(Error::Malformed(Encoding::Frame))?,
             None => self.begin_data(peer, &place, outbound.previous, out, queues)?,
         };
         let remaining = (place.footprint.body_bytes - offset) as usize;
@@ -459,6 +459,6 @@ impl<'a> Links<'a> {
             body_bytes: place.footprint.body_bytes,
             envelope: envelope.encode(&mut buffer)?,
         };
-        frame::begin(out, &Frame::Data(data)).ok_or(Error::Invalid)
+        frame::begin(out, &Frame::Data(data)).ok_or(Error::Malformed(Encoding::Frame))
     }
 }

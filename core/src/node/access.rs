@@ -5,7 +5,7 @@ use crate::access::{
     Credential, Digest, Grants, PeerAccess, PrivateKey, PublicKey, Secret, USER_BYTES_MAX,
 };
 use crate::link::{Rejection, Standing};
-use crate::{Address, Error, LinkId, NodeName, PeerId, Receipt};
+use crate::{Address, Argument, Error, LinkId, NodeName, PeerId, Receipt};
 
 impl Node<'_> {
     /// The public half of its key. It is worked out each time.
@@ -18,7 +18,7 @@ impl Node<'_> {
     pub fn replace_key(&mut self, key: &PrivateKey) -> Result<(), Error> {
         #[cfg(feature = "directory")]
         self.directory.note_new_key(key.public());
-        self.links.access.own.as_mut().ok_or(Error::Invalid)?.0 = key.clone();
+        self.links.access.own.as_mut().ok_or(Error::Invalid(Argument::NoKey))?.0 = key.clone();
         self.tick();
         self.links.end_paired_sessions(self.queues.now);
         Ok(())
@@ -57,7 +57,7 @@ impl Node<'_> {
     ) -> Result<(), Error> {
         self.tick();
         if peer == self.name() {
-            return Err(Error::Invalid);
+            return Err(Error::Invalid(Argument::OwnName));
         }
         self.links.access.stage((false, peer.as_str()), &mut self.queues.store, change)?;
         self.links.review(self.queues.now, |_| None, Standing::Paired);
@@ -85,7 +85,7 @@ impl Node<'_> {
         invitation: Option<(Secret, &str)>,
     ) -> Result<(), Error> {
         if invitation.is_some() && self.peer_access(peer).has_revoked(key) {
-            return Err(Error::Invalid);
+            return Err(Error::Invalid(Argument::RevokedKey));
         }
         self.decide(peer, |row| {
             match invitation {
@@ -157,7 +157,7 @@ impl Node<'_> {
             || name.trim() != name
             || name.contains(char::is_control)
         {
-            return Err(Error::Invalid);
+            return Err(Error::Invalid(Argument::UserName));
         }
         let grants = grants.or(self.links.access.find(true, name).is_none().then(Grants::default));
         self.links.access.stage((true, name), &mut self.queues.store, |row| {

@@ -76,7 +76,7 @@ impl<'a> Audit<'a> {
         queue: u32,
         cursor: &mut Cursor,
     ) -> Result<Option<Delivery>, Error> {
-        queue.checked_mul(LANES_PER_QUEUE).ok_or(Error::Invalid)?;
+        queue.checked_mul(LANES_PER_QUEUE).ok_or(Error::UnknownQueue)?;
         self.node.queues.next_sound(queue, cursor)
     }
 

@@ -5,7 +5,7 @@ use crate::history::{
     Below, Entry, Extent, ForwardStatus, History, Loaded, Position, RecordOptions, Sample, Stall,
     StoppedDestination,
 };
-use crate::{Delivery, Error, NodeName, PeerId};
+use crate::{Argument, Delivery, Error, NodeName, PeerId};
 
 impl<'a> Node<'a> {
     /// History, and the layers below it as they are now.
@@ -166,7 +166,7 @@ impl<'a> Node<'a> {
     }
 
     fn other_than_this(&self, node: &NodeName) -> Result<(), Error> {
-        if node == self.name() { Err(Error::Invalid) } else { Ok(()) }
+        if node == self.name() { Err(Error::Invalid(Argument::OwnName)) } else { Ok(()) }
     }
 
     /// How far the database had got when [`follow_history`](Self::follow_history) last said.

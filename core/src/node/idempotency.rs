@@ -7,7 +7,7 @@ use noise_rust_crypto::Sha256;
 
 use super::Node;
 use crate::access::folded;
-use crate::{Address, Error, MessageId, SendOptions};
+use crate::{Address, Argument, Error, MessageId, SendOptions};
 
 const KEY_BYTES_MAX: usize = 255;
 /// Enough for a key and four names, even where lower case is longer.
@@ -42,14 +42,15 @@ impl Node<'_> {
     /// Stores remember these ids, so how they are made is part of the format.
     fn id_for_key(&mut self, user: &str, address: &Address, key: &str) -> Result<MessageId, Error> {
         if !(1..=KEY_BYTES_MAX).contains(&key.len()) {
-            return Err(Error::Invalid);
+            return Err(Error::Invalid(Argument::IdempotencyKey));
         }
         // With this node's name in it, two sites that use one key give a hub two ids.
         let own = self.name().clone();
         let (far, queue) = self.permission_names(address)?;
         let (user, queue, mut buffer) = (lower(user), lower(queue), [0; SCOPE_BYTES_MAX]);
         let scope = (own.as_str(), format_args!("{user}"), far, format_args!("{queue}"), key);
-        let length = crate::encode::encode(&scope, &mut buffer).ok_or(Error::Invalid)?;
+        let length = crate::encode::encode(&scope, &mut buffer)
+            .ok_or(Error::Invalid(Argument::IdempotencyKey))?;
         let hash = Sha256::hash(&buffer[..length]);
         let word = |at: usize| u64::from_le_bytes(hash.as_chunks().0[at]);
         Ok(MessageId::new(word(0), word(1)))

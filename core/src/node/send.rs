@@ -9,7 +9,7 @@ use crate::full::FULL;
 use crate::name::Host;
 use crate::queue::{ADDRESS_BYTES_MAX, Envelope, Router, Target};
 use crate::store::EXPRESS_LANE;
-use crate::{Address, Attributes, Error, NodeName, Notify, SendOptions, Upload};
+use crate::{Address, Argument, Attributes, Error, NodeName, Notify, SendOptions, Upload};
 
 impl Node<'_> {
     /// Stages a message. Once committed, it reaches its queue exactly once and in order with
@@ -134,11 +134,11 @@ impl Node<'_> {
         body_bytes: u32,
     ) -> Result<Upload, Error> {
         if options.transaction.is_some() {
-            return Err(Error::Invalid);
+            return Err(Error::Invalid(Argument::UploadOptions));
         }
         #[cfg(feature = "full")]
         if options.is_unique {
-            return Err(Error::Invalid);
+            return Err(Error::Invalid(Argument::UploadOptions));
         }
         self.with_attributes(
             options,

@@ -14,7 +14,7 @@ use crate::full::{FULL, Full};
 use crate::name::{path_hash, queue_number};
 use crate::store::{EXPRESS_LANE, Fate, LANES_PER_QUEUE, OPERATION_BYTES, STAGING_LANE};
 use crate::table::Keyed;
-use crate::{Error, Guid, Limit, NodeName, QueueName};
+use crate::{Argument, Error, Guid, Limit, NodeName, QueueName};
 
 /// As in MSMQ.
 pub(super) const LABEL_BYTES_MAX: usize = 124;
@@ -178,8 +178,8 @@ impl Tables<'_> {
             number,
             hash: if crate::HUB { path_hash(name) } else { 0 },
             node: node.parse().unwrap_or_default(),
-            name: QueueName::unchecked(name).ok_or(Error::Invalid)?,
-            label: label.try_into().map_err(|_| Error::Invalid)?,
+            name: QueueName::unchecked(name).ok_or(Error::Invalid(Argument::Name))?,
+            label: label.try_into().map_err(|_| Error::Invalid(Argument::QueueLabel))?,
             quota_bytes,
             expire_at_restart,
             full,
@@ -302,7 +302,7 @@ impl Queues<'_> {
             );
         }
         if options.quota.messages == Some(0) {
-            return Err(Error::Invalid);
+            return Err(Error::Invalid(Argument::ZeroLimit));
         }
         self.store.reserve(full.policy.bytes())?;
         let (number, revision) = (number & !JOURNAL_QUEUE, full.policy.revision.saturating_add(1));
@@ -318,10 +318,11 @@ impl Queues<'_> {
         options: &QueueOptions,
     ) -> Result<(), Error> {
         let QueueOptions { label, quota, expire_at_restart, .. } = *options;
-        if label.bytes().any(|byte| byte.is_ascii_control())
-            || FULL && (options.deliveries_max == Some(0) || quota.messages == Some(0))
-        {
-            return Err(Error::Invalid);
+        if label.bytes().any(|byte| byte.is_ascii_control()) {
+            return Err(Error::Invalid(Argument::QueueLabel));
+        }
+        if options.deliveries_max == Some(0) || quota.messages == Some(0) {
+            return Err(Error::Invalid(Argument::ZeroLimit));
         }
         let needs_full = quota.messages.is_some()
             || quota.overflow != Overflow::Refuse

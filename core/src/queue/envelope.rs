@@ -5,13 +5,13 @@ use core::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
 use crate::deadline::Deadline;
 use crate::decode::decode;
 use crate::full::FULL;
 use crate::name::HISTORY;
 use crate::store::{ENVELOPE_BYTES_MAX, PRIORITIES, Place};
 use crate::time::Timeline;
+use crate::{Argument, Encoding, Error};
 
 /// Identifies a message for life, on every node that it passes through.
 #[derive(
@@ -47,9 +47,11 @@ impl FromStr for MessageId {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let (epoch, serial) = text.split_once('-').ok_or(Error::Invalid)?;
+        let (epoch, serial) = text.split_once('-').ok_or(Error::Invalid(Argument::MessageId))?;
         let parts = u64::from_str_radix(epoch, 16).ok().zip(serial.parse().ok());
-        parts.map(|(epoch, serial)| Self { epoch, serial }).ok_or(Error::Invalid)
+        parts
+            .map(|(epoch, serial)| Self { epoch, serial })
+            .ok_or(Error::Invalid(Argument::MessageId))
     }
 }
 
@@ -213,7 +215,7 @@ impl Glance {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn decode(mut bytes: &[u8]) -> Result<Self, Error> {
         if FULL {
-            return decode(&mut bytes).ok_or(Error::Invalid);
+            return decode(&mut bytes).ok_or(Error::Malformed(Encoding::Envelope));
         }
         // One decoder is less code than two.
         Ok(Envelope::decode(bytes)?.glance())
@@ -263,7 +265,7 @@ pub(crate) struct Envelope<'b> {
 impl<'b> Envelope<'b> {
     #[inline]
     pub fn decode(mut bytes: &'b [u8]) -> Result<Self, Error> {
-        decode(&mut bytes).ok_or(Error::Invalid)
+        decode(&mut bytes).ok_or(Error::Malformed(Encoding::Envelope))
     }
 
     #[inline(always)]
@@ -273,7 +275,8 @@ impl<'b> Envelope<'b> {
     }
 
     pub fn encode<'o>(&self, buffer: &'o mut [u8; ENVELOPE_BYTES_MAX]) -> Result<&'o [u8], Error> {
-        let length = crate::encode::encode(self, buffer).ok_or(Error::Invalid)?;
+        let length =
+            crate::encode::encode(self, buffer).ok_or(Error::Malformed(Encoding::Envelope))?;
         Ok(&buffer[..length])
     }
 

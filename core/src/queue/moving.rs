@@ -7,10 +7,10 @@ use super::envelope::{Extras, request};
 use super::quota::Mode;
 use super::sorting::Router;
 use super::{Delivery, Envelope, Queues, Quota, Reason, Target, is_ordinary_lane};
-use crate::Error;
 use crate::store::{
     ENVELOPE_BYTES_MAX, EXPRESS_LANE, Fate, JOURNAL_LANE, LANES_PER_QUEUE, is_express,
 };
+use crate::{Argument, Error};
 
 /// Which dead letters and copies to deliver after all, of those that are otherwise left where
 /// they are. The default is none.
@@ -70,7 +70,7 @@ impl FromStr for Reason {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        Self::all().find(|reason| reason.keyword() == text).ok_or(Error::Invalid)
+        Self::all().find(|reason| reason.keyword() == text).ok_or(Error::Invalid(Argument::Reason))
     }
 }
 

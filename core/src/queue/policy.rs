@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::attempts::Attempt;
 use super::{Overflow, Queues, Quota, Tables};
 use crate::store::{Snapshot, decode, is_express, section};
-use crate::{Error, Guid};
+use crate::{Argument, Error, Guid};
 
 /// The most that one [`Record`] takes, without a GUID and a type.
 pub(super) const POLICY_BYTES: usize = 82;
@@ -38,7 +38,7 @@ impl TryFrom<&str> for QueueType {
         bytes
             .get_mut(..text.len())
             .filter(|_| is_sound)
-            .ok_or(Error::Invalid)?
+            .ok_or(Error::Invalid(Argument::QueueType))?
             .copy_from_slice(text.as_bytes());
         Ok(Self(bytes))
     }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::{Queues, Record};
 use crate::full::{FULL, Full};
 use crate::table::{Keyed, Table};
-use crate::{Error, Limit};
+use crate::{Argument, Error, Limit};
 
 /// One send of one producer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -128,7 +128,7 @@ impl Queues<'_> {
         let table = &self.tables.producers.table;
         let accepted = self.last_sent(sequence.producer);
         match sequence.number {
-            0 => Err(Error::Invalid),
+            0 => Err(Error::Invalid(Argument::Sequence)),
             _ if table.capacity() == 0 || !crate::HUB && table.is_full() && accepted == 0 => {
                 Err(Error::Limit(Limit::Producers))
             }

@@ -144,11 +144,11 @@ impl Queues<'_> {
         self.store.read_body(place, 0, texts)?;
         let Attributes { label, notify, .. } = Attributes::decode(texts);
 
-        let address: Address = notify.parse().map_err(|_| Error::Invalid)?;
-        let Host::Named(node) = &address.host else { return Err(Error::Invalid) };
+        let address: Address = notify.parse().map_err(|_| Error::Attributes)?;
+        let Host::Named(node) = &address.host else { return Err(Error::Attributes) };
         let node = if *node == self.tables.name { "" } else { node.as_str() };
         let (mut about, mut body) = (String::<40>::new(), String::<TEXT_BYTES_MAX>::new());
-        write!(about, "{id}").and(write!(body, "{notice}")).map_err(|_| Error::Invalid)?;
+        write!(about, "{id}").and(write!(body, "{notice}")).map_err(|_| Error::Attributes)?;
         let attributes = Attributes {
             label,
             correlation_id: &about,

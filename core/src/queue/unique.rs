@@ -12,9 +12,9 @@ use crate::{Error, MessageId};
 #[cfg(feature = "full")]
 use {
     super::{Queues, SendOptions, Target},
-    crate::Limit,
     crate::checksum::{extend, mix},
     crate::store::OPERATION_BYTES,
+    crate::{Argument, Limit},
 };
 
 /// What a unique send adds to the log, beside its message.
@@ -183,7 +183,8 @@ impl Queues<'_> {
         options: &SendOptions,
         body: &[u8],
     ) -> Result<Option<Record>, Error> {
-        let id = options.id.filter(|_| !options.express).ok_or(Error::Invalid)?;
+        let id =
+            options.id.filter(|_| !options.express).ok_or(Error::Invalid(Argument::UniqueSend))?;
         let checksum = extend(body.len() as u32, body);
         let properties = hash_properties(options, origin.lifetime);
         let within = options.transaction.map(|it| self.open_row(it)).transpose()?;

@@ -7,7 +7,7 @@ use super::group::{Found, Group, Spot};
 use super::index::IndexEntry;
 use super::message::Place;
 use super::{Store, Walk, pool};
-use crate::{Error, SegmentId};
+use crate::{Argument, Error, SegmentId};
 
 /// What an examination makes of a segment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -67,7 +67,7 @@ impl Store<'_> {
                 report.generation.is_some()
             }
             SegmentId::Index { file, .. } => {
-                let file = self.indexed_file(file).ok_or(Error::Invalid)?.number;
+                let file = self.indexed_file(file).ok_or(Error::Invalid(Argument::Segment))?.number;
                 let rows = self.index_rows(file)?;
                 while report.records < rows.unwrap_or(0).into()
                     && self.index_row(file, report.records as u32)?.is_some()
@@ -77,7 +77,10 @@ impl Store<'_> {
                 rows.map(u64::from) == Some(report.records)
             }
             _ => {
-                self.examine_messages(pool::file_of(id).ok_or(Error::Invalid)?, &mut report)?;
+                self.examine_messages(
+                    pool::file_of(id).ok_or(Error::Invalid(Argument::Segment))?,
+                    &mut report,
+                )?;
                 self.disk.read_header(id)?.is_some()
             }
         };
@@ -129,7 +132,7 @@ impl Store<'_> {
 
     /// The next whole message of a file, whatever the tables say of it or of the file.
     pub fn next_stored(&mut self, id: SegmentId, offset: &mut u32) -> Result<Option<Place>, Error> {
-        let number = pool::file_of(id).ok_or(Error::Invalid)?;
+        let number = pool::file_of(id).ok_or(Error::Invalid(Argument::Segment))?;
         if *offset == 0 {
             let header = self.disk.read_header(id)?;
             let file = self.ledger.file(number)?;
@@ -152,7 +155,7 @@ impl Store<'_> {
         id: SegmentId,
         visit: &mut dyn FnMut(u32, u32),
     ) -> Result<(), Error> {
-        let mut walk = Walk::new(pool::file_of(id).ok_or(Error::Invalid)?);
+        let mut walk = Walk::new(pool::file_of(id).ok_or(Error::Invalid(Argument::Segment))?);
         // A first pass finds any damage to the index, which would start the walk again.
         while self.next_entry(&mut walk)?.is_some() {}
         walk = Walk::new(walk.file);

@@ -124,7 +124,8 @@ impl Store<'_> {
         let spot = self.create_checkpoint(segment(generation), 0)?;
 
         let mut encoded = [0; Lineage::BYTES_MAX];
-        let length = crate::encode::encode(&self.lineage, &mut encoded).ok_or(Error::Invalid)?;
+        let length = crate::encode::encode(&self.lineage, &mut encoded)
+            .ok_or(Error::Limit(crate::Limit::Buffers))?;
         let lineage = &encoded[..length];
         let (log_sequence, log_offset, ledger) = (self.log.sequence, self.log.offset, &self.ledger);
         let mut snapshot = Snapshot { disk: &mut self.disk, group: &mut self.log.group, spot };

@@ -39,7 +39,7 @@ use super::{Lineage, Store, StoreMemory, Tenant};
 use crate::deadline::Deadline;
 use crate::full::{FULL, Full};
 use crate::table::Table;
-use crate::{Entropy, Error, Limit, SegmentId, Storage, StorageError};
+use crate::{Argument, Entropy, Error, Limit, SegmentId, Storage, StorageError};
 
 /// Enough for any one operation, with some over so that folds are not constant.
 const MARKS_MIN: usize = 4;
@@ -49,7 +49,7 @@ impl<'a> Store<'a> {
     pub fn new(storage: &'a mut dyn Storage, mut memory: StoreMemory<'a>) -> Result<Self, Error> {
         let disk = Disk::new(storage, memory.express);
         if !disk.geometry.is_valid() {
-            return Err(Error::Invalid);
+            return Err(Error::Invalid(Argument::Geometry));
         }
         if memory.files.len() < 3 {
             return Err(Error::Limit(Limit::Files));

@@ -11,8 +11,8 @@ use super::pool::{self, Pool};
 use super::record::{Arrival, Label, Record};
 use super::writer::WRITE_UNIT_MAX;
 use super::{OPERATION_BYTES, Store};
-use crate::Error;
 use crate::deadline::Deadline;
+use crate::{Argument, Error};
 
 /// Queue numbers start at one, so this lane is nobody's.
 pub(super) const DRAFT_LANE: u32 = 0;
@@ -160,7 +160,7 @@ impl Store<'_> {
 
     pub fn write_draft(&mut self, draft: &mut Draft, chunk: &[u8]) -> Result<(), Error> {
         let remaining = (draft.remaining_bytes as usize).checked_sub(chunk.len());
-        draft.remaining_bytes = remaining.ok_or(Error::Invalid)? as u32;
+        draft.remaining_bytes = remaining.ok_or(Error::Invalid(Argument::UploadLength))? as u32;
         draft.crc = self.disk.crc(draft.crc, chunk);
         self.mark_unsynced(draft.footprint.file)?;
         draft.put(&mut self.disk, chunk)
@@ -176,7 +176,7 @@ impl Store<'_> {
     #[inline(always)]
     pub fn finish_draft(&mut self, draft: &mut Draft, lane: u32, note: u8) -> Result<Place, Error> {
         if draft.remaining_bytes != 0 {
-            return Err(Error::Invalid);
+            return Err(Error::Invalid(Argument::UploadLength));
         }
         self.reserve_finish(lane)?;
         self.mark_unsynced(draft.footprint.file)?;

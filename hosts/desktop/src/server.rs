@@ -284,7 +284,7 @@ fn explain(error: Error, config: &Config, folder: &Folder) -> String {
                 "cannot use {dir}: {error}; leave the name out to keep that one, or use another folder"
             )
         }
-        Error::Invalid if config.directory.lacks_controller() => {
+        Error::Invalid(postroad_core::Argument::NoController) => {
             "this role needs --controller: the PEC for a PSC, and otherwise the site's PSC"
                 .to_owned()
         }

@@ -21,7 +21,7 @@ pub(super) use number::{unzigzag, zigzag};
 use super::batch::{Batch, NONE, Row, kind, string};
 use super::message::Extent;
 use super::{POINT_BYTES_MAX, TEXT_BYTES_MAX};
-use crate::Error;
+use crate::{Encoding, Error};
 use number::Numbers;
 use plan::Plan;
 use range::{Coder, Decoder, Encoder, Odds};
@@ -103,7 +103,7 @@ impl<'m> Model<'m> {
             }
             series += 1;
         }
-        if coded == extent.samples { Ok(()) } else { Err(Error::Invalid) }
+        if coded == extent.samples { Ok(()) } else { Err(Error::Malformed(Encoding::Samples)) }
     }
 
     fn code_names<C: Coder>(&mut self, coder: &mut C, batch: &mut Batch) -> Result<(), Error> {
@@ -113,7 +113,7 @@ impl<'m> Model<'m> {
                 let name = batch.series[at].name;
                 let name = self.text.code(coder, batch, name, last, POINT_BYTES_MAX)?;
                 if string(batch.text, name).is_empty() {
-                    return Err(Error::Invalid);
+                    return Err(Error::Malformed(Encoding::Samples));
                 }
                 (batch.series[at].name, last) = (name, Some(name));
             }

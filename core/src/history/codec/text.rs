@@ -5,8 +5,8 @@
 //! `WELL7.PUMP1.RPM`. A byte that is not the guess has odds of its own.
 
 use super::range::{Coder, Odds};
-use crate::Error;
 use crate::history::batch::{Batch, END, FULL, string};
+use crate::{Encoding, Error};
 
 const SEEN: usize = 256;
 /// What bytes are expected to be like before any has been seen.
@@ -80,7 +80,8 @@ impl Text {
             if byte == END {
                 if !C::WRITES {
                     batch.text_bytes = at + 1;
-                    str::from_utf8(string(batch.text, start)).map_err(|_| Error::Invalid)?;
+                    str::from_utf8(string(batch.text, start))
+                        .map_err(|_| Error::Malformed(Encoding::Samples))?;
                 }
                 return Ok(start);
             }
@@ -97,6 +98,6 @@ impl Text {
             }
             streak = Some(run);
         }
-        Err(Error::Invalid)
+        Err(Error::Malformed(Encoding::Samples))
     }
 }

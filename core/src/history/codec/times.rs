@@ -3,9 +3,9 @@
 use super::number::{Errors, Numbers, Residuals, divisor};
 use super::predict::{self, PREDICTORS, Predictor, TRIAL_LENGTH};
 use super::range::{Coder, Odds};
-use crate::Error;
 use crate::history::batch::{Batch, NONE};
 use crate::history::message::Extent;
+use crate::{Encoding, Error};
 
 /// How many of the latest columns a series can share.
 const COLUMNS: usize = 8;
@@ -105,7 +105,7 @@ impl Times {
                 present
             })?;
             if !C::WRITES && !is_dense(batch) {
-                return Err(Error::Invalid);
+                return Err(Error::Malformed(Encoding::Samples));
             }
         } else {
             self.code_own(coder, batch, series)?;
@@ -115,7 +115,7 @@ impl Times {
         if series.rows > length {
             self.longest = (series.first, series.rows);
         }
-        if series.rows == 0 { Err(Error::Invalid) } else { Ok(()) }
+        if series.rows == 0 { Err(Error::Malformed(Encoding::Samples)) } else { Ok(()) }
     }
 
     fn promote(&mut self, column: u16, rank: usize) {

@@ -110,10 +110,6 @@ impl DirectoryConfig {
         self.role.is_some() || self.controller.is_some()
     }
 
-    pub fn lacks_controller(&self) -> bool {
-        self.controller.is_none() && !matches!(self.role, None | Some(Role::Pec | Role::Off))
-    }
-
     pub fn ldap_interval_ms(&self) -> u64 {
         self.ldap.interval_ms.unwrap_or(self.far_ms)
     }

@@ -155,7 +155,7 @@ impl<'a> Engine<'_, 'a> {
         let address = resolve(&self.node, address)?;
         let answer = self.node.retry_briefly(|node| operation(node, &address));
         answer.transpose().ok_or(Fault::Postponed)?.map_err(|error| match error {
-            Error::Invalid => Fault::invalid(
+            Error::Invalid(_) => Fault::invalid(
                 "a label is at most 124 bytes on one line, a type at most 40, and a limit on \
                  messages or deliveries is at least 1",
             ),

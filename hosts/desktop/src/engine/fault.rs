@@ -140,7 +140,7 @@ impl Fault {
                 ErrorKind::TooLarge,
                 "a write of samples is larger than MESSAGE_SIZE_MAX or NODE_QUOTA".to_owned(),
             ),
-            Error::Invalid => Self::invalid("the write is not samples"),
+            Error::Invalid(_) | Error::Malformed(_) => Self::invalid("the write is not samples"),
             _ => error.into(),
         }
     }

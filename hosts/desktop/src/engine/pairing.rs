@@ -63,8 +63,10 @@ impl Engine<'_, '_> {
         parse_endpoint(&address)?;
         allow.map_or(Ok(()), |allow| self.allow_peer(peer, allow))?;
         self.node.retry(|node| node.invite(&guest, &secret))?;
-        let (known, key) =
-            (self.node.peer_access(&guest), self.node.public_key().ok_or(Error::Invalid)?);
+        let (known, key) = (
+            self.node.peer_access(&guest),
+            self.node.public_key().ok_or(Error::Invalid(postroad_core::Argument::NoKey))?,
+        );
         let (host, revoked) =
             (self.node.name().to_string(), known.key.filter(|_| known.is_revoked));
         tracing::info!("invited {guest}");

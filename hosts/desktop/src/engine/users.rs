@@ -38,7 +38,7 @@ pub(super) fn run(
         Errand::Write { name, settings, .. } => {
             settings.allow.as_deref().map(parse_grants).transpose().and_then(|grants| {
                 node.retry(|node| node.set_user(name, grants, token)).or_else(|error| match error {
-                    Error::Invalid => refused(
+                    Error::Invalid(_) => refused(
                         ErrorKind::Invalid,
                         name,
                         "a name is 1 to 124 bytes on one line, with no space at either end",

@@ -212,7 +212,10 @@ fn the_longest_names_and_texts_and_the_largest_batches_come_back() {
     let (long_name, long_text) = (text(POINT_BYTES_MAX + 1), text(TEXT_BYTES_MAX + 1));
     for (point, text) in [("", ""), (&*long_name, ""), ("p", &*long_text)] {
         let reading = Reading::new(point, 0, Held::Text(text.into()));
-        assert_eq!(batch.push(&reading.sample()), Err(Error::Invalid));
+        assert_eq!(
+            batch.push(&reading.sample()),
+            Err(Error::Invalid(postroad_core::Argument::Sample))
+        );
     }
     assert!(batch.is_empty());
 }
@@ -276,7 +279,10 @@ fn an_error_leaves_a_batch_with_no_samples() {
     let readings = [Reading::new("p", 0, float(1.5))];
     let mut memory = memory_for(&readings);
     let mut batch = fill(&mut memory, &readings);
-    assert_eq!((batch.unpack(&[]), batch.len()), (Err(Error::Invalid), 0));
+    assert_eq!(
+        (batch.unpack(&[]), batch.len()),
+        (Err(Error::Malformed(postroad_core::Encoding::Samples)), 0)
+    );
 }
 
 #[test]

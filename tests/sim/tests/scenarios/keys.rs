@@ -104,7 +104,10 @@ fn a_wrong_a_revoked_or_a_missing_key_is_refused_and_nothing_is_lost() {
         world.machines[HUB].commit(|node| node.revoke(&well)).unwrap();
         world.machines[HUB].reboot();
         let invited = world.machines[HUB].commit(|node| node.trust(&well, key, Some((SECRET, ""))));
-        assert_eq!(invited, Err(postroad_core::Error::Invalid));
+        assert_eq!(
+            invited,
+            Err(postroad_core::Error::Invalid(postroad_core::Argument::RevokedKey))
+        );
         assert_refused(&mut world, LinkError::Revoked);
         world.machines[HUB].commit(|node| node.trust(&well, key, None)).unwrap();
         assert_delivered(&mut world);

@@ -90,10 +90,13 @@ fn what_is_refused_is_not_remembered() {
     let (mut express, mut nameless) = (unique(1, None), unique(1, None));
     (express.express, nameless.id) = (true, None);
     for options in [express, nameless] {
-        assert_eq!(machine.send_with("q", &options, b""), Err(Error::Invalid));
+        assert_eq!(
+            machine.send_with("q", &options, b""),
+            Err(Error::Invalid(postroad_core::Argument::UniqueSend))
+        );
     }
     let upload = machine.with(|node| node.begin_upload(&address("q"), &unique(1, None), 9));
-    assert_eq!(upload.err(), Some(Error::Invalid));
+    assert_eq!(upload.err(), Some(Error::Invalid(postroad_core::Argument::UploadOptions)));
     assert_eq!((remembered(&mut machine), machine.drain("q")), (vec![0], vec![body(0, 40)]));
     send(&mut machine, 1, None).unwrap();
     assert_eq!(machine.drain("q"), [body(1, 40)]);

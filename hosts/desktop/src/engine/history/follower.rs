@@ -273,7 +273,7 @@ impl Follower {
             match stage_refill(node, page) {
                 Ok(()) => self.refilling = Refilling::Wanted,
                 Err(Error::Storage) => return Err(Error::Storage),
-                Err(error @ (Error::TooLarge | Error::Invalid)) => {
+                Err(error @ (Error::TooLarge | Error::Invalid(_) | Error::Malformed(_))) => {
                     tracing::error!("cannot send history again to {}: {error}", page.destination);
                     self.refilling = Refilling::Idle;
                     self.worker.iter_mut().for_each(Worker::abandon_refill);
@@ -427,7 +427,8 @@ fn read_some(node: &mut Node, position: &mut Position) -> Result<Option<Messages
 fn stage_refill(node: &mut Node, page: &mut RefillPage) -> Result<(), Error> {
     let to = &page.destination;
     while let Some(Run { source, version, samples }) = page.runs.last_mut() {
-        let source: NodeName = source.parse().map_err(|_| Error::Invalid)?;
+        let source: NodeName =
+            source.parse().map_err(|_| Error::Invalid(postroad_core::Argument::Name))?;
         let (all, mut staged): (Vec<_>, _) = (samples.iter().map(Owned::sample).collect(), 0);
         while staged < all.len() {
             match node.retry(|node| node.refill_history(to, (&source, *version), &all[staged..])) {

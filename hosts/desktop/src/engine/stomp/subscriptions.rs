@@ -97,7 +97,8 @@ impl Stomp {
         {
             let mut native = BytesMut::new();
             deliver(node, &delivery, &mut native)?;
-            let message = Message::from_frame(&mut native).ok_or(Error::Invalid)?;
+            let message = Message::from_frame(&mut native)
+                .ok_or(Error::Malformed(postroad_core::Encoding::Envelope))?;
             if it.mode != Mode::Auto {
                 let held = Held { receipt: delivery.receipt(), number: self.deliveries };
                 self.deliveries += 1;

@@ -98,7 +98,7 @@ fn settings_that_make_no_sense_do_not_mount() {
     let well = &mut site(|_| {}).machines[WELL];
     for bad in [Forward::default(), forward(HUB_NAME, |it| it.backlog_max = Some(0))] {
         well.forward = vec![bad];
-        assert_eq!(well.start(), Err(Error::Invalid));
+        assert_eq!(well.start(), Err(Error::Invalid(postroad_core::Argument::Destination)));
     }
 }
 

@@ -56,7 +56,10 @@ fn a_cap_on_bandwidth_holds_in_every_second_and_is_nearly_reached() {
     for (rate, seconds) in [(BANDWIDTH_MIN, 40), (2000, 20), (20_000, 3)] {
         let mut world = cut_off(|_| {});
         record(&mut world, 0..10_000, 100);
-        assert_eq!(cap(&mut world, Some(BANDWIDTH_MIN - 1)), Err(Error::Invalid));
+        assert_eq!(
+            cap(&mut world, Some(BANDWIDTH_MIN - 1)),
+            Err(Error::Invalid(postroad_core::Argument::Bandwidth))
+        );
         cap(&mut world, Some(rate)).unwrap();
         world.machines[WELL].reboot();
         world.wires[0].plugged = true;

@@ -79,11 +79,14 @@ fn a_sample_that_is_larger_than_a_message_goes_alone() {
 fn a_write_is_all_or_nothing_and_a_repeat_of_it_adds_nothing() {
     let mut world = site(|_| {});
     let well = &mut world.machines[WELL];
-    assert_eq!(well.record(&[]), Err(Error::Invalid));
+    assert_eq!(well.record(&[]), Err(Error::Invalid(postroad_core::Argument::NoSamples)));
     assert_eq!(well.record(&readings(0..257)), Err(Error::TooLarge));
     assert_eq!(well.record(&readings(0..200)), Err(Error::TooLarge));
     let nameless = Reading::new("", 0, Held::Boolean(true));
-    assert_eq!(well.record(&[readings(0..1), vec![nameless]].concat()), Err(Error::Invalid));
+    assert_eq!(
+        well.record(&[readings(0..1), vec![nameless]].concat()),
+        Err(Error::Invalid(postroad_core::Argument::Sample))
+    );
     let once =
         options(|it: &mut RecordOptions| it.sequence = Some(Sequence { producer: 7, number: 1 }));
     for _ in 0..2 {
@@ -106,7 +109,7 @@ fn a_write_that_was_encoded_elsewhere_is_checked_and_taken() {
     };
     assert_eq!(
         (offer(&bytes[..length - 1]), offer(&bytes[..length])),
-        (Err(Error::Invalid), Ok(()))
+        (Err(Error::Malformed(postroad_core::Encoding::Samples)), Ok(()))
     );
     world.run_until_forwarded(1000);
     assert_outcome(&mut world, &readings(0..9), &[]);
