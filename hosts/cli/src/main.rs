@@ -3,6 +3,7 @@
 mod backup;
 mod demo;
 mod directory;
+mod examples;
 mod health;
 mod history;
 mod key;
@@ -25,7 +26,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
 use postroad_client::{Client, ClientOptions, ErrorKind};
 use postroad_core::units::parse_duration;
@@ -198,7 +199,8 @@ impl std::error::Error for Exit {}
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let cli = Cli::try_parse().unwrap_or_else(|error| {
+    let matches = examples::attach(Cli::command()).try_get_matches();
+    let cli = matches.and_then(|matches| Cli::from_arg_matches(&matches)).unwrap_or_else(|error| {
         let text = error.to_string();
         if without_secrets(&text) == text {
             error.exit()
