@@ -248,6 +248,9 @@ pub trait Storage {
     }
 
     /// Reads as much of an `Lqs` file as fits in `buffer`, and returns how much that was.
+    ///
+    /// The text is given as UTF-8 with no byte order mark, however the file was saved. A file that
+    /// cannot be decoded is given as it is, and the core reports the line at fault.
     fn read_text(&mut self, id: SegmentId, buffer: &mut [u8]) -> Result<usize, StorageError> {
         let _ = (id, buffer);
         Err(StorageError::Missing)

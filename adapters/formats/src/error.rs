@@ -3,6 +3,7 @@
 use std::{fmt, io};
 
 use postroad_core::history::{POINT_BYTES_MAX, TEXT_BYTES_MAX};
+use postroad_text::TextError;
 
 pub(crate) type Result<T, E = ReadError> = std::result::Result<T, E>;
 
@@ -24,8 +25,6 @@ pub(crate) enum Kind {
     Other,
     /// Another delimiter may read it.
     Quoting,
-    /// Windows-1252 may read it.
-    NotUtf8,
     /// The order of each point's own rows may settle it.
     RepeatedHour,
 }
@@ -58,6 +57,15 @@ impl ReadError {
 
     pub(crate) fn io(error: io::Error) -> Self {
         Self::new(format!("cannot read the file: {error}"))
+    }
+}
+
+impl From<TextError> for ReadError {
+    fn from(error: TextError) -> Self {
+        match error {
+            TextError::Io(error) => Self::io(error),
+            error => Self::new(error.to_string()),
+        }
     }
 }
 

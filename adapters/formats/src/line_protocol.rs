@@ -14,7 +14,7 @@ use std::ops::Range;
 
 use postroad_core::history::{Sample, Value};
 
-use crate::error::{Kind, ReadError, Result, Shown, check_point, check_text, fail};
+use crate::error::{ReadError, Result, Shown, check_point, check_text, fail};
 use crate::lines::Lines;
 use crate::options::Precision;
 use crate::time::{Epoch, Epochs};
@@ -86,7 +86,6 @@ pub fn likeness(lines: Lines<impl Read>) -> Result<Likeness> {
         protocol.lines.record().split_once(' ').is_some_and(|(_, rest)| rest.contains('='));
     match protocol.parse() {
         Ok(()) => Ok(Likeness::Certain),
-        Err(error) if error.kind() == Kind::NotUtf8 => Err(error),
         Err(_) if possible => Ok(Likeness::Possible),
         Err(_) => Ok(Likeness::Unlike),
     }

@@ -4,23 +4,22 @@
 //! breaks, which are kept as they are. Bytes that the encoding does not allow are an error, never
 //! replaced.
 
-use std::io::{self, Read};
+use std::io::Read;
 
-use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use postroad_text::{Encoding, TextError, TextReader};
 
 use crate::error::{Kind, ReadError, Result, fail};
 
-const READ_BYTES: usize = 64 * 1024;
 /// Bounds memory. It is room for 250 of the longest texts.
 const RECORD_BYTES_MAX: usize = 16 * 1024 * 1024;
-/// Less than export's header, so that the values after it have no say.
-const SNIFF_BYTES: u64 = 24;
+/// Shorter than the header of an export, so that control characters in its values are not seen.
+const SIGNATURE_BYTES: u64 = 24;
 
-/// Tells the encoding from the first bytes, and refuses what is plainly not text.
-pub fn sniff(input: impl Read) -> Result<&'static Encoding> {
+/// Refuses the files that people import by mistake, and says what to do with each kind.
+pub fn refuse_binary(input: impl Read, encoding: &'static Encoding) -> Result<()> {
     let mut start = Vec::new();
-    input.take(SNIFF_BYTES).read_to_end(&mut start).map_err(ReadError::io)?;
-    let zeros = |from| start.iter().skip(from).step_by(2).filter(|byte| **byte == 0).count();
+    input.take(SIGNATURE_BYTES).read_to_end(&mut start).map_err(ReadError::io)?;
+    let has_control_bytes = start.iter().any(|byte| matches!(byte, 0..=8 | 14..=25));
     match start[..] {
         [b'P', b'K', 3, 4, ..] | [0xD0, 0xCF, 0x11, 0xE0, ..] => {
             fail!("the file is a workbook or a zip archive, not text; save or unpack it as CSV")
@@ -28,29 +27,16 @@ pub fn sniff(input: impl Read) -> Result<&'static Encoding> {
         [0x1F, 0x8B, ..] | [0x28, 0xB5, 0x2F, 0xFD, ..] => {
             fail!("the file is compressed, not text; unpack it first")
         }
-        [0xFF, 0xFE, 0, 0, ..] | [0, 0, 0xFE, 0xFF, ..] => {
-            fail!("the file is in UTF-32; save it as UTF-8")
-        }
-        _ => {}
-    }
-    if let Some((encoding, _)) = Encoding::for_bom(&start) {
-        return Ok(encoding);
-    }
-    match (zeros(0), zeros(1)) {
-        (0, 2..) => Ok(UTF_16LE),
-        (2.., 0) => Ok(UTF_16BE),
-        _ if start.iter().any(|byte| matches!(byte, 0..=8 | 14..=25)) => {
-            fail!("the file is binary, not text; save it as CSV or line protocol")
-        }
-        _ => Ok(UTF_8),
+        _ if has_control_bytes && encoding.is_ascii_compatible() => fail!(
+            "the file is binary, or UTF-16 without a byte order mark; save it as CSV or line \
+             protocol in UTF-8"
+        ),
+        _ => Ok(()),
     }
 }
 
 pub struct Lines<R> {
-    input: R,
-    decoder: Decoder,
-    bytes: Vec<u8>,
-    bytes_read: u64,
+    input: TextReader<R>,
     text: String,
     /// The record is `text[start..end]`, and the line after it begins at `next`.
     start: usize,
@@ -59,18 +45,14 @@ pub struct Lines<R> {
     first_line: u64,
     last_line: u64,
     ended: bool,
-    /// What follows `text` could not be decoded.
-    malformed: bool,
-    only_ascii: bool,
+    /// The encoding, if the bytes that follow `text` are not valid in it.
+    malformed: Option<&'static Encoding>,
 }
 
 impl<R: Read> Lines<R> {
     pub fn new(input: R, encoding: &'static Encoding) -> Self {
         Self {
-            input,
-            decoder: encoding.new_decoder_with_bom_removal(),
-            bytes: vec![0; READ_BYTES],
-            bytes_read: 0,
+            input: TextReader::new(input, encoding),
             text: String::new(),
             start: 0,
             end: 0,
@@ -78,8 +60,7 @@ impl<R: Read> Lines<R> {
             first_line: 0,
             last_line: 0,
             ended: false,
-            malformed: false,
-            only_ascii: true,
+            malformed: None,
         }
     }
 
@@ -94,7 +75,7 @@ impl<R: Read> Lines<R> {
     }
 
     pub fn bytes_read(&self) -> u64 {
-        self.bytes_read
+        self.input.bytes_read()
     }
 
     /// Begins a record with the next line, and returns false at the end.
@@ -123,11 +104,11 @@ impl<R: Read> Lines<R> {
             }
             let ending_bytes = match rest[searched..] {
                 [b'\r', b'\n', ..] => 2,
-                [] | [b'\r'] if !self.ended && !self.malformed => {
+                [] | [b'\r'] if !self.ended => {
                     self.fill()?;
                     continue;
                 }
-                [] if self.malformed => return Err(self.undecodable()),
+                [] if let Some(encoding) = self.malformed => return Err(self.undecodable(encoding)),
                 [] if searched == 0 => return Ok(false),
                 [] => 0,
                 _ => 1,
@@ -142,22 +123,14 @@ impl<R: Read> Lines<R> {
     fn fill(&mut self) -> Result<()> {
         self.text.drain(..self.start);
         (self.start, self.end, self.next) = (0, self.end - self.start, self.next - self.start);
-        let count = loop {
-            match self.input.read(&mut self.bytes) {
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                result => break result.map_err(ReadError::io)?,
+        match self.input.append_to(&mut self.text) {
+            Ok(has_more) => self.ended = !has_more,
+            Err(TextError::Malformed(encoding)) => {
+                self.ended = true;
+                self.malformed = Some(encoding);
             }
-        };
-        self.ended = count == 0;
-        self.bytes_read += count as u64;
-        let room = self.decoder.max_utf8_buffer_length_without_replacement(count);
-        self.text.reserve(room.expect("one read is far too small to overflow"));
-        let bytes = &self.bytes[..count];
-        let before = self.text.len();
-        let (result, _) =
-            self.decoder.decode_to_string_without_replacement(bytes, &mut self.text, self.ended);
-        self.malformed = result != DecoderResult::InputEmpty;
-        self.only_ascii &= self.text[before..].is_ascii();
+            Err(error) => return Err(error.into()),
+        }
         Ok(())
     }
 
@@ -170,15 +143,11 @@ impl<R: Read> Lines<R> {
         error.at(self.first_line)
     }
 
-    fn undecodable(&self) -> ReadError {
-        let encoding = self.decoder.encoding();
-        // Reading a file that has real UTF-8 in it as Windows-1252 would garble that part.
-        let kind = if encoding == UTF_8 && self.only_ascii { Kind::NotUtf8 } else { Kind::Other };
+    fn undecodable(&self, encoding: &'static Encoding) -> ReadError {
         let name = encoding.name();
         ReadError::new(format!(
             "the file is {name} up to here, and this line is not; save all of it as UTF-8"
         ))
-        .of_kind(kind)
         .at(self.last_line + 1)
     }
 }

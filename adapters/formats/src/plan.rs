@@ -1,14 +1,14 @@
 //! The survey of a file, and the reading of it.
 //!
 //! Both run the same code, so the reading meets no error that the survey did not. The survey starts
-//! over only when it learns something that changes what it has read: that the file is not UTF-8,
+//! over only when it learns something that changes what it has read:
 //! the order of its dates, its decimal mark, or that its rows are in order only point by point. It
 //! also reads the file again to look for repeats, if the order of the samples does not rule those out.
 
 use std::io::{Read, Seek, Take};
 
-use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use postroad_core::history::Sample;
+use postroad_text::{Encoding, UTF_8};
 
 use crate::census::{Census, Count, PointSummary};
 use crate::csv::{Clash, Flux, Layout, Table};
@@ -49,15 +49,9 @@ impl Plan {
     /// Reads the whole input from its start, settles how it is written and checks every line. On
     /// success the input is rewound, ready for [`Plan::reader`].
     pub fn survey(input: &mut (impl Read + Seek), options: &Options) -> Result<Self, ReadError> {
-        let encoding = lines::sniff(rewound(input)?)?;
-        let plan = match Self::survey_as(input, encoding, options) {
-            Err(error) if error.kind() == Kind::NotUtf8 => {
-                let mut plan = Self::survey_as(input, WINDOWS_1252, options)?;
-                plan.notes.insert(0, "the file is not UTF-8, and is read as Windows-1252".into());
-                plan
-            }
-            result => result?,
-        };
+        let encoding = postroad_text::detect(rewound(input)?)?;
+        lines::refuse_binary(rewound(input)?, encoding)?;
+        let plan = Self::survey_as(input, encoding, options)?;
         rewound(input)?;
         Ok(plan)
     }
@@ -138,8 +132,9 @@ impl Plan {
             fail!("the file holds no samples");
         }
         plan.settle_repeats(input, pass)?;
-        if encoding != UTF_8 && encoding != WINDOWS_1252 {
-            plan.notes.insert(0, format!("the file is read as {}", encoding.name()));
+        if encoding != UTF_8 {
+            plan.notes
+                .insert(0, format!("the file is not UTF-8, and is read as {}", encoding.name()));
         }
         Ok(plan)
     }
@@ -230,13 +225,7 @@ fn find_layout(
         (Some(Format::LineProtocol), _) | (None, Likeness::Certain) => Ok(None),
         (format, _) => match Layout::find(input, encoding, options) {
             // Reading it as line protocol will say what is wrong with it.
-            Err(error)
-                if format.is_none()
-                    && likeness == Likeness::Possible
-                    && error.kind() != Kind::NotUtf8 =>
-            {
-                Ok(None)
-            }
+            Err(_) if format.is_none() && likeness == Likeness::Possible => Ok(None),
             result => result.map(Some),
         },
     }

@@ -95,8 +95,10 @@ impl Endpoint {
             None => options,
         };
         if let Some(path) = &self.credentials {
-            let unusable = |error| Error(format!("cannot use {}: {error}", path.display()));
-            options = options.credentials_file(path).await.map_err(unusable)?;
+            let unusable = |cause: String| Error(format!("cannot use {}: {cause}", path.display()));
+            let text =
+                postroad_text::read_file(path).map_err(|error| unusable(error.to_string()))?;
+            options = options.credentials(&text).map_err(|error| unusable(error.to_string()))?;
         }
         if let Some(path) = &self.tls_ca {
             options = options.add_root_certificates(path.clone()).require_tls(true);

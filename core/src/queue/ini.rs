@@ -1,8 +1,6 @@
-//! The text of an `Lqs` file: writing it, and reading it however an editor saved it.
+//! The text of an `Lqs` file: writing it, and reading it back.
 
 use core::fmt::{self, Display, Write};
-
-use heapless::String;
 
 use super::catalogue::{Definition, LABEL_BYTES_MAX};
 use super::policy::Policy;
@@ -11,8 +9,6 @@ use crate::{Address, QueueName, TextFault};
 
 /// Room for any comments that a person is likely to add.
 pub(super) const FILE_BYTES_MAX: usize = 8 * 1024;
-/// A unit of UTF-16 becomes at most three bytes.
-pub(super) type Text = String<{ FILE_BYTES_MAX / 2 * 3 }>;
 
 fn path(policy: &Policy) -> &'static str {
     if policy.guid.is_some() { "\\" } else { "\\private$\\" }
@@ -101,26 +97,18 @@ fn switch(value: &str) -> Result<bool, TextFault> {
     if on || is_one_of(["false", "no", "0", "00"]) { Ok(on) } else { Err(TextFault::Switch) }
 }
 
-/// Decodes UTF-8 or UTF-16, with or without a byte order mark.
-pub(super) fn decode(bytes: &[u8], text: &mut Text) -> Result<(), Fault> {
-    let mut utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = bytes.as_chunks();
-        let mut letters = char::decode_utf16(pairs.iter().map(|pair| unit(*pair)));
-        letters.all(|letter| letter.is_ok_and(|letter| text.push(letter).is_ok())) && odd.is_empty()
-    };
-    let whole = match bytes {
-        [0xFF, 0xFE, rest @ ..] | rest @ [1..=255, 0, _, 0, ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] | rest @ [0, 1..=255, 0, ..] => utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => rest
-            .utf8_chunks()
-            .next()
-            .is_none_or(|chunk| text.push_str(chunk.valid()).is_ok() && chunk.invalid().is_empty()),
-    };
-    match text.trim_matches(|letter: char| letter == '\0' || letter.is_whitespace()) {
-        _ if !whole => Err((lines(text).count() as u16, TextFault::Encoding)),
-        "" => Err((1, TextFault::Missing)),
-        _ => Ok(()),
+/// Checks that a file's bytes are UTF-8 with no NUL, and are not blank.
+pub(super) fn text(bytes: &[u8]) -> Result<&str, Fault> {
+    // A power cut can leave a file full of zeros.
+    if bytes.iter().all(|byte| *byte == 0 || byte.is_ascii_whitespace()) {
+        return Err((1, TextFault::Missing));
     }
+    let valid = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    let text = valid.split('\0').next().unwrap_or(valid);
+    if text.len() < bytes.len() {
+        return Err((lines(text).count() as u16, TextFault::Encoding));
+    }
+    Ok(text)
 }
 
 fn lines(text: &str) -> impl Iterator<Item = &str> {

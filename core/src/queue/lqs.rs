@@ -16,7 +16,7 @@
 use heapless::String;
 
 use super::catalogue::{Definition, NUMBER_MAX};
-use super::ini::{self, FILE_BYTES_MAX, Fault, Settings, Text};
+use super::ini::{self, FILE_BYTES_MAX, Fault, Settings};
 use super::policy::Policy;
 use super::{DEAD_LETTERS, Queue, Queues, Target};
 use crate::name::public_path_hash;
@@ -86,14 +86,14 @@ impl Queues<'_> {
         may_create: bool,
         log_was_whole: bool,
     ) -> Result<(), Fault> {
-        let (mut bytes, mut text) = ([0; FILE_BYTES_MAX + 1], Text::new());
+        let mut bytes = [0; FILE_BYTES_MAX + 1];
         let read = self.store.disk.unguarded().read_text(file, &mut bytes);
         let length = read.ok().filter(|length| *length <= FILE_BYTES_MAX);
         let old = self.tables.queues.find(number).cloned();
         if old.as_ref().map_or(!may_create || number > NUMBER_MAX, |it| it.lqs() != Some(file)) {
             return Err((1, TextFault::Stale));
         }
-        ini::decode(&bytes[..length.ok_or((1, TextFault::Unreadable))?], &mut text)?;
+        let text = ini::text(&bytes[..length.ok_or((1, TextFault::Unreadable))?])?;
         let before = old.as_ref().map(|queue| (queue.definition(), queue.full.policy));
         let guid = match file {
             // One that was copied in is another queue than the one it was copied from.
@@ -107,7 +107,7 @@ impl Queues<'_> {
             (Definition { number, ..Definition::default() }, Policy { guid, ..Policy::default() });
         let (definition, policy) = before.unwrap_or(new);
         let mut settings = Settings { name: None, name_line: 1, definition, policy };
-        ini::parse(&text, &mut settings)?;
+        ini::parse(text, &mut settings)?;
 
         let Settings { name, name_line, mut definition, mut policy } = settings;
         match (&old, &name) {

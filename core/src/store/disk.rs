@@ -101,7 +101,7 @@ pub enum TextFault {
     Stale,
     #[error("the file is over 8 KiB, or cannot be read")]
     Unreadable,
-    #[error("it is not UTF-8 or UTF-16 text; save it as UTF-8")]
+    #[error("it is not text, or is UTF-16 without a byte order mark; save it as UTF-8")]
     Encoding,
     #[error("expected [Properties], KEY=VALUE, or a comment that starts with ';'")]
     Syntax,

@@ -8,9 +8,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use encoding_rs_io::DecodeReaderBytesBuilder;
-
-const READ_BYTES: usize = 256 * 1024;
+use postroad_text::BodyReader;
 
 /// Opens a file, or standard input for `-`.
 pub fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
@@ -38,66 +36,28 @@ impl Block {
 
 /// Reads blocks of lines as they become available, so that a slow pipe's lines are not held up.
 pub struct Lines {
-    source: Option<Box<dyn Read + Send>>,
+    source: BodyReader<Box<dyn Read + Send>>,
     pending: Vec<u8>,
     ending: Option<u8>,
     line_bytes_max: usize,
-    started: bool,
+    ended: bool,
 }
 
 impl Lines {
     pub fn new(source: Box<dyn Read + Send>, line_bytes_max: usize) -> Self {
         Self {
-            source: Some(source),
+            source: BodyReader::new(source),
             pending: Vec::new(),
             ending: None,
             line_bytes_max,
-            started: false,
+            ended: false,
         }
-    }
-
-    /// Reads once more, and returns false at the end.
-    fn read(&mut self) -> Result<bool> {
-        let Some(source) = &mut self.source else { return Ok(false) };
-        let start = self.pending.len();
-        self.pending.resize(start + READ_BYTES, 0);
-        let read = source.read(&mut self.pending[start..]);
-        self.pending.truncate(start + read.as_ref().unwrap_or(&0));
-        match read {
-            Ok(0) => self.source = None,
-            Err(error) if error.kind() != io::ErrorKind::Interrupted => {
-                return Err(error).context("cannot read the input");
-            }
-            _ => {}
-        }
-        Ok(self.source.is_some())
-    }
-
-    /// Looks at the first bytes for the encoding.
-    fn start(&mut self) -> Result<()> {
-        while self.pending.len() < 3 && !self.pending.contains(&b'\n') && self.read()? {}
-        match self.pending[..] {
-            [0xEF, 0xBB, 0xBF, ..] => drop(self.pending.drain(..3)),
-            [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] => {
-                let rest = self.source.take().unwrap_or(Box::new(io::empty()));
-                let whole = io::Cursor::new(std::mem::take(&mut self.pending)).chain(rest);
-                self.source = Some(Box::new(DecodeReaderBytesBuilder::new().build(whole)));
-            }
-            [1..=255, 0, 1..=255, 0, 1..=255, 0, ..] | [0, 1..=255, 0, 1..=255, 0, 1..=255, ..] => {
-                bail!("the input looks like UTF-16 without a byte order mark; save it as UTF-8")
-            }
-            _ => {}
-        }
-        Ok(())
     }
 
     pub fn next_block(&mut self) -> Result<Option<Block>> {
-        if !std::mem::replace(&mut self.started, true) {
-            self.start()?;
-        }
         loop {
-            let (over, ended) =
-                (self.pending.len() > self.line_bytes_max + 1, self.source.is_none());
+            let over = self.pending.len() > self.line_bytes_max + 1;
+            let ended = self.ended;
             if self.ending.is_none() {
                 let seen = |byte| memchr::memchr(byte, &self.pending).map(|_| byte);
                 self.ending = seen(b'\n').or_else(|| seen(b'\r').filter(|_| over || ended));
@@ -122,7 +82,8 @@ impl Lines {
             if ended {
                 return Ok(None);
             }
-            self.read()?;
+            let has_more = self.source.append_to(&mut self.pending);
+            self.ended = !has_more.context("cannot read the input")?;
         }
     }
 }

@@ -115,7 +115,7 @@ struct Common {
 
 /// A small text file, however it was saved.
 fn read_text(path: &Path) -> Result<String> {
-    postroad_desktop::read_text(path)
+    postroad_text::read_file(path)
         .map_err(|cause| anyhow!("cannot read {}: {cause}", path.display()))
 }
 

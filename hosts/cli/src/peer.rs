@@ -1,6 +1,5 @@
 //! `postroad peer`.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -105,13 +104,8 @@ async fn find(client: &mut Client, name: &NodeName) -> Result<PeerInfo> {
 }
 
 async fn join(client: &mut Client, file: &Path) -> Result<(serde_json::Value, String)> {
-    let mut text = String::new();
-    if file == "-" {
-        let mut input = encoding_rs_io::DecodeReaderBytes::new(std::io::stdin().take(1 << 20));
-        input.read_to_string(&mut text)?;
-    } else {
-        text = read_text(file)?;
-    }
+    let text =
+        if file == "-" { postroad_text::read_all(std::io::stdin())? } else { read_text(file)? };
     let joined = client.join(&text, JOIN_PATIENCE).await?;
     let peer = &joined.peer;
     if joined.key_replaced {

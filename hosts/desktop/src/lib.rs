@@ -45,7 +45,6 @@ pub use server::{Server, ServerError};
 // These serve the `postroad` command, and may change in any release.
 #[doc(hidden)]
 pub use {
-    config::read_text,
     postroad_ldap::SCHEMA as LDAP_SCHEMA,
     secrets::{generate_key, lost_keys},
     words::without_secrets,

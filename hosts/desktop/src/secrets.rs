@@ -7,7 +7,6 @@ use postroad_client::{CERTIFICATE_FILE, KEY_FILE, OWNER_TOKEN_FILE, TLS_KEY_FILE
 use postroad_core::access::{Digest, PrivateKey};
 use postroad_std::{is_shared, make_private, system_random, write_private};
 
-use crate::config::read_text;
 use crate::words::{Token, Word};
 use crate::{Config, ServerError, tls};
 
@@ -21,7 +20,8 @@ fn write(path: &Path, text: &str) -> Result<(), String> {
 }
 
 fn read_key(path: &Path) -> Result<PrivateKey, String> {
-    read_text(path)
+    postroad_text::read_file(path)
+        .map_err(|error| error.to_string())
         .and_then(|text| text.trim().parse().map_err(|error| format!("{error}")))
         .map_err(|cause| unusable(path, cause))
 }
@@ -116,7 +116,7 @@ impl Config {
     /// The token that allows all, for whoever can read the folder. A folder that lacks one gets one.
     pub(crate) fn owner_token(&self) -> Result<OwnerToken, String> {
         let folder = std::path::absolute(&self.dir).map_err(|error| unusable(&self.dir, error))?;
-        let found = read_text(&folder.join(OWNER_TOKEN_FILE)).ok();
+        let found = postroad_text::read_file(&folder.join(OWNER_TOKEN_FILE)).ok();
         let found = found.as_deref().and_then(Token::find_in);
         let is_saved = AtomicBool::new(found.is_some());
         let token = found.unwrap_or_else(|| Token::new(""));

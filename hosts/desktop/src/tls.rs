@@ -14,7 +14,6 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::{Accept, TlsAcceptor, server};
 
-use crate::config::read_text;
 use crate::secrets::unusable;
 
 /// The first byte of a client's hello.
@@ -32,7 +31,7 @@ pub(crate) fn sign_own(advertised: &str) -> Result<(String, String), String> {
 }
 
 pub(crate) fn acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor, String> {
-    let read = |path| read_text(path).map_err(|cause| unusable(path, cause));
+    let read = |path| postroad_text::read_file(path).map_err(|cause| unusable(path, cause));
     let chain = CertificateDer::pem_slice_iter(read(certificate)?.as_bytes())
         .collect::<Result<Vec<_>, _>>()
         .ok();

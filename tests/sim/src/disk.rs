@@ -341,15 +341,10 @@ impl Storage for Disk {
     }
 
     fn read_text(&mut self, id: SegmentId, buffer: &mut [u8]) -> Result<usize, StorageError> {
-        let length = self
-            .state()
-            .files
-            .get(&id)
-            .ok_or(StorageError::Missing)?
-            .cached
-            .len()
-            .min(buffer.len());
-        self.read(id, 0, &mut buffer[..length]).map(|()| length)
+        let length = self.state().files.get(&id).ok_or(StorageError::Missing)?.cached.len();
+        let mut bytes = vec![0; length];
+        self.read(id, 0, &mut bytes)?;
+        postroad_text::read_start(bytes.as_slice(), buffer).map_err(|_| StorageError::Failed)
     }
 
     fn set_aside(&mut self, id: SegmentId) {

@@ -8,7 +8,7 @@
 use std::cmp::Reverse;
 use std::io::{Read, Seek};
 
-use encoding_rs::Encoding;
+use postroad_text::Encoding;
 
 use super::cell::{self, Cell};
 use super::names::{self, TimeName};

@@ -2,7 +2,7 @@
 
 use std::io::{Read, Seek};
 
-use encoding_rs::Encoding;
+use postroad_text::Encoding;
 
 use super::header::Head;
 use super::heading::Heading;

@@ -14,10 +14,8 @@ const SAMPLES: [&str; 3] =
 fn every_encoding_gives_the_same_samples() {
     let marked = format!("\u{feff}{PLAIN}");
     let mut files = vec![marked.clone().into_bytes(), PLAIN.chars().map(|c| c as u8).collect()];
-    for text in [PLAIN, &marked] {
-        files.push(text.encode_utf16().flat_map(u16::to_le_bytes).collect());
-        files.push(text.encode_utf16().flat_map(u16::to_be_bytes).collect());
-    }
+    files.push(marked.encode_utf16().flat_map(u16::to_le_bytes).collect());
+    files.push(marked.encode_utf16().flat_map(u16::to_be_bytes).collect());
     for file in files {
         assert_eq!(read(file, ""), SAMPLES);
     }
@@ -28,13 +26,15 @@ fn windows_1252_is_decided_by_the_whole_file() {
     let mut file = format!("time,a\n{}", "2024-03-01,1\n".repeat(20_000)).into_bytes();
     file.extend(b"2024-03-02,\x80uro\n");
     assert_eq!(read(&file, "")[20_000], "a,2024-03-02T00:00:00Z,€uro,0");
-    assert!(survey(&file, "").unwrap().notes()[0].contains("Windows-1252"));
+    assert!(survey(&file, "").unwrap().notes()[0].contains("windows-1252"));
 }
 
 #[test]
 fn mixed_or_cut_encodings_are_refused() {
     refused(b"time,s\xc3\xbcd\n2024-03-01,s\xfcd\n", "", 2, "UTF-8");
-    let file: Vec<u8> = PLAIN.trim_end().encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let marked = format!("\u{feff}{}", PLAIN.trim_end());
+    let file: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    refused(&file[2..], "", 0, "UTF-16 without a byte order mark");
     refused(&file[..file.len() - 1], "", 3, "UTF-16");
 }
 

@@ -82,13 +82,15 @@ fn unusable(path: &Path, cause: impl Display) -> DatabaseError {
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let all = CertificateDer::pem_file_iter(path).and_then(Iterator::collect);
+    let text = postroad_text::read_file(path).map_err(|error| unusable(path, error))?;
+    let all =
+        CertificateDer::pem_slice_iter(text.as_bytes()).collect::<std::result::Result<_, _>>();
     let all: Vec<_> = all.map_err(|error| unusable(path, error))?;
     if all.is_empty() { Err(unusable(path, "it holds no certificate in PEM")) } else { Ok(all) }
 }
 
 fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
-    let text = std::fs::read_to_string(path).map_err(|error| unusable(path, error))?;
+    let text = postroad_text::read_file(path).map_err(|error| unusable(path, error))?;
     if text.contains("ENCRYPTED") {
         return Err(unusable(path, "it is encrypted; write a plain copy with `openssl pkey`"));
     }

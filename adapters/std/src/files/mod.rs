@@ -391,7 +391,7 @@ impl Storage for FileStorage {
     }
 
     fn read_text(&mut self, id: SegmentId, buffer: &mut [u8]) -> Result<usize, StorageError> {
-        os::read_start(&self.folder.path(id), buffer).map_err(|error| self.failed(id, error))
+        os::read_text(&self.folder.path(id), buffer).map_err(|error| self.failed(id, error))
     }
 
     fn set_aside(&mut self, id: SegmentId) {

@@ -44,6 +44,11 @@ pub fn read_start(path: &Path, mut buffer: &mut [u8]) -> io::Result<usize> {
     io::copy(&mut start, &mut buffer).map(|length| length as usize)
 }
 
+/// Reads as much of a text file as fits in `buffer`, as UTF-8.
+pub fn read_text(path: &Path, buffer: &mut [u8]) -> io::Result<usize> {
+    postroad_text::read_start(File::open(path)?, buffer)
+}
+
 /// Makes a folder's entries durable. Windows has no such call; NTFS journals them.
 pub fn sync_folder(path: &Path) -> io::Result<()> {
     if cfg!(unix) { File::open(path)?.sync_all() } else { Ok(()) }

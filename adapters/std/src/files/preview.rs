@@ -166,7 +166,7 @@ impl Storage for Preview {
     }
 
     fn read_text(&mut self, id: SegmentId, buffer: &mut [u8]) -> Result<usize, StorageError> {
-        let read = os::read_start(&self.storage.join(names::file_name(id)), buffer);
+        let read = os::read_text(&self.storage.join(names::file_name(id)), buffer);
         read.map_err(|_| {
             if self.segments.contains(&id) { StorageError::Failed } else { StorageError::Missing }
         })

@@ -6,9 +6,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::history::DESTINATION;
-use super::{Config, ConfigError, FORWARD, LISTS, TABLES, keys, parsed};
-
-const FILE_BYTES_MAX: u64 = 1 << 20;
+use super::{Config, ConfigError, FORWARD, LISTS, TABLES, keys};
 
 /// An offset in the file, and what is wrong there.
 type Located = (usize, String);
@@ -17,7 +15,7 @@ impl Config {
     /// Applies a TOML file. A relative `dir` in it is relative to the file.
     pub fn load(&mut self, path: &Path) -> Result<(), ConfigError> {
         let located = |cause: String| ConfigError(format!("{}: {cause}", path.display()));
-        let text = read_text(path).map_err(located)?;
+        let text = postroad_text::read_file(path).map_err(|error| located(error.to_string()))?;
         let dir = std::mem::take(&mut self.dir);
         let applied = self.apply(&text);
         self.dir = match self.dir.as_os_str().is_empty() {
@@ -143,30 +141,6 @@ fn flatten<'t>(
             _ => entries.push((table, name, key.span().start, value)),
         }
     }
-}
-
-/// Reads a text file as editors save it: UTF-8 or UTF-16, with any line endings.
-pub fn read_text(path: &Path) -> Result<String, String> {
-    let file = parsed(std::fs::File::open(path))?;
-    let mut bytes = Vec::new();
-    parsed(std::io::Read::read_to_end(
-        &mut std::io::Read::take(file, FILE_BYTES_MAX + 1),
-        &mut bytes,
-    ))?;
-    if bytes.len() as u64 > FILE_BYTES_MAX {
-        return Err("it is over 1 MiB, too large to be a configuration or a key".to_owned());
-    }
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&bytes.as_chunks().0.iter().map(|pair| unit(*pair)).collect::<Vec<_>>())
-            .ok()
-    };
-    let text = match &bytes[..] {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
-    };
-    let text = text.ok_or("it is not UTF-8 or UTF-16 text; save it as UTF-8")?;
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 #[cfg(test)]

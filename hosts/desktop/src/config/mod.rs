@@ -12,7 +12,6 @@ mod history;
 #[cfg(feature = "nats")]
 pub(crate) use bridges::{Bridge, Direction};
 pub(crate) use database::Location;
-pub use file::read_text;
 
 use std::fmt::Display;
 use std::path::PathBuf;

@@ -11,7 +11,6 @@ use tokio::time::Instant;
 
 use super::Wakeups;
 use crate::Config;
-use crate::config::read_text;
 
 /// `status` and the log name this many problems, and count the rest.
 const PROBLEMS_SHOWN: usize = 3;
@@ -31,8 +30,8 @@ pub(super) struct Bridge {
 
 /// It is read for each round, so a new password needs no restart.
 fn password(path: &Path) -> Result<String, String> {
-    let text =
-        read_text(path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
+    let text = postroad_text::read_file(path)
+        .map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
     let password = text.lines().next().filter(|line| !line.is_empty());
     password.map(str::to_owned).ok_or_else(|| format!("{} holds no password", path.display()))
 }

@@ -47,7 +47,7 @@ fn an_edit_is_read_however_it_was_saved_and_lasts() {
         notepad.clone().into_bytes(),
         notepad.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         notepad.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        text.chars().map(|letter| letter as u8).collect(),
     ];
     for bytes in savings {
         let mut machine = with_contents(&original, id, Some(bytes.clone()));
@@ -68,7 +68,8 @@ fn a_wrong_edit_is_named_by_file_and_line_and_changes_nothing() {
         ("\nQuota=none", &b"\nQuota=10MB"[..], 6, TextFault::Size),
         ("\nQuota=", b"\nQouta=", 6, TextFault::UnknownKey),
         ("Label=", b"Label", 4, TextFault::Syntax),
-        ("Label=", b"Label=S\xfcd", 4, TextFault::Encoding),
+        ("Label=", b"; S\xc3\xbcd\nLabel=S\xfcd", 5, TextFault::Encoding),
+        ("Label=", b"Label=S\0d", 4, TextFault::Encoding),
         ("Label=", b"Label=\nlabel=", 5, TextFault::Repeated),
         ("$\\q", b"$\\renamed", 3, TextFault::Name),
         ("MaxDeliveries=none", b"MaxDeliveries=0", 13, TextFault::Count),

@@ -98,7 +98,7 @@ impl Parameters {
         let own = file.clone().or_else(|| users_file(".pg_service.conf", ".pg_service.conf"));
         let system = std::env::var_os("PGSYSCONFDIR").unwrap_or("/etc/postgresql-common".into());
         for path in own.into_iter().chain([PathBuf::from(system).join("pg_service.conf")]) {
-            let text = match std::fs::read_to_string(&path) {
+            let text = match postroad_text::read_file(&path) {
                 Ok(text) => text,
                 Err(_) if file.as_ref() != Some(&path) && !path.exists() => continue,
                 Err(error) => return Err(format!("cannot read {}: {error}", path.display())),

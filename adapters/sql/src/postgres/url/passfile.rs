@@ -50,8 +50,8 @@ pub(super) fn look_up(path: &Path, wanted: [&str; 4]) -> Result<Option<String>, 
     if std::os::unix::fs::MetadataExt::mode(&metadata) & 0o077 != 0 {
         return Err(unusable(&"others have access to it; run chmod 600 on it"));
     }
-    let bytes = std::fs::read(path).map_err(|error| unusable(&error))?;
-    Ok(find(&String::from_utf8_lossy(&bytes), wanted))
+    let text = postroad_text::read_file(path).map_err(|error| unusable(&error))?;
+    Ok(find(&text, wanted))
 }
 
 #[cfg(test)]
