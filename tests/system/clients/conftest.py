@@ -1,13 +1,12 @@
-"""Real nodes on loopback, for other people's clients. POSTROAD names the binary."""
+"""Real nodes on loopback, for the tests of third-party clients. POSTROAD names the binary."""
 
 import json
 import os
 import subprocess
-import time
 
 import pytest
 
-from manual import Shell
+from manual import Shell, eventually
 
 BINARY = os.environ["POSTROAD"]
 
@@ -15,12 +14,13 @@ BINARY = os.environ["POSTROAD"]
 class Node:
     def __init__(self, folder):
         self.folder = folder
-        ports = [it for flag in ("--listen", "--http", "--stomp") for it in (flag, "127.0.0.1:0")]
+        ports = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--stomp", "127.0.0.1:0"]
         command = [BINARY, "serve", "--name", "HQ.HUB", "--dir", folder, *ports]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         self.address = self.process.stdout.readline().split()[-1]
         status = self.json("status")
-        self.http, self.stomp = status["http"], status["stomp"]
+        self.http = status["http"]
+        self.stomp = status["stomp"]
 
     def run(self, *arguments):
         command = [BINARY, *arguments, "--node", self.address]
@@ -30,10 +30,7 @@ class Node:
         return json.loads(self.run(*arguments, "--json"))
 
     def wait_until_empty(self, queue):
-        deadline = time.monotonic() + 120
-        while self.json("queue", "show", queue)["messages"]:
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
+        eventually(lambda: self.json("queue", "show", queue)["messages"] == 0)
 
 
 @pytest.fixture

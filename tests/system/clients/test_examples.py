@@ -1,5 +1,6 @@
 """Each example of the manual is run as it is written, and must do what its page says."""
 
+import functools
 import json
 import re
 import sqlite3
@@ -12,42 +13,64 @@ from influxdb_client import InfluxDBClient
 from influxdb_client.client.write_api import SYNCHRONOUS
 
 import test_examples_with_servers
-from manual import PAGES, PATIENCE, ROOT, TESTED, blocks, eventually, example, replaced
+import test_walkthroughs
+from manual import PAGES, ROOT, TESTED, TIMEOUT_SECONDS, blocks, eventually, example, replaced
 
 # The examples that no test here runs, by their page and some of their words, and what does check each.
 ELSEWHERE = {
     ("README.md", "cargo install"): ".ci/release, and the tests of the demo",
     ("appliances.md", "rustup target add"): "tests/system/images, and the tests under QEMU",
-    ("benchmarks.md", "cargo run"): "it is the benchmark",
+    ("benchmarks.md", "cargo run"): "the benchmark itself",
     ("console.md", "demo --console"): "console.test.js",
     ("fuzzing.md", "tests/fuzz/run"): ".ci/run",
     ("messages.md", "client.transaction()"): "tests/system/one_node/manual.rs",
     ("postgresql.md", "create_hypertable"): "nothing, as its page says",
     ("rust.md", "[dependencies]"): ".ci/release",
     ("rust.md", "fn main"): "the doctest of postroad-desktop",
-    ("simulation.md", "planted/run"): "they are the tests",
+    ("simulation.md", "planted/run"): "the simulator's tests themselves",
     ("simulation.md", "--no-default-features"): "tests/sim/device",
     ("using.md", "systemctl"): "nothing, as its page says",
 }
 
 
 def test_no_example_goes_untested():
-    assert test_examples_with_servers.APPLIANCE and all(example(*it) for it in ELSEWHERE)
+    # Importing these modules is what marks their examples as tested.
+    assert test_examples_with_servers.APPLIANCE and test_walkthroughs.WALKTHROUGHS
+    for page, words in ELSEWHERE:
+        example(page, words)
     code = [(page, text) for page in PAGES for language, text in blocks(page) if language != "text"]
-    assert [it for it in code if it not in TESTED] == []
+    assert [block for block in code if block not in TESTED] == []
+
+
+def synopses():
+    """Each command line in the manual that is not run: those in blocks of plain text, and those within a sentence."""
+    lines = []
+    for page, path in PAGES.items():
+        for language, text in blocks(page):
+            if language == "text":
+                lines += re.sub(r"\n +\[", " [", text).splitlines()
+        lines += re.findall(r"`(postroad [a-z][^`\n]*)`", path.read_text())
+    return [line.split("#")[0].removeprefix("postroad ") for line in lines if line.startswith("postroad ")]
 
 
 def test_each_synopsis_has_only_commands_and_flags_that_exist(shell):
-    texts = [text for page in PAGES for language, text in blocks(page) if language == "text"]
-    lines = [it for text in texts for it in re.sub(r"\n +\[", " [", text).splitlines() if it.startswith("postroad ")]
-    assert len(lines) > 20
+    @functools.cache
+    def flags_of(command):
+        return set(re.findall(r"--[a-z-]+", shell.run(f"postroad {command} --help")))
+
+    def leading_words(text):
+        return re.match(r"(?:[a-z-]+(?: |$))+", text)[0].split(" --")[0].split()
+
+    lines = synopses()
+    assert len(lines) > 60
     for line in lines:
-        first, *others = re.split(r" \| (?![^\[]*\])", line.split("#")[0].removeprefix("postroad "))
-        words = [re.match(r"(?:[a-z-]+(?: |$))+", it)[0].split() for it in [first, *others]]
-        for own, text in zip(words, [first, *others], strict=True):
-            command = words[0][: -len(own)] + own
-            flags = re.findall(r"--[a-z-]+", shell.run(f"postroad {' '.join(command)} --help"))
-            assert set(re.findall(r"--[a-z-]+", text)) <= set(flags), line
+        # In `queue list | show NAME`, each alternative replaces the last words of the first. Bars in brackets stay.
+        alternatives = re.split(r" \| (?![^\[]*\])", line)
+        first_command = leading_words(alternatives[0])
+        for alternative in alternatives:
+            words = leading_words(alternative)
+            command = " ".join(first_command[: -len(words)] + words)
+            assert set(re.findall(r"--[a-z-]+", alternative)) <= flags_of(command), line
 
 
 TWO_NODES = example("README.md", "postroad serve --dir hub")
@@ -64,7 +87,9 @@ def check_that_an_order_is_sent_once(node, program, script, send_end):
     """Runs an example up to the end of its send, twice, as a program that crashes there would. Then runs it all."""
     sending = script[: script.index("\n", script.index(send_end))]
     for text in (sending, sending, script):
-        output = subprocess.run([*program, text], check=True, stdout=subprocess.PIPE, text=True, timeout=PATIENCE)
+        output = subprocess.run(
+            [*program, text], check=True, stdout=subprocess.PIPE, text=True, timeout=TIMEOUT_SECONDS
+        )
         assert node.json("queue", "show", "orders")["ledger"]["accepted"] == 1
     assert "two pallets\n" in output.stdout and node.json("queue", "show", "orders")["ledger"]["delivered"] == 1
 
@@ -117,7 +142,8 @@ def test_readings_reach_the_hub_and_its_database(shell):
 def test_a_destination_takes_the_keywords_outside_its_table(shell):
     (shell.folder / "node.toml").write_text(FORWARDING)
     shell.serve("--config node.toml")
-    assert [(it["destination"], it["interval_ms"]) for it in shell.json("status")["forwarding"]] == [("HQ.HUB", 60_000)]
+    (forwarding,) = shell.json("status")["forwarding"]
+    assert (forwarding["destination"], forwarding["interval_ms"]) == ("HQ.HUB", 60_000)
 
 
 WIDE_AND_LONG = example("files.md", "time,pressure,flow")
@@ -127,9 +153,8 @@ EXPORTED = example("files.md", "point,time,value,quality")
 
 def test_the_sample_files_import_as_their_page_says(shell):
     column = WIDE_AND_LONG.index("point,")
-    wide, long = (
-        [line[part].strip() for line in WIDE_AND_LONG.splitlines()] for part in (slice(column), slice(column, None))
-    )
+    wide = [line[:column].strip() for line in WIDE_AND_LONG.splitlines()]
+    long = [line[column:].strip() for line in WIDE_AND_LONG.splitlines()]
     exports = []
     for port, text in enumerate(["\n".join(wide), "\n".join(long), LINE_PROTOCOL, EXPORTED], 7801):
         shell.serve("", port, str(port))
@@ -137,7 +162,7 @@ def test_the_sample_files_import_as_their_page_says(shell):
         shell.run("postroad history import file", port)
         exports.append(sorted(shell.run("postroad history export", port).splitlines()))
     assert exports[0] == exports[1] and len(exports[0]) == 3
-    assert [it.split('"')[1] for it in exports[2][:2]] == ["cpu,az=b,host=a idle", "cpu,az=b,host=a tasks"]
+    assert [row.split('"')[1] for row in exports[2][:2]] == ["cpu,az=b,host=a idle", "cpu,az=b,host=a tasks"]
     assert exports[3] == sorted(EXPORTED.splitlines())
 
 
@@ -146,8 +171,9 @@ ENTERPRISE = example("directory.md", "--role psc")
 
 def test_a_till_finds_a_public_queue_and_reaches_it(shell):
     assert shell.run(ENTERPRISE).endswith("two pallets\n")
-    (find,) = (it for it in ENTERPRISE.splitlines() if "directory find" in it)
-    assert "HQ.PEC" in eventually(lambda: "orders" in (found := shell.run(find)) and found)
+    (find,) = (line for line in ENTERPRISE.splitlines() if "directory find" in line)
+    eventually(lambda: "orders" in shell.run(find))
+    assert "HQ.PEC" in shell.run(find)
 
 
 PAIRING = example("security.md", "peer invite")
@@ -164,13 +190,14 @@ def test_an_invitation_pairs_a_site_that_was_given_no_peer(shell):
     shell.run("postroad queue create orders; postroad send HQ.HUB/orders hello --node 127.0.0.1:7811")
     assert shell.run("postroad receive orders") == "hello\n"
     own = shell.run("postroad key show", 7811).strip()
-    assert [(it["name"], it["key"]) for it in shell.json("key list")] == [("FIELD.WELL7", own)]
+    assert [(peer["name"], peer["key"]) for peer in shell.json("key list")] == [("FIELD.WELL7", own)]
 
 
 def test_a_file_gives_a_peer_its_key_and_its_permissions(shell):
     (shell.folder / "node.toml").write_text(KEYS)
     shell.serve("--config node.toml")
-    (peer,), settings = shell.json("key list"), tomllib.loads(KEYS)
+    (peer,) = shell.json("key list")
+    settings = tomllib.loads(KEYS)
     assert peer["key"] == settings["keys"][peer["name"]]
     assert sorted(peer["allow"].split(",")) == sorted(settings["allow"][peer["name"]].split(","))
 
@@ -193,9 +220,11 @@ def test_a_token_allows_what_it_was_given_and_no_more(shell):
 def test_the_factory_gives_a_device_its_own_key_and_its_gateways(shell):
     shell.serve("--name FIELD.GATE")
     device = shell.run(FACTORY + 'echo "$device"').split()[-1]
-    keys = [b64decode(it) for it in ((shell.folder / "well7.key").read_text(), shell.run("postroad key show"))]
-    assert (shell.folder / "keys.bin").read_bytes() == b"".join(keys) and [len(it) for it in keys] == [32, 32]
-    assert [(it["name"], it["key"]) for it in shell.json("key list")] == [("FIELD.WELL7", device)]
+    device_private = b64decode((shell.folder / "well7.key").read_text())
+    gateway_public = b64decode(shell.run("postroad key show"))
+    assert (shell.folder / "keys.bin").read_bytes() == device_private + gateway_public
+    assert len(device_private) == len(gateway_public) == 32
+    assert [(peer["name"], peer["key"]) for peer in shell.json("key list")] == [("FIELD.WELL7", device)]
 
 
 LQS = example("store.md", "[Properties]")
@@ -207,9 +236,10 @@ def test_a_queue_takes_the_properties_in_its_file(shell):
     revision = re.search(r"Revision=\d+", file.read_text())[0]
     file.write_text(replaced(LQS, ("Revision=1", revision)))
     shell.serve("--dir node")
-    queue, journal = shell.json("queue show orders"), shell.json("queue show 'orders;journal'")
+    queue = shell.json("queue show orders")
+    journal = shell.json("queue show 'orders;journal'")
     names = ["label", "type", "journal", "deliveries_max", "retry_delay_ms"]
-    assert [queue[it] for it in names] == ["From the tills", "sales", True, 5, 30_000]
+    assert [queue[name] for name in names] == ["From the tills", "sales", True, 5, 30_000]
     assert queue["quota"] == {"bytes": 64 << 20, "messages": None, "overflow": "refuse"}
     assert journal["quota"] == {"bytes": 1 << 30, "messages": None, "overflow": "drop-oldest"}
 
@@ -225,8 +255,8 @@ def test_the_file_of_settings_names_a_node_and_routes_all_through_its_hub(shell)
     shell.serve("--config etc/node.toml", 7811)
     assert (shell.folder / "etc/data/Storage").is_dir()
     shell.run("postroad send FAR.AWAY/q hello", 7811)
-    waiting = eventually(lambda: [it for it in shell.json("status")["queues"] if it["messages"]])
-    assert [it["name"] for it in waiting] == ["FAR.AWAY/q"]
+    waiting = eventually(lambda: [queue for queue in shell.json("status")["queues"] if queue["messages"]])
+    assert [queue["name"] for queue in waiting] == ["FAR.AWAY/q"]
     assert json.loads(shell.run("postroad browse FAR.AWAY/q --json"))["sender"] == "FIELD.WELL7"
 
 
