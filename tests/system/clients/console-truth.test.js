@@ -6,16 +6,16 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { call, follow, lines, press, row, scenario, see, shoot, until } from "./browser.js";
+import { call, follow, lines, press, row, scenario, see, screenshot, until } from "./browser.js";
 
 const START = 1_700_000_000;
 const DEAD = "/v1/queues/system$;deadletter";
 
 const tile = (page, title) => page.locator(".tiles > div").filter({ hasText: title });
 const record = (node, from, count) => call(node, "POST", "/write?precision=s", lines(count, (at) => `well pressure=${at % 7} ${START + from + at}`));
-const bodies = async (node, queue) => (await call(node, "GET", `${queue}/messages`)).messages.map((it) => it.body);
+const bodies = async (node, queue) => (await call(node, "GET", `${queue}/messages`)).messages.map((message) => message.body);
 
-/** Checks that the page, the check of health, the command and the metrics have one verdict. */
+/** Checks that the page, the health check, the command and the metrics have one verdict. */
 async function agree(page, node, verdict, words) {
   await see(page.locator(`.verdict.${verdict === "green" ? "good" : "warn"}`), words);
   const health = await call(node, "GET", "/health");
@@ -43,7 +43,7 @@ const importCsv = (node, rows) => runWithFile(node, ["history", "import"], `poin
 async function fail(node, count) {
   for (let at = 0; at < count; at++) {
     const { messages } = await call(node, "POST", "/v1/queues/orders/receive?count=1");
-    await call(node, "POST", "/v1/release", JSON.stringify({ receipts: messages.map((it) => it.receipt) }));
+    await call(node, "POST", "/v1/release", JSON.stringify({ receipts: messages.map((message) => message.receipt) }));
   }
 }
 
@@ -66,7 +66,7 @@ scenario("a site that is paused, has gaps or is down makes the verdict amber", a
   await site.run(["peer", "pause", "HQ.HUB"]);
   await agree(page, hub, "amber", "FIELD.WELL7 is paused at its own end");
   await see(row(page, "FIELD.WELL7").locator(".badge.warn"), "Paused there");
-  await shoot(page, "paused there");
+  await screenshot(page, "paused there");
   await record(site, 0, 100);
   await site.run(["history", "purge", "HQ.HUB"]);
   await site.run(["peer", "resume", "HQ.HUB"]);
@@ -115,7 +115,7 @@ scenario("a request that a site refuses is not shown as queued", async ({ start,
   await press(page, "Ask again");
   await see(page, "The request waits here for FIELD.WELL7");
 
-  // Its replacement forwards nothing, and does not let the hub read its history.
+  // The site's replacement forwards nothing, and does not let the hub read its history.
   site = await start("FIELD.WELL7");
   const { invitation } = JSON.parse(await hub.run(["peer", "invite", "FIELD.WELL7", "--address", hub.address, "--json"]));
   await runWithFile(site, ["peer", "join"], invitation);
@@ -124,17 +124,22 @@ scenario("a request that a site refuses is not shown as queued", async ({ start,
 
 scenario("bad and non-finite samples are marked, and left out of the means", async ({ start, open }) => {
   const node = await start("HQ.HUB");
-  const level = (at) => (at >= 400 && at < 600 ? "-9999,bad" : at % 4 === 3 && at < 40 ? "-9999,bad" : at >= 800 && at < 850 ? "NaN,0" : `${10 + (at >= 600)},0`);
+  const level = (at) => {
+    if ((at >= 400 && at < 600) || (at < 40 && at % 4 === 3)) return "-9999,bad";
+    if (at >= 800 && at < 850) return "NaN,0";
+    return at < 600 ? "10,0" : "11,0";
+  };
   await importCsv(node, `${lines(1000, (at) => `level,${START + at},${level(at)}`)}\nlone,${START},inf,0`);
   const { slices } = await call(node, "GET", `/v1/history/chart?source=HQ.HUB&point=level&slices=1&to=${START + 3}`);
   assert.deepEqual([slices[0].samples, slices[0].bad, slices[0].min, slices[0].mean], [4, 1, 10, 10]);
 
   const page = await open(node, "point?source=HQ.HUB&point=level");
   await see(page, "210 samples of bad quality and 50 samples with no finite value");
-  assert.ok((await page.locator(".rule").allTextContents()).every((it) => it >= 10 && it <= 11));
+  assert.ok((await page.locator(".rule").allTextContents()).every((label) => label >= 10 && label <= 11));
   assert.equal((await page.locator(".line").first().getAttribute("d")).match(/M/g).length, 3);
-  const [flaw, plot] = [await page.locator(".flaw").nth(-2).boundingBox(), await page.locator(".plot").boundingBox()];
-  assert.deepEqual([flaw.x - plot.x, flaw.width].map((it) => Math.round((100 * it) / plot.width)), [40, 20]);
+  const flaw = await page.locator(".flaw").nth(-2).boundingBox();
+  const plot = await page.locator(".plot").boundingBox();
+  assert.deepEqual([flaw.x - plot.x, flaw.width].map((pixels) => Math.round((100 * pixels) / plot.width)), [40, 20]);
   await page.mouse.move(plot.x + plot.width / 2, plot.y + 50);
   await see(page.locator("figcaption"), "bad left out, such as -9999");
 
@@ -149,13 +154,13 @@ scenario("values are exact, no peak is lost, and a boolean is drawn in steps", a
   const others = (at) => `meter,${START + at},${27_873_271_802 + at},0\npump,${START + at * at},${at % 2 === 1},0\nserial,${START + at},9007199254740993,0`;
   await importCsv(node, lines(7, others));
   const chart = await call(node, "GET", "/v1/history/chart?source=HQ.HUB&point=m+v&slices=3");
-  assert.deepEqual(chart.slices.map((it) => [it.samples, it.max]), [[201_600, 9], [201_600, 999], [201_600, 9]]);
+  assert.deepEqual(chart.slices.map((slice) => [slice.samples, slice.max]), [[201_600, 9], [201_600, 999], [201_600, 9]]);
   assert.ok(Math.abs(chart.slices[2].mean - 4.5) < 1e-9);
 
   const week = await open(node, "point?source=HQ.HUB&point=m+v");
   await see(week, /^604,800 samples/);
   assert.ok(Number((await week.locator(".rule").allTextContents()).at(-1)) >= 999);
-  assert.ok((await week.locator("main").evaluate((it) => it.outerHTML.length)) < 50_000);
+  assert.ok((await week.locator("main").evaluate((main) => main.outerHTML.length)) < 50_000);
 
   const meter = await open(node, "point?source=HQ.HUB&point=meter");
   await see(meter.locator("figcaption"), "27873271808");
@@ -173,7 +178,7 @@ scenario("dates stay at midnight after the clocks go back", async ({ start, open
   await importCsv(node, lines(8, (at) => `level,2024-10-${24 + at}T12:00:00Z,${at},0`));
   const page = await open(node, "point?source=HQ.HUB&point=level");
   await see(page, /^8 samples/);
-  const ticks = await page.locator(".tick").evaluateAll((all) => all.map((it) => [it.textContent, parseFloat(it.style.left)]));
+  const ticks = await page.locator(".tick").evaluateAll((all) => all.map((tick) => [tick.textContent, parseFloat(tick.style.left)]));
   assert.deepEqual(ticks.map(([label]) => label.slice(8)), ["25", "26", "27", "28", "29", "30", "31"]);
   for (const [label, left] of ticks) {
     const midnight = Date.parse(`${label}T00:00:00+0${label > "2024-10-27" ? 1 : 2}:00`);
@@ -238,7 +243,7 @@ scenario("a list follows its queue, and keeps a message that is being read", asy
   await see(tile(page, "Messages"), /^00 B$/);
   assert.equal(await page.locator("summary").count(), 1);
   await see(page.locator("summary"), "No longer here");
-  await shoot(page, "message that has left");
+  await screenshot(page, "message that has left");
   await page.locator("summary").click();
   await see(page, "The queue is empty");
   await call(node, "POST", "/v1/queues/inbox/messages", "fresh");
@@ -256,8 +261,8 @@ scenario("a user is shown no zeros for what is hidden, and no live button that w
   await node.run(["send", "FIELD.WELL7/commands", "close"]);
   const page = await open(node, "", /status of 401/);
   const [, ...words] = (await page.locator("form code").textContent()).split(" ");
-  await shoot(page, "sign in");
-  // It is run as it stands, with no token and no address from the environment.
+  await screenshot(page, "sign in");
+  // The command that the page suggests is run unchanged, with no token and no address from the environment.
   assert.match(await node.run(words, { POSTROAD_NODE: undefined, POSTROAD_TOKEN_FILE: undefined }), /prtoken1_/);
 
   const { token } = JSON.parse(await node.run(["user", "create", "ada", "--allow", "receive:system$;deadletter", "--json"]));
@@ -265,7 +270,7 @@ scenario("a user is shown no zeros for what is hidden, and no live button that w
   await page.keyboard.press("Enter");
   await see(page.locator(".verdict.warn"), "Seeing why takes the permission monitor");
   for (const title of ["Peers up", "Waiting here", "Waiting at peers"]) await see(tile(page, title), "–not for this user");
-  await shoot(page, "user without monitor");
+  await screenshot(page, "user without monitor");
   const metrics = await fetch(`http://${node.http}/metrics`, { headers: { authorization: `Bearer ${token}` } });
   assert.doesNotMatch(await metrics.text(), /^postroad_warnings /m);
   assert.match(await node.run(["health"], { POSTROAD_TOKEN: token, POSTROAD_TOKEN_FILE: undefined }), /warning: .* the permission monitor/);

@@ -10,7 +10,8 @@ import { launch } from "./node.js";
 
 scenario("the verdict changes when a site dies, and a node that hangs or dies does not look live", async ({ start, open }) => {
   const hub = await start("HQ.HUB", ["--set", "HEALTH_SILENCE=1s"]);
-  const [site] = [await start("FIELD.WELL7", ["--peer", `HQ.HUB=${hub.address}`]), await start("FIELD.WELL1", ["--peer", `HQ.HUB=${hub.address}`])];
+  const site = await start("FIELD.WELL7", ["--peer", `HQ.HUB=${hub.address}`]);
+  await start("FIELD.WELL1", ["--peer", `HQ.HUB=${hub.address}`]);
   const page = await open(hub, "", /net::ERR_/);
   await see(page, "2 of 2");
   await see(page, /^Data is getting through$/);
@@ -103,7 +104,7 @@ scenario("dead letters are sent again, one and then all", async ({ start, open }
   await node.run(["queue", "create", "orders"]);
   for (const body of ["first", "second", "third"]) await node.run(["send", "orders", body, "--ttl", "1ms"]);
   await until("expired", async () => (await call(node, "GET", "/v1/queues/system$;deadletter")).messages === 3);
-  const queued = async () => (await call(node, "GET", "/v1/queues/orders/messages")).messages.map((it) => it.body);
+  const queued = async () => (await call(node, "GET", "/v1/queues/orders/messages")).messages.map((message) => message.body);
   const page = await open(node);
   await follow(page, "Review");
   await press(page.getByRole("listitem").filter({ hasText: "second" }), "Send again");
@@ -140,8 +141,9 @@ scenario("a chart marks a gap where it is, zooms, and has the gap filled", async
   await page.getByRole("searchbox").fill("well7/WELL");
   await follow(page, "pressure");
   await see(page, /^750 samples/);
-  const [gap, plot] = [await page.locator(".gap").boundingBox(), await page.locator(".plot").boundingBox()];
-  assert.deepEqual([gap.x - plot.x, gap.width].map((it) => Math.round((100 * it) / plot.width)), [50, 25]);
+  const gap = await page.locator(".gap").boundingBox();
+  const plot = await page.locator(".plot").boundingBox();
+  assert.deepEqual([gap.x - plot.x, gap.width].map((pixels) => Math.round((100 * pixels) / plot.width)), [50, 25]);
   assert.equal((await page.locator(".line").first().getAttribute("d")).match(/M/g).length, 2, "the line breaks at the gap");
 
   await page.mouse.move(plot.x + plot.width * 0.1, plot.y + 50);
@@ -159,7 +161,7 @@ scenario("a chart marks a gap where it is, zooms, and has the gap filled", async
 });
 
 scenario("1,000 peers keep the page small, and a refresh disturbs nothing", async ({ start, open }) => {
-  // However slow the test is, they must not fall silent by themselves.
+  // However slow the test is, the peers must not fall silent by themselves.
   const node = await start("HQ.HUB", ["--set", "HEALTH_SILENCE=1h"]);
   const send = (at) => call(node, "POST", `/v1/queues/SITE.N${String(at).padStart(4, "0")}/inbox/messages`, "hello");
   for (let from = 0; from < 1000; from += 50) await Promise.all(Array.from({ length: 50 }, (_, at) => send(from + at)));
@@ -172,11 +174,11 @@ scenario("1,000 peers keep the page small, and a refresh disturbs nothing", asyn
 
   const link = page.locator("tbody a").nth(20);
   await link.focus();
-  await link.evaluate((it) => getSelection().selectAllChildren(it));
+  await link.evaluate((element) => getSelection().selectAllChildren(element));
   const state = () => page.evaluate(() => [document.activeElement.textContent, String(getSelection()), scrollY]);
   const held = await state();
   assert.ok(held.every(Boolean));
-  // That makes it the worst, which belongs on the first page.
+  // A silent peer is the worst, and belongs on the first page.
   await node.run(["peer", "set", held[0], "--silence", "1ms"]);
   await see(row(page, held[0]), "Silent");
   assert.deepEqual(await state(), held);
@@ -217,7 +219,7 @@ scenario("the node's page shows damage, a database's error and bridges, when the
   const page = await open(await start("HQ.HUB"), "node");
   await page.getByRole("meter", { name: "Disk" }).waitFor();
   assert.equal(await page.getByRole("region", { name: /Bridges|Damage/ }).count(), 0);
-  // These take a broken disk and a NATS server, so they are added to the node's real answer.
+  // Real damage and bridges would need a broken disk and a NATS server, so they are added to the node's real answer.
   const bridge = { name: "plant", direction: "out", queue: "out", url: "nats://localhost", subject: "a.b", carried: 1234, error: "<b>refused</b>" };
   await page.route("**/v1/status", async (route) => {
     const status = await (await route.fetch()).json();

@@ -24,6 +24,6 @@ export default [
     },
   },
   { files: ["tests/system/clients/*.js"], languageOptions: { globals: globals.node } },
-  // Parts of it run in the page.
+  // Parts of this test run in the page.
   { files: ["tests/system/clients/console.test.js"], languageOptions: { globals: globals.browser } },
 ];

@@ -21,7 +21,8 @@ if (!binary) throw new Error("set POSTROAD to the path of the postroad binary");
  */
 export async function launch(args, ready, env = {}) {
   const child = spawn(binary, args, { stdio: ["ignore", "pipe", "pipe"], env: { ...process.env, ...env } });
-  const [ended, abandon] = [once(child, "exit"), () => child.kill()];
+  const ended = once(child, "exit");
+  const abandon = () => child.kill();
   process.once("exit", abandon);
   let log = "";
   child.stderr.on("data", (text) => (log = (log + text).slice(-4000)));
@@ -40,23 +41,23 @@ export async function launch(args, ready, env = {}) {
 
 /**
  * @typedef {object} Node
- * @property {string} address Where it listens, as HOST:PORT.
- * @property {string} http Where it serves HTTP, likewise.
- * @property {string} stomp Where it serves STOMP, likewise.
- * @property {(args: string[], env?: object) => Promise<string>} run Runs a command on it, as its owner, and gives
- *   the output. It rejects unless the command exits 0.
+ * @property {string} address Where the node listens, as HOST:PORT.
+ * @property {string} http Where the node serves HTTP, as HOST:PORT.
+ * @property {string} stomp Where the node serves STOMP, as HOST:PORT.
+ * @property {(args: string[], env?: object) => Promise<string>} run Runs a command as the node's owner, and gives
+ *   the output. The promise is rejected unless the command exits 0.
  * @property {(signal: string) => void} signal
- * @property {() => Promise<void>} stop Kills it, and removes its folder. It may be called again.
+ * @property {() => Promise<void>} stop Kills the node, and removes its folder. A second call is harmless.
  */
 
 /**
  * @param {string} name
- * @param {string[]} [flags] More for `serve`. Each listener that they do not place gets a free port.
+ * @param {string[]} [flags] More flags for `serve`. A listener that they give no address gets a free port.
  * @returns {Promise<Node>}
  */
 export async function startNode(name, flags = []) {
   const folder = mkdtempSync(join(tmpdir(), "postroad-test-"));
-  const ports = ["--listen", "--http", "--stomp"].filter((it) => !flags.includes(it)).flatMap((it) => [it, "127.0.0.1:0"]);
+  const ports = ["--listen", "--http", "--stomp"].filter((flag) => !flags.includes(flag)).flatMap((flag) => [flag, "127.0.0.1:0"]);
   let started;
   const stop = async () => {
     await started?.stop("SIGKILL");
@@ -64,7 +65,8 @@ export async function startNode(name, flags = []) {
   };
   try {
     started = await launch(["serve", "--name", name, "--dir", folder, ...ports, ...flags], /ready on (\S+)/);
-    const [address, token] = [started.match[1], join(folder, "owner.token")];
+    const address = started.match[1];
+    const token = join(folder, "owner.token");
     const env = { ...process.env, POSTROAD_NODE: address, ...(existsSync(token) && { POSTROAD_TOKEN_FILE: token }) };
     const run = async (args, more) => (await promisify(execFile)(binary, args, { env: { ...env, ...more }, maxBuffer: 64 << 20 })).stdout;
     const { http, stomp } = JSON.parse(await run(["status", "--json"]));

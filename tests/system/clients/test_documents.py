@@ -1,4 +1,4 @@
-"""What the node and the manual say of themselves: OpenAPI, metrics, and links."""
+"""The OpenAPI document, the metrics and the manual's links are all true."""
 
 import json
 import re
@@ -62,7 +62,7 @@ def test_metrics_pass_promtool(node):
 def test_every_link_in_the_manual_leads_somewhere():
     def anchors(page):
         headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
-        return [re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings]
+        return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
     broken = []
     for page in [DOCS.parent / "README.md", *DOCS.glob("*.md")]:

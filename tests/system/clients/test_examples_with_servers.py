@@ -22,7 +22,8 @@ def listens(port):
 @pytest.fixture
 def postgres(shell):
     """A server that has a certificate for localhost. Gives its port, that certificate, and a way to run SQL."""
-    folder, port = Path(tempfile.mkdtemp()), free_port()
+    folder = Path(tempfile.mkdtemp())
+    port = free_port()
     programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
     # PostgreSQL will not run as root.
     user = "nobody" if os.geteuid() == 0 else None
@@ -77,7 +78,7 @@ def ask_nats(port, subject, body=""):
     with socket.create_connection(("127.0.0.1", port), timeout=5) as server:
         server.sendall(f"CONNECT {{}}\r\nSUB answer 1\r\nPUB {subject} answer {len(body)}\r\n{body}\r\n".encode())
         try:
-            answer = next(json.loads(it) for it in server.makefile("rb") if it.startswith(b"{"))
+            answer = next(json.loads(line) for line in server.makefile("rb") if line.startswith(b"{"))
         except TimeoutError:
             return None
     return None if "error" in answer else answer
@@ -88,8 +89,9 @@ BRIDGES = example("nats.md", "[[to_nats]]")
 
 
 def test_readings_go_to_a_stream_and_commands_come_from_one(shell):
-    ports, routes = {name: free_port() for name in ("one", "two", "three")}, [free_port() for _ in range(3)]
-    urls = ",".join(f"nats://127.0.0.1:{it}" for it in routes)
+    ports = {name: free_port() for name in ("one", "two", "three")}
+    routes = [free_port() for _ in range(3)]
+    urls = ",".join(f"nats://127.0.0.1:{route}" for route in routes)
     for (name, port), route in zip(ports.items(), routes, strict=True):
         cluster = f"--cluster_name centre --cluster nats://127.0.0.1:{route} --routes {urls}"
         shell.start(f"nats-server -a 127.0.0.1 -p {port} -n {name} -js -sd {name} -l {name}.log {cluster}")
@@ -99,7 +101,7 @@ def test_readings_go_to_a_stream_and_commands_come_from_one(shell):
     )
     shell.serve("--name HQ.HUB --config node.toml")
 
-    # Debian has no `nats` command, so its flags are put to the server as it would put them.
+    # Debian has no `nats` command, so this sends the server the request that those flags stand for.
     create, add = STREAM.splitlines()
     shell.run(create)
     flags = re.fullmatch(
@@ -190,7 +192,7 @@ def test_a_device_sends_readings_through_a_gateway_and_takes_a_command(shell):
     images = os.environ.get("POSTROAD_FIRMWARE", ROOT / "hosts/firmware/target/thumbv7em-none-eabihf/release")
     boot = re.search(r"qemu-system-arm[^|]*", example("appliances.md", "rustup target add"))[0]
     shell.start(f"image={images}/appliance\n{boot}")
-    readings = [it for it in shell.run(APPLIANCE).splitlines() if "reading" in it and "created" not in it]
-    numbers = [int(re.search(r"\d+", it)[0]) for it in readings]
+    readings = [line for line in shell.run(APPLIANCE).splitlines() if "reading" in line and "created" not in line]
+    numbers = [int(re.search(r"\d+", reading)[0]) for reading in readings]
     assert numbers == list(range(numbers[0], numbers[0] + 10))
     eventually(lambda: shell.json("queue show FIELD.WELL7/commands", 7811)["ledger"]["delivered"] == 1)

@@ -12,7 +12,7 @@ from influxdb_client.rest import ApiException
 
 def samples(node):
     rows = map(json.loads, node.run("history", "export", "--json").splitlines())
-    return [(it["point"], it["time"], it["value"]) for it in rows]
+    return [(row["point"], row["time"], row["value"]) for row in rows]
 
 
 @pytest.mark.parametrize("gzip", [False, True])
@@ -26,18 +26,20 @@ def test_version_2_writes_every_type_and_precision(node, gzip):
         with pytest.raises(ApiException) as refusal:
             write("b", record=["kept v=1 1700000000000000000", "m v="])
     assert refusal.value.status == 400 and "line 2" in refusal.value.message
-    series, time = r"pump\ house,a=x\,y,z=1", "2023-11-14T22:13:20Z"
+    series = r"pump\ house,a=x\,y,z=1"
+    time = "2023-11-14T22:13:20Z"
     fields = {"f": 1.5, "i": -2, "on": True, "s": 'say "a\nb"'}
     expected = [(f"{series} {name}", time, value) for name, value in fields.items()]
     assert samples(node) == [("kept v", time, 1), ("m v", "2023-11-14T22:13:20.123Z", 1), *expected]
 
 
 def test_version_2_writes_batches_over_tls_as_a_user(node):
-    writer, reader = (node.run("user", "create", it, "--allow", f"history:{it}").strip() for it in ("write", "read"))
+    writer = node.run("user", "create", "write", "--allow", "history:write").strip()
+    reader = node.run("user", "create", "read", "--allow", "history:read").strip()
     settings = {"url": f"https://{node.http}", "org": "o", "ssl_ca_cert": str(node.folder / "tls.crt")}
     with InfluxDBClient(token=writer, **settings) as client, client.write_api() as batches:
-        batches.write("b", record=[f"m v={at}i {at}" for at in range(5000)])
-    assert [it[2] for it in samples(node)] == list(range(5000))
+        batches.write("b", record=[f"m v={number}i {number}" for number in range(5000)])
+    assert [value for _, _, value in samples(node)] == list(range(5000))
     for token, status in [(reader, 403), (writer[:-9] + ".", 401)]:
         with InfluxDBClient(token=token, **settings) as client, pytest.raises(ApiException) as refusal:
             client.write_api(write_options=SYNCHRONOUS).write("b", record="m v=1")

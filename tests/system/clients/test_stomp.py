@@ -13,7 +13,9 @@ from manual import eventually
 
 class Inbox(stomp.ConnectionListener):
     def __init__(self):
-        self.messages, self.receipts, self.beats = queue.Queue(), queue.Queue(), queue.Queue()
+        self.messages = queue.Queue()
+        self.receipts = queue.Queue()
+        self.beats = queue.Queue()
 
     def on_message(self, frame):
         self.messages.put(frame)
@@ -27,7 +29,8 @@ class Inbox(stomp.ConnectionListener):
 
 def connect(node, kind=stomp.Connection12, token=None, **options):
     host, port = node.stomp.split(":")
-    connection, inbox = kind([(host, int(port))], auto_decode=False, **options), Inbox()
+    connection = kind([(host, int(port))], auto_decode=False, **options)
+    inbox = Inbox()
     connection.set_listener("inbox", inbox)
     if token:
         connection.set_ssl([(host, int(port))], ca_certs=node.folder / "tls.crt", ssl_version=ssl.PROTOCOL_TLS_CLIENT)
@@ -36,29 +39,30 @@ def connect(node, kind=stomp.Connection12, token=None, **options):
 
 
 @pytest.mark.parametrize("kind", [stomp.Connection12, stomp.Connection11])
-def test_it_sends_nacks_and_acks_in_a_transaction(node, kind):
+def test_a_client_sends_nacks_and_acks_in_a_transaction(node, kind):
     node.run("queue", "create", "orders")
     connection, inbox = connect(node, kind, heartbeats=(5000, 1000))
-    body, headers = b"\0\xff\n\n", {"label": "a:b\nc", "till": "7", "idempotency-key": "k"}
+    body = b"\0\xff\n\n"
+    headers = {"label": "a:b\nc", "till": "7", "idempotency-key": "k"}
     for receipt in ("first", "again"):
         connection.send("/queue/orders", body, headers=dict(headers), receipt=receipt)
         assert inbox.receipts.get(timeout=60) == receipt
     connection.subscribe("/queue/orders", id="s", ack="client-individual")
 
-    def name(frame):
+    def ack_arguments(frame):
         return [frame.headers["ack"]] if kind is stomp.Connection12 else [frame.headers["message-id"], "s"]
 
     first = inbox.messages.get(timeout=60)
     assert (first.body, first.headers["label"], first.headers["till"]) == (body, "a:b\nc", "7")
-    connection.nack(*name(first))
+    connection.nack(*ack_arguments(first))
     second = inbox.messages.get(timeout=60)
     assert (second.headers["message-id"], second.headers["redelivered"]) == (first.headers["message-id"], "true")
     transaction = connection.begin()
-    connection.ack(*name(second), transaction=transaction)
+    connection.ack(*ack_arguments(second), transaction=transaction)
     connection.send("/queue/FIELD.WELL7/invoices", "one", transaction=transaction)
     connection.commit(transaction, receipt="done")
     assert inbox.receipts.get(timeout=60) == "done"
-    assert [node.json("queue", "show", it)["messages"] for it in ("orders", "FIELD.WELL7/invoices")] == [0, 1]
+    assert [node.json("queue", "show", name)["messages"] for name in ("orders", "FIELD.WELL7/invoices")] == [0, 1]
     inbox.beats.get(timeout=60)
     connection.disconnect()
 
@@ -86,14 +90,15 @@ def test_text_and_bytes_arrive_whole_with_and_without_a_length(node):
         connection.send("/queue/orders", body)
     connection.subscribe("/queue/orders", id="s", ack="client")
     frames = [inbox.messages.get(timeout=60) for _ in range(5)]
-    assert [it.body for it in frames] == [*(it.encode() for it in texts), b"\0\xff", b"sent as bytes"]
-    assert ["content-length" in it.headers for it in frames] == [False, False, False, True, True]
+    assert [frame.body for frame in frames] == [*(text.encode() for text in texts), b"\0\xff", b"sent as bytes"]
+    assert ["content-length" in frame.headers for frame in frames] == [False, False, False, True, True]
 
 
 SUBSCRIBER = """
 import os, queue, ssl, sys, stomp
 port, certificate, ending = sys.argv[1:]
-frames, listener = queue.Queue(), stomp.ConnectionListener()
+frames = queue.Queue()
+listener = stomp.ConnectionListener()
 listener.on_message = frames.put
 connection = stomp.Connection12([("127.0.0.1", int(port))])
 if certificate:
