@@ -4,256 +4,123 @@
 //! [`Node::address_to_dial`](crate::Node::address_to_dial) says. The rest happens over the node's
 //! links, by itself. Changes and look-ups are requests, whose [`Outcome`]s come later.
 
-// # Invariants
+// # The parts
 //
-// - Every object is in one partition, and only that partition's owner numbers its changes.
-// - A controller takes a partition from one source: a PSC from its owner, a BSC from its PSC.
-// - A copy is served to others only while it is whole, so all that a follower has had was once true.
-// - Nothing is stored but objects, positions and claims. Any message may be lost, and a hello or a
-//   timer makes up for it.
-// - A member has no partitions of its own, only a cache of what it has been told.
+// The `Replica` holds all that is durable. The `Owner` numbers changes to it, and the `Replicator`
+// carries them to followers, whom `Hellos` keep from missing any. `Contacts` are the controllers
+// that this node deals with. `Membership` keeps this node's own entry true, `Requests` carries
+// changes to owners and look-ups to controllers, and the `Router` says how peers are reached.
+// Messages wait in the `Outbox`. Every part reaches the layers below through `Port` alone.
+//
+// Any message may be lost, and a hello or a timer makes up for it. Each part's file lists its own
+// invariants.
 
-mod contact;
-mod former;
-mod hello;
-mod member;
-mod message;
+mod contacts;
+#[cfg(test)]
+mod fake;
+mod format;
+mod hellos;
+mod ldap;
+mod look_up;
+mod membership;
 mod object;
 mod objects;
+mod operations;
+mod outbox;
+mod outcome;
 mod owner;
+mod page;
 mod partition;
-mod post;
-mod record;
-mod replicate;
-mod request;
+mod port;
+mod registration;
+mod repair;
+mod replica;
+mod replicator;
+mod requests;
+mod router;
+mod settings;
+mod sites;
 mod status;
-mod steer;
-mod tidy;
 mod trust;
 
-pub use contact::Contact;
+pub use contacts::Contact;
+pub use format::Role;
 pub use object::{Filter, Kind, OBJECT_BYTES_MAX, Object, PartitionId, Property};
 pub use objects::ObjectSlot;
-pub use owner::is_site_name;
-pub use partition::{Partition, SITE_BYTES_MAX};
-pub use post::Parcel;
-pub(crate) use record::Record;
-pub(crate) use request::Purpose;
-pub use request::{Outcome, Refusal, Request, Ticket};
-pub use status::{Change, PartitionStatus, Status};
+pub use outbox::Parcel;
+pub use outcome::{Outcome, Refusal, Ticket};
+pub use partition::{Partition, SITE_BYTES_MAX, is_site_name};
+pub use requests::{Change, Request};
+pub use settings::{DirectoryMemory, Settings};
+pub use status::{PartitionStatus, Status};
 
-use serde::{Deserialize, Serialize};
+pub(crate) use format::DirectoryRecord;
+pub(crate) use port::{Port, has_changed_queues, own_queue_name, port};
 
-use crate::access::ADDRESS_BYTES_MAX;
+use crate::access::{Digest, Grants, PublicKey};
 use crate::deadline::Deadline;
-use crate::link::Below;
-use crate::table::Table;
-use crate::{Argument, Error, NodeName};
-use objects::{List, Objects};
-use partition::{Claim, Position};
+use crate::decode::decode;
+use crate::{Argument, Error, Guid, LinkError, NodeName, PeerId, Trouble};
+use contacts::Contacts;
+use format::{Answer, Ask, Claim, DirectoryMessage, Found, Hello, Operation, Welcome};
+use hellos::Hellos;
+use ldap::Bridge;
+use membership::Membership;
+use outbox::Outbox;
+use owner::{Owner, Writer};
+use page::write_alone;
+use port::{Checkpoint, Peers};
+use replica::Replica;
+use replicator::{Received, Replicator};
+use requests::{Hop, Purpose, Requests, Step};
+use router::Router;
 
-/// The part of [`Memory`](crate::Memory) that the directory uses. It may be left empty if the node
-/// has never had a [`Role`].
-#[derive(Default)]
-#[non_exhaustive]
-pub struct DirectoryMemory<'a> {
-    /// On a controller, one for each object in the enterprise and each recent delete. On a member,
-    /// as many as it should remember.
-    pub objects: &'a mut [ObjectSlot],
-    /// Their properties: about 100 bytes for each.
-    pub properties: &'a mut [u8],
-    /// One for each site, and one more.
-    pub partitions: &'a mut [Partition],
-    /// One for each PSC, and each BSC of this site.
-    pub contacts: &'a mut [Contact],
-    /// One for each request under way: at least 4.
-    pub requests: &'a mut [Request],
-    /// One for each message that may wait for a link. With too few, some are lost and repeated.
-    pub parcels: &'a mut [Parcel],
-}
+/// The most that other messages on a link wait behind.
+const PAGE_BYTES_MAX: usize = 8192;
 
-/// What a node is in the directory.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum Role {
-    /// It takes no part, and forgets all that it knew.
-    #[default]
-    Off,
-    /// It registers with a controller, and asks that what it needs to know.
-    Member,
-    /// A Backup Site Controller, which has a read-only copy from its site's PSC.
-    Bsc,
-    /// A Primary Site Controller, which owns its site's nodes and queues.
-    Psc,
-    /// The Primary Enterprise Controller: the PSC that also owns the sites and the users.
-    Pec,
-}
-
-impl Role {
-    /// One word for it.
-    pub fn as_str(self) -> &'static str {
-        ["off", "member", "bsc", "psc", "pec"][self as usize]
-    }
-}
-
-/// The part of [`Config`](crate::Config) that the directory uses.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Settings<'a> {
-    /// What it starts as. `None` is what it was, or a member if it has a `controller`. Once it has
-    /// a site, only promotion decides which controller is the PSC. A store on flash can have
-    /// no role.
-    pub role: Option<Role>,
-    /// Whom it registers with: the PEC for a PSC, and otherwise its site's PSC. `None` is the same
-    /// as last time.
-    pub controller: Option<&'a NodeName>,
-    /// What a new PSC would like its site to be called. Empty is the first part of its own name.
-    pub site: &'a str,
-    /// Where others can dial it, in at most [`ADDRESS_BYTES_MAX`]. Empty is nowhere.
-    pub address: &'a str,
-    /// The time between hellos.
-    pub hello_ms: u64,
-    /// How long changes are gathered for this site's BSCs, and for other sites.
-    pub gather_ms: [u64; 2],
-    /// How long records of deletes wait for a controller that is away.
-    pub purge_ms: u64,
-    /// Whether the host runs a bridge to LDAP, so that partitions can be moved there.
-    pub has_bridge: bool,
-}
-
-impl Default for Settings<'_> {
-    fn default() -> Self {
-        Self {
-            role: None,
-            controller: None,
-            site: "",
-            address: "",
-            hello_ms: 20 * 60_000,
-            gather_ms: [2000, 10_000],
-            purge_ms: 7 * 86_400_000,
-            has_bridge: false,
-        }
-    }
-}
-
-impl<'a> Settings<'a> {
-    /// How long an answer may take before the request is repeated.
-    fn retry_ms(&self) -> u64 {
-        (self.hello_ms / 8).clamp(100, 10_000)
-    }
-
-    fn site_for<'n>(&self, node: &'n str) -> &'n str
-    where
-        'a: 'n,
-    {
-        if self.site.is_empty() { node.split('.').next().unwrap_or(node) } else { self.site }
-    }
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Identity {
-    /// What it was started as.
-    role: Role,
-    site: Option<PartitionId>,
-    /// The PEC's site.
-    enterprise: Option<PartitionId>,
-    joined: u64,
-}
-
-/// What has to be done again, since something has changed.
-#[derive(Default)]
-struct Chores {
-    survey: bool,
-    steer: bool,
-    enrol: bool,
-    rejoin: bool,
-    tidy: bool,
-    purge: bool,
-}
-
+/// Owns the parts of the directory, and hands each message and timer to its part.
 pub(crate) struct Directory<'a> {
-    identity: Identity,
-    controller: NodeName,
-    objects: Objects<'a>,
-    partitions: Table<'a, Partition>,
-    /// A member's objects, numbered by when it last heard of each.
-    cache: List,
-    cache_clock: u64,
-    // The rest is in memory alone.
     settings: Settings<'a>,
-    is_psc: bool,
-    /// It had no room for something that it was sent.
+    replica: Replica<'a>,
+    owner: Owner,
+    replicator: Replicator,
+    hellos: Hellos,
+    contacts: Contacts<'a>,
+    membership: Membership<'a>,
+    requests: Requests<'a>,
+    router: Router,
+    outbox: Outbox<'a>,
+    /// Some table had no room for something that this node was sent.
     is_full: bool,
-    /// The partition that has just been moved to LDAP, which has yet to be written there.
-    moving: Option<PartitionId>,
-    member: member::Membership,
-    contacts: Table<'a, Contact>,
-    requests: Table<'a, Request>,
-    parcels: post::Parcels<'a>,
-    chores: Chores,
-    tickets: u32,
-    terms_drawn: u64,
-    round: u32,
-    cut_off_reported: u64,
-    links_seen: u32,
-    own_key: trust::KeyText,
-    key_asked_at: u64,
-    /// Changes whenever a user may have. It wraps.
-    pub users_changed: u32,
-    /// Changes whenever the nodes to dial, or their addresses, may have.
-    pub calls_changed: u32,
-    round_at: Deadline,
-    push_at: [Deadline; 2],
-    report_at: Deadline,
-    join_at: Deadline,
-    ask_again_at: Deadline,
-    requests_at: Deadline,
-    steer_at: Deadline,
+    /// What [`Port::peer_changes`] was at the last step.
+    peer_changes: u32,
 }
 
+// Mounting.
 impl<'a> Directory<'a> {
     pub fn new(memory: DirectoryMemory<'a>) -> Self {
         Self {
-            identity: Identity::default(),
-            controller: NodeName::default(),
-            objects: Objects::new(memory.objects, memory.properties),
-            partitions: Table::new(memory.partitions),
-            cache: List::default(),
-            cache_clock: 0,
             settings: Settings::default(),
-            is_psc: false,
+            replica: Replica::new(memory.objects, memory.properties, memory.partitions),
+            owner: Owner::default(),
+            replicator: Replicator::default(),
+            hellos: Hellos::default(),
+            contacts: Contacts::new(memory.contacts),
+            membership: Membership::default(),
+            requests: Requests::new(memory.requests),
+            router: Router::default(),
+            outbox: Outbox::new(memory.parcels),
             is_full: false,
-            moving: None,
-            member: member::Membership::default(),
-            contacts: Table::new(memory.contacts),
-            requests: Table::new(memory.requests),
-            parcels: post::Parcels::new(memory.parcels),
-            chores: Chores::default(),
-            tickets: 0,
-            terms_drawn: 0,
-            round: 0,
-            cut_off_reported: 0,
-            links_seen: 0,
-            own_key: trust::KeyText::new(),
-            key_asked_at: 0,
-            users_changed: 0,
-            calls_changed: 0,
-            round_at: Deadline::NEVER,
-            push_at: [Deadline::NEVER; 2],
-            report_at: Deadline::NEVER,
-            join_at: Deadline::NEVER,
-            ask_again_at: Deadline::NEVER,
-            requests_at: Deadline::NEVER,
-            steer_at: Deadline::NEVER,
+            peer_changes: 0,
         }
     }
 
-    pub fn is_on(&self) -> bool {
-        self.identity.role != Role::Off
+    pub fn replay(&mut self, bytes: &mut &[u8]) -> Result<(), Error> {
+        self.replica.apply(&DirectoryRecord::take(bytes)?)
     }
 
-    fn is_controller(&self) -> bool {
-        !matches!(self.identity.role, Role::Off | Role::Member)
+    pub fn save(&self, checkpoint: &mut dyn Checkpoint) -> Result<(), Error> {
+        self.replica.save(checkpoint)
     }
 
     /// Completes the tables after recovery. The checkpoints that follow make that durable.
@@ -261,150 +128,686 @@ impl<'a> Directory<'a> {
         &mut self,
         settings: &Settings<'a>,
         log_was_whole: bool,
-        below: &mut Below,
+        port: &mut dyn Port,
     ) -> Result<(), Error> {
-        let (was, name) = (self.identity.role, below.queues.tables.name.clone());
-        let kept =
-            if was == Role::Off && settings.controller.is_some() { Role::Member } else { was };
-        let role = settings.role.unwrap_or(kept);
-        self.controller = settings.controller.unwrap_or(&self.controller).clone();
-        let is_sound = settings.address.len() <= ADDRESS_BYTES_MAX
-            && (settings.site.is_empty() || is_site_name(settings.site))
-            && settings.hello_ms > 0;
-        if !is_sound {
+        let replica = &mut self.replica;
+        let role = match settings.role {
+            Some(role) => role,
+            None if !replica.is_on() && settings.controller.is_some() => Role::Member,
+            None => replica.identity.role,
+        };
+        if let Some(controller) = settings.controller {
+            replica.controller = controller.clone();
+        }
+        if !settings.is_valid() {
             return Err(Error::Invalid(Argument::DirectorySettings));
         }
-        if !matches!(role, Role::Off | Role::Pec)
-            && self.controller.as_str().is_empty()
-            && self.identity.site.is_none()
-        {
+        let needs_controller =
+            !matches!(role, Role::Off | Role::Pec) && replica.identity.site.is_none();
+        if needs_controller && replica.controller.as_str().is_empty() {
             return Err(Error::Invalid(Argument::NoController));
         }
-        // Its records do not fit in a commit on flash, so it would wait for room for ever.
-        if role != Role::Off && !below.queues.store.disk.on_files() {
+        // The records do not fit in a commit on flash, so the directory would wait for room for ever.
+        if role != Role::Off && !port.is_on_files() {
             return Err(Error::Unsupported);
         }
-        if role != was && [role, was].iter().any(|it| matches!(it, Role::Off | Role::Member)) {
-            self.forget_all();
-        }
-        (self.identity.role, self.settings) = (role, *settings);
+        replica.start_as(role);
+        self.settings = *settings;
         if role == Role::Off {
-            self.controller = NodeName::default();
             return Ok(());
         }
-        self.own_key = trust::key_text(below.links.access.own.as_ref().map(|own| own.0.public()));
-        if self.requests.capacity() < 4 || self.partitions.capacity() < 2 {
-            return Err(objects::FULL);
+        if !self.requests.has_enough_rows() || replica.partitions.capacity() < 2 {
+            return Err(objects::NO_ROOM);
         }
-        if role == Role::Pec && self.identity.site.is_none() {
+        if role == Role::Pec && replica.identity.site.is_none() {
             // With the earliest reign, a PEC that has lost its store cannot depose its successor.
-            let claim = Claim {
-                site: settings.site_for(name.as_str()),
-                psc: name.as_str(),
+            let psc = port.own_name().as_str();
+            replica.found_enterprise(Claim {
+                site: settings.site_for(psc),
+                psc,
                 reign: 0,
                 address: settings.address,
-            };
-            self.apply(&Record::Claimed(claim))?;
-            self.identity.site = Some(PartitionId::of_site(claim.site));
-            self.identity.enterprise = self.identity.site;
+            })?;
         }
-        for partition in self.partitions.iter_mut() {
-            // A commit that was skipped may have left an object behind its position.
-            if !log_was_whole {
-                partition.position = Position::ASTRAY;
-            }
-            let end = Some(partition.position).filter(Position::is_whole).unwrap_or_default();
-            partition.windows.iter_mut().for_each(|window| window.end = end);
+        if !log_was_whole {
+            replica.distrust_positions();
         }
-        (self.chores.survey, self.round_at, self.tickets) =
-            (true, Deadline::at(0), below.links.random);
+        replica.dirty.topology = true;
+        self.replicator.start(replica);
+        self.hellos.start();
+        self.membership.start(settings, port.own_key());
+        self.requests.start(port.random(), settings.retry_ms());
+        self.router.start(settings);
         Ok(())
     }
+}
 
-    /// Sorts out an error. One that is about a message or a table is no reason to stop.
-    fn unless_fatal(&mut self, result: Result<(), Error>) -> Result<(), Error> {
-        self.is_full |= matches!(result, Err(Error::Limit(_)));
-        if matches!(result, Err(Error::Busy | Error::Storage)) { result } else { Ok(()) }
+// Timers and housekeeping.
+impl Directory<'_> {
+    pub fn deadline(&self) -> Deadline {
+        self.hellos
+            .deadline()
+            .min(self.replicator.deadline())
+            .min(self.contacts.deadline())
+            .min(self.membership.deadline())
+            .min(self.requests.deadline())
+            .min(self.router.deadline())
     }
 
-    /// One step of housekeeping. Says whether there was any.
-    pub fn work(&mut self, below: &mut Below) -> Result<bool, Error> {
+    /// Takes one step of housekeeping. Says whether there was any.
+    pub fn work(&mut self, port: &mut dyn Port) -> Result<bool, Error> {
         if !self.is_on() {
             return Ok(false);
         }
-        match self.step(below) {
-            Err(Error::Busy) => Ok(below.queues.store.has_staged()),
+        self.notice_changes(port);
+        match self.step(port) {
+            Err(Error::Busy) => Ok(port.has_staged()),
             result => result,
         }
     }
 
-    fn step(&mut self, below: &mut Below) -> Result<bool, Error> {
-        let now = below.queues.now;
-        if core::mem::replace(&mut self.links_seen, *below.links.changes) != *below.links.changes {
-            self.parcels.drop_undeliverable(below);
-            self.report_at
-                .tighten(Deadline::after(now, Some(self.settings.gather_ms[replicate::FAR])));
-            (self.chores.steer, self.requests_at) = (true, Deadline::at(0));
+    /// Tells the parts what has changed in the replica and among the peers.
+    fn notice_changes(&mut self, port: &dyn Port) {
+        let dirty = &mut self.replica.dirty;
+        self.membership.needs_rejoin |= core::mem::take(&mut dirty.own_site);
+        if core::mem::take(&mut dirty.routes) {
+            self.router.invalidate();
         }
-        self.chores.steer |= self.steer_at.fire(now);
-        if self.chores.survey {
-            self.survey(below)?;
-            self.requests_at = Deadline::at(0);
-        } else if self.round_at.fire(now) {
-            self.begin_round(below);
-        } else if core::mem::take(&mut self.chores.rejoin) {
-            self.ask_to_rejoin(below);
-        } else if self.join_at.fire(now) {
-            self.rejoin(below);
-        } else if self.report_at.fire(now) {
-            self.report_cut_off(below);
-        } else if self.ask_again_at.fire(now) {
-            self.ask_again(below);
-        } else if self.requests_at.is_due(now) {
-            self.advance_requests(below)?;
-        } else if self.chores.steer {
-            let result = self.steer(below);
-            self.chores.steer &= result.is_ok() || result == Err(Error::Busy);
-            self.unless_fatal(result)?;
+        if core::mem::take(&mut dirty.owned_partition) {
+            self.replicator.gather(true, &self.settings, port.now());
+        }
+        if self.peer_changes != port.peer_changes() {
+            self.peer_changes = port.peer_changes();
+            self.outbox.drop_undeliverable(port.peers());
+            self.hellos.note_sessions_changed(&self.settings, port.now());
+            self.router.invalidate();
+            self.requests.wake();
+        }
+    }
+
+    /// Does the most pressing thing that is due. After [`Error::Busy`] that thing is still due.
+    fn step(&mut self, port: &mut dyn Port) -> Result<bool, Error> {
+        if self.replica.dirty.topology {
+            self.update_topology(port)?;
+            self.requests.wake();
+            return Ok(true);
+        }
+        let Self {
+            settings, replica, owner, hellos, contacts, membership, requests, outbox, ..
+        } = self;
+        if hellos.begin_round_if_due(settings, replica, contacts, port) {
+            owner.needs_repair = true;
+            membership.rejoin(replica, contacts, port);
+            return Ok(true);
+        }
+        if membership.rejoin_if_due(replica, contacts, outbox, port)
+            || hellos.report_cut_off_if_due(contacts, port)
+            || contacts.ask_again_if_due(port)
+        {
+            return Ok(true);
+        }
+        if requests.deadline().is_due(port.now()) {
+            self.advance_requests(port)?;
+        } else if self.router.is_due(port.now()) {
+            let result =
+                self.router.update(membership.doubts_psc, replica, contacts, requests, port);
+            self.tolerate(result)?;
+        } else if self.replicator.push_if_due(replica, contacts, port) {
+            return Ok(true);
+        } else if membership.needs_enrolment_check {
+            let result = membership.enrol_if_needed(replica, requests, port);
+            self.tolerate(result)?;
+            self.membership.needs_enrolment_check = false;
+        } else if owner.needs_repair {
+            let result = repair::repair_all(owner, replica, port);
+            self.tolerate(result)?;
+            self.owner.needs_repair = false;
+        } else if hellos.needs_purge {
+            let result = hellos.purge(settings, replica, contacts, port);
+            self.tolerate(result)?;
+            self.hellos.needs_purge = false;
         } else {
-            return Ok(self.push(below)
-                || self.chore(|it| &mut it.enrol, Self::enrol_if_needed, below)?
-                || self.chore(|it| &mut it.tidy, Self::tidy, below)?
-                || self.chore(
-                    |it| &mut it.purge,
-                    |it, below| it.purge(false, below).map(drop),
-                    below,
-                )?
-                || self
-                    .register_more(below)
-                    .or_else(|error| self.unless_fatal(Err(error)).map(|()| false))?);
+            let result = membership.register_more(replica, requests, port);
+            self.tolerate(result.map(drop))?;
+            return Ok(result == Ok(true));
         }
         Ok(true)
     }
 
-    /// Does a chore if it is due, and says whether it was. After [`Error::Busy`] it is still due.
-    fn chore(
-        &mut self,
-        which: fn(&mut Chores) -> &mut bool,
-        work: fn(&mut Self, &mut Below) -> Result<(), Error>,
-        below: &mut Below,
-    ) -> Result<bool, Error> {
-        if *which(&mut self.chores) {
-            let result = work(self, below);
-            self.unless_fatal(result)?;
+    /// Lets through only the errors that must stop the caller. A bad message is as good as lost,
+    /// and a full table shows in the status.
+    fn tolerate(&mut self, result: Result<(), Error>) -> Result<(), Error> {
+        match result {
+            Err(Error::Busy | Error::Storage) => return result,
+            Err(Error::Limit(_)) => self.is_full = true,
+            Ok(()) | Err(_) => {}
         }
-        Ok(core::mem::take(which(&mut self.chores)))
+        Ok(())
     }
 
-    pub fn deadline(&self) -> Deadline {
-        let timers = [
-            self.round_at,
-            self.report_at,
-            self.join_at,
-            self.ask_again_at,
-            self.requests_at,
-            self.steer_at,
-        ];
-        timers.into_iter().chain(self.push_at).min().unwrap_or_default()
+    /// Brings partitions, roles and contacts up to date with the objects, if those have changed.
+    fn update_topology(&mut self, port: &mut dyn Port) -> Result<(), Error> {
+        if !self.replica.dirty.topology {
+            return Ok(());
+        }
+        let old_role = self.replica.role();
+        if self.replica.is_controller() {
+            let result = sites::update_partitions(&mut self.replica, port)
+                .and_then(|()| self.membership.find_own_site(&mut self.replica, port));
+            self.tolerate(result)?;
+        }
+        self.replica.update_role(port.own_name());
+        if self.replica.role() != old_role {
+            self.owner.needs_repair = true;
+            self.membership.needs_rejoin = true;
+        }
+        let result =
+            self.contacts.update(&self.replica, port).and_then(|()| self.update_sources(port));
+        self.tolerate(result)?;
+        self.contacts.remove_outdated();
+        self.replica.dirty.topology = false;
+        self.membership.needs_enrolment_check = true;
+        self.router.invalidate();
+        Ok(())
+    }
+
+    /// Decides for each partition whether this controller owns it, or which contact it comes from.
+    fn update_sources(&mut self, port: &mut dyn Port) -> Result<(), Error> {
+        let Self { replica, contacts, .. } = self;
+        if !replica.is_controller() {
+            return Ok(());
+        }
+        for at in 0..replica.partitions.len() {
+            let owner = replica.owner_of(&replica.partitions[at]);
+            let is_owned = replica.is_psc() && owner == Some(port.own_name());
+            let source = match replica.site() {
+                _ if is_owned => None,
+                Some(site) if !replica.is_psc() => Some(&site.psc),
+                _ => owner,
+            };
+            let source = source.and_then(|name| port.peers().named(name.as_str()));
+            let source = source.filter(|peer| contacts.is_current(*peer));
+            if is_owned && !replica.partitions[at].is_owned {
+                self.owner.take_over(at, replica, port)?;
+                self.membership.needs_rejoin = true;
+                contacts.say_hello(port);
+            }
+            replica.partitions[at].is_owned = is_owned;
+            replicator::set_source(&mut replica.partitions[at], source, contacts, port);
+        }
+        Ok(())
+    }
+
+    fn advance_requests(&mut self, port: &mut dyn Port) -> Result<(), Error> {
+        // Finishing a request may remove its row.
+        for at in (0..self.requests.rows().len()).rev() {
+            let (ticket, step) =
+                self.requests.advance(at, &self.replica, &self.contacts, &mut self.outbox, port)?;
+            match step {
+                Step::Wait => {}
+                Step::DoubtPsc => self.set_psc_doubted(true),
+                Step::Finish(result, node) => self.finish(ticket, result, node, port.now()),
+                Step::Perform => {
+                    let request = self.requests.rows()[at].clone();
+                    if let DirectoryMessage::Ask(ask) = request.message()? {
+                        let result = self.perform(&ask, port)?;
+                        self.finish(ticket, result, port.own_name().clone(), port.now());
+                    }
+                }
+            }
+        }
+        self.requests.reset_timer();
+        Ok(())
+    }
+
+    fn set_psc_doubted(&mut self, is_doubted: bool) {
+        self.membership.doubts_psc = is_doubted;
+        self.router.invalidate();
+    }
+
+    fn finish(&mut self, ticket: u32, result: Result<(), Refusal>, node: NodeName, now: u64) {
+        if let Some(purpose) = self.requests.finish(ticket, result, node, now) {
+            self.membership.take_result(purpose, result);
+        }
+    }
+
+    /// Carries out an operation on a partition that this node owns.
+    fn perform(&mut self, ask: &Ask, port: &mut dyn Port) -> Result<Result<(), Refusal>, Error> {
+        let Self { owner, replica, .. } = self;
+        let mut writer = Writer { partition: ask.partition, owner, replica, port };
+        let result = operations::split(operations::perform(
+            &mut writer,
+            &ask.operation,
+            self.settings.has_bridge,
+        ))?;
+        if result.is_ok() && matches!(ask.operation, Operation::MoveToLdap { .. }) {
+            // The partition changes hands before the asker is told.
+            self.update_topology(port)?;
+        }
+        Ok(result)
+    }
+}
+
+// Messages.
+impl Directory<'_> {
+    /// The least room that a link's frames must have.
+    pub const FRAME_BYTES_MIN: usize = format::MESSAGE_BYTES;
+
+    /// Acts on a peer's message. After [`Error::Busy`] the same message comes again.
+    pub fn take(
+        &mut self,
+        peer: PeerId,
+        mut bytes: &[u8],
+        port: &mut dyn Port,
+    ) -> Result<(), Error> {
+        if !self.is_on() {
+            return Ok(());
+        }
+        let Some(message) = decode(&mut bytes) else { return Ok(()) };
+        if port.peers().is_other_account(peer) {
+            port.report(peer, Trouble::OtherAccount);
+            return Ok(());
+        }
+        // The sender is judged by what is known now.
+        self.update_topology(port)?;
+        if self.membership.doubts_psc && self.is_best_upstream(peer, port.peers()) {
+            self.set_psc_doubted(false);
+        }
+        let result = self.dispatch(peer, &message, bytes, port);
+        self.tolerate(result)
+    }
+
+    fn is_best_upstream(&self, peer: PeerId, peers: &dyn Peers) -> bool {
+        self.contacts.upstream(&self.replica, peers).next() == Some(peer)
+    }
+
+    /// Hands a message, and the values that follow it, to its part.
+    fn dispatch(
+        &mut self,
+        peer: PeerId,
+        message: &DirectoryMessage,
+        values: &[u8],
+        port: &mut dyn Port,
+    ) -> Result<(), Error> {
+        let Self { replica, contacts, outbox, .. } = self;
+        match message {
+            DirectoryMessage::Answer(answer) => self.take_answer(peer, answer, port),
+            DirectoryMessage::Found(found) => self.take_found(peer, found, values, port)?,
+            DirectoryMessage::Welcome(welcome) => self.take_welcome(peer, welcome, port)?,
+            DirectoryMessage::Rejoin => self.membership.rejoin(replica, contacts, port),
+            // The remaining messages are for controllers.
+            _ if !replica.is_controller() => {}
+            DirectoryMessage::Hello(hello) => self.take_hello(peer, hello, values, port)?,
+            DirectoryMessage::Hail => hellos::take_hail(peer, replica, contacts, outbox, port),
+            DirectoryMessage::Seen { round } => self.hellos.take_seen(peer, *round, contacts),
+            DirectoryMessage::Claim(claim) => {
+                if trust::controls(peer, PartitionId::of_site(claim.site), replica, port.peers()) {
+                    replica.consider(*claim, port)?;
+                }
+            }
+            DirectoryMessage::Changes { offer, .. } | DirectoryMessage::Reload(offer)
+                if !offer.is_plausible() => {}
+            DirectoryMessage::Changes { offer, to } => {
+                self.take_from_source(peer, offer.partition, port, |replica, port| {
+                    replicator::take_changes(offer, *to, values, replica, port)
+                })?
+            }
+            DirectoryMessage::Reload(offer) => {
+                self.take_from_source(peer, offer.partition, port, |replica, port| {
+                    replicator::take_reload(offer, replica, port)
+                })?
+            }
+            DirectoryMessage::NotNow { partition } => {
+                self.take_from_source(peer, *partition, port, |_, _| Ok(Received::default()))?;
+            }
+            DirectoryMessage::Ask(ask) => self.take_ask(peer, ask, port)?,
+            DirectoryMessage::Want(_)
+            | DirectoryMessage::Join { .. }
+            | DirectoryMessage::Query(_) => {
+                outbox.answer_later(peer, message, port);
+            }
+        }
+        Ok(())
+    }
+
+    /// Applies a message about a partition, if the peer is that partition's source.
+    fn take_from_source(
+        &mut self,
+        peer: PeerId,
+        id: PartitionId,
+        port: &mut dyn Port,
+        apply: impl FnOnce(&mut Replica, &mut dyn Port) -> Result<Received, Error>,
+    ) -> Result<(), Error> {
+        if !replicator::is_source(peer, id, &self.replica, port.peers()) {
+            return Ok(());
+        }
+        let received = apply(&mut self.replica, port)?;
+        self.is_full &= !received.has_stored;
+        if let Some(partition) = self.replica.partitions.find_mut(id) {
+            partition.is_behind = received.is_behind;
+        }
+        if let Some(source) = self.contacts.find_mut(peer) {
+            source.asked_until = Deadline::NEVER;
+            source.may_want = true;
+        }
+        self.replicator.gather(false, &self.settings, port.now());
+        Ok(())
+    }
+
+    fn take_hello(
+        &mut self,
+        peer: PeerId,
+        hello: &Hello,
+        heads: &[u8],
+        port: &mut dyn Port,
+    ) -> Result<(), Error> {
+        if !hellos::check_sender(peer, hello, &mut self.replica, &mut self.outbox, port)? {
+            return Ok(());
+        }
+        self.update_topology(port)?;
+        let Self { settings, replica, contacts, outbox, .. } = self;
+        hellos::take_cut_off(peer, hello.cut_off, replica, contacts, outbox, port);
+        if hellos::take_heads(peer, heads, replica) && hello.round != 0 {
+            outbox.send(peer, &DirectoryMessage::Seen { round: hello.round }, port);
+        }
+        if let Some(contact) = contacts.find_mut(peer) {
+            contact.may_want = true;
+        }
+        contacts.await_hello(
+            peer,
+            Deadline::after(port.now(), Some(settings.hello_ms + settings.retry_ms())),
+        );
+        Ok(())
+    }
+
+    fn take_welcome(
+        &mut self,
+        peer: PeerId,
+        welcome: &Welcome,
+        port: &mut dyn Port,
+    ) -> Result<(), Error> {
+        if self.contacts.find(peer).is_none()
+            || !self.membership.take_welcome(peer, welcome, &mut self.replica, port)?
+        {
+            return Ok(());
+        }
+        self.update_topology(port)?;
+        // A BSC's copy lags, so its word counts only while there is no better.
+        if self.is_best_upstream(peer, port.peers()) {
+            self.membership.compare_digests(welcome, &self.replica, &mut self.requests, port);
+        }
+        Ok(())
+    }
+
+    fn take_ask(&mut self, peer: PeerId, ask: &Ask, port: &mut dyn Port) -> Result<(), Error> {
+        let mut node = port.own_name().clone();
+        let result = if trust::may_ask(peer, ask, &self.replica, port.peers()) {
+            match requests::next_hop(ask.partition, &self.replica, &self.contacts, port.peers()) {
+                Hop::Here => self.perform(ask, port)?,
+                Hop::Peer(next) => {
+                    if requests::pass_on(ask, peer, next, &mut self.outbox, port) {
+                        return Ok(());
+                    }
+                    node = NodeName::default();
+                    Err(Refusal::Unreachable)
+                }
+                Hop::Nowhere(unreachable) => {
+                    node = unreachable;
+                    Err(Refusal::Unreachable)
+                }
+            }
+        } else {
+            port.report(peer, Trouble::MayNotWrite);
+            Err(Refusal::Forbidden)
+        };
+        let code = Refusal::to_code(result);
+        let answer = Answer { ticket: ask.ticket, path: ask.path, code, node: node.as_str() };
+        self.outbox.send(peer, &DirectoryMessage::Answer(answer), port);
+        Ok(())
+    }
+
+    fn take_answer(&mut self, peer: PeerId, answer: &Answer, port: &mut dyn Port) {
+        if self.contacts.find(peer).is_none() {
+            return;
+        }
+        if !answer.path.0.is_empty() {
+            requests::pass_back(answer, &mut self.outbox, port);
+        } else if self.requests.was_asked(peer, answer.ticket) {
+            let node = answer.node.parse().unwrap_or_default();
+            self.finish(answer.ticket, Refusal::from_code(answer.code), node, port.now());
+        }
+    }
+
+    fn take_found(
+        &mut self,
+        peer: PeerId,
+        found: &Found,
+        objects: &[u8],
+        port: &mut dyn Port,
+    ) -> Result<(), Error> {
+        if self.requests.was_asked(peer, found.ticket)
+            && self.requests.take_found(
+                found,
+                objects,
+                &mut self.replica,
+                &mut self.outbox,
+                port,
+            )?
+        {
+            self.finish(found.ticket, Ok(()), port.peers().name(peer)?.clone(), port.now());
+        }
+        Ok(())
+    }
+
+    /// Writes the next message for a peer, and returns its length, or zero if there is none.
+    /// `is_first` is true once in each session.
+    pub fn give(
+        &mut self,
+        peer: PeerId,
+        is_first: bool,
+        out: &mut [u8],
+        port: &mut dyn Port,
+    ) -> usize {
+        if !self.is_on() {
+            return 0;
+        }
+        if is_first {
+            self.contacts.greet(peer, &self.replica, port);
+        }
+        let room = out.len().min(PAGE_BYTES_MAX);
+        let out = &mut out[..room];
+        let Self { replica, contacts, .. } = self;
+        while let Some(waiting) = self.outbox.take(peer) {
+            if !waiting.is_request {
+                out[..waiting.bytes.len()].copy_from_slice(&waiting.bytes);
+                return waiting.bytes.len();
+            }
+            let length = match decode(&mut &waiting.bytes[..]) {
+                Some(DirectoryMessage::Want(want)) => {
+                    replicator::write_changes(&want, replica, out)
+                }
+                Some(DirectoryMessage::Query(query)) => look_up::write_found(&query, replica, out),
+                Some(DirectoryMessage::Join { needs_site }) => {
+                    membership::write_welcome(peer, needs_site, replica, port.peers(), out)
+                }
+                // The only other request that is kept is a hello, which is answered with one.
+                _ => self.hellos.write(peer, 0, replica, contacts, port.peers(), out).0,
+            };
+            if length > 0 {
+                return length;
+            }
+        }
+        match self.write_announcement(peer, out, port) {
+            0 => self.write_request_to_source(peer, out, port.now()),
+            length => length,
+        }
+    }
+
+    /// Writes a join, a push or a hello that is due to a contact, and returns its length or zero.
+    fn write_announcement(&mut self, peer: PeerId, out: &mut [u8], port: &dyn Port) -> usize {
+        let Some(contact) = self.contacts.find_mut(peer) else { return 0 };
+        if core::mem::take(&mut contact.is_join_due) {
+            return self.membership.write_join(&self.replica, port.now(), out);
+        }
+        let length = replicator::write_push(contact, &self.replica, out);
+        if length > 0 {
+            return length;
+        }
+        let Some(from) = contact.hello_from else { return 0 };
+        let (length, next) =
+            self.hellos.write(peer, from, &self.replica, &self.contacts, port.peers(), out);
+        if let Some(contact) = self.contacts.find_mut(peer) {
+            contact.hello_from = next;
+        }
+        length
+    }
+
+    /// Writes a request for a late hello or for changes, and returns its length or zero.
+    fn write_request_to_source(&mut self, peer: PeerId, out: &mut [u8], now: u64) -> usize {
+        let again = Deadline::after(now, Some(self.settings.retry_ms()));
+        if let Some(contact) = self.contacts.find_mut(peer)
+            && !contact.hello_by.is_set()
+            && self.replica.partitions.iter().any(|partition| partition.source == Some(peer))
+        {
+            let is_hail_due = core::mem::take(&mut contact.is_hail_due);
+            self.contacts.await_hello(peer, again);
+            if is_hail_due {
+                return write_alone(&DirectoryMessage::Hail, out);
+            }
+        }
+        if let Some(contact) = self.contacts.find_mut(peer)
+            && !contact.asked_until.is_set()
+            && core::mem::take(&mut contact.may_want)
+            && let Some(want) = replicator::next_want(peer, &self.replica)
+        {
+            self.contacts.await_changes(peer, again);
+            return write_alone(&DirectoryMessage::Want(want), out);
+        }
+        0
+    }
+}
+
+// What the node asks.
+impl<'a> Directory<'a> {
+    pub fn is_on(&self) -> bool {
+        self.replica.is_on()
+    }
+
+    /// `has_changed_queues` is whether any public queue has changed since the last step.
+    pub fn status(&self, peers: &dyn Peers, has_changed_queues: bool) -> Status<'_> {
+        let Self { replica, membership, .. } = self;
+        let psc = replica.psc_or_controller();
+        Status {
+            role: replica.role(),
+            is_fenced: replica.role() == Role::Bsc && replica.identity.role != Role::Bsc,
+            site: replica.site().map(|site| site.site.as_str()),
+            psc,
+            pec: replica.enterprise_site().map(|site| &site.psc),
+            is_pec_wiped: replicator::wiped_pec(replica, peers).is_some(),
+            has_psc: replica.is_psc()
+                || peers.ready_named(psc.as_str()).is_some() && !membership.doubts_psc,
+            has_address: !self.settings.address.is_empty(),
+            is_registered: membership.registrar().is_registered() && !has_changed_queues,
+            refusal: membership.registrar().refusal,
+            objects: replica.objects.count,
+            is_full: self.is_full,
+        }
+    }
+
+    pub fn partitions(&self) -> impl Iterator<Item = PartitionStatus<'_>> {
+        let copies = if self.replica.is_controller() { &self.replica.partitions[..] } else { &[] };
+        copies.iter().map(|partition| status::of_partition(partition, &self.replica))
+    }
+
+    pub fn visit_cut_off(
+        &self,
+        own: &NodeName,
+        peers: &dyn Peers,
+        visit: &mut dyn FnMut(&NodeName, &NodeName),
+    ) {
+        status::visit_cut_off(own, &self.replica, &self.contacts, peers, visit);
+    }
+
+    /// All objects, with the records of deletes, in no order.
+    pub fn objects(&self) -> impl Iterator<Item = Object<'_>> {
+        self.replica.objects.from(0).map(|at| self.replica.objects.get(at))
+    }
+
+    pub fn object(&self, id: Guid) -> Option<Object<'_>> {
+        self.replica.object(id)
+    }
+
+    pub fn address_to_dial(&self, peer: PeerId, peers: &dyn Peers) -> Option<&str> {
+        if !peers.is_wanted(peer) {
+            return None;
+        }
+        self.replica.address_of(peers.name(peer).ok()?.as_str())
+    }
+
+    /// Changes whenever the nodes to dial, or their addresses, may have.
+    pub fn route_changes(&self) -> u32 {
+        self.router.updates()
+    }
+
+    /// Changes whenever a user may have.
+    pub fn user_changes(&self) -> u32 {
+        self.replica.user_changes()
+    }
+
+    pub fn look_up(&mut self, filter: &Filter, port: &dyn Port) -> Result<Ticket, Error> {
+        self.requests.look_up(*filter, Purpose::Host, &self.replica, port.now())
+    }
+
+    pub fn request(&mut self, change: &Change, port: &dyn Port) -> Result<Ticket, Error> {
+        self.requests.change(change, &self.replica, port.now())
+    }
+
+    pub fn next_outcome(&mut self) -> Option<(Ticket, Outcome)> {
+        self.requests.next_outcome()
+    }
+
+    pub fn promote(&mut self, port: &mut dyn Port) -> Result<Result<(), Refusal>, Error> {
+        self.update_topology(port)?;
+        self.membership.promote(&mut self.replica, port)
+    }
+
+    /// A partition as the host's bridge to LDAP may change it.
+    pub fn bridge<'w>(
+        &'w mut self,
+        partition: PartitionId,
+        port: &'w mut dyn Port,
+    ) -> Result<Bridge<'w, 'a>, Error> {
+        self.update_topology(port)?;
+        let writer = Writer { partition, owner: &mut self.owner, replica: &mut self.replica, port };
+        Ok(Bridge { writer, keep_tokens_ms: self.settings.purge_ms })
+    }
+
+    pub fn listed_key(&self, node: &str) -> Option<Result<PublicKey, LinkError>> {
+        trust::listed_key(node, &self.replica)
+    }
+
+    /// The key to admit a calling node by. A member also asks its controller for that key again.
+    pub fn key_for_admission(
+        &mut self,
+        node: &NodeName,
+        port: &dyn Port,
+    ) -> Option<Result<PublicKey, LinkError>> {
+        self.router.look_up_caller(node, &self.replica, &mut self.requests, port.now());
+        self.listed_key(node.as_str())
+    }
+
+    pub fn authenticate(&self, name: &str, token: Digest) -> Option<Grants<'_>> {
+        trust::authenticate(name, token, &self.replica)
+    }
+
+    /// Notes that a peer has been allowed or revoked on this node.
+    pub fn note_decision(&mut self) {
+        self.owner.needs_repair = true;
+        self.router.invalidate();
+    }
+
+    pub fn note_new_key(&mut self, key: PublicKey) {
+        self.membership.set_key(key);
+        self.membership.needs_rejoin = true;
     }
 }

@@ -6,6 +6,7 @@
 use heapless::Vec;
 use serde::{Deserialize, Serialize};
 
+use super::format::Claim;
 use crate::access::{folded, is_same_text};
 use crate::decode::decode;
 use crate::encode::encode;
@@ -14,7 +15,7 @@ use crate::{Argument, Error, Guid};
 /// The most that an object's properties take, counting two bytes more for each.
 pub const OBJECT_BYTES_MAX: usize = 900;
 const PROPERTIES_MAX: usize = 24;
-/// The same with the number of each one's last change.
+/// The most that an object's properties take with the number of each one's last change.
 pub(super) const STORED_BYTES_MAX: usize = OBJECT_BYTES_MAX + 8 * PROPERTIES_MAX;
 /// The kind of a record of a delete.
 pub(super) const DELETED: u8 = 0;
@@ -38,7 +39,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// One word for it.
+    /// The kind in one word.
     pub fn as_str(self) -> &'static str {
         ["site", "node", "queue", "user", "former user"][self as usize - 1]
     }
@@ -54,9 +55,9 @@ impl Kind {
     }
 }
 
-/// One step of a 64-bit hash. It spreads names well, and does not stand up to an attacker.
+/// Takes one step of a 64-bit hash, which spreads names well and does not stand up to an attacker.
 pub(super) fn stir(hash: u64, word: u64) -> u64 {
-    let step = |it: u64, factor: u64| (it ^ it >> 31).wrapping_mul(factor);
+    let step = |value: u64, factor: u64| (value ^ value >> 31).wrapping_mul(factor);
     let mixed = step(hash.wrapping_add(0x9E37_79B9_7F4A_7C15) ^ word, 0xBF58_476D_1CE4_E5B9);
     step(step(mixed, 0x94D0_49BB_1331_11EB), 1)
 }
@@ -82,11 +83,11 @@ impl Property {
     pub const STORE: Self = Self(6);
     /// A site's PSC.
     pub const PSC: Self = Self(7);
-    /// A user's.
+    /// A user's email address.
     pub const EMAIL: Self = Self(8);
     /// `ldap`, for a site whose objects have been moved there.
     pub const HOME: Self = Self(9);
-    /// The same for the enterprise's objects, on the PEC's site.
+    /// `ldap`, on the PEC's site, once the enterprise's objects have been moved there.
     pub const ENTERPRISE_HOME: Self = Self(10);
     /// A node's public key, or that of a site's PSC.
     pub const KEY: Self = Self(11);
@@ -105,7 +106,7 @@ impl Property {
     /// When a former user vanished, in its PEC's running time.
     pub(super) const LEFT: Self = Self(133);
 
-    /// One word for it, unless it is the directory's own business or is from a newer version.
+    /// The property in one word, unless it is the directory's own business or is from a newer version.
     pub fn name(self) -> Option<&'static str> {
         let names = [
             "name",
@@ -165,21 +166,21 @@ pub struct Object<'d> {
 }
 
 impl<'d> Object<'d> {
-    /// Its id. A queue's is what `PUBLIC=` takes.
+    /// The object's id. A queue's is what `PUBLIC=` takes.
     pub fn id(&self) -> Guid {
         self.id
     }
 
-    /// Whose it is.
+    /// The partition that the object is in.
     pub fn partition(&self) -> PartitionId {
         self.partition
     }
 
-    /// What it is, unless it is deleted or of a newer kind.
+    /// What the object is, unless it is deleted or of a newer kind.
     pub fn kind(&self) -> Option<Kind> {
         [Kind::Site, Kind::Node, Kind::Queue, Kind::User]
             .into_iter()
-            .find(|it| *it as u8 == self.kind)
+            .find(|kind| *kind as u8 == self.kind)
     }
 
     /// Whether this is only the record of its deletion.
@@ -192,12 +193,12 @@ impl<'d> Object<'d> {
         self.entries().find(|entry| entry.0 == property.0).map_or("", |entry| entry.2)
     }
 
-    /// All that it has.
+    /// All the properties that the object has.
     pub fn properties(&self) -> impl Iterator<Item = (Property, &'d str)> + use<'d> {
         self.changed_since(0).filter(|(_, text)| !text.is_empty())
     }
 
-    /// Whether it was made or deleted after the change that has this number.
+    /// Whether the object was made or deleted after the change that has this number.
     pub fn is_newer_than(&self, number: u64) -> bool {
         self.created > number
     }
@@ -209,6 +210,21 @@ impl<'d> Object<'d> {
     ) -> impl Iterator<Item = (Property, &'d str)> + use<'d> {
         let changed = self.entries().filter(move |entry| number == 0 || entry.1 > number);
         changed.map(|(property, _, text)| (Property(property), text))
+    }
+
+    /// Whether the object is a node that is one of its site's controllers.
+    pub(super) fn is_controller(&self) -> bool {
+        self.kind() == Some(Kind::Node) && !self.get(Property::ROLE).is_empty()
+    }
+
+    /// Who the PSC is, by a site's object.
+    pub(super) fn claim(&self) -> Claim<'d> {
+        Claim {
+            site: self.get(Property::NAME),
+            psc: self.get(Property::PSC),
+            reign: self.number_in(Property::REIGN) as u32,
+            address: self.get(Property::ADDRESS),
+        }
     }
 
     pub(super) fn number_in(&self, property: Property) -> u64 {
@@ -265,15 +281,19 @@ pub(super) fn merge<'t>(
 ) -> Result<Stored, Error> {
     let is_kept = |entry: &(u8, u64, &str)| changes.clone().all(|(other, _)| other.0 != entry.0);
     let kept = old.into_iter().flat_map(Object::entries).filter(is_kept);
-    let (mut buffer, mut length, mut sent, mut seen) =
-        ([0; STORED_BYTES_MAX], 0, 0, Vec::<u8, PROPERTIES_MAX>::new());
+    let mut buffer = [0; STORED_BYTES_MAX];
+    let mut length = 0;
+    let mut sent = 0;
+    let mut seen = Vec::<u8, PROPERTIES_MAX>::new();
     let mut add = |entry: (u8, u64, &str)| {
         sent += entry.2.len() + 2 + usize::from(entry.2.len() > 127);
         if seen.contains(&entry.0) {
             return Err(Error::Invalid(Argument::Object));
         }
-        let fits = sent <= OBJECT_BYTES_MAX && seen.push(entry.0).is_ok();
-        length += encode(&entry, &mut buffer[length..]).filter(|_| fits).ok_or(Error::TooLarge)?;
+        if sent > OBJECT_BYTES_MAX || seen.push(entry.0).is_err() {
+            return Err(Error::TooLarge);
+        }
+        length += encode(&entry, &mut buffer[length..]).ok_or(Error::TooLarge)?;
         Ok(())
     };
     kept.into_iter().try_for_each(&mut add)?;
@@ -297,7 +317,7 @@ pub struct Filter<'b> {
 }
 
 impl Filter<'_> {
-    /// Whether it is one of them.
+    /// Whether an object is wanted.
     pub fn matches(&self, object: &Object) -> bool {
         let texts = [
             (Property::NAME, self.name),
@@ -316,6 +336,6 @@ impl Filter<'_> {
             && self.controllers_of.is_none_or(controls)
             && texts
                 .iter()
-                .all(|(which, text)| text.is_none_or(|it| is_same_text(it, object.get(*which))))
+                .all(|(which, text)| text.is_none_or(|text| is_same_text(text, object.get(*which))))
     }
 }

@@ -2,6 +2,11 @@
 //!
 //! Rows never move, so a position in the table can serve as a cursor. Their properties lie in one
 //! run of bytes, each after its row's number and its length, and are packed down when that runs out.
+//!
+//! # Invariants
+//!
+//! - Each row in use is in exactly one list and one hash chain.
+//! - A partition has at most one row for each id.
 
 use super::object::{DELETED, Object, PartitionId};
 use crate::checksum::{put_word, word};
@@ -9,7 +14,7 @@ use crate::{Error, Guid, Limit};
 
 const NONE: u32 = u32::MAX;
 const PREFIX_BYTES: usize = 8;
-pub(super) const FULL: Error = Error::Limit(Limit::Objects);
+pub(super) const NO_ROOM: Error = Error::Limit(Limit::Objects);
 
 /// Room for one object, or the record of a delete.
 #[derive(Clone, Copy, Default)]
@@ -18,13 +23,13 @@ pub struct ObjectSlot {
     number: u64,
     created: u64,
     partition: PartitionId,
-    /// Where its prefix is, or [`NONE`] if the row is free.
+    /// Where the object's prefix is, or [`NONE`] if the row is free.
     offset: u32,
     previous: u32,
     next: u32,
     /// The next row with the same hash, or the next free one.
     chain: u32,
-    /// This belongs to the slot, not to the object in it: the first row whose hash is this position.
+    /// The bucket belongs to the slot, not to the object in it: the first row whose hash is this position.
     bucket: u32,
     kind: u8,
 }
@@ -71,8 +76,8 @@ impl<'a> Objects<'a> {
     pub fn get(&self, at: u32) -> Object<'_> {
         let ObjectSlot { id, number, created, partition, offset, kind, .. } =
             self.rows[at as usize];
-        let (start, length) =
-            (offset as usize + PREFIX_BYTES, word(self.bytes, offset as usize + 4));
+        let start = offset as usize + PREFIX_BYTES;
+        let length = word(self.bytes, offset as usize + 4);
         let stored = &self.bytes[start..][..length as usize];
         Object { id: Guid(id), partition, kind, number, created, stored }
     }
@@ -90,7 +95,7 @@ impl<'a> Objects<'a> {
 
     /// An object that is not deleted.
     pub fn find(&self, partition: PartitionId, id: Guid) -> Option<Object<'_>> {
-        self.position(partition, id).map(|at| self.get(at)).filter(|it| !it.is_deleted())
+        self.position(partition, id).map(|at| self.get(at)).filter(|object| !object.is_deleted())
     }
 
     /// The rows in use from a position on.
@@ -101,7 +106,8 @@ impl<'a> Objects<'a> {
     /// The rows of a list whose last change is after `number`.
     pub fn after(&self, list: &List, number: u64) -> impl Iterator<Item = u32> {
         // From whichever end is nearer, since pushes start near the last and reloads near the first.
-        let (mut forward, mut backward) = (list.first, list.last);
+        let mut forward = list.first;
+        let mut backward = list.last;
         let first = loop {
             match (self.row(forward), self.row(backward)) {
                 (Some(row), _) if row.number > number => break forward,
@@ -117,7 +123,7 @@ impl<'a> Objects<'a> {
         self.walk(list.first)
     }
 
-    /// The row after this one, or the first. It lets a caller change the table between rows.
+    /// The row after this one, or the first. A caller can change the table between rows.
     pub fn next_of(&self, list: &List, after: Option<u32>) -> Option<u32> {
         Some(after.map_or(list.first, |at| self.rows[at as usize].next)).filter(|at| *at != NONE)
     }
@@ -142,32 +148,41 @@ impl<'a> Objects<'a> {
     /// Adds an object at the end of a list, in place of any that it has with that id.
     pub fn put(&mut self, list: &mut List, object: &Object) -> Result<(), Error> {
         let old = self.position(object.partition, object.id);
-        old.into_iter().for_each(|old| self.remove(list, old));
+        if let Some(old) = old {
+            self.remove(list, old);
+        }
         let size = PREFIX_BYTES + object.stored.len();
         if self.end + size > self.bytes.len() {
             self.pack();
         }
-        let bucket = self.bucket(object.id.0).ok_or(FULL)?;
+        let bucket = self.bucket(object.id.0).ok_or(NO_ROOM)?;
         let at = if self.free == NONE { self.used } else { self.free };
-        let free = self.row(at).filter(|_| self.end + size <= self.bytes.len()).ok_or(FULL)?.chain;
-        (self.free, self.used) = (if at < self.used { free } else { NONE }, self.used.max(at + 1));
+        if self.end + size > self.bytes.len() {
+            return Err(NO_ROOM);
+        }
+        let free = self.row(at).ok_or(NO_ROOM)?.chain;
+        self.free = if at < self.used { free } else { NONE };
+        self.used = self.used.max(at + 1);
         put_word(self.bytes, self.end, at);
         put_word(self.bytes, self.end + 4, object.stored.len() as u32);
         self.bytes[self.end + PREFIX_BYTES..self.end + size].copy_from_slice(object.stored);
 
         let Object { id: Guid(id), partition, kind, number, created, .. } = *object;
         let chain = core::mem::replace(&mut self.rows[bucket].bucket, at);
-        let (row, offset) = (&mut self.rows[at as usize], self.end as u32);
+        let row = &mut self.rows[at as usize];
+        let offset = self.end as u32;
         *row = ObjectSlot { id, number, created, partition, offset, chain, kind, ..*row };
-        (self.end, self.live_bytes, self.count) =
-            (self.end + size, self.live_bytes + size, self.count + 1);
+        self.end += size;
+        self.live_bytes += size;
+        self.count += 1;
         list.deletes += u32::from(kind == DELETED);
         self.link(list, at);
         Ok(())
     }
 
     fn link(&mut self, list: &mut List, at: u32) {
-        (self.rows[at as usize].previous, self.rows[at as usize].next) = (list.last, NONE);
+        self.rows[at as usize].previous = list.last;
+        self.rows[at as usize].next = NONE;
         *self.rows.get_mut(list.last as usize).map_or(&mut list.first, |row| &mut row.next) = at;
         list.last = at;
     }
@@ -187,7 +202,9 @@ impl<'a> Objects<'a> {
     }
 
     pub fn remove(&mut self, list: &mut List, at: u32) {
-        let (row, size) = (self.rows[at as usize], PREFIX_BYTES + self.get(at).stored.len());
+        debug_assert!(self.rows[at as usize].offset != NONE, "the row is in use");
+        let row = self.rows[at as usize];
+        let size = PREFIX_BYTES + self.get(at).stored.len();
         self.unlink(list, at);
         let mut link = &mut self.rows[self.bucket(row.id).unwrap_or(0)].bucket;
         while *link != at {
@@ -195,8 +212,11 @@ impl<'a> Objects<'a> {
             link = &mut self.rows[next].chain;
         }
         *link = row.chain;
-        (self.rows[at as usize].offset, self.rows[at as usize].chain) = (NONE, self.free);
-        (self.free, self.count, self.live_bytes) = (at, self.count - 1, self.live_bytes - size);
+        self.rows[at as usize].offset = NONE;
+        self.rows[at as usize].chain = self.free;
+        self.free = at;
+        self.count -= 1;
+        self.live_bytes -= size;
         list.deletes -= u32::from(row.kind == DELETED);
     }
 
@@ -215,21 +235,48 @@ impl<'a> Objects<'a> {
         let mut at = list.first;
         while let Some(row) = self.rows.get_mut(at as usize) {
             row.number = next();
-            (row.created, at) = (row.number, row.next);
+            row.created = row.number;
+            at = row.next;
         }
     }
 
     fn pack(&mut self) {
-        let (mut from, mut to) = (0, 0);
+        let mut from = 0;
+        let mut to = 0;
         while from < self.end {
             let row = &mut self.rows[word(self.bytes, from) as usize];
             let size = PREFIX_BYTES + word(self.bytes, from + 4) as usize;
             if row.offset as usize == from {
                 self.bytes.copy_within(from..from + size, to);
-                (row.offset, to) = (to as u32, to + size);
+                row.offset = to as u32;
+                to += size;
             }
             from += size;
         }
+        debug_assert_eq!(to, self.live_bytes);
         self.end = to;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn object(id: u64, number: u64, stored: &[u8]) -> Object<'_> {
+        let partition = PartitionId::ENTERPRISE;
+        Object { id: Guid([id, 0]), partition, kind: 4, number, created: 0, stored }
+    }
+
+    #[test]
+    fn rewritten_objects_are_packed_and_listed_in_the_order_of_their_last_change() {
+        let mut rows = [ObjectSlot::default(); 3];
+        let mut bytes = [0; 64];
+        let mut objects = Objects::new(&mut rows, &mut bytes);
+        let mut list = List::default();
+        for number in 1..=20 {
+            objects.put(&mut list, &object(number % 3, number, &[number as u8; 10])).unwrap();
+        }
+        assert!(objects.after(&list, 18).map(|at| objects.get(at).stored).eq([[19; 10], [20; 10]]));
+        assert_eq!(objects.put(&mut list, &object(3, 21, &[])), Err(NO_ROOM));
     }
 }

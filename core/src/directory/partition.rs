@@ -1,75 +1,30 @@
 //! A partition: who controls its site, and how much of its owner's changes this node has.
 //!
-//! An owner numbers its changes, and draws a new *term* for the first in each mount. So a term and a
-//! number never name two changes, even after a restore, and a copy whose position is not among the
+//! An owner numbers its changes, and draws a new *term* for the first in each mount. A term and a
+//! number therefore never name two changes, even after a restore, and a copy whose position is not among the
 //! owner's recent terms is known to have strayed.
 
 use heapless::String;
-use serde::{Deserialize, Serialize};
 
+use super::contacts::PeerRole;
+use super::format::{Claim, Past, Position};
 use super::object::PartitionId;
 use super::objects::List;
 use crate::access::ADDRESS_BYTES_MAX;
 use crate::table::Keyed;
 use crate::{Limit, NodeName, PeerId};
 
-/// A copy that is more terms behind than this is reloaded.
-const TERMS_KEPT: usize = 8;
 /// The longest name of a site, which may be that of its first PSC.
 pub const SITE_BYTES_MAX: usize = 54;
 
 pub(super) type SiteName = String<SITE_BYTES_MAX, u8>;
 pub(super) type NodeAddress = String<ADDRESS_BYTES_MAX, u8>;
 
-/// How far a copy has got. Changes come in the order of each object's last, so until it has come up
-/// to a head it may lack any change after `base`.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Position {
-    pub term: u32,
-    pub base: u64,
-    /// It has every object whose last change is no later than this.
-    pub cursor: u64,
-    /// The last change that its source had, when it last heard.
-    pub head: u64,
-}
-
-impl Position {
-    /// It is in no owner's terms, so a copy that has it is reloaded.
-    pub const ASTRAY: Self = Self { term: 0, base: 0, cursor: 0, head: 1 };
-
-    pub fn at(term: u32, number: u64) -> Self {
-        Self { term, base: number, cursor: number, head: number }
-    }
-
-    pub fn is_whole(&self) -> bool {
-        self.base == self.head
-    }
-}
-
-/// That a node is a site's PSC. Of two claims, the one with the later reign holds.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Claim<'b> {
-    pub site: &'b str,
-    pub psc: &'b str,
-    pub reign: u32,
-    pub address: &'b str,
-}
-
-impl Claim<'_> {
-    pub fn rank(&self) -> (u32, &str) {
-        (self.reign, self.psc)
-    }
-}
-
-/// What is known of a partition's past.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(crate) struct Past {
-    /// The latest terms first, each with the last number that is known to be in it.
-    terms: [(u32, u64); TERMS_KEPT],
-    /// No record is kept of deletes up to this.
-    pub purged: u64,
-    /// LDAP has all changes up to this, if the partition has been moved and written there.
-    pub exported: Option<u64>,
+/// Whether a site can have this name, which is in upper case.
+pub fn is_site_name(name: &str) -> bool {
+    let is_legal =
+        |byte: u8| byte.is_ascii_uppercase() || byte.is_ascii_digit() || b"_-.[]".contains(&byte);
+    (1..=SITE_BYTES_MAX).contains(&name.len()) && name.bytes().all(is_legal)
 }
 
 /// Records of deletes that go once every follower has answered a hello of this round or later.
@@ -104,13 +59,15 @@ pub struct Partition {
     pub(super) is_in_ldap: bool,
     /// This mount has drawn the present term.
     pub(super) has_term: bool,
-    /// Whom this node has it from.
+    /// The peer that this node has the partition from.
     pub(super) source: Option<PeerId>,
-    /// Its source should be asked for more.
+    /// The source should be asked for more.
     pub(super) is_behind: bool,
-    /// The last change that its source has spoken of.
+    /// The last change that the source has spoken of.
     pub(super) latest: u64,
+    /// Only the `Replicator` uses the windows.
     pub(super) windows: [Window; 2],
+    /// Only `Hellos` starts a purge.
     pub(super) purge: Option<Purge>,
 }
 
@@ -136,6 +93,17 @@ impl Partition {
         }
     }
 
+    /// Whether the copy may be served. A copy that has never been given anything would make a
+    /// follower throw its own away.
+    pub(super) fn is_servable(&self) -> bool {
+        self.position.is_whole() && (self.is_owned || self.position.term != 0)
+    }
+
+    /// Whether this node sends the partition to a peer that has this role.
+    pub(super) fn goes_to(&self, role: PeerRole) -> bool {
+        role == PeerRole::Bsc || role == PeerRole::Psc && self.is_owned
+    }
+
     /// Whether a copy at that position has had only changes that this has had.
     pub(super) fn includes(&self, position: &Position) -> bool {
         let has = |(term, last): &(u32, u64)| *term == position.term && position.head <= *last;
@@ -153,8 +121,25 @@ impl Partition {
         }
     }
 
-    /// Cuts it off from its past, so that every copy of it is reloaded.
+    /// Cuts the partition off from its past, so that every copy of it is reloaded.
     pub(super) fn forget_past(&mut self, purged: u64) {
-        (self.past, self.purge) = (Past { purged, ..Past::default() }, None);
+        self.past = Past { purged, ..Past::default() };
+        self.purge = None;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_has_strayed_if_it_is_beyond_the_end_of_its_term_or_its_term_is_forgotten() {
+        let mut partition = Partition::default();
+        partition.move_to(Position::at(1, 5));
+        partition.move_to(Position::at(2, 9));
+        assert!(partition.includes(&Position::at(1, 5)));
+        assert!(!partition.includes(&Position::at(1, 6)) && !partition.includes(&Position::ASTRAY));
+        (3..10).for_each(|term| partition.move_to(Position::at(term, 9)));
+        assert!(!partition.includes(&Position::at(1, 5)));
     }
 }

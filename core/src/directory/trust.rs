@@ -1,159 +1,125 @@
 //! Keys and users in the directory, and whose word counts for what.
 //!
-//! A peer that was admitted by a key can register only itself, and speak for a site only as one of
-//! that site's controllers. Each node on the way to an owner judges the one before it.
+//! # Invariants
+//!
+//! - A peer that was admitted by a key can register only itself, and can speak for a site only as
+//!   one of that site's controllers.
+//! - Each node on the way to an owner judges the node before it.
 
-use heapless::String;
-
-use super::Directory;
-use super::message::Deed;
-use super::object::{Filter, Kind, Object, PartitionId, Property};
-use super::request::Purpose;
+use super::format::{Ask, Operation};
+use super::object::{Kind, Object, PartitionId, Property};
+use super::port::Peers;
+use super::replica::Replica;
 use crate::access::{Action, Digest, Grants, PublicKey};
-use crate::deadline::Deadline;
-use crate::link::{Below, Standing};
-use crate::{LinkError, NodeName, PeerId};
+use crate::{LinkError, PeerId};
 
-/// In place of a key that its owner has revoked.
+/// Stands in place of a key that its owner has revoked.
 pub(super) const REVOKED: &str = "revoked";
 
-pub(super) type KeyText = String<44>;
-
-pub(super) fn key_text(key: Option<PublicKey>) -> KeyText {
-    key.and_then(|key| heapless::format!("{key}").ok()).unwrap_or_default()
+/// A node's entries: one in each site that lists the node.
+fn entries_of<'r>(node: &str, replica: &'r Replica) -> impl Iterator<Item = Object<'r>> {
+    let entries = replica.with_id(Kind::Node.id_of(node));
+    entries
+        .filter(move |entry| entry.kind() == Some(Kind::Node) && entry.get(Property::NAME) == node)
 }
 
-impl Directory<'_> {
-    fn entries_of(&self, node: &str) -> impl Iterator<Item = Object<'_>> {
-        let all = self.objects.with_id(Kind::Node.id_of(node)).map(|at| self.objects.get(at));
-        all.filter(move |it| it.kind() == Some(Kind::Node) && it.get(Property::NAME) == node)
+/// The key that the directory has for a node. A PSC's key is the PEC's to say. If two sites give a
+/// node different keys, neither is good.
+pub(super) fn listed_key(node: &str, replica: &Replica) -> Option<Result<PublicKey, LinkError>> {
+    let is_its_site =
+        |site: &Object| site.kind() == Some(Kind::Site) && site.get(Property::PSC) == node;
+    let site = replica.objects_in(PartitionId::ENTERPRISE).find(is_its_site);
+    let mut text = site.map_or("", |site| site.get(Property::KEY));
+    if text.is_empty() {
+        let keys = entries_of(node, replica).map(|entry| entry.get(Property::KEY));
+        let mut keys = keys.filter(|key| !key.is_empty());
+        let first = keys.next()?;
+        text = if keys.all(|key| key == first) { first } else { REVOKED };
     }
+    Some(text.parse().map_err(|_| LinkError::Revoked))
+}
 
-    /// A PSC's key is the PEC's to say. If two sites give a node different keys, neither is good.
-    pub fn listed_key(&self, node: &str) -> Option<Result<PublicKey, LinkError>> {
-        let list = self
-            .partitions
-            .find(PartitionId::ENTERPRISE)
-            .filter(|_| self.is_controller())
-            .map_or(self.cache, |it| it.list);
-        let is_its_site =
-            |it: &Object| it.kind() == Some(Kind::Site) && it.get(Property::PSC) == node;
-        let of_site =
-            self.objects.objects_of(&list).find(is_its_site).map(|it| it.get(Property::KEY));
-        let mut of_node =
-            self.entries_of(node).map(|it| it.get(Property::KEY)).filter(|it| !it.is_empty());
-        let text = match of_site.filter(|it| !it.is_empty()) {
-            Some(text) => text,
-            None => of_node
-                .next()
-                .map(|first| if of_node.all(|it| it == first) { first } else { REVOKED })?,
-        };
-        Some(text.parse().map_err(|_| LinkError::Revoked))
+/// What a user may do, if the token is that user's.
+pub(super) fn authenticate<'r>(
+    name: &str,
+    token: Digest,
+    replica: &'r Replica,
+) -> Option<Grants<'r>> {
+    let user = replica.objects.find(PartitionId::ENTERPRISE, Kind::User.id_of(name))?;
+    if user.kind() != Some(Kind::User) || user.get(Property::TOKEN).parse() != Ok(token) {
+        return None;
     }
+    Some(Grants::new(user.get(Property::GRANTS)).unwrap_or_default())
+}
 
-    /// A member asks too, so that a key which it lacks or has wrong is right at the next attempt.
-    pub fn key_for_admission(
-        &mut self,
-        node: &NodeName,
-        below: &Below,
-    ) -> Option<Result<PublicKey, LinkError>> {
-        if self.is_on() && !self.is_controller() && self.key_asked_at <= below.queues.now {
-            // Strangers must not keep it asking.
-            self.key_asked_at = below.queues.now + self.settings.retry_ms().min(200);
-            self.refresh(node.as_str(), below);
+/// Whether a peer's word counts as that of one of a site's controllers.
+pub(super) fn controls(
+    peer: PeerId,
+    site: PartitionId,
+    replica: &Replica,
+    peers: &dyn Peers,
+) -> bool {
+    let Ok(name) = peers.name(peer) else { return false };
+    peers.is_trusted(peer)
+        || replica.partitions.find(site).is_some_and(|site| site.psc == *name)
+        || entries_of(name.as_str(), replica)
+            .any(|entry| entry.partition == site && entry.is_controller())
+}
+
+/// Whether a peer may ask for an operation, for itself or on behalf of another node.
+pub(super) fn may_ask(peer: PeerId, ask: &Ask, replica: &Replica, peers: &dyn Peers) -> bool {
+    let Ok(sender) = peers.name(peer).map(|name| name.as_str()) else { return false };
+    if peers.may(peer, Action::Administer) {
+        return true;
+    }
+    match ask.operation {
+        Operation::Register(page) => {
+            let is_for_itself = ask.path.0.is_empty()
+                && page.node.get(Property::NAME) == sender
+                && Some(ask.partition) == replica.identity.site;
+            let may_have_role =
+                page.node.get(Property::ROLE).is_empty() || peers.may(peer, Action::Control);
+            controls(peer, ask.partition, replica, peers) || is_for_itself && may_have_role
         }
-        self.listed_key(node.as_str())
-    }
-
-    fn refresh(&mut self, node: &str, below: &Below) {
-        let site = self.object(Kind::Node.id_of(node)).map(|it| it.partition);
-        let site = site.map(|site| Filter {
-            kind: Some(Kind::Site),
-            controllers_of: Some(site),
-            ..Filter::default()
-        });
-        for filter in [Some(Filter { id: Some(Kind::Node.id_of(node)), ..Filter::default() }), site]
-            .iter()
-            .flatten()
-        {
-            // With no room, it is asked next time.
-            let _ = self.look_up(filter, Purpose::Cache, below);
-        }
-    }
-
-    /// Has a member check, once in each hello interval, a key that it has admitted a peer by.
-    pub(super) fn keep_key_fresh(&mut self, peer: PeerId, below: &mut Below) {
-        if self.is_controller()
-            || below.links.standing_of(peer).is_none_or(|it| it.0 != Standing::Listed)
-        {
-            return;
-        }
-        let (now, lead) = (below.queues.now, below.links.lead_mut(peer));
-        if lead.key_checked_until <= now {
-            lead.key_checked_until = now + self.settings.hello_ms;
-            let name = below.links.peer(peer).map(|it| it.name.clone()).unwrap_or_default();
-            self.refresh(name.as_str(), below);
-        }
-        self.steer_at.tighten(Deadline::at(below.links.lead_mut(peer).key_checked_until));
-    }
-
-    pub fn note_decision(&mut self) {
-        (self.chores.tidy, self.chores.steer) = (true, true);
-    }
-
-    pub fn note_new_key(&mut self, key: PublicKey) {
-        (self.own_key, self.chores.rejoin) = (key_text(Some(key)), true);
-    }
-
-    pub fn authenticate(&self, name: &str, token: Digest) -> Option<Grants<'_>> {
-        let user = self.objects.find(PartitionId::ENTERPRISE, Kind::User.id_of(name))?;
-        let is_good =
-            user.kind() == Some(Kind::User) && user.get(Property::TOKEN).parse() == Ok(token);
-        is_good.then(|| Grants::new(user.get(Property::GRANTS)).unwrap_or_default())
-    }
-
-    /// Whether a peer's word counts as that of one of a site's controllers.
-    pub(super) fn controls(&self, peer: PeerId, site: PartitionId, below: &Below) -> bool {
-        let Ok(name) = below.links.peer(peer).map(|it| &it.name) else { return false };
-        below.links.standing_of(peer).is_some_and(|it| it.0 == Standing::Open)
-            || self.partitions.find(site).is_some_and(|it| it.psc == *name)
-            || self
-                .entries_of(name.as_str())
-                .any(|it| it.partition == site && !it.get(Property::ROLE).is_empty())
-    }
-
-    /// Whether a peer may ask for that, for itself or, if it `is_passed_on`, for another.
-    pub(super) fn may_ask(
-        &self,
-        peer: PeerId,
-        partition: PartitionId,
-        deed: &Deed,
-        is_passed_on: bool,
-        below: &Below,
-    ) -> bool {
-        let Ok(sender) = below.links.peer(peer).map(|it| it.name.as_str()) else { return false };
-        let may = |action| below.links.may(peer, action);
-        may(Action::Administer)
-            || match *deed {
-                Deed::Register(page) => {
-                    let is_controller = !page.node.get(Property::ROLE).is_empty();
-                    let is_own = page.node.get(Property::NAME) == sender
-                        && Some(partition) == self.identity.site;
-                    self.controls(peer, partition, below)
-                        || !is_passed_on && is_own && (!is_controller || may(Action::Control))
-                }
-                Deed::Enrol { claim, is_new, .. } => {
-                    let site = PartitionId::of_site(claim.site);
-                    let is_named = self.partitions.iter().any(|it| it.psc.as_str() == sender);
-                    let is_free = is_new || self.partitions.find(site).is_none();
-                    claim.psc == sender
-                        && if is_free {
-                            is_named || may(Action::Control)
-                        } else {
-                            self.controls(peer, site, below)
-                        }
-                }
-                _ => false,
+        Operation::Enrol { claim, is_new, .. } if claim.psc == sender => {
+            let site = PartitionId::of_site(claim.site);
+            if is_new || replica.partitions.find(site).is_none() {
+                replica.site_led_by(sender).is_some() || peers.may(peer, Action::Control)
+            } else {
+                controls(peer, site, replica, peers)
             }
+        }
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::fake::{Site, named};
+    use super::super::format::{Ids, Registration};
+    use super::super::object::{Fields, OBJECT_BYTES_MAX};
+    use super::*;
+
+    #[test]
+    fn a_member_may_register_only_itself_and_only_as_a_member() {
+        let mut site = Site::new();
+        let member = site.port.peer("M.HQ");
+        let may_register = |properties: &[(Property, &str)]| {
+            let mut buffer = [0; OBJECT_BYTES_MAX];
+            let node = Fields::new(properties.iter().copied(), &mut buffer).unwrap();
+            let page =
+                Registration { node, expected: None, digest: 0, numbers: (0, 0), queues: &[] };
+            let partition = PartitionId::of_site("HQ");
+            let ask = Ask {
+                ticket: 1,
+                path: Ids::default(),
+                partition,
+                operation: Operation::Register(page),
+            };
+            may_ask(member, &ask, &site.replica, &site.port)
+        };
+        assert!(may_register(&named("M.HQ")));
+        assert!(!may_register(&named("OTHER.HQ")));
+        assert!(!may_register(&[(Property::NAME, "M.HQ"), (Property::ROLE, "bsc")]));
     }
 }

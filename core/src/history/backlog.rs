@@ -1,34 +1,22 @@
-//! A destination's queue: where a message joins it, what policy drops, and the gaps that leaves.
+//! A destination's queue: where a message joins it, and what the destination's policy drops.
 //!
-//! Drops of one cause make one gap until the destination can be told, so a long outage costs no
-//! room. A gap says where samples may be missing: one that was dropped after it was transmitted may
-//! have arrived, and late samples can stretch the range over others that did.
+//! # Invariants
+//!
+//! - No samples leave the queue unsent without being added to a gap in the same commit.
+//! - A limit never drops a note, a refill, or a message that is on its way.
+//! - A saved file holds all that is queued in memory, or its token has been voided.
 
-use core::ops::Range;
-
-use super::destination::{CAUSES, IN_MEMORY, Progress};
-use super::inbox::{ARRIVED, Addition, MESSAGES_PER_STEP, WRITTEN};
-use super::message::{HEAD_BYTES_MAX, Head, kind};
-use super::{Below, Cause, ExpireType, Extent, History, QueueStorage, Record, unless_busy};
+use super::format::{HEAD_BYTES_MAX, Head, HistoryRecord, kind};
+use super::gaps::Gaps;
+use super::port::{Addition, Arrival, Lane, Message, OutgoingQueue, Port, Priority, Removal};
+use super::{Cause, ExpireType, Forward, MESSAGES_PER_STEP, QueueStorage, unless_blocked};
 use crate::deadline::Deadline;
-use crate::full::FULL;
-use crate::queue::{Glance, Outcome, Target};
-use crate::store::{EXPRESS_LANE, Fate, LANES_PER_QUEUE, Place};
-use crate::{Error, NodeName, Reason};
-
-/// The lanes of a destination's queue, which are its priorities. Ordinary messages have 3.
-pub(super) mod lane {
-    /// Samples that were asked for again. No limit applies to them, nor to notes.
-    pub const REFILL: u32 = 0;
-    pub const BACKLOG: u32 = 1;
-    /// The latest samples, while a backlog drains.
-    pub const FRESH: u32 = 2;
-    pub const NOTES: u32 = crate::link::HISTORY_NOTES_LANE;
-}
+use crate::{Error, NodeName};
 
 /// The lanes that limits apply to.
-const LIMITED: [u32; 4] =
-    [lane::BACKLOG, lane::FRESH, lane::BACKLOG | EXPRESS_LANE, lane::FRESH | EXPRESS_LANE];
+const LIMITED: &[Priority] =
+    &[Priority::BACKLOG, Priority::FRESH, Priority::BACKLOG_IN_MEMORY, Priority::FRESH_IN_MEMORY];
+pub(super) const IN_MEMORY: &[Priority] = &[Priority::BACKLOG_IN_MEMORY, Priority::FRESH_IN_MEMORY];
 /// When this many fresh messages wait, the link cannot even keep up, and the next is just backlog.
 const FRESH_MAX: u64 = 8;
 /// After an outage, the newest message goes first if this much is ahead of it.
@@ -36,345 +24,402 @@ const OVERTAKEN_BYTES_MIN: u64 = 16 * 1024;
 /// How soon to look again at an expired message that is on its way.
 const IN_FLIGHT_MS: u64 = 1000;
 
-/// A destination's queue as it is now.
-#[derive(Clone, Copy)]
+/// Where a message of samples comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Source {
+    /// The inbox, which has nothing newer.
+    Latest,
+    /// The inbox, which has newer samples.
+    Earlier,
+    /// A saved file, which says when the message was first queued.
+    Saved { queued_at: u64 },
+}
+
+/// Applies a destination's policy to its queue.
+#[derive(Default)]
 pub(super) struct Backlog {
-    pub first_lane: u32,
-    is_connected: bool,
+    destination: u32,
+    pub gaps: Gaps,
+    /// Unless the token is zero, the saved file that has this token has not been loaded.
+    saved_token: u64,
+    /// What was in memory at the last mount has not been loaded, nor made a gap.
+    is_memory_lost: bool,
+    was_connected: bool,
+    /// No queued message expires sooner than this.
+    expiry: Deadline,
+}
+
+/// Every lane of a queue that holds samples.
+pub(super) fn sample_lanes(queue: OutgoingQueue) -> impl Iterator<Item = Lane> {
+    LIMITED.iter().chain(&[Priority::REFILL]).map(move |priority| queue.lane(*priority))
+}
+
+/// How many messages some lanes of a queue hold.
+pub(super) fn count(queue: OutgoingQueue, priorities: &[Priority], port: &impl Port) -> u64 {
+    priorities.iter().map(|priority| port.lane_state(queue.lane(*priority)).messages).sum()
+}
+
+/// The oldest or newest message that a limit may drop. A message that is on its way will be
+/// answered soon, and is left.
+fn message_at(
+    end: ExpireType,
+    queue: OutgoingQueue,
+    port: &mut impl Port,
+) -> Result<Option<(Message, Arrival)>, Error> {
+    let wants_newest = end == ExpireType::End;
+    let mut best: Option<(Message, Arrival)> = None;
+    for priority in LIMITED {
+        let lane = queue.lane(*priority);
+        let state = port.lane_state(lane);
+        if state.end == 0 {
+            continue;
+        }
+        let mut first = state.start;
+        if queue.is_connected {
+            first = first.max(state.first_untransmitted);
+        }
+        // There may be holes at the end, so the search looks ever further back, then goes forward.
+        let mut from = if wants_newest { state.end } else { first };
+        let mut step_back = 1;
+        let mut found = None;
+        loop {
+            if let Some(message) = port.next_staged(lane, from)? {
+                found = Some((message, port.arrival(&message)?));
+                from = message.number + 1;
+                if !wants_newest {
+                    break;
+                }
+            } else if found.is_none() && from > first {
+                from = from.saturating_sub(step_back).max(first);
+                step_back *= 2;
+            } else {
+                break;
+            }
+        }
+        if let Some((_, arrival)) = found
+            && best.is_none_or(|(_, other)| (arrival > other) == wants_newest)
+        {
+            best = found;
+        }
+    }
+    Ok(best)
 }
 
 impl Backlog {
-    pub fn lanes(self) -> impl Iterator<Item = u32> {
-        LIMITED[..if FULL { 4 } else { 2 }].iter().map(move |lane| self.first_lane + lane)
-    }
-}
-
-impl Below<'_, '_> {
-    pub(super) fn backlog(&mut self, to: &NodeName) -> Option<Backlog> {
-        let queue = self.queue_for(to.as_str())?;
-        // A queue in memory has no lanes after a restart, and so no hop.
-        let hop = self.links.hop_of(queue).or_else(|| FULL.then(|| self.links.peer_toward(to))?);
-        let is_connected = hop.is_some_and(|hop| self.links.is_flowing(hop));
-        Some(Backlog { first_lane: queue * LANES_PER_QUEUE, is_connected })
+    pub fn new(destination: u32) -> Self {
+        Self { destination, gaps: Gaps::new(destination), ..Self::default() }
     }
 
-    fn messages(&self, lane: u32) -> u64 {
-        self.queues.store.lane(lane).map_or(0, |lane| lane.messages)
+    /// Notes, after a mount, whether anything was in memory.
+    pub fn resume(&mut self) {
+        self.is_memory_lost = self.gaps.in_memory().samples > 0;
     }
 
-    /// The oldest or newest message. One that is on its way will be answered soon, and is left.
-    fn victim(
+    /// Has the next turn look for expired messages, since the settings may have changed.
+    pub fn check_expiry_soon(&mut self) {
+        self.expiry = Deadline::at(0);
+    }
+
+    pub fn deadline(&self) -> Deadline {
+        self.expiry
+    }
+
+    /// Stages a message of samples, first dropping what the limit says must make way.
+    pub fn push(
         &mut self,
-        backlog: Backlog,
-        end: ExpireType,
-    ) -> Result<Option<(Place, Glance)>, Error> {
-        let mut best: Option<(Place, Glance)> = None;
-        for id in backlog.lanes() {
-            let Some(lane) = self.queues.store.lane(id) else { continue };
-            let first =
-                if backlog.is_connected { lane.untouched.max(lane.floor) } else { lane.floor };
-            let (is_newest, mut found, mut back) = (end == ExpireType::End, None, 1);
-            // There may be holes at the end, so it looks ever further back, and then goes forward.
-            let mut from = if is_newest { lane.tail } else { first };
-            loop {
-                match self.next_staged(id, from)? {
-                    Some(place) => {
-                        (found, from) =
-                            (Some((place, self.glance(&place)?)), place.label().number + 1)
-                    }
-                    None if found.is_none() && from > first => {
-                        (from, back) = (from.saturating_sub(back).max(first), 2 * back);
-                        continue;
-                    }
-                    None => break,
-                }
-                if !is_newest {
-                    break;
-                }
-            }
-            let is_better = |(_, it): &(Place, Glance)| {
-                best.is_none_or(|(_, best)| (it.order() > best.order()) == is_newest)
-            };
-            best = found.filter(is_better).or(best);
-        }
-        Ok(best)
-    }
-
-    /// Like [`Below::next`], but it sees staged messages too.
-    fn next_staged(&mut self, lane: u32, from: u64) -> Result<Option<Place>, Error> {
-        while let Some(place) = self.queues.store.find_staged(lane, from)? {
-            if self.queues.store.load(&place)? {
-                return Ok(Some(place));
-            }
-        }
-        Ok(None)
-    }
-
-    pub(super) fn extent_of(&mut self, place: &Place) -> Result<Extent, Error> {
-        let mut start = [0; HEAD_BYTES_MAX];
-        let head =
-            if self.queues.store.check(place)? { self.read(place, &mut start)?.0 } else { None };
-        Ok(head.filter(Head::has_samples).unwrap_or_default().extent)
-    }
-}
-
-impl History<'_> {
-    fn backlog(&self, at: usize, below: &mut Below) -> Option<Backlog> {
-        below.backlog(&self.destinations[at].settings.to)
-    }
-
-    /// Stages samples whose payload is in the buffer, dropping what the limit says must make way.
-    pub(super) fn queue(
-        &mut self,
-        at: usize,
+        settings: &Forward,
         head: &Head,
-        payload: Range<usize>,
-        is_latest: bool,
-        queued_at: Option<u64>,
-        below: &mut Below,
+        payload: &[u8],
+        source: Source,
+        port: &mut impl Port,
     ) -> Result<(), Error> {
-        let settings = &self.destinations[at].settings;
-        let (backlog_max, expire_type) = (settings.backlog_max, settings.expire_type);
-        let in_memory = FULL && settings.storage == QueueStorage::Memory;
-        let (express, mut lane) = (if in_memory { EXPRESS_LANE } else { 0 }, lane::BACKLOG);
-        // What is loaded from a file is covered already.
-        let needs_cover = in_memory && queued_at.is_none();
-        if needs_cover {
-            self.disown_saved(at, below)?;
+        let is_in_memory = settings.storage == QueueStorage::Memory;
+        let queued_at =
+            if let Source::Saved { queued_at } = source { Some(queued_at) } else { None };
+        // What is loaded from a file is known to be in memory already.
+        let is_new_in_memory = is_in_memory && queued_at.is_none();
+        if is_new_in_memory {
+            self.void_saved(port)?;
         }
-        if let Some(backlog) = self.backlog(at, below) {
-            while let Some(limit) = backlog_max
-                && backlog.lanes().map(|lane| below.messages(lane)).sum::<u64>() >= limit
-                && let Some((place, _)) = below.victim(backlog, expire_type)?
+        let lanes = if is_in_memory { IN_MEMORY } else { LIMITED };
+        let mut priority = lanes[0];
+        let fresh = lanes[1];
+        if let Some(queue) = port.outgoing_queue(&settings.to) {
+            while let Some(limit) = settings.backlog_max
+                && count(queue, LIMITED, port) >= limit
+                && let Some((message, _)) = message_at(settings.expire_type, queue, port)?
             {
-                self.drop_message(at, &place, Cause::Backlog, below)?;
+                self.drop_message(&message, Cause::Backlog, port)?;
             }
-            let first = backlog.first_lane | express;
-            let waiting = below.queues.store.lane(first + lane::BACKLOG);
-            if is_latest
-                && backlog.is_connected
-                && waiting.is_some_and(|it| it.messages > 0 && it.offered < it.tail)
-                && below.messages(first + lane::FRESH) < FRESH_MAX
+            if source == Source::Latest
+                && queue.is_connected
+                && port.lane_state(queue.lane(priority)).has_unoffered
+                && port.lane_state(queue.lane(fresh)).messages < FRESH_MAX
             {
-                lane = lane::FRESH;
+                priority = fresh;
             }
         }
-        let row = &mut self.destinations[at];
-        let payload = self.buffer.get(payload).ok_or(Error::TooLarge)?;
-        let addition = Addition::new(row.settings.to.as_str(), lane | express, head, payload);
-        below.add(&Addition { queued_at, ..addition })?;
-        let queued = queued_at.unwrap_or(below.queues.now);
-        row.expiry.tighten(Deadline::after(queued, row.settings.expiration_ms));
-        if needs_cover { self.cover(at, IN_MEMORY, &head.extent, below) } else { Ok(()) }
+        port.add(&Addition {
+            queued_at,
+            ..Addition::to_node(&settings.to, priority, head, payload)
+        })?;
+        let queued_at = queued_at.unwrap_or(port.now());
+        self.expiry.tighten(Deadline::after(queued_at, settings.expiration_ms));
+        if is_new_in_memory {
+            self.gaps.add_in_memory(&head.extent, port);
+        }
+        Ok(())
     }
 
     fn drop_message(
         &mut self,
-        at: usize,
-        place: &Place,
+        message: &Message,
         cause: Cause,
-        below: &mut Below,
+        port: &mut impl Port,
     ) -> Result<(), Error> {
-        below.reserve()?;
-        let (extent, label) = (below.extent_of(place)?, place.label());
-        let Some(lane) =
-            below.queues.store.lane(label.lane).filter(|_| below.queues.store.is_live(label))
-        else {
+        port.reserve()?;
+        let extent = port.extent_of(message)?;
+        if !port.is_queued(message) {
             return Ok(());
+        }
+        let removal = match cause {
+            Cause::Expired => Removal::Expired,
+            Cause::Purged => Removal::Purged,
+            _ => Removal::Dropped,
         };
-        let fate = match cause {
-            _ if FULL && label.number < lane.untouched && lane.can_doubt(label.number) => {
-                Fate::InDoubt
-            }
-            Cause::Expired => Fate::Expired,
-            Cause::Purged => Fate::Purged,
-            _ => Fate::Dropped,
-        };
-        below.queues.depart(place, Outcome::Gone(fate, Reason::Quota))?;
-        self.cover(at, cause as usize, &extent, below)
+        port.remove(message, removal)?;
+        self.gaps.add(cause, &extent, port);
+        Ok(())
     }
 
     /// Does what the passing of time, or of messages, calls for. Says whether there was anything.
-    pub(super) fn watch_backlog(&mut self, at: usize, below: &mut Below) -> Result<bool, Error> {
-        let (backlog, now) = (self.backlog(at, below), below.queues.now);
-        if FULL
-            && (unless_busy(self.account_for_memory(at, backlog, below))?
-                || unless_busy(self.overtake(at, backlog, below))?)
+    pub fn work(&mut self, settings: &Forward, port: &mut impl Port) -> Result<bool, Error> {
+        let queue = port.outgoing_queue(&settings.to);
+        if unless_blocked(self.account_for_memory(queue, port))?
+            || unless_blocked(self.overtake(&settings.to, queue, port))?
         {
             return Ok(true);
         }
-        let row = &mut self.destinations[at];
-        if !row.expiry.fire(now) {
+        if !self.expiry.fire(port.now()) {
             return Ok(false);
         }
-        let (Some(backlog), Some(expiration)) = (backlog, row.settings.expiration_ms) else {
-            return Ok(false);
-        };
-        row.expiry = Deadline::at(now + IN_FLIGHT_MS);
+        match (queue, settings.expiration_ms) {
+            (Some(queue), Some(expiration_ms)) => self.expire(queue, expiration_ms, port),
+            _ => Ok(false),
+        }
+    }
+
+    /// Drops some expired messages, and sets the timer for the next.
+    fn expire(
+        &mut self,
+        queue: OutgoingQueue,
+        expiration_ms: u64,
+        port: &mut impl Port,
+    ) -> Result<bool, Error> {
+        let now = port.now();
+        // After an error, this is when to try again.
+        self.expiry = Deadline::at(now + IN_FLIGHT_MS);
         for step in 0..MESSAGES_PER_STEP {
-            let oldest = below.victim(backlog, ExpireType::Beginning)?;
+            let oldest = message_at(ExpireType::Beginning, queue, port)?;
             // Dropped samples are not dead letters, so a long leap of the clock drops none.
-            let expiry = oldest.map(|(_, it)| {
-                let believed = below.queues.tables.timeline.deadline(it.arrived, Some(expiration));
-                believed.max(Deadline::after(it.arrived, Some(expiration)))
+            let expiry = oldest.map_or(Deadline::NEVER, |(_, arrival)| {
+                let believed = port.end_of_lifetime(arrival.time, expiration_ms);
+                believed.max(Deadline::after(arrival.time, Some(expiration_ms)))
             });
-            let Some((place, _)) = oldest.filter(|_| expiry.is_some_and(|it| it.is_due(now)))
-            else {
-                // If the link fails, those that are on their way are the oldest again.
-                let is_empty = backlog.lanes().all(|lane| below.messages(lane) == 0);
-                let soon = (backlog.is_connected && !is_empty).then_some(IN_FLIGHT_MS);
-                self.destinations[at].expiry =
-                    expiry.unwrap_or_default().min(Deadline::after(now, soon));
-                return Ok(step > 0);
+            let message = match oldest {
+                Some((message, _)) if expiry.is_due(now) => message,
+                _ => {
+                    self.expiry = expiry;
+                    // If the link fails, the messages that are on their way are the oldest again.
+                    if queue.is_connected && count(queue, LIMITED, port) > 0 {
+                        self.expiry.tighten(Deadline::at(now + IN_FLIGHT_MS));
+                    }
+                    return Ok(step > 0);
+                }
             };
-            match self.drop_message(at, &place, Cause::Expired, below) {
-                Err(Error::Busy) if step > 0 || below.queues.store.has_staged() => break,
+            match self.drop_message(&message, Cause::Expired, port) {
+                Err(Error::Busy) if step > 0 || port.has_staged() => break,
                 result => result?,
             }
         }
-        self.destinations[at].expiry = Deadline::at(now);
+        self.expiry = Deadline::at(now);
         Ok(true)
     }
 
     /// Makes a gap of what a crash took from memory, and forgets what has left memory in good order.
     fn account_for_memory(
         &mut self,
-        at: usize,
-        backlog: Option<Backlog>,
-        below: &mut Below,
+        queue: Option<OutgoingQueue>,
+        port: &mut impl Port,
     ) -> Result<bool, Error> {
-        let row = &self.destinations[at];
-        if row.is_unaccounted {
-            return self.disown_saved(at, below).map(|()| true);
+        if self.is_memory_lost {
+            self.void_saved(port)?;
+            return Ok(true);
         }
-        let is_empty = |it: Backlog| it.lanes().skip(2).all(|lane| below.messages(lane) == 0);
-        if row.extents[IN_MEMORY].samples == 0 || !backlog.is_none_or(is_empty) {
+        if self.gaps.in_memory().samples == 0
+            || queue.is_some_and(|queue| count(queue, IN_MEMORY, port) > 0)
+        {
             return Ok(false);
         }
-        below.reserve()?;
-        self.uncover(at, IN_MEMORY, below).map(|()| true)
+        port.reserve()?;
+        self.gaps.clear_in_memory(port);
+        Ok(true)
     }
 
     /// Voids any saved file, since it does not hold what is queued from now on, and makes a gap of
     /// what the last mount had in memory and this one has not loaded.
-    fn disown_saved(&mut self, at: usize, below: &mut Below) -> Result<(), Error> {
-        let row = &self.destinations[at];
-        let (id, extent, is_lost) = (row.id, row.extents[IN_MEMORY], row.is_unaccounted);
-        if !is_lost && row.token == 0 {
+    fn void_saved(&mut self, port: &mut impl Port) -> Result<(), Error> {
+        if !self.is_memory_lost && self.saved_token == 0 {
             return Ok(());
         }
-        below.reserve()?;
-        if is_lost {
-            self.cover(at, Cause::Crash as usize, &extent, below)?;
-            self.uncover(at, IN_MEMORY, below)?;
-            self.destinations[at].is_unaccounted = false;
+        port.reserve()?;
+        if self.is_memory_lost {
+            self.gaps.add(Cause::Crash, &self.gaps.in_memory(), port);
+            self.gaps.clear_in_memory(port);
+            self.is_memory_lost = false;
         }
-        self.stage(below, &Record::Saved { id, token: 0 })
+        self.stage_saved_token(0, port);
+        Ok(())
+    }
+
+    pub fn saved_token(&self) -> u64 {
+        self.saved_token
+    }
+
+    pub fn restore_saved_token(&mut self, token: u64) {
+        self.saved_token = token;
+    }
+
+    /// Stages the token of the file that may be loaded, or zero for none. Room has been reserved.
+    pub fn stage_saved_token(&mut self, token: u64, port: &mut impl Port) {
+        self.saved_token = token;
+        port.log(&HistoryRecord::Saved { id: self.destination, token });
+    }
+
+    /// Whether there is a saved file that has not been loaded.
+    pub fn awaits_saved(&self) -> bool {
+        self.is_memory_lost && self.saved_token != 0
+    }
+
+    /// Notes that all of the saved file has been queued again, so nothing was lost.
+    pub fn finish_loading(&mut self) {
+        self.is_memory_lost = false;
     }
 
     /// When the link comes back, moves the newest message ahead of a long backlog.
     fn overtake(
         &mut self,
-        at: usize,
-        backlog: Option<Backlog>,
-        below: &mut Below,
+        to: &NodeName,
+        queue: Option<OutgoingQueue>,
+        port: &mut impl Port,
     ) -> Result<bool, Error> {
-        let row = &mut self.destinations[at];
-        row.was_connected &= backlog.is_some_and(|it| it.is_connected);
-        let Some(backlog) = backlog.filter(|it| it.is_connected && !row.was_connected) else {
+        let Some(queue) = queue.filter(|queue| queue.is_connected) else {
+            self.was_connected = false;
             return Ok(false);
         };
-        let newest = below.victim(backlog, ExpireType::End)?.map(|(place, _)| place);
-        let newest = newest.filter(|place| {
-            let lane = below.queues.store.lane(place.label().lane);
-            let own = u64::from(place.footprint.body_bytes);
-            place.label().lane % EXPRESS_LANE == lane::BACKLOG
-                && lane.is_some_and(|lane| lane.body_bytes >= OVERTAKEN_BYTES_MIN + own)
-        });
-        if let Some(place) = newest {
-            let target = Target { node: row.settings.to.as_str(), queue: crate::name::HISTORY };
-            let offset = place.label().lane & EXPRESS_LANE | lane::FRESH;
-            // If there is no room for the lane, it does not try again in this session.
-            let lane = below.links.lane_for(target, offset, below.queues);
-            let lane = lane.inspect_err(|error| row.was_connected = *error != Error::Busy)?;
-            below.queues.store.relabel(&place, Fate::Delivered, lane, 0, Deadline::NEVER)?;
-            below.links.nudge(lane);
-        }
-        row.was_connected = true;
-        Ok(newest.is_some())
-    }
-
-    /// Makes a note of one gap, if the destination can take it at once, or with `now` in any case.
-    pub(super) fn report_gaps(
-        &mut self,
-        at: usize,
-        now: bool,
-        below: &mut Below,
-    ) -> Result<bool, Error> {
-        let row = &self.destinations[at];
-        let Some(cause) = row.extents[..CAUSES].iter().position(|gap| gap.samples > 0) else {
-            return Ok(false);
-        };
-        let (to, extent) = (row.settings.to.clone(), row.extents[cause]);
-        // A queue that has never been made, or has been retired, has no link to go by.
-        let is_clear = row.progress.position[ARRIVED] >= below.end().0[ARRIVED]
-            && below.backlog(&to).is_none_or(|backlog| {
-                backlog.is_connected && below.messages(backlog.first_lane + lane::NOTES) == 0
-            });
-        if !(now || is_clear || row.is_leaving) {
+        if self.was_connected {
             return Ok(false);
         }
-        self.note(
-            Head { kind: kind::GAP + cause as u8, extent, ..Head::default() },
-            to.as_str(),
-            below,
-        )?;
-        self.uncover(at, cause, below).map(|()| true)
+        let mut has_moved = false;
+        if let Some((newest, _)) = message_at(ExpireType::End, queue, port)? {
+            let is_in_memory = newest.lane == queue.lane(Priority::BACKLOG_IN_MEMORY);
+            let is_backlog = is_in_memory || newest.lane == queue.lane(Priority::BACKLOG);
+            let least_bytes = OVERTAKEN_BYTES_MIN + u64::from(newest.body_bytes);
+            if is_backlog && port.lane_state(newest.lane).body_bytes >= least_bytes {
+                let fresh = if is_in_memory { Priority::FRESH_IN_MEMORY } else { Priority::FRESH };
+                // If there is no room for the lane, there is no other try in this session.
+                let lane = port.make_lane(to, fresh);
+                let lane = lane.inspect_err(|error| self.was_connected = *error != Error::Busy)?;
+                port.move_to(&newest, lane)?;
+                has_moved = true;
+            }
+        }
+        self.was_connected = true;
+        Ok(has_moved)
     }
 
     /// Takes the notes of gaps out of a queue that is about to be deleted, to be made again.
-    pub fn recall_gaps(&mut self, at: usize, below: &mut Below) -> Result<(), Error> {
-        let Some(backlog) = self.backlog(at, below) else { return Ok(()) };
-        let (mut start, mut from) = ([0; HEAD_BYTES_MAX], 0);
-        while let Some(place) = below.next_staged(backlog.first_lane + lane::NOTES, from)? {
-            if let Some(head) = below.read(&place, &mut start)?.0
+    pub fn recall_gaps(&mut self, to: &NodeName, port: &mut impl Port) -> Result<(), Error> {
+        let Some(queue) = port.outgoing_queue(to) else { return Ok(()) };
+        let mut start = [0; HEAD_BYTES_MAX];
+        let mut from = 0;
+        while let Some(message) = port.next_staged(queue.lane(Priority::NOTES), from)? {
+            if let (Some(head), _) = port.read(&message, &mut start)?
                 && let Some(code) = head.kind.checked_sub(kind::GAP)
             {
-                below.reserve()?;
-                below.queues.depart(&place, Outcome::Gone(Fate::Purged, Reason::Purged))?;
-                let cause = usize::from(code).min(Cause::Other as usize);
-                self.cover(at, cause, &head.extent, below)?;
+                port.reserve()?;
+                port.remove(&message, Removal::Recalled)?;
+                self.gaps.add(Cause::from_code(code.min(Cause::Other as u8)), &head.extent, port);
             }
-            from = place.label().number + 1;
+            from = message.number + 1;
         }
         Ok(())
     }
 
-    /// Drops all samples that are queued or pending for a destination.
-    pub fn purge(&mut self, at: usize, below: &mut Below) -> Result<(), Error> {
-        if let Some(backlog) = self.backlog(at, below) {
-            for lane in backlog.lanes().chain([backlog.first_lane + lane::REFILL]) {
-                while let Some(place) = below.next_staged(lane, 0)? {
-                    below.queues.budget.spend()?;
-                    self.drop_message(at, &place, Cause::Purged, below)?;
-                }
+    /// Drops all samples that are queued.
+    pub fn purge(&mut self, to: &NodeName, port: &mut impl Port) -> Result<(), Error> {
+        let Some(queue) = port.outgoing_queue(to) else { return Ok(()) };
+        for lane in sample_lanes(queue) {
+            while let Some(message) = port.next_staged(lane, 0)? {
+                port.spend_budget()?;
+                self.drop_message(&message, Cause::Purged, port)?;
             }
         }
-        while let Some(written) = below.inbox(WRITTEN)
-            && let Progress { mut position, skipped, taken } = self.destinations[at].progress
-            && let Some(place) = below.next_staged(written, position[WRITTEN])?
-        {
-            below.reserve()?;
-            below.queues.budget.spend()?;
-            let mut extent = below.extent_of(&place)?;
-            extent.samples = extent.samples.saturating_sub(skipped.into());
-            position[WRITTEN] = place.label().number + 1;
-            self.cover(at, Cause::Purged as usize, &extent, below)?;
-            let progress =
-                Progress { position, skipped: 0, taken: taken.wrapping_add(extent.samples) };
-            self.advance(at, progress, below)?;
-            self.destinations[at].due = None;
-        }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::fake::{FakePort, QUEUE, head_at, settings};
+    use super::*;
+
+    /// Queues three large messages at the times 0, 1 and 2, each with one sample of that time.
+    fn filled(settings: &Forward) -> (Backlog, FakePort) {
+        let mut backlog = Backlog::new(1);
+        let mut port = FakePort::default();
+        for time in 0..3 {
+            port.now = time as u64;
+            backlog.push(settings, &head_at(time), &[0; 9000], Source::Latest, &mut port).unwrap();
+        }
+        (backlog, port)
+    }
+
+    #[test]
+    fn a_full_backlog_drops_the_end_that_the_policy_names() {
+        for (expire_type, dropped) in [(ExpireType::Beginning, 0), (ExpireType::End, 1)] {
+            let (backlog, port) =
+                filled(&Forward { backlog_max: Some(2), expire_type, ..settings() });
+            assert_eq!(backlog.gaps.first(), Some((Cause::Backlog, head_at(dropped).extent)));
+            assert_eq!(count(QUEUE, LIMITED, &port), 2);
+        }
+    }
+
+    #[test]
+    fn expiry_leaves_a_gap_and_sets_the_timer_for_the_next_message() {
+        let settings = Forward { expiration_ms: Some(100), ..settings() };
+        let (mut backlog, mut port) = filled(&settings);
+        port.now = 100;
+        assert_eq!(backlog.work(&settings, &mut port), Ok(true));
+        assert_eq!(backlog.gaps.first(), Some((Cause::Expired, head_at(0).extent)));
+        assert_eq!(backlog.deadline(), Deadline::at(101));
+    }
+
+    #[test]
+    fn the_newest_message_overtakes_once_when_the_link_comes_back() {
+        let (mut backlog, mut port) = filled(&settings());
+        port.is_connected = true;
+        assert_eq!(backlog.work(&settings(), &mut port), Ok(true));
+        assert_eq!(backlog.work(&settings(), &mut port), Ok(false));
+        assert_eq!(port.heads(QUEUE.lane(Priority::FRESH))[0].extent.from, 2);
+    }
+
+    #[test]
+    fn what_was_in_memory_at_a_crash_becomes_a_gap() {
+        let settings = Forward { storage: QueueStorage::Memory, ..settings() };
+        let (mut backlog, _) = filled(&settings);
+        backlog.resume();
+        assert_eq!(backlog.work(&settings, &mut FakePort::default()), Ok(true));
+        assert_eq!(backlog.gaps.first().map(|gap| (gap.0, gap.1.samples)), Some((Cause::Crash, 3)));
     }
 }

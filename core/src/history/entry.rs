@@ -1,11 +1,10 @@
 //! What a history message means to a database.
 
-use super::message::{Head, kind};
-use super::reset::RESET_BOOT;
+use super::format::{Head, RESET_BOOT, kind};
 use super::{Batch, Cause, Extent};
 use crate::{Encoding, Error, NodeName};
 
-/// A message from [`Node::next_history`](crate::Node::next_history). It may come more than once.
+/// A message from [`Node::next_history`](crate::Node::next_history). An entry may come more than once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant describes its fields")]
@@ -24,7 +23,7 @@ pub enum Entry<'b> {
     /// The source has sent that range again, which settles it in the gap of this `version`.
     #[non_exhaustive]
     Filled { source: &'b str, destination: &'b str, extent: Extent, version: u64 },
-    /// That range should be sent again, with [`Node::refill_history`](crate::Node::refill_history).
+    /// The range should be sent again, with [`Node::refill_history`](crate::Node::refill_history).
     #[non_exhaustive]
     Request { destination: &'b str, extent: Extent },
     /// The source's store may have been wiped or restored. Any of its samples that a database holds
@@ -40,12 +39,12 @@ impl<'b> Entry<'b> {
         Self::Samples { source, version, boot }
     }
 
-    /// Likewise a [`Clock`](Self::Clock).
+    /// A [`Clock`](Self::Clock), to test a database with.
     pub const fn clock(source: &'b str, boot: u64, offset: i64) -> Self {
         Self::Clock { source, boot, offset }
     }
 
-    /// Reads the body of a message whose [`origin`](crate::Properties::origin) is `sender`. It is
+    /// Reads the body of a message whose [`origin`](crate::Properties::origin) is `sender`. Returns
     /// [`Error::NewerVersion`] if its kind is not known.
     pub fn read(mut body: &'b [u8], sender: &'b str, batch: &mut Batch) -> Result<Self, Error> {
         let head @ Head { extent, version, boot, .. } = Head::take(&mut body)?;
@@ -53,7 +52,7 @@ impl<'b> Entry<'b> {
         let about = || {
             str::from_utf8(body)
                 .ok()
-                .filter(|it| NodeName::is_canonical(it))
+                .filter(|name| NodeName::is_canonical(name))
                 .ok_or(Error::Malformed(Encoding::Samples))
         };
         Ok(match head.kind {

@@ -1,30 +1,44 @@
-//! History's messages in the queues below: adding them, finding them, and letting them go.
+//! The inbox, which is the local queue `system$;history`: reading it, and letting messages go.
+//!
+//! The inbox has two lanes. One holds samples as they were written here. The other holds what
+//! arrived from peers, and this node's own notes.
+//!
+//! With no database, a node on files keeps the latest notes of its own gaps, and the requests that
+//! it cannot answer. Its host can show them, and a database that it is given later takes them. For
+//! a database that is only stalled, the node keeps other nodes' notes too.
+//!
+//! # Invariants
+//!
+//! - A message leaves when every destination and the database have passed it, unless the database
+//!   is stalled.
+//! - With neither a database nor a destination messages stay, since they are nowhere else.
+//! - Messages leave from the front, but for the notes that are kept.
 
-use super::message::{HEAD_BYTES_MAX, Head};
-use super::{Below, History, Record};
-use crate::full::FULL;
-use crate::name::HISTORY;
-use crate::queue::{Glance, Outcome, Router, Target};
-use crate::store::{LANES_PER_QUEUE, OPERATION_BYTES, Place};
-use crate::{Delivery, Error, Sequence};
+use super::database::Database;
+use super::format::{HEAD_BYTES_MAX, kind};
+use super::port::{ARRIVED, Lane, Message, Port, Removal, WRITTEN};
+use super::{Batch, Entry, Extent, MESSAGES_PER_STEP};
+use crate::Error;
 
-/// The lanes of the inbox.
-pub(super) const WRITTEN: usize = 0;
-pub(super) const ARRIVED: usize = crate::link::HISTORY_LANE as usize;
-/// How many messages one step of housekeeping deals with.
-pub(super) const MESSAGES_PER_STEP: usize = 256;
+const NOTES_KEPT_MAX: u32 = 256;
+/// The limit while a database is stalled, when the notes of thousands of sites may wait for it.
+const NOTES_WAITING_MAX: u32 = 1 << 18;
+/// A head and a node's name.
+const NOTE_BYTES_MAX: usize = HEAD_BYTES_MAX + 64;
+/// Removing a message costs far less than reading it, so one step removes many.
+const REMOVALS_PER_STEP: usize = 16 * MESSAGES_PER_STEP;
 
 /// A place among the history messages that a node holds for its database.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Position(pub(super) [u64; 2]);
 
 impl Position {
-    /// As numbers, for a database to keep.
+    /// The position as numbers, for a database to keep.
     pub fn to_numbers(self) -> [u64; 2] {
         self.0
     }
 
-    /// The reverse.
+    /// The position that [`to_numbers`](Self::to_numbers) gave these numbers for.
     pub fn from_numbers(numbers: [u64; 2]) -> Self {
         Self(numbers)
     }
@@ -39,163 +53,250 @@ impl Position {
     }
 }
 
-/// A message to add.
-pub(super) struct Addition<'b> {
-    /// The node that it is for, or nothing for the inbox.
-    pub to: &'b str,
-    /// Which of that queue's lanes.
-    pub lane: u32,
-    pub head: &'b Head<'b>,
-    pub payload: &'b [u8],
-    pub sequence: Option<Sequence>,
-    /// When it was first queued, if not now.
-    pub queued_at: Option<u64>,
+/// Removes from the inbox what its readers have passed.
+#[derive(Default)]
+pub(super) struct Trimmer {
+    /// Nothing before this position is left to remove.
+    trimmed_to: Position,
+    /// How many notes have been left at the front of the inbox since the mount.
+    kept_notes: u32,
+    /// The number after that of the last kept note.
+    kept_end: u64,
 }
 
-impl<'b> Addition<'b> {
-    pub fn new(to: &'b str, lane: u32, head: &'b Head<'b>, payload: &'b [u8]) -> Self {
-        Self { to, lane, head, payload, sequence: None, queued_at: None }
-    }
-}
-
-impl Below<'_, '_> {
-    /// Checks that a message and a few of history's records can be staged together.
-    pub(super) fn reserve(&self) -> Result<(), Error> {
-        self.queues.store.reserve(OPERATION_BYTES)
-    }
-
-    /// The queue that holds history for a node, if it has been made.
-    pub(super) fn queue_for(&mut self, node: &str) -> Option<u32> {
-        self.queues.look_up(Target { node, queue: HISTORY }).ok()
-    }
-
-    pub(super) fn inbox(&mut self, lane: usize) -> Option<u32> {
-        self.queues.tables.history.map(|queue| queue * LANES_PER_QUEUE + lane as u32)
-    }
-
-    /// The position after all that the inbox has been given, committed or not.
-    pub fn end(&mut self) -> Position {
-        Position([WRITTEN, ARRIVED].map(|lane| {
-            let lane = self.inbox(lane).and_then(|lane| self.queues.store.lane(lane));
-            lane.filter(|lane| lane.tail > 1).map_or(0, |lane| lane.tail)
-        }))
-    }
-
-    /// Stages a message. If that succeeds, there is room for two of history's records too.
-    pub(super) fn add(&mut self, addition: &Addition) -> Result<(), Error> {
-        let Addition { to, lane, head, payload, sequence, queued_at } = *addition;
-        let target = Target { node: to, queue: HISTORY };
-        let mut id = self.links.lane_for(target, lane, self.queues)?;
-        if target.is_local() {
-            id = id - id % LANES_PER_QUEUE + lane;
+impl Trimmer {
+    /// Has the next step look at the inbox again. Kept notes are let go when a stall has ended.
+    pub fn note_stall(&mut self, is_stalled: bool) {
+        if is_stalled {
+            self.trimmed_to = Position::default();
+        } else {
+            *self = Self::default();
         }
-        // The file that is kept for incoming messages takes a note, or a queue's only message.
-        // Otherwise a store that pending samples had filled could never begin to send them.
-        let is_first =
-            !target.is_local() && self.queues.contents(id / LANES_PER_QUEUE).messages == 0;
-        let mut way = self.links.way(id, self.queues);
-        if crate::full::FULL {
-            way.within_node = !target.is_local() || !head.has_samples();
-        }
-        let (mut buffer, arrived) = ([0; HEAD_BYTES_MAX], queued_at.unwrap_or(self.queues.now));
-        let (body, spare) = ([head.encode(&mut buffer), payload], is_first || !head.has_samples());
-        let envelope = self.queues.history_envelope(to, arrived);
-        self.queues.enqueue_history(id, &envelope, body, sequence, &way, spare)?;
-        self.links.nudge(id);
-        Ok(())
     }
 
-    /// The first committed message of a lane from this number on that is whole, loaded.
-    pub(super) fn next(&mut self, lane: Option<u32>, from: u64) -> Result<Option<Place>, Error> {
-        let Some(lane) = lane else { return Ok(None) };
-        while let Some(place) = self.queues.store.find(lane, from)? {
-            if self.queues.store.load(&place)? {
-                return Ok(Some(place));
-            }
-        }
-        Ok(None)
-    }
-
-    /// The envelope of a message that was just loaded.
-    pub(super) fn glance(&self, place: &Place) -> Result<Glance, Error> {
-        Glance::decode(self.queues.store.envelope(place))
-    }
-
-    /// Reads as much of a loaded message as fits. Returns its head, if that is sound, and its
-    /// payload, if all of that is there.
-    pub(super) fn read<'b>(
+    /// Removes some messages that all readers have passed, and says whether there were any.
+    /// `forwarded` is the position that every destination has passed, if there is a destination.
+    pub fn trim(
         &mut self,
-        place: &Place,
-        buffer: &'b mut [u8],
-    ) -> Result<(Option<Head<'b>>, Option<&'b [u8]>), Error> {
-        let whole = place.footprint.body_bytes as usize;
-        let length = whole.min(buffer.len());
-        self.queues.store.read_body(place, 0, &mut buffer[..length])?;
-        let mut bytes = &buffer[..length];
-        let head = Head::take(&mut bytes).ok();
-        Ok((head, Some(bytes).filter(|_| length == whole)))
-    }
-
-    /// The next message for the database. Of the two lanes, it is the one that came first.
-    pub fn next_entry(&mut self, position: &mut Position) -> Result<Option<Delivery>, Error> {
-        self.queues.await_short_transactions()?;
-        let mut first = None;
-        for lane in [ARRIVED, WRITTEN] {
-            let id = self.inbox(lane);
-            if let Some(place) = self.next(id, position.0[lane])? {
-                let glance = self.glance(&place)?;
-                if first.is_none_or(|(_, _, it): (_, _, Glance)| glance.arrived <= it.arrived) {
-                    first = Some((lane, place, glance));
-                }
-            } else if !self.queues.store.has_staged() {
-                position.0[lane] = self.end().0[lane];
-            }
-        }
-        let Some((lane, place, glance)) = first else { return Ok(None) };
-        position.0[lane] = place.label().number + 1;
-        Ok(Some(self.queues.delivery(&place, &glance, None, false)))
-    }
-}
-
-impl History<'_> {
-    pub fn follow(&mut self, position: Position, below: &mut Below) -> Result<(), Error> {
-        below.reserve()?;
-        let position = position.min(below.end());
-        self.stage(below, &Record::Followed(position.0))
-    }
-
-    /// Removes messages that all have passed, and says whether there were any. With neither a
-    /// database nor a destination they stay, since they are nowhere else.
-    pub(super) fn trim(&mut self, below: &mut Below) -> Result<bool, Error> {
-        let is_skipping = self.must_skip_database(below);
-        let is_followed = self.has_database && !is_skipping;
-        let cursors = self.destinations.iter().map(|row| Position(row.progress.position));
-        let passed = cursors.chain(is_followed.then_some(self.followed)).reduce(Position::min);
-        let (Some(passed), mut removed) = (passed.filter(|_| self.untrimmed), 0) else {
-            return Ok(false);
+        forwarded: Option<Position>,
+        is_forwarding: bool,
+        database: &mut Database,
+        port: &mut impl Port,
+    ) -> Result<bool, Error> {
+        let is_skipping = is_forwarding && database.is_overdue(port);
+        let is_followed = database.is_present() && !is_skipping;
+        let followed = database.followed();
+        let passed = match forwarded {
+            Some(forwarded) if is_followed => forwarded.min(followed),
+            Some(forwarded) => forwarded,
+            None if is_followed => followed,
+            None => return Ok(false),
         };
-        for lane in [WRITTEN, ARRIVED] {
-            let has_notes = FULL && lane == ARRIVED;
-            while let Some(id) = below.inbox(lane)
-                && let from = if has_notes { self.kept.end } else { 0 }
-                && let Some(place) = below.queues.store.find(id, from)?
-                && place.label().number < passed.0[lane]
+        if passed == self.trimmed_to {
+            return Ok(false);
+        }
+        let mut removed = 0;
+        for which in [WRITTEN, ARRIVED] {
+            let Some(lane) = port.inbox_lane(which) else { break };
+            let has_notes = which == ARRIVED;
+            while let Some(message) = port.find(lane, if has_notes { self.kept_end } else { 0 })?
+                && message.number < passed.0[which]
             {
-                if has_notes && !is_followed && self.keeps(&place, below)? {
+                let is_unread = message.number >= followed.0[which];
+                if has_notes && !is_followed && is_unread && self.keep(&message, database, port)? {
                     continue;
                 }
-                if is_skipping && place.label().number >= self.followed.0[lane] {
-                    self.skip_database(&place, below)?;
+                if is_skipping && is_unread {
+                    database.skip(&message, port)?;
                 } else {
-                    below.queues.depart(&place, Outcome::Received)?;
+                    port.remove(&message, Removal::Consumed)?;
                 }
                 removed += 1;
-                if removed == 16 * MESSAGES_PER_STEP {
+                if removed == REMOVALS_PER_STEP {
                     return Ok(true);
                 }
             }
         }
-        self.untrimmed = false;
+        self.trimmed_to = passed;
         Ok(removed > 0)
+    }
+
+    /// Keeps a message for a database that is absent or stalled, if it is a note that should stay,
+    /// and says whether it is. The oldest kept note may go in its place.
+    fn keep(
+        &mut self,
+        message: &Message,
+        database: &Database,
+        port: &mut impl Port,
+    ) -> Result<bool, Error> {
+        if !port.is_on_files() {
+            return Ok(false);
+        }
+        let (is_wanted, notes_max) = if database.is_present() {
+            (is_note(message, port)?, NOTES_WAITING_MAX)
+        } else {
+            (is_own_note(message, port)?, NOTES_KEPT_MAX)
+        };
+        if !is_wanted {
+            return Ok(false);
+        }
+        if self.kept_notes < notes_max {
+            self.kept_notes += 1;
+        } else if let Some(oldest) = port.find(message.lane, 0)? {
+            port.remove(&oldest, Removal::Consumed)?;
+        }
+        self.kept_end = message.number + 1;
+        Ok(true)
+    }
+}
+
+/// Whether a message in the inbox is a request or the note of a gap of this node's.
+fn is_own_note(message: &Message, port: &mut impl Port) -> Result<bool, Error> {
+    if !port.load(message)? {
+        return Ok(false);
+    }
+    let is_own = port.sender(message)?.is_empty();
+    let mut start = [0; HEAD_BYTES_MAX];
+    let (head, _) = port.read(message, &mut start)?;
+    Ok(head.is_some_and(|head| head.kind == kind::REQUEST || is_own && head.kind >= kind::GAP))
+}
+
+/// Whether a message in the inbox is a note of any kind, from any node.
+fn is_note(message: &Message, port: &mut impl Port) -> Result<bool, Error> {
+    if !port.load(message)? {
+        return Ok(false);
+    }
+    let mut start = [0; HEAD_BYTES_MAX];
+    let (head, _) = port.read(message, &mut start)?;
+    Ok(head.is_some_and(|head| !head.has_samples()))
+}
+
+/// The times of the samples in a lane's messages below a number.
+pub(super) fn extent_below(
+    lane: Option<Lane>,
+    end: u64,
+    port: &mut impl Port,
+) -> Result<Extent, Error> {
+    let mut extent = Extent::default();
+    let mut from = 0;
+    while let Some(message) = port.next(lane, from)?
+        && message.number < end
+    {
+        extent.cover(&port.extent_of(&message)?);
+        from = message.number + 1;
+    }
+    Ok(extent)
+}
+
+/// The next message for the database, which `position` is moved past. Of the two lanes' next
+/// messages, it is the one that came first.
+pub(crate) fn next_delivery<P: Port>(
+    position: &mut Position,
+    port: &mut P,
+) -> Result<Option<P::Delivery>, Error> {
+    port.await_transactions()?;
+    let mut first = None;
+    let mut first_time = u64::MAX;
+    for which in [ARRIVED, WRITTEN] {
+        if let Some(message) = port.next(port.inbox_lane(which), position.0[which])? {
+            let time = port.arrival(&message)?.time;
+            if time <= first_time {
+                first = Some((which, message.number, port.delivery(&message)?));
+                first_time = time;
+            }
+        } else if !port.has_staged() {
+            position.0[which] = port.inbox_end().0[which];
+        }
+    }
+    let Some((which, number, delivery)) = first else { return Ok(None) };
+    position.0[which] = number + 1;
+    Ok(Some(delivery))
+}
+
+/// Visits the requests and this node's own gaps from `position` on, and moves `position` past them.
+pub(super) fn visit_notes(
+    position: &mut Position,
+    batch: &mut Batch,
+    visit: &mut dyn FnMut(Entry),
+    port: &mut impl Port,
+) -> Result<(), Error> {
+    while let Some(message) = port.next(port.inbox_lane(ARRIVED), position.0[ARRIVED])? {
+        position.0[ARRIVED] = message.number + 1;
+        if !is_own_note(&message, port)? {
+            continue;
+        }
+        let mut body = [0; NOTE_BYTES_MAX];
+        let body = &mut body[..NOTE_BYTES_MAX.min(message.body_bytes as usize)];
+        port.read_body(&message, 0, body)?;
+        let sender = match port.sender(&message)? {
+            "" => port.own_name().as_str(),
+            sender => sender,
+        };
+        if let Ok(entry) = Entry::read(body, sender, batch) {
+            visit(entry);
+        }
+    }
+    Ok(())
+}
+
+/// Whether any message from `followed` on has left the inbox.
+pub(super) fn has_lost_any_since(followed: Position, port: &mut impl Port) -> Result<bool, Error> {
+    for which in [WRITTEN, ARRIVED] {
+        let lane = port.inbox_lane(which);
+        for number in followed.0[which].max(1)..port.inbox_end().0[which] {
+            let next = port.next(lane, number)?.filter(|message| message.number == number);
+            let Some(message) = next else { return Ok(true) };
+            // Only a kept note can have a hole behind it.
+            if !is_note(&message, port)? {
+                break;
+            }
+        }
+    }
+    Ok(false)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::fake::{FakePort, head_at};
+    use super::super::format::Head;
+    use super::*;
+
+    #[test]
+    fn a_message_leaves_only_when_every_reader_has_passed_it() {
+        let mut port = FakePort::default();
+        let mut trimmer = Trimmer::default();
+        let mut database = Database::default();
+        port.receive(WRITTEN, &head_at(0));
+        let end = port.inbox_end();
+        assert_eq!(trimmer.trim(None, false, &mut database, &mut port), Ok(false));
+        database.resume(true, end);
+        assert_eq!(trimmer.trim(Some(end), true, &mut database, &mut port), Ok(false));
+        database.follow(end, &mut port).unwrap();
+        assert_eq!(trimmer.trim(Some(end), true, &mut database, &mut port), Ok(true));
+        assert_eq!(has_lost_any_since(Position::default(), &mut port), Ok(true));
+    }
+
+    #[test]
+    fn with_no_database_the_latest_notes_of_gaps_are_kept() {
+        let mut port = FakePort::default();
+        for time in 0..300 {
+            port.receive(ARRIVED, &Head { kind: kind::GAP, ..head_at(time) });
+            port.receive(ARRIVED, &head_at(time));
+        }
+        let end = Some(port.inbox_end());
+        Trimmer::default().trim(end, true, &mut Database::default(), &mut port).unwrap();
+        assert!(port.heads(Lane(1)).iter().map(|head| head.extent.from).eq(44..300));
+    }
+
+    #[test]
+    fn the_database_is_given_the_two_lanes_in_order_of_arrival() {
+        let mut port = FakePort::default();
+        for lane in [ARRIVED, WRITTEN, ARRIVED] {
+            port.now += 1;
+            port.receive(lane, &head_at(0));
+        }
+        let mut position = Position::default();
+        let order = core::iter::from_fn(|| next_delivery(&mut position, &mut port).unwrap());
+        assert!(order.eq([(Lane(1), 1), (Lane(0), 1), (Lane(1), 2)]));
     }
 }

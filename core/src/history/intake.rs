@@ -1,17 +1,19 @@
-//! Taking samples in: giving them versions, and dating those of a node that has no clock.
+//! Taking samples and notes into the inbox, and giving each a version.
 //!
-//! Such a node's samples carry its boot and their uptime. When it learns the time, from a peer's
-//! hello, it writes a note that dates all of that boot, and dates later samples itself.
+//! # Invariants
+//!
+//! - Every write takes a higher version than the last. Messages may therefore arrive in any order,
+//!   or twice, and a database ends the same.
+//! - The last version is logged in the same commit as the message that took it.
+//! - The choice of a main bucket is in the log ahead of the samples that depend on it, and so is
+//!   in every backup.
 
-use super::inbox::{ARRIVED, Addition, WRITTEN};
-use super::message::{HEAD_BYTES_MAX, Head, kind};
-use super::{Below, Extent, History, Record, Sample};
-use crate::deadline::Deadline;
+use super::Extent;
+use super::dating::Dating;
+use super::format::{Head, HistoryRecord, kind};
+use super::packer::Packer;
+use super::port::{ARRIVED, Addition, Checkpoint, Port, WRITTEN};
 use crate::{Argument, Error, Sequence};
-
-const NANOSECONDS_PER_MS: i64 = 1_000_000;
-/// A clock that is no further out than this is left alone, so that times do not waver.
-const DRIFT_MS_MAX: u64 = 1000;
 
 /// How to record samples.
 #[derive(Clone, Copy, Debug, Default)]
@@ -24,131 +26,177 @@ pub struct RecordOptions {
     pub uptime: bool,
 }
 
+/// Writes to the inbox.
 #[derive(Default)]
-pub(super) struct Dating {
-    /// The running time less the uptime, in milliseconds. It wraps.
-    pub running_offset: u64,
-    /// The time of day less the uptime, in nanoseconds, once that is known.
-    offset: Option<i64>,
+pub(super) struct Intake {
+    version: u64,
+    samples_written: u64,
+    pub dating: Dating,
     /// This mount has written undated samples, and no note that dates them.
-    owes_note: bool,
+    owes_clock_note: bool,
+    /// The InfluxDB bucket whose points have plain names, or nothing. The points of any other
+    /// bucket are named after it, so that none overwrites another's.
+    main_bucket: heapless::String<128, u8>,
 }
 
-impl Below<'_, '_> {
-    /// The time of day less the running time, by a trusted clock here or at a peer.
-    fn anchor(&self) -> Option<u64> {
-        self.links.own_anchor.or(self.links.peer_anchor)
-    }
-
-    /// Orders a store's mounts, and tells them from those of a store that it replaced.
-    fn boot(&self) -> u64 {
-        let lineage = &self.queues.store.lineage;
-        u64::from(lineage.mounts) << 24 | lineage.epoch().id >> 40
-    }
+/// Orders a store's mounts, and tells them from those of a store that it replaced.
+fn boot(port: &impl Port) -> u64 {
+    u64::from(port.mounts()) << 24 | port.epoch() >> 40
 }
 
-impl History<'_> {
-    pub fn set_running_offset(&mut self, offset: u64) {
-        self.dating.running_offset = offset;
+impl Intake {
+    /// The last version that was given.
+    pub fn version(&self) -> u64 {
+        self.version
     }
 
-    fn uptime_offset(&mut self, below: &Below) -> Option<i64> {
-        let anchor = below.links.vouched_anchor().or(below.links.peer_anchor);
-        let ms = anchor.map(|anchor| anchor.wrapping_add(self.dating.running_offset));
-        let new = ms.map(|ms| ms.cast_signed().wrapping_mul(NANOSECONDS_PER_MS));
-        self.dating.offset = match (self.dating.offset, new) {
-            (Some(old), Some(new)) if old.abs_diff(new) <= DRIFT_MS_MAX * 1_000_000 => Some(old),
-            // When the time is set back, a nanosecond keeps new samples from replacing old ones.
-            (Some(old), Some(new)) if new < old => {
-                Some(new + old.rem_euclid(NANOSECONDS_PER_MS) + 1)
-            }
-            (old, new) => new.or(old),
-        };
-        self.dating.offset
+    /// How many samples have ever been written here.
+    pub fn samples_written(&self) -> u64 {
+        self.samples_written
     }
 
-    pub(super) fn date_earlier_samples(&mut self, below: &mut Below) -> Result<bool, Error> {
-        let owed = self.dating.owes_note.then(|| self.uptime_offset(below)).flatten();
-        let Some(offset) = owed else { return Ok(false) };
-        let (extent, boot) = (Extent::between(offset, offset), below.boot());
-        self.note(Head { kind: kind::CLOCK, extent, boot, ..Head::default() }, "", below)?;
-        self.dating.owes_note = false;
-        Ok(true)
+    pub fn restore(&mut self, version: u64, samples_written: u64) {
+        self.version = version;
+        self.samples_written = samples_written;
+    }
+
+    pub fn save(&self, checkpoint: &mut impl Checkpoint) -> Result<(), Error> {
+        if self.version != 0 {
+            let samples = self.samples_written;
+            checkpoint.put(&HistoryRecord::Written { version: self.version, samples })?;
+        }
+        match self.main_bucket() {
+            Some(name) => checkpoint.put(&HistoryRecord::MainBucket(name)),
+            None => Ok(()),
+        }
     }
 
     /// The version of the last of so many more writes. Versions keep up with the time of day in
     /// microseconds, so they go on rising even if the store is wiped or restored.
-    pub fn next_version(&self, writes: u64, below: &Below) -> u64 {
-        let now = below.anchor().map_or(0, |anchor| anchor.wrapping_add(below.queues.now));
-        self.version.max(now.wrapping_mul(1000)) + writes
+    pub fn next_version(&self, writes: u64, port: &impl Port) -> u64 {
+        let now_ms = port.clock_offset_ms().map_or(0, |offset| offset.wrapping_add(port.now()));
+        self.version.max(now_ms.wrapping_mul(1000)) + writes
     }
 
-    /// Stages a note of this node's own, for the database and for the node that it concerns.
-    pub(super) fn note(&mut self, head: Head, about: &str, below: &mut Below) -> Result<(), Error> {
-        let head = Head { version: self.next_version(1, below), ..head };
-        below.add(&Addition::new("", ARRIVED as u32, &head, about.as_bytes()))?;
-        self.stage(below, &Record::Written { version: head.version, samples: self.written })
+    /// Stages that later writes have versions above this one.
+    pub fn raise_version(&mut self, version: u64, port: &mut impl Port) -> Result<(), Error> {
+        port.reserve()?;
+        self.stage_written(version.max(self.version), 0, port);
+        Ok(())
     }
 
+    fn stage_written(&mut self, version: u64, more_samples: u64, port: &mut impl Port) {
+        debug_assert!(version >= self.version, "versions never fall");
+        self.restore(version, self.samples_written + more_samples);
+        port.log(&HistoryRecord::Written { version, samples: self.samples_written });
+    }
+
+    /// Stages the samples that the packer holds, and returns the size of the write. `encoded` is
+    /// the same samples in the plain encoding, if the caller has that.
     pub fn record(
         &mut self,
-        samples: &[Sample],
+        packer: &mut Packer,
+        mut encoded: Option<&[u8]>,
         options: &RecordOptions,
-        below: &mut Below,
-    ) -> Result<(), Error> {
-        self.batch.clear();
-        let loaded = samples.iter().try_for_each(|sample| self.batch.push(sample));
-        loaded.map_err(too_large).and_then(|()| self.record_batch(None, options, below))
+        port: &mut impl Port,
+    ) -> Result<usize, Error> {
+        let mut head = Head { kind: kind::PLAIN, ..Head::default() };
+        if options.uptime {
+            encoded = None;
+            match self.dating.offset(port.undoubted_clock_offset_ms()) {
+                Some(offset) => packer.shift_times(offset),
+                None => head.boot = boot(port),
+            }
+        }
+        head.extent = packer.batch.extent();
+        head.version = self.next_version(head.extent.samples, port);
+        let payload = packer.plain_payload(encoded)?;
+        let addition = Addition::to_inbox(WRITTEN, &head, payload);
+        port.add(&Addition { sequence: options.sequence, ..addition })?;
+        self.owes_clock_note |= head.boot != 0;
+        self.stage_written(head.version, head.extent.samples, port);
+        Ok(payload.len())
     }
 
-    pub fn record_encoded(
-        &mut self,
-        encoded: &[u8],
-        options: &RecordOptions,
-        below: &mut Below,
-    ) -> Result<(), Error> {
-        self.batch.clear();
-        self.batch.read_plain(encoded, 0, usize::MAX).map_err(too_large)?;
-        self.record_batch(Some(encoded).filter(|_| !options.uptime), options, below)
+    /// Stages a note of this node's own, for the database and for the node that it is `about`.
+    pub fn note(&mut self, head: Head, about: &str, port: &mut impl Port) -> Result<(), Error> {
+        let head = Head { version: self.next_version(1, port), ..head };
+        port.add(&Addition::to_inbox(ARRIVED, &head, about.as_bytes()))?;
+        self.stage_written(head.version, 0, port);
+        Ok(())
     }
 
-    fn record_batch(
-        &mut self,
-        encoded: Option<&[u8]>,
-        options: &RecordOptions,
-        below: &mut Below,
-    ) -> Result<(), Error> {
-        if self.batch.is_empty() {
-            return Err(Error::Invalid(Argument::NoSamples));
+    /// Stages the note that dates this mount's undated samples, if the time has become known.
+    pub fn date_earlier_samples(&mut self, port: &mut impl Port) -> Result<bool, Error> {
+        if !self.owes_clock_note {
+            return Ok(false);
         }
-        self.check_stall()?;
-        let offset = if options.uptime { self.uptime_offset(below) } else { Some(0) };
-        for row in self.batch.rows[..usize::from(self.batch.row_count)].iter_mut() {
-            row.time = row.time.wrapping_add(offset.unwrap_or(0));
+        let Some(offset) = self.dating.offset(port.undoubted_clock_offset_ms()) else {
+            return Ok(false);
+        };
+        let extent = Extent::between(offset, offset);
+        self.note(
+            Head { kind: kind::CLOCK, extent, boot: boot(port), ..Head::default() },
+            "",
+            port,
+        )?;
+        self.owes_clock_note = false;
+        Ok(true)
+    }
+
+    pub fn main_bucket(&self) -> Option<&str> {
+        if self.main_bucket.is_empty() { None } else { Some(&self.main_bucket) }
+    }
+
+    pub fn restore_main_bucket(&mut self, name: &str) {
+        self.main_bucket = name.try_into().unwrap_or_default();
+    }
+
+    pub fn set_main_bucket(&mut self, name: &str, port: &mut impl Port) -> Result<(), Error> {
+        if name.is_empty() || name.len() > self.main_bucket.capacity() {
+            return Err(Error::Invalid(Argument::Bucket));
         }
-        let (extent, boot) = (self.batch.extent(), offset.map_or(below.boot(), |_| 0));
-        let version = self.next_version(extent.samples, below);
-        // With its head, it must fit in the buffer again when it is sealed.
-        let room = self.buffer.len().saturating_sub(HEAD_BYTES_MAX);
-        let length = encoded.map_or_else(|| self.batch.write_plain(self.buffer), <[u8]>::len);
-        let payload = encoded.unwrap_or(self.buffer).get(..length).filter(|_| length <= room);
-        let head = Head { kind: kind::PLAIN, extent, version, boot, ..Head::default() };
-        let addition = Addition::new("", WRITTEN as u32, &head, payload.ok_or(Error::TooLarge)?);
-        let added = below.add(&Addition { sequence: options.sequence, ..addition });
-        if matches!(added, Err(Error::StoreFull | Error::NodeFull)) {
-            // Pending samples may be what takes the room, and no more can come to fill a message.
-            let dues = self.destinations.iter_mut().filter_map(|row| row.due.as_mut());
-            dues.for_each(|due| *due = Deadline::at(0));
-        }
-        added?;
-        self.dating.owes_note |= boot != 0;
-        for row in self.destinations.iter_mut() {
-            row.unmeasured_bytes = row.unmeasured_bytes.saturating_add(length as u32);
-        }
-        self.stage(below, &Record::Written { version, samples: self.written + extent.samples })
+        port.reserve()?;
+        self.restore_main_bucket(name);
+        port.log(&HistoryRecord::MainBucket(name));
+        Ok(())
     }
 }
 
-fn too_large(error: Error) -> Error {
-    if matches!(error, Error::Invalid(_) | Error::Malformed(_)) { error } else { Error::TooLarge }
+#[cfg(test)]
+mod tests {
+    use super::super::fake::{FakePort, packer, samples};
+    use super::super::port::Lane;
+    use super::*;
+
+    fn record(intake: &mut Intake, uptime: bool, port: &mut FakePort) {
+        let mut packer = packer();
+        packer.load(&samples(3)).unwrap();
+        intake.record(&mut packer, None, &RecordOptions { uptime, sequence: None }, port).unwrap();
+    }
+
+    #[test]
+    fn versions_keep_up_with_the_clock_and_do_not_follow_it_back() {
+        let mut port = FakePort::default();
+        let mut intake = Intake::default();
+        port.clock_offset_ms = Some(50);
+        record(&mut intake, false, &mut port);
+        assert_eq!(intake.version(), 50_003);
+        port.clock_offset_ms = Some(1);
+        record(&mut intake, false, &mut port);
+        assert_eq!((intake.version(), intake.samples_written()), (50_006, 6));
+    }
+
+    #[test]
+    fn undated_samples_get_one_note_when_the_time_is_known() {
+        let mut port = FakePort::default();
+        let mut intake = Intake::default();
+        record(&mut intake, true, &mut port);
+        assert_eq!(intake.date_earlier_samples(&mut port), Ok(false));
+        port.clock_offset_ms = Some(2);
+        assert_eq!(intake.date_earlier_samples(&mut port), Ok(true));
+        assert_eq!(intake.date_earlier_samples(&mut port), Ok(false));
+        let note = port.heads(Lane(1))[0];
+        assert_eq!((note.boot, note.extent.from), (port.heads(Lane(0))[0].boot, 2_000_000));
+    }
 }

@@ -1,214 +1,145 @@
 //! History: recording measurements, and forwarding them compressed.
 //!
 //! A host lends a node [`HistoryMemory`], names its destinations with [`Forward`], and calls
-//! [`Node::record`](crate::Node::record). One that keeps a database follows the node with
+//! [`Node::record`](crate::Node::record). A host that keeps a database follows the node with
 //! [`Node::next_history`](crate::Node::next_history), and reads each message as an [`Entry`].
 
-// # Invariants
+// # The parts
 //
-// - The local queue `system$;history` has two lanes. One holds samples as they were written here.
-//   The other holds what arrived from peers, and this node's own notes.
-// - Each destination has a cursor in both, and so has the database. A message leaves when all have
-//   passed it, unless the database is stalled. A destination's pending samples are just those
-//   beyond its cursor.
-// - A cursor moves in the same commit as the message that it gave rise to, and a gap grows in the
-//   same commit as the removal that caused it.
-// - Every write takes a higher version than the last. So messages may arrive in any order, or
-//   twice, and a database ends the same.
+// `Intake` writes samples and notes to the inbox. Each `Destination` has a `Cursor` there, and so
+// has the `Database`. A destination's `Schedule` says when the `Packer` turns its pending samples
+// into a message, and its `Backlog` queues that message and records `Gaps`. The `Trimmer` removes
+// what all cursors have passed. Every part reaches the layers below through `Port` alone.
+//
+// Each part's file lists its invariants.
 
 mod backlog;
 mod batch;
-mod bucket;
 mod codec;
+mod cursor;
+mod database;
+mod dating;
 mod destination;
+mod destinations;
 mod entry;
+mod extent;
+#[cfg(test)]
+mod fake;
+mod format;
+mod forward;
+mod gaps;
 mod inbox;
 mod intake;
-mod message;
+mod packer;
 mod plain;
+mod port;
 mod relay;
 mod reset;
 mod sample;
 mod saved;
-mod seal;
-mod stall;
+mod schedule;
 mod stopped;
-mod unfollowed;
 
 pub use batch::{BATCH_TEXT_BYTES_MAX, Batch, Row, SAMPLES_MAX, Series};
-pub use destination::{Destination, ExpireType, Forward, ForwardStatus, QueueStorage};
+pub use destination::Destination;
+pub use extent::{Cause, Extent};
+pub use format::MESSAGE_BYTES_MAX;
+pub use forward::{ExpireType, Forward, ForwardStatus, QueueStorage, StoppedDestination};
 pub use intake::RecordOptions;
-pub use message::{Cause, Extent, MESSAGE_BYTES_MAX};
 pub use sample::{POINT_BYTES_MAX, Sample, TEXT_BYTES_MAX, Value};
 pub use saved::Loaded;
-pub use stopped::StoppedDestination;
 
 // These serve Postroad's own hosts and databases, and may change in any release.
 #[doc(hidden)]
-pub use {entry::Entry, inbox::Position, message::Packed, saved::is_newer_saved, stall::Stall};
+pub use {batch::Packed, database::Stall, entry::Entry, inbox::Position, saved::is_newer_saved};
 
-use serde::{Deserialize, Serialize};
+pub(crate) use format::HistoryRecord;
+pub(crate) use inbox::next_delivery;
+pub(crate) use port::{Port, node_of_queue, port};
 
 use crate::deadline::Deadline;
-use crate::full::{FULL, Full};
-pub(crate) use crate::link::Below;
-use crate::queue::Onward;
-use crate::store::plausible::{SERIAL_MAX, require};
-use crate::store::{Snapshot, decode, section};
-use crate::table::Table;
-use crate::{Error, NodeName};
-use destination::Progress;
+use crate::{Argument, Error, NodeName, PeerId};
+use database::Database;
+use destination::Readers;
+use destinations::Destinations;
+use format::{Head, kind};
+use inbox::Trimmer;
+use intake::Intake;
+use packer::Packer;
+use port::{ARRIVED, Addition, Checkpoint, Priority, WRITTEN};
+use saved::SavedFile;
 
-/// How soon to try again when the store, a table or a quota had no room.
-const BLOCKED_MS: u64 = 250;
+/// How many messages one step of housekeeping deals with.
+const MESSAGES_PER_STEP: usize = 256;
 
 /// The part of [`Memory`](crate::Memory) that history uses. Left empty, the node records nothing.
 #[derive(Default)]
 #[non_exhaustive]
 pub struct HistoryMemory<'a> {
-    /// Its size is the most that one write, or one message, can hold.
+    /// The batch's size is the most that one write, or one message, can hold.
     pub batch: Batch<'a>,
     /// Holds one message. A write takes about 11 bytes a sample here, and its names and text.
     pub buffer: &'a mut [u8],
-    /// One for each destination, and one for each that the last mount had and this has not. Any
+    /// A slot for each destination, and one for each that the last mount had and this has not. Any
     /// that are left over remember earlier destinations, in case those come back.
     pub destinations: &'a mut [Destination],
 }
 
-/// Variants are numbered by position. New ones go at the end.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) enum Record<'b> {
-    /// The last version given, and how many samples have ever been written.
-    Written {
-        version: u64,
-        samples: u64,
-    },
-    Followed([u64; 2]),
-    Added {
-        id: u32,
-        name: &'b str,
-    },
-    Removed {
-        id: u32,
-    },
-    Advanced {
-        id: u32,
-        progress: Progress,
-    },
-    /// One of a destination's [`Destination::extents`], with its times as unsigned numbers.
-    Covered {
-        id: u32,
-        which: u8,
-        from: u64,
-        to: u64,
-        samples: u64,
-    },
-    Saved {
-        id: u32,
-        token: u64,
-    },
-    MainBucket(&'b str),
-    /// Whether a destination is stopped, and the extent that it has missed by that.
-    Stopped {
-        id: u32,
-        phase: stopped::Phase,
-        unsent: [u64; 3],
-    },
-    /// The extent that a stalled database has missed, and has not been told of.
-    Missed([u64; 3]),
-}
-
+/// Owns the parts of history, and hands each call to its part.
 pub(crate) struct History<'a> {
-    batch: Batch<'a>,
-    buffer: &'a mut [u8],
-    destinations: Table<'a, Destination>,
-    version: u64,
-    written: u64,
-    /// How far the database has got, and whether there is one.
-    pub followed: Position,
-    has_database: bool,
-    kept: Full<unfollowed::Kept>,
-    stall: Full<Option<Stall>>,
-    missed: Full<Extent>,
-    /// Some message may have been passed by all.
-    untrimmed: bool,
-    dating: intake::Dating,
-    main_bucket: Full<bucket::Name>,
+    intake: Intake,
+    packer: Packer<'a>,
+    destinations: Destinations<'a>,
+    database: Database,
+    trimmer: Trimmer,
     /// A queue is being saved or loaded, so there is no housekeeping for now.
     pub is_held: bool,
 }
 
+// Mounting and housekeeping.
 impl<'a> History<'a> {
-    pub fn new(HistoryMemory { batch, buffer, destinations }: HistoryMemory<'a>) -> Self {
+    pub fn new(memory: HistoryMemory<'a>) -> Self {
         Self {
-            batch,
-            buffer,
-            destinations: Table::new(destinations),
-            version: 0,
-            written: 0,
-            followed: Position::default(),
-            has_database: false,
-            kept: Full::default(),
-            stall: Full::default(),
-            missed: Full::default(),
-            untrimmed: true,
-            dating: intake::Dating::default(),
-            main_bucket: Full::default(),
+            intake: Intake::default(),
+            packer: Packer::new(memory.batch, memory.buffer),
+            destinations: Destinations::new(memory.destinations),
+            database: Database::default(),
+            trimmer: Trimmer::default(),
             is_held: false,
         }
     }
 
     pub fn replay(&mut self, bytes: &mut &[u8]) -> Result<(), Error> {
-        let record = decode(bytes)?;
-        require(|| !matches!(record, Record::Added { id, .. } if id > SERIAL_MAX))?;
-        self.apply(&record)
-    }
-
-    fn apply(&mut self, record: &Record) -> Result<(), Error> {
-        match *record {
-            Record::Written { version, samples } => {
-                (self.version, self.written) = (version, samples)
-            }
-            Record::MainBucket(name) => self.restore_main_bucket(name),
-            Record::Followed(numbers) => self.followed = Position(numbers),
-            Record::Added { id, name } => {
-                self.destinations.put(Destination::new(id, name.parse().unwrap_or_default()))?
-            }
-            Record::Removed { id } => self.destinations.remove(id),
-            Record::Missed(numbers) if FULL => *self.missed = Extent::from_numbers(numbers),
-            Record::Missed(_) => return Err(Error::NewerVersion),
-            Record::Advanced { id, .. }
-            | Record::Covered { id, .. }
-            | Record::Saved { id, .. }
-            | Record::Stopped { id, .. } => {
-                self.destinations.find_mut(id).into_iter().for_each(|row| row.apply(record))
+        let record = HistoryRecord::take(bytes)?;
+        match record {
+            HistoryRecord::Written { version, samples } => self.intake.restore(version, samples),
+            HistoryRecord::MainBucket(name) => self.intake.restore_main_bucket(name),
+            HistoryRecord::Followed(numbers) => self.database.restore_followed(numbers),
+            HistoryRecord::Missed(numbers) => self.database.restore_missed(numbers),
+            HistoryRecord::Added { id, name } => self.destinations.restore(id, name)?,
+            HistoryRecord::Removed { id } => self.destinations.remove(id),
+            HistoryRecord::Advanced { id, .. }
+            | HistoryRecord::Covered { id, .. }
+            | HistoryRecord::Saved { id, .. }
+            | HistoryRecord::Stopped { id, .. } => {
+                if let Some(destination) = self.destinations.by_id(id) {
+                    destination.replay(&record);
+                }
             }
         }
-        self.untrimmed |= !matches!(record, Record::Written { .. });
-        Ok(())
-    }
-
-    /// Applies a record and stages it. Room has been reserved.
-    fn stage(&mut self, below: &mut Below, record: &Record) -> Result<(), Error> {
-        self.apply(record)?;
-        below.queues.store.log(section::HISTORY, record);
         Ok(())
     }
 
     /// A node that has never had history writes nothing, so a build without it can mount the store.
-    pub fn save(&self, snapshot: &mut Snapshot) -> Result<(), Error> {
-        let mut put = |record: Record| snapshot.put(section::HISTORY, &record);
-        if self.version != 0 {
-            put(Record::Written { version: self.version, samples: self.written })?;
-        }
-        if self.followed != Position::default() {
-            put(Record::Followed(self.followed.0))?;
-        }
-        if self.missed().samples > 0 {
-            put(Record::Missed(self.missed().to_numbers()))?;
-        }
-        self.main_bucket().into_iter().try_for_each(|name| put(Record::MainBucket(name)))?;
-        self.destinations.iter().try_for_each(|row| row.save(&mut put))
+    pub fn save(&self, checkpoint: &mut impl Checkpoint) -> Result<(), Error> {
+        self.intake.save(checkpoint)?;
+        self.database.save(checkpoint)?;
+        self.destinations.iter().try_for_each(|destination| destination.save(checkpoint))
+    }
+
+    /// Takes the running time less the uptime, in milliseconds.
+    pub fn set_running_offset(&mut self, offset_ms: u64) {
+        self.intake.dating.running_offset_ms = offset_ms;
     }
 
     /// Completes the tables after recovery. The checkpoints that follow make that durable.
@@ -216,114 +147,44 @@ impl<'a> History<'a> {
         &mut self,
         forward: &[Forward],
         has_database: bool,
-        below: &mut Below,
+        port: &mut impl Port,
     ) -> Result<(), Error> {
-        // Damage can take the end of a lane, and its numbers would then be passed over.
-        let end = below.end();
-        (self.followed, self.has_database) = (self.followed.min(end), has_database);
-        for row in self.destinations.iter_mut() {
-            row.resume(end, self.written);
-        }
-        // Samples that were kept because they are nowhere else are the first destination's.
-        // If there are none, its first turn finds that out.
-        let start = match !has_database && !self.is_forwarding() {
-            true => Progress::default(),
-            false => Progress { position: end.0, skipped: 0, taken: self.written },
-        };
-        for settings in forward.iter().filter(|it| it.to != below.queues.tables.name) {
-            settings.check(below)?;
-            if self.destinations.iter().all(|row| row.settings.to != settings.to) {
-                let id = self.destinations.last().map_or(1, |row| row.id + 1);
-                self.make_room_for_destination(forward);
-                let mut row = Destination::new(id, settings.to.clone());
-                row.progress = start;
-                self.destinations.put(row)?;
-            }
-            let rows = self.destinations.iter_mut().filter(|row| row.settings.to == settings.to);
-            rows.for_each(|row| row.configure(settings));
-        }
-        below.queues.onward = self.onward();
-        Ok(())
+        self.database.resume(has_database, port.inbox_end());
+        self.destinations.configure(forward, has_database, self.intake.samples_written(), port)
     }
 
-    fn onward(&self) -> Onward {
-        let mut names = self.names();
-        match (names.next(), names.next()) {
-            (None, _) => Onward::Nowhere,
-            (Some(only), None) => Onward::to(only.as_str()),
-            _ => Onward::Several,
-        }
-    }
-
-    /// The names of the destinations that are not stopped.
-    pub fn names(&self) -> impl Iterator<Item = &NodeName> {
-        self.destinations.iter().filter(|row| !row.is_stopped()).map(|row| &row.settings.to)
-    }
-
-    pub fn destinations(&self) -> &[Destination] {
-        &self.destinations
-    }
-
-    /// Where a destination that is not stopped is in the table.
-    pub fn find(&self, name: &NodeName) -> Result<usize, Error> {
-        let is_it = |row: &Destination| row.settings.to == *name && !row.is_stopped();
-        self.destinations.iter().position(is_it).ok_or(Error::UnknownNode)
-    }
-
-    /// One bounded step of housekeeping. Says whether there was any.
-    pub fn work(&mut self, below: &mut Below) -> Result<bool, Error> {
+    /// Takes one bounded step of housekeeping. Says whether there was any.
+    pub fn work(&mut self, port: &mut impl Port) -> Result<bool, Error> {
         if self.is_held {
             return Ok(false);
         }
-        let mut worked = unless_busy(self.date_earlier_samples(below))?
-            || unless_busy(self.note_peer_reset(below))?
-            || unless_busy(self.report_missed(below))?;
-        for at in 0..self.destinations.len() {
+        let Self { intake, packer, destinations, database, trimmer, .. } = self;
+        let is_forwarding = destinations.is_forwarding();
+        let readers = Readers { has_database: database.is_present(), is_forwarding };
+        let mut worked = unless_blocked(intake.date_earlier_samples(port))?
+            || unless_blocked(reset::note_for_peer(readers.any(), port))?
+            || unless_blocked(database.report_missed(intake, port))?;
+        for destination in destinations.iter_mut() {
             // On flash a step has room for one erase.
-            if worked && !below.queues.store.disk.on_files() {
+            if worked && !port.is_on_files() {
                 break;
             }
-            worked |= self.serve(at, below)?;
+            worked |= destination.work(readers, intake, packer, port)?;
         }
-        let trimmed = unless_busy(self.trim(below))?;
-        if unless_busy(self.stop_one(below))? {
-            worked = true;
-            below.queues.onward = self.onward();
-        }
+        worked |=
+            unless_blocked(trimmer.trim(destinations.passed(), is_forwarding, database, port))?;
+        worked |= unless_blocked(destinations.stop_one(intake.samples_written(), port))?;
         // Finding no room may have asked the store to make some.
-        let store = &below.queues.store;
-        Ok(worked || trimmed || store.has_staged() || store.has_chores())
+        Ok(worked || port.has_staged() || port.has_housekeeping())
     }
 
-    fn serve(&mut self, at: usize, below: &mut Below) -> Result<bool, Error> {
-        // Dropping comes first and is never put off, since it may be what makes the room.
-        let row = &mut self.destinations[at];
-        row.blocked_until.fire(below.queues.now);
-        let is_blocked = row.blocked.is_some() && row.blocked_until.is_set();
-        if unless_busy(self.watch_backlog(at, below))? {
-            return Ok(true);
-        }
-        if is_blocked {
-            return Ok(false);
-        }
-        let result = (|| {
-            if self.destinations[at].is_stopped() {
-                return self.pass_over(at, below);
-            }
-            if self.make_good(at, below)? {
-                return Ok(true);
-            }
-            Ok(self.report_gaps(at, false, below)? | self.relay(at, below)?
-                || self.seal(at, false, below)?)
-        })();
-        let row = &mut self.destinations[at];
-        row.blocked = result.err().filter(|error| *error != Error::Busy);
-        row.blocked_until = Deadline::after(below.queues.now, result.err().map(|_| BLOCKED_MS));
-        unless_busy(result)
+    pub fn deadline(&self) -> Deadline {
+        self.destinations.iter().map(Destination::deadline).min().unwrap_or(Deadline::NEVER)
     }
 
-    /// What a peer's message that starts so needs, and the source that it names. A request is for
-    /// reading, which a destination does anyway. Others judge a request that only passes through.
+    /// The permission that a peer's message needs, given how the message starts, and the source
+    /// that it names. A request is for reading, which a destination does anyway. Other nodes judge
+    /// a request that only passes through.
     #[cfg(feature = "keys")]
     pub fn needs<'b>(
         &self,
@@ -333,26 +194,332 @@ impl<'a> History<'a> {
     ) -> (crate::access::Action<'b>, &'b str) {
         use crate::access::Action;
         let is_destination = self.names().any(|name| name.as_str() == origin);
-        match message::Head::take(&mut start) {
-            Ok(head) if head.kind != message::kind::REQUEST || !is_local => {
+        match Head::take(&mut start) {
+            Ok(head) if head.kind != kind::REQUEST || !is_local => {
                 (Action::WriteHistory, head.source)
             }
-            // A request that names another node to send to is the node's own affair.
             Ok(head) if start.is_empty() && is_destination => (Action::Relay(""), head.source),
             Ok(head) if start.is_empty() => (Action::ReadHistory, head.source),
+            // A request that names another node to send to is the node's own affair.
             _ => (Action::Administer, ""),
         }
     }
+}
 
-    pub fn deadline(&self) -> Deadline {
-        self.destinations.iter().fold(Deadline::NEVER, |first, row| first.min(row.deadline()))
+// Recording.
+impl History<'_> {
+    pub fn record(
+        &mut self,
+        samples: &[Sample],
+        options: &RecordOptions,
+        port: &mut impl Port,
+    ) -> Result<(), Error> {
+        if port.is_repeat(options.sequence)? {
+            return Ok(());
+        }
+        self.packer.load(samples)?;
+        self.record_loaded(None, options, port)
+    }
+
+    pub fn record_encoded(
+        &mut self,
+        encoded: &[u8],
+        options: &RecordOptions,
+        port: &mut impl Port,
+    ) -> Result<(), Error> {
+        if port.is_repeat(options.sequence)? {
+            return Ok(());
+        }
+        self.packer.load_encoded(encoded)?;
+        self.record_loaded(Some(encoded), options, port)
+    }
+
+    fn record_loaded(
+        &mut self,
+        encoded: Option<&[u8]>,
+        options: &RecordOptions,
+        port: &mut impl Port,
+    ) -> Result<(), Error> {
+        if self.packer.batch.is_empty() {
+            return Err(Error::Invalid(Argument::NoSamples));
+        }
+        // Only the stalled database would be given these samples.
+        if let Some(stall) = self.database.stall()
+            && !self.destinations.is_forwarding()
+        {
+            return Err(stall.error);
+        }
+        let recorded = self.intake.record(&mut self.packer, encoded, options, port);
+        if matches!(recorded, Err(Error::StoreFull | Error::NodeFull)) {
+            // Pending samples may be what takes the room, and no more can come to fill a message.
+            self.destinations.iter_mut().for_each(Destination::hurry);
+        }
+        let bytes = recorded?;
+        self.destinations.iter_mut().for_each(|destination| destination.note_write(bytes));
+        Ok(())
+    }
+
+    /// A version that is no lower than any of this store's writes, and below that of the next.
+    pub fn version(&self, port: &impl Port) -> u64 {
+        self.intake.next_version(0, port)
+    }
+
+    pub fn raise_version(&mut self, version: u64, port: &mut impl Port) -> Result<(), Error> {
+        self.intake.raise_version(version, port)
+    }
+
+    pub fn main_bucket(&self) -> Option<&str> {
+        self.intake.main_bucket()
+    }
+
+    pub fn set_main_bucket(&mut self, name: &str, port: &mut impl Port) -> Result<(), Error> {
+        self.intake.set_main_bucket(name, port)
     }
 }
 
-/// What cannot be done for now is no work.
-fn unless_busy(result: Result<bool, Error>) -> Result<bool, Error> {
+// Forwarding.
+impl History<'_> {
+    /// The names of the destinations that are not stopped.
+    pub fn names(&self) -> impl Iterator<Item = &NodeName> {
+        self.destinations.names()
+    }
+
+    pub fn stopped(&self) -> impl Iterator<Item = StoppedDestination> {
+        let written = self.intake.samples_written();
+        self.destinations.iter().filter_map(move |destination| destination.stopped_status(written))
+    }
+
+    /// The settings of a destination that is not stopped.
+    pub fn settings(&self, name: &NodeName) -> Result<&Forward, Error> {
+        Ok(self.destinations[self.destinations.find(name)?].settings())
+    }
+
+    pub fn status(&self, name: &NodeName, port: &mut impl Port) -> Result<ForwardStatus, Error> {
+        self.destinations[self.destinations.find(name)?].status(self.intake.samples_written(), port)
+    }
+
+    /// Stages messages of all pending samples, for one destination or for all.
+    pub fn flush(&mut self, only: Option<&NodeName>, port: &mut impl Port) -> Result<(), Error> {
+        for destination in self.destinations.iter_mut() {
+            if only.is_some_and(|name| name != destination.name()) {
+                continue;
+            }
+            if port.has_staged() {
+                return Err(Error::Busy);
+            }
+            while destination.pack(true, &self.intake, &mut self.packer, port)? {}
+        }
+        Ok(())
+    }
+
+    /// Drops all that is queued or pending for a destination, or forgets a stopped one.
+    pub fn purge(&mut self, name: &NodeName, port: &mut impl Port) -> Result<(), Error> {
+        if self.destinations.forget(name, port)? {
+            return Ok(());
+        }
+        let at = self.destinations.find(name)?;
+        self.destinations[at].purge(port)
+    }
+
+    /// Purges each destination whose messages wait for a peer. If the peer `is_leaving`, the notes
+    /// of gaps are taken back too.
+    pub fn purge_for_peer(
+        &mut self,
+        peer: PeerId,
+        is_leaving: bool,
+        port: &mut impl Port,
+    ) -> Result<(), Error> {
+        for destination in self.destinations.iter_mut() {
+            if !destination.is_stopped() && port.next_hop(destination.name()) == Some(peer) {
+                destination.purge(port)?;
+                if is_leaving {
+                    destination.recall_gaps(port)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Stages a request that another node's database send a range here.
+    pub fn request(
+        &self,
+        from: &NodeName,
+        extent: Extent,
+        port: &mut impl Port,
+    ) -> Result<(), Error> {
+        let head = Head { kind: kind::REQUEST, extent, ..Head::default() };
+        port.add(&Addition::to_node(from, Priority::NOTES, &head, &[]))
+    }
+
+    /// Stages a request to this node's own database, behind the gaps that it should settle.
+    pub fn resend(
+        &mut self,
+        to: &NodeName,
+        extent: Extent,
+        port: &mut impl Port,
+    ) -> Result<(), Error> {
+        if let Ok(at) = self.destinations.find(to) {
+            while self.destinations[at].report_gap(&mut self.intake, port)? {}
+        }
+        self.intake.note(Head { kind: kind::REQUEST, extent, ..Head::default() }, to.as_str(), port)
+    }
+
+    /// Stages one message of the first of `samples` behind all else for `to`, and says how many.
+    pub fn refill(
+        &mut self,
+        to: &NodeName,
+        source: &str,
+        version: u64,
+        samples: &[Sample],
+        port: &mut impl Port,
+    ) -> Result<usize, Error> {
+        let defaults = Forward { to: to.clone(), ..Forward::default() };
+        let bytes_max = self.packer.message_bytes_max(self.settings(to).unwrap_or(&defaults), port);
+        // The head is measured without its source.
+        let bytes_max = (bytes_max as usize).saturating_sub(source.len() + 4);
+        port.reserve()?;
+        let message = self.packer.pack_slice(samples, version, bytes_max)?;
+        let head = Head { source, ..message.head };
+        port.add(&Addition::to_node(to, Priority::REFILL, &head, self.packer.payload(&message)?))?;
+        Ok(head.extent.samples as usize)
+    }
+
+    /// Stages the note that follows a refill's messages, and settles a range of a gap.
+    pub fn end_refill(
+        &self,
+        to: &NodeName,
+        extent: Extent,
+        version: u64,
+        port: &mut impl Port,
+    ) -> Result<(), Error> {
+        let head = Head { kind: kind::FILLED, extent, version, ..Head::default() };
+        port.add(&Addition::to_node(to, Priority::REFILL, &head, to.as_str().as_bytes()))
+    }
+}
+
+// Saving and loading a queue in memory.
+impl History<'_> {
+    pub fn begin_saving(&mut self, name: &NodeName, port: &mut impl Port) -> Result<bool, Error> {
+        let at = self.destinations.find(name)?;
+        self.destinations[at].begin_saving(port)
+    }
+
+    pub fn write_saved(
+        &mut self,
+        name: &NodeName,
+        write: &mut dyn FnMut(&[u8]),
+        port: &mut impl Port,
+    ) -> Result<(), Error> {
+        self.destinations[self.destinations.find(name)?].write_saved(
+            self.packer.buffer,
+            write,
+            port,
+        )
+    }
+
+    /// The token of a destination's saved file, if there is a file that has yet to be loaded.
+    pub fn awaited_token(&self, name: &NodeName) -> Option<u64> {
+        self.destinations[self.destinations.find(name).ok()?].awaited_token()
+    }
+
+    pub fn check_saved(&self, name: &NodeName, file: &[u8]) -> Result<(), Loaded> {
+        SavedFile::open(file, self.awaited_token(name)).map(drop)
+    }
+
+    pub fn begin_loading<'f>(
+        &mut self,
+        name: &NodeName,
+        file: &'f [u8],
+        port: &mut impl Port,
+    ) -> Result<Result<SavedFile<'f>, Loaded>, Error> {
+        let at = self.destinations.find(name)?;
+        self.destinations[at].begin_loading(file, port)
+    }
+
+    pub fn load_next(
+        &mut self,
+        name: &NodeName,
+        file: &mut SavedFile,
+        port: &mut impl Port,
+    ) -> Result<(), Error> {
+        let at = self.destinations.find(name)?;
+        self.destinations[at].load_next(file, self.packer.buffer.len(), port)
+    }
+}
+
+// The database.
+impl History<'_> {
+    pub fn followed(&self) -> Position {
+        self.database.followed()
+    }
+
+    pub fn follow(&mut self, position: Position, port: &mut impl Port) -> Result<(), Error> {
+        self.database.follow(position, port)
+    }
+
+    /// What a stalled database has missed that is not yet a gap.
+    pub fn missed(&self) -> Extent {
+        self.database.missed()
+    }
+
+    pub fn set_stall(&mut self, stall: Option<Stall>, port: &mut impl Port) {
+        if self.database.stall() != stall {
+            self.database.set_stall(stall, port);
+            self.trimmer.note_stall(stall.is_some());
+        }
+    }
+
+    pub fn visit_notes(
+        &mut self,
+        position: &mut Position,
+        visit: &mut dyn FnMut(Entry),
+        port: &mut impl Port,
+    ) -> Result<(), Error> {
+        inbox::visit_notes(position, &mut self.packer.batch, visit, port)
+    }
+
+    /// Says whether a database that has `reached` a position lacks messages that it will never be
+    /// given. If so, visits all that is in a gap which it has not heard of, or may fall into one.
+    pub fn visit_missed(
+        &mut self,
+        reached: Position,
+        visit: &mut dyn FnMut(Extent),
+        port: &mut impl Port,
+    ) -> Result<bool, Error> {
+        if port.has_staged() {
+            return Err(Error::Busy);
+        }
+        let mut followed = self.database.followed();
+        if reached.has_reached(&followed) && !inbox::has_lost_any_since(followed, port)? {
+            return Ok(false);
+        }
+        let visit = &mut |extent: Extent| {
+            if extent.samples > 0 {
+                visit(extent);
+            }
+        };
+        for which in [WRITTEN, ARRIVED] {
+            visit(inbox::extent_below(port.inbox_lane(which), followed.0[which], port)?);
+        }
+        visit(self.database.missed());
+        for destination in self.destinations.iter() {
+            destination.visit_at_risk(visit, port)?;
+        }
+        let visit_gap = &mut |entry: Entry| {
+            if let Entry::Gap { extent, .. } = entry {
+                visit(extent);
+            }
+        };
+        self.visit_notes(&mut followed, visit_gap, port)?;
+        Ok(true)
+    }
+}
+
+/// Treats a step that found no room as no work, to be tried again in a later turn. Only a failure
+/// of the storage stops housekeeping.
+fn unless_blocked(result: Result<bool, Error>) -> Result<bool, Error> {
     match result {
-        Err(Error::Storage) | Ok(_) => result,
+        Ok(_) | Err(Error::Storage) => result,
         Err(_) => Ok(false),
     }
 }

@@ -1,13 +1,13 @@
 //! Samples as they are written: in order, quick to read, and about eleven bytes each.
 //!
-//! Each opens with its kind, three flags and its point's number. The flags say which of these follow:
+//! Each sample opens with its kind, three flags and its point's number. The flags say which of these follow:
 //! the name of a new point, a change of time, and a quality. Then comes the value. A float is its
 //! eight bytes, and all else is postcard.
 
 use serde::Deserialize;
 
 use super::Value;
-use super::batch::{Batch, FULL, kind, string};
+use super::batch::{Batch, NO_ROOM, kind, string};
 use super::codec::{unzigzag, zigzag};
 use crate::decode::decode;
 use crate::encode::encode;
@@ -25,7 +25,7 @@ struct Writer<'b> {
 }
 
 impl Writer<'_> {
-    #[inline(always)]
+    #[inline]
     fn bytes(&mut self, bytes: &[u8]) {
         if let Some(room) = self.out.get_mut(self.length..self.length + bytes.len()) {
             room.copy_from_slice(bytes);
@@ -33,7 +33,7 @@ impl Writer<'_> {
         self.length += bytes.len();
     }
 
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[inline]
     fn number(&mut self, number: u64) {
         let mut bytes = [0; 10];
         let length = encode(&number, &mut bytes).unwrap_or(0);
@@ -46,88 +46,91 @@ impl Writer<'_> {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn take<'b, T: Deserialize<'b>>(bytes: &mut &'b [u8]) -> Result<T, Error> {
     decode(bytes).ok_or(Error::Malformed(Encoding::Samples))
 }
 
-impl Batch<'_> {
-    /// Writes the samples in order, and returns the length even if `out` is too short.
-    pub(super) fn write_plain(&mut self, out: &mut [u8]) -> usize {
-        let (mut writer, mut named, mut time) = (Writer { out, length: 0 }, 0, 0);
-        for (at, row) in self.rows[..usize::from(self.row_count)].iter().enumerate() {
-            let series = &mut self.series[usize::from(row.series())];
-            let is_new = usize::from(series.first) == at;
-            if is_new {
-                (series.alias, named) = (named, named + 1);
-            }
-            let flag = |is_set: bool, flag: u32| if is_set { flag } else { 0 };
-            let flags = flag(is_new, NAMED)
-                | flag(row.time != time, TIMED)
-                | flag(row.quality != 0, QUALIFIED);
-            let number = if is_new { 0 } else { u32::from(series.alias) };
-            writer.number((number << FLAG_BITS | flags | u32::from(row.kind())).into());
-            if is_new {
-                writer.text(string(self.text, series.name));
-            }
-            if row.time != time {
-                writer.number(zigzag(row.time.wrapping_sub(time)));
-            }
-            if row.quality != 0 {
-                writer.number(row.quality.into());
-            }
-            match row.kind() {
-                kind::FLOAT => writer.bytes(&row.bits.to_le_bytes()),
-                kind::TEXT => writer.text(string(self.text, row.bits as u32)),
-                _ => writer.number(zigzag(row.bits.cast_signed())),
-            }
-            time = row.time;
+/// Writes the samples in order, and returns the length even if `out` is too short.
+pub(super) fn write(batch: &mut Batch, out: &mut [u8]) -> usize {
+    let mut writer = Writer { out, length: 0 };
+    let mut named = 0;
+    let mut time = 0;
+    for (at, row) in batch.rows[..usize::from(batch.row_count)].iter().enumerate() {
+        let series = &mut batch.series[usize::from(row.series())];
+        let is_new = usize::from(series.first) == at;
+        if is_new {
+            series.alias = named;
+            named += 1;
         }
-        writer.length
+        let flag = |is_set: bool, flag: u32| if is_set { flag } else { 0 };
+        let flags =
+            flag(is_new, NAMED) | flag(row.time != time, TIMED) | flag(row.quality != 0, QUALIFIED);
+        let number = if is_new { 0 } else { u32::from(series.alias) };
+        writer.number((number << FLAG_BITS | flags | u32::from(row.kind())).into());
+        if is_new {
+            writer.text(string(batch.text, series.name));
+        }
+        if row.time != time {
+            writer.number(zigzag(row.time.wrapping_sub(time)));
+        }
+        if row.quality != 0 {
+            writer.number(row.quality.into());
+        }
+        match row.kind() {
+            kind::FLOAT => writer.bytes(&row.bits.to_le_bytes()),
+            kind::TEXT => writer.text(string(batch.text, row.bits as u32)),
+            _ => writer.number(zigzag(row.bits.cast_signed())),
+        }
+        time = row.time;
     }
+    writer.length
+}
 
-    /// Adds the samples of a payload after the first `skip`, until the batch has `limit`. It fails
-    /// as [`Batch::push`] does, keeping those that it had added, if it does not reach the end.
-    pub(super) fn read_plain(
-        &mut self,
-        mut bytes: &[u8],
-        mut skip: u32,
-        limit: usize,
-    ) -> Result<(), Error> {
-        let (bytes, mut named, mut time) = (&mut bytes, 0, 0_i64);
-        while !bytes.is_empty() {
-            if self.len() >= limit {
-                return Err(FULL);
-            }
-            let tag: u32 = take(bytes)?;
-            let mut number = (tag >> FLAG_BITS) as usize;
-            if tag & NAMED != 0 {
-                let series = self.intern(take(bytes)?)?;
-                self.series.get_mut(named).ok_or(FULL)?.alias = series;
-                (number, named) = (named, named + 1);
-            }
-            let series =
-                self.series[..named].get(number).ok_or(Error::Malformed(Encoding::Samples))?.alias;
-            if tag & TIMED != 0 {
-                time = time.wrapping_add(unzigzag(take(bytes)?));
-            }
-            let quality = if tag & QUALIFIED != 0 { take(bytes)? } else { 0 };
-            let value = match (tag & 3) as u8 {
-                kind::FLOAT => {
-                    let (bits, rest) =
-                        bytes.split_first_chunk().ok_or(Error::Malformed(Encoding::Samples))?;
-                    *bytes = rest;
-                    Value::Float(f64::from_le_bytes(*bits))
-                }
-                kind::INTEGER => Value::Integer(unzigzag(take(bytes)?)),
-                kind::BOOLEAN => Value::Boolean(take::<u64>(bytes)? != 0),
-                _ => Value::Text(take(bytes)?),
-            };
-            match skip.checked_sub(1) {
-                Some(left) => skip = left,
-                None => self.push_to(series, time, value, quality)?,
-            }
+/// Adds the samples of a payload after the first `skip`, until the batch has `limit`. Reading
+/// fails as [`Batch::push`] does, keeping those that it had added, if it does not reach the end.
+pub(super) fn read(
+    batch: &mut Batch,
+    mut bytes: &[u8],
+    mut skip: u32,
+    limit: usize,
+) -> Result<(), Error> {
+    let bytes = &mut bytes;
+    let mut named = 0;
+    let mut time = 0_i64;
+    while !bytes.is_empty() {
+        if batch.len() >= limit {
+            return Err(NO_ROOM);
         }
-        Ok(())
+        let tag: u32 = take(bytes)?;
+        let mut number = (tag >> FLAG_BITS) as usize;
+        if tag & NAMED != 0 {
+            let series = batch.intern(take(bytes)?)?;
+            batch.series.get_mut(named).ok_or(NO_ROOM)?.alias = series;
+            number = named;
+            named += 1;
+        }
+        let series =
+            batch.series[..named].get(number).ok_or(Error::Malformed(Encoding::Samples))?.alias;
+        if tag & TIMED != 0 {
+            time = time.wrapping_add(unzigzag(take(bytes)?));
+        }
+        let quality = if tag & QUALIFIED != 0 { take(bytes)? } else { 0 };
+        let value = match (tag & 3) as u8 {
+            kind::FLOAT => {
+                let (bits, rest) =
+                    bytes.split_first_chunk().ok_or(Error::Malformed(Encoding::Samples))?;
+                *bytes = rest;
+                Value::Float(f64::from_le_bytes(*bits))
+            }
+            kind::INTEGER => Value::Integer(unzigzag(take(bytes)?)),
+            kind::BOOLEAN => Value::Boolean(take::<u64>(bytes)? != 0),
+            _ => Value::Text(take(bytes)?),
+        };
+        match skip.checked_sub(1) {
+            Some(left) => skip = left,
+            None => batch.push_to(series, time, value, quality)?,
+        }
     }
+    Ok(())
 }

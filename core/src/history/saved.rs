@@ -1,15 +1,18 @@
 //! A queue in memory, as the bytes of a file between one run and the next.
 //!
 //! The file is `PHFQ`, the version, a token, and for each message `length: u32`, the running time
-//! at which it was queued (`u64`) and its body. A CRC-32C of all that ends it. The store keeps the
-//! token until the file is loaded, so no other file is taken for it, and it is never loaded twice.
+//! at which it was queued (`u64`) and its body. A CRC-32C of all that ends the file.
+//!
+//! # Invariants
+//!
+//! - The store keeps the token until the file is loaded, so no other file is taken for it, and it
+//!   is never loaded twice.
 
-use super::message::Head;
-use super::{Below, History, Record};
+use super::backlog::IN_MEMORY;
+use super::format::{Head, SAVED_MAGIC};
+use super::port::Port;
 use crate::checksum::extend;
-use crate::{Encoding, Error};
-
-const MAGIC: &[u8; 5] = b"PHFQ\x01";
+use crate::{Encoding, Error, NodeName};
 
 /// What [`Node::load_history`](crate::Node::load_history) made of a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,15 +20,15 @@ const MAGIC: &[u8; 5] = b"PHFQ\x01";
 pub enum Loaded {
     /// This many messages are queued again. Delete the file.
     Messages(u64),
-    /// It has been loaded before, or is not the one that this store last saved.
+    /// The file has been loaded before, or is not the one that this store last saved.
     Stale,
-    /// It fails its checksum. What it held becomes a gap.
+    /// The file fails its checksum. What it held becomes a gap.
     Damaged,
-    /// A newer version wrote it. Stop, and keep the file: housekeeping would make it a gap.
+    /// A newer version wrote the file. Stop, and keep the file: housekeeping would make it a gap.
     NewerVersion,
 }
 
-/// All that is before the checksum, if that holds. Every version ends with one.
+/// All that is before the checksum, if the checksum is right. Every version ends with one.
 fn checked(file: &[u8]) -> Option<&[u8]> {
     let (rest, crc) = file.split_last_chunk()?;
     (extend(0, rest).to_le_bytes() == *crc).then_some(rest)
@@ -33,124 +36,107 @@ fn checked(file: &[u8]) -> Option<&[u8]> {
 
 /// Whether this is a saved queue that a newer version wrote.
 pub fn is_newer_saved(file: &[u8]) -> bool {
-    file.starts_with(&MAGIC[..4]) && !file.starts_with(MAGIC) && checked(file).is_some()
+    file.starts_with(&SAVED_MAGIC[..4]) && !file.starts_with(SAVED_MAGIC) && checked(file).is_some()
 }
 
-/// The messages of a file that has passed its checks.
-#[derive(Clone, Copy)]
-pub(crate) struct Unloaded<'f>(&'f [u8]);
-
-impl Unloaded<'_> {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-}
-
-impl History<'_> {
-    /// Stages a new token, if the destination has anything in memory, and says whether it has.
-    pub fn begin_saving(&mut self, at: usize, below: &mut Below) -> Result<bool, Error> {
-        let row = &self.destinations[at];
-        let mut lanes =
-            below.backlog(&row.settings.to).into_iter().flat_map(|it| it.lanes().skip(2));
-        if lanes.all(|lane| below.queues.store.lane(lane).is_none_or(|lane| lane.messages == 0)) {
-            return Ok(false);
-        }
-        below.reserve()?;
-        let epoch = below.queues.store.lineage.epoch();
-        let token = epoch.id.wrapping_add(epoch.commits).max(1);
-        self.stage(below, &Record::Saved { id: row.id, token }).map(|()| true)
-    }
-
-    pub fn write_saved(
-        &mut self,
-        at: usize,
-        write: &mut dyn FnMut(&[u8]),
-        below: &mut Below,
-    ) -> Result<(), Error> {
-        let (row, mut crc) = (&self.destinations[at], 0);
-        let mut put = |bytes: &[u8]| {
-            crc = extend(crc, bytes);
-            write(bytes);
-        };
-        put(MAGIC);
-        put(&row.token.to_le_bytes());
-        let backlog = below.backlog(&row.settings.to);
-        for lane in backlog.into_iter().flat_map(|it| it.lanes().skip(2)) {
-            let mut from = 0;
-            while let Some(place) = below.next(Some(lane), from)? {
-                let length = place.footprint.body_bytes;
-                put(&length.to_le_bytes());
-                put(&below.glance(&place)?.arrived.to_le_bytes());
-                let step = self.buffer.len().max(1);
-                for offset in (0..length).step_by(step) {
-                    let piece = self.buffer.get_mut(..step.min((length - offset) as usize));
-                    let piece = piece.ok_or(Error::TooLarge)?;
-                    below.queues.store.read_body(&place, offset, piece)?;
-                    put(piece);
-                }
-                from = place.label().number + 1;
+/// Gives `write` the file of all that is queued in memory for a node.
+pub(super) fn write_file(
+    to: &NodeName,
+    token: u64,
+    buffer: &mut [u8],
+    write: &mut dyn FnMut(&[u8]),
+    port: &mut impl Port,
+) -> Result<(), Error> {
+    let mut crc = 0;
+    let mut put = |bytes: &[u8]| {
+        crc = extend(crc, bytes);
+        write(bytes);
+    };
+    put(SAVED_MAGIC);
+    put(&token.to_le_bytes());
+    let queue = port.outgoing_queue(to);
+    let step = buffer.len().max(1);
+    for priority in IN_MEMORY {
+        let mut from = 0;
+        while let Some(message) = port.next(queue.map(|queue| queue.lane(*priority)), from)? {
+            put(&message.body_bytes.to_le_bytes());
+            put(&port.arrival(&message)?.time.to_le_bytes());
+            for offset in (0..message.body_bytes).step_by(step) {
+                let length = step.min((message.body_bytes - offset) as usize);
+                let piece = buffer.get_mut(..length).ok_or(Error::TooLarge)?;
+                port.read_body(&message, offset, piece)?;
+                put(piece);
             }
+            from = message.number + 1;
         }
-        write(&crc.to_le_bytes());
-        Ok(())
     }
+    write(&crc.to_le_bytes());
+    Ok(())
+}
 
-    /// Whether a destination has a saved queue that has not been loaded.
-    pub fn awaits_saved(&self, at: usize) -> bool {
-        self.destinations[at].is_unaccounted && self.destinations[at].token != 0
-    }
+/// A message of a saved file.
+pub(super) struct SavedMessage<'f> {
+    pub queued_at: u64,
+    pub head: Head<'f>,
+    pub payload: &'f [u8],
+}
 
-    /// Checks a file, for a destination if there is one.
-    pub fn open_saved<'f>(
-        &self,
-        at: Option<usize>,
-        file: &'f [u8],
-    ) -> Result<Unloaded<'f>, Loaded> {
+/// The messages that have yet to be loaded from a file that has passed its checks.
+#[derive(Clone, Copy)]
+pub(crate) struct SavedFile<'f>(&'f [u8]);
+
+impl<'f> SavedFile<'f> {
+    /// Checks a file against the token that the store awaits, if the store awaits any.
+    pub(super) fn open(file: &'f [u8], awaited: Option<u64>) -> Result<Self, Loaded> {
         if is_newer_saved(file) {
             return Err(Loaded::NewerVersion);
         }
-        let opened = checked(file).and_then(|rest| rest.strip_prefix(MAGIC)?.split_first_chunk());
-        let (token, messages) = opened.ok_or(Loaded::Damaged)?;
-        let is_its = |at: usize| {
-            self.awaits_saved(at) && self.destinations[at].token.to_le_bytes() == *token
-        };
-        if at.is_some_and(is_its) { Ok(Unloaded(messages)) } else { Err(Loaded::Stale) }
-    }
-
-    /// Checks a file, and stages the spending of its token.
-    pub fn begin_loading<'f>(
-        &mut self,
-        at: usize,
-        file: &'f [u8],
-        below: &mut Below,
-    ) -> Result<Result<Unloaded<'f>, Loaded>, Error> {
-        let opened = self.open_saved(Some(at), file);
-        if opened.is_ok() {
-            below.reserve()?;
-            self.stage(below, &Record::Saved { id: self.destinations[at].id, token: 0 })?;
+        let contents = checked(file).and_then(|rest| rest.strip_prefix(SAVED_MAGIC));
+        let (token, messages) =
+            contents.and_then(<[u8]>::split_first_chunk).ok_or(Loaded::Damaged)?;
+        if awaited == Some(u64::from_le_bytes(*token)) {
+            Ok(Self(messages))
+        } else {
+            Err(Loaded::Stale)
         }
-        Ok(opened)
     }
 
-    /// Stages a file's next message. After the last, nothing was lost.
-    pub fn load_next(
-        &mut self,
-        at: usize,
-        file: &mut Unloaded,
-        below: &mut Below,
-    ) -> Result<(), Error> {
-        let (length, rest) =
-            file.0.split_first_chunk().ok_or(Error::Malformed(Encoding::Samples))?;
-        let (queued_at, rest) =
-            rest.split_first_chunk().ok_or(Error::Malformed(Encoding::Samples))?;
-        let (mut body, rest) = rest
-            .split_at_checked(u32::from_le_bytes(*length) as usize)
-            .ok_or(Error::Malformed(Encoding::Samples))?;
-        let head = Head::take(&mut body)?;
-        self.buffer.get_mut(..body.len()).ok_or(Error::TooLarge)?.copy_from_slice(body);
-        self.queue(at, &head, 0..body.len(), false, Some(u64::from_le_bytes(*queued_at)), below)?;
-        file.0 = rest;
-        self.destinations[at].is_unaccounted = !rest.is_empty();
-        Ok(())
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The next message, and the messages after it.
+    pub(super) fn split_first(self) -> Result<(SavedMessage<'f>, Self), Error> {
+        const MALFORMED: Error = Error::Malformed(Encoding::Samples);
+        let (length, rest) = self.0.split_first_chunk().ok_or(MALFORMED)?;
+        let (queued_at, rest) = rest.split_first_chunk().ok_or(MALFORMED)?;
+        let length = u32::from_le_bytes(*length) as usize;
+        let (mut payload, rest) = rest.split_at_checked(length).ok_or(MALFORMED)?;
+        let head = Head::take(&mut payload)?;
+        Ok((SavedMessage { queued_at: u64::from_le_bytes(*queued_at), head, payload }, Self(rest)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    extern crate std;
+
+    use super::super::fake::{FakePort, head_at, settings};
+    use super::super::port::{Addition, Priority};
+    use super::*;
+
+    #[test]
+    fn a_file_reads_back_only_whole_and_with_its_token() {
+        let to = settings().to;
+        let mut port = FakePort::default();
+        port.now = 12;
+        port.add(&Addition::to_node(&to, Priority::FRESH_IN_MEMORY, &head_at(1), b"abc")).unwrap();
+        let mut file = std::vec::Vec::new();
+        write_file(&to, 5, &mut [0; 2], &mut |bytes| file.extend(bytes), &mut port).unwrap();
+
+        let (message, rest) = SavedFile::open(&file, Some(5)).unwrap().split_first().unwrap();
+        assert_eq!((message.queued_at, message.payload, rest.is_empty()), (12, &b"abc"[..], true));
+        assert_eq!(SavedFile::open(&file, Some(6)).err(), Some(Loaded::Stale));
+        assert_eq!(SavedFile::open(&file[..file.len() - 1], Some(5)).err(), Some(Loaded::Damaged));
     }
 }

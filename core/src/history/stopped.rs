@@ -4,179 +4,192 @@
 //! over samples, and only their times are kept. When it is configured again those times become a
 //! gap, and the database is asked to fill the gap. On a node with no database and no other
 //! destination the cursor stays where it is, so the samples themselves wait.
+//!
+//! # Invariants
+//!
+//! - Samples join the unsent extent in the same commit as the cursor passes over them.
+//! - The unsent extent is emptied only in the commit that notes its gap or its request.
 
-use serde::{Deserialize, Serialize};
-
-use super::inbox::{ARRIVED, MESSAGES_PER_STEP, WRITTEN};
-use super::message::{HEAD_BYTES_MAX, Head, kind};
-use super::{Below, Cause, Destination, Extent, Forward, History, Position, Record};
+use super::cursor::Cursor;
+use super::format::{HEAD_BYTES_MAX, Head, HistoryRecord, Phase, kind};
+use super::intake::Intake;
+use super::port::{ARRIVED, Message, Port, WRITTEN};
+use super::{Cause, Extent, MESSAGES_PER_STEP};
 use crate::deadline::Deadline;
-use crate::queue::Envelope;
-use crate::store::Place;
 use crate::{Error, NodeName};
 
 /// Samples are passed over this long after they come, so that many writes share one commit.
 const PASS_OVER_MS: u64 = 500;
 
-/// Variants are numbered by position. New ones go at the end.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Phase {
-    /// Samples are forwarded. Any that are unsent have still to be made a gap.
-    #[default]
-    Forwarding,
-    Stopped,
-    /// The unsent samples are a gap, and the database has still to be asked for them.
-    Refilling,
+/// Whether a destination is stopped, and what it has missed by that.
+#[derive(Default)]
+pub(super) struct Stoppage {
+    destination: u32,
+    phase: Phase,
+    unsent: Extent,
+    pass_over_at: Deadline,
 }
 
-/// Whether a destination is stopped, and what it has missed by that.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Stoppage {
-    pub phase: Phase,
-    pub unsent: Extent,
+/// The samples of a loaded message in the inbox, unless they would not be forwarded to `to`.
+fn extent_due_to(to: &NodeName, message: &Message, port: &mut impl Port) -> Result<Extent, Error> {
+    let is_sender = port.sender(message)? == to.as_str();
+    let mut start = [0; HEAD_BYTES_MAX];
+    Ok(match port.read(message, &mut start)? {
+        (Some(head), _) if head.has_samples() && !is_sender && !head.has_visited(to) => head.extent,
+        _ => Extent::default(),
+    })
 }
 
 impl Stoppage {
-    pub fn record(&self, id: u32) -> Record<'static> {
-        Record::Stopped { id, phase: self.phase, unsent: self.unsent.to_numbers() }
-    }
-}
-
-/// A node that was once a destination, and is not in the settings now.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct StoppedDestination {
-    /// Its name.
-    pub to: NodeName,
-    /// The samples that have been passed over, which will be a gap if it is configured again.
-    pub unsent: Extent,
-    /// How many more samples are still in the store for it.
-    pub pending: u64,
-}
-
-impl Destination {
-    pub(crate) fn is_stopped(&self) -> bool {
-        self.stoppage.phase == Phase::Stopped
-    }
-}
-
-impl History<'_> {
-    /// Whether any destination is being given samples.
-    pub(super) fn is_forwarding(&self) -> bool {
-        self.destinations.iter().any(|row| !row.is_stopped())
+    pub fn new(destination: u32, phase: Phase, unsent: Extent) -> Self {
+        Self { destination, phase, unsent, pass_over_at: Deadline::NEVER }
     }
 
-    pub fn stopped(&self) -> impl Iterator<Item = StoppedDestination> {
-        self.destinations.iter().filter(|row| row.is_leaving).map(|row| StoppedDestination {
-            to: row.settings.to.clone(),
-            unsent: row.stoppage.unsent,
-            pending: row.pending(self.written),
-        })
+    pub fn is_stopped(&self) -> bool {
+        self.phase == Phase::Stopped
     }
 
-    /// Stops one destination that is no longer configured and has been given what was pending.
-    pub(super) fn stop_one(&mut self, below: &mut Below) -> Result<bool, Error> {
-        let end = below.end().0[ARRIVED];
-        let is_done = |row: &&Destination| {
-            row.is_leaving
-                && !row.is_stopped()
-                && row.is_idle(self.written)
-                && row.progress.position[ARRIVED] >= end
-        };
-        let Some(id) = self.destinations.iter().find(is_done).map(|row| row.id) else {
-            return Ok(false);
-        };
-        below.reserve()?;
-        let stoppage = Stoppage { phase: Phase::Stopped, unsent: Extent::default() };
-        self.stage(below, &stoppage.record(id)).map(|()| true)
+    pub fn unsent(&self) -> Extent {
+        self.unsent
     }
 
-    /// Stages the removal of a stopped destination, and says whether there was one of that name.
-    pub fn forget(&mut self, name: &NodeName, below: &mut Below) -> Result<bool, Error> {
-        let found = self.destinations.iter().find(|it| it.is_stopped() && it.settings.to == *name);
-        let Some(id) = found.map(|row| row.id) else { return Ok(false) };
-        below.reserve()?;
-        self.stage(below, &Record::Removed { id }).map(|()| true)
+    pub fn deadline(&self) -> Deadline {
+        self.pass_over_at
     }
 
-    /// If the table is full, forgets the oldest stopped destination that is not in `forward`.
-    pub(super) fn make_room_for_destination(&mut self, forward: &[Forward]) {
-        let is_unwanted = |row: &Destination| {
-            row.is_stopped() && forward.iter().all(|it| it.to != row.settings.to)
-        };
-        if self.destinations.is_full()
-            && let Some(at) = self.destinations.iter().position(is_unwanted)
-        {
-            self.destinations.remove_at(at);
+    pub fn record(&self) -> HistoryRecord<'static> {
+        let unsent = self.unsent.to_numbers();
+        HistoryRecord::Stopped { id: self.destination, phase: self.phase, unsent }
+    }
+
+    fn stage(&mut self, phase: Phase, unsent: Extent, port: &mut impl Port) {
+        self.phase = phase;
+        self.unsent = unsent;
+        port.log(&self.record());
+    }
+
+    /// Stages that the destination is stopped. Room has been reserved.
+    pub fn stop(&mut self, port: &mut impl Port) {
+        debug_assert!(self.unsent.samples == 0, "what was missed before has been reported");
+        self.stage(Phase::Stopped, Extent::default(), port);
+    }
+
+    /// Notes, during a mount, that the destination is in the settings.
+    pub fn restart(&mut self) {
+        if self.is_stopped() {
+            self.phase = Phase::Forwarding;
         }
+    }
+
+    /// Cuts short any wait to pass over samples.
+    pub fn hurry(&mut self) {
+        if self.pass_over_at.is_set() {
+            self.pass_over_at = Deadline::at(0);
+        }
+    }
+
+    /// Clears the timer, since no samples are to be passed over.
+    pub fn rest(&mut self) {
+        self.pass_over_at = Deadline::NEVER;
     }
 
     /// Moves a stopped destination's cursor over some messages, and says whether it moved.
-    pub(super) fn pass_over(&mut self, at: usize, below: &mut Below) -> Result<bool, Error> {
-        let (end, now) = (below.end(), below.queues.now);
-        let are_elsewhere = self.has_database || self.is_forwarding();
-        let row = &mut self.destinations[at];
-        if !are_elsewhere || Position(row.progress.position).has_reached(&end) {
-            row.due = None;
+    pub fn pass_over(
+        &mut self,
+        to: &NodeName,
+        cursor: &mut Cursor,
+        samples_written: u64,
+        port: &mut impl Port,
+    ) -> Result<bool, Error> {
+        let end = port.inbox_end();
+        if cursor.position().has_reached(&end) {
+            self.rest();
             return Ok(false);
         }
-        if !row.due.get_or_insert(Deadline::at(now + PASS_OVER_MS)).is_due(now) {
+        self.pass_over_at.tighten(Deadline::at(port.now() + PASS_OVER_MS));
+        if !self.pass_over_at.is_due(port.now()) {
             return Ok(false);
         }
-        if below.queues.store.has_staged() {
+        if port.has_staged() {
             return Err(Error::Busy);
         }
-        below.reserve()?;
-        let (mut progress, mut stoppage) = (row.progress, row.stoppage);
-        for lane in [WRITTEN, ARRIVED] {
-            let id = below.inbox(lane);
+        port.reserve()?;
+        let mut progress = cursor.progress();
+        let mut unsent = self.unsent;
+        for which in [WRITTEN, ARRIVED] {
+            let lane = port.inbox_lane(which);
             for _ in 0..MESSAGES_PER_STEP {
-                let Some(place) = below.next(id, progress.position[lane])? else {
-                    progress.position[lane] = end.0[lane];
+                let Some(message) = port.next(lane, progress.position[which])? else {
+                    progress.position[which] = end.0[which];
                     break;
                 };
-                let extent = below.extent_due_to(&row.settings.to, &place)?;
-                stoppage.unsent.cover(&extent);
-                progress.position[lane] = place.label().number + 1;
-                if lane == WRITTEN {
+                let extent = extent_due_to(to, &message, port)?;
+                unsent.cover(&extent);
+                progress.position[which] = message.number + 1;
+                if which == WRITTEN {
                     progress.taken = progress.taken.wrapping_add(extent.samples);
                 }
             }
         }
         if progress.position[WRITTEN] >= end.0[WRITTEN] {
-            progress.taken = self.written;
+            progress.taken = samples_written;
         }
-        let record = stoppage.record(row.id);
-        self.stage(below, &record)?;
-        self.advance(at, progress, below).map(|()| true)
+        self.stage(self.phase, unsent, port);
+        cursor.advance(progress, port);
+        Ok(true)
     }
 
-    /// Takes one step to make good what a destination missed while it was stopped: first a gap, and
+    /// Takes one step to report what the destination missed while it was stopped: first a gap, and
     /// then a request to this node's database. Says whether there was a step to take.
-    pub(super) fn make_good(&mut self, at: usize, below: &mut Below) -> Result<bool, Error> {
-        let row = &self.destinations[at];
-        let Stoppage { phase, unsent } = row.stoppage;
-        if unsent.samples == 0 {
+    pub fn report_unsent(
+        &mut self,
+        to: &NodeName,
+        has_database: bool,
+        intake: &mut Intake,
+        port: &mut impl Port,
+    ) -> Result<bool, Error> {
+        if self.unsent.samples == 0 {
             return Ok(false);
         }
-        let (id, to) = (row.id, row.settings.to.clone());
-        let (kind, next) = match phase {
-            Phase::Refilling => (kind::REQUEST, Stoppage::default()),
-            _ if !self.has_database => (kind::GAP + Cause::Stopped as u8, Stoppage::default()),
-            _ => (kind::GAP + Cause::Stopped as u8, Stoppage { phase: Phase::Refilling, unsent }),
-        };
-        self.note(Head { kind, extent: unsent, ..Head::default() }, to.as_str(), below)?;
-        self.stage(below, &next.record(id)).map(|()| true)
+        let is_gap_noted = self.phase == Phase::Refilling;
+        let kind = if is_gap_noted { kind::REQUEST } else { kind::GAP + Cause::Stopped as u8 };
+        intake.note(Head { kind, extent: self.unsent, ..Head::default() }, to.as_str(), port)?;
+        if has_database && !is_gap_noted {
+            self.stage(Phase::Refilling, self.unsent, port);
+        } else {
+            self.stage(Phase::Forwarding, Extent::default(), port);
+        }
+        Ok(true)
     }
 }
 
-impl Below<'_, '_> {
-    /// The samples of a loaded message in the inbox, unless they would not be forwarded to `to`.
-    fn extent_due_to(&mut self, to: &NodeName, place: &Place) -> Result<Extent, Error> {
-        let is_sender = Envelope::decode(self.queues.store.envelope(place))?.origin == to.as_str();
-        let mut start = [0; HEAD_BYTES_MAX];
-        let head = self.read(place, &mut start)?.0;
-        let is_due = |head: &Head| head.has_samples() && !is_sender && !head.has_visited(to);
-        Ok(head.filter(is_due).unwrap_or_default().extent)
+#[cfg(test)]
+mod tests {
+    use super::super::fake::{FakePort, head_at, settings};
+    use super::super::port::Lane;
+    use super::*;
+
+    #[test]
+    fn what_is_passed_over_becomes_a_gap_and_then_a_request() {
+        let to = settings().to;
+        let mut port = FakePort::default();
+        let mut cursor = Cursor::default();
+        let mut stoppage = Stoppage::default();
+        stoppage.stop(&mut port);
+        port.receive(WRITTEN, &head_at(7));
+        assert_eq!(stoppage.pass_over(&to, &mut cursor, 1, &mut port), Ok(false));
+        port.now = PASS_OVER_MS;
+        assert_eq!(stoppage.pass_over(&to, &mut cursor, 1, &mut port), Ok(true));
+        assert_eq!((stoppage.unsent(), cursor.pending(1)), (head_at(7).extent, 0));
+
+        stoppage.restart();
+        while stoppage.report_unsent(&to, true, &mut Intake::default(), &mut port).unwrap() {}
+        let notes = port.heads(Lane(1));
+        assert!(
+            notes
+                .iter()
+                .map(|note| note.kind)
+                .eq([kind::GAP + Cause::Stopped as u8, kind::REQUEST])
+        );
     }
 }

@@ -197,7 +197,7 @@ impl Node<'_> {
     #[doc(hidden)]
     pub fn users_changed(&self) -> u32 {
         #[cfg(feature = "directory")]
-        return self.links.access.changes.wrapping_add(self.directory.users_changed);
+        return self.links.access.changes.wrapping_add(self.directory.user_changes());
         #[cfg(not(feature = "directory"))]
         return self.links.access.changes;
     }

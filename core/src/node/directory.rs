@@ -2,28 +2,29 @@
 
 use super::Node;
 use crate::directory::{
-    Change, Directory, Filter, Kind, Object, Outcome, PartitionId, PartitionStatus, Property,
-    Purpose, Refusal, Status, Ticket,
+    self, Change, Directory, Filter, Kind, Object, Outcome, PartitionId, PartitionStatus, Port,
+    Property, Refusal, Status, Ticket,
 };
-use crate::link::Below;
 use crate::name::Host;
-use crate::{Address, Error, Guid, NodeName, PeerId};
+use crate::{Address, Error, Guid, NodeName, PeerId, QueueName};
 
 #[doc(hidden)]
 impl<'a> Node<'a> {
     /// The directory, and the layers below it as they are now.
-    fn directory(&mut self) -> Result<(&mut Directory<'a>, Below<'_, 'a>), Error> {
+    fn directory(&mut self) -> Result<(&mut Directory<'a>, impl Port + use<'_, 'a>), Error> {
         self.anchor();
-        let directory =
-            Some(&mut self.directory).filter(|it| it.is_on()).ok_or(Error::NoDirectory)?;
-        Ok((directory, Below { queues: &mut self.queues, links: &mut self.links }))
+        if !self.directory.is_on() {
+            return Err(Error::NoDirectory);
+        }
+        Ok((&mut self.directory, directory::port(&mut self.queues, &mut self.links)))
     }
 
-    /// Describes its part in the directory, if it has one.
+    /// Describes this node's part in the directory, if it has one.
     pub fn directory_status(&self) -> Option<Status<'_>> {
-        self.directory
-            .is_on()
-            .then(|| self.directory.status(&self.links, self.queues.has_published()))
+        if !self.directory.is_on() {
+            return None;
+        }
+        Some(self.directory.status(&self.links, directory::has_changed_queues(&self.queues)))
     }
 
     /// Describes a controller's copy of each partition.
@@ -34,31 +35,31 @@ impl<'a> Node<'a> {
     /// Gives `each` the pairs of controllers that cannot reach each other, as far as it knows. A
     /// pair of other nodes may come twice, once each way round.
     pub fn cut_off_controllers(&self, each: &mut dyn FnMut(&NodeName, &NodeName)) {
-        self.directory.cut_off_pairs(self.name(), &self.links, each);
+        self.directory.visit_cut_off(self.name(), &self.links, each);
     }
 
-    /// The objects that it has, and the records of deletes, in no order. On a member these are only
+    /// The objects that this node has, and the records of deletes, in no order. On a member these are only
     /// what it has been told, so [`look_up`](Self::look_up) first.
     pub fn objects(&self) -> impl Iterator<Item = Object<'_>> {
         self.directory.objects()
     }
 
-    /// The one of them that has this id.
+    /// The object that has this id.
     pub fn object(&self, id: Guid) -> Option<Object<'_>> {
         self.directory.object(id)
     }
 
-    /// Starts bringing what it has of these objects up to date, from its PSC or else a BSC. If the
+    /// Starts bringing what this node has of these objects up to date, from its PSC or else a BSC. If the
     /// outcome is a refusal, it still has what it last learned.
     pub fn look_up(&mut self, filter: &Filter) -> Result<Ticket, Error> {
-        let (directory, below) = self.directory()?;
-        directory.look_up(filter, Purpose::Host, &below)
+        let (directory, port) = self.directory()?;
+        directory.look_up(filter, &port)
     }
 
     /// Starts passing a change to its owner. To delete a node, look it up first.
     pub fn request_change(&mut self, change: &Change) -> Result<Ticket, Error> {
-        let (directory, below) = self.directory()?;
-        directory.request(change, &below)
+        let (directory, port) = self.directory()?;
+        directory.request(change, &port)
     }
 
     /// The outcome of a request that has ended. Each ends within seconds, and holds a row until it
@@ -70,42 +71,46 @@ impl<'a> Node<'a> {
     /// Stages that this BSC is its site's PSC from now on, and the PEC if that one was. What the
     /// old one had not passed on is lost, but for the nodes and queues that register again.
     pub fn promote(&mut self) -> Result<Result<(), Refusal>, Error> {
-        let (directory, mut below) = self.directory()?;
-        directory.promote(&mut below)
+        let (directory, mut port) = self.directory()?;
+        directory.promote(&mut port)
     }
 
-    /// Turns a `PUBLIC=` address into a node's and a queue's name, by what it knows now. Other
+    /// Turns a `PUBLIC=` address into a node's and a queue's name, by what is known now. Other
     /// calls take it only in that form. Any other address stays as it is.
     pub fn resolve(&self, address: &Address) -> Result<Address, Error> {
         let Host::Public(id) = address.host else { return Ok(address.clone()) };
-        let own =
-            self.queues.queue(id.queue_number()).ok().filter(|queue| queue.guid() == Some(id));
-        let listed = || {
-            let queue = self.object(id).filter(|it| it.kind() == Some(Kind::Queue))?;
-            let node: NodeName = queue.get(Property::NODE).parse().ok()?;
-            // It knows its own queues better than the directory does.
-            Some((node, queue.get(Property::NAME).parse().ok()?)).filter(|it| it.0 != *self.name())
+        let (node, queue) = match directory::own_queue_name(&self.queues, id) {
+            Some(queue) => (self.name().clone(), queue.clone()),
+            None => self.other_nodes_queue(id).ok_or(Error::UnknownQueue)?,
         };
-        let found = own.map(|queue| (self.name().clone(), queue.name.clone())).or_else(listed);
-        let (node, queue) = found.ok_or(Error::UnknownQueue)?;
         Ok(Address { host: Host::Named(node), queue, journal: address.journal })
+    }
+
+    /// The node and the name that the directory lists for a queue, unless the node is this one,
+    /// which knows its own queues better than the directory does.
+    fn other_nodes_queue(&self, id: Guid) -> Option<(NodeName, QueueName)> {
+        let queue = self.object(id).filter(|object| object.kind() == Some(Kind::Queue))?;
+        let node: NodeName = queue.get(Property::NODE).parse().ok()?;
+        if node == *self.name() {
+            return None;
+        }
+        Some((node, queue.get(Property::NAME).parse().ok()?))
     }
 
     /// Where the host should dial a peer that it has no address of its own for, if it should.
     pub fn address_to_dial(&self, peer: PeerId) -> Option<&str> {
-        let peer = self.links.peer(peer).ok().filter(|peer| peer.lead.is_wanted)?;
-        self.directory.address_of(peer.name.as_str())
+        self.directory.address_to_dial(peer, &self.links)
     }
 
-    /// Changes whenever that may have, for any peer.
+    /// Changes whenever [`address_to_dial`](Self::address_to_dial) may have, for any peer.
     pub fn calls_changed(&self) -> u32 {
-        self.directory.calls_changed
+        self.directory.route_changes()
     }
 
     /// For a bridge: stages that LDAP has a partition's changes up to this number.
     pub fn mark_exported(&mut self, partition: PartitionId, number: u64) -> Result<(), Error> {
-        let (directory, mut below) = self.directory()?;
-        directory.mark_exported(partition, number, &mut below)
+        let (directory, mut port) = self.directory()?;
+        directory.bridge(partition, &mut port)?.mark_exported(number)
     }
 
     /// For a bridge: stages whether LDAP lacks an object for some other cause than a delete there.
@@ -115,18 +120,18 @@ impl<'a> Node<'a> {
         id: Guid,
         is_unsent: bool,
     ) -> Result<(), Error> {
-        let (directory, mut below) = self.directory()?;
-        directory.mark_unsent(partition, id, is_unsent, &mut below)
+        let (directory, mut port) = self.directory()?;
+        directory.bridge(partition, &mut port)?.mark_unsent(id, is_unsent)
     }
 
     /// For a bridge: stages forgetting the tokens of users who have been gone from LDAP for as long
     /// as records of deletes are kept.
     pub fn forget_lapsed_tokens(&mut self) -> Result<(), Error> {
-        let (directory, mut below) = self.directory()?;
-        directory.forget_lapsed_tokens(&mut below)
+        let (directory, mut port) = self.directory()?;
+        directory.bridge(PartitionId::ENTERPRISE, &mut port)?.forget_lapsed_tokens()
     }
 
-    /// For a bridge: stages an edit that was made in LDAP, or with `None` a delete. It is
+    /// For a bridge: stages an edit that was made in LDAP, or with `None` a delete. The result is
     /// [`Refusal::Stale`] unless LDAP has all other changes, and it does not count as one of those.
     pub fn import(
         &mut self,
@@ -134,7 +139,7 @@ impl<'a> Node<'a> {
         id: Guid,
         change: Option<(Kind, &[(Property, &str)])>,
     ) -> Result<Result<(), Refusal>, Error> {
-        let (directory, mut below) = self.directory()?;
-        directory.import(partition, id, change, &mut below)
+        let (directory, mut port) = self.directory()?;
+        directory.bridge(partition, &mut port)?.import(id, change)
     }
 }

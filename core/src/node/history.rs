@@ -1,42 +1,39 @@
 //! Recording history, following it into a database, and managing its forwarding.
 
-use super::{Node, supported};
+use super::Node;
 use crate::history::{
-    Below, Entry, Extent, ForwardStatus, History, Loaded, Position, RecordOptions, Sample, Stall,
-    StoppedDestination,
+    self, Entry, Extent, ForwardStatus, History, Loaded, Port, Position, QueueStorage,
+    RecordOptions, Sample, Stall, StoppedDestination,
 };
 use crate::{Argument, Delivery, Error, NodeName, PeerId};
 
 impl<'a> Node<'a> {
     /// History, and the layers below it as they are now.
-    pub(super) fn history(&mut self) -> (&mut History<'a>, Below<'_, 'a>) {
+    pub(super) fn history(
+        &mut self,
+    ) -> (&mut History<'a>, impl Port<Delivery = Delivery> + use<'_, 'a>) {
         self.tick();
-        (&mut self.history, Below { queues: &mut self.queues, links: &mut self.links })
+        (&mut self.history, history::port(&mut self.queues, &mut self.links))
     }
 
     /// Stages samples, all or none. Once committed they reach the database and every destination,
     /// or are in a gap. There must be at least one, and they must fit in the
     /// [`HistoryMemory`](crate::history::HistoryMemory) together, or it is [`Error::TooLarge`].
     pub fn record(&mut self, samples: &[Sample], options: &RecordOptions) -> Result<(), Error> {
-        if self.is_recorded(options)? {
-            return Ok(());
-        }
-        let (history, mut below) = self.history();
-        history.record(samples, options, &mut below)
+        self.anchor();
+        let (history, mut port) = self.history();
+        history.record(samples, options, &mut port)
     }
 
-    /// The same, for what [`Batch::encode`](crate::history::Batch::encode) wrote.
+    /// Like [`record`](Self::record), for what [`Batch::encode`](crate::history::Batch::encode) wrote.
     #[doc(hidden)]
     pub fn record_encoded(&mut self, encoded: &[u8], options: &RecordOptions) -> Result<(), Error> {
-        if self.is_recorded(options)? {
-            return Ok(());
-        }
-        let (history, mut below) = self.history();
-        history.record_encoded(encoded, options, &mut below)
+        self.anchor();
+        let (history, mut port) = self.history();
+        history.record_encoded(encoded, options, &mut port)
     }
 
     /// The bucket whose points have plain names, if one has been chosen.
-    #[cfg(feature = "full")]
     #[doc(hidden)]
     pub fn main_bucket(&self) -> Option<&str> {
         self.history.main_bucket()
@@ -44,99 +41,73 @@ impl<'a> Node<'a> {
 
     /// Stages the choice of a [main bucket](Self::main_bucket), of up to 128 bytes. The first
     /// choice stands, unless a later one is to `replace` it.
-    #[cfg(feature = "full")]
     #[doc(hidden)]
     pub fn choose_main_bucket(&mut self, name: &str, replace: bool) -> Result<(), Error> {
         if self.main_bucket().is_some_and(|main| main == name || !replace) {
             return Ok(());
         }
-        let (history, mut below) = self.history();
-        history.set_main_bucket(name, &mut below)
-    }
-
-    fn is_recorded(&mut self, options: &RecordOptions) -> Result<bool, Error> {
-        self.anchor();
-        self.queues.store.disk.healthy()?;
-        options.sequence.map_or(Ok(false), |sequence| self.queues.is_repeat(sequence))
+        let (history, mut port) = self.history();
+        history.set_main_bucket(name, &mut port)
     }
 
     /// Stages messages of all pending samples, for every destination.
     pub fn flush_history(&mut self) -> Result<(), Error> {
-        (0..self.history.destinations().len()).try_for_each(|at| self.flush_destination(at))
+        let (history, mut port) = self.history();
+        history.flush(None, &mut port)
     }
 
-    fn flush_destination(&mut self, at: usize) -> Result<(), Error> {
-        let (history, mut below) = self.history();
-        if below.queues.store.has_staged() {
-            return Err(Error::Busy);
-        }
-        while history.seal(at, true, &mut below)? {}
-        Ok(())
-    }
-
-    /// The names of the nodes that it forwards history to.
+    /// The names of the nodes that this node forwards history to.
     pub fn history_destinations(&self) -> impl Iterator<Item = &NodeName> {
         self.history.names()
     }
 
-    /// The nodes that it once forwarded history to, and that are not in its settings now. One that
-    /// is configured again is told of a gap, which the database fills if there is one.
+    /// The nodes that this node once forwarded history to, and that are not in its settings now. A
+    /// node that is configured again is told of a gap, which the database fills if there is one.
     pub fn stopped_history_destinations(&self) -> impl Iterator<Item = StoppedDestination> {
         self.history.stopped()
     }
 
-    /// Describes a node that it forwards history to.
+    /// Describes a node that this node forwards history to.
     pub fn history_status(&mut self, destination: &NodeName) -> Result<ForwardStatus, Error> {
-        let (history, mut below) = self.history();
-        history.status(history.find(destination)?, &mut below)
+        let (history, mut port) = self.history();
+        history.status(destination, &mut port)
     }
 
     /// Stages the dropping of all that is queued or pending for a destination, as a gap. A
     /// destination that has been stopped is forgotten.
     pub fn purge_history(&mut self, destination: &NodeName) -> Result<(), Error> {
-        let (history, mut below) = self.history();
-        if history.forget(destination, &mut below)? {
-            return Ok(());
-        }
-        history.purge(history.find(destination)?, &mut below)
+        let (history, mut port) = self.history();
+        history.purge(destination, &mut port)
     }
 
-    /// The same for each destination whose messages wait for this peer, which may be `leaving`.
+    /// Purges each destination whose messages wait for this peer, which may be `leaving`.
     pub(super) fn purge_history_for(&mut self, peer: PeerId, leaving: bool) -> Result<(), Error> {
-        let (history, mut below) = self.history();
-        for at in 0..history.destinations().len() {
-            let is_stopped = history.destinations()[at].is_stopped();
-            if !is_stopped && history.peer_of(at, &mut below) == Some(peer) {
-                history.purge(at, &mut below)?;
-                if leaving {
-                    history.recall_gaps(at, &mut below)?;
-                }
-            }
-        }
-        Ok(())
+        let (history, mut port) = self.history();
+        history.purge_for_peer(peer, leaving, &mut port)
     }
 
     /// Whether an outgoing queue is a destination's.
     pub(super) fn is_destination(&self, queue: u32) -> bool {
-        let queue = self.queues.queue(queue);
-        queue.is_ok_and(|queue| queue.is_history() && self.history.find(&queue.node).is_ok())
+        let node = history::node_of_queue(&self.queues, queue);
+        node.is_some_and(|node| self.history.settings(node).is_ok())
     }
 
-    /// Stages a request that this node's own database send a range again. It comes back from
+    /// Stages a request that this node's own database send a range again. The request comes back from
     /// [`next_history`](Self::next_history), after all that was recorded before.
     #[doc(hidden)]
     pub fn resend_history(&mut self, destination: &NodeName, range: Extent) -> Result<(), Error> {
-        let (history, mut below) = self.history();
-        history.resend(destination, range, &mut below)
+        let (history, mut port) = self.history();
+        history.resend(destination, range, &mut port)
     }
 
     /// Stages a request that another node's database send a range here.
     pub fn request_history(&mut self, source: &NodeName, range: Extent) -> Result<(), Error> {
         self.other_than_this(source)?;
-        self.history().1.request(source, range)
+        let (history, mut port) = self.history();
+        history.request(source, range, &mut port)
     }
 
-    /// Stages one message of the first of `samples`, and returns how many that was. It waits behind
+    /// Stages one message of the first of `samples`, and returns how many that was. The message waits behind
     /// all other history, and no limit drops it. `version` must be theirs, or for samples that were
     /// recorded here, the last that the database has had from here.
     #[doc(hidden)]
@@ -148,8 +119,8 @@ impl<'a> Node<'a> {
     ) -> Result<usize, Error> {
         self.other_than_this(destination)?;
         let source = if source == self.name() { "" } else { source.as_str() };
-        let (history, mut below) = self.history();
-        history.refill(destination, (source, version), samples, &mut below)
+        let (history, mut port) = self.history();
+        history.refill(destination, source, version, samples, &mut port)
     }
 
     /// Stages a note behind those messages, that they settle `range` in the gap of `version`.
@@ -162,7 +133,8 @@ impl<'a> Node<'a> {
         version: u64,
     ) -> Result<(), Error> {
         self.other_than_this(destination)?;
-        self.history().1.end_refill(destination, range, version)
+        let (history, mut port) = self.history();
+        history.end_refill(destination, range, version, &mut port)
     }
 
     fn other_than_this(&self, node: &NodeName) -> Result<(), Error> {
@@ -172,20 +144,22 @@ impl<'a> Node<'a> {
     /// How far the database had got when [`follow_history`](Self::follow_history) last said.
     #[doc(hidden)]
     pub fn history_followed(&self) -> Position {
-        self.history.followed
+        self.history.followed()
     }
 
-    /// How far it must get to have all that has been recorded or has arrived.
+    /// How far the database must get to have all that has been recorded or has arrived.
     #[doc(hidden)]
     pub fn history_end(&mut self) -> Position {
-        self.history().1.end()
+        let (_, port) = self.history();
+        port.inbox_end()
     }
 
     /// The next committed message for the database, which `position` is moved past. Nothing is
     /// leased, so read its body before anything else is done. Then see [`Entry`].
     #[doc(hidden)]
     pub fn next_history(&mut self, position: &mut Position) -> Result<Option<Delivery>, Error> {
-        self.history().1.next_entry(position)
+        let (_, mut port) = self.history();
+        history::next_delivery(position, &mut port)
     }
 
     /// Says whether a database that has `reached` a position lacks messages that it will never be
@@ -198,8 +172,8 @@ impl<'a> Node<'a> {
         reached: Position,
         visit: &mut dyn FnMut(Extent),
     ) -> Result<bool, Error> {
-        let (history, mut below) = self.history();
-        history.visit_missed(reached, visit, &mut below)
+        let (history, mut port) = self.history();
+        history.visit_missed(reached, visit, &mut port)
     }
 
     /// Visits the requests, and this node's own gaps, that wait for a database from `position` on,
@@ -210,16 +184,16 @@ impl<'a> Node<'a> {
         position: &mut Position,
         visit: &mut dyn FnMut(Entry),
     ) -> Result<(), Error> {
-        let (history, mut below) = self.history();
-        history.visit_notes(position, visit, &mut below)
+        let (history, mut port) = self.history();
+        history.visit_notes(position, visit, &mut port)
     }
 
     /// Says that the database is stalled, or with `None` that it takes samples again. After a
     /// stall, call [`history_missed`](Self::history_missed) before following.
     #[doc(hidden)]
     pub fn stall_history(&mut self, stall: Option<Stall>) {
-        let (history, mut below) = self.history();
-        history.set_stall(stall, &mut below)
+        let (history, mut port) = self.history();
+        history.set_stall(stall, &mut port)
     }
 
     /// The samples that a stalled database has missed, until they become a gap.
@@ -231,72 +205,77 @@ impl<'a> Node<'a> {
     /// The size of the messages that wait for the database or are pending for a destination.
     #[doc(hidden)]
     pub fn history_waiting_bytes(&mut self) -> u64 {
-        self.history().1.inbox_bytes()
+        let (_, port) = self.history();
+        port.inbox_bytes()
     }
 
     /// A version that is no lower than any of this store's writes, and below that of the next.
     #[doc(hidden)]
     pub fn history_version(&mut self) -> u64 {
-        let (history, below) = self.history();
-        history.next_version(0, &below)
+        let (history, port) = self.history();
+        history.version(&port)
     }
 
     /// Stages that later writes have higher versions than this, which an earlier store gave out.
     #[doc(hidden)]
     pub fn raise_history_version(&mut self, version: u64) -> Result<(), Error> {
-        let (history, mut below) = self.history();
-        history.raise_version(version, &mut below)
+        let (history, mut port) = self.history();
+        history.raise_version(version, &mut port)
     }
 
     /// Stages that the database durably has all before `position`.
     #[doc(hidden)]
     pub fn follow_history(&mut self, position: Position) -> Result<(), Error> {
-        let (history, mut below) = self.history();
-        history.follow(position, &mut below)
+        let (history, mut port) = self.history();
+        history.follow(position, &mut port)
     }
 
     /// Gives `write` the bytes of a file of all that is queued in memory for a destination, pending
-    /// samples included, and says whether there was any. It commits. Call it last before stopping.
+    /// samples included, and says whether there was any. This commits. Call it last before stopping.
     pub fn save_history(
         &mut self,
         destination: &NodeName,
         write: &mut dyn FnMut(&[u8]),
     ) -> Result<bool, Error> {
-        supported()?;
-        let at = self.history.find(destination)?;
-        if self.history.destinations()[at].settings.storage == crate::history::QueueStorage::Memory
-        {
+        if self.history.settings(destination)?.storage == QueueStorage::Memory {
+            let flushed = self.retry_held(|node| {
+                let (history, mut port) = node.history();
+                history.flush(Some(destination), &mut port)
+            });
             // What finds no room stays pending, which is durable.
-            let flushed = self.retry_below(|node| node.flush_destination(at));
-            flushed.or_else(|error| if error == Error::Storage { Err(error) } else { Ok(()) })?;
+            if flushed == Err(Error::Storage) {
+                return Err(Error::Storage);
+            }
         }
-        let any = self.retry_below(|node| {
-            let (history, mut below) = node.history();
-            history.begin_saving(at, &mut below)
+        let has_messages = self.retry_held(|node| {
+            let (history, mut port) = node.history();
+            history.begin_saving(destination, &mut port)
         })?;
         self.commit()?;
-        let (history, mut below) = self.history();
-        if any { history.write_saved(at, write, &mut below).map(|()| true) } else { Ok(false) }
+        if has_messages {
+            let (history, mut port) = self.history();
+            history.write_saved(destination, write, &mut port)?;
+        }
+        Ok(has_messages)
     }
 
-    /// Queues again what [`save_history`](Self::save_history) gave. It commits. Call it first after
+    /// Queues again what [`save_history`](Self::save_history) gave. This commits. Call it first after
     /// mounting, since any housekeeping makes a gap of what has not been loaded. So does a lack of
     /// room, which is an error after which the node carries on.
     pub fn load_history(&mut self, destination: &NodeName, file: &[u8]) -> Result<Loaded, Error> {
-        supported()?;
-        let (at, mut messages) = (self.history.find(destination)?, 0);
-        let opened = self.retry_below(|node| {
-            let (history, mut below) = node.history();
-            history.begin_loading(at, file, &mut below)
+        let mut messages = 0;
+        let opened = self.retry_held(|node| {
+            let (history, mut port) = node.history();
+            history.begin_loading(destination, file, &mut port)
         })?;
         let mut file = match opened {
             Ok(file) => file,
             Err(refusal) => return Ok(refusal),
         };
         while !file.is_empty() {
-            self.retry_below(|node| {
-                let (history, mut below) = node.history();
-                history.load_next(at, &mut file, &mut below)
+            self.retry_held(|node| {
+                let (history, mut port) = node.history();
+                history.load_next(destination, &mut file, &mut port)
             })?;
             messages += 1;
         }
@@ -306,17 +285,17 @@ impl<'a> Node<'a> {
     /// Whether [`load_history`](Self::load_history) expects a file for a destination.
     #[doc(hidden)]
     pub fn awaits_saved_history(&self, destination: &NodeName) -> bool {
-        self.history.find(destination).is_ok_and(|at| self.history.awaits_saved(at))
+        self.history.awaited_token(destination).is_some()
     }
 
-    /// Why it would refuse this one, if it would. Nothing is changed.
+    /// Why [`load_history`](Self::load_history) would refuse a file, if it would. Nothing is changed.
     #[doc(hidden)]
     pub fn check_saved_history(&self, destination: &NodeName, file: &[u8]) -> Result<(), Loaded> {
-        self.history.open_saved(self.history.find(destination).ok(), file).map(drop)
+        self.history.check_saved(destination, file)
     }
 
     /// Like [`retry`](Self::retry), with none of history's own housekeeping.
-    fn retry_below<T>(
+    fn retry_held<T>(
         &mut self,
         operation: impl FnMut(&mut Self) -> Result<T, Error>,
     ) -> Result<T, Error> {

@@ -145,21 +145,23 @@ pub(super) fn narrate(
         }
         #[cfg(feature = "history")]
         section::HISTORY => match decode(bytes)? {
-            crate::history::Record::Written { samples, .. } => {
+            crate::history::HistoryRecord::Written { samples, .. } => {
                 say(format_args!("record history, up to sample {samples}"))
             }
-            crate::history::Record::Removed { .. } => say(format_args!("forget a destination")),
+            crate::history::HistoryRecord::Removed { .. } => {
+                say(format_args!("forget a destination"))
+            }
             _ => {}
         },
         #[cfg(feature = "directory")]
         section::DIRECTORY => match decode(bytes)? {
-            crate::directory::Record::Put { id, kind: 0, .. } => {
+            crate::directory::DirectoryRecord::Put { id, kind: 0, .. } => {
                 say(format_args!("delete {id} from the directory"))
             }
-            crate::directory::Record::Put { id, .. } => {
+            crate::directory::DirectoryRecord::Put { id, .. } => {
                 say(format_args!("put {id} in the directory"))
             }
-            crate::directory::Record::Claimed(it) => {
+            crate::directory::DirectoryRecord::Claimed(it) => {
                 say(format_args!("take {} for the PSC of {}", it.psc, it.site))
             }
             _ => {}

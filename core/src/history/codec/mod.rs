@@ -1,6 +1,6 @@
 //! The codec: a batch of samples as few bytes, losing no bit.
 //!
-//! It is one range-coded stream. Each point in turn has its times, its qualities, the kinds of its
+//! A payload is one range-coded stream. Each point in turn has its times, its qualities, the kinds of its
 //! values and the values; the names of all come last. What is learned from one point serves the
 //! next, and nothing is carried from one message to another, since policy may drop any of them.
 //!
@@ -18,13 +18,13 @@ mod values;
 
 pub(super) use number::{unzigzag, zigzag};
 
+use super::Extent;
 use super::batch::{Batch, NONE, Row, kind, string};
-use super::message::Extent;
 use super::{POINT_BYTES_MAX, TEXT_BYTES_MAX};
 use crate::{Encoding, Error};
 use number::Numbers;
 use plan::Plan;
-use range::{Coder, Decoder, Encoder, Odds};
+use range::{BitModel, Coder, Decoder, Encoder};
 use scale::{Form, Scale};
 use text::Text;
 use times::Times;
@@ -44,19 +44,19 @@ struct Model<'m> {
     values: &'m mut Values,
     text: &'m mut Text,
     quality: u32,
-    quality_varies: Odds,
-    quality_changes: [Odds; 2],
+    quality_varies: BitModel,
+    quality_changes: [BitModel; 2],
     qualities: Numbers,
     kind: u8,
-    same_kind: [Odds; 2],
-    kinds: [Odds; 8],
-    constant: [Odds; 2],
+    same_kind: [BitModel; 2],
+    kinds: [BitModel; 8],
+    constant: [BitModel; 2],
     was_constant: bool,
     /// The first rows of the latest series whose numbers vary, the newest first.
     originals: [u16; LOOK_BACK],
-    is_copy: Odds,
-    flips: [Odds; 3],
-    repeats_text: [Odds; LOOK_BACK],
+    is_copy: BitModel,
+    flips: [BitModel; 3],
+    repeats_text: [BitModel; LOOK_BACK],
 }
 
 impl<'m> Model<'m> {
@@ -67,18 +67,18 @@ impl<'m> Model<'m> {
             values,
             text,
             quality: 0,
-            quality_varies: Odds::leaning(3, 4),
-            quality_changes: [Odds::leaning(10, 0), Odds::EVEN],
+            quality_varies: BitModel::leaning(3, 4),
+            quality_changes: [BitModel::leaning(10, 0), BitModel::EVEN],
             qualities: Numbers::new(),
             kind: kind::FLOAT,
-            same_kind: [Odds::leaning(85, 1); 2],
-            kinds: [Odds::EVEN; 8],
-            constant: [Odds::EVEN; 2],
+            same_kind: [BitModel::leaning(85, 1); 2],
+            kinds: [BitModel::EVEN; 8],
+            constant: [BitModel::EVEN; 2],
             was_constant: false,
             originals: [NONE; LOOK_BACK],
-            is_copy: Odds::leaning(5, 2),
-            flips: [Odds::leaning(20, 0), Odds::leaning(20, 0), Odds::EVEN],
-            repeats_text: [Odds::EVEN; LOOK_BACK],
+            is_copy: BitModel::leaning(5, 2),
+            flips: [BitModel::leaning(20, 0), BitModel::leaning(20, 0), BitModel::EVEN],
+            repeats_text: [BitModel::EVEN; LOOK_BACK],
         }
     }
 
@@ -89,7 +89,8 @@ impl<'m> Model<'m> {
         extent: &Extent,
     ) -> Result<(), Error> {
         self.times.begin(coder, batch, extent);
-        let (mut series, mut coded) = (0, 0);
+        let mut series = 0;
+        let mut coded = 0;
         while coded < extent.samples {
             if !C::WRITES {
                 batch.add_series()?;
@@ -115,7 +116,8 @@ impl<'m> Model<'m> {
                 if string(batch.text, name).is_empty() {
                     return Err(Error::Malformed(Encoding::Samples));
                 }
-                (batch.series[at].name, last) = (name, Some(name));
+                batch.series[at].name = name;
+                last = Some(name);
             }
         }
         Ok(())
@@ -188,11 +190,12 @@ impl<'m> Model<'m> {
 
     fn code_numbers<C: Coder>(&mut self, coder: &mut C, batch: &mut Batch, first: u16, kind: u8) {
         let values = batch.chain(first).filter(|row| row.kind() == kind).map(|row| row.bits);
-        let (count, mut rest) = (values.clone().count(), values.clone());
+        let count = values.clone().count();
+        let mut rest = values.clone();
         let is_constant = rest.next().is_some_and(|bits| rest.all(|other| other == bits));
         if count > 1 {
-            let odds = &mut self.constant[usize::from(self.was_constant)];
-            self.was_constant = coder.bit(odds, is_constant);
+            let model = &mut self.constant[usize::from(self.was_constant)];
+            self.was_constant = coder.bit(model, is_constant);
         }
         let count = if self.was_constant { 1 } else { count };
         if count > 3 {
@@ -203,31 +206,35 @@ impl<'m> Model<'m> {
             let rank = self.originals.iter().position(is_it);
             if coder.bit(&mut self.is_copy, rank.is_some()) {
                 let rank = coder.few(LOOK_BACK.ilog2(), rank.unwrap_or(0) as u32);
-                let (mut from, mut to) = (self.originals[rank as usize], first);
+                let mut from = self.originals[rank as usize];
+                let mut to = first;
                 while !C::WRITES && from != NONE && to != NONE {
-                    let (original, row) =
-                        (batch.rows[usize::from(from)], &mut batch.rows[usize::from(to)]);
+                    let original = batch.rows[usize::from(from)];
+                    let row = &mut batch.rows[usize::from(to)];
                     if row.kind() == kind {
                         row.bits = original.bits;
                     }
-                    (from, to) = (original.next, row.next);
+                    from = original.next;
+                    to = row.next;
                 }
                 return;
             }
         }
         let whole = kind == kind::INTEGER;
-        let plan = match C::WRITES {
-            true => Plan::choose(values.take(count), count, whole, self.values.scale),
-            false => {
-                Plan { scale: Scale::of(Form::Whole), step: 1, predictor: 0, corrected: false }
-            }
+        let plan = if C::WRITES {
+            Plan::choose(values.take(count), count, whole, self.values.scale)
+        } else {
+            Plan { scale: Scale::of(Form::Whole), step: 1, predictor: 0, corrected: false }
         };
         let mut run = self.values.begin(coder, count, whole, plan);
-        let (mut at, mut left, mut bits) = (first, count, 0);
+        let mut at = first;
+        let mut left = count;
+        let mut bits = 0;
         while let Some(row) = batch.rows.get_mut(usize::from(at)) {
             if row.kind() == kind {
                 if left > 0 {
-                    (bits, left) = (self.values.next(coder, &mut run, row.bits), left - 1);
+                    bits = self.values.next(coder, &mut run, row.bits);
+                    left -= 1;
                 }
                 row.bits = bits;
             }
@@ -260,9 +267,9 @@ impl<'m> Model<'m> {
             if row.kind() == kind::TEXT {
                 let own = row.bits as u32;
                 let mut known = latest.iter().flatten().zip(&mut self.repeats_text);
-                let rank = known.position(|(other, odds)| {
+                let rank = known.position(|(other, model)| {
                     coder.bit(
-                        odds,
+                        model,
                         C::WRITES && string(batch.text, *other) == string(batch.text, own),
                     )
                 });
@@ -272,7 +279,7 @@ impl<'m> Model<'m> {
                 };
                 let newer = &mut latest[..=rank.unwrap_or(LOOK_BACK - 1)];
                 let mut carried = Some(start);
-                newer.iter_mut().for_each(|it| core::mem::swap(it, &mut carried));
+                newer.iter_mut().for_each(|slot| core::mem::swap(slot, &mut carried));
                 if !C::WRITES {
                     batch.rows[usize::from(at)].bits = start.into();
                 }
@@ -283,7 +290,7 @@ impl<'m> Model<'m> {
     }
 }
 
-#[cfg_attr(not(target_os = "none"), inline(always))]
+#[inline]
 fn for_each(batch: &mut Batch, mut at: u16, visit: &mut dyn FnMut(&mut Row)) {
     while let Some(row) = batch.rows.get_mut(usize::from(at)) {
         visit(row);
@@ -312,8 +319,11 @@ fn kind_of<'r>(mut rows: impl Iterator<Item = &'r Row> + Clone) -> u8 {
 /// Writes a batch whose extent is known to the reader. Returns the length, even if `out` is too
 /// short, and how much of that is not names.
 pub(super) fn encode(batch: &mut Batch, extent: &Extent, out: &mut [u8]) -> (usize, usize) {
-    let (times, values, text) = (&mut Times::new(), &mut Values::new(), &mut Text::new());
-    let (mut model, mut encoder) = (Model::new(times, values, text), Encoder::new(out));
+    let times = &mut Times::new();
+    let values = &mut Values::new();
+    let text = &mut Text::new();
+    let mut model = Model::new(times, values, text);
+    let mut encoder = Encoder::new(out);
     let samples = model.code_samples(&mut encoder, batch, extent);
     let nameless = encoder.length + 1;
     let coded = samples.and(model.code_names(&mut encoder, batch));
@@ -323,8 +333,11 @@ pub(super) fn encode(batch: &mut Batch, extent: &Extent, out: &mut [u8]) -> (usi
 
 /// Fills an empty batch.
 pub(super) fn decode(batch: &mut Batch, extent: &Extent, bytes: &[u8]) -> Result<(), Error> {
-    let (times, values, text) = (&mut Times::new(), &mut Values::new(), &mut Text::new());
-    let (mut model, mut decoder) = (Model::new(times, values, text), Decoder::new(bytes));
+    let times = &mut Times::new();
+    let values = &mut Values::new();
+    let text = &mut Text::new();
+    let mut model = Model::new(times, values, text);
+    let mut decoder = Decoder::new(bytes);
     model.code_samples(&mut decoder, batch, extent)?;
     model.code_names(&mut decoder, batch)
 }

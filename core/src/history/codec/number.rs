@@ -1,6 +1,6 @@
 //! Integers, as a length in bits whose odds are learned, and then the bits.
 
-use super::range::{Coder, Odds};
+use super::range::{BitModel, Coder};
 
 pub(super) fn bit_length(value: u64) -> u32 {
     u64::BITS - value.leading_zeros()
@@ -18,7 +18,9 @@ pub(in crate::history) fn unzigzag(value: u64) -> i64 {
 /// The greatest common divisor.
 pub(super) fn divisor(mut one: u64, mut other: u64) -> u64 {
     while one != 1 && other != 0 {
-        (one, other) = (other, one % other);
+        let remainder = one % other;
+        one = other;
+        other = remainder;
     }
     one
 }
@@ -27,16 +29,16 @@ pub(super) fn divisor(mut one: u64, mut other: u64) -> u64 {
 #[derive(Clone, Copy)]
 pub(super) struct Numbers {
     /// The length by eights, and then within its eight. The last length stands for any.
-    eights: [Odds; 8],
-    within: [[Odds; 8]; 3],
-    negative: Odds,
+    eights: [BitModel; 8],
+    within: [[BitModel; 8]; 3],
+    negative: BitModel,
 }
 
 impl Numbers {
     pub fn new() -> Self {
-        let mut eights = [Odds::leaning(35, 0); 8];
-        eights[1] = Odds::leaning(10, 0);
-        Self { eights, within: [[Odds::EVEN; 8]; 3], negative: Odds::EVEN }
+        let mut eights = [BitModel::leaning(35, 0); 8];
+        eights[1] = BitModel::leaning(10, 0);
+        Self { eights, within: [[BitModel::EVEN; 8]; 3], negative: BitModel::EVEN }
     }
 
     pub fn unsigned(&mut self, coder: &mut impl Coder, value: u64) -> u64 {
@@ -67,12 +69,13 @@ pub(super) struct Errors {
 }
 
 impl Errors {
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[inline]
     pub fn note(&mut self, error: i64) {
         self.signs = self.signs % 4 * 4 + [3, 1, 2][(error.signum() + 1) as usize];
         if error != 0 {
-            let (size, shift) = (error.unsigned_abs().min(1 << 58) << 4, self.counted.div_ceil(2));
-            // One spike must not make all that follow it dear.
+            let size = error.unsigned_abs().min(1 << 58) << 4;
+            let shift = self.counted.div_ceil(2);
+            // A single spike must not make all that follow it dear.
             let size = if self.counted > 1 { size.min(self.mean.saturating_mul(32)) } else { size };
             self.mean = self.mean - (self.mean >> shift) + (size >> shift);
             self.counted = (self.counted + 1).min(4);
@@ -87,29 +90,33 @@ const STEPS: usize = 7;
 /// them, and the length is coded from the one that its own series has led us to expect.
 #[derive(Clone, Copy)]
 pub(super) struct Residuals {
-    zero: [[Odds; 16]; 2],
-    negative: [Odds; 16],
+    zero: [[BitModel; 16]; 2],
+    negative: [BitModel; 16],
     first: Numbers,
     /// By the expected size: under 2, under 4, and then the lower and upper half of any octave.
-    longer: [Odds; 4],
-    further: [[[Odds; STEPS]; 2]; 4],
-    second_bit: [Odds; 3],
+    longer: [BitModel; 4],
+    further: [[[BitModel; STEPS]; 2]; 4],
+    second_bit: [BitModel; 3],
 }
 
 impl Residuals {
     pub fn new() -> Self {
         Self {
-            zero: [[Odds::leaning(40, 0); 16], [Odds::leaning(4, 2); 16]],
-            negative: [Odds::leaning(50, 4); 16],
+            zero: [[BitModel::leaning(40, 0); 16], [BitModel::leaning(4, 2); 16]],
+            negative: [BitModel::leaning(50, 4); 16],
             first: Numbers::new(),
-            longer: [Odds::leaning(50, 3); 4],
-            further: [[[Odds::leaning(52, 4); STEPS], [Odds::leaning(35, 4); STEPS]]; 4],
-            second_bit: [Odds::leaning(47, 30), Odds::leaning(40, 12), Odds::leaning(28, 8)],
+            longer: [BitModel::leaning(50, 3); 4],
+            further: [[[BitModel::leaning(52, 4); STEPS], [BitModel::leaning(35, 4); STEPS]]; 4],
+            second_bit: [
+                BitModel::leaning(47, 30),
+                BitModel::leaning(40, 12),
+                BitModel::leaning(28, 8),
+            ],
         }
     }
 
     /// Codes an error, in units of which the mean in `errors` has `mean` sixteenths.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[inline]
     pub fn code(&mut self, coder: &mut impl Coder, errors: &Errors, mean: u64, error: i64) -> i64 {
         let signs = usize::from(errors.signs % 16);
         if coder.bit(&mut self.zero[usize::from(mean >= 128)][signs], error == 0) {
@@ -123,26 +130,28 @@ impl Residuals {
         if negative { size.cast_signed().wrapping_neg() } else { size.cast_signed() }
     }
 
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[inline]
     fn size(&mut self, coder: &mut impl Coder, mean: u64, size: u64) -> u64 {
-        let (expected, wanted) = (bit_length(mean) - 4, bit_length(size));
+        let expected = bit_length(mean) - 4;
+        let wanted = bit_length(size);
         let class = if expected < 3 { expected - 1 } else { (mean >> (expected + 2)) as u32 };
         let class = class as usize % 4;
         let up = expected == 1 || coder.bit(&mut self.longer[class], wanted >= expected);
-        let (mut length, further) = (expected - u32::from(!up), &mut self.further[class]);
+        let mut length = expected - u32::from(!up);
+        let further = &mut self.further[class];
         let mut steps = further[usize::from(up)].iter_mut();
         while up || length > 1 {
-            let Some(odds) = steps.next().filter(|_| length < 64) else {
+            let Some(model) = steps.next().filter(|_| length < 64) else {
                 length = coder.few(6, wanted.wrapping_sub(1) % 64) + 1;
                 break;
             };
-            if !coder.bit(odds, wanted != length) {
+            if !coder.bit(model, wanted != length) {
                 break;
             }
             length = if up { length + 1 } else { length - 1 };
         }
         let Some(rest) = length.checked_sub(2) else { return 1 };
-        let odds = &mut self.second_bit[(length + 1).saturating_sub(expected).min(2) as usize];
-        (2 | u64::from(coder.bit(odds, size >> rest & 1 != 0))) << rest | coder.plain(rest, size)
+        let model = &mut self.second_bit[(length + 1).saturating_sub(expected).min(2) as usize];
+        (2 | u64::from(coder.bit(model, size >> rest & 1 != 0))) << rest | coder.plain(rest, size)
     }
 }

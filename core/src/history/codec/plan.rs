@@ -27,16 +27,23 @@ impl Plan {
         whole: bool,
         last: Scale,
     ) -> Self {
-        let (mut probes, mut probed) = ([0; PROBES], 0);
-        for (at, bits) in values.clone().enumerate().filter(|_| !whole) {
-            if probed * count <= at * PROBES {
-                (probes[probed % PROBES], probed) = (bits, probed + 1);
+        let mut probes = [0; PROBES];
+        let mut probed = 0;
+        if !whole {
+            for (at, bits) in values.clone().enumerate() {
+                if probed * count <= at * PROBES {
+                    probes[probed % PROBES] = bits;
+                    probed += 1;
+                }
             }
         }
         let scale =
             if whole { Scale::of(Form::Whole) } else { choose_scale(&probes[..probed], last) };
-        let (mut trial, mut length) = ([0_i64; TRIAL_LENGTH], 0);
-        let (mut step, mut corrected, mut previous) = (0, false, 0);
+        let mut trial = [0_i64; TRIAL_LENGTH];
+        let mut length = 0;
+        let mut step = 0;
+        let mut corrected = false;
+        let mut previous = 0;
         for bits in values {
             let integer = scale.integer(bits).unwrap_or(previous);
             corrected = corrected || scale.bits(integer) != bits;
@@ -44,7 +51,8 @@ impl Plan {
                 step = divisor(step, integer.wrapping_sub(previous).unsigned_abs());
             }
             if let Some(slot) = trial.get_mut(length) {
-                (*slot, length) = (integer, length + 1);
+                *slot = integer;
+                length += 1;
             }
             previous = integer;
         }
@@ -53,9 +61,11 @@ impl Plan {
         let step = if is_worth_it && scale.digits == 0 && step < 1 << 62 { step } else { 1 };
         let mut position = 0_i64;
         previous = trial[0];
-        for slot in trial[..length].iter_mut().filter(|_| step > 1) {
-            position = position.wrapping_add(slot.wrapping_sub(previous) / step.cast_signed());
-            previous = core::mem::replace(slot, position);
+        if step > 1 {
+            for slot in &mut trial[..length] {
+                position = position.wrapping_add(slot.wrapping_sub(previous) / step.cast_signed());
+                previous = core::mem::replace(slot, position);
+            }
         }
         Self { scale, step, predictor: predict::choose(&trial[..length]).0, corrected }
     }
@@ -72,7 +82,9 @@ fn choose_scale(probes: &[u64], last: Scale) -> Scale {
     let is_single = probes.iter().all(|bits| bits.trailing_zeros() >= 29);
     for form in [Form::Decimal, Form::Single].into_iter().take(1 + usize::from(is_single)) {
         // Each number of places that some value needs, and the most digits that any has.
-        let (mut needed, mut guess, mut digits) = (0_u32, last.places, 0);
+        let mut needed = 0_u32;
+        let mut guess = last.places;
+        let mut digits = 0;
         for &bits in probes.iter().filter(|bits| **bits << 1 != 0) {
             let Some(scale) = Scale::fitting(form, bits, guess) else { continue };
             guess = guess.max(scale.places);
@@ -97,19 +109,23 @@ fn choose_scale(probes: &[u64], last: Scale) -> Scale {
 
 /// About how many bits a scale would take for these values.
 fn cost(scale: Scale, probes: &[u64]) -> u32 {
-    let (mut total, mut previous, mut common) = (0, 0_i64, 0);
+    let mut total = 0;
+    let mut previous = 0_i64;
+    let mut common = 0;
     let mut changes = 0;
     for (at, &bits) in probes.iter().enumerate() {
         if at > 0 && bits == probes[at - 1] {
             continue;
         }
         let integer = scale.integer(bits).unwrap_or(previous);
-        let (moved, miss) = (integer.wrapping_sub(previous).unsigned_abs(), scale.miss(bits));
+        let moved = integer.wrapping_sub(previous).unsigned_abs();
+        let miss = scale.miss(bits);
         let spare = if scale.digits == 0 { 0 } else { scale.spare_digits(integer) };
         total += bit_length(moved).saturating_sub(spare * 10 / 3) + u32::from(scale.digits != 0);
         total += if miss == 0 { 0 } else { 4 + bit_length(miss) };
         if at > 0 {
-            (common, changes) = (common | moved, changes + 1);
+            common = common | moved;
+            changes += 1;
         }
         previous = integer;
     }

@@ -17,7 +17,7 @@ pub(super) const TRIAL_LENGTH: usize = 96;
 struct Gains {
     /// The level takes up one part in 2^this of an error.
     level: u8,
-    /// Likewise for the slope, if there is one.
+    /// The slope, if there is one, takes up one part in 2^this of an error.
     slope: Option<u8>,
     /// A single large error is a step, such as a gap between times, and leaves the slope alone.
     steps: bool,
@@ -59,13 +59,13 @@ impl Predictor {
         self.gains.slope.is_some()
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn guess(&self) -> i64 {
         let rounded = self.offset.wrapping_add(self.slope).wrapping_add(1 << (FRACTION_BITS - 1));
         self.last.wrapping_add(rounded >> FRACTION_BITS)
     }
 
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[inline]
     pub fn learn(&mut self, value: i64) {
         let moved = value.wrapping_sub(self.last).clamp(-ERROR_MAX, ERROR_MAX) << FRACTION_BITS;
         let error = moved.wrapping_sub(self.offset).wrapping_sub(self.slope);
@@ -76,7 +76,8 @@ impl Predictor {
             self.offset = 0;
             // Two in a row are a new slope, which is learned from the start.
             if core::mem::replace(&mut self.stepped, true) {
-                (self.slope, self.seen) = (moved, 1);
+                self.slope = moved;
+                self.seen = 1;
             }
             return;
         }
@@ -90,7 +91,8 @@ impl Predictor {
         let size = if self.seen == 0 { 0 } else { size };
         self.noise =
             self.noise.wrapping_add(size.wrapping_sub(self.noise) >> (age.clamp(1, 4) - 1));
-        (self.stepped, self.seen) = (false, self.seen.saturating_add(1));
+        self.stepped = false;
+        self.seen = self.seen.saturating_add(1);
     }
 }
 
@@ -110,7 +112,8 @@ pub(super) fn choose(values: &[i64]) -> (u32, u32) {
     let mut best = (0, u32::MAX);
     for which in 0..if rest.len() < 2 { 1 } else { PREDICTORS as u32 } {
         // Any but the first must earn the bits that it takes to name it.
-        let (mut predictor, mut total) = (Predictor::new(which, first), 12 * which.min(1));
+        let mut predictor = Predictor::new(which, first);
+        let mut total = 12 * which.min(1);
         for &value in rest {
             if predictor.has_slope() || value != predictor.last {
                 total += cost(value.wrapping_sub(predictor.guess()));

@@ -7,11 +7,12 @@
 const RANGE_MIN: u32 = 1 << 24;
 /// How many plain bits are coded at once. With more, rounding the range would waste space.
 const PLAIN_BITS_MAX: u32 = 12;
-/// Odds follow about this many of the latest bits.
+/// A bit model follows about this many of the latest bits.
 const MEMORY: usize = 48;
 /// The share of the way that odds move after their nth bit, in 65,536ths.
 const RATES: [u16; MEMORY] = {
-    let (mut rates, mut seen) = ([0; MEMORY], 0);
+    let mut rates = [0; MEMORY];
+    let mut seen = 0;
     while seen < MEMORY {
         rates[seen] = (65_536 / (seen + 2)) as u16;
         seen += 1;
@@ -21,29 +22,30 @@ const RATES: [u16; MEMORY] = {
 
 /// The odds of one decision. They start as the mean of what has been seen, since messages are short.
 #[derive(Clone, Copy)]
-pub(super) struct Odds {
+pub(super) struct BitModel {
     /// The chance of a one, in 65,536ths. It never reaches either end.
     one: u16,
     seen: u8,
 }
 
-impl Odds {
+impl BitModel {
     pub const EVEN: Self = Self::leaning(50, 0);
 
-    /// Odds that are held as firmly as if `seen` bits had shown them.
+    /// BitModel that are held as firmly as if `seen` bits had shown them.
     pub const fn leaning(percent: u32, seen: u8) -> Self {
         Self { one: (percent * 65_536 / 100) as u16, seen }
     }
 
-    #[inline(always)]
+    #[inline]
     fn split(self, range: u32) -> u32 {
         ((u64::from(range) * u64::from(self.one)) >> 16) as u32
     }
 
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[inline]
     pub fn learn(&mut self, bit: bool) {
         let seen = usize::from(self.seen).min(MEMORY - 1);
-        let (one, target) = (i32::from(self.one), if bit { 65_472 } else { 64 });
+        let one = i32::from(self.one);
+        let target = if bit { 65_472 } else { 64 };
         self.one = (one + (((target - one) * i32::from(RATES[seen])) >> 16)) as u16;
         self.seen = seen as u8 + 1;
     }
@@ -53,13 +55,13 @@ pub(super) trait Coder {
     /// Whether it writes. If not, the values that it is given are ignored.
     const WRITES: bool;
 
-    fn bit(&mut self, odds: &mut Odds, bit: bool) -> bool;
+    fn bit(&mut self, model: &mut BitModel, bit: bool) -> bool;
 
     /// At most [`PLAIN_BITS_MAX`] bits at even odds.
     fn few(&mut self, count: u32, value: u32) -> u32;
 
     /// The lowest `count` bits of `value`, at even odds.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[inline]
     fn plain(&mut self, mut count: u32, value: u64) -> u64 {
         let mut coded = 0;
         while count > 0 {
@@ -71,8 +73,8 @@ pub(super) trait Coder {
         coded
     }
 
-    /// One of as many symbols as `tree` is long, which is a power of two.
-    fn symbol(&mut self, tree: &mut [Odds], symbol: u32) -> u32 {
+    /// Codes one of as many symbols as `tree` is long, which is a power of two.
+    fn symbol(&mut self, tree: &mut [BitModel], symbol: u32) -> u32 {
         let mut node = 1;
         for shift in (0..tree.len().trailing_zeros()).rev() {
             node = 2 * node + usize::from(self.bit(&mut tree[node], symbol >> shift & 1 != 0));
@@ -94,10 +96,11 @@ impl<'b> Encoder<'b> {
         Self { out, length: 0, low: 0, range: u32::MAX }
     }
 
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[inline]
     fn narrow(&mut self, skipped: u32, range: u32) {
         let (low, carried) = self.low.overflowing_add(skipped);
-        (self.low, self.range) = (low, range);
+        self.low = low;
+        self.range = range;
         if carried {
             for byte in self.out.get_mut(..self.length).unwrap_or_default().iter_mut().rev() {
                 *byte = byte.wrapping_add(1);
@@ -110,7 +113,9 @@ impl<'b> Encoder<'b> {
             if let Some(byte) = self.out.get_mut(self.length) {
                 *byte = (self.low >> 24) as u8;
             }
-            (self.length, self.low, self.range) = (self.length + 1, self.low << 8, self.range << 8);
+            self.length += 1;
+            self.low = self.low << 8;
+            self.range = self.range << 8;
         }
     }
 
@@ -124,16 +129,16 @@ impl<'b> Encoder<'b> {
 impl Coder for Encoder<'_> {
     const WRITES: bool = true;
 
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    fn bit(&mut self, odds: &mut Odds, bit: bool) -> bool {
-        let split = odds.split(self.range);
+    #[inline]
+    fn bit(&mut self, model: &mut BitModel, bit: bool) -> bool {
+        let split = model.split(self.range);
         let (skipped, range) = if bit { (0, split) } else { (split, self.range - split) };
         self.narrow(skipped, range);
-        odds.learn(bit);
+        model.learn(bit);
         bit
     }
 
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[inline]
     fn few(&mut self, count: u32, value: u32) -> u32 {
         let range = self.range >> count;
         self.narrow(value * range, range);
@@ -156,14 +161,15 @@ impl<'b> Decoder<'b> {
         decoder
     }
 
-    #[inline(always)]
+    #[inline]
     fn take_byte(&mut self) {
         self.offset = self.offset << 8 | u32::from(self.bytes.next().copied().unwrap_or(0));
     }
 
-    #[inline(always)]
+    #[inline]
     fn narrow(&mut self, skipped: u32, range: u32) {
-        (self.offset, self.range) = (self.offset - skipped, range);
+        self.offset -= skipped;
+        self.range = range;
         while self.range < RANGE_MIN {
             self.take_byte();
             self.range <<= 8;
@@ -174,17 +180,17 @@ impl<'b> Decoder<'b> {
 impl Coder for Decoder<'_> {
     const WRITES: bool = false;
 
-    #[inline(always)]
-    fn bit(&mut self, odds: &mut Odds, _: bool) -> bool {
-        let split = odds.split(self.range);
+    #[inline]
+    fn bit(&mut self, model: &mut BitModel, _: bool) -> bool {
+        let split = model.split(self.range);
         let bit = self.offset < split;
         let (skipped, range) = if bit { (0, split) } else { (split, self.range - split) };
         self.narrow(skipped, range);
-        odds.learn(bit);
+        model.learn(bit);
         bit
     }
 
-    #[inline(always)]
+    #[inline]
     fn few(&mut self, count: u32, _: u32) -> u32 {
         let range = self.range >> count;
         let value = (self.offset / range).min((1 << count) - 1);

@@ -9,7 +9,8 @@ use super::number::bit_length;
 
 /// The powers of ten that a float holds exactly.
 const POWERS: [f64; 23] = {
-    let (mut powers, mut at) = ([1.0; 23], 1);
+    let mut powers = [1.0; 23];
+    let mut at = 1;
     while at < 23 {
         powers[at] = powers[at - 1] * 10.0;
         at += 1;
@@ -57,7 +58,7 @@ impl Scale {
     }
 
     /// The integer nearest to a value, unless the value is out of this scale's reach.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[inline]
     pub fn integer(&self, bits: u64) -> Option<i64> {
         if !self.is_decimal() {
             return Some(self.bits(bits.cast_signed()).cast_signed());
@@ -70,7 +71,7 @@ impl Scale {
     }
 
     /// The value that an integer stands for.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[inline]
     pub fn bits(&self, integer: i64) -> u64 {
         let decimal = || match integer as f64 {
             value if self.places < 0 => value * self.power(),
@@ -99,7 +100,8 @@ impl Scale {
     pub fn fitting(form: Form, bits: u64, guess: i32) -> Option<Self> {
         let fits = |scale: &Self| {
             // The more digits, the less it shows that a value is near one of them.
-            let chance = scale.integer(bits).map_or(0, |it| bit_length(it.unsigned_abs()));
+            let chance =
+                scale.integer(bits).map_or(0, |integer| bit_length(integer.unsigned_abs()));
             scale.miss(bits) <= NEAR >> chance.saturating_sub(34)
         };
         let at = |places| Self { form, places, digits: 0 };
@@ -114,9 +116,10 @@ impl Scale {
 }
 
 /// Rounds a float below 2^53, halves away from zero. A device has no adder for 64-bit floats.
-#[inline(always)]
+#[inline]
 fn nearest(value: f64) -> i64 {
-    let (bits, fraction_bits) = (value.to_bits(), f64::MANTISSA_DIGITS - 1);
+    let bits = value.to_bits();
+    let fraction_bits = f64::MANTISSA_DIGITS - 1;
     let halves = (bits % (1 << fraction_bits) + (1 << fraction_bits)) << 1;
     let shift = 1023 + fraction_bits - (bits << 1 >> (fraction_bits + 1)) as u32;
     let size = halves.unbounded_shr(shift).div_ceil(2).cast_signed();

@@ -4,8 +4,8 @@
 //! place where the same three bytes were seen. So `WELL7.PUMP2.RPM` costs little after
 //! `WELL7.PUMP1.RPM`. A byte that is not the guess has odds of its own.
 
-use super::range::{Coder, Odds};
-use crate::history::batch::{Batch, END, FULL, string};
+use super::range::{BitModel, Coder};
+use crate::history::batch::{Batch, END, NO_ROOM, string};
 use crate::{Encoding, Error};
 
 const SEEN: usize = 256;
@@ -18,8 +18,8 @@ pub(super) struct Text {
     seen: [u32; SEEN],
     /// Whether the guess holds, by how many in a row have and whether it is a letter, a digit, an
     /// end or something else.
-    holds: [[Odds; 4]; 6],
-    bytes: [Odds; 256],
+    holds: [[BitModel; 4]; 6],
+    bytes: [BitModel; 256],
     primed: bool,
 }
 
@@ -28,14 +28,14 @@ impl Text {
         Self {
             seen: [0; SEEN],
             holds: [
-                [Odds::leaning(20, 0); 4],
-                [Odds::leaning(50, 0); 4],
-                [Odds::leaning(65, 0); 4],
-                [Odds::leaning(80, 1); 4],
-                [Odds::leaning(88, 2); 4],
-                [Odds::leaning(60, 0); 4],
+                [BitModel::leaning(20, 0); 4],
+                [BitModel::leaning(50, 0); 4],
+                [BitModel::leaning(65, 0); 4],
+                [BitModel::leaning(80, 1); 4],
+                [BitModel::leaning(88, 2); 4],
+                [BitModel::leaning(60, 0); 4],
             ],
-            bytes: [Odds::EVEN; 256],
+            bytes: [BitModel::EVEN; 256],
             primed: false,
         }
     }
@@ -61,9 +61,10 @@ impl Text {
             self.prime();
         }
         let start = if C::WRITES { start } else { batch.text_bytes };
-        let (mut streak, mut context) = (None, 0_u32);
+        let mut streak = None;
+        let mut context = 0_u32;
         for at in start..=start + bytes_max as u32 {
-            let actual = *batch.text.get(at as usize).ok_or(FULL)?;
+            let actual = *batch.text.get(at as usize).ok_or(NO_ROOM)?;
             let guess = like.map(|like| batch.text[like as usize]);
             let held = guess.filter(|guess| {
                 let class = match *guess {
@@ -86,15 +87,17 @@ impl Text {
                 return Ok(start);
             }
             // A changed digit is most likely in the middle of what is otherwise the same.
-            let is_numbered = byte.is_ascii_digit() && guess.is_some_and(|it| it.is_ascii_digit());
+            let is_numbered =
+                byte.is_ascii_digit() && guess.is_some_and(|guess| guess.is_ascii_digit());
             let mut run =
                 if held.is_some() { streak.unwrap_or(1) + 1 } else { 2 * u32::from(is_numbered) };
-            like = like.filter(|_| guess != Some(END)).map(|like| like + 1);
+            like = if guess == Some(END) { None } else { like.map(|like| like + 1) };
             context = context << 8 | u32::from(byte);
             let slot = &mut self.seen[((context << 8).wrapping_mul(0x9E37_79B1) >> 24) as usize];
             let before = core::mem::replace(slot, at + 1);
             if run < 2 && before != 0 && batch.text[before as usize - 1] == byte {
-                (like, run) = (Some(before), 1);
+                like = Some(before);
+                run = 1;
             }
             streak = Some(run);
         }

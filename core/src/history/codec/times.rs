@@ -2,9 +2,9 @@
 
 use super::number::{Errors, Numbers, Residuals, divisor};
 use super::predict::{self, PREDICTORS, Predictor, TRIAL_LENGTH};
-use super::range::{Coder, Odds};
+use super::range::{BitModel, Coder};
+use crate::history::Extent;
 use crate::history::batch::{Batch, NONE};
-use crate::history::message::Extent;
 use crate::{Encoding, Error};
 
 /// How many of the latest columns a series can share.
@@ -19,12 +19,12 @@ pub(super) struct Times {
     longest: (u16, u16),
     /// The first time of the last column, in units.
     start: i64,
-    shared: [Odds; COLUMNS],
-    is_part: Odds,
-    present: [Odds; 4],
+    shared: [BitModel; COLUMNS],
+    is_part: BitModel,
+    present: [BitModel; 4],
     counts: Numbers,
     starts: Numbers,
-    predictors: [Odds; PREDICTORS],
+    predictors: [BitModel; PREDICTORS],
     residuals: Residuals,
 }
 
@@ -37,15 +37,15 @@ impl Times {
             longest: (NONE, 0),
             start: 0,
             shared: {
-                let mut shared = [Odds::leaning(25, 0); COLUMNS];
-                shared[0] = Odds::leaning(80, 0);
+                let mut shared = [BitModel::leaning(25, 0); COLUMNS];
+                shared[0] = BitModel::leaning(80, 0);
                 shared
             },
-            is_part: Odds::EVEN,
-            present: [Odds::leaning(75, 0); 4],
+            is_part: BitModel::EVEN,
+            present: [BitModel::leaning(75, 0); 4],
             counts: Numbers::new(),
             starts: Numbers::new(),
-            predictors: [Odds::EVEN; PREDICTORS],
+            predictors: [BitModel::EVEN; PREDICTORS],
             residuals: Residuals::new(),
         }
     }
@@ -56,14 +56,17 @@ impl Times {
         if extent.from == extent.to {
             return;
         }
-        let (mut unit, mut zeros, mut last) = (0, 0, extent.from);
+        let mut unit = 0;
+        let mut zeros = 0;
+        let mut last = extent.from;
         for row in &batch.rows[..batch.len()] {
             if core::mem::replace(&mut last, row.time) != row.time {
                 unit = divisor(unit, row.time.abs_diff(extent.from));
             }
         }
         while C::WRITES && zeros < 15 && unit % 10 == 0 {
-            (unit, zeros) = (unit / 10, zeros + 1);
+            unit /= 10;
+            zeros += 1;
         }
         let power = 10_u64.pow(coder.few(4, zeros));
         self.unit = self.counts.unsigned(coder, unit).wrapping_mul(power).max(1);
@@ -95,7 +98,7 @@ impl Times {
         let is_dense = |batch: &Batch| batch.series[usize::from(series)].rows >= length.div_ceil(8);
         let is_part = C::WRITES && is_dense(batch) && {
             let mut theirs = batch.chain(longest);
-            batch.chain(own).all(|row| theirs.any(|it| it.time == row.time))
+            batch.chain(own).all(|row| theirs.any(|other| other.time == row.time))
         };
         if length > 1 && coder.bit(&mut self.is_part, is_part) {
             let mut history = 3;
@@ -128,12 +131,16 @@ impl Times {
         batch: &mut Batch,
         series: u16,
     ) -> Result<(), Error> {
-        let (earliest, unit, own) = (self.earliest, self.unit, batch.series[usize::from(series)]);
+        let earliest = self.earliest;
+        let unit = self.unit;
+        let own = batch.series[usize::from(series)];
         let units = |time: i64| (time.abs_diff(earliest) / unit).cast_signed();
         let count = self.counts.unsigned(coder, own.rows.into());
-        let (mut trial, mut length) = ([0; TRIAL_LENGTH], 0);
+        let mut trial = [0; TRIAL_LENGTH];
+        let mut length = 0;
         for (slot, row) in trial.iter_mut().zip(batch.chain(own.first)) {
-            (*slot, length) = (units(row.time), length + 1);
+            *slot = units(row.time);
+            length += 1;
         }
         let which = match count {
             ..3 => 0,
@@ -141,8 +148,10 @@ impl Times {
         };
         let moved = self.starts.signed(coder, trial[0].wrapping_sub(self.start));
         self.start = self.start.wrapping_add(moved);
-        let (mut predictor, mut errors) = (Predictor::new(which, self.start), Errors::default());
-        let (mut at, mut time) = (own.first, self.start);
+        let mut predictor = Predictor::new(which, self.start);
+        let mut errors = Errors::default();
+        let mut at = own.first;
+        let mut time = self.start;
         for index in 0..count {
             let row = batch.rows.get(usize::from(at)).copied().unwrap_or_default();
             if index > 0 {

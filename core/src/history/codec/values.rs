@@ -3,7 +3,7 @@
 use super::number::{Errors, Numbers, Residuals, bit_length};
 use super::plan::Plan;
 use super::predict::{PREDICTORS, Predictor};
-use super::range::{Coder, Odds};
+use super::range::{BitModel, Coder};
 use super::scale::{Form, PLACES_BEFORE, Scale};
 
 const RECENT: usize = 64;
@@ -12,21 +12,16 @@ const RECENT: usize = 64;
 struct Recent {
     values: [u64; RECENT],
     /// Whether a value is among them, by how its series' last two were coded.
-    found: [Odds; 16],
+    found: [BitModel; 16],
     ranks: Numbers,
 }
 
 impl Recent {
     /// Puts a value first, in place of the one at `rank`.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[inline]
     fn promote(&mut self, bits: u64, rank: usize) {
-        if crate::SMALL_CODE {
-            // Without `memmove`, which is 1.5 KiB of a small part's flash.
-            self.values[..=rank].iter_mut().fold(bits, |newer, it| core::mem::replace(it, newer));
-        } else {
-            self.values.copy_within(..rank, 1);
-            self.values[0] = bits;
-        }
+        self.values.copy_within(..rank, 1);
+        self.values[0] = bits;
     }
 }
 
@@ -39,23 +34,23 @@ mod way {
 
 pub(super) struct Values {
     pub scale: Scale,
-    same_scale: Odds,
-    forms: [Odds; 4],
-    places: [Odds; 32],
-    rounded: Odds,
-    digits: [Odds; 16],
-    stepped: Odds,
+    same_scale: BitModel,
+    forms: [BitModel; 4],
+    places: [BitModel; 32],
+    rounded: BitModel,
+    digits: [BitModel; 16],
+    stepped: BitModel,
     steps: Numbers,
-    predictors: [Odds; PREDICTORS],
-    corrected: Odds,
+    predictors: [BitModel; PREDICTORS],
+    corrected: BitModel,
     firsts: Numbers,
-    repeated: [Odds; 16],
+    repeated: [BitModel; 16],
     recent: Recent,
     /// For predictors without a slope, and with one.
     residuals: [Residuals; 2],
-    other_decade: [Odds; 2],
+    other_decade: [BitModel; 2],
     decades: Numbers,
-    exact: [Odds; 2],
+    exact: [BitModel; 2],
     corrections: Numbers,
 }
 
@@ -77,26 +72,31 @@ impl Values {
     pub fn new() -> Self {
         Self {
             scale: Scale::of(Form::Decimal),
-            same_scale: Odds::EVEN,
-            forms: [Odds::EVEN, Odds::leaning(15, 0), Odds::leaning(95, 2), Odds::EVEN],
-            places: [Odds::EVEN; 32],
-            rounded: Odds::leaning(20, 0),
-            digits: [Odds::EVEN; 16],
-            stepped: Odds::leaning(15, 0),
+            same_scale: BitModel::EVEN,
+            forms: [
+                BitModel::EVEN,
+                BitModel::leaning(15, 0),
+                BitModel::leaning(95, 2),
+                BitModel::EVEN,
+            ],
+            places: [BitModel::EVEN; 32],
+            rounded: BitModel::leaning(20, 0),
+            digits: [BitModel::EVEN; 16],
+            stepped: BitModel::leaning(15, 0),
             steps: Numbers::new(),
-            predictors: [Odds::EVEN; PREDICTORS],
-            corrected: Odds::leaning(15, 0),
+            predictors: [BitModel::EVEN; PREDICTORS],
+            corrected: BitModel::leaning(15, 0),
             firsts: Numbers::new(),
-            repeated: [Odds::leaning(30, 0); 16],
+            repeated: [BitModel::leaning(30, 0); 16],
             recent: Recent {
                 values: [0; RECENT],
-                found: [Odds::leaning(15, 0); 16],
+                found: [BitModel::leaning(15, 0); 16],
                 ranks: Numbers::new(),
             },
             residuals: [Residuals::new(), Residuals::new()],
-            other_decade: [Odds::leaning(20, 0); 2],
+            other_decade: [BitModel::leaning(20, 0); 2],
             decades: Numbers::new(),
-            exact: [Odds::leaning(70, 0); 2],
+            exact: [BitModel::leaning(70, 0); 2],
             corrections: Numbers::new(),
         }
     }
@@ -143,9 +143,11 @@ impl Values {
     }
 
     /// Codes the series' next value.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[inline]
     pub fn next<C: Coder>(&mut self, coder: &mut C, run: &mut Run, bits: u64) -> u64 {
-        let (ways, scale, is_first) = (run.ways % 16, run.plan.scale, run.ways == 0);
+        let ways = run.ways % 16;
+        let scale = run.plan.scale;
+        let is_first = run.ways == 0;
         let may_repeat = !is_first && !run.predictor.has_slope();
         if may_repeat && coder.bit(&mut self.repeated[ways], bits == run.bits) {
             run.ways = ways * 4 + way::REPEATED;
@@ -194,11 +196,12 @@ impl Values {
             }
             run.predictor.learn(run.position);
         }
-        (run.integer, run.ways) = (integer, ways * 4 + way);
+        run.integer = integer;
+        run.ways = ways * 4 + way;
         run.bits
     }
 
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[inline]
     fn code_steps<C: Coder>(&mut self, coder: &mut C, run: &Run, integer: i64, guess: i64) -> i64 {
         let error = if C::WRITES { run.position_of(integer).wrapping_sub(guess) } else { 0 };
         let residuals = &mut self.residuals[usize::from(run.predictor.has_slope())];
@@ -210,7 +213,8 @@ impl Values {
     /// Codes how many zeros the integer ends in, as far as rounding explains them, and the rest.
     fn code_rounded(&mut self, coder: &mut impl Coder, run: &Run, integer: i64, guess: i64) -> i64 {
         let scale = run.plan.scale;
-        let (expected, mut zeros) = (scale.spare_digits(guess), scale.spare_digits(integer));
+        let expected = scale.spare_digits(guess);
+        let mut zeros = scale.spare_digits(integer);
         while integer % 10_i64.pow(zeros) != 0 {
             zeros -= 1;
         }
@@ -219,7 +223,8 @@ impl Values {
         let other = coder.bit(&mut self.other_decade[usize::from(is_near)], moved != 0);
         let moved = if other { self.decades.signed(coder, moved) } else { 0 };
         let unit = 10_i64.pow(moved.wrapping_add(expected.into()).clamp(0, 18) as u32);
-        let (guess, mean) = (guess.wrapping_add(unit / 2).div_euclid(unit), run.errors.mean);
+        let guess = guess.wrapping_add(unit / 2).div_euclid(unit);
+        let mean = run.errors.mean;
         // A value of fewer digits than were expected is near zero, wherever the guess was.
         let (guess, mean) = match moved {
             ..0 if !is_near => (0, 10_u64.pow(scale.digits) * 6),
@@ -230,11 +235,11 @@ impl Values {
         guess.wrapping_add(error).wrapping_mul(unit)
     }
 
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[inline]
     fn correct(&mut self, coder: &mut impl Coder, run: &mut Run, near: u64, bits: u64) -> u64 {
         if run.plan.corrected {
-            let odds = &mut self.exact[usize::from(run.was_corrected)];
-            run.was_corrected = !coder.bit(odds, bits == near);
+            let model = &mut self.exact[usize::from(run.was_corrected)];
+            run.was_corrected = !coder.bit(model, bits == near);
         }
         if !run.was_corrected {
             return near;
@@ -244,7 +249,7 @@ impl Values {
 }
 
 impl Run {
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[inline]
     fn position_of(&self, integer: i64) -> i64 {
         match self.plan.step.cast_signed() {
             1 => integer,
