@@ -124,7 +124,7 @@ fn cost(scale: Scale, probes: &[u64]) -> u32 {
         total += bit_length(moved).saturating_sub(spare * 10 / 3) + u32::from(scale.digits != 0);
         total += if miss == 0 { 0 } else { 4 + bit_length(miss) };
         if at > 0 {
-            common = common | moved;
+            common |= moved;
             changes += 1;
         }
         previous = integer;

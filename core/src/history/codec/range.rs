@@ -114,8 +114,8 @@ impl<'b> Encoder<'b> {
                 *byte = (self.low >> 24) as u8;
             }
             self.length += 1;
-            self.low = self.low << 8;
-            self.range = self.range << 8;
+            self.low <<= 8;
+            self.range <<= 8;
         }
     }
 
