@@ -456,7 +456,10 @@ impl Port for Below<'_, '_> {
         let is_first = is_outgoing && self.queues.contents(id / LANES_PER_QUEUE).messages == 0;
         let may_use_spare = is_first || !head.has_samples();
         let mut way = self.links.way(id, self.queues);
-        way.within_node = is_outgoing || !head.has_samples();
+        // Only `full` has a quota for the whole node.
+        if crate::full::FULL {
+            way.within_node = is_outgoing || !head.has_samples();
+        }
         let mut buffer = [0; HEAD_BYTES_MAX];
         let body = [head.encode(&mut buffer), payload];
         let envelope = self.queues.history_envelope(to, queued_at.unwrap_or(self.queues.now));
