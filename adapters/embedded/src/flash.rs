@@ -21,7 +21,7 @@ const BLOCK_BYTES_MIN: usize = 4096;
 const BLOCK_BYTES_MAX: usize = 128 * 1024;
 const SLOTS_MIN: usize = 16;
 const CAPACITY_BYTES_MAX: usize = 16 << 20;
-/// One bit of [`Segment::erased`] for each.
+/// [`Segment::erased`] has one bit for each block of a slot.
 const BLOCKS_PER_SLOT_MAX: usize = 64;
 const LOG_SEGMENTS: u8 = 2;
 /// The log and the two checkpoints.
@@ -33,7 +33,7 @@ const LOG_END_BYTES: u32 = 4;
 
 const CRC: Crc<u32, NoTable> = Crc::<u32, NoTable>::new(&CRC_32_ISCSI);
 
-/// Why a flash cannot be used. It was not changed.
+/// Why a flash cannot be used. The flash was not changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
@@ -57,7 +57,7 @@ pub enum FlashError {
 /// Room for what is known about one slot of the flash.
 #[derive(Clone, Copy, Default)]
 pub struct Segment {
-    /// The kind is zero if the slot is free.
+    /// The segment that the slot holds. The kind is zero if the slot is free.
     id: KindAndNumber,
     /// A bit for each block that was erased since the segment was made. None after a restart.
     erased: u64,
@@ -85,8 +85,8 @@ fn segment_id((kind, number): KindAndNumber) -> Option<SegmentId> {
     }
 }
 
-/// Whether a tag is sound, or is once a single bit is put right.
-fn mend(tag: &mut [u8; TAG_BYTES]) -> bool {
+/// Corrects up to one wrong bit in a tag, and says whether the tag is then sound.
+fn repair(tag: &mut [u8; TAG_BYTES]) -> bool {
     let mut bit = 0;
     while tag[..2] != MAGIC || CRC.checksum(tag) != !CRC_32_ISCSI.residue {
         // Each bit is flipped, tried, flipped back, and tried again, which is the least code.
@@ -97,7 +97,7 @@ fn mend(tag: &mut [u8; TAG_BYTES]) -> bool {
     true
 }
 
-/// Tells two readings apart (FNV-1a). Without a table a CRC would take eight times as long.
+/// A hash (FNV-1a) that tells two readings apart. A CRC without a table is eight times as slow.
 fn digest(bytes: &[u8]) -> u32 {
     let add = |hash: u32, byte: &u8| (hash ^ u32::from(*byte)).wrapping_mul(0x0100_0193);
     bytes.iter().fold(0x811C_9DC5, add)
@@ -112,8 +112,9 @@ pub struct FlashStorage<'a, F> {
     flash: F,
     slots: &'a mut [Segment],
     slot_bytes: u32,
-    /// The slot that was last taken, and how many have ever been.
+    /// The slot that was last taken.
     last_slot: usize,
+    /// How many times a slot has ever been taken.
     sequence: u32,
 }
 
@@ -149,6 +150,7 @@ impl<'a, F: NorFlash> FlashStorage<'a, F> {
         Ok(storage)
     }
 
+    /// Reads every slot's tag, to learn which segment the slot holds.
     fn survey(&mut self) -> Result<(), FlashError> {
         for slot in 0..self.slots.len() {
             let Some((id, sequence)) = self.read_tag(self.start(slot))? else {
@@ -163,11 +165,12 @@ impl<'a, F: NorFlash> FlashStorage<'a, F> {
             }
             self.slots[slot].id = id;
             if sequence > self.sequence {
-                (self.last_slot, self.sequence) = (slot, sequence);
+                self.last_slot = slot;
+                self.sequence = sequence;
             }
         }
         if self.sequence == 0 {
-            // Before calling it empty, look wherever another geometry would have its tags.
+            // Before calling the flash empty, look wherever another geometry would have its tags.
             for address in (0..self.flash.capacity() as u32).step_by(BLOCK_BYTES_MIN) {
                 self.read_tag(address)?;
             }
@@ -175,7 +178,7 @@ impl<'a, F: NorFlash> FlashStorage<'a, F> {
         (0..self.slots.len()).try_for_each(|slot| self.identify(slot))
     }
 
-    /// Gives a slot that has no tag to the segment whose header it holds, unless a later one has the id.
+    /// Gives an untagged slot to the segment whose header it holds, unless a later slot has that id.
     fn identify(&mut self, slot: usize) -> Result<(), FlashError> {
         if !self.slots[slot].is_untagged {
             return Ok(());
@@ -191,7 +194,7 @@ impl<'a, F: NorFlash> FlashStorage<'a, F> {
         Ok(())
     }
 
-    /// Whether an untagged slot was taken after its `rival`. If not, a power cut stopped its erasing.
+    /// Whether an untagged slot was taken after its `rival`. If not, a power cut interrupted its erase.
     fn is_later(
         &mut self,
         slot: usize,
@@ -279,11 +282,12 @@ impl<'a, F: NorFlash> FlashStorage<'a, F> {
     /// The segment and the sequence number that the tag at `address` gives, if there is one.
     fn read_tag(&mut self, address: u32) -> Result<Option<(KindAndNumber, u32)>, FlashError> {
         let mut tag = [0; TAG_BYTES];
-        if !self.read_unless_lost(address, &mut tag)? || !mend(&mut tag) {
+        if !self.read_unless_lost(address, &mut tag)? || !repair(&mut tag) {
             return Ok(None);
         }
         let word = |at: usize| u32::from_le_bytes([tag[at], tag[at + 1], tag[at + 2], tag[at + 3]]);
-        let (id, sequence) = ((tag[3], word(4)), word(8));
+        let id = (tag[3], word(4));
+        let sequence = word(8);
         if tag[2] != FORMAT_VERSION {
             Err(FlashError::NewerVersion)
         } else if tag[12..20] != self.tag(id, sequence)[12..20] {
@@ -305,14 +309,16 @@ impl<'a, F: NorFlash> FlashStorage<'a, F> {
                 length = buffer.len().min(F::READ_SIZE - skipped);
                 buffer[..length].copy_from_slice(&unit[skipped..][..length]);
             }
-            (address, buffer) = (address + length as u32, &mut buffer[length..]);
+            address += length as u32;
+            buffer = &mut buffer[length..];
         }
         Ok(())
     }
 
     /// Programs `bytes` at `offset` in a slot, erasing first the blocks that need it.
     fn program(&mut self, slot: usize, offset: u32, bytes: &[u8]) -> Result<(), F::Error> {
-        let (start, block_bytes) = (self.start(slot), F::ERASE_SIZE as u32);
+        let start = self.start(slot);
+        let block_bytes = F::ERASE_SIZE as u32;
         let is_log = matches!(segment_id(self.slots[slot].id), Some(SegmentId::Log(_)));
         let end = offset + bytes.len() as u32 + if is_log { LOG_END_BYTES } else { 0 };
         for block in offset / block_bytes..end.min(self.slot_bytes).div_ceil(block_bytes) {
@@ -355,8 +361,9 @@ impl<F: NorFlash> Storage for FlashStorage<'_, F> {
             (0..self.slots.len()).map(|at| (self.last_slot + 1 + at) % self.slots.len());
         let slot =
             rotation.find(|slot| self.slots[*slot].id.0 == 0).ok_or(StorageError::NoSpace)?;
-        (self.slots[slot], self.last_slot, self.sequence) =
-            (Segment { id, ..Segment::default() }, slot, self.sequence + 1);
+        self.slots[slot] = Segment { id, ..Segment::default() };
+        self.last_slot = slot;
+        self.sequence += 1;
         let tag = self.tag(id, self.sequence);
         self.program(slot, 0, &tag[..Self::TAG_STORED_BYTES]).map_err(|_| StorageError::Failed)
     }
@@ -364,7 +371,7 @@ impl<F: NorFlash> Storage for FlashStorage<'_, F> {
     fn write(&mut self, id: SegmentId, offset: u32, bytes: &[u8]) -> Result<(), StorageError> {
         let slot = self.slot_of(id)?;
         if self.slots[slot].erased == 0 {
-            // It is from before the restart, and a torn word there could read as blank.
+            // The segment is from before the restart, and a torn word in it could read as blank.
             return Err(StorageError::Failed);
         }
         let offset = self.within_slot(offset, bytes.len()).ok_or(StorageError::NoSpace)?;

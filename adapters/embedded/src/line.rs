@@ -51,7 +51,7 @@ impl<'a> Line<'a> {
         Ok(Self { options, link: None, input, received: 0, output, pending: 0..0 })
     }
 
-    /// Bytes can flow from now on. It greets the other end until that answers.
+    /// Opens the link, now that bytes can flow. The link greets the other end until that answers.
     pub fn up(&mut self, node: &mut Node) -> Result<(), Error> {
         if self.link.is_none() {
             self.link = Some(node.open_link(self.options)?);
@@ -59,12 +59,13 @@ impl<'a> Line<'a> {
         Ok(())
     }
 
-    /// Bytes can no longer flow. What was in flight goes again next time.
+    /// Closes the link, now that bytes cannot flow. What was in flight is sent again next time.
     pub fn down(&mut self, node: &mut Node) {
         if let Some(link) = self.link.take() {
             node.close_link(link);
         }
-        (self.received, self.pending) = (0, 0..0);
+        self.received = 0;
+        self.pending = 0..0;
     }
 
     /// The node at the other end, while there is a session with it.
@@ -77,8 +78,8 @@ impl<'a> Line<'a> {
         !self.pending.is_empty() || node.has_outgoing()
     }
 
-    /// Moves what bytes the port is ready for, and says whether anything happened. What it stages
-    /// is committed by the application's next [`Node::commit`] or [`Node::work`].
+    /// Moves the bytes that the port is ready for, and says whether anything happened. Received
+    /// messages are committed by the application's next [`Node::commit`] or [`Node::work`].
     pub fn poll<P>(&mut self, node: &mut Node, port: &mut P) -> Result<bool, LineError>
     where
         P: Read + ReadReady + Write + WriteReady,

@@ -10,7 +10,7 @@ use crate::line_protocol::Records;
 
 /// Bounds memory, as it does for a file.
 const RECORD_BYTES_MAX: usize = 16 * 1024 * 1024;
-/// How many times its own size may be read again, after quotes that were never closed.
+/// How many times the body's size may be read again, after quotes that were never closed.
 const REREADS_MAX: usize = 4;
 
 /// The end of a line of the record.
@@ -24,6 +24,7 @@ struct End {
     line: u64,
 }
 
+/// Reads a body one record at a time.
 pub struct BodyLines<'b> {
     body: &'b [u8],
     text: String,
@@ -45,7 +46,7 @@ impl<'b> BodyLines<'b> {
         !self.text.contains('\\') || str::from_utf8(&self.body[self.start..self.last.next]).is_ok()
     }
 
-    /// Adds the next line to the text. One that is too long is passed over.
+    /// Adds the next line to the text. A line that is too long is skipped, with an error.
     fn append(&mut self) -> Result<()> {
         let rest = &self.body[self.last.next..];
         let length = memchr::memchr(b'\n', rest).unwrap_or(rest.len());
@@ -58,7 +59,9 @@ impl<'b> BodyLines<'b> {
                 fail!("the line is longer than 16 MiB, or a quote is not closed within that");
             }
             self.text.push_str(chunk.valid());
-            chunk.invalid().iter().for_each(|byte| _ = write!(self.text, "\\x{byte:02X}"));
+            for byte in chunk.invalid() {
+                let _ = write!(self.text, "\\x{byte:02X}");
+            }
         }
         self.last.text_bytes = self.text.len();
         Ok(())

@@ -11,13 +11,13 @@ use std::hash::{BuildHasher, RandomState};
 use postroad_core::history::{Sample, Value};
 
 use crate::error::Result;
-use crate::repeats::{Record, Sorter};
+use crate::repeats::{SortEntry, Sorter};
 
-/// Bound the memory for following points.
+/// This limit and the next bound the memory for tracking points.
 const POINTS_MAX: usize = 100_000;
 const NAME_BYTES_MAX: usize = 8 << 20;
-/// Marks a [`Record`]'s point as the hash of a name, and not a place among the points.
-const UNFOLLOWED: u64 = 1 << 63;
+/// Marks a [`SortEntry`]'s point as the hash of a name, and not an index into the tracked points.
+const UNTRACKED: u64 = 1 << 63;
 
 /// What a file has of one point.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,9 +33,9 @@ pub struct PointSummary {
 }
 
 /// A sample's value and quality, such that `1` and `1.0` are the same. Text is hashed.
-pub type Reading = [u64; 2];
+pub type ValueKey = [u64; 2];
 
-pub fn reading(sample: &Sample<'_>, hasher: &RandomState) -> Reading {
+pub fn value_key(sample: &Sample<'_>, hasher: &RandomState) -> ValueKey {
     let (kind, bits) = match sample.value {
         Value::Float(float) => (0, float.to_bits()),
         Value::Integer(integer) if integer.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS => {
@@ -49,13 +49,14 @@ pub fn reading(sample: &Sample<'_>, hasher: &RandomState) -> Reading {
     [bits, kind << 32 | u64::from(sample.quality)]
 }
 
+/// What has been seen so far of one point.
 struct Track {
     summary: PointSummary,
-    latest: (i64, Reading),
+    latest: (i64, ValueKey),
     /// The first and last of the times in doubt.
     doubt: Option<(i64, i64)>,
-    /// The point that came next last time, which saves looking up most names.
-    follower: usize,
+    /// The point that last followed this one in the file, which saves looking up most names.
+    next_track: usize,
 }
 
 /// What is known after the last pass.
@@ -77,12 +78,13 @@ impl Count {
     }
 }
 
+/// Counts a file's samples as they are read, in one pass or two.
 #[derive(Default)]
 pub struct Census {
-    /// A changed value is only counted, so nobody needs its lines.
+    /// Under `--keep-last` a changed value is only counted, so its lines are not needed.
     keeps_last: bool,
     tracks: Vec<Track>,
-    places: HashMap<Box<str>, usize>,
+    indexes: HashMap<Box<str>, usize>,
     name_bytes: usize,
     current: usize,
     hasher: RandomState,
@@ -99,59 +101,65 @@ impl Census {
 
     #[inline]
     pub fn add(&mut self, sample: &Sample<'_>, line: u64) -> Result<()> {
-        let (time, reading) = (sample.time, reading(sample, &self.hasher));
-        let Some(place) = self.place_of(sample.point) else {
+        let time = sample.time;
+        let value_key = value_key(sample, &self.hasher);
+        let Some(index) = self.track_of(sample.point) else {
             self.has_doubts = true;
             let Some(sorter) = &mut self.sorter else { return Ok(()) };
-            let point = self.hasher.hash_one(sample.point) | UNFOLLOWED;
-            return sorter.add(Record { point, time, line, reading });
+            let point = self.hasher.hash_one(sample.point) | UNTRACKED;
+            return sorter.add(SortEntry { point, time, line, value_key });
         };
-        let Track { summary, latest, doubt, .. } = &mut self.tracks[place];
-        let (latest_time, latest_reading) = std::mem::replace(latest, (time, reading));
+        let Track { summary, latest, doubt, .. } = &mut self.tracks[index];
+        let (latest_time, latest_value_key) = std::mem::replace(latest, (time, value_key));
         if summary.samples == 0 {
-            (summary.first, summary.last) = (time, time);
-        } else if time == latest_time && (self.keeps_last || reading == latest_reading) {
-            self.count.repeat(reading != latest_reading);
+            summary.first = time;
+            summary.last = time;
+        } else if time == latest_time && (self.keeps_last || value_key == latest_value_key) {
+            self.count.repeat(value_key != latest_value_key);
             return Ok(());
         } else if (summary.first..=summary.last).contains(&time) {
             let (from, to) = doubt.unwrap_or((time, time));
-            (*doubt, self.has_doubts) = (Some((from.min(time), to.max(time))), true);
+            *doubt = Some((from.min(time), to.max(time)));
+            self.has_doubts = true;
         }
-        (summary.first, summary.last) = (summary.first.min(time), summary.last.max(time));
+        summary.first = summary.first.min(time);
+        summary.last = summary.last.max(time);
         summary.samples += 1;
         match (&mut self.sorter, *doubt) {
             (Some(sorter), Some((from, to))) if (from..=to).contains(&time) => {
-                sorter.add(Record { point: place as u64, time, line, reading })
+                sorter.add(SortEntry { point: index as u64, time, line, value_key })
             }
             _ => Ok(()),
         }
     }
 
+    /// The index of a point's track, or `None` if there is no room to track the point.
     #[inline]
-    fn place_of(&mut self, name: &str) -> Option<usize> {
-        let guess = self.tracks.get(self.current).map(|track| track.follower);
-        let place = match guess.filter(|guess| self.tracks[*guess].summary.name == name) {
-            Some(place) => place,
+    fn track_of(&mut self, name: &str) -> Option<usize> {
+        let guess = self.tracks.get(self.current).map(|track| track.next_track);
+        let index = match guess.filter(|guess| self.tracks[*guess].summary.name == name) {
+            Some(index) => index,
             None => {
-                let place = self.places.get(name).copied().or_else(|| self.follow(name))?;
-                self.tracks[self.current].follower = place;
-                place
+                let index = self.indexes.get(name).copied().or_else(|| self.add_track(name))?;
+                self.tracks[self.current].next_track = index;
+                index
             }
         };
-        self.current = place;
-        Some(place)
+        self.current = index;
+        Some(index)
     }
 
-    fn follow(&mut self, name: &str) -> Option<usize> {
-        let place = self.tracks.len();
-        if place == POINTS_MAX || self.name_bytes > NAME_BYTES_MAX {
+    /// Starts to track a point, and returns the index of its track.
+    fn add_track(&mut self, name: &str) -> Option<usize> {
+        let index = self.tracks.len();
+        if index == POINTS_MAX || self.name_bytes > NAME_BYTES_MAX {
             return None;
         }
         self.name_bytes += name.len();
-        self.places.insert(name.into(), place);
+        self.indexes.insert(name.into(), index);
         let summary = PointSummary { name: name.into(), samples: 0, first: 0, last: 0 };
-        self.tracks.push(Track { summary, latest: (0, [0; 2]), doubt: None, follower: place });
-        Some(place)
+        self.tracks.push(Track { summary, latest: (0, [0; 2]), doubt: None, next_track: index });
+        Some(index)
     }
 
     pub fn has_doubts(&self) -> bool {
@@ -161,7 +169,8 @@ impl Census {
     /// Forgets all but the doubts, so that the same samples can be added again.
     pub fn begin_second_pass(&mut self) {
         self.tracks.iter_mut().for_each(|track| track.summary.samples = 0);
-        (self.count, self.sorter) = (Count::default(), Some(Sorter::default()));
+        self.count = Count::default();
+        self.sorter = Some(Sorter::default());
     }
 
     pub fn finish(self) -> Result<Count> {
@@ -169,9 +178,9 @@ impl Census {
         count.points = tracks.into_iter().map(|track| track.summary).collect();
         if let Some(sorter) = sorter {
             sorter.visit_repeats(|earlier, later| {
-                let is_change = earlier.reading != later.reading;
+                let is_change = earlier.value_key != later.value_key;
                 count.repeat(is_change);
-                if later.point & UNFOLLOWED == 0 {
+                if later.point & UNTRACKED == 0 {
                     count.points[later.point as usize].samples -= 1;
                 }
                 if is_change && count.first_change.is_none_or(|[_, line]| later.line < line) {

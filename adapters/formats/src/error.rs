@@ -7,7 +7,7 @@ use postroad_text::TextError;
 
 pub(crate) type Result<T, E = ReadError> = std::result::Result<T, E>;
 
-/// Why a file or a time cannot be read. It prints as the line, the cause and the next step.
+/// Why a file or a time cannot be read. The message gives the line, the cause and the next step.
 #[derive(Debug, thiserror::Error)]
 #[error("{}{}", .0.line.map(|line| format!("line {line}: ")).unwrap_or_default(), .0.cause)]
 pub struct ReadError(Box<Details>);
@@ -23,9 +23,9 @@ struct Details {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     Other,
-    /// Another delimiter may read it.
+    /// The quotes are unbalanced, and another delimiter may read the file.
     Quoting,
-    /// The order of each point's own rows may settle it.
+    /// A time came twice, and the order of each point's own rows may settle which is meant.
     RepeatedHour,
 }
 
@@ -76,9 +76,9 @@ macro_rules! fail {
 pub(crate) use fail;
 
 /// Text from a file, cut short and safe to print on a terminal.
-pub(crate) struct Shown<'t>(pub &'t str);
+pub(crate) struct Quoted<'t>(pub &'t str);
 
-impl fmt::Display for Shown<'_> {
+impl fmt::Display for Quoted<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut characters = self.0.chars();
         formatter.write_str("`")?;
@@ -114,7 +114,8 @@ impl fmt::Display for Flag<'_> {
 pub(crate) fn listed<'t>(names: impl IntoIterator<Item = &'t str>) -> String {
     const SHOWN_MAX: usize = 12;
     let mut names = names.into_iter();
-    let shown: Vec<_> = names.by_ref().take(SHOWN_MAX).map(|it| Shown(it).to_string()).collect();
+    let shown: Vec<_> =
+        names.by_ref().take(SHOWN_MAX).map(|name| Quoted(name).to_string()).collect();
     match names.count() {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),
@@ -123,19 +124,19 @@ pub(crate) fn listed<'t>(names: impl IntoIterator<Item = &'t str>) -> String {
 
 /// A cell that a later message may have to point at.
 #[derive(Clone, Debug)]
-pub(crate) struct Witness {
+pub(crate) struct Citation {
     pub line: u64,
     pub shown: String,
 }
 
-impl Witness {
+impl Citation {
     #[cold]
     pub fn new(line: u64, text: &str) -> Self {
-        Self { line, shown: Shown(text).to_string() }
+        Self { line, shown: Quoted(text).to_string() }
     }
 }
 
-impl fmt::Display for Witness {
+impl fmt::Display for Citation {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{} on line {}", self.shown, self.line)
     }
@@ -145,16 +146,16 @@ impl fmt::Display for Witness {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Tally {
     count: u64,
-    first: Option<Witness>,
+    first: Option<Citation>,
 }
 
 impl Tally {
     pub fn add(&mut self, line: u64, text: &str) {
         self.count += 1;
-        self.first.get_or_insert_with(|| Witness::new(line, text));
+        self.first.get_or_insert_with(|| Citation::new(line, text));
     }
 
-    pub fn first(&self) -> Option<&Witness> {
+    pub fn first(&self) -> Option<&Citation> {
         self.first.as_ref()
     }
 
@@ -171,14 +172,14 @@ pub(crate) fn check_point(name: &str) -> Result<()> {
         fail!("a value has no point's name; fill it in or remove the row");
     }
     if name.len() > POINT_BYTES_MAX {
-        fail!("the name {} is longer than {POINT_BYTES_MAX} bytes; shorten it", Shown(name));
+        fail!("the name {} is longer than {POINT_BYTES_MAX} bytes; shorten it", Quoted(name));
     }
     Ok(())
 }
 
 pub(crate) fn check_text(text: &str) -> Result<()> {
     if text.len() > TEXT_BYTES_MAX {
-        fail!("the text {} is longer than {TEXT_BYTES_MAX} bytes; shorten it", Shown(text));
+        fail!("the text {} is longer than {TEXT_BYTES_MAX} bytes; shorten it", Quoted(text));
     }
     Ok(())
 }

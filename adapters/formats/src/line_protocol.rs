@@ -14,7 +14,7 @@ use std::ops::Range;
 
 use postroad_core::history::{Sample, Value};
 
-use crate::error::{ReadError, Result, Shown, check_point, check_text, fail};
+use crate::error::{Quoted, ReadError, Result, check_point, check_text, fail};
 use crate::lines::Lines;
 use crate::options::Precision;
 use crate::time::{Epoch, Epochs};
@@ -77,6 +77,7 @@ pub enum Likeness {
     Unlike,
 }
 
+/// Judges a file by its first line that is not blank or a comment.
 pub fn likeness(lines: Lines<impl Read>) -> Result<Likeness> {
     let mut protocol = LineProtocol::new(lines, Some(Precision::Nanoseconds));
     if !protocol.next_line()? {
@@ -97,6 +98,15 @@ enum Field {
     Text(Range<usize>),
 }
 
+/// How a request's timestamps are read.
+#[derive(Clone, Copy)]
+struct RequestTimes {
+    unit_nanoseconds: i64,
+    /// The time of a line that has no timestamp.
+    now: i64,
+}
+
+/// Parses line protocol one line at a time, and yields each field as a sample.
 pub struct LineProtocol<S> {
     lines: S,
     epochs: Epochs,
@@ -114,8 +124,8 @@ pub struct LineProtocol<S> {
     /// The database that a dump's lines belong to, and that of its first sample.
     database: String,
     first_database: Option<String>,
-    /// In a request: the nanoseconds in a timestamp's unit, and the time of a line that has none.
-    request: Option<(i64, i64)>,
+    /// Set when the lines are the body of a request, and not a file.
+    request: Option<RequestTimes>,
     /// The record's fields were followed to their end, so a fault in it is not one of quoting.
     is_delimited: bool,
 }
@@ -140,12 +150,12 @@ impl<S: Records> LineProtocol<S> {
         }
     }
 
-    pub fn of_request(lines: S, unit: i64, now: i64) -> Self {
-        Self { request: Some((unit, now)), ..Self::new(lines, None) }
+    pub fn of_request(lines: S, unit_nanoseconds: i64, now: i64) -> Self {
+        Self { request: Some(RequestTimes { unit_nanoseconds, now }), ..Self::new(lines, None) }
     }
 
-    /// Parses a request's next line. After a bad one whose end is not certain, such as one with
-    /// an unclosed quote, the lines that it seemed to take in are read by themselves.
+    /// Parses a request's next line. A bad line may have no certain end, as with an unclosed quote.
+    /// The lines that it seemed to take in are then parsed by themselves.
     pub fn parse_next(&mut self) -> Option<Result<()>> {
         match self.next_line() {
             Ok(true) => Some(self.parse()),
@@ -223,19 +233,20 @@ impl<S: Records> LineProtocol<S> {
         Ok(false)
     }
 
-    /// The same series in two databases would otherwise become one.
+    /// Refuses a dump of several databases, in which two series could get the same name.
     fn check_database(&mut self) -> Result<()> {
         let first = self.first_database.get_or_insert_with(|| self.database.clone());
         if *first != self.database {
             fail!(
                 "the file holds a second database, {}, and a point's name has no place for that; \
                  export one database at a time",
-                Shown(&self.database)
+                Quoted(&self.database)
             );
         }
         Ok(())
     }
 
+    /// Parses the record strictly, or failing that as InfluxDB would. The error is the strict one.
     fn parse(&mut self) -> Result<()> {
         let Err(error) = self.parse_as(Dialect::Strict) else { return Ok(()) };
         let is_whole = self.is_delimited && self.lines.record().contains('\n');
@@ -244,10 +255,11 @@ impl<S: Records> LineProtocol<S> {
         }
         // InfluxDB lets a backslash escape a line break in a name.
         while self.lines.record().ends_with('\\') && self.lines.extend().unwrap_or(false) {}
-        self.parse_as(Dialect::Influx).map_err(|_| {
+        if self.parse_as(Dialect::Influx).is_err() {
             self.lines.retract();
-            error
-        })
+            return Err(error);
+        }
+        Ok(())
     }
 
     fn parse_as(&mut self, dialect: Dialect) -> Result<()> {
@@ -269,10 +281,11 @@ impl<S: Records> LineProtocol<S> {
         self.point.push_str(&line[start..at]);
         self.tags.clear();
         while line[at..].starts_with(',') {
-            let (start, equals) = (at + 1, name_end(line, at + 1, true, dialect));
+            let start = at + 1;
+            let equals = name_end(line, at + 1, true, dialect);
             at = name_end(line, start, false, dialect);
             if equals == start || equals + 1 >= at {
-                fail!("the tag {} is not of the form key=value", Shown(&line[start..at]));
+                fail!("the tag {} is not of the form key=value", Quoted(&line[start..at]));
             }
             if self.tags.len() == PARTS_MAX {
                 fail!("the line has more than {PARTS_MAX} tags");
@@ -282,9 +295,11 @@ impl<S: Records> LineProtocol<S> {
         self.tags.sort_unstable_by_key(|(key, _)| &line[key.clone()]);
         let mut previous = "";
         for (key, tag) in &self.tags {
-            if std::mem::replace(&mut previous, &line[key.clone()]) == previous {
-                fail!("the tag {} is given twice; remove one", Shown(previous));
+            let key = &line[key.clone()];
+            if key == previous {
+                fail!("the tag {} is given twice; remove one", Quoted(key));
             }
+            previous = key;
             self.point.push(',');
             self.point.push_str(&line[tag.clone()]);
         }
@@ -306,7 +321,7 @@ impl<S: Records> LineProtocol<S> {
                 fail!(
                     "expected a field of the form key=value at {}; in line protocol, a space or a \
                      comma in a name needs a backslash",
-                    Shown(&line[at..])
+                    Quoted(&line[at..])
                 );
             }
             at = key.end + 1;
@@ -319,7 +334,8 @@ impl<S: Records> LineProtocol<S> {
             } else {
                 let length = line[at..].bytes().position(|byte| b", \t".contains(&byte));
                 let end = length.map_or(line.len(), |length| at + length);
-                let value = plain_value(&line[std::mem::replace(&mut at, end)..end]);
+                let value = plain_value(&line[at..end]);
+                at = end;
                 Field::Plain(value.unwrap_or_else(|error| {
                     bad_value.get_or_insert(error);
                     Value::Boolean(false)
@@ -403,10 +419,14 @@ impl<S: Records> LineProtocol<S> {
 
     fn parse_time(&mut self, at: usize) -> Result<()> {
         let text = self.lines.record()[at..].trim();
-        if let Some((unit, now)) = self.request {
-            let given = text.parse().ok().and_then(|count| unit.checked_mul(count));
-            let Some(time) = given.or(text.is_empty().then_some(now)) else {
-                fail!("the timestamp {} is not a whole number, or is out of range", Shown(text));
+        if let Some(RequestTimes { unit_nanoseconds, now }) = self.request {
+            if text.is_empty() {
+                self.time = now;
+                return Ok(());
+            }
+            let time = text.parse().ok().and_then(|count| unit_nanoseconds.checked_mul(count));
+            let Some(time) = time else {
+                fail!("the timestamp {} is not a whole number, or is out of range", Quoted(text));
             };
             self.time = time;
             return Ok(());
@@ -415,7 +435,7 @@ impl<S: Records> LineProtocol<S> {
             fail!("the line has no timestamp; add the time at which it was measured");
         }
         let Some(epoch) = Epoch::parse(text) else {
-            fail!("the timestamp {} is not a number", Shown(text));
+            fail!("the timestamp {} is not a number", Quoted(text));
         };
         self.time = self.epochs.resolve(epoch, text, self.lines.line())?;
         Ok(())
@@ -449,14 +469,14 @@ fn plain_value(text: &str) -> Result<Value<'static>> {
             let Ok(integer) = text[..text.len() - 1].parse() else {
                 fail!(
                     "{} does not fit a signed 64-bit integer; without its suffix it is a float",
-                    Shown(text)
+                    Quoted(text)
                 );
             };
             Ok(Value::Integer(integer))
         }
         _ => match text.parse() {
             Ok(float) if f64::is_finite(float) => Ok(Value::Float(float)),
-            _ => fail!("the value {} is not a finite number, a boolean or quoted", Shown(text)),
+            _ => fail!("the value {} is not a finite number, a boolean or quoted", Quoted(text)),
         },
     }
 }

@@ -10,7 +10,7 @@ use postroad_text::{Encoding, TextError, TextReader};
 
 use crate::error::{Kind, ReadError, Result, fail};
 
-/// Bounds memory. It is room for 250 of the longest texts.
+/// Bounds memory, with room for 250 of the longest texts.
 const RECORD_BYTES_MAX: usize = 16 * 1024 * 1024;
 /// Shorter than the header of an export, so that control characters in its values are not seen.
 const SIGNATURE_BYTES: u64 = 24;
@@ -35,6 +35,7 @@ pub fn refuse_binary(input: impl Read, encoding: &'static Encoding) -> Result<()
     }
 }
 
+/// Reads a file one record at a time.
 pub struct Lines<R> {
     input: TextReader<R>,
     text: String,
@@ -80,7 +81,8 @@ impl<R: Read> Lines<R> {
 
     /// Begins a record with the next line, and returns false at the end.
     pub fn advance(&mut self) -> Result<bool> {
-        (self.start, self.end) = (self.next, self.next);
+        self.start = self.next;
+        self.end = self.next;
         self.first_line = self.last_line + 1;
         let found = self.extend()?;
         // Joined files have a byte order mark in the middle, and DOS ends a file with Ctrl-Z.
@@ -120,9 +122,12 @@ impl<R: Read> Lines<R> {
         }
     }
 
+    /// Drops the text before the record, and decodes more.
     fn fill(&mut self) -> Result<()> {
         self.text.drain(..self.start);
-        (self.start, self.end, self.next) = (0, self.end - self.start, self.next - self.start);
+        self.end -= self.start;
+        self.next -= self.start;
+        self.start = 0;
         match self.input.append_to(&mut self.text) {
             Ok(has_more) => self.ended = !has_more,
             Err(TextError::Malformed(encoding)) => {

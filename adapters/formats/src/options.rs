@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use jiff::tz::TimeZone;
 
+use crate::csv::column_matches;
 use crate::time::parse_offset;
 
 /// Settles what a file leaves open. Each field is a flag of the same name.
@@ -35,13 +36,13 @@ pub struct Options {
 }
 
 impl Options {
-    /// Whether a flag gives the column a part, so that it is none of the time's.
+    /// Whether `--point-column` or `--value-column` names a column, which then cannot hold the time.
     pub(crate) fn names_column(&self, header: &str) -> bool {
         let mut named = self.point_columns.iter().chain(&self.value_columns);
-        named.any(|name| name.trim().to_lowercase() == header.to_lowercase())
+        named.any(|name| column_matches(name, header))
     }
 
-    /// A flag that is given, and means nothing to line protocol.
+    /// The first flag that is given and applies only to CSV.
     pub(crate) fn flag_for_csv(&self) -> Option<&'static str> {
         let flags = [
             ("--point-column", !self.point_columns.is_empty()),
@@ -111,7 +112,7 @@ impl FromStr for DateOrder {
     }
 }
 
-/// The decimal mark: `point` or `comma`. The other one may separate thousands.
+/// The decimal mark: `point` or `comma`. The mark that is not decimal may separate thousands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the names say it")]
 pub enum Decimal {

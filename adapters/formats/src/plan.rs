@@ -1,9 +1,9 @@
 //! The survey of a file, and the reading of it.
 //!
-//! Both run the same code, so the reading meets no error that the survey did not. The survey starts
-//! over only when it learns something that changes what it has read:
-//! the order of its dates, its decimal mark, or that its rows are in order only point by point. It
-//! also reads the file again to look for repeats, if the order of the samples does not rule those out.
+//! The survey and the reading run the same code, so the reading meets no error that the survey did
+//! not. The survey starts over only when it learns something that changes what it has read: the order
+//! of the file's dates, its decimal mark, or that its rows are in order only point by point. The
+//! survey also reads the file again to look for repeats, if the samples' order does not rule them out.
 
 use std::io::{Read, Seek, Take};
 
@@ -11,7 +11,7 @@ use postroad_core::history::Sample;
 use postroad_text::{Encoding, UTF_8};
 
 use crate::census::{Census, Count, PointSummary};
-use crate::csv::{Clash, Flux, Layout, Table};
+use crate::csv::{Conflict, Flux, Layout, Table};
 use crate::error::{Kind, ReadError, Result, fail};
 use crate::line_protocol::{self, Likeness, LineProtocol};
 use crate::lines::{self, Lines};
@@ -23,7 +23,7 @@ use crate::time::Times;
 #[derive(Clone, Debug)]
 pub struct Plan {
     encoding: &'static Encoding,
-    /// Line protocol has none.
+    /// The layout of a CSV file, or `None` for line protocol.
     layout: Option<Layout>,
     /// The user's options, and what the file has settled.
     options: Options,
@@ -32,7 +32,7 @@ pub struct Plan {
     samples: u64,
     count: Count,
     notes: Vec<String>,
-    /// From the pass that found the decimal mark, for the one that is given it.
+    /// A note from the pass that found the decimal mark, kept for the pass that is given the mark.
     thousands_note: Option<String>,
     spellings: Vec<String>,
 }
@@ -96,7 +96,8 @@ impl Plan {
         encoding: &'static Encoding,
         options: &Options,
     ) -> Result<Self> {
-        let (layout, mut options) = (find_layout(input, encoding, options)?, options.clone());
+        let layout = find_layout(input, encoding, options)?;
+        let mut options = options.clone();
         match &layout {
             Some(layout) => options.date_order = options.date_order.or(layout.date_order),
             None => match options.flag_for_csv() {
@@ -139,11 +140,13 @@ impl Plan {
         Ok(plan)
     }
 
-    /// Reads every line. It returns nothing if that must be done again with what it has settled.
+    /// Reads every line. Returns `None` if the pass has settled something, and must be made again.
     fn check(&mut self, input: impl Read) -> Result<Option<Pass>> {
-        let (mut source, mut census) = (self.source(input), Census::new(self.options.keep_last));
+        let mut source = self.source(input);
+        let mut census = Census::new(self.options.keep_last);
         self.samples = take_census(&mut source, &mut census)?;
-        (self.bytes, self.notes) = (source.lines().bytes_read(), source.notes());
+        self.bytes = source.lines().bytes_read();
+        self.notes = source.notes();
         let mut pass = Pass { census, mixed_sources: None, is_zone_assumed: false };
         let Some(found) = source.findings() else { return Ok(Some(pass)) };
         if let Some(order) = found.times.late_date_order()? {
@@ -158,8 +161,8 @@ impl Plan {
             return Ok(None);
         }
         self.notes.extend(self.thousands_note.take());
-        (pass.mixed_sources, pass.is_zone_assumed) =
-            (found.mixed_sources, found.times.is_zone_assumed());
+        pass.mixed_sources = found.mixed_sources;
+        pass.is_zone_assumed = found.times.is_zone_assumed();
         Ok(Some(pass))
     }
 
@@ -171,35 +174,39 @@ impl Plan {
             take_census(&mut self.source(rewound(input)?.take(self.bytes)), &mut census)?;
         }
         self.count = census.finish()?;
-        let change = self.count.first_change.filter(|_| !self.options.keep_last);
+        let change = if self.options.keep_last { None } else { self.count.first_change };
         if let Some(lines) = change.or(mixed_sources) {
-            let clash = Clash::read(self.source(rewound(input)?.take(self.bytes)), lines)?;
-            return Err(clash.error(change.is_some(), is_zone_assumed));
+            let conflict = Conflict::read(self.source(rewound(input)?.take(self.bytes)), lines)?;
+            return Err(conflict.error(change.is_some(), is_zone_assumed));
         }
         let Count { repeats, changes, .. } = self.count;
         for (count, what) in [
             (repeats - changes, "samples that are there twice are stored once"),
             (changes, "samples that a later line gives another value are replaced"),
         ] {
-            self.notes.extend((count > 0).then(|| format!("{what}: {count}")));
+            if count > 0 {
+                self.notes.push(format!("{what}: {count}"));
+            }
         }
         Ok(())
     }
 
     fn source<R: Read>(&self, input: R) -> Source<R> {
-        let (lines, options) = (Lines::new(input, self.encoding), &self.options);
+        let lines = Lines::new(input, self.encoding);
+        let options = &self.options;
         let Some(layout) = &self.layout else {
             return Source::Protocol(Box::new(LineProtocol::new(lines, options.precision)));
         };
         let times = Times::new(options, layout.zone.as_ref(), self.ordered_by_point);
-        match layout.is_flux {
-            true => Source::Flux(Box::new(Flux::new(lines, layout.delimiter, times, options))),
-            false => Source::Table(Box::new(Table::new(lines, layout, times, options))),
+        if layout.is_flux {
+            Source::Flux(Box::new(Flux::new(lines, layout.delimiter, times, options)))
+        } else {
+            Source::Table(Box::new(Table::new(lines, layout, times, options)))
         }
     }
 }
 
-/// Returns how many samples there were.
+/// Adds every sample to the census, and returns how many there were.
 fn take_census(source: &mut Source<impl Read>, census: &mut Census) -> Result<u64> {
     let mut samples = 0;
     while source.advance()? {
@@ -224,7 +231,7 @@ fn find_layout(
     match (options.format, likeness) {
         (Some(Format::LineProtocol), _) | (None, Likeness::Certain) => Ok(None),
         (format, _) => match Layout::find(input, encoding, options) {
-            // Reading it as line protocol will say what is wrong with it.
+            // Reading the file as line protocol will say what is wrong with it.
             Err(_) if format.is_none() && likeness == Likeness::Possible => Ok(None),
             result => result.map(Some),
         },
@@ -238,7 +245,7 @@ pub struct Reader<R> {
 }
 
 impl<R: Read> Reader<R> {
-    /// The next sample. It fails only if the input does, or has changed since the survey.
+    /// The next sample. The call fails only if the input does, or has changed since the survey.
     pub fn next_sample(&mut self) -> Result<Option<Sample<'_>>, ReadError> {
         match (self.source.advance()?, self.remaining) {
             (false, 0) => return Ok(None),

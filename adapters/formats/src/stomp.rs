@@ -34,23 +34,24 @@ pub enum FrameError {
 /// A frame, which borrows from the bytes that it was read from.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Frame<'b> {
-    /// Its first line.
+    /// The frame's first line.
     pub command: &'b str,
-    /// Its names and values, unescaped and in order.
+    /// The headers' names and values, unescaped and in order.
     pub headers: Vec<(Cow<'b, str>, Cow<'b, str>)>,
-    /// Its body.
+    /// The bytes between the empty line and the NUL.
     pub body: &'b [u8],
 }
 
 impl Frame<'_> {
-    /// A header's value. If it is repeated, the first counts.
+    /// A header's value. Of a repeated header, the first counts.
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.iter().find(|it| it.0 == name).map(|it| &*it.1)
+        let (_, value) = self.headers.iter().find(|(key, _)| key == name)?;
+        Some(value)
     }
 }
 
-/// Finds frames in a stream. It remembers how far it has looked, so that a frame which comes a byte
-/// at a time costs no more than one which comes whole.
+/// Finds frames in a stream. The parser remembers how far it has looked, so a frame that comes a
+/// byte at a time costs no more than one that comes whole.
 #[derive(Debug, Default)]
 pub struct Parser {
     searched: usize,
@@ -58,15 +59,15 @@ pub struct Parser {
     lengths: Option<(usize, Option<usize>)>,
 }
 
-/// How many bytes at the start of `input` are heart-beats. They must be dropped before
-/// [`Parser::next`] is called.
+/// How many bytes at the start of `input` are heart-beats. The caller drops these before it calls
+/// [`Parser::next`].
 pub fn heart_beats(input: &[u8]) -> usize {
     input.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count()
 }
 
 impl Parser {
-    /// The frame at the start of `input` and its length, once all of it is there. Until then it must
-    /// be given the same bytes and more.
+    /// The frame at the start of `input` and its length, once the whole frame is there. Until then,
+    /// each call must be given the same bytes and more.
     pub fn next<'b>(
         &mut self,
         input: &'b [u8],
@@ -78,7 +79,7 @@ impl Parser {
             None => {
                 let Some(start) = self.find_body(input)? else { return Ok(None) };
                 let length = frame.insert(head(&input[..start])?).header("content-length");
-                let length = length.map(|it| it.parse().map_err(|_| FrameError::Length));
+                let length = length.map(|text| text.parse().map_err(|_| FrameError::Length));
                 self.searched = start;
                 *self.lengths.insert((start, length.transpose()?))
             }
@@ -88,7 +89,7 @@ impl Parser {
         if length.unwrap_or(input.len() - start) > body_bytes_max {
             return Err(FrameError::BodyTooLarge(body_bytes_max));
         }
-        let Some(end) = length.map(|it| start + it).filter(|end| *end < input.len()) else {
+        let Some(end) = length.map(|length| start + length).filter(|end| *end < input.len()) else {
             self.searched = input.len();
             return Ok(None);
         };
@@ -106,7 +107,8 @@ impl Parser {
     }
 
     fn find_body(&mut self, input: &[u8]) -> Result<Option<usize>, FrameError> {
-        let (input, from) = (&input[..input.len().min(HEAD_BYTES_MAX)], self.searched);
+        let input = &input[..input.len().min(HEAD_BYTES_MAX)];
+        let from = self.searched;
         for at in memchr::memchr2_iter(b'\n', 0, &input[from..]).map(|at| from + at) {
             match input[..=at] {
                 [.., 0] => return Err(FrameError::NotText),
@@ -121,10 +123,11 @@ impl Parser {
 
 fn head(bytes: &[u8]) -> Result<Frame<'_>, FrameError> {
     let mut lines = str::from_utf8(bytes).map_err(|_| FrameError::NotText)?.lines();
-    let (command, mut headers) = (lines.next().unwrap_or_default(), Vec::with_capacity(8));
+    let command = lines.next().unwrap_or_default();
+    let mut headers = Vec::with_capacity(8);
     for line in lines.take_while(|line| !line.is_empty()) {
         let (name, value) =
-            line.split_once(':').filter(|it| !it.0.is_empty()).ok_or(FrameError::Header)?;
+            line.split_once(':').filter(|(name, _)| !name.is_empty()).ok_or(FrameError::Header)?;
         if headers.len() == HEADERS_MAX {
             return Err(FrameError::HeadTooLarge);
         }
@@ -141,15 +144,19 @@ fn unescape(text: &str) -> Result<Cow<'_, str>, FrameError> {
     if !text.contains('\\') {
         return Ok(text.into());
     }
-    let (mut plain, mut letters) = (String::with_capacity(text.len()), text.chars());
+    let mut plain = String::with_capacity(text.len());
+    let mut letters = text.chars();
     while let Some(letter) = letters.next() {
-        plain.push(match (letter == '\\').then(|| letters.next()) {
-            None => letter,
-            Some(Some('r')) => '\r',
-            Some(Some('n')) => '\n',
-            Some(Some('c')) => ':',
-            Some(Some('\\')) => '\\',
-            Some(_) => return Err(FrameError::Escape),
+        if letter != '\\' {
+            plain.push(letter);
+            continue;
+        }
+        plain.push(match letters.next() {
+            Some('r') => '\r',
+            Some('n') => '\n',
+            Some('c') => ':',
+            Some('\\') => '\\',
+            _ => return Err(FrameError::Escape),
         });
     }
     Ok(plain.into())
@@ -178,7 +185,7 @@ impl<W: Write> FrameWriter<W> {
                 [plain @ .., b'\n'] => (plain, br"\n"),
                 [plain @ .., b':'] => (plain, br"\c"),
                 [plain @ .., b'\\'] => (plain, br"\\"),
-                // It has no escape, and many clients would end the frame there.
+                // NUL has no escape, and many clients would end the frame at one.
                 [plain @ .., 0] => (plain, "\u{fffd}".as_bytes()),
                 plain => (plain, b""),
             };

@@ -4,11 +4,11 @@
 const BEYOND_LISTED: usize = 32;
 
 /// The letters and digits alone, in lower case.
-pub fn folded(text: &str) -> String {
-    folded_characters(text).collect()
+pub fn normalised(text: &str) -> String {
+    normalised_characters(text).collect()
 }
 
-fn folded_characters(text: &str) -> impl Iterator<Item = char> {
+fn normalised_characters(text: &str) -> impl Iterator<Item = char> {
     text.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase)
 }
 
@@ -29,15 +29,15 @@ pub fn words(text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// The place of `word` in a list that spaces separate.
+/// The index of `word` in a list that spaces separate.
 pub fn rank(list: &str, word: &str) -> Option<usize> {
     list.split(' ').position(|listed| listed == word)
 }
 
-/// Whether the list has the text, once that is [`folded`].
+/// Whether the list has the text, once that is [`normalised`].
 pub fn is_in(list: &str, text: &str) -> bool {
     // Under a wrong guess at the delimiter, the text is a whole row.
-    let start: String = folded_characters(text).take(BEYOND_LISTED).collect();
+    let start: String = normalised_characters(text).take(BEYOND_LISTED).collect();
     rank(list, &start).is_some()
 }
 

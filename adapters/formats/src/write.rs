@@ -1,15 +1,15 @@
 //! The body of a request to InfluxDB's write API.
 //!
-//! Unlike a file's, its unit of time is known, a line may leave its time out, and a bad line spoils
-//! no other. Nobody is there to mend a line either, so one that InfluxDB would take is kept even
-//! if a sample cannot hold it as it is: a long name is shortened, and a long text is split.
+//! A request differs from a file: its unit of time is known, a line may leave its time out, and a bad
+//! line spoils no other. Nobody is there to correct a line, so any line that InfluxDB would take is
+//! kept, even if a sample cannot hold it as it is. A long name is shortened, and a long text is split.
 
 use std::fmt::Write;
 
 use postroad_core::history::{POINT_BYTES_MAX, Sample, TEXT_BYTES_MAX, Value};
 
 use crate::body_lines::BodyLines;
-use crate::error::{ReadError, Shown};
+use crate::error::{Quoted, ReadError};
 use crate::line_protocol::{LineProtocol, Records};
 
 /// What each part of a shortened name may take. Stores hold such names, so these cannot change.
@@ -58,11 +58,11 @@ impl<'b> WriteBody<'b> {
     }
 
     /// A bucket's name as points have it: short, and with no space, backslash or control character.
-    /// As in InfluxDB 1.8, it is a database and any retention policy but the default.
+    /// As in InfluxDB 1.8, a bucket is a database and any retention policy other than the default.
     pub fn bucket_name(given: &str) -> String {
         let plain = given.strip_suffix("/autogen").or(given.strip_suffix('/'));
         let mut name = String::new();
-        for character in plain.filter(|it| !it.is_empty()).unwrap_or(given).chars() {
+        for character in plain.filter(|name| !name.is_empty()).unwrap_or(given).chars() {
             match character {
                 '\0'..=' ' | '%' | '\\' | '\x7F' => _ = write!(name, "%{:02X}", character as u8),
                 _ => name.push(character),
@@ -77,7 +77,7 @@ impl<'b> WriteBody<'b> {
         Self { prefix: format!("{bucket}: "), ..self }
     }
 
-    /// Moves to the next line. A bad one has no samples, and `None` is the end.
+    /// Moves to the next line, and returns `None` at the end. A bad line has no samples.
     pub fn next_line(&mut self) -> Option<Result<(), ReadError>> {
         self.short_series = None;
         self.split = None;
@@ -119,16 +119,18 @@ impl<'b> WriteBody<'b> {
         Some(Sample { point: &self.name, ..sample })
     }
 
-    /// After a line's last sample: how they differ from what was written, if they do.
+    /// After a line's last sample: how the samples differ from what was written, if they do.
     pub fn alteration(&self) -> Option<&'static str> {
-        let escaped = r"it is not UTF-8, and each stray byte was kept in the form \xE9";
-        self.alteration.or_else(|| (!self.protocol.lines().is_utf8()).then_some(escaped))
+        if self.alteration.is_none() && !self.protocol.lines().is_utf8() {
+            return Some(r"it is not UTF-8, and each stray byte was kept in the form \xE9");
+        }
+        self.alteration
     }
 
-    /// Something about the line, with its number and its start.
+    /// A message about the current line, which gives the line's number and quotes its start.
     pub fn remark(&self, what: &str) -> ReadError {
         let lines = self.protocol.lines();
-        ReadError::new(format!("{}: {what}", Shown(lines.record()))).at(lines.line())
+        ReadError::new(format!("{}: {what}", Quoted(lines.record()))).at(lines.line())
     }
 }
 
@@ -138,9 +140,12 @@ mod tests {
 
     /// Each sample as `name=value@time`, and the numbers of the bad lines.
     fn read(mut body: WriteBody) -> (Vec<String>, Vec<u64>) {
-        let (mut samples, mut bad) = (Vec::new(), Vec::new());
+        let mut samples = Vec::new();
+        let mut bad = Vec::new();
         while let Some(line) = body.next_line() {
-            bad.extend(line.is_err().then(|| body.protocol.lines().line()));
+            if line.is_err() {
+                bad.push(body.protocol.lines().line());
+            }
             while let Some(Sample { point, time, value, .. }) = body.next_sample() {
                 assert!(line.is_ok() && point.len() <= POINT_BYTES_MAX);
                 samples.push(match value {
@@ -155,7 +160,10 @@ mod tests {
     #[track_caller]
     fn check(body: &[u8], samples: &[&str], bad: &[u64]) {
         let read = read(WriteBody::new(body, 1000, 9999));
-        assert_eq!((read.0.iter().map(|it| &**it).collect(), &*read.1), (samples.to_vec(), bad));
+        assert_eq!(
+            (read.0.iter().map(|sample| &**sample).collect(), &*read.1),
+            (samples.to_vec(), bad)
+        );
     }
 
     #[test]
@@ -192,14 +200,18 @@ mod tests {
 
     #[test]
     fn long_names_stay_apart_and_a_long_text_stays_whole() {
-        let (long, text) = ("é".repeat(600), "€".repeat(50_000));
+        let long = "é".repeat(600);
+        let text = "€".repeat(50_000);
         let body =
             format!("m,t={long}1 f=1\nm,t={long}2 f=1\nm {long}1=1,{long}2=1\nm s=\"{text}\"");
         let (samples, bad) = read(WriteBody::new(body.as_bytes(), 1, 0).in_bucket("test"));
         assert!(bad.is_empty() && samples[0] != samples[1] && samples[2] != samples[3]);
         assert!(samples[0].starts_with("test: m,t=éé") && samples[0].ends_with(" f@0"));
         let names = ["test: m s=", "test: m s part=2=", "test: m s part=3="];
-        let parts = samples[4..].iter().zip(names).map(|(it, name)| &it[name.len()..it.len() - 2]);
+        let parts = samples[4..]
+            .iter()
+            .zip(names)
+            .map(|(sample, name)| &sample[name.len()..sample.len() - 2]);
         assert!(parts.collect::<String>() == text && samples[6].starts_with(names[2]));
     }
 }

@@ -10,20 +10,22 @@ use postroad_core::Guid;
 use postroad_core::directory::{Kind, Property};
 
 use crate::entry::{Entry, Item, attributes};
-use crate::snapshot::{Import, Local};
+use crate::snapshot::{Import, LocalObject};
 
-/// Who is right where the two differ.
+/// Which side is right where the directory and LDAP differ.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Rule {
+    /// LDAP is made the same as the directory.
     Directory,
     /// The directory, but entries that it lacks are taken in.
     Both,
+    /// LDAP, except for what has changed in the directory since LDAP last had it.
     Ldap,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Differences {
-    /// These go first, since a new entry may have the name of an old one.
+    /// The DNs to delete. Deletes go first, since a new entry may have the name of an old one.
     pub deletes: Vec<String>,
     pub adds: Vec<(Guid, Item)>,
     pub modifies: Vec<(Entry, Vec<(&'static str, String)>)>,
@@ -31,27 +33,33 @@ pub struct Differences {
     pub problems: Vec<String>,
 }
 
-pub fn compare(objects: &BTreeMap<Guid, Local>, entries: Vec<Entry>, rule: Rule) -> Differences {
-    let (mut found, mut by_id) = (Differences::default(), BTreeMap::<Guid, Entry>::new());
+pub fn compare(
+    objects: &BTreeMap<Guid, LocalObject>,
+    entries: Vec<Entry>,
+    rule: Rule,
+) -> Differences {
+    let mut found = Differences::default();
+    let mut by_id = BTreeMap::<Guid, Entry>::new();
     let name_of = |id| {
         objects
             .get(id)
-            .and_then(|local: &Local| local.item.as_ref())
-            .map(|it| it.name.to_lowercase())
+            .and_then(|local: &LocalObject| local.item.as_ref())
+            .map(|item| item.name.to_lowercase())
     };
     let mut renamed = Vec::new();
     for entry in &entries {
         // A queue cannot be renamed, so an entry with its GUID and another name is a stray copy.
-        match name_of(&entry.id).is_some_and(|name| name != entry.item.name.to_lowercase())
-            || by_id.contains_key(&entry.id)
-        {
-            true if rule == Rule::Directory => found.deletes.push(entry.dn.clone()),
-            true if entries.iter().filter(|it| it.id == entry.id).count() == 1 => {
-                found.deletes.push(entry.dn.clone());
-                renamed.push(entry.id);
-            }
-            true => found.problems.push(format!("{} has another queue's GUID", entry.dn)),
-            false => drop(by_id.insert(entry.id, entry.clone())),
+        let is_renamed =
+            name_of(&entry.id).is_some_and(|name| name != entry.item.name.to_lowercase());
+        if !is_renamed && !by_id.contains_key(&entry.id) {
+            by_id.insert(entry.id, entry.clone());
+        } else if rule == Rule::Directory {
+            found.deletes.push(entry.dn.clone());
+        } else if entries.iter().filter(|other| other.id == entry.id).count() == 1 {
+            found.deletes.push(entry.dn.clone());
+            renamed.push(entry.id);
+        } else {
+            found.problems.push(format!("{} has another queue's GUID", entry.dn));
         }
     }
     for (id, local) in objects {
@@ -64,7 +72,7 @@ pub fn compare(objects: &BTreeMap<Guid, Local>, entries: Vec<Entry>, rule: Rule)
                 found.imports.push(Import { id: *id, name: item.name.clone(), change: None })
             }
             (Some(item), Some(entry)) => {
-                found.merge(item, entry, |it| goes_out || local.changed.contains(&it))
+                found.merge(item, entry, |property| goes_out || local.changed.contains(&property))
             }
         }
     }
@@ -77,7 +85,8 @@ pub fn compare(objects: &BTreeMap<Guid, Local>, entries: Vec<Entry>, rule: Rule)
             found.deletes.push(dn);
             continue;
         }
-        let given = attributes(item.kind).filter(|it| it.2 || it.0 == Property::PSC);
+        let given = attributes(item.kind)
+            .filter(|(property, _, is_editable)| *is_editable || *property == Property::PSC);
         let values = given.map(|(property, ..)| match property {
             Property::PSC => (property, item.get(property).to_ascii_uppercase()),
             _ => (property, item.get(property).to_owned()),
@@ -89,8 +98,10 @@ pub fn compare(objects: &BTreeMap<Guid, Local>, entries: Vec<Entry>, rule: Rule)
 }
 
 impl Differences {
+    /// Sends each attribute that differs either out to LDAP or in to the directory.
     fn merge(&mut self, ours: &Item, theirs: Entry, goes_out: impl Fn(Property) -> bool) {
-        let (mut outward, mut inward) = (Vec::new(), Vec::new());
+        let mut outward = Vec::new();
+        let mut inward = Vec::new();
         for (property, attribute, is_editable) in attributes(ours.kind) {
             match (ours.get(property), theirs.item.get(property)) {
                 (ours, theirs) if ours == theirs => {}
@@ -104,7 +115,9 @@ impl Differences {
             let change = Some((ours.kind, [ours.naming(), inward].concat()));
             self.imports.push(Import { id: theirs.id, name: ours.name.clone(), change });
         }
-        self.modifies.extend((!outward.is_empty()).then_some((theirs, outward)));
+        if !outward.is_empty() {
+            self.modifies.push((theirs, outward));
+        }
     }
 }
 
@@ -121,10 +134,20 @@ mod tests {
         Entry { dn: format!("cn={}", item.name), id: Kind::User.id_of(&item.name), item }
     }
 
-    fn local(name: &str, item: Option<Item>, is_new: bool, changed: &[Property]) -> (Guid, Local) {
+    fn local(
+        name: &str,
+        item: Option<Item>,
+        is_new: bool,
+        changed: &[Property],
+    ) -> (Guid, LocalObject) {
         (
             Kind::User.id_of(name),
-            Local { item, is_new, is_unsent: false, changed: changed.iter().copied().collect() },
+            LocalObject {
+                item,
+                is_new,
+                is_unsent: false,
+                changed: changed.iter().copied().collect(),
+            },
         )
     }
 
@@ -155,10 +178,11 @@ mod tests {
             ["deleted here", "made again there", "made there"].map(|name| entry(item(name)));
         let story = |rule| {
             let found = compare(&objects.clone().into(), entries.to_vec(), rule);
-            let adds = found.adds.iter().map(|it| format!("add {}", it.1.name));
+            let adds = found.adds.iter().map(|added| format!("add {}", added.1.name));
             let deletes = found.deletes.iter().map(|dn| format!("delete {}", &dn[3..]));
-            let verb = |it: &Import| if it.change.is_some() { "take" } else { "drop" };
-            let imports = found.imports.iter().map(|it| format!("{} {}", verb(it), it.name));
+            let verb = |import: &Import| if import.change.is_some() { "take" } else { "drop" };
+            let imports =
+                found.imports.iter().map(|import| format!("{} {}", verb(import), import.name));
             let mut story: Vec<_> = adds.chain(deletes).chain(imports).collect();
             story.sort();
             story.join(", ")

@@ -14,8 +14,8 @@ pub const CLASSES: [(Kind, &str); 4] = [
     (Kind::User, "postroadUser"),
 ];
 
-/// The attributes of a kind of entry, besides its name. The flag says whether an edit counts. One
-/// that does not is undone, since the attribute only reports what a node has said of itself.
+/// The attributes of a kind of entry, besides its name: the property, the attribute, and whether it
+/// can be edited. An edit to any other is undone, since it only reports what a node said of itself.
 pub fn attributes(kind: Kind) -> impl Iterator<Item = (Property, &'static str, bool)> {
     let own: &[_] = match kind {
         Kind::Site => {
@@ -36,7 +36,7 @@ pub fn attributes(kind: Kind) -> impl Iterator<Item = (Property, &'static str, b
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Item {
     pub kind: Kind,
-    /// Its `cn`. A queue's is `NODE/name`.
+    /// The entry's `cn`. A queue's is `NODE/name`.
     pub name: String,
     pub values: BTreeMap<Property, String>,
 }
@@ -46,7 +46,7 @@ impl Item {
         self.values.get(&property).map_or("", String::as_str)
     }
 
-    /// The properties that name it in the directory.
+    /// The properties that name the object in the directory.
     pub fn naming(&self) -> Vec<(Property, String)> {
         match (self.kind, self.name.split_once('/')) {
             (Kind::Queue, Some((node, name))) => {
@@ -58,6 +58,7 @@ impl Item {
     }
 }
 
+/// An object as the LDAP server has it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
     pub dn: String,
@@ -66,20 +67,24 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// `None` if the server did not show enough of it to tell what it is.
+    /// Returns `None` if the server did not show the entry's class or its name.
     pub fn read(entry: SearchEntry) -> Option<Self> {
         // The server may spell an attribute in any case, and give its values in any order.
         let all = |name: &'static str| {
             let found = entry.attrs.iter().filter(move |(key, _)| key.eq_ignore_ascii_case(name));
             found.flat_map(|(_, values)| values)
         };
-        let is_its = |class: &str| all("objectClass").any(|it| it.eq_ignore_ascii_case(class));
-        let (kind, name) =
-            (CLASSES.into_iter().find(|it| is_its(it.1))?.0, all("cn").min()?.clone());
+        let has_class =
+            |class: &str| all("objectClass").any(|value| value.eq_ignore_ascii_case(class));
+        let (kind, _) = CLASSES.into_iter().find(|(_, class)| has_class(class))?;
+        let name = all("cn").min()?.clone();
         let values = attributes(kind)
-            .filter_map(|(property, name, _)| Some((property, all(name).min()?.clone())));
-        let guid = all(GUID).find_map(|text| text.parse().ok()).filter(|_| kind == Kind::Queue);
-        let (id, values) = (guid.unwrap_or(kind.id_of(&name)), values.collect());
+            .filter_map(|(property, name, _)| Some((property, all(name).min()?.clone())))
+            .collect();
+        let id = match all(GUID).find_map(|text| text.parse().ok()) {
+            Some(guid) if kind == Kind::Queue => guid,
+            _ => kind.id_of(&name),
+        };
         Some(Self { id, item: Item { kind, name, values }, dn: entry.dn })
     }
 }

@@ -2,9 +2,9 @@
 //!
 //! This crate serves Postroad's own, and any release may change it.
 //!
-//! It works in rounds, and keeps nothing between them. A host takes a [`Snapshot`] of the node,
-//! calls [`Server::synchronise`] on a thread that may block, and [applies](Round::apply) the result.
-//! Each round compares all, so either side may have been down for any time.
+//! The bridge works in rounds, and keeps nothing between them. A host takes a [`Snapshot`] of the
+//! node, calls [`Server::synchronise`] on a thread that may block, and [applies](Round::apply) the
+//! result. Each round compares everything, so either side may have been down for any time.
 
 mod compare;
 mod entry;

@@ -1,27 +1,28 @@
-//! Holding back a round that would remove much.
+//! Holding back a round that would remove suspiciously many objects.
 //!
 //! A search cannot tell an entry that has been deleted from one that an access rule hides, or that
-//! a server which is being reloaded does not have yet. The same goes for a user's permissions.
+//! a server which is being reloaded does not have yet. Nor can it tell that of a user's permissions.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use postroad_core::Guid;
 use postroad_core::directory::{Kind, Property};
 
-use crate::snapshot::{Import, Local};
+use crate::snapshot::{Import, LocalObject};
 
-/// So many removals of one kind are much, however large the directory is.
+/// This many removals of one kind are held back, however large the directory is.
 const MANY: usize = 50;
-/// The report names so many.
+/// How many of the objects a report names.
 const NAMES_SHOWN: usize = 3;
 
-fn is_much(removed: usize, all: usize) -> bool {
+fn are_too_many(removed: usize, all: usize) -> bool {
     removed >= MANY || removed >= 2 && 3 * removed > all
 }
 
 /// Whether an edit deletes its object, or takes all of its permissions away.
 fn is_removal(import: &Import) -> bool {
-    let is_cleared = |it: &(Property, String)| it.0 == Property::GRANTS && it.1.is_empty();
+    let is_cleared =
+        |(property, text): &(Property, String)| *property == Property::GRANTS && text.is_empty();
     import.change.as_ref().is_none_or(|(_, properties)| properties.iter().any(is_cleared))
 }
 
@@ -29,11 +30,12 @@ fn is_removal(import: &Import) -> bool {
 /// that are `accepted`. Returns their ids, and a report for each kind.
 pub(crate) fn hold(
     imports: &mut Vec<Import>,
-    objects: &BTreeMap<Guid, Local>,
+    objects: &BTreeMap<Guid, LocalObject>,
     accepted: &BTreeSet<Guid>,
 ) -> (BTreeSet<Guid>, Vec<String>) {
-    let kind_of = |local: &Local| local.item.as_ref().map(|item| item.kind);
-    let (mut held, mut reports) = (BTreeSet::new(), Vec::new());
+    let kind_of = |local: &LocalObject| local.item.as_ref().map(|item| item.kind);
+    let mut held = BTreeSet::new();
+    let mut reports = Vec::new();
     for kind in [Kind::User, Kind::Site, Kind::Node, Kind::Queue] {
         let is_doubtful = |import: &&Import| {
             objects.get(&import.id).and_then(kind_of) == Some(kind)
@@ -41,8 +43,8 @@ pub(crate) fn hold(
                 && !accepted.contains(&import.id)
         };
         let doubtful: Vec<_> = imports.iter().filter(is_doubtful).collect();
-        let all = objects.values().filter(|it| kind_of(it) == Some(kind)).count();
-        if is_much(doubtful.len(), all) {
+        let all = objects.values().filter(|local| kind_of(local) == Some(kind)).count();
+        if are_too_many(doubtful.len(), all) {
             held.extend(doubtful.iter().map(|import| import.id));
             reports.push(report(&doubtful, all, kind));
         }
@@ -52,13 +54,12 @@ pub(crate) fn hold(
 }
 
 fn report(doubtful: &[&Import], all: usize, kind: Kind) -> String {
-    let mut names: Vec<_> = doubtful.iter().map(|it| format!("{:?}", it.name)).collect();
+    let mut names: Vec<_> = doubtful.iter().map(|import| format!("{:?}", import.name)).collect();
     names.sort();
     names.truncate(NAMES_SHOWN);
-    let what = match doubtful.iter().all(|it| it.change.is_none()) {
-        true => "have vanished",
-        false => "have vanished or lost their permissions",
-    };
+    let are_all_deletes = doubtful.iter().all(|import| import.change.is_none());
+    let what =
+        if are_all_deletes { "have vanished" } else { "have vanished or lost their permissions" };
     format!(
         "{} of {all} {}s {what}, such as {}, so that is held; check the server's access rules, or \
          if it is meant run `postroad directory accept-deletes`",
@@ -70,15 +71,15 @@ fn report(doubtful: &[&Import], all: usize, kind: Kind) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::is_much;
+    use super::are_too_many;
 
     #[test]
     fn one_removal_is_never_much_and_fifty_always_are() {
         for (removed, all) in [(1, 1), (2, 6), (49, 1000)] {
-            assert!(!is_much(removed, all), "{removed} of {all}");
+            assert!(!are_too_many(removed, all), "{removed} of {all}");
         }
         for (removed, all) in [(2, 2), (2, 5), (50, 60_000)] {
-            assert!(is_much(removed, all), "{removed} of {all}");
+            assert!(are_too_many(removed, all), "{removed} of {all}");
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The server's side of a round.
 //!
-//! No name ever goes into a filter. Each goes into a DN through [`dn_escape`], and into attributes
+//! No name ever goes into a filter. A name goes into a DN through [`dn_escape`], and into attributes
 //! as bytes.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -16,7 +16,7 @@ use postroad_core::directory::{Kind, PartitionId};
 use crate::compare::{Rule, compare};
 use crate::entry::{CLASSES, Entry, GUID, Item, attributes};
 use crate::removals;
-use crate::snapshot::{Local, Part, Round, Snapshot};
+use crate::snapshot::{LocalObject, Partition, Round, Snapshot};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Below the 500 and the 1,000 that OpenLDAP and Active Directory allow by default.
@@ -67,10 +67,11 @@ pub struct Server {
     pub base: String,
     /// The account, or nothing to bind anonymously.
     pub bind_dn: String,
-    /// Its password.
+    /// The account's password.
     pub password: String,
 }
 
+/// The connection and the findings of one round.
 struct Session<'s> {
     connection: LdapConn,
     base: &'s str,
@@ -97,7 +98,8 @@ impl Server {
 
         let mut session =
             Session { connection, base: &self.base, accepted, round: Round::default() };
-        let (resources, mut sites) = (session.unit("resources", None), HashSet::new());
+        let resources = session.unit("resources", None);
+        let mut sites = HashSet::new();
         let units = match session.list(&resources, "(objectClass=organizationalUnit)")? {
             Some(units) => units,
             None => session.make_unit("resources", &resources).map(|()| Vec::new())?,
@@ -109,8 +111,8 @@ impl Server {
             }
         }
         for unit in units {
-            let mut names =
-                unit.attrs.iter().filter(|it| it.0.eq_ignore_ascii_case("ou")).flat_map(|it| it.1);
+            let attributes = unit.attrs.iter().filter(|(name, _)| name.eq_ignore_ascii_case("ou"));
+            let mut names = attributes.flat_map(|(_, values)| values);
             if !names.any(|name| sites.contains(&name.to_ascii_uppercase())) {
                 session.clear(&unit.dn)?;
             }
@@ -156,7 +158,7 @@ impl Session<'_> {
     }
 
     /// The name of the unit that holds this kind of a partition's objects, and its DN.
-    fn home<'p>(&self, part: &'p Part, kind: Kind) -> (&'p str, String) {
+    fn home<'p>(&self, part: &'p Partition, kind: Kind) -> (&'p str, String) {
         match kind {
             Kind::Site => ("sites", self.unit("sites", None)),
             Kind::User => ("users", self.unit("users", None)),
@@ -172,26 +174,28 @@ impl Session<'_> {
     }
 
     /// A partition's entries, or `None` if they cannot be compared until the next round.
-    fn read(&mut self, id: PartitionId, part: &Part) -> Result<Option<Vec<Entry>>, BridgeError> {
+    fn read(
+        &mut self,
+        id: PartitionId,
+        part: &Partition,
+    ) -> Result<Option<Vec<Entry>>, BridgeError> {
         let mut entries = Vec::new();
-        for kind in if id == PartitionId::ENTERPRISE {
-            &[Kind::Site, Kind::User][..]
-        } else {
-            &[Kind::Node]
-        } {
+        let kinds: &[Kind] =
+            if id == PartitionId::ENTERPRISE { &[Kind::Site, Kind::User] } else { &[Kind::Node] };
+        for kind in kinds {
             let (name, dn) = self.home(part, *kind);
             let Some(found) = self.list(&dn, OURS)? else {
-                // A unit that has vanished means a server that has lost its data, not a wish to lose
-                // ours. That is noted before the unit is made, in case this round is cut short.
-                let was_there = |it: &Local| {
-                    !it.is_new
-                        && it.item.as_ref().is_some_and(|it| self.home(part, it.kind).1 == dn)
+                // A unit that has vanished means that the server lost its data, not that the objects
+                // were deleted. They are marked before the unit is made, in case the round is cut short.
+                let was_there = |local: &LocalObject| {
+                    let is_in_unit = |item: &Item| self.home(part, item.kind).1 == dn;
+                    part.is_in_ldap
+                        && part.is_exported
+                        && !local.is_new
+                        && local.item.as_ref().is_some_and(is_in_unit)
                 };
-                let lost = part
-                    .objects
-                    .iter()
-                    .filter(|it| part.is_in_ldap && part.is_exported && was_there(it.1));
-                let lost: Vec<_> = lost.map(|it| (id, *it.0, true)).collect();
+                let lost = part.objects.iter().filter(|(_, local)| was_there(local));
+                let lost: Vec<_> = lost.map(|(object, _)| (id, *object, true)).collect();
                 if !lost.is_empty() {
                     self.round.unsent.extend(lost);
                     return Ok(None);
@@ -208,19 +212,26 @@ impl Session<'_> {
         Ok(Some(entries))
     }
 
-    /// Returns the names of any sites that LDAP has.
-    fn synchronise(&mut self, id: PartitionId, part: &Part) -> Result<Vec<String>, BridgeError> {
+    /// Compares one partition and writes its changes. Returns the names of any sites that LDAP has.
+    fn synchronise(
+        &mut self,
+        id: PartitionId,
+        part: &Partition,
+    ) -> Result<Vec<String>, BridgeError> {
         let Some(entries) = self.read(id, part)? else { return Ok(Vec::new()) };
-        let sites = entries.iter().filter(|it| it.item.kind == Kind::Site);
+        let sites = entries.iter().filter(|entry| entry.item.kind == Kind::Site);
         let sites = sites.map(|site| site.item.name.to_ascii_uppercase()).collect();
-        let rule = match part.is_in_ldap && part.is_exported {
-            true => Rule::Ldap,
-            false if id == PartitionId::ENTERPRISE => Rule::Both,
-            false => Rule::Directory,
+        let rule = if part.is_in_ldap && part.is_exported {
+            Rule::Ldap
+        } else if id == PartitionId::ENTERPRISE {
+            Rule::Both
+        } else {
+            Rule::Directory
         };
-        let (mut found, mut refused) = (compare(&part.objects, entries, rule), HashSet::new());
+        let mut found = compare(&part.objects, entries, rule);
+        let mut refused = HashSet::new();
         for dn in &found.deletes {
-            self.write("delete", dn, |it| it.delete(dn))?;
+            self.write("delete", dn, |connection| connection.delete(dn))?;
         }
         for (id, item) in &found.adds {
             if !self.add(&self.home(part, item.kind).1, *id, item)? {
@@ -229,21 +240,20 @@ impl Session<'_> {
         }
         for (Entry { dn, id, .. }, values) in &found.modifies {
             let replace = |(name, text): &(&'static str, String)| {
-                Mod::Replace(
-                    (*name).to_owned(),
-                    Some(text.clone()).into_iter().filter(|it| !it.is_empty()).collect(),
-                )
+                let values = if text.is_empty() { HashSet::new() } else { [text.clone()].into() };
+                Mod::Replace((*name).to_owned(), values)
             };
-            if !self
-                .write("modify", dn, |it| it.modify(dn, values.iter().map(replace).collect()))?
-            {
+            let changes = values.iter().map(replace).collect();
+            if !self.write("modify", dn, |connection| connection.modify(dn, changes))? {
                 refused.insert(*id);
             }
         }
         if part.is_in_ldap {
             let changed =
                 part.objects.iter().filter(|(id, local)| local.is_unsent != refused.contains(id));
-            self.round.unsent.extend(changed.map(|it| (id, *it.0, !it.1.is_unsent)));
+            self.round
+                .unsent
+                .extend(changed.map(|(object, local)| (id, *object, !local.is_unsent)));
             let (held, reports) = removals::hold(&mut found.imports, &part.objects, self.accepted);
             self.round.held.extend(held);
             // The reports go first, since only the first few problems are shown.
@@ -255,14 +265,18 @@ impl Session<'_> {
     }
 
     fn add(&mut self, unit: &str, id: Guid, item: &Item) -> Result<bool, BridgeError> {
-        let (dn, id) = (format!("cn={},{unit}", dn_escape(&item.name)), id.to_string());
-        let class = CLASSES.iter().filter(|it| it.0 == item.kind).map(|it| ("objectClass", it.1));
+        let dn = format!("cn={},{unit}", dn_escape(&item.name));
+        let id = id.to_string();
+        let class = CLASSES.iter().filter(|(kind, _)| *kind == item.kind);
+        let class = class.map(|(_, class)| ("objectClass", *class));
         let own = attributes(item.kind).map(|(property, name, _)| (name, item.get(property)));
         let guid = (item.kind == Kind::Queue).then_some((GUID, id.as_str()));
         let all = class.chain([("cn", item.name.as_str())]).chain(own).chain(guid);
-        let values =
-            all.filter(|it| !it.1.is_empty()).map(|(name, text)| (name, [text].into())).collect();
-        self.write("add", &dn, |it| it.add(&dn, values))
+        let values = all
+            .filter(|(_, text)| !text.is_empty())
+            .map(|(name, text)| (name, [text].into()))
+            .collect();
+        self.write("add", &dn, |connection| connection.add(&dn, values))
     }
 
     /// Removes the unit of a site that is no more, unless it holds something else too.
@@ -271,11 +285,13 @@ impl Session<'_> {
             self.list(unit, OURS)?.unwrap_or_default().into_iter().filter_map(Entry::read);
         let mut deletes = compare(&BTreeMap::new(), entries.collect(), Rule::Directory).deletes;
         deletes.push(unit.to_owned());
-        deletes.iter().try_for_each(|dn| self.write("delete", dn, |it| it.delete(dn)).map(drop))
+        deletes.iter().try_for_each(|dn| {
+            self.write("delete", dn, |connection| connection.delete(dn)).map(drop)
+        })
     }
 
-    /// A write that the server refuses is a problem to report, and the others go on. Says whether
-    /// it was done.
+    /// Makes one change, and says whether the server accepted it. A refusal is reported as a problem,
+    /// and the round goes on.
     fn write(
         &mut self,
         verb: &str,
@@ -284,6 +300,12 @@ impl Session<'_> {
     ) -> Result<bool, BridgeError> {
         let explain = |error| failed(&format!("{verb} {dn}"), &error);
         let answer = operation(self.connection.with_timeout(TIMEOUT)).map_err(explain)?;
-        Ok(answer.success().map_err(|error| self.round.problems.push(explain(error).0)).is_ok())
+        match answer.success() {
+            Ok(_) => Ok(true),
+            Err(error) => {
+                self.round.problems.push(explain(error).0);
+                Ok(false)
+            }
+        }
     }
 }

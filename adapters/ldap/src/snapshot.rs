@@ -9,29 +9,30 @@ use crate::entry::{Item, attributes};
 
 /// An object, and how it has changed since LDAP last had it.
 #[derive(Clone, Debug)]
-pub(crate) struct Local {
-    /// `None` if it has been deleted.
+pub(crate) struct LocalObject {
+    /// `None` if the object has been deleted.
     pub item: Option<Item>,
     pub is_new: bool,
-    /// LDAP has refused it or lost it, so it counts as new.
+    /// LDAP has refused or lost the object, which therefore counts as new.
     pub is_unsent: bool,
     pub changed: BTreeSet<Property>,
 }
 
+/// One partition of the directory.
 #[derive(Debug, Default)]
-pub(crate) struct Part {
+pub(crate) struct Partition {
     pub site: String,
     pub is_whole: bool,
     pub is_in_ldap: bool,
-    /// Whether LDAP has had all of it since it was moved there.
+    /// Whether LDAP has had the whole partition since the partition was moved there.
     pub is_exported: bool,
     pub number: u64,
-    pub objects: BTreeMap<Guid, Local>,
+    pub objects: BTreeMap<Guid, LocalObject>,
 }
 
 /// The directory as a PEC has it at one moment.
 #[derive(Debug)]
-pub struct Snapshot(pub(crate) BTreeMap<PartitionId, Part>);
+pub struct Snapshot(pub(crate) BTreeMap<PartitionId, Partition>);
 
 impl Snapshot {
     /// `None` unless the node is the PEC, and the enterprise has been moved to LDAP. Nothing may be
@@ -39,29 +40,35 @@ impl Snapshot {
     pub fn take(node: &Node) -> Option<Self> {
         node.directory_status().filter(|status| status.role == Role::Pec)?;
         node.partitions().next().filter(|enterprise| enterprise.is_in_ldap)?;
-        let (mut parts, mut exported) = (BTreeMap::new(), BTreeMap::new());
-        for it in node.partitions() {
-            let (site, is_exported) = (it.site.to_owned(), it.exported.is_some());
-            let (is_whole, is_in_ldap, number) = (it.is_whole, it.is_in_ldap, it.number);
-            parts.insert(
-                it.id,
-                Part { site, is_whole, is_in_ldap, is_exported, number, ..Part::default() },
-            );
-            exported.insert(it.id, it.exported.unwrap_or(0));
+        let mut parts = BTreeMap::new();
+        let mut exported = BTreeMap::new();
+        for partition in node.partitions() {
+            let part = Partition {
+                site: partition.site.to_owned(),
+                is_whole: partition.is_whole,
+                is_in_ldap: partition.is_in_ldap,
+                is_exported: partition.exported.is_some(),
+                number: partition.number,
+                objects: BTreeMap::new(),
+            };
+            parts.insert(partition.id, part);
+            exported.insert(partition.id, partition.exported.unwrap_or(0));
         }
-        for object in node.objects().filter(|it| it.is_deleted() || it.kind().is_some()) {
+        for object in node.objects().filter(|object| object.is_deleted() || object.kind().is_some())
+        {
             let since = exported[&object.partition()];
             let item = object.kind().map(|kind| {
-                let (node, name) = (object.get(Property::NODE), object.get(Property::NAME));
+                let node = object.get(Property::NODE);
+                let name = object.get(Property::NAME);
                 let name =
                     if kind == Kind::Queue { format!("{node}/{name}") } else { name.to_owned() };
                 let values = attributes(kind)
                     .map(|(property, ..)| (property, object.get(property).to_owned()));
-                Item { kind, name, values: values.filter(|it| !it.1.is_empty()).collect() }
+                Item { kind, name, values: values.filter(|(_, text)| !text.is_empty()).collect() }
             });
             let changed = object.changed_since(since).map(|(property, _)| property).collect();
             let is_unsent = !object.get(Property::UNSENT).is_empty();
-            let local = Local {
+            let local = LocalObject {
                 item,
                 is_new: is_unsent || object.is_newer_than(since),
                 is_unsent,
@@ -86,7 +93,7 @@ pub(crate) struct Import {
 pub struct Round {
     /// For each partition that LDAP now has up to a number, the edits that were made there.
     pub(crate) imports: Vec<(PartitionId, u64, Vec<Import>)>,
-    /// Objects that LDAP now lacks without their being deleted there, or no longer does.
+    /// Objects whose mark of being unsent changes, with the new mark.
     pub(crate) unsent: Vec<(PartitionId, Guid, bool)>,
     pub(crate) held: BTreeSet<Guid>,
     pub(crate) problems: Vec<String>,
@@ -118,19 +125,24 @@ impl Round {
         for (partition, number, imports) in self.imports {
             node.retry(|node| node.mark_exported(partition, number))?;
             for Import { id, name, change } in imports {
-                let properties =
-                    change.iter().flat_map(|it| &it.1).map(|(which, text)| (*which, text.as_str()));
+                let properties = change.iter().flat_map(|(_, properties)| properties);
+                let properties = properties.map(|(property, text)| (*property, text.as_str()));
                 let properties: Vec<_> = properties.collect();
                 let change = change.as_ref().map(|(kind, _)| (*kind, &properties[..]));
                 let verb = if change.is_some() { "take" } else { "delete" };
-                let leaving = node.object(id).and_then(|it| it.kind()).filter(|_| change.is_none());
+                let leaving = match change {
+                    Some(_) => None,
+                    None => node.object(id).and_then(|object| object.kind()),
+                };
                 match node.retry(|node| node.import(partition, id, change))? {
                     Ok(()) => deleted.extend(leaving.map(|kind| (kind, name))),
-                    Err(Refusal::Stale) => _ = postponed.insert(id),
+                    Err(Refusal::Stale) => {
+                        postponed.insert(id);
+                    }
                     Err(refusal) => {
                         self.problems
                             .push(format!("cannot {verb} {name:?} as LDAP has it: {refusal}"));
-                        // It is put back, or the delete would strike when the refusal ends.
+                        // The entry is put back, or the delete would take effect once it is allowed.
                         if change.is_none() {
                             node.retry(|node| node.mark_unsent(partition, id, true))?;
                         }

@@ -1,8 +1,8 @@
 //! One connection, which is never made again.
 //!
-//! The client would reconnect by itself, and send the rest of a batch whose beginning was lost. So
-//! it runs on a thread of its own, which ends at the first trouble and takes all that is unsent
-//! with it.
+//! The client would reconnect by itself, and send the rest of a batch whose beginning was lost. The
+//! client therefore runs on a thread of its own, which ends at the first failure and drops all
+//! that is unsent.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -16,15 +16,15 @@ use tokio::sync::{oneshot, watch};
 
 use crate::{Endpoint, Error};
 
-/// How long the server has for any answer. It is the client's usual limit.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
+/// How long the server has for any answer. The client's default is the same.
+pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) const LOST: &str = "the connection was lost";
 const NEVER: Duration = Duration::from_secs(86_400);
 
 pub(crate) struct Connection {
     pub client: Client,
     pub context: Context,
-    /// Why it has ended. Dropping this ends it.
+    /// Why the connection has ended, once it has. Dropping the receiver ends the connection.
     ending: watch::Receiver<Option<String>>,
 }
 
@@ -35,38 +35,39 @@ async fn connect(
     let has_connected = Arc::new(AtomicBool::new(false));
     let seen = has_connected.clone();
     let pause = move |_| if seen.load(Ordering::Relaxed) { NEVER } else { Duration::ZERO };
-    let hear = move |event| {
+    let on_event = move |event| {
         let cause = match event {
             Event::Disconnected | Event::Closed => Some(LOST.to_owned()),
             Event::LameDuckMode => Some("the server is shutting down".to_owned()),
             Event::ServerError(error) => Some(error.to_string()),
             _ => None,
         };
-        end.send_if_modified(|first| {
-            first.is_none() && {
-                *first = cause;
-                first.is_some()
-            }
-        });
+        if cause.is_some() && end.borrow().is_none() {
+            end.send_replace(cause);
+        }
         std::future::ready(())
     };
-    let options = endpoint.options().await?.reconnect_delay_callback(pause).event_callback(hear);
-    let client = options.request_timeout(Some(PATIENCE)).connect(&endpoint.servers.0[..]).await;
+    let options =
+        endpoint.options().await?.reconnect_delay_callback(pause).event_callback(on_event);
+    let client =
+        options.request_timeout(Some(ANSWER_TIMEOUT)).connect(&endpoint.servers.0[..]).await;
     let client = client.map_err(|error| Error(format!("cannot connect: {error}")))?;
     has_connected.store(true, Ordering::Relaxed);
     let mut context = match &endpoint.domain {
         Some(domain) => jetstream::with_domain(client.clone(), domain),
         None => jetstream::new(client.clone()),
     };
-    context.set_timeout(PATIENCE);
+    context.set_timeout(ANSWER_TIMEOUT);
     Ok((client, context))
 }
 
 impl Connection {
     pub async fn open(endpoint: &Endpoint) -> Result<Self, Error> {
-        let ((end, ending), (tell, told)) = (watch::channel(None), oneshot::channel());
+        let (end, ending) = watch::channel(None);
+        let (connected_sender, connected) = oneshot::channel();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let (runtime, endpoint) = (runtime.map_err(Error::new)?, endpoint.clone());
+        let runtime = runtime.map_err(Error::new)?;
+        let endpoint = endpoint.clone();
         let run = move || {
             // The client would log each attempt of an outage, which its caller reports once.
             let _quiet = tracing::dispatcher::set_default(&tracing::Dispatch::none());
@@ -74,7 +75,7 @@ impl Connection {
                 tokio::select! {
                     () = end.closed() => {}
                     made = connect(&endpoint, end.clone()) => {
-                        let _ = tell.send(made);
+                        let _ = connected_sender.send(made);
                         end.closed().await;
                     }
                 }
@@ -83,7 +84,7 @@ impl Connection {
             runtime.shutdown_background();
         };
         std::thread::Builder::new().name("postroad-nats".into()).spawn(run).map_err(Error::new)?;
-        let (client, context) = told.await.map_err(Error::new)??;
+        let (client, context) = connected.await.map_err(Error::new)??;
         Ok(Self { client, context, ending })
     }
 
@@ -94,7 +95,8 @@ impl Connection {
             biased;
             done = work => done,
             cause = ending.wait_for(Option::is_some) => {
-                Err(Error(cause.ok().and_then(|it| it.clone()).unwrap_or("the client failed".to_owned())))
+                let cause = cause.ok().and_then(|cause| cause.clone());
+                Err(Error(cause.unwrap_or("the client failed".to_owned())))
             }
         }
     }
@@ -117,8 +119,8 @@ impl Connection {
         }
     }
 
-    /// The stream that has the endpoint's subject. None is ever made here: its replicas, limits and
-    /// duplicate window are for its owner to choose.
+    /// The stream that has the endpoint's subject. A stream is never made here, because its replicas,
+    /// limits and duplicate window are for its owner to choose.
     pub async fn stream(&self, endpoint: &Endpoint) -> Result<Stream, Error> {
         let Endpoint { subject, stream, .. } = endpoint;
         let find = async {

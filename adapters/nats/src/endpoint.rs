@@ -9,7 +9,7 @@ use percent_encoding::percent_decode_str;
 
 use crate::Error;
 
-/// URLs with commas between them. They show no password or token when they are printed.
+/// The URLs of NATS servers, parsed from a list with commas. Printing them shows no password or token.
 #[derive(Clone, Default)]
 pub struct Servers(pub(crate) Vec<ServerAddr>);
 
@@ -24,14 +24,16 @@ impl FromStr for Servers {
     type Err = Error;
 
     fn from_str(urls: &str) -> Result<Self, Error> {
-        let server = |url: &str| {
-            let server = url.trim().parse::<ServerAddr>().ok().filter(|it| {
-                let url = it.clone().into_inner();
+        let server = |text: &str| {
+            if let Ok(server) = text.trim().parse::<ServerAddr>() {
+                let url = server.clone().into_inner();
                 let is_bare = url.path().len() <= 1 && url.query().or(url.fragment()).is_none();
-                is_bare && url.has_host() && !it.is_websocket()
-            });
+                if is_bare && url.has_host() && !server.is_websocket() {
+                    return Ok(server);
+                }
+            }
             // The URL is not repeated, since it may hold a password.
-            server.ok_or_else(|| Error::new("each must be nats://HOST:PORT or tls://HOST:PORT"))
+            Err(Error::new("each must be nats://HOST:PORT or tls://HOST:PORT"))
         };
         urls.split(',').map(server).collect::<Result<_, _>>().map(Self)
     }
@@ -39,7 +41,9 @@ impl FromStr for Servers {
 
 impl fmt::Display for Servers {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let plain = |it: &ServerAddr| format!("{}://{}:{}", it.scheme(), it.host(), it.port());
+        let plain = |server: &ServerAddr| {
+            format!("{}://{}:{}", server.scheme(), server.host(), server.port())
+        };
         out.write_str(&self.0.iter().map(plain).collect::<Vec<_>>().join(","))
     }
 }
@@ -56,7 +60,10 @@ pub fn is_subject(text: &str, is_filter: bool) -> bool {
     text.split('.').enumerate().all(|(at, token)| match token {
         "*" => is_filter,
         ">" => is_filter && at + 1 == count,
-        _ => !token.is_empty() && !token.contains(|it: char| it.is_whitespace() || it.is_control()),
+        _ => {
+            !token.is_empty()
+                && !token.contains(|letter: char| letter.is_whitespace() || letter.is_control())
+        }
     })
 }
 
@@ -64,21 +71,21 @@ pub fn is_subject(text: &str, is_filter: bool) -> bool {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Endpoint {
-    /// Any of them will do.
+    /// The servers, of which any one will do.
     pub servers: Servers,
     /// What to publish to, or which messages to pull.
     pub subject: String,
-    /// Without it, the one that has the subject.
+    /// The stream's name. The default is the stream that has the subject.
     pub stream: Option<String>,
     /// JetStream's domain, where leaf nodes have their own.
     pub domain: Option<String>,
     /// A `.creds` file.
     pub credentials: Option<PathBuf>,
-    /// The authorities to trust, in PEM. With it, TLS is required.
+    /// The authorities to trust, in PEM. Giving them makes TLS required.
     pub tls_ca: Option<PathBuf>,
     /// A client's certificate, in PEM.
     pub tls_cert: Option<PathBuf>,
-    /// Its key.
+    /// The key of the client's certificate, in PEM.
     pub tls_key: Option<PathBuf>,
 }
 
@@ -87,7 +94,12 @@ impl Endpoint {
         let mut options = ConnectOptions::new().name("postroad");
         // The client does not use what is in a URL. As in NATS's own tools, a name alone is a token.
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        options = match self.servers.0.iter().find_map(|it| Some((it.username()?, it.password()))) {
+        options = match self
+            .servers
+            .0
+            .iter()
+            .find_map(|server| Some((server.username()?, server.password())))
+        {
             Some((user, Some(password))) => {
                 options.user_and_password(decode(user), decode(password))
             }

@@ -4,7 +4,8 @@ use serde_json::Value;
 
 /// Whether every subject that `filter` matches is matched by `subject` too.
 fn covers(subject: &str, filter: &str) -> bool {
-    let (mut wide, mut narrow) = (subject.split('.'), filter.split('.'));
+    let mut wide = subject.split('.');
+    let mut narrow = filter.split('.');
     loop {
         match (wide.next(), narrow.next()) {
             (None, None) | (Some(">"), Some(_)) => return true,
@@ -15,19 +16,22 @@ fn covers(subject: &str, filter: &str) -> bool {
     }
 }
 
-/// Checks a consumer's configuration, as the server gives it. One filter must be the bridge's
-/// subject. A subject cannot spell a list, so several filters need only all be within it.
+/// Checks a consumer's configuration, as the server gives it. A single filter must equal the
+/// bridge's subject. A subject cannot spell a list, so several filters need only all be within it.
 pub(crate) fn check(config: &Value, subject: &str) -> Result<(), String> {
     let several = config["filter_subjects"].as_array().into_iter().flatten();
     let filters = several.chain([&config["filter_subject"]]).filter_map(Value::as_str);
-    match &filters.filter(|it| !it.is_empty()).collect::<Vec<_>>()[..] {
+    match &filters.filter(|filter| !filter.is_empty()).collect::<Vec<_>>()[..] {
         [] if subject == ">" => Ok(()),
         [] => Err("it has no filter, and the bridge's subject is not '>'".to_owned()),
         [filter] if *filter == subject => Ok(()),
         [filter] => Err(format!("its filter is '{filter}', and not the bridge's subject")),
-        filters => filters.iter().find(|it| !covers(subject, it)).map_or(Ok(()), |filter| {
-            Err(format!("its filter '{filter}' is not within the bridge's subject"))
-        }),
+        filters => match filters.iter().find(|filter| !covers(subject, filter)) {
+            Some(filter) => {
+                Err(format!("its filter '{filter}' is not within the bridge's subject"))
+            }
+            None => Ok(()),
+        },
     }
 }
 

@@ -1,7 +1,8 @@
 //! A message's properties and its sender's own headers, as NATS headers.
 //!
 //! A property is `Postroad-Name`. A sender's header goes as it is, unless NATS would misread it or
-//! obey it: then it is `Postroad-Header: name=value`. All of those are percent-encoded.
+//! obey it: then it is `Postroad-Header: name=value`. Properties and wrapped headers are
+//! percent-encoded.
 
 use async_nats::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
@@ -25,10 +26,10 @@ fn decode(text: &str) -> String {
     percent_decode_str(text).decode_utf8().map_or_else(|_| text.to_owned(), Into::into)
 }
 
+/// The rest of `name` after `prefix`, which may be in any letter case.
 fn after<'t>(prefix: &str, name: &'t str) -> Option<&'t str> {
-    name.split_at_checked(prefix.len())
-        .filter(|it| it.0.eq_ignore_ascii_case(prefix))
-        .map(|it| it.1)
+    let (start, rest) = name.split_at_checked(prefix.len())?;
+    start.eq_ignore_ascii_case(prefix).then_some(rest)
 }
 
 /// The headers of one message.
@@ -38,7 +39,8 @@ pub struct Headers(pub(crate) HeaderMap);
 impl Headers {
     /// Adds a property, whose name is lower-case words with hyphens between them.
     pub fn add_property(&mut self, name: &str, value: &str) {
-        let (mut full, mut is_first) = (OURS.to_owned(), true);
+        let mut full = OURS.to_owned();
+        let mut is_first = true;
         for letter in name.chars() {
             full.push(if is_first { letter.to_ascii_uppercase() } else { letter });
             is_first = letter == '-';
@@ -46,7 +48,7 @@ impl Headers {
         self.0.append(full, encode(value));
     }
 
-    /// Adds one of the sender's own.
+    /// Adds one of the sender's own headers.
     pub fn add(&mut self, name: &str, value: &str) {
         let is_plain = !name.is_empty()
             && [OURS, THEIRS].iter().all(|prefix| after(prefix, name).is_none())
@@ -62,20 +64,23 @@ impl Headers {
         }
     }
 
-    /// The reverse. It offers each property to `take`, and returns the other headers by name, with
-    /// any property that was not taken.
+    /// Reads the headers back. Each property is offered to `take`. The result has the other headers,
+    /// and any property that was not taken, sorted by name.
     pub fn read(&self, mut take: impl FnMut(&str, &str) -> bool) -> Vec<(String, String)> {
         let mut others = Vec::new();
         for (name, values) in self.0.iter() {
             let name: &str = name.as_ref();
             for value in values.iter().map(HeaderValue::as_str) {
-                match (after(OURS, name), value.split_once('=')) {
-                    (_, Some((inner, value))) if name.eq_ignore_ascii_case(WRAPPED) => {
-                        others.push((decode(inner), decode(value)))
-                    }
-                    (Some(property), _) if take(&property.to_ascii_lowercase(), &decode(value)) => {
-                    }
-                    _ => others.push((name.to_owned(), value.to_owned())),
+                if name.eq_ignore_ascii_case(WRAPPED)
+                    && let Some((inner_name, inner_value)) = value.split_once('=')
+                {
+                    others.push((decode(inner_name), decode(inner_value)));
+                    continue;
+                }
+                let is_taken = after(OURS, name)
+                    .is_some_and(|property| take(&property.to_ascii_lowercase(), &decode(value)));
+                if !is_taken {
+                    others.push((name.to_owned(), value.to_owned()));
                 }
             }
         }

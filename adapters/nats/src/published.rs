@@ -1,8 +1,8 @@
 //! Reading back which messages a publisher has lately put in its stream.
 //!
 //! A stream knows a repeat only within its duplicate window, and an outage may be longer than that.
-//! So each message is signed with its publisher's name and a number, and a publisher that is in doubt reads the
-//! end of the stream for its own.
+//! Each message is therefore signed with its publisher's name and a number. A publisher that is in
+//! doubt reads the end of the stream to find its own messages.
 
 use std::collections::{HashSet, VecDeque};
 use std::time::{Duration, SystemTime};
@@ -14,11 +14,11 @@ use async_nats::jetstream::stream::{LastRawMessageErrorKind, RetentionPolicy, St
 use futures_util::StreamExt;
 
 use crate::Error;
-use crate::connection::PATIENCE;
+use crate::connection::ANSWER_TIMEOUT;
 
 /// The header that names a message's publisher, and after a hyphen gives its number there.
 pub(crate) const SIGNATURE: &str = "Postroad-Bridge";
-/// More than a publisher ever has in doubt, which is two batches.
+/// How many ids are read back. A publisher never has more than two batches in doubt.
 const IDS_WANTED: usize = 3 * 2048;
 /// How far the server's clock may be behind the node's.
 const CLOCK_MARGIN: Duration = Duration::from_secs(86_400);
@@ -31,7 +31,7 @@ pub struct Published {
     end: u64,
 }
 
-/// One publisher's messages in a stream.
+/// A search of a stream for one publisher's messages.
 pub(crate) struct Search<'s> {
     pub stream: &'s Stream,
     pub subject: &'s str,
@@ -53,7 +53,7 @@ impl Search<'_> {
         since: Option<SystemTime>,
     ) -> Result<(), Error> {
         let info = self.stream.cached_info();
-        // Other streams let go of what has been consumed, and to read one would take from it.
+        // Other kinds of stream drop what has been consumed, so reading one would remove messages.
         if info.config.retention != RetentionPolicy::Limits {
             return Ok(());
         }
@@ -65,8 +65,10 @@ impl Search<'_> {
         if end == published.end {
             return Ok(());
         }
-        let since = since.and_then(|it| it.checked_sub(CLOCK_MARGIN));
-        let (mut ids, mut last, mut span) = (HashSet::new(), end, IDS_WANTED as u64);
+        let since = since.and_then(|time| time.checked_sub(CLOCK_MARGIN));
+        let mut ids = HashSet::new();
+        let mut last = end;
+        let mut span = IDS_WANTED as u64;
         while last > 0 {
             let start = last.saturating_sub(span).max(1);
             let (first, time) = self.read(start, last, &mut ids).await?;
@@ -81,8 +83,8 @@ impl Search<'_> {
         Ok(())
     }
 
-    /// Adds the ids of the publisher's latest messages from `start` through `last`, which is the
-    /// sequence of a message. Returns the sequence and the time of the subject's first there.
+    /// Adds the ids of the publisher's latest messages from `start` through `last`, which must be
+    /// a message's sequence. Returns the sequence and the time of the first message that was read.
     async fn read(
         &self,
         start: u64,
@@ -97,16 +99,17 @@ impl Search<'_> {
         };
         let consumer = self.stream.create_consumer(config).await.map_err(Error::new)?;
         let mut messages = consumer.messages().await.map_err(Error::new)?;
-        let (mut first, mut latest) = (None, VecDeque::new());
+        let mut first = None;
+        let mut latest = VecDeque::new();
         loop {
-            let next = tokio::time::timeout(PATIENCE, messages.next()).await.ok().flatten();
+            let next = tokio::time::timeout(ANSWER_TIMEOUT, messages.next()).await.ok().flatten();
             let message =
                 next.ok_or(Error::new("the server stopped short"))?.map_err(Error::new)?;
             let info = message.info().map_err(Error::new)?;
             let first = *first.get_or_insert((info.stream_sequence, info.published.into()));
             if let Some(headers) = &message.headers
                 && let Some((name, number)) =
-                    headers.get(SIGNATURE).and_then(|it| it.as_str().split_once('-'))
+                    headers.get(SIGNATURE).and_then(|value| value.as_str().split_once('-'))
                 && name == self.signature
                 && let Ok(number) = number.parse()
                 && let Some(id) = headers.get(NATS_MESSAGE_ID)

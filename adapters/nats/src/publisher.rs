@@ -17,22 +17,22 @@ use crate::{Endpoint, Error, Headers};
 /// A message for a stream.
 #[derive(Clone, Debug)]
 pub struct Outgoing {
-    /// Within its duplicate window, the stream keeps one message for each.
+    /// Within its duplicate window, the stream keeps one message for each id.
     pub id: String,
     /// Tells a message that is published again by mistake from one that is sent again on purpose.
     pub number: u64,
-    /// Its headers.
+    /// The message's headers.
     pub headers: Headers,
-    /// Its body.
+    /// The message's body.
     pub body: Bytes,
 }
 
 /// What a stream has said of a message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// It has it, from this time or an earlier one.
+    /// The stream has the message, from this attempt or an earlier one.
     Stored,
-    /// It will never take it, for this reason.
+    /// The stream will never take the message, for this reason.
     Rejected(String),
 }
 
@@ -44,16 +44,17 @@ pub struct Publisher {
     signature: String,
 }
 
-fn judge(answer: Result<PublishAck, PublishError>) -> Result<Verdict, Error> {
+/// Tells a final answer from an error after which the message must be published again.
+fn verdict_of(answer: Result<PublishAck, PublishError>) -> Result<Verdict, Error> {
     let error = match answer {
-        // A cluster says this of a repeat whose first copy it has not yet committed, and may lose.
+        // A cluster gives no sequence for a repeat whose first copy is not committed, and may be lost.
         Ok(PublishAck { sequence: 0, .. }) => {
             return Err(Error::new("an earlier copy is in doubt"));
         }
         Ok(_) => return Ok(Verdict::Stored),
         Err(error) => error,
     };
-    let said = error.source().and_then(|it| it.downcast_ref::<jetstream::Error>());
+    let said = error.source().and_then(|source| source.downcast_ref::<jetstream::Error>());
     match (error.kind(), said.map(jetstream::Error::error_code)) {
         (PublishErrorKind::MaxPayloadExceeded, _)
         | (_, Some(ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM))
@@ -67,15 +68,16 @@ fn judge(answer: Result<PublishAck, PublishError>) -> Result<Verdict, Error> {
 impl Publisher {
     /// Connects, and [checks](Self::check). `signature` tells its messages from other publishers'.
     pub async fn connect(endpoint: &Endpoint, signature: &str) -> Result<Self, Error> {
-        let (connection, subject) =
-            (Connection::open(endpoint).await?, endpoint.subject.as_str().into());
+        let connection = Connection::open(endpoint).await?;
+        let subject = endpoint.subject.as_str().into();
         let publisher = Self {
             connection,
             endpoint: endpoint.clone(),
             subject,
             signature: signature.to_owned(),
         };
-        publisher.check().await.map(|()| publisher)
+        publisher.check().await?;
+        Ok(publisher)
     }
 
     /// Checks that the stream is there, and can tell a repeat.
@@ -95,8 +97,8 @@ impl Publisher {
         Ok(())
     }
 
-    /// Finds out which of its latest messages the stream has. Those in doubt were all published after
-    /// `since`, if that is known.
+    /// Finds out which of the publisher's latest messages the stream has. The messages in doubt were
+    /// all published after `since`, if that is known.
     pub async fn read_back(
         &self,
         published: &mut Published,
@@ -108,8 +110,8 @@ impl Publisher {
         found.map_err(|error| Error(format!("cannot read back what was published: {error}")))
     }
 
-    /// Publishes them all, in order, and adds each verdict as it comes. After an error the rest may
-    /// or may not be stored.
+    /// Publishes the messages in order, and adds each verdict as it comes. After an error, the
+    /// messages that have no verdict may or may not be stored.
     pub async fn publish(
         &self,
         messages: impl Iterator<Item = Outgoing>,
@@ -120,15 +122,16 @@ impl Publisher {
             for Outgoing { id, number, headers: Headers(mut headers), body } in messages {
                 headers.insert(NATS_MESSAGE_ID, id);
                 headers.insert(SIGNATURE, format!("{}-{number}", self.signature));
-                let (context, subject) = (&self.connection.context, self.subject.clone());
+                let context = &self.connection.context;
+                let subject = self.subject.clone();
                 match context.publish_with_headers(subject, headers, body).await {
                     Ok(answer) => answers.push(Ok(answer)),
-                    Err(error) => answers.push(Err(judge(Err(error))?)),
+                    Err(error) => answers.push(Err(verdict_of(Err(error))?)),
                 }
             }
             for answer in answers {
                 verdicts.push(match answer {
-                    Ok(answer) => judge(answer.await)?,
+                    Ok(answer) => verdict_of(answer.await)?,
                     Err(verdict) => verdict,
                 });
             }

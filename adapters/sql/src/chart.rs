@@ -1,7 +1,7 @@
 //! A point's history in few enough numbers to draw.
 //!
-//! Every sample is read, so that no peak is missed. That goes in bounded steps, between which the
-//! database can do other work.
+//! Every sample is read, so that no peak is missed. The reading goes in bounded steps, between which
+//! the database can do other work.
 
 use postroad_core::history::{Sample, Value};
 use serde::{Deserialize, Serialize};
@@ -66,7 +66,7 @@ impl Spread {
     fn absorb(&mut self, later: Self) {
         self.count += later.count;
         let share = later.count as f64 / self.count as f64;
-        // In this form it cannot overflow, and the mean of equal values is that value.
+        // In this form the sum cannot overflow, and the mean of equal values is that value.
         self.mean += later.mean * share - self.mean * share;
         if later.least.is_below(self.least) {
             self.least = later.least;
@@ -74,7 +74,8 @@ impl Spread {
         if self.greatest.is_below(later.greatest) {
             self.greatest = later.greatest;
         }
-        (self.last, self.are_booleans) = (later.last, self.are_booleans && later.are_booleans);
+        self.last = later.last;
+        self.are_booleans = self.are_booleans && later.are_booleans;
     }
 }
 
@@ -82,21 +83,21 @@ impl Spread {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Slice {
-    /// The time of the first.
+    /// The time of the first sample.
     pub time: i64,
-    /// How many there are, of any kind.
+    /// How many samples there are, of any kind.
     pub samples: u64,
     /// The samples that can be drawn.
     pub spread: Option<Spread>,
-    /// The first that is text, and is not bad.
+    /// The first sample that is text, and is not bad.
     pub text: Option<String>,
-    /// How many have a bad quality.
+    /// How many samples have a bad quality.
     pub bad: u64,
-    /// How many others are NaN or infinite.
+    /// How many other samples are NaN or infinite.
     pub non_finite: u64,
     /// The first sample that is bad, NaN or infinite, in words.
     pub left_out: Option<String>,
-    /// How many have an uncertain quality. They are counted with the good.
+    /// How many samples have an uncertain quality. These are drawn with the good ones.
     pub uncertain: u64,
 }
 
@@ -104,9 +105,11 @@ impl Slice {
     fn add(&mut self, Sample { value, quality, .. }: &Sample) {
         self.samples += 1;
         self.uncertain += u64::from(quality & (BAD | UNCERTAIN) == UNCERTAIN);
-        let (number, is_bad) = (Number::of(value), quality & BAD != 0);
-        if let Some(number) = number.filter(|_| !is_bad) {
-            let (mean, are_booleans) = (number.rounded(), matches!(value, Value::Boolean(_)));
+        let number = Number::of(value);
+        let is_bad = quality & BAD != 0;
+        if !is_bad && let Some(number) = number {
+            let mean = number.rounded();
+            let are_booleans = matches!(value, Value::Boolean(_));
             self.widen(Spread {
                 count: 1,
                 least: number,
@@ -118,7 +121,11 @@ impl Slice {
         } else if matches!(value, Value::Text(_)) && !is_bad {
             self.text.get_or_insert_with(|| in_words(value));
         } else {
-            *(if is_bad { &mut self.bad } else { &mut self.non_finite }) += 1;
+            if is_bad {
+                self.bad += 1;
+            } else {
+                self.non_finite += 1;
+            }
             self.left_out.get_or_insert_with(|| in_words(value));
         }
     }
@@ -137,7 +144,9 @@ impl Slice {
         self.uncertain += later.uncertain;
         self.text = self.text.take().or(later.text);
         self.left_out = self.left_out.take().or(later.left_out);
-        later.spread.into_iter().for_each(|spread| self.widen(spread));
+        if let Some(spread) = later.spread {
+            self.widen(spread);
+        }
     }
 }
 
@@ -154,7 +163,7 @@ fn in_words(value: &Value) -> String {
 /// A range of time in equal slices, as far as it has been read.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Chart {
-    /// The range.
+    /// The times that the chart covers.
     pub range: Range,
     count: usize,
     /// The slices that have samples.
@@ -172,13 +181,18 @@ impl Chart {
         count: usize,
         start: i64,
     ) -> Result<Self, DatabaseError> {
-        let (end, mut read) = (*range.end(), 0);
+        let end = *range.end();
+        let mut read = 0;
         let mut chart = Self { range, count, slices: Vec::new(), next: Some(start) };
         let mut slice_end = None;
-        while let Some(from) = chart.next.take_if(|_| read < STEP_SAMPLES) {
-            let (read_before, mut last) = (read, end);
+        while read < STEP_SAMPLES
+            && let Some(from) = chart.next
+        {
+            let read_before = read;
+            let mut last = end;
             database.scan(point, from..=end, PAGE_COST, &mut |stored| {
-                (read, last) = (read + 1, stored.sample.time);
+                read += 1;
+                last = stored.sample.time;
                 if slice_end < Some(last.into()) {
                     slice_end = Some(chart.end_of_slice(last));
                     chart.slices.push(Slice { time: last, ..Slice::default() });
@@ -194,9 +208,10 @@ impl Chart {
     pub fn extend(&mut self, step: Self) {
         let end = self.slices.last().map(|slice| self.end_of_slice(slice.time));
         for slice in step.slices {
-            match self.slices.last_mut().filter(|_| Some(slice.time.into()) <= end) {
-                Some(begun) => begun.absorb(slice),
-                None => self.slices.push(slice),
+            let continues_last = Some(slice.time.into()) <= end;
+            match self.slices.last_mut() {
+                Some(begun) if continues_last => begun.absorb(slice),
+                _ => self.slices.push(slice),
             }
         }
         self.next = step.next;
@@ -204,7 +219,8 @@ impl Chart {
 
     /// The last time of the slice that `time` is in.
     fn end_of_slice(&self, time: i64) -> i128 {
-        let (from, to) = (i128::from(*self.range.start()), i128::from(*self.range.end()));
+        let from = i128::from(*self.range.start());
+        let to = i128::from(*self.range.end());
         let width = (to - from) / self.count.max(1) as i128 + 1;
         from + ((i128::from(time) - from) / width + 1) * width - 1
     }

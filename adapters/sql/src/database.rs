@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ClockReading;
 
-/// Why a database failed. What it had not committed is lost, and it should be opened again.
+/// Why a database failed. Uncommitted changes are lost, and the database should be opened again.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct DatabaseError(String);
@@ -26,14 +26,14 @@ pub type Range = RangeInclusive<i64>;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Filter {
-    /// Only this source's.
+    /// Only the samples of this source.
     pub source: Option<String>,
-    /// Only those of points that match: `*` is any text and `?` any character. With a `/` it may
-    /// also match `SOURCE/point`.
+    /// Only the samples of points that match this pattern: `*` is any text and `?` any character. A
+    /// pattern with a `/` may also match `SOURCE/point`.
     pub point: Option<String>,
-    /// Only those of these times.
+    /// Only the samples of these times.
     pub range: Option<Range>,
-    /// Those that could not be dated, in place of the others. They come only by point.
+    /// The samples that could not be dated, in place of the others. These are read only by point.
     pub undated: bool,
 }
 
@@ -49,17 +49,17 @@ impl Filter {
 pub enum Order {
     /// By `SOURCE/point`, byte for byte, and then by time.
     Point { source: String, point: String, boot: u64, time: i64 },
-    /// By when each last changed.
+    /// By when each sample last changed.
     Arrival { arrival: i64, point: i64, time: i64 },
 }
 
 impl Order {
-    /// All, by point.
+    /// All samples, by point.
     pub fn by_point() -> Self {
         Self::Point { source: String::new(), point: String::new(), boot: 0, time: i64::MIN }
     }
 
-    /// All that has changed since [`Summary::arrival`] was this.
+    /// The samples that have changed since [`Summary::arrival`] was `arrival`.
     pub fn after(arrival: i64) -> Self {
         Self::Arrival { arrival: arrival.saturating_add(1), point: 0, time: i64::MIN }
     }
@@ -87,9 +87,9 @@ pub struct Owned {
 }
 
 impl Owned {
-    /// A copy of `sample`, which shares the name of the one `before` it if it can.
+    /// A copy of `sample`, which shares the name of the sample `before` it if they have one point.
     pub fn new(sample: &Sample, before: Option<&Self>) -> Self {
-        let shared = before.map(|it| &it.point).filter(|point| ***point == *sample.point);
+        let shared = before.map(|before| &before.point).filter(|point| ***point == *sample.point);
         let (value, text) = match sample.value {
             Value::Float(value) => (Value::Float(value), None),
             Value::Integer(value) => (Value::Integer(value), None),
@@ -121,13 +121,15 @@ impl Rejection {
     /// Adds a sample to the last of `all`, if that is of the same source and cause.
     #[cfg(feature = "postgres")]
     pub(crate) fn add(all: &mut Vec<Self>, source: &str, cause: &str, sample: &Sample) {
-        let samples = match all.last_mut().filter(|it| it.source == source && it.cause == cause) {
-            Some(last) => &mut last.samples,
-            None => {
-                let (source, cause) = (source.to_owned(), cause.to_owned());
-                &mut all.push_mut(Self { source, cause, samples: Vec::new() }).samples
-            }
-        };
+        let samples =
+            match all.last_mut().filter(|last| last.source == source && last.cause == cause) {
+                Some(last) => &mut last.samples,
+                None => {
+                    let source = source.to_owned();
+                    let cause = cause.to_owned();
+                    &mut all.push_mut(Self { source, cause, samples: Vec::new() }).samples
+                }
+            };
         samples.push(Owned::new(sample, samples.last()));
     }
 }
@@ -139,7 +141,7 @@ pub struct Point {
     pub source: String,
     pub name: String,
     pub samples: u64,
-    /// The times of its first and last samples.
+    /// The times of the point's first and last samples.
     pub range: Option<Range>,
     pub undated: u64,
 }
@@ -157,7 +159,7 @@ pub struct Note {
 }
 
 impl Note {
-    /// The note that an entry is, if it is one.
+    /// The note that `entry` holds, if the entry is a gap or a refill.
     pub fn of(entry: &Entry) -> Option<Self> {
         let (source, destination, extent, version, gap) = match *entry {
             Entry::Gap { source, destination, extent, cause, version, .. } => (
@@ -172,7 +174,8 @@ impl Note {
             }
             _ => return None,
         };
-        let (source, destination) = (source.into(), destination.into());
+        let source = source.into();
+        let destination = destination.into();
         Some(Self { source, destination, range: extent.from..=extent.to, version, gap })
     }
 }
@@ -180,17 +183,17 @@ impl Note {
 /// Times of which a database may lack samples that its node forwarded or dropped.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hole {
-    /// Those times.
+    /// The times that may be incomplete.
     pub range: Range,
-    /// It concerns only gaps of a higher version than this.
+    /// The hole concerns only gaps of a higher version than this.
     pub after: u64,
 }
 
 impl Hole {
     /// The row of `holes` that grows with what retention deletes.
     pub(crate) const EXPIRED: i64 = 0;
-    /// The one that grows with the uptimes of undated samples. A gap among those has uptimes for
-    /// its range, where a refill finds nothing.
+    /// The row of `holes` that grows with the uptimes of undated samples. A gap among such samples
+    /// has uptimes for its range, where a refill finds nothing.
     pub(crate) const UPTIMES: i64 = -1;
 }
 
@@ -203,13 +206,13 @@ pub(crate) fn odd_bits(float: f64) -> Option<i64> {
 /// A database as it is now.
 #[derive(Clone, Debug, Default)]
 pub struct Summary {
-    /// Drawn at random when it was made, so that its arrivals are not taken for another's.
+    /// A random id from the database's creation, so that its arrivals are not taken for another's.
     pub id: u32,
     /// The number of the last change.
     pub arrival: i64,
-    /// Each source that it has had samples from, and the highest version among them.
+    /// Each source that the database has had samples from, and the highest version among them.
     pub sources: Vec<(String, u64)>,
-    /// Whether it has [missed](Database::miss) anything.
+    /// Whether the database has [missed](Database::miss) anything.
     pub is_partial: bool,
 }
 
@@ -218,7 +221,7 @@ pub struct Summary {
 pub struct Expired {
     /// How many samples.
     pub samples: u64,
-    /// The times of the first and the last.
+    /// The times of the first and the last deleted sample.
     pub range: Option<Range>,
     /// Whether there may be more to delete.
     pub has_more: bool,
@@ -284,38 +287,38 @@ pub trait Database: Send {
     /// Stages a gap, or a range that was sent again.
     fn add_note(&mut self, note: &Note) -> Result<(), DatabaseError>;
 
-    /// Stages a request, unless the same is waiting. The oldest may be part-way done, so it cannot
-    /// stand for a new one.
+    /// Stages a request, unless an equal one is waiting. The oldest request may be partly answered
+    /// already, so it cannot stand for a new one.
     fn add_request(&mut self, destination: &str, range: Range) -> Result<(), DatabaseError>;
 
     /// Stages the keeping of a message that could not be read, or of a [`Rejection`].
     fn reject(&mut self, sender: &str, body: &[u8], cause: &str) -> Result<(), DatabaseError>;
 
-    /// How many of those it keeps.
+    /// How many rejected messages and samples the database keeps.
     fn rejected(&mut self) -> Result<u64, DatabaseError>;
 
-    /// The samples that it has found it will never take, if there are any, for the caller to remove.
+    /// The samples that the database will never take, if there are any, for the caller to remove.
     fn rejections(&mut self) -> Option<&mut Vec<Rejection>> {
         None
     }
 
-    /// Stages how far it has got in the node's store.
+    /// Stages how far the database has got in the node's store.
     fn reach(&mut self, position: Position) -> Result<(), DatabaseError>;
 
-    /// What that was last given.
+    /// The position that [`reach`](Self::reach) was last given.
     fn position(&mut self) -> Result<Position, DatabaseError>;
 
-    /// Stages that it has missed some of what the node `own` had, with the ranges from
+    /// Stages that the database has missed some of what the node `own` had, with the ranges from
     /// [`Node::history_missed`](postroad_core::Node::history_missed) as holes.
     fn miss(&mut self, own: &str, ranges: &[Range]) -> Result<(), DatabaseError>;
 
-    /// Those holes, and the times of what has expired or came without a date.
+    /// The holes from [`miss`](Self::miss), and the times of what has expired or came without a date.
     fn holes(&mut self) -> Result<Vec<Hole>, DatabaseError>;
 
     /// Makes all that is staged durable.
     fn commit(&mut self) -> Result<(), DatabaseError>;
 
-    /// Describes it.
+    /// Describes the database as it is now.
     fn summary(&mut self) -> Result<Summary, DatabaseError>;
 
     /// Visits a page of samples from `order` on, and returns where the next starts, if there is
@@ -331,20 +334,19 @@ pub trait Database: Send {
     /// A page of points, by `SOURCE/point`, after this source's point. The last page is empty.
     fn points(&mut self, after: (&str, &str)) -> Result<Vec<Point>, DatabaseError>;
 
-    /// The sources and names of the first `most` points whose `SOURCE/point` holds `text`, in any
-    /// letter case. It does not look at their samples.
-    fn search(&mut self, text: &str, most: usize) -> Result<Vec<(String, String)>, DatabaseError>;
+    /// The sources and names of the first `limit` points whose `SOURCE/point` holds `text`, in any
+    /// letter case. The search does not look at samples.
+    fn search(&mut self, text: &str, limit: usize) -> Result<Vec<(String, String)>, DatabaseError>;
 
     /// The times of the first and last samples of a source's point.
     fn extent(&mut self, point: (&str, &str)) -> Result<Option<Range>, DatabaseError>;
 
-    /// Visits the first `most` samples of a source's point in `range`. Long text may be
-    /// cut short.
+    /// Visits the first `limit` samples of a source's point in `range`. Long text may be cut short.
     fn scan(
         &mut self,
         point: (&str, &str),
         range: Range,
-        most: usize,
+        limit: usize,
         visit: Visit,
     ) -> Result<(), DatabaseError>;
 
@@ -360,16 +362,16 @@ pub trait Database: Send {
     /// Stages the removal of up to `rows_max` samples that are older than `time`.
     fn expire(&mut self, time: i64, rows_max: usize) -> Result<Expired, DatabaseError>;
 
-    /// Each source that it has had samples from, and the highest version among them.
+    /// Each source that the database has had samples from, and the highest version among them.
     fn versions(&mut self) -> Result<Vec<(String, u64)>, DatabaseError>;
 
     /// This node's clock for retention, if that has been started.
     fn retention_clock(&mut self) -> Result<Option<ClockReading>, DatabaseError>;
 
-    /// Stages a new reading of that clock.
+    /// Stages a new reading of the clock for retention.
     fn set_retention_clock(&mut self, reading: ClockReading) -> Result<(), DatabaseError>;
 
-    /// How it uses its file, if it is one.
+    /// How the database uses its file, if it is a file.
     fn usage(&mut self) -> Result<Usage, DatabaseError> {
         Ok(Usage::default())
     }

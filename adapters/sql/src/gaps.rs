@@ -1,6 +1,6 @@
 //! Which gaps are still open.
 //!
-//! It is worked out when asked for, so the order in which notes arrive does not matter.
+//! The answer is worked out on demand, so the order in which notes arrive does not matter.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,9 @@ use crate::{Note, Range};
 /// What is left of `range` without the `others`.
 pub(crate) fn subtract(range: &Range, mut others: Vec<Range>) -> Vec<Range> {
     others.sort_by_key(|other| *other.start());
-    let (mut from, to, mut left) = (Some(*range.start()), *range.end(), Vec::new());
+    let mut from = Some(*range.start());
+    let to = *range.end();
+    let mut left = Vec::new();
     for other in others.iter().filter(|other| !other.is_empty() && *other.start() <= to) {
         let Some(start) = from.filter(|from| from <= other.end()) else { continue };
         if start < *other.start() {
@@ -54,7 +56,8 @@ mod tests {
             let open = open_gaps([&[note(10..=20, 5, true)], fills].concat());
             open.into_iter().map(|gap| gap.range).collect::<Vec<_>>()
         };
-        let (inner, overlapping) = (note(12..=13, 5, false), note(13..=15, 5, false));
+        let inner = note(12..=13, 5, false);
+        let overlapping = note(13..=15, 5, false);
         assert_eq!(left(&[overlapping, inner, note(20..=30, 5, false)]), [10..=11, 16..=19]);
         assert_eq!(left(&[note(i64::MIN..=i64::MAX, 5, false)]), []);
         let elsewhere = Note { destination: "C.C".into(), ..note(0..=30, 5, false) };

@@ -2,10 +2,10 @@
 //!
 //! This crate serves Postroad's own, and any release may change it.
 //!
-//! Samples commit to the node's store, and a [`Database`] follows that. It may be given any entry
-//! twice, or in any order, and ends the same, so it needs no commit in common with the store.
-//! [`Sqlite`] is one, and the feature `postgres` adds another. What holds for any is written once,
-//! over the trait: [`open_gaps`], [`Refill`], [`RetentionClock`].
+//! Samples commit to the node's store, and a [`Database`] follows the store. A database may be given
+//! any entry twice, or in any order, and ends the same, so it needs no commit in common with the
+//! store. [`Sqlite`] is one database, and the feature `postgres` adds another. What is common to
+//! all is written once, over the trait: [`open_gaps`], [`Refill`], [`RetentionClock`].
 
 mod chart;
 mod database;

@@ -2,8 +2,9 @@
 
 use postroad_core::history::Value;
 
-/// What a page may cost. A row that is looked at costs one, and so do this many bytes of text.
+/// The most that a page may cost. Each row that is looked at costs one.
 pub(crate) const PAGE_COST: usize = 1 << 15;
+/// This many bytes of text cost as much as a row.
 pub(crate) const BYTES_PER_COST: usize = 64;
 /// A page of points ends when it has this many, or has counted this many samples.
 pub(crate) const POINTS_MAX: usize = 1024;

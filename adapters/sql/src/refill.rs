@@ -1,10 +1,10 @@
 //! Answering a request to send a range again.
 //!
-//! A node's own samples go under its latest version, since it has every write up to that. Those
-//! that it only passed on keep their own, since a later write may still be on its way here.
+//! A node's own samples go under its latest version, since it has every write up to that. Relayed
+//! samples keep their own versions, since a later write may still be on its way here.
 //!
-//! It settles gaps one by one: only those that this database has heard of, and only where it has no
-//! hole. The destination may know of others, whose samples were never here.
+//! A refill settles gaps one by one: only those that this database has heard of, and only where it
+//! has no hole. The destination may know of other gaps, whose samples were never here.
 
 use std::collections::BTreeMap;
 
@@ -24,50 +24,61 @@ pub struct Run {
 /// What a refill has done.
 #[derive(Debug, Default)]
 pub struct Outcome {
-    /// How many samples it sent.
+    /// How many samples were sent.
     pub samples: u64,
-    /// The parts of gaps that it settles, each with its gap's version.
+    /// The parts of gaps that are settled, each with its gap's version.
     pub filled: Vec<Note>,
-    /// The parts that were asked for and that it cannot vouch for.
+    /// The parts that were asked for, and that the database may not have had in full.
     pub unfilled: Vec<Range>,
     /// Whether the database has missed anything, so that there may be gaps that it never heard of.
     pub is_partial: bool,
 }
 
-/// How far the answer to a database's oldest request has got. After a restart it begins again.
+/// How far the answer to a database's oldest request has got. A restart begins the answer again.
 #[derive(Debug)]
 pub struct Refill {
-    /// Who asked.
+    /// The node that asked.
     pub destination: String,
-    /// For what.
+    /// The times that were asked for.
     pub range: Range,
     own: String,
-    /// The gaps that there were when it began. A later one may have samples that it has passed.
+    /// The gaps at the start of the refill. A later gap may have samples that the refill has passed.
     gaps: Vec<Note>,
     next: Option<Order>,
+    /// Whether other nodes' samples are sent too.
     relays: bool,
-    /// It has other nodes' samples, which may be in those gaps, and may not send them.
+    /// Whether the database has other nodes' samples, which may be in the gaps, and may not send them.
     withholds: bool,
     samples: u64,
 }
 
 impl Refill {
-    /// Begins one for the node `own`, if there is a request. Other nodes' samples go only to the
-    /// `destinations` that it forwards them to.
+    /// Begins a refill for the node `own`, if there is a request. Other nodes' samples go only to the
+    /// `destinations` that this node forwards them to.
     pub fn begin(
         database: &mut dyn Database,
         own: &str,
         destinations: &[String],
     ) -> Result<Option<Self>, DatabaseError> {
         let Some((destination, range)) = database.next_request()? else { return Ok(None) };
-        // Those that are settled here too, since the note of that may have been purged.
+        // Gaps that are settled here are included, since the note of that may have been purged.
         let mut gaps = database.notes()?;
-        gaps.retain(|it| it.gap.is_some() && it.source == own && it.destination == destination);
+        gaps.retain(|note| {
+            note.gap.is_some() && note.source == own && note.destination == destination
+        });
         let sources = database.summary()?.sources;
         let others = sources.iter().any(|(source, _)| source != own && *source != destination);
         let relays = others && destinations.contains(&destination);
-        let (own, next, withholds) = (own.to_owned(), Some(Order::by_point()), others && !relays);
-        Ok(Some(Self { destination, range, own, gaps, next, relays, withholds, samples: 0 }))
+        Ok(Some(Self {
+            destination,
+            range,
+            own: own.to_owned(),
+            gaps,
+            next: Some(Order::by_point()),
+            relays,
+            withholds: others && !relays,
+            samples: 0,
+        }))
     }
 
     /// The next page, which may be empty, or `None` after the last.
@@ -76,19 +87,24 @@ impl Refill {
         let Self { own, destination, range, .. } = &*self;
         let is_own = matches!(order, Order::Point { .. });
         let sources = database.summary()?.sources;
-        let latest = sources.iter().find(|(source, _)| source == own).map_or(0, |it| it.1);
-        let (source, range) = (is_own.then(|| own.clone()), Some(range.clone()));
+        let latest =
+            sources.iter().find(|(source, _)| source == own).map_or(0, |(_, version)| *version);
+        let source = is_own.then(|| own.clone());
+        let range = Some(range.clone());
         let mut runs: BTreeMap<_, Vec<Owned>> = BTreeMap::new();
         let visit = &mut |Stored { source, version, sample, .. }: Stored| {
-            let at = sources.iter().position(|(name, _)| name == source);
-            if let Some(at) = at.filter(|_| is_own || source != own && source != destination) {
+            let is_wanted = is_own || (source != own && source != destination);
+            if is_wanted && let Some(at) = sources.iter().position(|(name, _)| name == source) {
                 let run = runs.entry((at, if is_own { latest } else { version })).or_default();
                 run.push(Owned::new(&sample, run.last()));
             }
         };
         let next = database.read(&Filter { source, range, ..Filter::default() }, order, visit)?;
-        // By arrival, samples of one version lie together.
-        self.next = next.or((is_own && self.relays).then(|| Order::after(0)));
+        self.next = match next {
+            // Relayed samples are read by arrival, in which those of one version lie together.
+            None if is_own && self.relays => Some(Order::after(0)),
+            next => next,
+        };
         self.samples += runs.values().map(|run| run.len() as u64).sum::<u64>();
         let run = |((at, version), samples): ((usize, u64), _)| Run {
             source: sources[at].0.clone(),
@@ -98,18 +114,20 @@ impl Refill {
         Ok(Some(runs.into_iter().map(run).collect()))
     }
 
-    /// What it has done, after the last page. Give [`Outcome::filled`] to the node, and once that
-    /// has committed it, to [`Database::answer_request`].
+    /// What the refill has done, after the last page. Give [`Outcome::filled`] to the node, and once
+    /// the node has committed, to [`Database::answer_request`].
     pub fn finish(&self, database: &mut dyn Database) -> Result<Outcome, DatabaseError> {
-        // These are read last, since samples may have expired meanwhile.
-        let (holes, is_partial) = (database.holes()?, database.summary()?.is_partial);
+        // The holes are read last, since samples may have expired meanwhile.
+        let holes = database.holes()?;
+        let is_partial = database.summary()?.is_partial;
         let mut outcome = Outcome { samples: self.samples, is_partial, ..Outcome::default() };
         for gap in &self.gaps {
-            let (first, last) = (gap.range.start(), gap.range.end());
+            let first = gap.range.start();
+            let last = gap.range.end();
             let asked = *first.max(self.range.start())..=*last.min(self.range.end());
-            let holes = holes.iter().filter(|it| it.after < gap.version).map(|it| it.range.clone());
-            let filled =
-                subtract(&asked, holes.chain(self.withholds.then(|| asked.clone())).collect());
+            let holes = holes.iter().filter(|hole| hole.after < gap.version);
+            let holes = holes.map(|hole| hole.range.clone()).collect();
+            let filled = if self.withholds { Vec::new() } else { subtract(&asked, holes) };
             outcome.unfilled.extend(subtract(&asked, filled.clone()));
             outcome.filled.extend(filled.into_iter().map(|range| Note {
                 range,

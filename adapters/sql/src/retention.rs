@@ -1,8 +1,8 @@
 //! The time of day as retention believes it.
 //!
 //! A clock that has leapt ahead looks like a long stop, and what retention deletes cannot be put
-//! back. So retention has a clock of its own, kept in the database, which follows the system's at no
-//! more than twice the speed of running time.
+//! back. Retention therefore has a clock of its own, kept in the database, which follows the system's
+//! at no more than twice the speed of running time.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use crate::{Database, DatabaseError};
 const PLAUSIBLE_SINCE: i64 = 1_735_689_600_000_000_000;
 /// A system clock that is no further behind than this still agrees.
 const TOLERANCE: i64 = 60_000_000_000;
-/// One day.
+/// The [`trust`](ClockReading::trust) at which the clock is never set back: one day.
 const TRUST_MAX: i64 = 86_400_000_000_000;
 
 /// What a database keeps of a [`RetentionClock`]. Times are in nanoseconds.
@@ -21,7 +21,7 @@ pub struct ClockReading {
     /// The time of day that has been reached.
     pub time: i64,
     /// For how much running time the system's clock may be behind before `time` is set back to it.
-    /// That is as long as it has not been. Once that is a day, `time` is never set back.
+    /// Trust grows while the system's clock is not behind. Once it is a day, `time` is never set back.
     pub trust: i64,
     /// Whether `time` has agreed with another node's clock. Until then, that clock holds it back.
     pub is_compared: bool,
@@ -42,7 +42,7 @@ impl ClockReading {
     }
 }
 
-/// Retention's clock. It starts from the versions of the first samples, which tell what their
+/// Retention's clock. The clock starts from the versions of the first samples, which tell what their
 /// sources' clocks read, so even a first start does not depend on the system's clock alone.
 #[derive(Debug)]
 pub struct RetentionClock {
@@ -89,7 +89,7 @@ impl RetentionClock {
             return Ok(Some(wall));
         }
         let mut limit = wall;
-        if self.reading.is_none_or(|it| !it.is_compared) {
+        if self.reading.is_none_or(|reading| !reading.is_compared) {
             let versions = database.versions()?;
             if self.reading.is_none() && !versions.is_empty() {
                 let time = latest(versions.iter()).map_or(wall, |written| written.min(wall));
@@ -188,7 +188,8 @@ mod tests {
     #[test]
     fn a_new_hub_goes_by_its_first_sites_clock_if_its_own_is_ahead() {
         let folder = tempfile::tempdir().unwrap();
-        let (database, wrong) = (&mut database(&folder), NOW + 5 * YEAR);
+        let database = &mut database(&folder);
+        let wrong = NOW + 5 * YEAR;
         let mut clock = RetentionClock::open(database, "A.A", wrong).unwrap();
         assert_eq!(clock.advance(database, wrong, Duration::ZERO).unwrap(), None);
         written_at(database, "A.A", wrong);

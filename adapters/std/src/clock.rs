@@ -15,6 +15,7 @@ const POLL_MS: u64 = 250;
 /// The time of day has been set if it moves this far against the monotonic clock.
 const STEP_MS_MIN: u64 = 2000;
 
+/// When the host vouches for the time of day.
 #[derive(Clone, Copy)]
 enum Trust {
     Never,
@@ -32,6 +33,7 @@ enum Trust {
 pub struct SystemClock {
     start: Instant,
     trust: Cell<Trust>,
+    /// The monotonic time and the time of day, while [`hold`](Self::hold) fixes them.
     held: Cell<Option<(u64, WallTime)>>,
 }
 
@@ -40,14 +42,14 @@ fn time_of_day_ms() -> Option<u64> {
 }
 
 impl SystemClock {
-    /// With `trusted`, it vouches for the time of day whenever that is plausible.
+    /// With `trusted`, the clock vouches for the time of day whenever that is plausible.
     pub fn new(trusted: bool) -> Self {
         let trust = if trusted { Trust::IfPlausible } else { Trust::Never };
         Self { start: Instant::now(), trust: Cell::new(trust), held: Cell::new(None) }
     }
 
-    /// A trusted clock, except on a board that keeps no time while it is off. There it is trusted
-    /// once a time service has set it, or it has been stepped.
+    /// A trusted clock, except on a board that keeps no time while it is off. Such a board's clock is
+    /// trusted once a time service has set it, or it has been stepped.
     pub fn detect() -> Self {
         let clock = Self::new(true);
         if board::forgets_time(Path::new("/sys")) && !board::is_synchronised() {
@@ -84,13 +86,18 @@ impl SystemClock {
 
     /// Replaces the reading that is held, if one is.
     pub fn renew(&self) {
-        self.held.set(self.held.take().map(|_| (self.monotonic_ms(), self.wall())));
+        if self.held.take().is_some() {
+            self.held.set(Some((self.monotonic_ms(), self.wall())));
+        }
     }
 }
 
 impl Clock for SystemClock {
     fn monotonic_ms(&self) -> u64 {
-        self.held.get().map_or_else(|| self.start.elapsed().as_millis() as u64, |held| held.0)
+        match self.held.get() {
+            Some((monotonic_ms, _)) => monotonic_ms,
+            None => self.start.elapsed().as_millis() as u64,
+        }
     }
 
     fn wall(&self) -> WallTime {
@@ -105,7 +112,10 @@ impl Clock for SystemClock {
     }
 
     fn wall_poll_ms(&self) -> Option<u64> {
-        (!matches!(self.trust.get(), Trust::Never)).then_some(POLL_MS)
+        match self.trust.get() {
+            Trust::Never => None,
+            _ => Some(POLL_MS),
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The process's limit on open files and sockets.
 
-/// Raises the limit to `wanted` if the system allows, and returns how many of those there can be.
+/// Raises the limit to `wanted` if the system allows, and returns how many of `wanted` can be open.
 #[allow(unsafe_code)]
 pub fn claim_descriptors(wanted: usize) -> usize {
     #[cfg(unix)]

@@ -11,9 +11,9 @@ use tokio::net::TcpStream;
 use tokio_serial::SerialPortBuilderExt;
 
 const DEFAULT_BAUD: u32 = 115_200;
-/// One wrong byte costs a frame, so frames on a serial line are short.
+/// Frames on a serial line are short, because one wrong byte costs a whole frame.
 const SERIAL_FRAME_BYTES: usize = 512;
-/// What is in flight when a frame is spoiled is sent again, so there is little of it.
+/// The window on a serial line is small, because all that follows a damaged frame is sent again.
 const SERIAL_WINDOW_BYTES: u32 = 2048;
 
 /// A stream of bytes in both directions.
@@ -109,7 +109,8 @@ impl Endpoint {
             Kind::Tcp(address) | Kind::SerialOverTcp(address) => {
                 let stream = tokio::time::timeout(timeout, TcpStream::connect(address)).await??;
                 stream.set_nodelay(true)?;
-                let (ours, theirs) = (stream.local_addr()?, stream.peer_addr()?);
+                let ours = stream.local_addr()?;
+                let theirs = stream.peer_addr()?;
                 let is_local = theirs.ip().to_canonical().is_loopback();
                 Ok(Opened { stream: Box::new(stream), is_local, addresses: Some((ours, theirs)) })
             }

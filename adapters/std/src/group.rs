@@ -22,7 +22,8 @@ impl Group {
             // SAFETY: the name ends in a NUL, and the buffer has the length that is given. The call
             // leaves `found` null, or pointing at `entry`, which it has filled in.
             let id = unsafe {
-                let (start, length) = (buffer.as_mut_ptr(), buffer.len());
+                let start = buffer.as_mut_ptr();
+                let length = buffer.len();
                 libc::getgrnam_r(text.as_ptr(), entry.as_mut_ptr(), start, length, &mut found);
                 found.as_ref().map(|entry| entry.gr_gid)
             };

@@ -14,9 +14,9 @@ pub struct OutputPipe {
 /// How far the reader of an [`OutputPipe`] has got.
 #[derive(Clone, Copy, Debug)]
 pub struct Backlog {
-    /// At least as many bytes as are written and not read.
+    /// An upper bound on the bytes that are written and not read.
     pub unread: usize,
-    /// The reader has left, so that number is final.
+    /// Whether the reader has left, so that `unread` is final.
     pub is_closed: bool,
 }
 
@@ -40,11 +40,14 @@ impl OutputPipe {
         let file = File::from(io::stdout().as_fd().try_clone_to_owned().ok()?);
         let kind = file.metadata().ok()?.file_type();
         let pipe = Self { file, is_socket: kind.is_socket() };
-        ((kind.is_fifo() || kind.is_socket()) && pipe.backlog(Duration::ZERO).is_ok())
-            .then_some(pipe)
+        if !kind.is_fifo() && !kind.is_socket() {
+            return None;
+        }
+        pipe.backlog(Duration::ZERO).ok()?;
+        Some(pipe)
     }
 
-    /// Waits for so long, or until the reader leaves, and then looks.
+    /// Waits for `wait`, or until the reader leaves, and then measures the backlog.
     pub fn backlog(&self, wait: Duration) -> io::Result<Backlog> {
         let is_closed = self.poll(wait)? != 0;
         let unread = self.queued_bytes()?;
@@ -54,7 +57,7 @@ impl OutputPipe {
         Ok(Backlog { unread: if is_unknown { usize::MAX } else { unread }, is_closed })
     }
 
-    /// Which of an error and a hang-up there is after `wait`.
+    /// Waits for an error or a hang-up, for at most `wait`, and returns the events of `poll(2)`.
     #[allow(unsafe_code)]
     fn poll(&self, wait: Duration) -> io::Result<libc::c_short> {
         use std::os::fd::AsRawFd;
@@ -95,7 +98,7 @@ impl OutputPipe {
         None
     }
 
-    /// Fails, likewise.
+    /// Always fails, since this system does not tell a writer what a reader left.
     pub fn backlog(&self, _wait: Duration) -> io::Result<Backlog> {
         Err(io::ErrorKind::Unsupported.into())
     }

@@ -17,7 +17,7 @@ pub fn keep_new_files_private() {
     }
 }
 
-/// Whether anyone but its owner is known to have access to it. Access lists are not examined.
+/// Whether anyone but the owner is known to have access to `path`. Access lists are not examined.
 pub fn is_shared(path: &Path) -> io::Result<bool> {
     cfg_select! {
         unix => Ok(std::os::unix::fs::MetadataExt::mode(&fs::metadata(path)?) & 0o077 != 0),
@@ -25,7 +25,7 @@ pub fn is_shared(path: &Path) -> io::Result<bool> {
     }
 }
 
-/// Takes away all access but its owner's.
+/// Takes away all access to `path` but its owner's.
 pub fn make_private(path: &Path) -> io::Result<()> {
     #[cfg(windows)]
     crate::windows::make_private(path)?;
@@ -40,7 +40,8 @@ pub fn make_private(path: &Path) -> io::Result<()> {
 
 /// Makes a private file, or replaces one, wholly or not at all.
 pub fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let (draft, mut options) = (path.with_added_extension("new"), File::options());
+    let draft = path.with_added_extension("new");
+    let mut options = File::options();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     let _ = fs::remove_file(&draft);
@@ -48,6 +49,8 @@ pub fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
     // Some file systems have no access lists.
     #[cfg(windows)]
     let _ = make_private(&draft);
-    file.write_all(bytes).and(file.sync_all()).and_then(|()| fs::rename(&draft, path))?;
+    file.write_all(bytes)?;
+    file.sync_all()?;
+    fs::rename(&draft, path)?;
     sync_folder(std::path::absolute(path)?.parent().unwrap_or(path))
 }

@@ -21,7 +21,7 @@ pub fn round_trip(stream: &TcpStream) -> Option<Duration> {
     (status == 0 && info.tcpi_rtt > 0).then(|| Duration::from_micros(info.tcpi_rtt.into()))
 }
 
-/// Only Linux is asked.
+/// Always `None`, since only Linux's estimate is read.
 #[cfg(not(target_os = "linux"))]
 pub fn round_trip(_: &TcpStream) -> Option<Duration> {
     None

@@ -13,7 +13,7 @@ pub(crate) struct Socket {
     pub state: u8,
     pub send_queue_bytes: u64,
     pub receive_queue_bytes: u64,
-    /// `None` while no process has the socket, when the table may give root for want of any.
+    /// The user id, or `None` while no process has the socket. The table may say root then.
     pub account: Option<u32>,
 }
 
@@ -29,7 +29,7 @@ pub(crate) fn canonical(address: SocketAddr) -> SocketAddr {
     SocketAddr::new(address.ip().to_canonical(), address.port())
 }
 
-/// The table gives an address in words of 32 bits, each in the machine's own byte order.
+/// Parses an address, which the table gives in 32-bit words of the machine's own byte order.
 fn address(text: &str) -> Option<SocketAddr> {
     let (host, port) = text.split_once(':')?;
     let mut bytes = Vec::new();
@@ -55,6 +55,6 @@ fn socket(row: &str) -> Option<Socket> {
         state: u8::from_str_radix(state, 16).ok()?,
         send_queue_bytes: u64::from_str_radix(send, 16).ok()?,
         receive_queue_bytes: u64::from_str_radix(receive, 16).ok()?,
-        account: account.parse().ok().filter(|_| inode != "0"),
+        account: if inode == "0" { None } else { account.parse().ok() },
     })
 }

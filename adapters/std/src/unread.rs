@@ -1,10 +1,11 @@
 //! How much of what was written to a TCP socket its reader on this machine has yet to read.
 
-/// The bytes that are in the kernel on their way from one local port to another. It is `None` if
+/// The bytes that are in the kernel on their way from one local port to another. Returns `None` if
 /// the kernel does not list both ends, as after a reset.
 #[cfg(target_os = "linux")]
 pub fn unread_bytes(writer_port: u16, reader_port: u16) -> Option<u64> {
-    let (mut unsent, mut unread) = (None, None);
+    let mut unsent = None;
+    let mut unread = None;
     for socket in crate::socket_table::sockets() {
         let ports = [socket.local.port(), socket.remote.port()];
         if ports == [writer_port, reader_port] {
@@ -16,7 +17,7 @@ pub fn unread_bytes(writer_port: u16, reader_port: u16) -> Option<u64> {
     Some(unsent? + unread?)
 }
 
-/// Only Linux is asked.
+/// Always `None`, since only Linux lists its sockets' queues.
 #[cfg(not(target_os = "linux"))]
 pub fn unread_bytes(_: u16, _: u16) -> Option<u64> {
     None

@@ -24,9 +24,11 @@ fn wide(path: &Path) -> Vec<u16> {
     path.as_os_str().encode_wide().chain([0]).collect()
 }
 
-/// Replaces its access list, and stops it from inheriting any.
+/// Replaces the access list of `path`, and stops it from inheriting any.
 pub fn make_private(path: &Path) -> io::Result<()> {
-    let (path, mut descriptor, mut list) = (wide(path), null_mut(), null_mut());
+    let path = wide(path);
+    let mut descriptor = null_mut();
+    let mut list = null_mut();
     let what = DACL_SECURITY_INFORMATION | PROTECTED_DACL_SECURITY_INFORMATION;
     // SAFETY: both strings end in a NUL. `list` points into `descriptor`, which is freed last.
     unsafe {
@@ -34,7 +36,8 @@ pub fn make_private(path: &Path) -> io::Result<()> {
         if parse(PRIVATE, SDDL_REVISION_1, &mut descriptor, null_mut()) == 0 {
             return Err(io::Error::last_os_error());
         }
-        let (path, none) = (path.as_ptr(), null_mut());
+        let path = path.as_ptr();
+        let none = null_mut();
         let result = match GetSecurityDescriptorDacl(descriptor, &mut 0, &mut list, &mut 0) {
             0 => Err(io::Error::last_os_error()),
             _ => {
@@ -50,7 +53,9 @@ pub fn make_private(path: &Path) -> io::Result<()> {
 }
 
 pub fn disk_space(folder: &Path) -> Option<(u64, u64)> {
-    let (folder, mut free, mut size) = (wide(folder), 0, 0);
+    let folder = wide(folder);
+    let mut free = 0;
+    let mut size = 0;
     // SAFETY: the path ends in a NUL, and the call keeps no pointer.
     let done = unsafe { GetDiskFreeSpaceExW(folder.as_ptr(), &mut free, &mut size, null_mut()) };
     (done != 0).then_some((free, size))

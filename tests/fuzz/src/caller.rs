@@ -1,5 +1,5 @@
-//! The other end of a node's link. It says what the input tells it to, in frames that are sealed,
-//! counted and encrypted as they should be, and checks the frames that come back.
+//! The other end of a node's link. The caller says what the input tells it to, in frames that are
+//! sealed, counted and encrypted as they should be, and checks the frames that come back.
 
 use noise_protocol::patterns::noise_xx;
 use noise_protocol::{CipherState, DH, HandshakeState};
@@ -17,7 +17,7 @@ use crate::seal::{self, mix};
 pub mod step {
     /// The rest is a frame's payload.
     pub const FRAME: u8 = 0;
-    /// Likewise, and it arrives together with the next.
+    /// The rest is a frame's payload, which arrives together with the next step.
     pub const HOLD: u8 = 1;
     /// The rest goes on the line as it is.
     pub const NOISE: u8 = 2;
@@ -72,17 +72,26 @@ fn greeting(payload: &[u8]) -> Option<(Greeting, &[u8])> {
         .filter(|((kind, version, ..), _): &(Greeting, _)| *kind == 0 && *version != 0)
 }
 
-/// One direction of a session: the sender's nonce, the receiver's, and the frames so far.
+/// One direction of a session.
 #[derive(Default)]
-struct Direction(u32, u32, u32);
+struct Direction {
+    sender_nonce: u32,
+    receiver_nonce: u32,
+    frames: u32,
+}
 
 impl Direction {
+    fn new(sender_nonce: u32, receiver_nonce: u32) -> Self {
+        Self { sender_nonce, receiver_nonce, frames: 0 }
+    }
+
+    /// The seed of the next frame's checksum. A hello has the seed zero, and is not counted.
     fn seed_for(&mut self, payload: &[u8]) -> u32 {
         if payload.first() == Some(&0) {
             return 0;
         }
-        self.2 += 1;
-        mix(mix(self.0, self.1), self.2 - 1)
+        self.frames += 1;
+        mix(mix(self.sender_nonce, self.receiver_nonce), self.frames - 1)
     }
 }
 
@@ -90,7 +99,7 @@ impl Direction {
 #[derive(Clone, Default)]
 pub struct Line {
     pub options: LinkOptions,
-    /// Whom it has dialled, unless it answered.
+    /// The peer that the node has dialled, or `None` if the node answered.
     pub dialled: Option<NodeName>,
     pub is_encrypted: bool,
 }
@@ -115,9 +124,9 @@ pub struct Caller {
 
 fn open(machine: &mut Machine, line: &Line) -> LinkId {
     let mut options = line.options;
-    // With no room for the peer it can only answer.
+    // With no room for the peer, the node can only answer.
     options.expect =
-        line.dialled.as_ref().and_then(|it| machine.commit(|node| node.add_peer(it)).ok());
+        line.dialled.as_ref().and_then(|name| machine.commit(|node| node.add_peer(name)).ok());
     machine.with(|node| node.open_link(options)).expect("there is room for a link")
 }
 
@@ -125,7 +134,8 @@ impl Caller {
     /// Starts a machine, and connects to it.
     pub fn new(mut machine: Machine, line: Line, user: fn(&mut Machine, u8)) -> Self {
         machine.start().expect("the store mounts");
-        let (link, buffer) = (open(&mut machine, &line), vec![0; 4096]);
+        let link = open(&mut machine, &line);
+        let buffer = vec![0; 4096];
         let mut caller =
             Self { machine, line, link, connection: Connection::default(), user, buffer };
         caller.begin();
@@ -186,10 +196,11 @@ impl Caller {
         let mut payload = payload.to_vec();
         // A hello that echoes anything echoes the right nonce.
         if let Some(((kind, version, nonce, echo), rest)) = greeting(&payload) {
-            if nonce != outward.0 {
-                *outward = Direction(nonce, outward.1, 0);
+            if nonce != outward.sender_nonce {
+                *outward = Direction::new(nonce, outward.receiver_nonce);
             }
-            let (mut buffer, echo) = ([0; 12], if echo == 0 { 0 } else { outward.1 });
+            let mut buffer = [0; 12];
+            let echo = if echo == 0 { 0 } else { outward.receiver_nonce };
             let start = postcard::to_slice(&(kind, version, nonce, echo), &mut buffer);
             payload = [start.expect("it fits"), rest].concat();
         }
@@ -206,7 +217,8 @@ impl Caller {
     pub fn turn(&mut self) -> Vec<u8> {
         let mut frames = Vec::new();
         for _ in 0..STEPS_MAX / 10 {
-            let (input, buffer) = (&mut self.connection.input, &mut self.buffer);
+            let input = &mut self.connection.input;
+            let buffer = &mut self.buffer;
             let round = self.machine.with(|node| {
                 let used = node.link_receive(self.link, input)?;
                 settle(node)?;
@@ -224,7 +236,8 @@ impl Caller {
 
     fn hear(&mut self, length: usize) -> Vec<u8> {
         let Connection { outward, inward, ciphers, .. } = &mut self.connection;
-        let (mut bytes, mut frames) = (&self.buffer[..length], Vec::new());
+        let mut bytes = &self.buffer[..length];
+        let mut frames = Vec::new();
         while let (Some((_, cipher)), [start, low, high, _, _, rest @ ..]) = (&mut *ciphers, bytes)
         {
             assert_eq!(*start, RECORD_START, "an encrypted link has bytes in the clear");
@@ -237,9 +250,9 @@ impl Caller {
         frames.extend(bytes);
         for (frame, payload) in seal::frames(&frames) {
             if let Some(((.., nonce, echo), _)) = greeting(payload) {
-                *inward = Direction(nonce, echo, 0);
-                if nonce != outward.1 {
-                    *outward = Direction(outward.0, nonce, 0);
+                *inward = Direction::new(nonce, echo);
+                if nonce != outward.receiver_nonce {
+                    *outward = Direction::new(outward.sender_nonce, nonce);
                 }
             }
             assert_eq!(frame, seal::frame(payload, inward.seed_for(payload)), "a frame is unsound");

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use postroad_core::history::{Batch, Entry, Sample, Value};
 use postroad_sim::{BatchMemory, Reading};
 
-/// A few bytes can stand for any number of samples, and time goes by those.
+/// Keeps a run short, since a few bytes can stand for any number of samples.
 const SAMPLES: usize = 300;
 const TEXT_BYTES: usize = 2048;
 /// The head of a plain message.
@@ -30,8 +30,9 @@ fn by_point<'b>(batch: &'b Batch) -> BTreeMap<&'b str, Vec<Sample<'b>>> {
 /// Memory that these samples fit exactly.
 fn memory_for(batch: &Batch) -> BatchMemory {
     let names = by_point(batch).into_keys().map(|name| name.len() + 1);
-    let texts =
-        batch.samples().map(|it| if let Value::Text(text) = it.value { text.len() + 1 } else { 0 });
+    let texts = batch
+        .samples()
+        .map(|sample| if let Value::Text(text) = sample.value { text.len() + 1 } else { 0 });
     BatchMemory::new(batch.len(), names.chain(texts).sum())
 }
 
@@ -44,7 +45,8 @@ pub fn check(input: &[u8]) {
         }
         let mut memories = [(); 2].map(|()| memory_for(&read));
         let [mut sender, mut receiver] = memories.each_mut().map(BatchMemory::lend);
-        read.samples().for_each(|it| sender.push(&it).expect("what is read can be written"));
+        read.samples()
+            .for_each(|sample| sender.push(&sample).expect("what is read can be written"));
         let expected = by_point(&read);
 
         let packed = sender.pack(out).expect("there is room");
@@ -72,10 +74,11 @@ pub fn seeds() -> Vec<Vec<u8>> {
         &|at| Text(format!("tripped: {}", at % 3)),
         &|at| [Integer(i64::MIN), float(f64::NAN), Text("größer".into())][at as usize % 3].clone(),
     ];
-    let (mut memory, mut out, mut seeds) =
-        (BatchMemory::new(SAMPLES, TEXT_BYTES), [0; 4096], vec![]);
+    let mut memory = BatchMemory::new(SAMPLES, TEXT_BYTES);
+    let mut out = [0; 4096];
+    let mut seeds = vec![];
     for (style, points) in
-        styles.iter().flat_map(|it| [(it, &["a"][..]), (it, &["tank1", "tank2"])])
+        styles.iter().flat_map(|style| [(style, &["a"][..]), (style, &["tank1", "tank2"])])
     {
         let mut batch = memory.lend();
         for (at, point) in (0..12).flat_map(|at| points.iter().map(move |point| (at, point))) {

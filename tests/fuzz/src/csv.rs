@@ -22,14 +22,19 @@ impl Read for Trickle<'_> {
 
 /// The samples of a file that has passed its survey.
 pub(crate) fn import(plan: &Plan, file: &[u8]) -> Vec<Reading> {
-    let (mut reader, mut readings) = (plan.reader(Trickle(file)), Vec::new());
+    let mut reader = plan.reader(Trickle(file));
+    let mut readings = Vec::new();
     while let Some(sample) = reader.next_sample().expect("the survey has checked every line") {
         readings.push(Reading::of(sample));
     }
     assert_eq!(readings.len() as u64, plan.samples());
-    let stored: BTreeMap<_, _> = readings.iter().map(|it| ((&it.point, it.time), it)).collect();
+    let stored: BTreeMap<_, _> =
+        readings.iter().map(|reading| ((&reading.point, reading.time), reading)).collect();
     assert_eq!(stored.len() as u64, plan.distinct_samples());
-    assert_eq!(plan.points().iter().map(|it| it.samples).sum::<u64>(), plan.distinct_samples());
+    assert_eq!(
+        plan.points().iter().map(|point| point.samples).sum::<u64>(),
+        plan.distinct_samples()
+    );
     for Reading { point, value, .. } in &readings {
         assert!((1..=POINT_BYTES_MAX).contains(&point.len()), "{point:?} cannot be recorded");
         assert!(!matches!(value, Held::Text(text) if text.len() > TEXT_BYTES_MAX));
@@ -49,9 +54,15 @@ fn options([one, other]: [u8; 2]) -> Options {
     options.decimal = choose(one >> 6, ["point", "comma", "comma"]);
     options.time_column = choose(other, ["time", "a", ""]);
     options.quality_scale = choose(other >> 2, ["opc-da", "opc-ua", "opc-da"]);
-    options.point_columns.extend((other & 16 != 0).then(|| "site".into()));
-    options.value_columns.extend((other & 32 != 0).then(|| "a".into()));
-    options.missing.extend((other & 64 != 0).then(|| "1".into()));
+    if other & 16 != 0 {
+        options.point_columns.push("site".into());
+    }
+    if other & 32 != 0 {
+        options.value_columns.push("a".into());
+    }
+    if other & 64 != 0 {
+        options.missing.push("1".into());
+    }
     options.keep_last = other & 128 != 0;
     options.format = (other % 3 == 1).then_some(Format::Csv);
     options
@@ -64,9 +75,12 @@ pub fn check(input: &[u8]) {
         Ok(plan) => plan,
         Err(error) => return assert!(!error.to_string().is_empty()),
     };
-    let (readings, mut export) = (import(&plan, file), Vec::new());
+    let readings = import(&plan, file);
+    let mut export = Vec::new();
     let mut writer = CsvWriter::new(&mut export);
-    readings.iter().for_each(|it| writer.write(&it.sample()).expect("the output is memory"));
+    readings
+        .iter()
+        .for_each(|reading| writer.write(&reading.sample()).expect("the output is memory"));
     drop(writer);
     let mut options = Options::default();
     options.keep_last = true;

@@ -1,6 +1,6 @@
 //! Directory messages: a neighbour says anything, to a controller or a member of an enterprise.
 //!
-//! Whatever the node makes of it is durable, and its store mounts again. A member that was admitted
+//! Whatever the node makes of a message is durable, and its store mounts again. A member that was admitted
 //! by its key changes no object but its own.
 
 use postroad_core::access::Grants;
@@ -38,8 +38,10 @@ thread_local! {
 
 fn images() -> Vec<Image> {
     let mut mesh = Mesh::new(1, 6, 40);
-    (mesh.limits.parcels, mesh.limits.queues) = (8, 16);
-    (mesh.settings.hello_ms, mesh.settings.purge_ms) = (60_000, 200_000);
+    mesh.limits.parcels = 8;
+    mesh.limits.queues = 16;
+    mesh.settings.hello_ms = 60_000;
+    mesh.settings.purge_ms = 200_000;
     mesh.add_sites(2);
     mesh.add(NAMES[2], Role::Bsc, Some(PEC), false);
     mesh.add(NAMES[MEMBER], Role::Member, Some(PEC), false);
@@ -61,13 +63,14 @@ fn images() -> Vec<Image> {
 }
 
 fn connect(machine: Machine, (at, other): (usize, usize), is_encrypted: bool) -> Caller {
-    let dialled = NAMES[other].parse().ok().filter(|_| NAMES[at] != NAMES[PEC]);
+    let dialled = if NAMES[at] == NAMES[PEC] { None } else { NAMES[other].parse().ok() };
     Caller::new(machine, Line { dialled, is_encrypted, ..Line::default() }, user)
 }
 
-/// Does what needs the directory. Any of it may be refused.
+/// Does something that needs the directory. The node may refuse any of these.
 fn user(machine: &mut Machine, choice: u8) {
-    let (mut options, queue) = (QueueOptions::default(), address("parts"));
+    let mut options = QueueOptions::default();
+    let queue = address("parts");
     options.public = true;
     let result = machine.commit(|node| match choice % 8 {
         0 => node.create_queue(queue.queue(), options),
@@ -87,17 +90,21 @@ fn user(machine: &mut Machine, choice: u8) {
 
 type Listing = Vec<(Guid, Option<Kind>, Vec<(Property, String)>)>;
 
-/// Its objects, but for those of these nodes.
+/// A node's objects, except those that belong to the nodes in `except`.
 fn listing(node: &mut Node, except: &[&str]) -> Listing {
     node.directory_status();
     node.partitions().for_each(drop);
-    let others = node.objects().filter(|it| it.kind().is_some()).filter(|it| {
+    let others = node.objects().filter(|object| object.kind().is_some()).filter(|object| {
         [Property::NAME, Property::NODE, Property::PSC]
             .iter()
-            .all(|which| !except.contains(&it.get(*which)))
+            .all(|which| !except.contains(&object.get(*which)))
     });
-    let mut listing = Vec::from_iter(others.map(|it| {
-        (it.id(), it.kind(), it.properties().map(|(which, text)| (which, text.into())).collect())
+    let mut listing = Vec::from_iter(others.map(|object| {
+        (
+            object.id(),
+            object.kind(),
+            object.properties().map(|(which, text)| (which, text.into())).collect(),
+        )
     }));
     listing.sort();
     listing
@@ -107,10 +114,11 @@ fn listing(node: &mut Node, except: &[&str]) -> Listing {
 fn converse(input: &[u8]) -> bool {
     let (scene, steps) = input::split(input);
     let scene @ (at, other) = SCENES[scene % SCENES.len()];
-    let mut caller = connect(IMAGES.with(|it| it[at].machine()), scene, at == KEYED);
-    let (own, both) = ([NAMES[at]], [NAMES[at], NAMES[other]]);
+    let mut caller = connect(IMAGES.with(|images| images[at].machine()), scene, at == KEYED);
+    let own = [NAMES[at]];
+    let both = [NAMES[at], NAMES[other]];
     let [before, others] =
-        [&own[..], &both].map(|it| caller.machine.with(|node| listing(node, it)));
+        [&own[..], &both].map(|except| caller.machine.with(|node| listing(node, except)));
     // What the node's own user changed would be put down to the member.
     let is_allowed = |step: &&(u8, &[u8])| at != KEYED || step.0 % step::KINDS != step::USE;
     steps.iter().filter(is_allowed).for_each(|(kind, bytes)| drop(caller.take(*kind, bytes)));
@@ -121,7 +129,7 @@ fn converse(input: &[u8]) -> bool {
         assert_eq!(machine.with(|node| listing(node, &both)), others, "a member changed another's");
     }
     let after = machine.with(|node| listing(node, &own));
-    let role = machine.with(|node| node.directory_status().map(|it| it.role));
+    let role = machine.with(|node| node.directory_status().map(|status| status.role));
     machine.reboot();
     // A member's objects are only a cache.
     if role != Some(Role::Member) {
@@ -148,10 +156,10 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let mut seeds = Vec::new();
     for (number, &(at, other)) in SCENES.iter().enumerate() {
         for script in scripts {
-            let [mut node, peer] = [at, other].map(|at| IMAGES.with(|it| it[at].machine()));
+            let [mut node, peer] = [at, other].map(|at| IMAGES.with(|images| images[at].machine()));
             node.config.keys = Default::default();
-            let (node, peer) =
-                (connect(node, (at, other), false), connect(peer, (other, at), false));
+            let node = connect(node, (at, other), false);
+            let peer = connect(peer, (other, at), false);
             seeds.push(input::join(number, &node.record(peer, script)));
         }
     }
@@ -161,7 +169,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
 #[test]
 fn in_every_scene_a_seed_changes_what_the_node_has() {
     let mut reached: Vec<_> =
-        seeds().into_iter().filter(|it| converse(it)).map(|it| it[0]).collect();
+        seeds().into_iter().filter(|seed| converse(seed)).map(|seed| seed[0]).collect();
     reached.dedup();
     assert_eq!(reached, Vec::from_iter(0..SCENES.len() as u8));
 }

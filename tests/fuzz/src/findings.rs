@@ -16,12 +16,15 @@ fn on_disk() -> Machine {
     machine(Hardware::Disk(Disk::new(1, 4096, 8)))
 }
 
-fn segment(machine: &Machine, is_it: fn(&SegmentId) -> bool) -> SegmentId {
-    machine.disk().segments().into_iter().find(is_it).unwrap()
+fn segment(machine: &Machine, is_wanted: fn(&SegmentId) -> bool) -> SegmentId {
+    machine.disk().segments().into_iter().find(is_wanted).unwrap()
 }
 
 fn varints(numbers: &[u64]) -> Vec<u8> {
-    numbers.iter().flat_map(|it| postcard::to_slice(it, &mut [0; 10]).unwrap().to_vec()).collect()
+    numbers
+        .iter()
+        .flat_map(|number| postcard::to_slice(number, &mut [0; 10]).unwrap().to_vec())
+        .collect()
 }
 
 /// A stopped machine whose log ends with a sound commit of this record.
@@ -78,7 +81,7 @@ fn an_index_with_an_absurd_number_is_built_again() {
         let sound = machine.disk().contents(index);
         let mut forged = sound.clone();
         forged[field].fill(0xFF);
-        seal::mend(&sound, &mut forged);
+        seal::repair(&sound, &mut forged);
         machine.disk().damage(index, Some(forged));
         machine.start().unwrap();
         assert_eq!(machine.drain("q"), [b"kept"]);
@@ -103,7 +106,8 @@ fn a_queue_whose_file_gave_it_the_last_revision_can_still_be_changed() {
 
 #[test]
 fn a_queue_whose_name_starts_as_a_format_name_does_is_not_taken_for_another() {
-    let (mut machine, name) = (on_disk(), "FormatName:q".parse().unwrap());
+    let mut machine = on_disk();
+    let name = "FormatName:q".parse().unwrap();
     let mut options = QueueOptions::default();
     options.public = true;
     machine.commit(|node| node.create_queue(&name, options)).unwrap();
@@ -142,9 +146,13 @@ fn changes_to_the_directory_that_claim_an_absurd_head_are_ignored() {
 
 #[test]
 fn express_messages_too_large_for_the_peer_are_not_transmitted_after_they_are_given_up() {
-    let (small, large) = (vec![1; 20], vec![2; 3000]);
-    let (mut plain, mut living) = (SendOptions::default(), SendOptions::default());
-    (plain.express, living.express, living.time_to_live_ms) = (true, true, Some(1 << 40));
+    let small = vec![1; 20];
+    let large = vec![2; 3000];
+    let mut plain = SendOptions::default();
+    let mut living = SendOptions::default();
+    plain.express = true;
+    living.express = true;
+    living.time_to_live_ms = Some(1 << 40);
     for last in [&large, &small] {
         let mut world = World::chain(1, &["FIELD.WELL", "HQ.HUB"]);
         world.machines[0].limits.express = 64 * 1024;

@@ -17,7 +17,7 @@ mod step {
     /// The place is a count of reads, and the next gives a wrong bit.
     pub const MISREAD: u8 = 2;
     pub const OVERWRITE: u8 = 3;
-    /// As `OVERWRITE`, and the checks of the header and the messages are mended.
+    /// Overwrites bytes, and repairs the checksums of the header and the messages.
     pub const FORGE: u8 = 4;
     /// The data is a group counted from the last, how many of its bytes to remove, and what to insert.
     pub const FORGE_GROUP: u8 = 5;
@@ -41,7 +41,8 @@ struct Scene {
 thread_local! {
     static SCENE: Scene = {
         let world = busy_world();
-        let (well, hub) = (Image::of(&world.machines[0]), Image::of(&world.machines[1]));
+let well = Image::of(&world.machines[0]);
+let hub = Image::of(&world.machines[1]);
         let mut machine = well.machine();
         machine.start().expect("the store mounts");
         Scene { well, hub, whole: machine.with(contents).expect("the queues can be read") }
@@ -53,7 +54,7 @@ fn body(number: u64) -> Vec<u8> {
 }
 
 fn is_genuine(bytes: &[u8]) -> bool {
-    let number = bytes.get(..4).and_then(|it| str::from_utf8(it).ok()?.parse().ok());
+    let number = bytes.get(..4).and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
     number.is_some_and(|number| bytes == body(number))
 }
 
@@ -108,11 +109,11 @@ fn busy_world() -> World {
 /// The slots that have been written, each with where it starts and how much of it is used.
 fn used_slots(chip: &Chip) -> Vec<(usize, usize)> {
     let bytes = chip.bytes();
-    let used = |start: usize| bytes[start..][..SLOT_BYTES].iter().rposition(|it| *it != 0xFF);
+    let used = |start: usize| bytes[start..][..SLOT_BYTES].iter().rposition(|byte| *byte != 0xFF);
     chip.slot_starts().into_iter().filter_map(|start| Some((start, used(start)? + 1))).collect()
 }
 
-fn strike(chip: &Chip, (start, used): (usize, usize), kind: u8, place: usize, data: &[u8]) {
+fn inflict(chip: &Chip, (start, used): (usize, usize), kind: u8, place: usize, data: &[u8]) {
     let sound = &chip.bytes()[start + TAG_BYTES..start + SLOT_BYTES];
     let at = place % used;
     let segment = match kind {
@@ -123,7 +124,7 @@ fn strike(chip: &Chip, (start, used): (usize, usize), kind: u8, place: usize, da
         step::FORGE => {
             let mut forged = sound.to_vec();
             forged.iter_mut().skip(at).zip(data).for_each(|(byte, new)| *byte = *new);
-            seal::mend(sound, &mut forged);
+            seal::repair(sound, &mut forged);
             forged
         }
         _ => {
@@ -161,7 +162,10 @@ fn run(well: &mut Machine, is_forged: bool) -> Result<Vec<Held>, Error> {
     well.with(settle)?;
     for queue in ["q", "other", "system$;deadletter"] {
         let bodies = drain(well, queue)?;
-        assert!(is_forged || bodies.iter().all(|it| is_genuine(it)), "{queue} has wrong bytes");
+        assert!(
+            is_forged || bodies.iter().all(|message| is_genuine(message)),
+            "{queue} has wrong bytes"
+        );
     }
     well.create("new").and_then(|()| well.send("new", b"new"))?;
     well.wait(100_000);
@@ -186,20 +190,23 @@ fn forward(well: Machine, hub: Machine) -> Vec<Vec<u8>> {
 /// Panics if a promise is broken.
 pub fn check(input: &[u8]) {
     let (_, steps) = input::split(input);
-    let steps =
-        steps.iter().filter_map(|(kind, it)| Some((kind % step::KINDS, it.split_first_chunk()?)));
+    let steps = steps
+        .iter()
+        .filter_map(|(kind, rest)| Some((kind % step::KINDS, rest.split_first_chunk()?)));
     let steps = Vec::from_iter(steps);
     let is_forged = steps.iter().any(|(kind, _)| *kind >= step::FORGE);
-    // More can make the log end early between two commits, which is like any other end.
+    // More damage than one bit can end the log between two commits, which looks like any other end.
     let is_slight = matches!(steps[..], [] | [(..step::OVERWRITE, _)]);
     SCENE.with(|scene| {
         let mut well = scene.well.machine();
-        let (chip, slots) = (well.chip(), used_slots(&well.chip()));
+        let chip = well.chip();
+        let slots = used_slots(&well.chip());
         for &(kind, (&[which, low, high], data)) in &steps {
             let place = u16::from_le_bytes([low, high]).into();
-            strike(&chip, slots[usize::from(which) % slots.len()], kind, place, data);
+            inflict(&chip, slots[usize::from(which) % slots.len()], kind, place, data);
         }
-        let (before, result) = (chip.counts().read_bytes, run(&mut well, is_forged));
+        let before = chip.counts().read_bytes;
+        let result = run(&mut well, is_forged);
         assert!(chip.counts().read_bytes - before < BYTES_READ_MAX, "it read without bound");
         if is_forged || result == Err(Error::NoCheckpoint) && steps.len() > 1 {
             return;
@@ -208,15 +215,15 @@ pub fn check(input: &[u8]) {
         let is_reported = has_reported_damage(&well);
         assert!(found == scene.whole || is_reported || !is_slight, "a loss was not reported");
         let crossed = forward(well, scene.hub.machine());
-        assert!(crossed.iter().all(|it| is_genuine(it)), "wrong bytes crossed");
-        let lost = WAITING.filter(|it| !crossed.contains(&body(*it))).count();
+        assert!(crossed.iter().all(|message| is_genuine(message)), "wrong bytes crossed");
+        let lost = WAITING.filter(|number| !crossed.contains(&body(*number))).count();
         assert!(lost <= 1 || !is_slight, "{lost} readings did not cross");
     });
 }
 
 /// Each kind of harm to each slot, and a forged byte here and there in the groups.
 pub fn seeds() -> Vec<Vec<u8>> {
-    let chip = SCENE.with(|it| it.well.machine()).chip();
+    let chip = SCENE.with(|scene| scene.well.machine()).chip();
     let mut seeds = Vec::new();
     for (which, (start, _)) in (0..).zip(used_slots(&chip)) {
         let groups = seal::groups(&chip.bytes()[start + TAG_BYTES..start + SLOT_BYTES]);
@@ -238,11 +245,12 @@ pub fn seeds() -> Vec<Vec<u8>> {
 #[test]
 fn a_sound_record_with_an_absurd_number_is_refused() {
     let mount = |time: &[u8]| {
-        let mut well = SCENE.with(|it| it.well.machine());
-        let (chip, record) = (well.chip(), [&[0, 0, 1, 7], time].concat());
+        let mut well = SCENE.with(|scene| scene.well.machine());
+        let chip = well.chip();
+        let record = [&[0, 0, 1, 7], time].concat();
         let is_log = |(start, _): &(usize, usize)| chip.bytes()[start + 3] == 2;
         for slot in used_slots(&chip).into_iter().filter(is_log) {
-            strike(&chip, slot, step::FORGE_GROUP, 0, &record);
+            inflict(&chip, slot, step::FORGE_GROUP, 0, &record);
         }
         well.start()
     };

@@ -9,7 +9,7 @@ use postroad_sim::{Hardware, Limits, Machine};
 
 /// Far more steps than any input here has a right to cause.
 pub const STEPS_MAX: usize = 20_000;
-const ONLOOKER: Consumer = Consumer(u32::MAX);
+const OBSERVER: Consumer = Consumer(u32::MAX);
 
 pub struct Image {
     pub hardware: Hardware,
@@ -34,12 +34,13 @@ impl Image {
         }
     }
 
-    /// A stopped machine with a copy of its storage. Each behaves as the last did.
+    /// A stopped machine with a copy of the image's storage. Every such machine behaves alike.
     pub fn machine(&self) -> Machine {
         let name = self.config.name.as_ref().expect("machines have names").as_str();
         let mut machine =
             Machine::new(name, self.hardware.copy(), name.bytes().map(u64::from).sum());
-        (machine.limits, machine.config) = (self.limits.clone(), self.config.clone());
+        machine.limits = self.limits.clone();
+        machine.config = self.config.clone();
         #[cfg(feature = "history")]
         machine.forward.clone_from(&self.forward);
         #[cfg(feature = "history")]
@@ -74,7 +75,7 @@ pub struct Held {
     pub attribute_bytes: usize,
     pub body: Vec<u8>,
     pub is_notice: bool,
-    /// It is not express, and cannot expire.
+    /// Whether the message is neither express nor able to expire.
     pub is_lasting: bool,
 }
 
@@ -99,7 +100,10 @@ pub fn read(node: &mut Node, queue: &str, delivery: &Delivery) -> Result<Held, E
 
 /// What every queue and journal holds, by way of all that `status` and `browse` ask of a node.
 pub fn contents(node: &mut Node) -> Result<Vec<Held>, Error> {
-    let (mut peer, mut number, mut queues, mut held) = (None, 0, Vec::new(), Vec::new());
+    let mut peer = None;
+    let mut number = 0;
+    let mut queues = Vec::new();
+    let mut held = Vec::new();
     while let Some(next) = node.next_peer(peer) {
         node.retry(|node| node.peer_status(next).map(drop))?;
         peer = Some(next);
@@ -125,12 +129,16 @@ pub fn contents(node: &mut Node) -> Result<Vec<Held>, Error> {
 }
 
 fn look_into(node: &mut Node, queue: &str, address: &Address) -> Result<Vec<Held>, Error> {
-    let (mut held, mut cursor) = (Vec::new(), Cursor::default());
+    let mut held = Vec::new();
+    let mut cursor = Cursor::default();
     loop {
         // A device cannot browse, so it leases what it can, and does not see its outgoing queues.
-        let next = node.retry(|node| match cfg!(feature = "server") {
-            true => node.browse(address, &mut cursor),
-            false => node.receive(address, ONLOOKER, None),
+        let next = node.retry(|node| {
+            if cfg!(feature = "server") {
+                node.browse(address, &mut cursor)
+            } else {
+                node.receive(address, OBSERVER, None)
+            }
         });
         match next {
             Ok(Some(delivery)) => held.push(read(node, queue, &delivery)?),
@@ -140,6 +148,6 @@ fn look_into(node: &mut Node, queue: &str, address: &Address) -> Result<Vec<Held
         }
         assert!(held.len() < STEPS_MAX, "{queue} has no end");
     }
-    node.release_all(ONLOOKER);
+    node.release_all(OBSERVER);
     Ok(held)
 }

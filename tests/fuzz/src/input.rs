@@ -18,7 +18,7 @@ pub fn split(input: &[u8]) -> (usize, Vec<(u8, &[u8])>) {
     (scene.into(), steps)
 }
 
-/// The reverse.
+/// The reverse of [`split`].
 pub fn join(scene: usize, steps: &[Vec<u8>]) -> Vec<u8> {
     [vec![scene as u8], steps.join(&MARK[..])].concat()
 }

@@ -1,6 +1,6 @@
 //! What each fuzz target does with an input, and the valid inputs that it starts from.
 //!
-//! Each public module is a target. Its `check` panics if a promise is broken, and its `seeds` are
+//! Each public module is a target. A target's `check` panics if a promise is broken, and its `seeds` are
 //! made by real nodes and writers, so they follow the formats as those change.
 
 mod caller;

@@ -13,7 +13,9 @@ use crate::csv::import;
 
 /// The samples of a request, and how many of its lines are bad.
 fn request(bytes: &[u8], unit: i64) -> (Vec<Reading>, usize) {
-    let (mut body, mut readings, mut bad) = (WriteBody::new(bytes, unit, 1 << 60), Vec::new(), 0);
+    let mut body = WriteBody::new(bytes, unit, 1 << 60);
+    let mut readings = Vec::new();
+    let mut bad = 0;
     for _ in 0..=bytes.len() {
         let before = readings.len();
         let Some(line) = body.next_line() else { return (readings, bad) };
@@ -43,20 +45,21 @@ fn write(Reading { point, time, value, .. }: &Reading) -> String {
 /// Panics if a promise is broken.
 pub fn check(input: &[u8]) {
     let (readings, bad) = request(input, 1);
-    assert!(readings.iter().all(|it| (1..=POINT_BYTES_MAX).contains(&it.point.len())));
+    assert!(readings.iter().all(|reading| (1..=POINT_BYTES_MAX).contains(&reading.point.len())));
     // A field whose key starts with a blank cannot be the first on a line. What a name with `\\` or
     // an escaped line break means depends on the rest of its line, and a part's name is no line's.
-    let is_plain =
-        |name: &str| [" \t", " \0", r"\\", "\n", " part=", "~"].iter().all(|it| !name.contains(it));
-    let alone = Vec::from_iter(readings.iter().filter(|it| is_plain(&it.point)).cloned());
+    let is_plain = |name: &str| {
+        [" \t", " \0", r"\\", "\n", " part=", "~"].iter().all(|part| !name.contains(part))
+    };
+    let alone = Vec::from_iter(readings.iter().filter(|reading| is_plain(&reading.point)).cloned());
     let written: String = alone.iter().map(write).collect();
     assert_eq!(request(written.as_bytes(), 1), (alone, 0), "{written:?}");
     let in_seconds = request(input, 1_000_000_000).0;
-    assert!(in_seconds.iter().all(|it| it.time % 1_000_000_000 == 0));
+    assert!(in_seconds.iter().all(|reading| reading.time % 1_000_000_000 == 0));
 
     let mut options = Options::default();
-    (options.format, options.precision) =
-        (Some(Format::LineProtocol), Some(Precision::Nanoseconds));
+    options.format = Some(Format::LineProtocol);
+    options.precision = Some(Precision::Nanoseconds);
     // A file may be in another encoding, end its lines with CR, or have fractions in its times.
     if let Ok(plan) = Plan::survey(&mut Cursor::new(input), &options)
         && let imported = import(&plan, input)

@@ -47,9 +47,10 @@ thread_local! {
 }
 
 fn machine(name: &str, scene: Scene) -> Machine {
-    let hardware = match scene == FlashOnSerial || !IS_SERVER {
-        true => Hardware::Flash(Chip::new(1, 4, 4096, 16, false)),
-        false => Hardware::Disk(Disk::new(1, 4096, 8)),
+    let hardware = if scene == FlashOnSerial || !IS_SERVER {
+        Hardware::Flash(Chip::new(1, 4, 4096, 16, false))
+    } else {
+        Hardware::Disk(Disk::new(1, 4096, 8))
     };
     let mut machine = Machine::new(name, hardware, name.len() as u64);
     machine.config.relay = true;
@@ -79,9 +80,10 @@ fn machine(name: &str, scene: Scene) -> Machine {
     machine.start().expect("a new store mounts");
     let mut options = QueueOptions::default();
     options.journal = IS_SERVER && scene != FlashOnSerial;
-    match IS_SERVER {
-        true => options.quota.messages = Some(6),
-        false => options.quota.bytes = Some(2000),
+    if IS_SERVER {
+        options.quota.messages = Some(6);
+    } else {
+        options.quota.bytes = Some(2000);
     }
     machine.create_with("q", options).and(machine.create("kept")).expect("there is room");
     machine.send("kept", &[OWN; 9]).expect("there is room");
@@ -92,7 +94,9 @@ fn line(scene: Scene, other: &str, dials: bool) -> Line {
     let mut line = Line { is_encrypted: scene == Paired, ..Line::default() };
     line.options.noisy = matches!(scene, FlashOnSerial | StrangerOnSerial);
     line.options.frame_bytes = 512;
-    line.dialled = other.parse().ok().filter(|_| dials && !line.options.noisy);
+    if dials && !line.options.noisy {
+        line.dialled = other.parse().ok();
+    }
     line
 }
 
@@ -100,18 +104,29 @@ fn line(scene: Scene, other: &str, dials: bool) -> Line {
 fn user(machine: &mut Machine, choice: u8) {
     let is_node = machine.with(|node| node.name().as_str() == NODE);
     let other = if is_node { PEER } else { NODE };
-    let (mut options, mut attributes) = (SendOptions::default(), Attributes::default());
-    (attributes.label, attributes.notify) = ("label", "q");
-    let (mut to, mut bytes) = (format!("{other}/q"), 9);
+    let mut options = SendOptions::default();
+    let mut attributes = Attributes::default();
+    attributes.label = "label";
+    attributes.notify = "q";
+    let mut to = format!("{other}/q");
+    let mut bytes = 9;
     match choice % 10 {
         0 => {}
         1 => bytes = 520,
-        2 => (options.express, options.priority) = (true, Priority::new(7).expect("a priority")),
+        2 => {
+            options.express = true;
+            options.priority = Priority::new(7).expect("a priority");
+        }
         3 | 4 if !IS_SERVER => options.time_to_live_ms = Some(900),
-        3 => (options.time_to_live_ms, options.time_to_reach_queue_ms) = (Some(900), Some(400)),
+        3 => {
+            options.time_to_live_ms = Some(900);
+            options.time_to_reach_queue_ms = Some(400);
+        }
         4 => {
-            (options.attributes, options.journal) = (Some(&attributes), true);
-            (options.notify.arrival, options.notify.receipt) = (true, true);
+            options.attributes = Some(&attributes);
+            options.journal = true;
+            options.notify.arrival = true;
+            options.notify.receipt = true;
         }
         5 => to = format!("{other}/kept"),
         6 => to = format!("{other}/missing"),
@@ -160,7 +175,8 @@ fn is_start_of(held: &Held, payloads: &[&[u8]]) -> bool {
 /// Reads the history that has come, as a database would.
 #[cfg(feature = "history")]
 fn read_history(node: &mut postroad_core::Node) -> Result<(), Error> {
-    let (mut position, mut memory) = (Position::default(), BatchMemory::new(64, 256));
+    let mut position = Position::default();
+    let mut memory = BatchMemory::new(64, 256);
     while let Some(delivery) = node.retry(|node| node.next_history(&mut position))? {
         let mut body = vec![0; delivery.body_bytes() as usize];
         node.read_body(&delivery, 0, &mut body)?;
@@ -173,8 +189,8 @@ fn read_history(node: &mut postroad_core::Node) -> Result<(), Error> {
 /// Takes the steps of an input, and returns what the node then holds of the peer's.
 fn converse(input: &[u8]) -> Vec<Held> {
     let (at, steps) = input::split(input);
-    let (scene, machine) =
-        (SCENES[at % SCENES.len()], IMAGES.with(|it| it[at % it.len()].machine()));
+    let scene = SCENES[at % SCENES.len()];
+    let machine = IMAGES.with(|images| images[at % images.len()].machine());
     let mut caller = Caller::new(machine, line(scene, PEER, scene == Dialling), user);
     steps.iter().for_each(|(kind, bytes)| drop(caller.take(*kind, bytes)));
     caller.turn();
@@ -187,26 +203,33 @@ fn converse(input: &[u8]) -> Vec<Held> {
 
     let is_frame = |step: &&(u8, &[u8])| step.0 % step::KINDS <= step::HOLD;
     let payloads: Vec<_> = steps.iter().filter(is_frame).map(|step| step.1).collect();
-    let is_own =
-        |it: &Held| it.origin == NODE && (it.is_notice || it.body.iter().all(|byte| *byte == OWN));
-    let theirs: Vec<_> = held.iter().filter(|it| !is_own(it)).cloned().collect();
+    let is_own = |message: &Held| {
+        message.origin == NODE
+            && (message.is_notice || message.body.iter().all(|byte| *byte == OWN))
+    };
+    let theirs: Vec<_> = held.iter().filter(|message| !is_own(message)).cloned().collect();
     for message in &theirs {
         let sent = (0..payloads.len()).filter(|at| is_start_of(message, &payloads[*at..])).count();
-        let copies = theirs.iter().filter(|it| *it == message).count();
+        let copies = theirs.iter().filter(|other| *other == message).count();
         assert!(copies <= sent, "{message:?} was sent {sent} times, and is held {copies} times");
         assert!(!matches!(scene, Stranger | StrangerOnSerial), "a stranger sent {message:?}");
         let is_allowed =
             message.origin == PEER && (message.queue == "q" || message.queue.contains(';'));
         assert!(scene != Paired || is_allowed, "{message:?} is beyond the peer's permissions");
     }
-    assert!(held.iter().any(|it| it.queue == "kept" && is_own(it)), "the node's own is gone");
+    assert!(
+        held.iter().any(|message| message.queue == "kept" && is_own(message)),
+        "the node's own is gone"
+    );
 
     let has_cut = steps.iter().any(|step| step.0 % step::KINDS == step::CUT_POWER);
     assert!(has_cut || !has_reported_damage(machine), "{:?}", machine.events);
     machine.reboot();
     let after = machine.with(contents).expect("the queues can be read");
     let lasting = |held: Vec<Held>| {
-        let is_lasting = |it: &Held| it.is_lasting && !it.is_notice && !it.queue.contains(';');
+        let is_lasting = |message: &Held| {
+            message.is_lasting && !message.is_notice && !message.queue.contains(';')
+        };
         held.into_iter().filter(is_lasting).collect::<Vec<_>>()
     };
     assert_eq!(lasting(held), lasting(after), "a power cut changed what was durable");
@@ -230,15 +253,16 @@ pub fn seeds() -> Vec<Vec<u8>> {
     ];
     let mut seeds =
         vec![input::join(Stranger as usize, &[[&[step::FRAME, 0, 0, 0][..], &[5; 32]].concat()])];
-    for (scene, script) in SCENES.iter().copied().flat_map(|it| scripts.map(|script| (it, script)))
+    for (scene, script) in
+        SCENES.iter().copied().flat_map(|scene| scripts.map(|script| (scene, script)))
     {
         // What is recorded is the same with keys and without.
         #[cfg_attr(
             not(feature = "keys"),
             expect(unused_mut, reason = "there are no keys to remove")
         )]
-        let (mut node, mut peer) =
-            (IMAGES.with(|it| it[scene as usize].machine()), machine(PEER, Answering));
+        let mut node = IMAGES.with(|images| images[scene as usize].machine());
+        let mut peer = machine(PEER, Answering);
         #[cfg(feature = "keys")]
         {
             node.config.keys = Default::default();

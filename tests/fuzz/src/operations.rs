@@ -70,7 +70,8 @@ impl Run {
                     _ => Hardware::Flash(Chip::new(scene.into(), 32, 4096, 24, true)),
                 };
             let machine = world.add(name, hardware);
-            (machine.config.retry_ms_max, machine.makes_copies) = (200, true);
+            machine.config.retry_ms_max = 200;
+            machine.makes_copies = true;
             machine.limits.marks = if scene & 16 == 0 { 4 } else { 16 };
             #[cfg(feature = "server")]
             {
@@ -82,7 +83,8 @@ impl Run {
             machine.create_with("plain", options).and(machine.create("purged")).expect("it fits");
         }
         let mut wire = if scene & 128 == 0 { Wire::new(0, 1) } else { Wire::serial(0, 1) };
-        (wire.options.frame_bytes, wire.buffer_bytes) = (512, 1024);
+        wire.options.frame_bytes = 512;
+        wire.buffer_bytes = 1024;
         world.wires.push(wire);
         // From, to, queue, priority, the largest body, and the time to live.
         let flows = [
@@ -97,8 +99,9 @@ impl Run {
         ];
         let flows = flows.map(|(from, to, queue, priority, bytes, lifetime)| {
             let mut flow = Flow::new(from, to, queue);
-            (flow.priority, flow.body_bytes_max, flow.time_to_live_ms) =
-                (priority, bytes, lifetime);
+            flow.priority = priority;
+            flow.body_bytes_max = bytes;
+            flow.time_to_live_ms = lifetime;
             flow
         });
         Self { world, model: Model { flows: flows.into() }, leased: Default::default() }
@@ -111,7 +114,8 @@ impl Run {
             Send | Upload | Transact => self.model.flows[flow].from,
             _ => usize::from(argument % 2),
         };
-        let (machine, rest) = (&mut self.world.machines[at], argument / 2);
+        let machine = &mut self.world.machines[at];
+        let rest = argument / 2;
         if let FailPower = operation {
             return machine.hardware.power().fail_after(rest.into());
         }
@@ -120,11 +124,15 @@ impl Run {
             Send | Upload | Transact => self.send(operation, flow, u64::from(argument / 8 % 8) + 1),
             _ => self.act(operation, at, rest.into()),
         });
-        self.world.survive(at, result.or_else(|it| if is_refusal(it) { Ok(()) } else { Err(it) }));
+        self.world.survive(
+            at,
+            result.or_else(|error| if is_refusal(error) { Ok(()) } else { Err(error) }),
+        );
     }
 
     fn act(&mut self, operation: Operation, at: usize, rest: usize) -> Result<(), Error> {
-        let (machine, leased) = (&mut self.world.machines[at], &mut self.leased[at]);
+        let machine = &mut self.world.machines[at];
+        let leased = &mut self.leased[at];
         machine.check_ledger();
         match (operation, &machine.hardware) {
             (Commit, _) => self.commit(at)?,
@@ -139,8 +147,12 @@ impl Run {
                 machine.with(|node| node.release(Consumer(0), &receipt));
             }
             (Purge, _) => {
-                let is_there = |it: &&mut Flow| (it.to, it.queue) == (at, "purged");
-                self.model.flows.iter_mut().filter(is_there).for_each(|it| it.purged = it.offered);
+                let is_there = |flow: &&mut Flow| (flow.to, flow.queue) == (at, "purged");
+                self.model
+                    .flows
+                    .iter_mut()
+                    .filter(is_there)
+                    .for_each(|flow| flow.purged = flow.offered);
                 machine.commit(|node| node.purge_queue(&address("purged")))?;
             }
             (Checkpoint, _) => machine.with(|node| node.checkpoint())?,
@@ -156,8 +168,10 @@ impl Run {
 
     /// Stages a flow's next messages, from wherever the node says that it stands.
     fn send(&mut self, operation: Operation, index: usize, count: u64) -> Result<(), Error> {
-        let (flow, producer) = (&mut self.model.flows[index], index as u64);
-        let (at, to) = (flow.from, address(&format!("{}/{}", NAMES[flow.to], flow.queue)));
+        let flow = &mut self.model.flows[index];
+        let producer = index as u64;
+        let at = flow.from;
+        let to = address(&format!("{}/{}", NAMES[flow.to], flow.queue));
         let machine = &mut self.world.machines[at];
         let last = machine.with(|node| node.last_sent(producer));
         assert!((flow.accepted..=flow.offered).contains(&last), "flow {index} stands at {last}");
@@ -165,7 +179,8 @@ impl Run {
         let mut options = SendOptions::default();
         options.priority = Priority::new(flow.priority).expect("a priority");
         options.time_to_live_ms = flow.time_to_live_ms;
-        let mut bodies = (last + 1..=last + count).map(|it| (it, self.model.body(index, it)));
+        let mut bodies =
+            (last + 1..=last + count).map(|number| (number, self.model.body(index, number)));
         let (Transact, true) = (operation, cfg!(feature = "server")) else {
             return bodies.try_for_each(|(number, body)| {
                 options.sequence = Some(Sequence { producer, number });
@@ -183,27 +198,34 @@ impl Run {
             let result = bodies
                 .try_for_each(|(_, body)| node.retry(|node| node.send(&to, &options, &body)))
                 .and_then(|()| {
-                    taken
-                        .iter()
-                        .try_for_each(|it| node.retry(|node| node.enlist(transaction, &it.receipt)))
+                    taken.iter().try_for_each(|leased| {
+                        node.retry(|node| node.enlist(transaction, &leased.receipt))
+                    })
                 })
                 .and_then(|()| {
                     node.retry(|node| node.commit_transaction(&mut transaction, sequence))
                 });
             node.abort_transaction(transaction);
-            taken
-                .iter()
-                .filter(|_| result.is_err())
-                .for_each(|it| node.release(Consumer(0), &it.receipt));
+            if result.is_err()
+                && let Some(taken) = &taken
+            {
+                node.release(Consumer(0), &taken.receipt);
+            }
             result
         })?;
-        self.commit(at).map(|()| taken.into_iter().for_each(|it| self.note_removal(it.message)))
+        self.commit(at)?;
+        if let Some(taken) = taken {
+            self.note_removal(taken.message);
+        }
+        Ok(())
     }
 
     fn commit(&mut self, at: usize) -> Result<(), Error> {
         self.world.machines[at].with(|node| {
             node.commit()?;
-            for (producer, flow) in (0..).zip(&mut self.model.flows).filter(|it| it.1.from == at) {
+            for (producer, flow) in
+                (0..).zip(&mut self.model.flows).filter(|(_, flow)| flow.from == at)
+            {
                 flow.accepted = flow.accepted.max(node.last_sent(producer));
             }
             Ok(())
@@ -211,15 +233,16 @@ impl Run {
     }
 
     fn receive(&mut self, at: usize, queue: usize) -> Result<(), Error> {
-        if let Some((it, body)) = self.world.machines[at].lease(QUEUES[queue])? {
-            let message = self.model.delivered(at, QUEUES[queue], it.id(), it.reason(), &body);
-            self.leased[at].push(Leased { receipt: it.receipt(), message });
+        if let Some((delivery, body)) = self.world.machines[at].lease(QUEUES[queue])? {
+            let message =
+                self.model.delivered(at, QUEUES[queue], delivery.id(), delivery.reason(), &body);
+            self.leased[at].push(Leased { receipt: delivery.receipt(), message });
         }
         Ok(())
     }
 
     fn note_removal(&mut self, message: (usize, u64)) {
-        // One whose lease had ended may have expired since, and be a dead letter now.
+        // A message whose lease had ended may have expired since, and be a dead letter now.
         if self.model.flows[message.0].time_to_live_ms.is_none() {
             self.model.removed(message);
         }
@@ -297,7 +320,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     ];
     let seed = |number: u8| {
         let argument = |at: u8| at.wrapping_mul(22).wrapping_add(number.wrapping_mul(11)) % 64;
-        let pairs = (0..).zip(script).flat_map(|(at, it)| [it as u8, argument(at)]);
+        let pairs = (0..).zip(script).flat_map(|(at, operation)| [operation as u8, argument(at)]);
         [number.wrapping_mul(37)].into_iter().chain(pairs).collect()
     };
     (0..16).map(seed).collect()
@@ -306,6 +329,6 @@ pub fn seeds() -> Vec<Vec<u8>> {
 #[test]
 fn the_seeds_have_messages_of_every_flow_accepted_and_restart_both_machines() {
     let runs: Vec<_> = seeds().iter().map(|seed| run(seed)).collect();
-    assert!((0..8).all(|flow| runs.iter().any(|it| it.model.flows[flow].accepted > 0)));
-    assert!((0..2).all(|at| runs.iter().any(|it| it.world.machines[at].starts > 2)));
+    assert!((0..8).all(|flow| runs.iter().any(|run| run.model.flows[flow].accepted > 0)));
+    assert!((0..2).all(|at| runs.iter().any(|run| run.world.machines[at].starts > 2)));
 }

@@ -1,7 +1,7 @@
 //! The checksums of `docs/formats.md`, so that what is altered is still read.
 //!
-//! They are written a second time here, so the core needs no way round its own. A test checks that
-//! sealing what a node wrote changes nothing.
+//! The checksums are written a second time here, so that the core needs no way round its own. A test
+//! checks that sealing what a node wrote changes nothing.
 
 use crc32c::{crc32c, crc32c_append};
 
@@ -44,7 +44,8 @@ pub fn frames(mut bytes: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
 
 /// The records of each group in a sound segment of the log, or in a checkpoint.
 pub fn groups(segment: &[u8]) -> Vec<Vec<u8>> {
-    let (mut groups, mut at) = (Vec::new(), HEADER_BYTES);
+    let mut groups = Vec::new();
+    let mut at = HEADER_BYTES;
     while at + 8 < segment.len()
         && let Some(records) = segment.get(at + 4..at + 4 + half(segment, at))
         && segment[at..].starts_with(&group(segment, at, records))
@@ -65,7 +66,8 @@ pub fn with_groups(segment: &[u8], groups: &[Vec<u8>]) -> Vec<u8> {
 fn group(header: &[u8], at: usize, records: &[u8]) -> Vec<u8> {
     let store = word(header, 16) ^ u32::from(header[5]);
     let seed = mix(mix(store, word(header, 24)), word(header, 28) ^ word(header, 20));
-    let (seed, length) = (mix(seed, at as u32), records.len() as u32);
+    let seed = mix(seed, at as u32);
+    let length = records.len() as u32;
     let mut group = [&(length | mix(seed, length) << 16).to_le_bytes(), records].concat();
     group.extend(crc32c_append(seed, &group).to_le_bytes());
     group
@@ -73,16 +75,16 @@ fn group(header: &[u8], at: usize, records: &[u8]) -> Vec<u8> {
 
 /// Mends the checks of a segment that was `sound` until some of its bytes were overwritten: that of
 /// its header, and those of its messages or rows. A CRC is linear, so that needs no seed.
-pub fn mend(sound: &[u8], altered: &mut [u8]) {
-    let mut mend = |start: usize, end: usize, carried: u32| {
+pub fn repair(sound: &[u8], altered: &mut [u8]) {
+    let mut repair = |start: usize, end: usize, carried: u32| {
         let change = crc32c(&sound[start..end]) ^ crc32c(&altered[start..end]) ^ carried;
         altered[end..end + 4].copy_from_slice(&(word(sound, end) ^ change).to_le_bytes());
         change
     };
-    mend(0, HEADER_BYTES - 4, 0);
+    repair(0, HEADER_BYTES - 4, 0);
     let mut at = HEADER_BYTES;
     while sound[5] == b'l' && at + 84 <= sound.len() {
-        mend(at, at + 80, 0);
+        repair(at, at + 80, 0);
         at += 84;
     }
     while b"pj".contains(&sound[5])
@@ -90,8 +92,8 @@ pub fn mend(sound: &[u8], altered: &mut [u8]) {
         && let end = at + 20 + half(sound, at + 8) + (word(sound, at) & 0x00FF_FFFF) as usize
         && end + 4 <= sound.len()
     {
-        let change = mend(at, at + 16, 0);
-        mend(at + 20, end, change);
+        let change = repair(at, at + 16, 0);
+        repair(at + 20, end, change);
         at = end + 4;
     }
 }

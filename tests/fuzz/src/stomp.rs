@@ -8,7 +8,9 @@ use postroad_formats::stomp::{Frame, FrameError, FrameWriter, HEADERS_MAX, Parse
 const BODY_BYTES_MAX: usize = 200;
 
 fn read(stream: &[u8], piece_bytes: usize) -> (Vec<Frame<'_>>, Option<FrameError>) {
-    let (mut parser, mut frames, mut start) = (Parser::default(), Vec::new(), 0);
+    let mut parser = Parser::default();
+    let mut frames = Vec::new();
+    let mut start = 0;
     for end in (0..stream.len()).step_by(piece_bytes).map(|at| stream.len().min(at + piece_bytes)) {
         loop {
             start += heart_beats(&stream[start..end]);
@@ -32,7 +34,7 @@ fn read(stream: &[u8], piece_bytes: usize) -> (Vec<Frame<'_>>, Option<FrameError
 fn write(frame: &Frame) -> Vec<u8> {
     let mut bytes = Vec::new();
     let mut writer = FrameWriter::new(&mut bytes, "MESSAGE");
-    for (name, value) in frame.headers.iter().filter(|it| it.0 != "content-length") {
+    for (name, value) in frame.headers.iter().filter(|(name, _)| name != "content-length") {
         writer.header(name, value);
     }
     writer.end_with(frame.body);
@@ -46,11 +48,12 @@ pub fn check(input: &[u8]) {
     assert_eq!(read(stream, usize::from(*piece_bytes) + 1), whole);
     for frame in whole.0 {
         assert!(frame.body.len() <= BODY_BYTES_MAX && frame.headers.len() <= HEADERS_MAX);
-        // Its length may be one header too many.
+        // The frame's `content-length` may be one header too many.
         if frame.headers.len() < HEADERS_MAX {
-            let (bytes, length) = (write(&frame), frame.body.len().to_string());
+            let bytes = write(&frame);
+            let length = frame.body.len().to_string();
             let mut headers = frame.headers;
-            headers.retain(|it| it.0 != "content-length");
+            headers.retain(|(name, _)| name != "content-length");
             headers.push(("content-length".into(), length.into()));
             let expected = Frame { command: "MESSAGE", headers, body: frame.body };
             assert_eq!(read(&bytes, bytes.len()), (vec![expected], None));

@@ -24,7 +24,7 @@ mod step {
     pub const DELETE: u8 = 3;
     /// Bytes from another segment land here.
     pub const MISDIRECT: u8 = 4;
-    /// As `OVERWRITE`, and the checks of the header, messages and rows are mended.
+    /// Overwrites bytes, and repairs the checksums of the header, the messages and the rows.
     pub const FORGE: u8 = 5;
     /// The data is a group counted from the last, how many of its bytes to remove, and what to insert.
     pub const FORGE_GROUP: u8 = 6;
@@ -45,7 +45,7 @@ thread_local! {
     static HISTORY: Vec<Vec<u8>> = SCENES.with(|scenes| {
         let mut bodies = Vec::new();
         audit(&scenes[0].image.machine(), &mut bodies).expect("the store is sound");
-        bodies.into_iter().filter(|it| !it[0].is_ascii_digit()).collect()
+        bodies.into_iter().filter(|message| !message[0].is_ascii_digit()).collect()
     });
     /// Files after a kill, files after a clean stop, and flash.
     static SCENES: [Scene; 3] = [0, 1, 2].map(|scene| {
@@ -60,29 +60,36 @@ fn body(number: u64) -> Vec<u8> {
     format!("{number:04}").repeat(3 + number as usize % 5 * 12).into()
 }
 
-/// Whether it was sent, or is the history that was recorded, whose queue may have lost its name.
+/// Whether a body was sent, or is the history that was recorded, whose queue may have lost its name.
 fn is_genuine(bytes: &[u8]) -> bool {
-    let number = bytes.get(..4).and_then(|it| str::from_utf8(it).ok()?.parse().ok());
+    let number = bytes.get(..4).and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
     number.is_some_and(|number| bytes == body(number))
-        || HISTORY.with(|it| it.iter().any(|it| it == bytes))
+        || HISTORY.with(|history| history.iter().any(|message| message == bytes))
 }
 
 fn busy_machine(scene: usize) -> Machine {
-    let (mut world, on_files) = (World::new(1), scene < 2);
+    let mut world = World::new(1);
+    let on_files = scene < 2;
     let flash = Hardware::Flash(Chip::new(1, 4, 4096, 24, false));
     let well = world
         .add("FIELD.WELL", if on_files { Hardware::Disk(Disk::new(1, 4096, 16)) } else { flash });
     let mut forward = Forward::default();
     forward.to = "FAR.AWAY".parse().expect("a name");
-    (well.forward, well.makes_copies) = (vec![forward], true);
+    well.forward = vec![forward];
+    well.makes_copies = true;
     if on_files {
         let limits = &mut well.limits;
-        (limits.objects, limits.partitions, limits.requests, limits.parcels) = (16, 4, 4, 2);
+        limits.objects = 16;
+        limits.partitions = 4;
+        limits.requests = 4;
+        limits.parcels = 2;
         well.config.directory.role = Some(Role::Pec);
     }
     well.start().unwrap();
     let mut options = QueueOptions::default();
-    (options.journal, options.deliveries_max, options.public) = (true, Some(5), on_files);
+    options.journal = true;
+    options.deliveries_max = Some(5);
+    options.public = on_files;
     well.create_with("q", options).and(well.create("other")).unwrap();
     let hub = world.add("HQ.HUB", Hardware::Disk(Disk::new(2, 4096, 16)));
     hub.start().and(hub.create("q")).and(hub.send("FIELD.WELL/other", &body(100))).unwrap();
@@ -106,14 +113,17 @@ fn busy_machine(scene: usize) -> Machine {
     }
     machine.with(|node| node.release_all(Consumer(0)));
     machine.with(|node| node.commit()).unwrap();
-    send(&mut machine, "other", 30, &|it| it.time_to_live_ms = Some(1)).unwrap();
+    send(&mut machine, "other", 30, &|options| options.time_to_live_ms = Some(1)).unwrap();
     machine.wait(2000);
     machine.settle().unwrap();
     machine.with(|node| node.checkpoint()).unwrap();
-    send(&mut machine, "other", 31, &|it| it.sequence = Some(Sequence { producer: 1, number: 1 }))
-        .unwrap();
-    send(&mut machine, "other", 32, &|it| {
-        (it.id, it.is_unique) = (Some(MessageId::new(1, 1)), true)
+    send(&mut machine, "other", 31, &|options| {
+        options.sequence = Some(Sequence { producer: 1, number: 1 })
+    })
+    .unwrap();
+    send(&mut machine, "other", 32, &|options| {
+        options.id = Some(MessageId::new(1, 1));
+        options.is_unique = true;
     })
     .unwrap();
     send(&mut machine, "HQ.HUB/q", 33, &|_| {}).unwrap();
@@ -124,8 +134,9 @@ fn busy_machine(scene: usize) -> Machine {
     }
     for number in [34, 900] {
         let mut transaction =
-            machine.with(|node| node.retry(|it| it.begin_transaction(Consumer(1)))).unwrap();
-        send(&mut machine, "other", number, &|it| it.transaction = Some(transaction)).unwrap();
+            machine.with(|node| node.retry(|node| node.begin_transaction(Consumer(1)))).unwrap();
+        send(&mut machine, "other", number, &|options| options.transaction = Some(transaction))
+            .unwrap();
         if number < 900 {
             machine.commit(|node| node.commit_transaction(&mut transaction, None)).unwrap();
         }
@@ -158,7 +169,7 @@ struct Harm {
 }
 
 impl Harm {
-    fn strike(
+    fn inflict(
         &mut self,
         disk: &Disk,
         sound: &Disk,
@@ -173,21 +184,24 @@ impl Harm {
         if !disk.segments().contains(&id) {
             return;
         }
-        let (mut bytes, place) = (disk.contents(id), usize::from(u16::from_le_bytes([low, high])));
+        let mut bytes = disk.contents(id);
+        let place = usize::from(u16::from_le_bytes([low, high]));
         let at = place % bytes.len().max(1);
         match kind {
-            step::FLIP => bytes.iter_mut().skip(at).take(1).for_each(|it| *it ^= 1 << (high >> 5)),
+            step::FLIP => {
+                bytes.iter_mut().skip(at).take(1).for_each(|byte| *byte ^= 1 << (high >> 5))
+            }
             step::OVERWRITE => overwrite(&mut bytes, at, data),
             step::TRUNCATE => bytes.truncate(at),
             step::MISDIRECT => {
-                let from =
-                    sound.contents(ids[data.first().map_or(0, |it| usize::from(*it)) % ids.len()]);
+                let from = sound
+                    .contents(ids[data.first().map_or(0, |byte| usize::from(*byte)) % ids.len()]);
                 overwrite(&mut bytes, at, &from[at.min(from.len())..from.len().min(at + 512)]);
             }
             step::FORGE if bytes.len() >= seal::HEADER_BYTES => {
                 let before = bytes.clone();
                 overwrite(&mut bytes, at, data);
-                seal::mend(&before, &mut bytes);
+                seal::repair(&before, &mut bytes);
             }
             step::FORGE_GROUP if bytes.len() >= seal::HEADER_BYTES && has_groups(id) => {
                 let mut groups = seal::groups(&bytes);
@@ -200,7 +214,7 @@ impl Harm {
             }
             _ => {}
         }
-        disk.damage(id, Some(bytes).filter(|_| kind != step::DELETE));
+        disk.damage(id, if kind == step::DELETE { None } else { Some(bytes) });
         if kind >= step::FORGE {
             self.is_forged = true;
             disk.allow_overwrites();
@@ -224,8 +238,8 @@ impl Clock for Stopped {
 /// Does what `verify`, `inspect` and `salvage` do, and lists the bodies that it reads.
 pub(crate) fn audit(machine: &Machine, bodies: &mut Vec<Vec<u8>>) -> Result<(), Error> {
     let mut disk = machine.disk().copy();
-    let (ids, mut memory) =
-        (disk.segments(), HeapMemory::new(&machine.limits, &disk.geometry(), 0));
+    let ids = disk.segments();
+    let mut memory = HeapMemory::new(&machine.limits, &disk.geometry(), 0);
     let mut audit = Audit::open(&mut disk, &Stopped, memory.lend())?;
     let ids = || ids.iter().copied().filter(|id| id.queue_number().is_none());
     ids().try_for_each(|id| audit.examine(id).map(drop))?;
@@ -270,10 +284,12 @@ fn run(machine: &mut Machine, whole: &[Held], harm: &Harm) -> Result<(), Error> 
     machine.start()?;
     let found = machine.with(contents)?;
     machine.with(settle)?;
-    let mut bodies: Vec<_> = found.iter().map(|it| it.body.clone()).collect();
-    QUEUES.iter().try_for_each(|queue| drain(machine, queue).map(|it| bodies.extend(it)))?;
+    let mut bodies: Vec<_> = found.iter().map(|held| held.body.clone()).collect();
+    QUEUES
+        .iter()
+        .try_for_each(|queue| drain(machine, queue).map(|drained| bodies.extend(drained)))?;
     if !harm.is_forged {
-        assert_eq!(bodies.iter().find(|it| !is_genuine(it)), None, "it was never sent");
+        assert_eq!(bodies.iter().find(|message| !is_genuine(message)), None, "it was never sent");
         let is_known = found == whole || harm.may_be_unseen || has_reported_damage(machine);
         assert!(is_known, "damage cost something, and was not reported");
         machine.check_ledger();
@@ -293,19 +309,23 @@ fn mount(input: &[u8]) -> Result<Machine, Error> {
     let (scene, steps) = input::split(input);
     SCENES.with(|scenes| {
         let Scene { image, whole } = &scenes[scene % scenes.len()];
-        let (mut machine, mut harm) =
-            (image.machine(), Harm { steps: steps.len(), ..Harm::default() });
+        let mut machine = image.machine();
+        let mut harm = Harm { steps: steps.len(), ..Harm::default() };
         let steps = steps
             .iter()
-            .filter_map(|(kind, it)| Some((kind % step::KINDS, it.split_first_chunk()?)));
+            .filter_map(|(kind, rest)| Some((kind % step::KINDS, rest.split_first_chunk()?)));
         match (&machine.hardware, &image.hardware) {
             (Hardware::Disk(disk), Hardware::Disk(sound)) => {
-                steps
-                    .for_each(|(kind, (place, data))| harm.strike(disk, sound, kind, *place, data));
+                steps.for_each(|(kind, (place, data))| {
+                    harm.inflict(disk, sound, kind, *place, data)
+                });
                 let mut bodies = Vec::new();
                 let result = audit(&machine, &mut bodies);
                 assert!(harm.is_forged || result.is_ok(), "the audit failed: {result:?}");
-                assert!(harm.is_forged || bodies.iter().all(|it| is_genuine(it)), "{bodies:?}");
+                assert!(
+                    harm.is_forged || bodies.iter().all(|message| is_genuine(message)),
+                    "{bodies:?}"
+                );
             }
             (Hardware::Flash(chip), _) => {
                 let used = chip.used_offsets();
@@ -313,14 +333,16 @@ fn mount(input: &[u8]) -> Result<Machine, Error> {
                     chip.flip(used[usize::from(u16::from_le_bytes([low, high])) % used.len()]);
                 }
                 // A slot whose tag has decayed looks free, so its loss may be unseen.
-                (harm.checkpoints, harm.may_be_unseen) = ([harm.steps > 1; 2], true);
+                harm.checkpoints = [harm.steps > 1; 2];
+                harm.may_be_unseen = true;
             }
             _ => unreachable!("a copy is of the same kind"),
         }
-        let bytes_read = |it: &Machine| {
-            if let Hardware::Disk(disk) = &it.hardware { disk.bytes_read() } else { 0 }
+        let bytes_read = |machine: &Machine| {
+            if let Hardware::Disk(disk) = &machine.hardware { disk.bytes_read() } else { 0 }
         };
-        let (before, result) = (bytes_read(&machine), run(&mut machine, whole, &harm));
+        let before = bytes_read(&machine);
+        let result = run(&mut machine, whole, &harm);
         let may_refuse = result == Err(Error::NoCheckpoint) && harm.checkpoints == [true; 2];
         assert!(harm.is_forged || may_refuse || result.is_ok(), "decay stopped it: {result:?}");
         assert!(bytes_read(&machine) - before < BYTES_READ_MAX, "it read without bound");
@@ -337,7 +359,7 @@ pub fn check(input: &[u8]) {
 pub fn seeds() -> Vec<Vec<u8>> {
     let mut seeds = vec![input::join(2, &[vec![step::FLIP, 0, 200, 9]])];
     for scene in 0..2 {
-        let disk = SCENES.with(|it| it[scene].image.machine()).disk();
+        let disk = SCENES.with(|scenes| scenes[scene].image.machine()).disk();
         for (which, id) in disk.segments().into_iter().enumerate() {
             let groups = if has_groups(id) { seal::groups(&disk.contents(id)) } else { Vec::new() };
             for (back, records) in (0..8).zip(groups.iter().rev()) {
@@ -356,10 +378,11 @@ pub fn seeds() -> Vec<Vec<u8>> {
 
 #[test]
 fn what_is_forged_passes_its_checksums() {
-    let disk = SCENES.with(|it| it[1].image.machine()).disk();
+    let disk = SCENES.with(|scenes| scenes[1].image.machine()).disk();
     let mut kinds = std::collections::BTreeSet::new();
     for (which, id) in disk.segments().into_iter().enumerate() {
-        let (bytes, which) = (disk.contents(id), which as u8);
+        let bytes = disk.contents(id);
+        let which = which as u8;
         if has_groups(id) {
             let groups = seal::groups(&bytes);
             assert!(!groups.is_empty() && bytes.starts_with(&seal::with_groups(&bytes, &groups)));
@@ -370,5 +393,9 @@ fn what_is_forged_passes_its_checksums() {
             kinds.insert((is_reported(step::OVERWRITE), is_reported(step::FORGE)));
         }
     }
-    assert!(kinds.contains(&(true, false)) && kinds.iter().all(|it| !it.1), "{kinds:?}");
+    assert!(
+        kinds.contains(&(true, false))
+            && kinds.iter().all(|(_, is_forgery_reported)| !is_forgery_reported),
+        "{kinds:?}"
+    );
 }

@@ -56,7 +56,7 @@ fn check_name(text: &str) {
         assert_eq!(parse_duration(&format!("{}ms", duration.as_millis())), Ok(duration));
     }
     let (grants, queue) = text.split_once('\n').unwrap_or((text, "q"));
-    if Grants::new(grants).is_ok_and(|it| it.allow(Action::Receive("", queue))) {
+    if Grants::new(grants).is_ok_and(|parsed| parsed.allow(Action::Receive("", queue))) {
         assert!(grants.contains("receive:") || grants.contains("admin"), "{text:?}");
     }
 }
@@ -64,13 +64,14 @@ fn check_name(text: &str) {
 /// Every queue's name and properties.
 fn queues(node: &mut Node) -> Vec<String> {
     let numbers: Vec<_> =
-        std::iter::successors(node.next_queue(0), |it| node.next_queue(*it)).collect();
+        std::iter::successors(node.next_queue(0), |number| node.next_queue(*number)).collect();
     let describe = |number| {
         let describe = |node: &mut Node| {
             let status = node.queue_status(number)?;
             let journal = status.journal;
             let own = format!("{} {:?}", status.name, status.options);
-            let journal = journal.map(|it| node.queue_status(it).map(|it| it.options.quota));
+            let journal =
+                journal.map(|number| node.queue_status(number).map(|status| status.options.quota));
             Ok(format!("{own} {journal:?}"))
         };
         node.retry(describe).expect("the queue can be read")
@@ -117,10 +118,11 @@ pub fn check(input: &[u8]) {
     }
     let mut machine = IMAGE.with(Image::machine);
     if kind % 4 == CREATED {
-        let (mut lines, mut options) = (text.splitn(3, '\n'), QueueOptions::default());
+        let mut lines = text.splitn(3, '\n');
+        let mut options = QueueOptions::default();
         let Some(Ok(name)) = lines.next().map(str::parse) else { return };
-        (options.label, options.queue_type) =
-            (lines.next().unwrap_or(""), lines.next().unwrap_or(""));
+        options.label = lines.next().unwrap_or("");
+        options.queue_type = lines.next().unwrap_or("");
         options.public = kind & 4 != 0;
         machine.start().expect("the store mounts");
         if machine.commit(|node| node.create_queue(&name, options)).is_ok() {

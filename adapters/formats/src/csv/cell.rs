@@ -19,6 +19,7 @@ const DECORATIONS: [char; 11] = ['%', '‰', '$', '€', '£', '¥', '₹', '(',
 /// Room for any number that a program writes with separators or a decimal comma.
 const NUMBER_BYTES_MAX: usize = 400;
 
+/// The kinds of content that a cell can have.
 pub enum Cell {
     Empty,
     /// `N/A` and the like.
@@ -34,7 +35,7 @@ pub enum Cell {
     Text,
 }
 
-/// A number's value with each decimal mark. At least one exists.
+/// A number's value with each decimal mark. At least one of the two exists.
 #[derive(Clone, Copy)]
 pub struct Readings {
     pub point: Option<Value<'static>>,
@@ -94,6 +95,7 @@ fn plain_number(text: &str) -> Option<Value<'static>> {
     }
 }
 
+/// Reads a boolean, an infinity or a NaN.
 fn word(text: &str) -> Option<Value<'static>> {
     let is = |text: &str, word: &str| text.eq_ignore_ascii_case(word);
     if is(text, "true") || is(text, "false") {
@@ -143,7 +145,8 @@ fn spelled_number(text: &str, mark: char, separator: char) -> Option<Value<'stat
         _ => u8::try_from(character).unwrap_or(b'?'),
     });
     let sign = negative.then_some(b'-');
-    let (mut plain, mut length) = ([0; NUMBER_BYTES_MAX], 0);
+    let mut plain = [0; NUMBER_BYTES_MAX];
+    let mut length = 0;
     for byte in sign.into_iter().chain(whole.bytes().filter(u8::is_ascii_digit)).chain(rest) {
         *plain.get_mut(length)? = byte;
         length += 1;
@@ -163,7 +166,7 @@ fn is_grouped(whole: &str, separator: char) -> bool {
         && (middle_is(3) || (separator == ',' && first.len() < 3 && middle_is(2)))
 }
 
-/// `192.168.100.200` would otherwise pass for a number with its thousands set apart.
+/// Whether text is an IPv4 address. `192.168.100.200` would otherwise read as a grouped number.
 fn is_network_address(text: &str) -> bool {
     text.parse::<std::net::Ipv4Addr>().is_ok()
 }

@@ -8,19 +8,21 @@ use postroad_core::history::Value;
 
 use super::cell::Readings;
 use super::rows::Delimiter;
-use crate::error::{ReadError, Result, Shown, Tally, Witness, fail};
+use crate::error::{Citation, Quoted, ReadError, Result, Tally, fail};
 use crate::options::Decimal;
 
-pub struct Marks {
+/// Works out a file's decimal mark from the numbers in it.
+pub struct DecimalMarks {
     mark: Option<Decimal>,
     /// The number that settled the mark, unless it was given.
-    evidence: Option<Witness>,
-    /// Numbers such as `1.234`, and such as `1,234`.
+    evidence: Option<Citation>,
+    /// Numbers such as `1.234`, which read with either mark.
     open_points: Tally,
+    /// Numbers such as `1,234`, which read with either mark.
     open_commas: Tally,
 }
 
-impl Marks {
+impl DecimalMarks {
     pub fn new(mark: Option<Decimal>) -> Self {
         Self { mark, evidence: None, open_points: Tally::default(), open_commas: Tally::default() }
     }
@@ -40,16 +42,19 @@ impl Marks {
         };
         match (self.mark, &self.evidence) {
             (Some(settled), _) if settled == mark => {}
-            (None, _) => (self.mark, self.evidence) = (Some(mark), Some(Witness::new(line, text))),
+            (None, _) => {
+                self.mark = Some(mark);
+                self.evidence = Some(Citation::new(line, text));
+            }
             (_, Some(evidence)) => fail!(
                 "{} has another decimal mark than {evidence}; write all numbers alike, or put an \
                  apostrophe before one that is text",
-                Shown(text)
+                Quoted(text)
             ),
             (_, None) => fail!(
                 "{} does not have the decimal mark that --decimal gives; correct it, or put an \
                  apostrophe before it if it is text",
-                Shown(text)
+                Quoted(text)
             ),
         }
         Ok(value)
@@ -57,7 +62,8 @@ impl Marks {
 
     /// After the last row: the file's mark.
     pub fn settle(&self, delimiter: Delimiter) -> Result<Decimal> {
-        let (points, commas) = (self.open_points.first(), self.open_commas.first());
+        let points = self.open_points.first();
+        let commas = self.open_commas.first();
         let open = match self.mark {
             // Between commas, `1.234` is too likely a fraction for a `"2,5"` to overrule it.
             Some(Decimal::Comma)
@@ -66,7 +72,8 @@ impl Marks {
                 points
             }
             Some(_) => None,
-            None => commas.or(points.filter(|_| delimiter == Delimiter::Byte(b';'))),
+            None if delimiter == Delimiter::Byte(b';') => commas.or(points),
+            None => commas,
         };
         let Some(open) = open else { return Ok(self.mark.unwrap_or(Decimal::Point)) };
         Err(ReadError::new(format!(
@@ -89,7 +96,9 @@ impl Marks {
     }
 
     pub fn note(&self) -> Option<String> {
-        match self.mark.filter(|_| self.evidence.is_some())? {
+        // A mark that `--decimal` gave has no evidence, and needs no note.
+        self.evidence.as_ref()?;
+        match self.mark? {
             Decimal::Point => self.open_commas.note("commas are taken to separate thousands"),
             Decimal::Comma => self.open_points.note("points are taken to separate thousands"),
         }

@@ -8,13 +8,13 @@ use std::io::Read;
 
 use postroad_core::history::{Sample, Value};
 
-use super::clash::{Column, Part};
+use super::conflict::{Column, Part};
 use super::header::Row;
 use super::names;
 use super::rows::{Delimiter, Rows};
 use super::table::Findings;
-use super::values::{Held, Values};
-use crate::error::{Result, Shown, check_point, fail};
+use super::values::{Content, Values};
+use crate::error::{Quoted, Result, check_point, fail};
 use crate::lines::Lines;
 use crate::options::Options;
 use crate::time::{Cells, Stamp, Times};
@@ -23,12 +23,16 @@ use crate::time::{Cells, Stamp, Times};
 const OF_THE_QUERY: [&str; 5] = ["", "result", "table", "_start", "_stop"];
 const ANNOTATIONS: [&str; 3] = ["#group", "#datatype", "#default"];
 
+/// Whether a header is that of a query's result.
 pub fn is_header(names: &[String], above: &[Row]) -> bool {
     let has = |name: &str| names.iter().any(|own| own == name);
     let has_groups = above.iter().any(|row| row.cell(0) == ANNOTATIONS[0]);
-    has("_time") && (has("_field") && has("_value") || has("_measurement") && has_groups)
+    let has_fields = has("_field") && has("_value");
+    let is_pivoted = has("_measurement") && has_groups;
+    has("_time") && (has_fields || is_pivoted)
 }
 
+/// What one table's header and annotations say of its columns.
 #[derive(Default)]
 struct Schema {
     names: Vec<String>,
@@ -37,11 +41,12 @@ struct Schema {
     time: usize,
     measurement: Option<usize>,
     field: Option<usize>,
-    /// In the order of their names.
+    /// The columns of tags, in the order of their names.
     tags: Vec<usize>,
     values: Vec<usize>,
 }
 
+/// Reads the samples of a query's result.
 pub struct Flux<R> {
     rows: Rows<R>,
     times: Times,
@@ -67,21 +72,21 @@ impl Schema {
     ) -> Result<Self> {
         let find = |name: &str| names.iter().position(|own| own == name);
         let is_among = |wanted: &[String], at: usize| {
-            wanted.iter().any(|it| it.eq_ignore_ascii_case(&names[at]))
+            wanted.iter().any(|name| names::column_matches(name, &names[at]))
         };
         for name in options.point_columns.iter().chain(&options.value_columns) {
-            if !names.iter().any(|own| own.eq_ignore_ascii_case(name)) {
-                fail!("this table has no column {}; correct the flag that names it", Shown(name));
+            if !names.iter().any(|header| names::column_matches(name, header)) {
+                fail!("this table has no column {}; correct the flag that names it", Quoted(name));
             }
         }
-        let (time, measurement) =
-            (find("_time").expect("that is how a header is known"), find("_measurement"));
+        let time = find("_time").expect("that is how a header is known");
+        let measurement = find("_measurement");
         let (field, value) = find("_field").zip(find("_value")).unzip();
-        let (mut tags, mut values) = (Vec::new(), Vec::from_iter(value));
-        for at in (0..names.len())
-            .filter(|at| ![Some(time), measurement, field, value].contains(&Some(*at)))
-        {
-            let is_key = groups.get(at).is_some_and(|it| it.eq_ignore_ascii_case("true"));
+        let mut tags = Vec::new();
+        let mut values = Vec::from_iter(value);
+        let fixed_columns = [Some(time), measurement, field, value];
+        for at in (0..names.len()).filter(|at| !fixed_columns.contains(&Some(*at))) {
+            let is_key = groups.get(at).is_some_and(|group| group.eq_ignore_ascii_case("true"));
             let kind = types.get(at).map_or("", String::as_str);
             let is_tag = match kind {
                 "" | "string" => value.is_some() || names::is_source(&names[at]),
@@ -90,6 +95,7 @@ impl Schema {
             if is_among(&options.point_columns, at) {
                 tags.push(at);
             } else if OF_THE_QUERY.contains(&names[at].as_str()) {
+                continue;
             } else if is_key || is_tag {
                 tags.push(at);
             } else if options.value_columns.is_empty() || is_among(&options.value_columns, at) {
@@ -100,6 +106,7 @@ impl Schema {
         Ok(Self { names, types, defaults, time, measurement, field, tags, values })
     }
 
+    /// A cell of the current row, or its column's default if the cell is empty.
     fn cell<'s>(&'s self, rows: &'s Rows<impl Read>, column: usize) -> &'s str {
         match rows.cell(column) {
             "" if column > 0 => self.defaults.get(column).map_or("", String::as_str),
@@ -137,7 +144,7 @@ impl<R: Read> Flux<R> {
     pub fn columns(&self) -> Vec<Column> {
         let schema = self.schema.as_ref().expect("a sample has a table");
         let is_text = |at: &&usize| {
-            schema.field.is_none() && schema.types.get(**at).is_some_and(|it| it == "string")
+            schema.field.is_none() && schema.types.get(**at).is_some_and(|kind| kind == "string")
         };
         let results = (0..schema.names.len()).filter(|at| schema.names[*at] == "result");
         (results.chain(schema.values.iter().filter(is_text).copied()))
@@ -153,7 +160,7 @@ impl<R: Read> Flux<R> {
     pub fn advance(&mut self) -> Result<bool> {
         loop {
             while let Some(&column) =
-                self.schema.as_ref().and_then(|it| it.values.get(self.values_taken))
+                self.schema.as_ref().and_then(|schema| schema.values.get(self.values_taken))
             {
                 self.values_taken += 1;
                 if self.read_value(column)? {
@@ -182,7 +189,8 @@ impl<R: Read> Flux<R> {
             return Ok(false);
         }
         if rows.cells().any(|cell| cell == "_time") {
-            let (names, annotations) = (cells(), std::mem::take(&mut self.annotations));
+            let names = cells();
+            let annotations = std::mem::take(&mut self.annotations);
             self.schema = Some(Schema::new(names, annotations, &self.options)?);
             return Ok(false);
         }
@@ -196,7 +204,7 @@ impl<R: Read> Flux<R> {
             fail!("{flaw}");
         }
         if self.annotations.iter().any(|row| !row.is_empty()) {
-            fail!("the table {} has no `_time`; remove it", Shown(rows.lines.record()));
+            fail!("the table {} has no `_time`; remove it", Quoted(rows.lines.record()));
         }
         if (schema.names.len()..rows.width()).any(|at| !rows.cell(at).is_empty()) {
             fail!(
@@ -212,12 +220,16 @@ impl<R: Read> Flux<R> {
             &mut self.point,
         );
         for &tag in schema.tags.iter().filter(|at| !schema.cell(rows, **at).is_empty()) {
-            for (mark, text) in [(',', schema.names[tag].as_str()), ('=', schema.cell(rows, tag))] {
-                self.point.extend((mark == '=' || !self.point.is_empty()).then_some(mark));
-                escape(text, &[',', ' ', '='], &mut self.point);
+            if !self.point.is_empty() {
+                self.point.push(',');
             }
+            escape(&schema.names[tag], &[',', ' ', '='], &mut self.point);
+            self.point.push('=');
+            escape(schema.cell(rows, tag), &[',', ' ', '='], &mut self.point);
         }
-        self.point.extend((!self.point.is_empty()).then_some(' '));
+        if !self.point.is_empty() {
+            self.point.push(' ');
+        }
         self.series_bytes = self.point.len();
         Ok(true)
     }
@@ -225,26 +237,27 @@ impl<R: Read> Flux<R> {
     /// Returns false if the cell gives no sample.
     fn read_value(&mut self, column: usize) -> Result<bool> {
         let schema = self.schema.as_ref().expect("a row has a table");
-        let (text, line) = (schema.cell(&self.rows, column), self.rows.lines.line());
+        let text = schema.cell(&self.rows, column);
+        let line = self.rows.lines.line();
         let kind = schema.types.get(column).map_or("", String::as_str);
-        let held = if kind == "string" {
+        let content = if kind == "string" {
             self.values.read_text(text, line)?
         } else {
             self.values.read(text, line)?
         };
-        self.value = match held {
-            Held::Nothing => return Ok(false),
-            Held::Text => None,
-            Held::Plain(Value::Integer(integer)) if kind == "double" => {
+        self.value = match content {
+            Content::Nothing => return Ok(false),
+            Content::Text => None,
+            Content::Plain(Value::Integer(integer)) if kind == "double" => {
                 Some(Value::Float(integer as f64))
             }
-            Held::Plain(Value::Float(_)) if kind == "unsignedLong" => {
+            Content::Plain(Value::Float(_)) if kind == "unsignedLong" => {
                 fail!(
                     "{} is above 2^63 - 1, the largest integer; make its type `double`",
-                    Shown(text)
+                    Quoted(text)
                 )
             }
-            Held::Plain(value) => Some(value),
+            Content::Plain(value) => Some(value),
         };
         self.point.truncate(self.series_bytes);
         let field = match (schema.field, schema.names[column].as_str()) {
@@ -256,8 +269,12 @@ impl<R: Read> Flux<R> {
     }
 }
 
+/// Appends `text`, with a backslash before each `special` character.
 fn escape(text: &str, special: &[char], into: &mut String) {
     for letter in text.chars() {
-        into.extend(special.contains(&letter).then_some('\\').into_iter().chain([letter]));
+        if special.contains(&letter) {
+            into.push('\\');
+        }
+        into.push(letter);
     }
 }

@@ -4,15 +4,15 @@ use std::io::{Read, Seek};
 
 use postroad_text::Encoding;
 
-use super::header::Head;
+use super::header::FirstRows;
 use super::heading::Heading;
 use super::roles::Roles;
 use super::rows::Delimiter;
-use super::when::When;
+use super::time_columns::TimeColumns;
 use super::{comments, flux, names, stack, stated};
-use crate::error::{Result, Shown, listed};
+use crate::error::{Quoted, Result, listed};
 use crate::options::{DateOrder, Options};
-use crate::time::Statement;
+use crate::time::ZoneStatement;
 
 #[derive(Clone, Debug)]
 pub struct Layout {
@@ -21,14 +21,14 @@ pub struct Layout {
     naming_lines: Vec<u64>,
     /// The last line of the header and its units.
     pub header_line: u64,
-    /// The fingerprints of the rows up to there.
+    /// The fingerprints of the rows up to `header_line`.
     pub heading: Vec<u64>,
     pub is_header_a_comment: bool,
     /// What comments above the rows say of their source.
     pub sources: Vec<[String; 2]>,
     pub names: Vec<String>,
-    pub when: When,
-    pub zone: Option<Statement>,
+    pub time_columns: TimeColumns,
+    pub zone: Option<ZoneStatement>,
     pub date_order: Option<DateOrder>,
     /// The file is the result of a query of InfluxDB's, and so has no use for `roles`.
     pub is_flux: bool,
@@ -42,7 +42,7 @@ impl Layout {
         encoding: &'static Encoding,
         options: &Options,
     ) -> Result<Self> {
-        let head = Head::find(input, encoding, options.time_column.as_deref())?;
+        let head = FirstRows::find(input, encoding, options.time_column.as_deref())?;
         Self::new(&head, options).map_err(|error| error.at(head.rows[head.found.header].line))
     }
 
@@ -51,7 +51,7 @@ impl Layout {
         self.names == ["point", "time", "value", "quality"]
     }
 
-    fn new(head: &Head, options: &Options) -> Result<Self> {
+    fn new(head: &FirstRows, options: &Options) -> Result<Self> {
         let heading = Heading::new(head);
         let stack::Names { columns: mut names, lines, has_numbers } =
             stack::names(&heading, head.found.time, head.delimiter.is_spaces());
@@ -61,20 +61,22 @@ impl Layout {
             if tidy != *name && notes.is_empty() {
                 notes.push(format!(
                     "odd spaces in names are read as plain ones, as in {}",
-                    Shown(&tidy)
+                    Quoted(&tidy)
                 ));
             }
             *name = tidy;
         }
-        notes.extend(has_numbers.then(|| {
-            "columns that no row of the header tells apart are named by their numbers".into()
-        }));
-        let when = When::find(&names, &heading, head.found.time, options);
+        if has_numbers {
+            notes.push(
+                "columns that no row of the header tells apart are named by their numbers".into(),
+            );
+        }
+        let time_columns = TimeColumns::find(&names, &heading, head.found.time, options);
         let is_flux = options.time_column.is_none() && flux::is_header(&names, heading.above);
         let roles = if is_flux {
             Roles::default()
         } else {
-            Roles::new(&names, &when, heading.data, options)?
+            Roles::new(&names, &time_columns, heading.data, options)?
         };
         let mut layout = Self {
             delimiter: head.delimiter,
@@ -84,21 +86,21 @@ impl Layout {
             sources: comments::sources(&heading),
             zone: stated::zone(
                 &heading,
-                &when.columns().collect::<Vec<_>>(),
+                &time_columns.columns().collect::<Vec<_>>(),
                 head.delimiter.is_spaces(),
             ),
-            date_order: stated::date_order(&heading, when.column),
+            date_order: stated::date_order(&heading, time_columns.column),
             naming_lines: lines,
             names,
-            when,
+            time_columns,
             is_flux,
             roles,
             notes,
         };
-        if layout.when.is_surprising(&layout.names) {
-            layout.notes.push(layout.time_columns());
+        if layout.time_columns.is_surprising(&layout.names) {
+            layout.notes.push(layout.describe_time());
         }
-        if let Some(column) = layout.when.zone_column() {
+        if let Some(column) = layout.time_columns.zone_column() {
             layout.notes.push(format!("each row's zone is read from {}", layout.listed([column])));
         }
         layout.notes.append(&mut layout.roles.notes);
@@ -110,24 +112,26 @@ impl Layout {
         listed(columns.into_iter().map(|column| self.names[column].as_str()))
     }
 
-    fn time_columns(&self) -> String {
-        match self.when.columns().count() {
-            1 if self.names[self.when.column].is_empty() => {
-                format!("the time is read from column {}", self.when.column + 1)
+    fn describe_time(&self) -> String {
+        match self.time_columns.columns().count() {
+            1 if self.names[self.time_columns.column].is_empty() => {
+                format!("the time is read from column {}", self.time_columns.column + 1)
             }
-            _ => format!("the time is read from {}", self.listed(self.when.columns())),
+            _ => format!("the time is read from {}", self.listed(self.time_columns.columns())),
         }
     }
 
     pub fn description(&self) -> Vec<String> {
         let lines: Vec<_> = self.naming_lines.iter().map(u64::to_string).collect();
-        let (delimiter, Roles { points, values, is_wide, .. }) =
-            (self.delimiter.name(), &self.roles);
+        let delimiter = self.delimiter.name();
+        let Roles { points, values, is_wide, .. } = &self.roles;
         let mut facts = vec![format!(
             "cells are separated by {delimiter}, and named on line {}",
             lines.join(" and ")
         )];
-        facts.extend((!self.when.is_surprising(&self.names)).then(|| self.time_columns()));
+        if !self.time_columns.is_surprising(&self.names) {
+            facts.push(self.describe_time());
+        }
         let named_by = self.listed(points.iter().copied());
         facts.push(match (points.is_empty(), is_wide) {
             _ if self.is_flux => {
@@ -137,16 +141,15 @@ impl Layout {
             (false, true) => format!("points are named by {named_by} and the column of the value"),
             (false, false) => format!(
                 "points are named by {named_by}, and their values are in {}",
-                self.listed(values.iter().map(|it| it.column))
+                self.listed(values.iter().map(|value| value.column))
             ),
         });
         let mut qualities: Vec<_> =
-            values.iter().filter_map(|it| Some(it.quality?.column)).collect();
+            values.iter().filter_map(|value| Some(value.quality?.column)).collect();
         qualities.dedup();
-        facts.extend(
-            (!qualities.is_empty())
-                .then(|| format!("quality is read from {}", self.listed(qualities))),
-        );
+        if !qualities.is_empty() {
+            facts.push(format!("quality is read from {}", self.listed(qualities)));
+        }
         facts
     }
 }

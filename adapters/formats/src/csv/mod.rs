@@ -1,13 +1,20 @@
 //! CSV, wide (a column for each point) or long (a row for each sample).
 //!
-//! `rows` splits the text, and `header` finds the table in it. `heading` reads what lies around the
-//! header, `when` finds the time's columns, and `roles` gives each other column its part, all of
-//! which is the `layout`. `table` then puts together samples from `values` and `quality`. The results
-//! of InfluxDB's queries describe themselves, and are read by `flux`.
+//! | Step | Module |
+//! |---|---|
+//! | Split the text into rows and cells | `rows` |
+//! | Find the delimiter and the table | `header` |
+//! | Read the titles and units around the header | `heading`, `stack`, `stated` |
+//! | Find the columns that hold the time | `time_columns` |
+//! | Give every other column its role | `roles` |
+//! | Gather all of the above | `layout` |
+//! | Put the samples together | `table`, from `values` and `quality` |
+//!
+//! The results of InfluxDB's queries describe themselves, and are read by `flux`.
 
 mod cell;
-mod clash;
 mod comments;
+mod conflict;
 mod decimal;
 mod flux;
 mod header;
@@ -22,13 +29,14 @@ mod split_date;
 mod stack;
 mod stated;
 mod table;
+mod time_columns;
 mod time_of_day;
 mod values;
-mod when;
 mod writer;
 
-pub use clash::{Clash, Column};
+pub use conflict::{Column, Conflict};
 pub use flux::Flux;
 pub use layout::Layout;
+pub use names::column_matches;
 pub use table::{Findings, Table};
 pub use writer::CsvWriter;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::time::is_zone_word;
-use crate::words::{folded, has_word, is_in, rank, words};
+use crate::words::{has_word, is_in, normalised, rank, words};
 
 const TIME: &str = "time timestamp datetime dateandtime date ts t epoch unixtime timeutc utc \
     datetimeutc timestamputc zeit zeitstempel datum uhrzeit fecha hora heure horodatage tijd tijdstip \
@@ -41,6 +41,12 @@ pub enum TimeName {
     Wholly,
 }
 
+/// Whether the value of a flag such as `--point-column` names the column with this header. Letter
+/// case, the spaces around a name, and odd spaces inside it do not count.
+pub fn column_matches(flag_value: &str, header: &str) -> bool {
+    tidy(flag_value.trim()).to_lowercase() == tidy(header.trim()).to_lowercase()
+}
+
 pub fn time_name(header: &str) -> TimeName {
     // Rows of data are tried as headers too, so their numbers are not looked up.
     let may_be_listed = |word: &&str| word.len() > 1 && word.starts_with(char::is_alphabetic);
@@ -57,21 +63,24 @@ pub fn time_name(header: &str) -> TimeName {
     }
 }
 
-/// The folded header, without any zone that it names.
+/// The normalised header, without any zone that it names.
 pub fn without_zone(header: &str) -> String {
     words(header).filter(|word| !is_zone_word(word)).collect::<String>().to_lowercase()
 }
 
-/// The folded header, without the words for times: `a` of `Time A`.
+/// The normalised header, without the words for times: `a` of `Time A`.
 pub fn without_time(header: &str) -> String {
     let own = words(header).filter(|word| !is_in(TIME, word) && !is_zone_word(word));
     own.collect::<String>().to_lowercase()
 }
 
-/// The folded header, without a unit in brackets.
+/// The normalised header, without a unit in brackets.
 pub fn without_unit(header: &str) -> String {
-    let name = header.rsplit_once(['(', '[']).filter(|_| header.ends_with([')', ']']));
-    folded(name.map(|(name, _)| name).filter(|name| !name.is_empty()).unwrap_or(header))
+    let name = header.rsplit_once(['(', '[']);
+    match name {
+        Some((name, _)) if !name.is_empty() && header.ends_with([')', ']']) => normalised(name),
+        _ => normalised(header),
+    }
 }
 
 pub fn is_date(header: &str) -> bool {
@@ -103,19 +112,19 @@ pub fn best<'h>(
     ranked.min().map(|(_, column)| column)
 }
 
-/// Where several columns could name the point, the lowest rank does.
+/// How likely a column is to name the point. The lowest rank is the likeliest.
 pub fn point_rank(header: &str) -> Option<usize> {
-    let name = folded(header);
+    let name = normalised(header);
     let stem = name.strip_suffix("name").or_else(|| name.strip_suffix("id"));
     rank(POINT, &name).or_else(|| rank(POINT, stem?))
 }
 
 pub fn value_rank(header: &str) -> Option<usize> {
-    rank(VALUE, &folded(header))
+    rank(VALUE, &normalised(header))
 }
 
 pub fn quality_rank(header: &str) -> Option<usize> {
-    rank(QUALITY, &folded(header))
+    rank(QUALITY, &normalised(header))
 }
 
 /// Whether a column of quality has 1 for good and 0 for bad.
@@ -123,20 +132,20 @@ pub fn is_validity(header: &str) -> bool {
     is_in(VALIDITY, header)
 }
 
-/// For a header such as `Flow quality`, the folded name of the column that it speaks of.
+/// For a header such as `Flow quality`, the normalised name of the column that it speaks of.
 pub fn quality_of(header: &str) -> Option<String> {
-    folded(header).strip_suffix("quality").map(str::to_owned)
+    normalised(header).strip_suffix("quality").map(str::to_owned)
 }
 
 /// Whether a header is such as `Turbine` or `site_no`.
 pub fn is_source(header: &str) -> bool {
     let mut kinds = words(header).filter(|word| !is_in(IDENTIFIER, word));
     let is_kind = |word: &str| {
-        let word = folded(word);
+        let word = normalised(word);
         ["", "s", "id", "name"]
             .iter()
             .filter_map(|end| word.strip_suffix(end))
-            .any(|it| is_in(SOURCE, it))
+            .any(|stem| is_in(SOURCE, stem))
     };
     match (kinds.next(), kinds.last()) {
         (Some(kind), None) => is_kind(kind),
@@ -150,7 +159,7 @@ pub fn is_source(header: &str) -> bool {
 
 /// Whether a source's column holds names even where they are numbers.
 pub fn numbers_sources(header: &str) -> bool {
-    is_identifier(header) || is_in(PLACE, header) || folded(header).ends_with("id")
+    is_identifier(header) || is_in(PLACE, header) || normalised(header).ends_with("id")
 }
 
 /// Whether the header is such as `site_no`, so that `007` under it is no number.
@@ -161,7 +170,8 @@ pub fn is_identifier(header: &str) -> bool {
 /// A name without the spaces that look like the ordinary one, or cannot be seen at all.
 pub fn tidy(name: &str) -> Cow<'_, str> {
     const UNSEEN: [char; 4] = ['\u{200b}', '\u{2060}', '\u{feff}', '\u{ad}'];
-    let is_odd = |it: char| !it.is_ascii() && it.is_whitespace() || UNSEEN.contains(&it);
+    let is_odd =
+        |letter: char| !letter.is_ascii() && letter.is_whitespace() || UNSEEN.contains(&letter);
     if name.is_ascii() || !name.contains(is_odd) {
         return name.into();
     }
@@ -177,7 +187,7 @@ pub fn may_number_sources(header: &str) -> bool {
     is_in("id line", header)
 }
 
-/// Pandas calls a column without a name `Unnamed: 0`, and saves it so.
+/// Whether a column has no name. Pandas saves such a column as `Unnamed: 0`.
 fn is_unnamed(header: &str) -> bool {
     header.is_empty() || header.starts_with("Unnamed: 0")
 }

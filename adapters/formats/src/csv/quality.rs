@@ -1,7 +1,7 @@
 //! A column of quality, as the status codes of OPC UA that samples carry.
 
 use super::rows::trim;
-use crate::error::{Result, Shown, Tally, fail};
+use crate::error::{Quoted, Result, Tally, fail};
 use crate::options::QualityScale;
 use crate::words::{is_in, words};
 
@@ -9,6 +9,7 @@ const GOOD: u32 = 0;
 const UNCERTAIN: u32 = 0x4000_0000;
 const BAD: u32 = 0x8000_0000;
 
+/// Reads the cells of quality, and keeps count of those that deserve a note.
 pub struct Qualities {
     scale: Option<QualityScale>,
     /// Zeros that were taken for good, with no scale given and no code that only OPC UA has.
@@ -39,7 +40,7 @@ impl Qualities {
             (Some(QualityScale::OpcDa), _) => {
                 fail!(
                     "the quality {} is no code of OPC DA; correct it, or give --quality-scale opc-ua if 0 is good",
-                    Shown(text)
+                    Quoted(text)
                 )
             }
             (None, 0) => {
@@ -54,11 +55,12 @@ impl Qualities {
                 "the quality {} needs its scale; give --quality-scale opc-da if 192 is good and 0 \
                  is bad, or --quality-scale opc-ua if 0 is good; if 1 is good and 0 is bad, name \
                  the column `valid`",
-                Shown(text)
+                Quoted(text)
             ),
         }
     }
 
+    /// Reads a cell of a column in which 1 is good and 0 is bad.
     pub fn read_validity(&mut self, cell: &str, line: u64) -> u32 {
         let text = trim(cell);
         let is_any = |all: &[&str]| all.iter().any(|word| word.eq_ignore_ascii_case(text));
@@ -75,12 +77,18 @@ impl Qualities {
     }
 
     pub fn notes(&self) -> impl Iterator<Item = String> {
-        let zeros = self.zeros.first().filter(|_| !self.has_long_codes).map(|first| {
-            format!("a quality such as {first} is read as good; if it is bad, give --quality-scale opc-da")
-        });
-        zeros
-            .into_iter()
-            .chain(self.odd_validities.note("validities other than 0 and 1 are read as uncertain"))
+        let mut notes = Vec::new();
+        if let Some(first) = self.zeros.first()
+            && !self.has_long_codes
+        {
+            notes.push(format!(
+                "a quality such as {first} is read as good; if it is bad, give --quality-scale opc-da"
+            ));
+        }
+        notes.extend(
+            self.odd_validities.note("validities other than 0 and 1 are read as uncertain"),
+        );
+        notes.into_iter()
     }
 }
 
@@ -112,7 +120,7 @@ fn word(text: &str) -> Result<u32> {
         None => fail!(
             "the quality {} is not good, uncertain, bad or a number from 0 to 4294967295; correct \
              it, or rename the column if it is no quality",
-            Shown(text)
+            Quoted(text)
         ),
     }
 }

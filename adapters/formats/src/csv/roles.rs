@@ -1,4 +1,4 @@
-//! The part that each column beside the time plays.
+//! The role of each column that does not hold the time.
 //!
 //! A file is long if its header names a column of points and one of values, and wide otherwise. The
 //! flags overrule that. Nothing is left out without a note.
@@ -8,14 +8,15 @@ use std::collections::{HashMap, HashSet};
 use super::header::{Row, is_value};
 use super::names::{self, TimeName};
 use super::quality::is_surely_quality;
-use super::when::When;
-use crate::error::{Result, Shown, check_point, fail, listed};
+use super::time_columns::TimeColumns;
+use crate::error::{Quoted, Result, check_point, fail, listed};
 use crate::options::Options;
 use crate::time::Stamp;
-use crate::words::{folded, is_in};
+use crate::words::{is_in, normalised};
 
 const ROW_NUMBER_COLUMNS_MAX: usize = 4;
 
+/// The roles of a table's columns.
 #[derive(Clone, Debug, Default)]
 pub struct Roles {
     /// The columns whose cells begin a point's name.
@@ -49,139 +50,247 @@ pub struct QualityColumn {
 }
 
 impl Roles {
+    /// Gives each column its role, by the flags, the header's `names` and the first row of `data`.
     pub fn new(
         names: &[String],
-        when: &When,
+        time_columns: &TimeColumns,
         data: Option<&Row>,
         options: &Options,
     ) -> Result<Self> {
-        let mut roles = Self {
-            points: find(names, when, &options.point_columns, "--point-column")?,
-            ..Self::default()
-        };
-        let mut values = find(names, when, &options.value_columns, "--value-column")?;
-        let are_values_given = !values.is_empty();
-        let taken: HashSet<_> = when
-            .columns()
-            .chain(when.zone_column())
-            .chain(roles.points.clone())
-            .chain(values.clone())
-            .collect();
-        let mut free: Vec<_> = (0..names.len()).filter(|column| !taken.contains(column)).collect();
-        let mut left_out = data.map_or(Vec::new(), |data| when.others(names, data));
-        left_out.retain(|column| !taken.contains(column));
-        free.retain(|column| left_out.binary_search(column).is_err());
-        if !are_values_given || options.time_column.is_none() {
-            roles.own_times = own_times(names, when, &left_out);
-        }
-        roles.pass_row_numbers(names, when, data, &mut free);
-        roles.unnamed = free.extract_if(.., |column| names[*column].is_empty()).collect();
+        let mut assigner = Assigner::from_flags(names, time_columns, data, options)?;
+        assigner.leave_out_other_times();
+        assigner.leave_out_row_numbers();
+        assigner.set_aside_unnamed();
 
-        let (point, all) = (best(names, &free, names::point_rank), [&values[..], &free].concat());
-        // Beside other measurements a state is one of them, unless the rows are those of entities.
-        let has_entities = point
-            .into_iter()
-            .chain(roles.points.clone())
-            .any(|it| is_in("entity entityid", &names[it]));
-        let is_state = |column: &usize| {
-            is_in("state", &names[*column]) && (has_entities || all.len() + roles.points.len() == 2)
-        };
-        let value =
-            best(names, &all, names::value_rank).or_else(|| all.iter().copied().find(is_state));
-        if roles.points.is_empty() && value.is_some() {
-            roles.points.extend(point);
-            free.retain(|column| Some(*column) != point);
+        let candidates = [&assigner.values[..], &assigner.free].concat();
+        let value = assigner.find_point_and_value(&candidates);
+        let is_long =
+            !assigner.roles.points.is_empty() && (value.is_some() || assigner.are_values_given());
+        let qualities = assigner.take_qualities(&candidates, is_long, value.is_some())?;
+
+        if assigner.are_values_given() {
+            assigner.keep_given_values(is_long);
+        } else if is_long {
+            assigner.assign_long(value);
+        } else {
+            assigner.assign_wide();
         }
-        let is_long = !roles.points.is_empty() && (value.is_some() || are_values_given);
-        let cell = |column: usize| data.map_or("", |data| data.cell(column));
-        let is_quality = |column: usize| match &names[column] {
-            _ if is_long || options.quality_scale.is_some() => true,
+        assigner.finish(&qualities)
+    }
+}
+
+/// The columns of quality, by the normalised name of the column that each is for. A quality for the
+/// whole row has the empty name.
+type Qualities = HashMap<String, QualityColumn>;
+
+/// Roles that are being assigned. Each step takes some columns out of `free`.
+struct Assigner<'h> {
+    names: &'h [String],
+    time_columns: &'h TimeColumns,
+    data: Option<&'h Row>,
+    options: &'h Options,
+    roles: Roles,
+    values: Vec<usize>,
+    /// The columns that have no role yet.
+    free: Vec<usize>,
+    /// The columns that only repeat the time.
+    left_out: Vec<usize>,
+}
+
+impl<'h> Assigner<'h> {
+    /// Starts with the time's columns and those that the flags name.
+    fn from_flags(
+        names: &'h [String],
+        time_columns: &'h TimeColumns,
+        data: Option<&'h Row>,
+        options: &'h Options,
+    ) -> Result<Self> {
+        let points = find(names, time_columns, &options.point_columns, "--point-column")?;
+        let values = find(names, time_columns, &options.value_columns, "--value-column")?;
+        let mut taken: HashSet<_> =
+            time_columns.columns().chain(time_columns.zone_column()).collect();
+        taken.extend(points.iter().chain(&values));
+        let free = (0..names.len()).filter(|column| !taken.contains(column)).collect();
+        let roles = Roles { points, ..Roles::default() };
+        Ok(Self { names, time_columns, data, options, roles, values, free, left_out: Vec::new() })
+    }
+
+    fn are_values_given(&self) -> bool {
+        !self.options.value_columns.is_empty()
+    }
+
+    /// A cell of the first row of data.
+    fn cell(&self, column: usize) -> &'h str {
+        self.data.map_or("", |data| data.cell(column))
+    }
+
+    fn leave_out_other_times(&mut self) {
+        let Some(data) = self.data else { return };
+        let others = self.time_columns.others(self.names, data);
+        self.left_out =
+            self.free.extract_if(.., |column| others.binary_search(column).is_ok()).collect();
+        if !self.are_values_given() || self.options.time_column.is_none() {
+            self.roles.own_times = own_times(self.names, self.time_columns, &self.left_out);
+        }
+    }
+
+    fn leave_out_row_numbers(&mut self) {
+        let Some(data) = self.data else { return };
+        // Each trip through pandas adds a column of row numbers.
+        for (column, cell) in data.filled().take(ROW_NUMBER_COLUMNS_MAX) {
+            let numbers_rows = column < self.time_columns.column
+                && cell.trim_end_matches('.').parse::<u64>().is_ok()
+                && names::is_row_number(&self.names[column]);
+            if !numbers_rows {
+                break;
+            }
+            let Some(index) = self.free.iter().position(|free| *free == column) else { continue };
+            self.free.remove(index);
+            if names::may_number_sources(&self.names[column]) {
+                self.roles.doubtful_numbers = Some(column);
+            }
+            self.roles.notes.push(format!("column {} is left out as row numbers", column + 1));
+        }
+    }
+
+    fn set_aside_unnamed(&mut self) {
+        self.roles.unnamed =
+            self.free.extract_if(.., |column| self.names[*column].is_empty()).collect();
+    }
+
+    /// Returns the column of values of a long table, if a header names one. The column of points is
+    /// then taken too, unless a flag has given it.
+    fn find_point_and_value(&mut self, candidates: &[usize]) -> Option<usize> {
+        let names = self.names;
+        let point = best(names, &self.free, names::point_rank);
+        // Beside other measurements a state is one of them, unless the rows are those of entities.
+        let mut point_columns = point.iter().chain(&self.roles.points);
+        let has_entities = point_columns.any(|column| is_in("entity entityid", &names[*column]));
+        let may_be_state = has_entities || candidates.len() + self.roles.points.len() == 2;
+        let is_state = |column: &usize| may_be_state && is_in("state", &names[*column]);
+        let value = best(names, candidates, names::value_rank)
+            .or_else(|| candidates.iter().copied().find(is_state));
+        if self.roles.points.is_empty() && value.is_some() {
+            self.roles.points.extend(point);
+            self.free.retain(|column| Some(*column) != point);
+        }
+        value
+    }
+
+    fn take_qualities(
+        &mut self,
+        candidates: &[usize],
+        is_long: bool,
+        has_value: bool,
+    ) -> Result<Qualities> {
+        let names = self.names;
+        let has_scale = self.options.quality_scale.is_some();
+        let is_for_the_row = |column: usize| {
+            let name = &names[column];
+            if is_long || has_scale {
+                return true;
+            }
             // With no column of points, a state or a percentage is as likely to be a measurement.
-            name if is_in("status", name) => false,
-            _ if value.is_some() && all.len() == 2 => true,
-            name => is_in("opcquality qualitycode", name) || is_surely_quality(cell(column)),
+            if is_in("status", name) {
+                return false;
+            }
+            (has_value && candidates.len() == 2)
+                || is_in("opcquality qualitycode", name)
+                || is_surely_quality(self.cell(column))
         };
-        let qualities = take_qualities(names, &all, &mut free, is_quality);
-        if qualities.is_empty() && options.quality_scale.is_some() {
+        let mut qualities = Qualities::new();
+        if let Some(column) = best(names, &self.free, names::quality_rank)
+            && is_for_the_row(column)
+        {
+            let is_validity = names::is_validity(&names[column]);
+            qualities.insert(String::new(), QualityColumn { column, is_validity });
+        }
+        let spellings = |name: &String| [normalised(name), names::without_unit(name)];
+        let known: HashSet<_> =
+            candidates.iter().flat_map(|column| spellings(&names[*column])).collect();
+        for &column in &self.free {
+            if let Some(owner) = names::quality_of(&names[column])
+                && !owner.is_empty()
+                && (known.contains(&owner) || known.contains(&format!("{owner}value")))
+            {
+                qualities.insert(owner, QualityColumn { column, is_validity: false });
+            }
+        }
+        if qualities.is_empty() && has_scale {
             fail!("no column is named `quality`; name one so, or leave out --quality-scale");
         }
-        if !are_values_given {
-            values = free.extract_if(.., |column| !is_long || Some(*column) == value).collect();
-        }
-        roles.is_wide = !is_long || values.len() > 1;
+        let taken: HashSet<_> = qualities.values().map(|quality| quality.column).collect();
+        self.free.retain(|column| !taken.contains(column));
+        Ok(qualities)
+    }
 
-        if are_values_given {
-            (roles.unnamed, roles.doubtful_numbers) = (Vec::new(), None);
-        } else if is_long {
-            let describes = |at: usize| {
-                names::is_descriptive(&names[at])
-                    || names::quality_rank(&names[at]).is_some()
-                    || names::time_name(&names[at]) >= TimeName::Partly
-                    || Stamp::parse(cell(at)).is_some_and(|it| it.clock.is_some())
-            };
-            roles.constant = free.iter().copied().filter(|column| !describes(*column)).collect();
-            roles.doubtful_numbers = None;
-        } else {
-            let names_source = |at: usize| {
-                names::is_source(&names[at])
-                    && !names::is_descriptive(&names[at])
-                    && (names::numbers_sources(&names[at])
-                        || !cell(at).is_empty() && !is_value(cell(at)))
-            };
-            roles.constant =
-                values.iter().copied().filter(|column| names_source(*column)).collect();
-        }
+    /// With `--value-column`, the other columns are left out and are not checked.
+    fn keep_given_values(&mut self, is_long: bool) {
+        self.roles.is_wide = !is_long || self.values.len() > 1;
+        self.roles.unnamed.clear();
+        self.roles.doubtful_numbers = None;
+    }
+
+    /// In a long table, any other column must stay the same for a point, unless it only describes.
+    fn assign_long(&mut self, value: Option<usize>) {
+        self.values = self.free.extract_if(.., |column| Some(*column) == value).collect();
+        let only_describes = |column: usize| {
+            let name = &self.names[column];
+            names::is_descriptive(name)
+                || names::quality_rank(name).is_some()
+                || names::time_name(name) >= TimeName::Partly
+                || Stamp::parse(self.cell(column)).is_some_and(|stamp| stamp.clock.is_some())
+        };
+        self.roles.constant =
+            self.free.iter().copied().filter(|column| !only_describes(*column)).collect();
+        self.roles.doubtful_numbers = None;
+    }
+
+    /// In a wide table, every free column holds values. A column that names a source must not change.
+    fn assign_wide(&mut self) {
+        self.values = std::mem::take(&mut self.free);
+        self.roles.is_wide = true;
+        let names_source = |column: usize| {
+            let name = &self.names[column];
+            let has_text = !self.cell(column).is_empty() && !is_value(self.cell(column));
+            names::is_source(name)
+                && !names::is_descriptive(name)
+                && (names::numbers_sources(name) || has_text)
+        };
+        self.roles.constant =
+            self.values.iter().copied().filter(|column| names_source(*column)).collect();
+    }
+
+    fn finish(self, qualities: &Qualities) -> Result<Roles> {
+        let Self { names, mut roles, values, free, mut left_out, .. } = self;
         left_out.extend(free);
         left_out.sort_unstable();
-        roles.note_left_out(names, &left_out);
-        check_names(names, &values, roles.is_wide)?;
-        let describe = |column: usize| {
-            let own = names::without_unit(&names[column]);
-            let quality = (qualities.get(&folded(&names[column])).or(qualities.get(&own)))
-                .or_else(|| qualities.get(own.strip_suffix("value")?))
-                .or(qualities.get(""));
-            ValueColumn {
+        let shown = listed(left_out.iter().map(|column| names[*column].as_str()));
+        match left_out.len() {
+            0 => {}
+            1 => roles.notes.push(format!("the column {shown} is left out")),
+            _ => roles.notes.push(format!("the columns {shown} are left out")),
+        }
+        if roles.is_wide {
+            check_names(names, &values)?;
+        }
+        for column in values {
+            roles.values.push(ValueColumn {
                 column,
-                quality: quality.copied(),
+                quality: quality_for(&names[column], qualities),
                 is_identifier: names::is_identifier(&names[column]),
-            }
-        };
-        roles.values = values.into_iter().map(describe).collect();
+            });
+        }
         Ok(roles)
     }
+}
 
-    fn pass_row_numbers(
-        &mut self,
-        names: &[String],
-        when: &When,
-        data: Option<&Row>,
-        free: &mut Vec<usize>,
-    ) {
-        let numbers_rows = |&(column, cell): &(usize, &str)| {
-            column < when.column
-                && cell.trim_end_matches('.').parse::<u64>().is_ok()
-                && names::is_row_number(&names[column])
-        };
-        // Each trip through pandas adds a column of them.
-        let leading = data.into_iter().flat_map(Row::filled).take(ROW_NUMBER_COLUMNS_MAX);
-        for (column, _) in leading.take_while(numbers_rows) {
-            let Some(place) = free.iter().position(|other| *other == column) else { continue };
-            free.remove(place);
-            if names::may_number_sources(&names[column]) {
-                self.doubtful_numbers = Some(column);
-            }
-            self.notes.push(format!("column {} is left out as row numbers", column + 1));
-        }
-    }
-
-    fn note_left_out(&mut self, names: &[String], columns: &[usize]) {
-        let shown = listed(columns.iter().map(|column| names[*column].as_str()));
-        self.notes.extend(match columns.len() {
-            0 => None,
-            1 => Some(format!("the column {shown} is left out")),
-            _ => Some(format!("the columns {shown} are left out")),
-        });
-    }
+/// The quality of the column of values with this header: its own, or else the whole row's.
+fn quality_for(header: &str, qualities: &Qualities) -> Option<QualityColumn> {
+    let name = normalised(header);
+    let without_unit = names::without_unit(header);
+    let keys = [Some(&*name), Some(&*without_unit), without_unit.strip_suffix("value"), Some("")];
+    keys.into_iter().flatten().find_map(|key| qualities.get(key).copied())
 }
 
 fn best(names: &[String], among: &[usize], rank: fn(&str) -> Option<usize>) -> Option<usize> {
@@ -189,27 +298,34 @@ fn best(names: &[String], among: &[usize], rank: fn(&str) -> Option<usize>) -> O
 }
 
 /// The columns that a flag names, in the flag's order.
-fn find(names: &[String], when: &When, wanted: &[String], flag: &str) -> Result<Vec<usize>> {
+fn find(
+    names: &[String],
+    time_columns: &TimeColumns,
+    wanted: &[String],
+    flag: &str,
+) -> Result<Vec<usize>> {
     let mut columns = Vec::new();
     for name in wanted.iter().map(|name| names::tidy(name.trim())) {
-        let exact = names.iter().position(|own| *own == name);
-        let found = exact
-            .or_else(|| names.iter().position(|own| own.to_lowercase() == name.to_lowercase()));
-        match found.filter(|_| !name.is_empty()) {
-            Some(column) if when.has(column) => {
+        // Two headers may differ only in letter case, so an exact match goes first.
+        let exact = names.iter().position(|header| *header == name);
+        let found =
+            exact.or_else(|| names.iter().position(|header| names::column_matches(&name, header)));
+        match found.filter(|column| !names[*column].is_empty()) {
+            Some(column) if time_columns.has(column) => {
                 fail!(
                     "the column {} holds the time; correct {flag}, or give --time-column",
-                    Shown(&name)
+                    Quoted(&name)
                 )
             }
             Some(column) if names[column + 1..].contains(&names[column]) => {
-                fail!("two columns are named {}; rename one", Shown(&name))
+                fail!("two columns are named {}; rename one", Quoted(&name))
             }
             Some(column) if !columns.contains(&column) => columns.push(column),
             Some(_) => {}
             None => {
-                let all = listed(names.iter().map(String::as_str).filter(|it| !it.is_empty()));
-                fail!("no column is named {}; give {flag} one of {all}", Shown(&name))
+                let all =
+                    listed(names.iter().map(String::as_str).filter(|header| !header.is_empty()));
+                fail!("no column is named {}; give {flag} one of {all}", Quoted(&name))
             }
         }
     }
@@ -218,62 +334,38 @@ fn find(names: &[String], when: &When, wanted: &[String], flag: &str) -> Result<
 
 /// The columns of times that each belong to a column of values: `Time B` beside `B`, where the row's
 /// time is `Time A` beside `A`, or a second `Time` after some values.
-fn own_times(names: &[String], when: &When, others: &[usize]) -> Vec<usize> {
+fn own_times(names: &[String], time_columns: &TimeColumns, others: &[usize]) -> Vec<usize> {
     let is_for_neighbour = |column: usize| {
         let subject = names::without_time(&names[column]);
         let mut neighbours =
             [column.wrapping_sub(1), column + 1].into_iter().filter_map(|at| names.get(at));
         !subject.is_empty()
-            && neighbours
-                .any(|it| names::time_name(it) == TimeName::Other && folded(it).contains(&subject))
+            && neighbours.any(|neighbour| {
+                names::time_name(neighbour) == TimeName::Other
+                    && normalised(neighbour).contains(&subject)
+            })
     };
     // Pandas saves a second `Time` as `Time.1`.
-    let stem = |at: usize| names[at].trim_end_matches(|it: char| it == '.' || it.is_ascii_digit());
+    let stem = |at: usize| {
+        names[at].trim_end_matches(|letter: char| letter == '.' || letter.is_ascii_digit())
+    };
     let is_own = |column: &usize| {
-        stem(*column) == stem(when.column) && (when.column + 2..names.len() - 1).contains(column)
-            || is_for_neighbour(when.column) && is_for_neighbour(*column)
+        stem(*column) == stem(time_columns.column)
+            && (time_columns.column + 2..names.len() - 1).contains(column)
+            || is_for_neighbour(time_columns.column) && is_for_neighbour(*column)
     };
     others.iter().copied().filter(is_own).collect()
 }
 
-/// Takes the columns of quality out of `free`, by the folded name of the column that each is for.
-/// One that is for the whole row has the empty name.
-fn take_qualities(
-    names: &[String],
-    all: &[usize],
-    free: &mut Vec<usize>,
-    is_for_the_row: impl Fn(usize) -> bool,
-) -> HashMap<String, QualityColumn> {
-    let mut found = HashMap::new();
-    if let Some(column) = best(names, free, names::quality_rank).filter(|it| is_for_the_row(*it)) {
-        found.insert(
-            String::new(),
-            QualityColumn { column, is_validity: names::is_validity(&names[column]) },
-        );
-    }
-    let known: HashSet<_> =
-        all.iter().flat_map(|at| [folded(&names[*at]), names::without_unit(&names[*at])]).collect();
-    for &column in free.iter() {
-        let owner = names::quality_of(&names[column]).filter(|it| !it.is_empty());
-        if let Some(owner) =
-            owner.filter(|it| known.contains(it) || known.contains(&format!("{it}value")))
-        {
-            found.insert(owner, QualityColumn { column, is_validity: false });
-        }
-    }
-    let taken: HashSet<_> = found.values().map(|it| it.column).collect();
-    free.retain(|column| !taken.contains(column));
-    found
-}
-
-fn check_names(names: &[String], values: &[usize], is_wide: bool) -> Result<()> {
+/// Checks that the headers of a wide table's `values` can be the names of different points.
+fn check_names(names: &[String], values: &[usize]) -> Result<()> {
     let mut seen = HashSet::new();
-    for name in values.iter().map(|column| &names[*column]).filter(|_| is_wide) {
+    for name in values.iter().map(|column| &names[*column]) {
         check_point(name)?;
         if !seen.insert(name) {
             fail!(
                 "two columns are named {}; rename one, or choose others with --value-column",
-                Shown(name)
+                Quoted(name)
             );
         }
     }

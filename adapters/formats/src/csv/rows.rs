@@ -13,14 +13,14 @@ use crate::lines::Lines;
 use crate::time::{Clock, Stamp};
 use crate::words::is_in;
 
-/// Bounds memory. It is six times what a spreadsheet can hold.
+/// Bounds memory, at six times the columns that a spreadsheet can hold.
 const CELLS_MAX: usize = 100_000;
 const HAS_NUL: &str = "the row has NUL bytes, as in a damaged file; remove them";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Delimiter {
     Byte(u8),
-    /// At least this many spaces. Two let a name have spaces of its own.
+    /// A run of at least this many spaces. With two, a name can have single spaces in it.
     Spaces(usize),
 }
 
@@ -38,6 +38,7 @@ impl Delimiter {
     }
 }
 
+/// Splits a file's lines into rows of cells.
 pub struct Rows<R> {
     pub lines: Lines<R>,
     delimiter: Delimiter,
@@ -50,8 +51,14 @@ pub struct Rows<R> {
 
 impl<R: Read> Rows<R> {
     pub fn new(lines: Lines<R>, delimiter: Delimiter) -> Self {
-        let (cells, unquoted) = (Vec::new(), String::new());
-        Self { lines, delimiter, cells, has_quotes: false, unquoted, flaw: None }
+        Self {
+            lines,
+            delimiter,
+            cells: Vec::new(),
+            has_quotes: false,
+            unquoted: String::new(),
+            flaw: None,
+        }
     }
 
     /// The number of cells, empty ones too.
@@ -145,7 +152,8 @@ impl<R: Read> Rows<R> {
 
     fn split_quoted(&mut self, delimiter: u8) -> Result<()> {
         self.unquoted.clear();
-        let (mut at, like_comment) = (0, self.starts_like_comment());
+        let mut at = 0;
+        let like_comment = self.starts_like_comment();
         while at <= self.lines.record().len() && self.cells.len() <= CELLS_MAX {
             let start = self.unquoted.len();
             let mut end = self.find_from(delimiter, at);
@@ -210,19 +218,20 @@ impl<R: Read> Rows<R> {
     }
 }
 
-/// Whether the spaces between two words of an aligned row lie inside one cell, as those in a time, in
-/// the header over one, and before a unit do.
+/// Whether `word` belongs to the `cell` before it, in a row that spaces separate. A time belongs to
+/// its date, `Time` to `Date`, `PM` to its time, and a unit in brackets to its name.
 fn continues(cell: &str, word: &str) -> bool {
     if word.starts_with(|first: char| first.is_ascii_digit()) {
         return word.contains(':')
             && Clock::parse(word).is_some()
-            && Stamp::parse(cell).is_some_and(|it| it.clock.is_none());
+            && Stamp::parse(cell).is_some_and(|stamp| stamp.clock.is_none());
     }
-    word.starts_with(['(', '['])
+    let is_unit = word.starts_with(['(', '['])
         && !cell.ends_with([')', ']'])
-        && cell.contains(char::is_alphabetic)
-        || is_in("am pm", word) && cell.contains(':')
-        || names::is_time_of_day(word) && names::is_date(cell)
+        && cell.contains(char::is_alphabetic);
+    is_unit
+        || (is_in("am pm", word) && cell.contains(':'))
+        || (names::is_time_of_day(word) && names::is_date(cell))
 }
 
 /// `str::trim`, quicker where there is nothing to trim.

@@ -1,6 +1,6 @@
 //! Watches for rows of one point that are from different sources, such as two sites' `pressure`.
 //!
-//! Their readings would become one series even if no two of them had the same time.
+//! The readings of two sources would become one series, even if no two had the same time.
 
 use std::collections::HashMap;
 use std::io::Read;
@@ -12,17 +12,19 @@ use super::rows::Rows;
 /// Bounds memory. A later point that has two values for one time is still refused.
 const POINTS_WATCHED_MAX: usize = 250_000;
 
+/// Finds the first two rows that give one point's name to two sources.
 #[derive(Default)]
 pub struct Sources {
-    /// The fingerprint of the constant cells of each point's first row, and its line, by that of
-    /// the point's name.
+    /// By the fingerprint of a point's name: the fingerprint of the constant cells in the point's
+    /// first row, and that row's line.
     first_rows: HashMap<u64, (u64, u64)>,
     /// What the doubtful row numbers have been since the last header.
     numbering: Option<Numbering>,
-    /// The lines of the first two such rows.
+    /// The lines of the first two rows that are of one point and of different sources.
     pub mixed: Option<[u64; 2]>,
 }
 
+/// The cells seen in a column that may number either rows or sources.
 struct Numbering {
     first: String,
     first_line: u64,
@@ -47,16 +49,21 @@ impl Sources {
         if roles.constant.is_empty() {
             return;
         }
-        let (key, line) = (fingerprint([point].into_iter()), rows.lines.line());
+        let key = fingerprint([point].into_iter());
+        let line = rows.lines.line();
         let cells = fingerprint(roles.constant.iter().map(|column| rows.cell(*column)));
         if self.first_rows.len() < POINTS_WATCHED_MAX {
             self.first_rows.entry(key).or_insert((cells, line));
         }
-        let other = self.first_rows.get(&key).filter(|(earlier, _)| *earlier != cells);
-        self.mixed = self.mixed.or(other.map(|(_, first_line)| [*first_line, line]));
+        if self.mixed.is_none()
+            && let Some(&(first_cells, first_line)) = self.first_rows.get(&key)
+            && first_cells != cells
+        {
+            self.mixed = Some([first_line, line]);
+        }
     }
 
-    /// Row numbers do not come back to their first, and those of sensors do.
+    /// A row number never comes twice, so a column whose first number comes again numbers sources.
     fn watch_numbers(&mut self, cell: &str, line: u64) {
         let Some(numbering) = &mut self.numbering else {
             self.numbering = Some(Numbering {
@@ -67,11 +74,15 @@ impl Sources {
             });
             return;
         };
-        numbering.first_came_again |= cell == numbering.first;
-        numbering.other_line = numbering.other_line.or((cell != numbering.first).then_some(line));
-        self.mixed = numbering
-            .other_line
-            .filter(|_| numbering.first_came_again)
-            .map(|other| [numbering.first_line, other]);
+        if cell == numbering.first {
+            numbering.first_came_again = true;
+        } else {
+            numbering.other_line.get_or_insert(line);
+        }
+        if numbering.first_came_again
+            && let Some(other_line) = numbering.other_line
+        {
+            self.mixed = Some([numbering.first_line, other_line]);
+        }
     }
 }

@@ -17,12 +17,16 @@ pub fn is_part_of_date(header: &str) -> bool {
     [YEAR, MONTH, DAY, DAY_OF_YEAR].iter().any(|list| is_in(list, header))
 }
 
-/// Pandas writes whole numbers as floats in a column that has gaps.
+/// Reads a whole number below a million. Pandas writes these as floats in a column that has gaps.
 pub fn whole(cell: &str) -> Option<i64> {
-    cell.strip_suffix(".0").unwrap_or(cell).parse().ok().filter(|it| (0..1_000_000).contains(it))
+    cell.strip_suffix(".0")
+        .unwrap_or(cell)
+        .parse()
+        .ok()
+        .filter(|number| (0..1_000_000).contains(number))
 }
 
-/// With no month, the day is that of the year.
+/// The columns of a date's parts. With no month, the day is the day of the year.
 #[derive(Clone, Copy, Debug)]
 pub struct SplitDate {
     pub year: usize,
@@ -43,6 +47,7 @@ impl SplitDate {
         }
     }
 
+    /// Whether the row's cells in these columns make a date.
     pub fn fits(&self, data: &Row) -> bool {
         self.spell(|column| data.cell(column), &mut String::new()).is_some()
     }
@@ -51,8 +56,10 @@ impl SplitDate {
         [Some(self.year), self.month, self.day].into_iter().flatten()
     }
 
+    /// Writes the row's date as one text that `Stamp` reads. Returns `None` if the cells make no date.
     pub fn spell<'c>(&self, cell: impl Fn(usize) -> &'c str, into: &mut String) -> Option<()> {
-        let (written, value) = (cell(self.year), whole(cell(self.year))?);
+        let written = cell(self.year);
+        let value = whole(cell(self.year))?;
         let year =
             year(Number { value, digits: if value < 100 { written.len().max(2) } else { 4 } })?;
         let day = self.day.map_or(Some(1), |column| whole(cell(column)))?;

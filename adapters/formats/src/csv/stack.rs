@@ -17,12 +17,13 @@ const MERGED_BYTES_MAX: usize = 128;
 
 pub struct Names {
     pub columns: Vec<String>,
-    /// The lines that they are from, in order.
+    /// The lines that the names are from, in order.
     pub lines: Vec<u64>,
     /// Some columns are the same in all the rows, and have their numbers in their names.
     pub has_numbers: bool,
 }
 
+/// One row of a stacked header, padded to the table's width.
 #[derive(Clone)]
 struct Layer {
     line: u64,
@@ -39,7 +40,8 @@ impl Layer {
         Self { line: row.line, cells }
     }
 
-    /// A spreadsheet saves a merged cell as its first column alone.
+    /// Copies each cell into the empty cells to its right, since a spreadsheet saves a merged cell
+    /// in its first column alone.
     fn spread(mut self, time: usize) -> Self {
         for column in time + 2..self.cells.len() {
             if self.cells[column].is_empty() && self.cells[column - 1].len() <= MERGED_BYTES_MAX {
@@ -50,6 +52,7 @@ impl Layer {
     }
 }
 
+/// Names the columns. `time` is the column of times, and `is_aligned` means that spaces separate cells.
 pub fn names(heading: &Heading, time: usize, is_aligned: bool) -> Names {
     let header = heading.header;
     let data_width = heading.data.map_or(0, |data| data.cells.len());
@@ -66,21 +69,23 @@ pub fn names(heading: &Heading, time: usize, is_aligned: bool) -> Names {
     }
 
     let width = own.cells.len().max(data_width);
+    let cells_min = if is_aligned { width } else { 2 };
     let fits = |row: &&Row| {
-        row.comment == header.comment
-            && (if is_aligned { width } else { 2 }..=width).contains(&row.cells.len())
+        row.comment == header.comment && (cells_min..=width).contains(&row.cells.len())
     };
     let above = heading.above.iter().rev().take(REACH_ROWS).take_while(fits);
     let under = heading.under.iter().copied().take(REACH_ROWS).take_while(fits);
     let mut layers: Vec<_> =
         above.chain([header]).chain(under).map(|row| Layer::new(row, width)).collect();
     layers.sort_by_key(|layer| layer.line);
-    let base =
-        layers.iter().max_by_key(|it| (word_count(it, time), it.line == header.line, it.line));
+    let base = layers
+        .iter()
+        .max_by_key(|layer| (word_count(layer, time), layer.line == header.line, layer.line));
     let base = base.expect("the header is a layer").clone();
-    let (mut chosen, is_stack) = (stack(&base, &layers, time), layers.len() > 2);
+    let mut chosen = stack(&base, &layers, time);
+    let is_stack = layers.len() > 2;
     if !is_unique(&joined(&chosen)) {
-        let spread = |it: Layer| if it.line < base.line { it.spread(time) } else { it };
+        let spread = |layer: Layer| if layer.line < base.line { layer.spread(time) } else { layer };
         chosen = stack(&base, &layers.into_iter().map(spread).collect::<Vec<_>>(), time);
     }
     let mut columns = joined(&chosen);
@@ -93,10 +98,11 @@ pub fn names(heading: &Heading, time: usize, is_aligned: bool) -> Names {
     Names { columns, lines: chosen.iter().map(|layer| layer.line).collect(), has_numbers }
 }
 
+/// Adds its column's number to each name that occurs more than once.
 fn number_twins(names: &mut [String]) {
     let mut seen = HashSet::new();
     let twins: HashSet<_> =
-        names.iter().filter(|it| !it.is_empty() && !seen.insert(*it)).cloned().collect();
+        names.iter().filter(|name| !name.is_empty() && !seen.insert(*name)).cloned().collect();
     for (number, name) in (1..).zip(names).filter(|(_, name)| twins.contains(*name)) {
         *name = format!("{name} (column {number})");
     }
@@ -107,7 +113,7 @@ fn word_count(layer: &Layer, time: usize) -> usize {
     let cells =
         layer.cells.iter().enumerate().filter(|(column, _)| *column != time).map(|(_, cell)| cell);
     cells
-        .filter(|it| !(it.is_empty() || names::is_unit(it) || is_value(it)))
+        .filter(|cell| !(cell.is_empty() || names::is_unit(cell) || is_value(cell)))
         .collect::<HashSet<_>>()
         .len()
 }
@@ -126,7 +132,7 @@ fn stack(base: &Layer, layers: &[Layer], time: usize) -> Vec<Layer> {
             more.sort_by_key(|layer| layer.line);
             more
         };
-        // Of equals the last is taken, which here is the uppermost.
+        // `max_by_key` takes the last of equals, which after `rev` is the uppermost layer.
         match layers.iter().rev().map(with).max_by_key(|more| distinct(more)) {
             Some(more) if distinct(&more) > distinct(&chosen) => chosen = more,
             _ => return chosen,
@@ -134,6 +140,7 @@ fn stack(base: &Layer, layers: &[Layer], time: usize) -> Vec<Layer> {
     }
 }
 
+/// Each column's cells in all the layers, with spaces between.
 fn joined(layers: &[Layer]) -> Vec<String> {
     let name = |column: usize| {
         let cells = layers.iter().map(|layer| layer.cells[column].as_str());

@@ -10,8 +10,8 @@ use std::io::Read;
 use postroad_core::history::{Sample, Value};
 
 use super::cell::{self, Cell, unmarked};
-use super::clash::{Column, Part};
 use super::comments;
+use super::conflict::{Column, Part};
 use super::header::is_value;
 use super::heading::fingerprint;
 use super::layout::Layout;
@@ -20,8 +20,8 @@ use super::quality::Qualities;
 use super::roles::{QualityColumn, ValueColumn};
 use super::rows::{Rows, trim};
 use super::sources::Sources;
-use super::values::{Held, Values};
-use crate::error::{Result, Shown, Tally, check_point, fail};
+use super::values::{Content, Values};
+use crate::error::{Quoted, Result, Tally, check_point, fail};
 use crate::lines::Lines;
 use crate::options::{Options, QualityScale};
 use crate::time::{Epoch, Stamp, Times};
@@ -44,6 +44,7 @@ impl Findings<'_> {
     }
 }
 
+/// Reads the samples of a wide or a long table.
 pub struct Table<R> {
     rows: Rows<R>,
     layout: Layout,
@@ -53,10 +54,11 @@ pub struct Table<R> {
     values: Values,
     qualities: Qualities,
     sources: Sources,
-    /// How many of the columns of values this row has been asked for, and whether any had a sample.
+    /// How many of the columns of values have been read in this row.
     values_taken: usize,
+    /// Whether this row has given a sample yet.
     has_sample: bool,
-    /// What the row gives of the point's name, which takes `row_name_bytes`, and then any more.
+    /// The current point's name. Its first `row_name_bytes` come from the row, and the rest from the header.
     point: String,
     row_name_bytes: usize,
     time: i64,
@@ -117,21 +119,26 @@ impl<R: Read> Table<R> {
         self.layout.notes.iter().cloned().chain(found).chain(own.into_iter().flatten()).collect()
     }
 
+    /// The current row's cells with their roles, for explaining a conflict.
     pub fn columns(&self) -> Vec<Column> {
-        let Layout { names, when, roles, .. } = &self.layout;
+        let Layout { names, time_columns, roles, .. } = &self.layout;
         let mut parts = vec![Some(Part::Other); names.len()];
         for value in &roles.values {
             parts[value.column] =
                 Some(if roles.is_wide { Part::OneOfTheValues } else { Part::Value });
-            value.quality.into_iter().for_each(|it| parts[it.column] = None);
+            if let Some(quality) = value.quality {
+                parts[quality.column] = None;
+            }
         }
-        roles
-            .constant
-            .iter()
-            .chain(&roles.doubtful_numbers)
-            .for_each(|it| parts[*it] = Some(Part::Constant));
-        roles.points.iter().for_each(|it| parts[*it] = Some(Part::Point));
-        when.columns().chain(when.zone_column()).for_each(|it| parts[it] = None);
+        for &column in roles.constant.iter().chain(&roles.doubtful_numbers) {
+            parts[column] = Some(Part::Constant);
+        }
+        for &column in &roles.points {
+            parts[column] = Some(Part::Point);
+        }
+        for column in time_columns.columns().chain(time_columns.zone_column()) {
+            parts[column] = None;
+        }
         let column = |(at, part): (usize, Option<Part>)| {
             Some(Column { name: names[at].clone(), cell: self.rows.cell(at).into(), part: part? })
         };
@@ -151,7 +158,8 @@ impl<R: Read> Table<R> {
                 return Ok(false);
             }
             if self.rows.lines.line() > self.layout.header_line && self.read_row()? {
-                (self.values_taken, self.has_sample) = (0, false);
+                self.values_taken = 0;
+                self.has_sample = false;
             }
         }
     }
@@ -174,22 +182,23 @@ impl<R: Read> Table<R> {
             return comments::check(&self.rows, &self.layout).map(|()| false);
         }
         self.read_name();
-        let (rows, layout) = (&self.rows, &self.layout);
+        let rows = &self.rows;
+        let layout = &self.layout;
         if self.is_own_mark() {
             self.own_marks.add(rows.lines.line(), &self.point);
             return Ok(false);
         }
-        match layout.when.read(rows, &mut self.times, &self.point, &mut self.spelled_time) {
+        match layout.time_columns.read(rows, &mut self.times, &self.point, &mut self.spelled_time) {
             Ok(time) => self.time = time,
             Err(_) if layout.heading.contains(&fingerprint(rows.cells())) => {
                 self.sources.begin_table();
                 return Ok(false);
             }
-            Err(_) if !is_like_time(unmarked(rows.cell(layout.when.column))) => {
+            Err(_) if !is_like_time(unmarked(rows.cell(layout.time_columns.column))) => {
                 fail!(
                     "the row {} has no time in column {}; give it one, or remove it if it is not data",
-                    Shown(rows.lines.record()),
-                    layout.when.column + 1
+                    Quoted(rows.lines.record()),
+                    layout.time_columns.column + 1
                 )
             }
             Err(error) => return Err(error),
@@ -197,10 +206,11 @@ impl<R: Read> Table<R> {
         self.check_shape().map(|()| true)
     }
 
-    /// Decides about a row that begins with `#`.
+    /// Whether a row that begins with `#` is a comment, and not data.
     fn is_comment(&mut self) -> bool {
-        let (rows, roles) = (&self.rows, &self.layout.roles);
-        let time = unmarked(rows.cell(self.layout.when.column));
+        let rows = &self.rows;
+        let roles = &self.layout.roles;
+        let time = unmarked(rows.cell(self.layout.time_columns.column));
         if Stamp::parse(time).is_none() && Epoch::parse(time).is_none() {
             return !is_spreadsheet_error(time, rows);
         }
@@ -208,7 +218,7 @@ impl<R: Read> Table<R> {
             .points
             .iter()
             .chain(&roles.constant)
-            .chain(roles.values.iter().map(|it| &it.column));
+            .chain(roles.values.iter().map(|value| &value.column));
         let is_data = rows.cell(0).starts_with('#') && read.any(|column| *column == 0);
         if !is_data {
             self.dated_comments.add(rows.lines.line(), rows.lines.record());
@@ -232,16 +242,19 @@ impl<R: Read> Table<R> {
         self.row_name_bytes = self.point.len();
     }
 
-    /// Panels that log a validity note their own stops as rows of a tag such as `$RT_OFF$`.
+    /// Whether the row is a logger's note of its own stop. Panels that log a validity write those
+    /// with a tag such as `$RT_OFF$`.
     fn is_own_mark(&self) -> bool {
-        let has_validity = |it: &ValueColumn| it.quality.is_some_and(|it| it.is_validity);
+        let has_validity =
+            |value: &ValueColumn| value.quality.is_some_and(|quality| quality.is_validity);
         self.point.starts_with('$')
             && self.point.ends_with('$')
             && self.layout.roles.values.iter().any(has_validity)
     }
 
     fn check_shape(&mut self) -> Result<()> {
-        let (rows, width) = (&self.rows, self.layout.names.len());
+        let rows = &self.rows;
+        let width = self.layout.names.len();
         if let Some(flaw) = rows.flaw() {
             fail!("{flaw}");
         }
@@ -261,18 +274,18 @@ impl<R: Read> Table<R> {
             );
         }
         if let Some(column) = self.layout.roles.unnamed.iter().copied().find(is_filled) {
-            let cell = Shown(rows.cell(column));
+            let cell = Quoted(rows.cell(column));
             fail!("{cell} is in column {}, which has no name; name it in the header", column + 1);
         }
-        let time = rows.cell(self.layout.when.column);
-        let mut own_times = self.layout.roles.own_times.iter().filter(|it| is_filled(it));
-        if let Some(&column) = own_times.find(|it| rows.cell(**it) != time) {
+        let time = rows.cell(self.layout.time_columns.column);
+        let mut own_times = self.layout.roles.own_times.iter().filter(|column| is_filled(column));
+        if let Some(&column) = own_times.find(|column| rows.cell(**column) != time) {
             fail!(
                 "column {} has another time than column {}, so each column of values seems to have \
                  its own; name those columns apart, and import one point at a time with \
                  --time-column and --value-column",
                 column + 1,
-                self.layout.when.column + 1
+                self.layout.time_columns.column + 1
             );
         }
         if rows.width() < width {
@@ -287,21 +300,22 @@ impl<R: Read> Table<R> {
         &mut self,
         ValueColumn { column, quality, is_identifier }: ValueColumn,
     ) -> Result<bool> {
-        let (text, line, roles) =
-            (self.rows.cell(column), self.rows.lines.line(), &self.layout.roles);
+        let text = self.rows.cell(column);
+        let line = self.rows.lines.line();
+        let roles = &self.layout.roles;
         let is_code = is_identifier
             && text.len() > 1
             && (text.starts_with('0') || text.len() > 18)
-            && text.bytes().all(|it| it.is_ascii_digit());
-        let held = if is_code {
+            && text.bytes().all(|byte| byte.is_ascii_digit());
+        let content = if is_code {
             self.values.read_text(text, line)?
         } else {
             self.values.read(text, line)?
         };
-        self.value = match held {
-            Held::Nothing => return Ok(false),
-            Held::Text => None,
-            Held::Plain(value) => Some(value),
+        self.value = match content {
+            Content::Nothing => return Ok(false),
+            Content::Text => None,
+            Content::Plain(value) => Some(value),
         };
         self.quality = match quality {
             Some(QualityColumn { column, is_validity: true }) => {
@@ -312,7 +326,8 @@ impl<R: Read> Table<R> {
             }
             None => 0,
         };
-        if !std::mem::replace(&mut self.has_sample, true) {
+        if !self.has_sample {
+            self.has_sample = true;
             self.sources.watch(&self.rows, roles, &self.point);
         }
         if !roles.points.is_empty() {
@@ -334,7 +349,9 @@ fn is_like_time(cell: &str) -> bool {
 
 /// A time that a spreadsheet turned into `#REF!` or `########` does not make its row a comment.
 fn is_spreadsheet_error(cell: &str, rows: &Rows<impl Read>) -> bool {
-    let is_too_wide = cell.starts_with("###") && cell.bytes().all(|it| it == b'#');
-    is_too_wide && rows.cells().any(is_value)
-        || cell.starts_with('#') && matches!(cell::classify(cell), Cell::Missing) && !is_too_wide
+    let is_too_wide = cell.starts_with("###") && cell.bytes().all(|byte| byte == b'#');
+    if is_too_wide {
+        return rows.cells().any(is_value);
+    }
+    cell.starts_with('#') && matches!(cell::classify(cell), Cell::Missing)
 }

@@ -8,11 +8,11 @@ use super::header::Row;
 use super::names::{self, TimeName, without_zone};
 use super::split_date::whole;
 use crate::options::Options;
-use crate::time::{Clock, Meaning};
+use crate::time::{Clock, ZoneMeaning};
 use crate::words::{has_word, is_in};
 
 const HOUR: &str = "hour stunde uur hourending hourbeginning";
-/// Away from the date these are measurements, such as a heart rate.
+/// Names that mean the hour only beside the date. Elsewhere `HR` may be a heart rate.
 const SHORT_HOUR: &str = "hh hr he";
 const MINUTE: &str = "minute min mn mi";
 const SECOND: &str = "second sec ss";
@@ -25,13 +25,14 @@ pub fn is_part_of_clock(header: &str) -> bool {
     [HOUR, "hh minute second"].iter().any(|list| is_in(list, header))
 }
 
+/// The columns that hold a time of day, and how they spell it.
 #[derive(Clone, Copy, Debug)]
 pub enum TimeOfDay {
     /// Such as `13:05`, and perhaps `PM` in the next column.
     Whole { column: usize, has_half: bool },
     /// Such as `1305` or `130500`, perhaps without their leading zeros.
     Packed { column: usize, has_seconds: bool },
-    /// How many of the hour, the minute and the second follow from the hour's column.
+    /// The hour's column and those after it: `count` of the hour, the minute and the second.
     Parts { hour: usize, count: usize },
 }
 
@@ -41,14 +42,14 @@ pub struct Search<'s> {
     data: &'s Row,
     /// The column after the date's last.
     next: usize,
-    /// The likeliest first: those in the date's own zone, and the one beside it.
+    /// The columns to try, the likeliest first: those in the date's own zone, and the one beside it.
     candidates: Vec<usize>,
 }
 
 impl<'s> Search<'s> {
     pub fn new(names: &'s [String], data: &'s Row, date: &[usize], options: &Options) -> Self {
         let next = date.iter().max().map_or(0, |last| last + 1);
-        let zone = |column: usize| Meaning::mentioned(&names[column], true);
+        let zone = |column: usize| ZoneMeaning::mentioned(&names[column], true);
         let is_free = |at: &usize| !date.contains(at) && !options.names_column(&names[*at]);
         let mut candidates: Vec<_> = (0..names.len()).filter(is_free).collect();
         let own_zone = zone(date[0]);
@@ -56,7 +57,7 @@ impl<'s> Search<'s> {
         Self { names, data, next, candidates }
     }
 
-    /// A time of day under a name for one.
+    /// A column that is named as the time of day, and holds one.
     pub fn named(&self) -> Option<TimeOfDay> {
         self.first(|at| self.is_named(at) && self.has_clock(at)).map(|at| self.whole(at))
     }
@@ -74,8 +75,8 @@ impl<'s> Search<'s> {
         whole.or_else(|| self.packed()).or_else(|| self.parts())
     }
 
-    /// A column that is named as the time of day, and holds something else. Reading it will fail,
-    /// which is better than putting a whole day at midnight.
+    /// A column that is named as the time of day, and holds something else. Reading the column will
+    /// fail, which is better than putting a whole day at midnight.
     pub fn unreadable(&self) -> Option<TimeOfDay> {
         self.first(|at| self.is_named(at)).map(|at| self.whole(at))
     }
@@ -137,6 +138,7 @@ impl TimeOfDay {
         }
     }
 
+    /// Writes the row's time of day as one text that `Clock` reads. Returns `None` if there is none.
     pub fn spell<'c>(self, cell: impl Fn(usize) -> &'c str, into: &mut String) -> Option<()> {
         match self {
             Self::Whole { column, has_half } => {

@@ -3,9 +3,9 @@
 use postroad_core::history::Value;
 
 use super::cell::{self, Cell, unmarked};
-use super::decimal::Marks;
+use super::decimal::DecimalMarks;
 use super::rows::{Delimiter, trim};
-use crate::error::{Flag, Result, Shown, Tally, check_text, fail};
+use crate::error::{Flag, Quoted, Result, Tally, check_text, fail};
 use crate::options::{Decimal, Options};
 
 /// Numbers that loggers and archives commonly write where they have no reading.
@@ -16,33 +16,35 @@ const SENTINELS: [f64; 24] = [
     9999.9, 99999.0, 999999.0,
 ];
 
-pub enum Held {
+/// What a cell of values turned out to hold.
+pub enum Content {
     Nothing,
     /// The cell's own text.
     Text,
     Plain(Value<'static>),
 }
 
+/// Reads the cells of values, and keeps count of those that deserve a note.
 pub struct Values {
     delimiter: Delimiter,
-    marks: Marks,
+    marks: DecimalMarks,
     /// What `--missing` gives, and those of its values that are numbers.
     missing_texts: Vec<String>,
     missing_numbers: Vec<f64>,
     missing: Tally,
     texts: Tally,
-    /// Each of [`SENTINELS`] that has been met.
+    /// The [`SENTINELS`] that the file has, with a tally of each.
     sentinels: Vec<(f64, Tally)>,
 }
 
 impl Values {
     pub fn new(delimiter: Delimiter, options: &Options) -> Self {
         let missing_texts: Vec<String> =
-            options.missing.iter().map(|it| it.trim().into()).collect();
-        let numbers = missing_texts.iter().filter_map(|it| it.replace(',', ".").parse().ok());
+            options.missing.iter().map(|given| given.trim().into()).collect();
+        let numbers = missing_texts.iter().filter_map(|given| given.replace(',', ".").parse().ok());
         Self {
             delimiter,
-            marks: Marks::new(options.decimal),
+            marks: DecimalMarks::new(options.decimal),
             missing_numbers: numbers.collect(),
             missing_texts,
             missing: Tally::default(),
@@ -52,55 +54,57 @@ impl Values {
     }
 
     /// Reads a cell that is known to be text.
-    pub fn read_text(&mut self, text: &str, line: u64) -> Result<Held> {
+    pub fn read_text(&mut self, text: &str, line: u64) -> Result<Content> {
         if text.is_empty() || self.is_missing(text, line) {
-            return Ok(Held::Nothing);
+            return Ok(Content::Nothing);
         }
-        check_text(text).map(|()| Held::Text)
+        check_text(text).map(|()| Content::Text)
     }
 
+    /// Reads a cell that may hold any kind of value.
     #[inline]
-    pub fn read(&mut self, text: &str, line: u64) -> Result<Held> {
+    pub fn read(&mut self, text: &str, line: u64) -> Result<Content> {
         if !self.missing_texts.is_empty() && self.is_missing(text, line) {
-            return Ok(Held::Nothing);
+            return Ok(Content::Nothing);
         }
         let value = match cell::classify(text) {
-            Cell::Empty => return Ok(Held::Nothing),
+            Cell::Empty => return Ok(Content::Nothing),
             Cell::Missing => {
                 self.missing.add(line, text);
-                return Ok(Held::Nothing);
+                return Ok(Content::Nothing);
             }
             Cell::Plain(value) => value,
             Cell::Marked(readings) => self.marks.read(readings, text, line)?,
             Cell::Unreadable => fail!(
                 "{} cannot be read as a plain number; save it as one, without currency, percent \
                  sign or brackets, or put an apostrophe before it if it is text",
-                Shown(text)
+                Quoted(text)
             ),
             kind @ (Cell::DeclaredText | Cell::Text) => {
                 if matches!(kind, Cell::Text) {
                     self.texts.add(line, text);
                 }
-                return check_text(unmarked(text)).map(|()| Held::Text);
+                return check_text(unmarked(text)).map(|()| Content::Text);
             }
         };
         let number = match value {
             Value::Float(float) => float,
             Value::Integer(integer) => integer as f64,
-            _ => return Ok(Held::Plain(value)),
+            _ => return Ok(Content::Plain(value)),
         };
         if self.missing_numbers.contains(&number) {
             self.missing.add(line, text);
-            return Ok(Held::Nothing);
+            return Ok(Content::Nothing);
         }
         if !(-99.0..999.0).contains(&number) && SENTINELS.contains(&number) {
             self.note_sentinel(number, text, line);
         }
-        Ok(Held::Plain(value))
+        Ok(Content::Plain(value))
     }
 
     fn is_missing(&mut self, text: &str, line: u64) -> bool {
-        let is_missing = self.missing_texts.iter().any(|it| it.eq_ignore_ascii_case(trim(text)));
+        let is_missing =
+            self.missing_texts.iter().any(|given| given.eq_ignore_ascii_case(trim(text)));
         if is_missing {
             self.missing.add(line, text);
         }
@@ -109,10 +113,13 @@ impl Values {
 
     #[cold]
     fn note_sentinel(&mut self, number: f64, text: &str, line: u64) {
-        let at = self.sentinels.iter().position(|(it, _)| *it == number).unwrap_or_else(|| {
-            self.sentinels.push((number, Tally::default()));
-            self.sentinels.len() - 1
-        });
+        let at =
+            self.sentinels.iter().position(|(sentinel, _)| *sentinel == number).unwrap_or_else(
+                || {
+                    self.sentinels.push((number, Tally::default()));
+                    self.sentinels.len() - 1
+                },
+            );
         self.sentinels[at].1.add(line, text);
     }
 

@@ -11,11 +11,11 @@ use super::cell::{self, Cell, NAN_BITS};
 use crate::time::format_time;
 
 const BUFFER_BYTES: usize = 64 * 1024;
-/// The mark itself, and what begins a formula. East Asian spreadsheets take the wide forms too.
+/// The apostrophe itself, and what begins a formula. East Asian spreadsheets take the wide forms too.
 const MARKED_STARTS: [char; 9] = ['\'', '=', '+', '-', '@', '＝', '＋', '－', '＠'];
 
-/// Writes samples as CSV, a row each. It buffers, so call [`CsvWriter::flush`] at the end: dropping
-/// it writes the rest too, but cannot report a failure.
+/// Writes samples as CSV, a row each. The output is buffered, so call [`CsvWriter::flush`] at the
+/// end. Dropping the writer flushes too, but cannot report a failure.
 pub struct CsvWriter<W: Write> {
     output: io::BufWriter<W>,
 }
@@ -47,7 +47,8 @@ impl<W: Write> CsvWriter<W> {
     /// Writes a sample whose time is nanoseconds since that boot of its device, as seconds.
     pub fn write_undated(&mut self, sample: &Sample<'_>, boot: u64) -> io::Result<()> {
         self.write_text(sample.point, false)?;
-        let (sign, uptime) = (if sample.time < 0 { "-" } else { "" }, sample.time.unsigned_abs());
+        let sign = if sample.time < 0 { "-" } else { "" };
+        let uptime = sample.time.unsigned_abs();
         let seconds = format!("{}.{:09}", uptime / 1_000_000_000, uptime % 1_000_000_000);
         let seconds = seconds.trim_end_matches('0').trim_end_matches('.');
         write!(self.output, ",{boot},{sign}{seconds},")?;

@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use super::{NANOSECONDS_PER_SECOND, in_range};
-use crate::error::{ReadError, Result, Shown, Witness, fail};
+use crate::error::{Citation, Quoted, ReadError, Result, fail};
 use crate::options::Precision;
 
 const PLAUSIBLE_SECONDS: Range<i128> = 315_532_800..4_102_444_800;
@@ -71,7 +71,7 @@ impl Epoch {
         })
     }
 
-    /// The time that it is in its plausible unit, without any fraction of that.
+    /// The time in nanoseconds, if the number is in its plausible unit. Any fraction is dropped.
     pub fn plausible_nanoseconds(self) -> Option<i64> {
         (self.whole * (BILLION / per_second(self.plausible_unit()?))).try_into().ok()
     }
@@ -80,12 +80,14 @@ impl Epoch {
         SERIAL_DAYS.contains(&self.whole)
     }
 
-    /// Whether it also reads as `YYYYMMDDhh`.
+    /// Whether the number also reads as `YYYYMMDDhh`.
     pub fn is_like_date_and_hour(self) -> bool {
         let Ok(number @ 1_900_000_000..2_100_000_000) = u32::try_from(self.whole) else {
             return false;
         };
-        let (month, day, hour) = (number / 10_000 % 100, number / 100 % 100, number % 100);
+        let month = number / 10_000 % 100;
+        let day = number / 100 % 100;
+        let hour = number % 100;
         (1..=12).contains(&month) && (1..=31).contains(&day) && hour <= 24
     }
 }
@@ -93,7 +95,7 @@ impl Epoch {
 /// Gives one file's numbers their unit.
 pub struct Epochs {
     given: Option<Precision>,
-    found: Option<(Precision, Witness)>,
+    found: Option<(Precision, Citation)>,
     all_like_dates: bool,
 }
 
@@ -107,7 +109,7 @@ impl Epochs {
             fail!(
                 "the time {} has lost digits, as when a spreadsheet shortens a long number; \
                  export it again with all of them",
-                Shown(text)
+                Quoted(text)
             );
         }
         let unit = match self.given {
@@ -125,21 +127,21 @@ impl Epochs {
                 fail!(
                     "the time {} looks like a spreadsheet's serial date; format the column as \
                      dates and save it again, or give --precision if it counts from 1970",
-                    Shown(text)
+                    Quoted(text)
                 );
             }
             fail!(
                 "the time {} falls between 1980 and 2100 in no unit; if it counts from 1970, \
                  give its unit with --precision s|ms|us|ns; if not, write it with its date",
-                Shown(text)
+                Quoted(text)
             );
         };
-        let (found, first) = self.found.get_or_insert_with(|| (unit, Witness::new(line, text)));
+        let (found, first) = self.found.get_or_insert_with(|| (unit, Citation::new(line, text)));
         if *found != unit {
             fail!(
                 "the time {} seems to be in another unit than {first}; correct it, or give the \
                  unit of both with --precision s|ms|us|ns",
-                Shown(text)
+                Quoted(text)
             );
         }
         self.all_like_dates = self.all_like_dates && epoch.is_like_date_and_hour();
@@ -148,7 +150,8 @@ impl Epochs {
 
     /// Says which unit was inferred, if it is not the one expected.
     pub fn note_unless(&self, expected: Precision) -> Option<String> {
-        self.description().filter(|_| self.found.as_ref().is_some_and(|it| it.0 != expected))
+        let (unit, _) = self.found.as_ref()?;
+        if *unit == expected { None } else { self.description() }
     }
 
     pub fn description(&self) -> Option<String> {

@@ -1,27 +1,28 @@
 //! Which pass through a repeated hour a row is in, as the clocks go back.
 //!
-//! That is settled only by rows that run forward into the repeated hour, step back once, and run
-//! forward out of it: either all the rows of the file, or those of each point. Rows that have only
-//! ever run backward, newest first, are followed in the same way.
+//! The pass is known only if the rows run forward into the repeated hour, step back once, and run
+//! forward out of it. Either all the file's rows must do that, or each point's rows. Rows that have
+//! only ever run backward, newest first, are followed in the same way.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 
 use super::NANOSECONDS_PER_SECOND;
-use crate::error::{Kind, ReadError, Result, Witness};
+use crate::error::{Citation, Kind, ReadError, Result};
 
 /// Bounds the memory for following each point's rows.
 const TRACKS_MAX: usize = 250_000;
-const DAY_NANOSECONDS: i128 = 86_400 * NANOSECONDS_PER_SECOND as i128;
+const DAY_NANOSECONDS: u128 = 86_400 * NANOSECONDS_PER_SECOND as u128;
 
+/// Follows the order of a file's rows through each repeated hour.
 pub struct Folds {
     ordered_by_point: bool,
-    /// By the hash of a point's name, or under zero for the whole file.
+    /// The tracks by the hash of a point's name, or one under zero for the whole file.
     tracks: HashMap<u64, Track>,
     hasher: RandomState,
 }
 
-/// A run of rows.
+/// The rows whose order is followed together.
 struct Track {
     /// The last local time, in nanoseconds as if it were UTC.
     last: i128,
@@ -31,11 +32,11 @@ struct Track {
 
 /// A track's way through one repeated hour.
 struct Repeat {
-    first: Witness,
+    first: Citation,
     rows: u64,
     is_falling: bool,
     stepped_back: bool,
-    /// The step was one time written twice, which shows two passes only if the rows are hourly.
+    /// The step back was one time written twice, which shows two passes only if the rows are hourly.
     is_hourly: bool,
 }
 
@@ -44,8 +45,9 @@ impl Folds {
         Self { ordered_by_point, tracks: HashMap::new(), hasher: RandomState::new() }
     }
 
-    /// Follows the order of rows, and says whether this one is in a repeated hour's second pass.
-    pub fn follow(&mut self, point: &str, local: i128, repeated: Option<Witness>) -> Result<bool> {
+    /// Takes the next row, and says whether it is in a repeated hour's second pass. `repeated`
+    /// cites the row if its time came twice.
+    pub fn follow(&mut self, point: &str, local: i128, repeated: Option<Citation>) -> Result<bool> {
         let key = if self.ordered_by_point { self.hasher.hash_one(point) } else { 0 };
         if self.tracks.len() >= TRACKS_MAX && !self.tracks.contains_key(&key) {
             return repeated.map_or(Ok(false), |row| Err(unsettled(&row)));
@@ -55,9 +57,9 @@ impl Folds {
         let last = std::mem::replace(&mut track.last, local);
         let goes_back =
             |repeat: &Repeat| if repeat.is_falling { local > last } else { local < last };
-        let has_left =
-            |_: &mut Repeat| repeated.is_none() || (local - last).abs() > DAY_NANOSECONDS;
-        if let Some(left) = track.repeat.take_if(has_left)
+        let has_left = repeated.is_none() || local.abs_diff(last) > DAY_NANOSECONDS;
+        if has_left
+            && let Some(left) = track.repeat.take()
             && (!left.stepped_back || goes_back(&left))
         {
             return Err(unsettled(&left.first));
@@ -88,7 +90,8 @@ impl Folds {
             return Err(unsettled(&repeat.first));
         }
         repeat.stepped_back |= steps_back;
-        (repeat.rows, repeat.is_hourly) = (repeat.rows + 1, is_hourly);
+        repeat.rows += 1;
+        repeat.is_hourly = is_hourly;
         Ok(repeat.stepped_back != repeat.is_falling)
     }
 
@@ -99,7 +102,7 @@ impl Folds {
     }
 }
 
-fn unsettled(row: &Witness) -> ReadError {
+fn unsettled(row: &Citation) -> ReadError {
     ReadError::new(format!(
         "{} came twice in that zone as the clocks went back, and no order of rows says which is \
          meant; write its offset after it, or if the logger ignores daylight saving, give --timezone \

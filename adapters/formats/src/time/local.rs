@@ -10,17 +10,18 @@ use jiff::{SignedDuration, ToSpan};
 use super::NANOSECONDS_PER_SECOND;
 use super::fold::Folds;
 use super::stamp::{Clock, WrittenZone};
-use super::zone::{Meaning, Season, Statement, seasons, spelled};
-use crate::error::{ReadError, Result, Shown, Witness, fail};
+use super::zone::{Season, ZoneMeaning, ZoneStatement, seasons, spelled};
+use crate::error::{Citation, Quoted, ReadError, Result, fail};
 use crate::options::Zone;
 
-pub struct Local {
-    given: Option<Meaning>,
-    stated: Option<Statement>,
+/// Turns a file's local times into UTC.
+pub struct LocalTimes {
+    given: Option<ZoneMeaning>,
+    stated: Option<ZoneStatement>,
     /// Some time has had no zone of its own.
     has_bare_times: bool,
     /// The last zone that a row named, and its meaning.
-    named: Option<(String, Meaning)>,
+    named: Option<(String, ZoneMeaning)>,
     /// The one name that `--timezone` has been taken to explain.
     explained: Option<String>,
     /// The region of the last abbreviation that was read.
@@ -49,7 +50,7 @@ impl Written<'_> {
         local: i128,
     ) -> Result<Offset> {
         let [before, after] = self.offsets(zone)?;
-        let repeated = (before != after).then(|| Witness::new(self.line, &self.text()));
+        let repeated = (before != after).then(|| Citation::new(self.line, &self.text()));
         Ok(if folds.follow(point, local, repeated)? { after } else { before })
     }
 
@@ -61,17 +62,22 @@ impl Written<'_> {
             AmbiguousOffset::Gap { before, .. } => fail!(
                 "the clocks skipped {} in that zone; if the logger ignores daylight saving, give \
                  its fixed offset, such as --timezone {}",
-                Shown(&self.text()),
+                Quoted(&self.text()),
                 spelled(before)
             ),
         }
     }
 }
 
-impl Local {
-    pub fn new(given: Option<&Zone>, stated: Option<&Statement>, ordered_by_point: bool) -> Self {
+impl LocalTimes {
+    pub fn new(
+        given: Option<&Zone>,
+        stated: Option<&ZoneStatement>,
+        ordered_by_point: bool,
+    ) -> Self {
         let meaning = |Zone(zone): &Zone| {
-            zone.to_fixed_offset().map_or_else(|_| Meaning::Region(zone.clone()), Meaning::Fixed)
+            zone.to_fixed_offset()
+                .map_or_else(|_| ZoneMeaning::Region(zone.clone()), ZoneMeaning::Fixed)
         };
         Self {
             given: given.map(meaning),
@@ -105,7 +111,7 @@ impl Local {
             WrittenZone::Offset(offset) => return utc(offset),
             WrittenZone::Name(name) => {
                 self.named.take_if(|(last, _)| last != name);
-                &self.named.get_or_insert_with(|| (name.into(), Meaning::of_value(name))).1
+                &self.named.get_or_insert_with(|| (name.into(), ZoneMeaning::of_value(name))).1
             }
             WrittenZone::None => {
                 self.has_bare_times = true;
@@ -114,17 +120,19 @@ impl Local {
                 meaning
             }
         };
-        if let Meaning::Fixed(offset) = meaning {
+        if let ZoneMeaning::Fixed(offset) = meaning {
             return utc(*offset);
         }
         let since = SignedDuration::from_nanos(clock.nanoseconds);
         let Ok(time) = midnight.checked_add(since) else { return Ok(None) };
         let written = Written { time, cells, line };
         utc(match (meaning, clock.zone) {
-            (Meaning::Region(zone), _) => written.offset(zone, &mut self.folds, point, local)?,
+            (ZoneMeaning::Region(zone), _) => {
+                written.offset(zone, &mut self.folds, point, local)?
+            }
             (_, WrittenZone::Name(name)) => match &self.given {
-                // Such as `W. Europe Standard Time`, which only the flag explains.
-                Some(Meaning::Region(zone))
+                // Only the flag explains a name such as `W. Europe Standard Time`.
+                Some(ZoneMeaning::Region(zone))
                     if name.contains(' ')
                         && self.explained.get_or_insert_with(|| name.into()) == name =>
                 {
@@ -140,20 +148,22 @@ impl Local {
     fn abbreviated(&mut self, name: &str, written: &Written) -> Result<Offset> {
         let time = written.time;
         let is_near = |one: Offset, other: Offset| one.seconds().abs_diff(other.seconds()) <= 3600;
+        let mut offsets = seasons(name).map(|season| season.offset);
         let found = match &self.given {
-            None => seasons(name).next().filter(|_| seasons(name).count() == 1).map(|it| it.offset),
-            Some(Meaning::Region(zone)) => called(zone, time, name).or_else(|| {
+            None if seasons(name).count() == 1 => offsets.next(),
+            Some(ZoneMeaning::Region(zone)) => called(zone, time, name).or_else(|| {
                 let usual = zone.to_offset(Offset::UTC.to_timestamp(time).ok()?);
-                seasons(name).map(|it| it.offset).find(|it| is_near(*it, usual))
+                offsets.find(|offset| is_near(*offset, usual))
             }),
-            Some(Meaning::Fixed(given)) => {
-                seasons(name).map(|it| it.offset).find(|it| is_near(*it, *given)).or_else(|| {
-                    (self.explained.get_or_insert_with(|| name.into()) == name).then_some(*given)
+            Some(ZoneMeaning::Fixed(given)) => {
+                offsets.find(|offset| is_near(*offset, *given)).or_else(|| {
+                    let explained = self.explained.get_or_insert_with(|| name.into());
+                    (explained == name).then_some(*given)
                 })
             }
-            Some(_) => None,
+            _ => None,
         };
-        if self.out_of_season.is_none() && !matches!(self.given, Some(Meaning::Fixed(_))) {
+        if self.out_of_season.is_none() && !matches!(self.given, Some(ZoneMeaning::Fixed(_))) {
             self.note_season(name, found, written);
         }
         found.ok_or_else(|| {
@@ -161,13 +171,14 @@ impl Local {
                 Some(_) => "is no name of the zone that --timezone gives",
                 None => "does not identify one time zone",
             };
-            ReadError::new(format!("{} {doubt}; {}", Shown(name), advice(seasons(name))))
+            ReadError::new(format!("{} {doubt}; {}", Quoted(name), advice(seasons(name))))
         })
     }
 
-    /// People also write `CET` in summer, and mean the region.
+    /// Notes an abbreviation that is out of season. People write `CET` in summer, and mean the region.
     fn note_season(&mut self, name: &str, offset: Option<Offset>, written: &Written) {
-        let Some(Season { offset, region }) = seasons(name).find(|it| Some(it.offset) == offset)
+        let Some(Season { offset, region }) =
+            seasons(name).find(|season| Some(season.offset) == offset)
         else {
             return;
         };
@@ -175,7 +186,7 @@ impl Local {
             self.out_of_season = Some(format!(
                 "{} is read as {} all year; if it stands for a region with daylight saving, write \
                  that in its place, such as {region}",
-                Witness::new(written.line, name),
+                Citation::new(written.line, name),
                 spelled(offset)
             ));
         }
@@ -190,30 +201,32 @@ impl Local {
 
     /// The offset that the file states by an abbreviation, where that can mean only one thing.
     fn stated_season(&mut self, written: &Written) -> Result<Offset> {
-        if let Some(Statement { meaning: Meaning::Season(Season { offset, region }), .. }) =
-            self.stated
+        if let Some(ZoneStatement {
+            meaning: ZoneMeaning::Season(Season { offset, region }), ..
+        }) = self.stated
             && self.season_of(region, written) == Some([offset; 2])
         {
             return Ok(offset);
         }
-        let Statement { meaning, witness } =
+        let ZoneStatement { meaning, citation } =
             self.stated.as_ref().expect("the flag is never an abbreviation");
         let cause = match meaning {
-            Meaning::Season(Season { offset, region }) => {
+            ZoneMeaning::Season(Season { offset, region }) => {
                 format!(
                     "may or may not follow daylight saving, which decides {} on line {}; give \
                      --timezone {} if it does not, or a zone such as --timezone {region}",
-                    Shown(&written.text()),
+                    Quoted(&written.text()),
                     written.line,
                     spelled(*offset)
                 )
             }
-            Meaning::Ambiguous(all) => {
+            ZoneMeaning::Ambiguous(all) => {
                 format!("is one of several; {}", advice(all.iter().copied()))
             }
             _ => format!("is not clear; {}", advice([])),
         };
-        Err(ReadError::new(format!("the time zone in {} {cause}", witness.shown)).at(witness.line))
+        Err(ReadError::new(format!("the time zone in {} {cause}", citation.shown))
+            .at(citation.line))
     }
 
     pub fn finish(&self) -> Result<()> {
@@ -230,22 +243,22 @@ impl Local {
     }
 
     fn zone_note(&self) -> Option<String> {
-        let stated = self.stated.as_ref().filter(|_| self.has_bare_times);
+        let stated = if self.has_bare_times { self.stated.as_ref() } else { None };
         match (&self.given, stated) {
             _ if self.is_assumed() => {
                 Some("the file states no time zone, so UTC is assumed; if its times are local, give --timezone".into())
             }
-            (None, Some(Statement { meaning, witness })) => {
+            (None, Some(ZoneStatement { meaning, citation })) => {
                 let zone = match meaning {
-                    Meaning::Region(zone) => zone.iana_name()?.into(),
-                    Meaning::Fixed(Offset::UTC) => "UTC".into(),
-                    Meaning::Fixed(offset) | Meaning::Season(Season { offset, .. }) => spelled(*offset),
+                    ZoneMeaning::Region(zone) => zone.iana_name()?.into(),
+                    ZoneMeaning::Fixed(Offset::UTC) => "UTC".into(),
+                    ZoneMeaning::Fixed(offset) | ZoneMeaning::Season(Season { offset, .. }) => spelled(*offset),
                     _ => return None,
                 };
-                Some(format!("times are read in the zone {zone}, as {witness} states"))
+                Some(format!("times are read in the zone {zone}, as {citation} states"))
             }
-            (Some(given), Some(Statement { meaning: own @ (Meaning::Fixed(_) | Meaning::Region(_)), witness })) if own != given => {
-                Some(format!("--timezone overrides the zone in {witness}"))
+            (Some(given), Some(ZoneStatement { meaning: own @ (ZoneMeaning::Fixed(_) | ZoneMeaning::Region(_)), citation })) if own != given => {
+                Some(format!("--timezone overrides the zone in {citation}"))
             }
             _ => None,
         }
@@ -262,11 +275,11 @@ fn called(zone: &TimeZone, time: DateTime, name: &str) -> Option<Offset> {
 }
 
 fn advice(seasons: impl IntoIterator<Item = Season>) -> String {
-    let flags: Vec<_> = seasons.into_iter().map(|it| format!("--timezone {}", it.region)).collect();
-    match flags.is_empty() {
-        true => {
-            "give it by name or offset, as in --timezone Europe/Berlin or --timezone +01:00".into()
-        }
-        false => format!("say which is meant, as in {}, or give its offset", flags.join(" or ")),
+    let flags: Vec<_> =
+        seasons.into_iter().map(|season| format!("--timezone {}", season.region)).collect();
+    if flags.is_empty() {
+        return "give it by name or offset, as in --timezone Europe/Berlin or --timezone +01:00"
+            .into();
     }
+    format!("say which is meant, as in {}, or give its offset", flags.join(" or "))
 }

@@ -15,12 +15,12 @@ use std::fmt::Display;
 
 pub use epoch::{Epoch, Epochs};
 use jiff::Timestamp;
-use local::Local;
-use order::Order;
+use local::LocalTimes;
+use order::DateOrders;
 pub use stamp::{Clock, Number, Stamp, WrittenZone, parse_offset, year};
-pub use zone::{Meaning, Statement, is_zone_word};
+pub use zone::{ZoneMeaning, ZoneStatement, is_zone_word};
 
-use crate::error::{ReadError, Result, Shown, fail};
+use crate::error::{Quoted, ReadError, Result, fail};
 use crate::options::{DateOrder, Options};
 
 const NANOSECONDS_PER_SECOND: i64 = 1_000_000_000;
@@ -44,7 +44,9 @@ pub fn format_time(nanoseconds: i64) -> impl Display {
 fn in_range(nanoseconds: Option<i128>, text: &str) -> Result<i64> {
     match nanoseconds.map(i64::try_from) {
         Some(Ok(time)) => Ok(time),
-        _ => fail!("the time {} is outside the years 1677 to 2262, which can be kept", Shown(text)),
+        _ => {
+            fail!("the time {} is outside the years 1677 to 2262, which can be kept", Quoted(text))
+        }
     }
 }
 
@@ -71,19 +73,19 @@ pub struct Times {
     /// With `--date-order ymd`, ten digits are a date and an hour.
     has_dates_with_hours: bool,
     epochs: Epochs,
-    order: Order,
-    local: Local,
+    order: DateOrders,
+    local: LocalTimes,
 }
 
 impl Times {
-    pub fn new(options: &Options, zone: Option<&Statement>, ordered_by_point: bool) -> Self {
+    pub fn new(options: &Options, zone: Option<&ZoneStatement>, ordered_by_point: bool) -> Self {
         Self {
             numbers_are_epochs: options.precision.is_some(),
             has_dates_with_hours: options.precision.is_none()
                 && options.date_order == Some(DateOrder::YearMonthDay),
             epochs: Epochs::new(options.precision),
-            order: Order::new(options.date_order),
-            local: Local::new(options.timezone.as_ref(), zone, ordered_by_point),
+            order: DateOrders::new(options.date_order),
+            local: LocalTimes::new(options.timezone.as_ref(), zone, ordered_by_point),
         }
     }
 
@@ -97,7 +99,7 @@ impl Times {
         {
             return self.read(Cells { text: &format!("{text}00"), ..cells }, point, line);
         }
-        let epoch = || clock.is_none().then(|| Epoch::parse(text)).flatten();
+        let epoch = || if clock.is_none() { Epoch::parse(text) } else { None };
         if self.numbers_are_epochs
             && let Some(epoch) = epoch()
         {
@@ -109,7 +111,7 @@ impl Times {
             }
             fail!(
                 "{} is not a time; write it as 2024-03-01 12:00:00 or 2024-03-01T12:00:00+01:00",
-                Shown(text)
+                Quoted(text)
             );
         };
         if let Some(clock) = clock {
@@ -118,20 +120,20 @@ impl Times {
                     Ok(_) => "name its column `hour`, `hhmm` or `hhmmss` if it is one of those",
                     Err(_) => "correct it",
                 };
-                fail!("{} is not a time of day such as 12:00 or 12:00:00; {remedy}", Shown(clock));
+                fail!("{} is not a time of day such as 12:00 or 12:00:00; {remedy}", Quoted(clock));
             };
             match stamp.clock.map_or(0, |own| own.nanoseconds) {
                 0 => stamp.clock = Some(parsed),
                 own if own == parsed.nanoseconds => {}
                 _ => fail!(
                     "{} and {} disagree about the time of day; correct one",
-                    Shown(text),
-                    Shown(clock)
+                    Quoted(text),
+                    Quoted(clock)
                 ),
             }
         }
         let Some(date) = self.order.resolve(stamp.date, text, line)? else { return Ok(0) };
-        if self.order.has_put_off() {
+        if self.order.has_deferred() {
             return Ok(0);
         }
         let shown = [text, clock.unwrap_or_default()];

@@ -7,41 +7,43 @@
 use jiff::civil::Date;
 
 use super::stamp::{Number, WrittenDate, year};
-use crate::error::{ReadError, Result, Shown, Witness, fail};
+use crate::error::{Citation, Quoted, ReadError, Result, fail};
 use crate::options::DateOrder::{self, DayMonthYear, MonthDayYear, YearMonthDay};
 
 const ORDERS: [DateOrder; 3] = [DayMonthYear, MonthDayYear, YearMonthDay];
 
-pub struct Order {
+/// Works out the order of a file's dates from the dates in it.
+pub struct DateOrders {
     given: bool,
-    /// Which of `ORDERS` read every date so far, and the last date to rule one out.
+    /// Which of `ORDERS` read every date so far.
     possible: [bool; 3],
-    evidence: Option<Witness>,
+    /// The last date that ruled an order out.
+    evidence: Option<Citation>,
     /// The first date that had several readings.
-    put_off: Option<Witness>,
+    deferred: Option<Citation>,
     short_years: Option<ShortYears>,
 }
 
 /// Watches dates such as `24/03/01` for the sign that their year is first after all.
 struct ShortYears {
-    first: Witness,
+    first: Citation,
     parts: [i64; 3],
     changed: [bool; 3],
 }
 
-impl Order {
+impl DateOrders {
     pub fn new(given: Option<DateOrder>) -> Self {
         Self {
             given: given.is_some(),
             possible: ORDERS.map(|order| given.is_none_or(|given| given == order)),
             evidence: None,
-            put_off: None,
+            deferred: None,
             short_years: None,
         }
     }
 
-    pub fn has_put_off(&self) -> bool {
-        self.put_off.is_some()
+    pub fn has_deferred(&self) -> bool {
+        self.deferred.is_some()
     }
 
     /// The date, or none while it has several readings.
@@ -50,13 +52,13 @@ impl Order {
             WrittenDate::Open { parts, separator } => (parts, separator),
             WrittenDate::Known(parts) => match existing(parts) {
                 Some(date) => return Ok(Some(date)),
-                None => fail!("the date of {} does not exist; correct it", Shown(text)),
+                None => fail!("the date of {} does not exist; correct it", Quoted(text)),
             },
         };
         if parts[2].digits < 4 && !self.given {
             let parts = parts.map(|part| part.value);
             let years = self.short_years.get_or_insert_with(|| ShortYears {
-                first: Witness::new(line, text),
+                first: Citation::new(line, text),
                 parts,
                 changed: [false; 3],
             });
@@ -69,10 +71,11 @@ impl Order {
         }
         let all = ORDERS.map(|order| arranged(parts, order).and_then(existing));
         let customary = [true, separator != b'.', separator == b'-'];
-        let readings = [0, 1, 2]
-            .map(|at| all[at].filter(|_| self.possible[at] && (self.given || customary[at])));
+        let readings = [0, 1, 2].map(|at| {
+            if self.possible[at] && (self.given || customary[at]) { all[at] } else { None }
+        });
         let Some(date) = readings.into_iter().flatten().next() else {
-            let text = Shown(text);
+            let text = Quoted(text);
             match &self.evidence {
                 _ if all == [None; 3] => fail!("the date of {text} does not exist; correct it"),
                 _ if self.given => {
@@ -88,19 +91,20 @@ impl Order {
             }
         };
         let possible = readings.map(|reading| reading.is_some());
-        if std::mem::replace(&mut self.possible, possible) != possible {
-            self.evidence = Some(Witness::new(line, text));
+        if possible != self.possible {
+            self.possible = possible;
+            self.evidence = Some(Citation::new(line, text));
         }
         if readings.into_iter().flatten().all(|other| other == date) {
             return Ok(Some(date));
         }
-        self.put_off.get_or_insert_with(|| Witness::new(line, text));
+        self.deferred.get_or_insert_with(|| Citation::new(line, text));
         Ok(None)
     }
 
-    /// The order in which the dates that were put off must be read, if there are any.
+    /// The order in which the deferred dates must be read, if there are any.
     pub fn finish(&self) -> Result<Option<DateOrder>> {
-        let ambiguous = |date: &Witness, parts: &str, orders: &str| {
+        let ambiguous = |date: &Citation, parts: &str, orders: &str| {
             let cause = format!(
                 "nothing in {} settles the order of {parts}; give it with --date-order {orders}",
                 date.shown
@@ -110,7 +114,7 @@ impl Order {
         if let Some(ShortYears { first, changed: [false, _, true], .. }) = &self.short_years {
             return ambiguous(first, "day, month and year", "dmy|mdy|ymd");
         }
-        let Some(date) = &self.put_off else { return Ok(None) };
+        let Some(date) = &self.deferred else { return Ok(None) };
         match self.possible {
             [true, false, false] => Ok(Some(DayMonthYear)),
             [false, true, false] => Ok(Some(MonthDayYear)),
@@ -131,7 +135,10 @@ impl Order {
     }
 
     pub fn note(&self) -> Option<String> {
-        let years = self.short_years.as_ref().filter(|_| self.possible != [false, false, true])?;
+        if self.possible == [false, false, true] {
+            return None;
+        }
+        let years = self.short_years.as_ref()?;
         Some(format!(
             "the year is taken to come last in {}; if not, give --date-order ymd",
             years.first

@@ -49,10 +49,12 @@ pub struct Clock<'t> {
 impl<'t> Clock<'t> {
     pub fn parse(text: &'t str) -> Option<Self> {
         let mut cursor = Cursor(text);
-        cursor.clock(false).filter(|_| cursor.0.is_empty())
+        let clock = cursor.clock(false)?;
+        cursor.0.is_empty().then_some(clock)
     }
 }
 
+/// A date, with its time of day if it has one.
 #[derive(Clone, Copy)]
 pub struct Stamp<'t> {
     pub date: WrittenDate,
@@ -87,11 +89,14 @@ impl<'t> Stamp<'t> {
             return None;
         };
         let pair = |at: usize| {
-            let (tens, ones) = (bytes[at].wrapping_sub(b'0'), bytes[at + 1].wrapping_sub(b'0'));
+            let tens = bytes[at].wrapping_sub(b'0');
+            let ones = bytes[at + 1].wrapping_sub(b'0');
             (tens < 10 && ones < 10).then(|| i64::from(tens * 10 + ones))
         };
         let date = WrittenDate::Known([pair(0)? * 100 + pair(2)?, pair(5)?, pair(8)?]);
-        let (hour, minute, second) = (pair(11)?, pair(14)?, pair(17)?);
+        let hour = pair(11)?;
+        let minute = pair(14)?;
+        let second = pair(17)?;
         let mut cursor = Cursor(&text[bytes.len()..]);
         let nanoseconds =
             ((hour * 60 + minute) * 60 + second) * NANOSECONDS_PER_SECOND + cursor.fraction()?;
@@ -123,15 +128,17 @@ pub fn year(number: Number) -> Option<i64> {
     }
 }
 
-/// What is still to be read.
+/// The text that is still to be read.
 #[derive(Clone, Copy)]
 struct Cursor<'t>(&'t str);
 
 impl<'t> Cursor<'t> {
-    /// Stays where it is if `read` fails.
+    /// Calls `read`, and moves the cursor only if it succeeds.
     fn attempt<T>(&mut self, read: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         let mut copy = *self;
-        read(&mut copy).inspect(|_| *self = copy)
+        let result = read(&mut copy)?;
+        *self = copy;
+        Some(result)
     }
 
     fn take_while(&mut self, wanted: impl Fn(&u8) -> bool) -> &'t str {
@@ -144,7 +151,7 @@ impl<'t> Cursor<'t> {
         self.take_while(|byte| bytes.contains(byte));
     }
 
-    /// Newer locale data puts a narrow no-break space before AM and PM.
+    /// Skips any Unicode spaces. Newer locale data puts a narrow no-break space before AM and PM.
     fn skip_spaces(&mut self) {
         self.0 = self.0.trim_start();
     }
@@ -155,11 +162,14 @@ impl<'t> Cursor<'t> {
         Some(byte)
     }
 
+    /// Reads one of `words`, in any letter case, and returns its index.
     fn word(&mut self, words: &[&str]) -> Option<usize> {
         let begins = |word: &&str| {
             self.0.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word))
         };
-        words.iter().position(begins).inspect(|index| self.0 = &self.0[words[*index].len()..])
+        let index = words.iter().position(begins)?;
+        self.0 = &self.0[words[index].len()..];
+        Some(index)
     }
 
     /// Reads up to 18 digits, which is as many as always fit.
@@ -179,7 +189,10 @@ impl<'t> Cursor<'t> {
 
     /// Reads three or more letters of one of the names, and counts it from 1.
     fn name(&mut self, names: &[&str]) -> Option<i64> {
-        let word = Some(self.take_while(u8::is_ascii_alphabetic)).filter(|word| word.len() >= 3)?;
+        let word = self.take_while(u8::is_ascii_alphabetic);
+        if word.len() < 3 {
+            return None;
+        }
         let index = names.iter().position(|name| {
             name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word))
         })?;
@@ -195,19 +208,18 @@ impl<'t> Cursor<'t> {
         let clock_digits =
             number.digits.checked_sub(8).filter(|digits| matches!(digits, 0 | 4 | 6))?;
         let scale = 10_i64.pow(clock_digits as u32);
-        let date =
-            Some(number.value / scale).filter(|date| (19_000_000..21_000_000).contains(date))?;
-        let clock =
-            if clock_digits > 0 {
-                Some(self.clock_from(
-                    Number { value: number.value % scale, digits: clock_digits },
-                    true,
-                )?)
-            } else if self.one_of(b"-").is_some() {
-                Some(self.clock(true)?)
-            } else {
-                self.clock_after_date(true)?
-            };
+        let date = number.value / scale;
+        if !(19_000_000..21_000_000).contains(&date) {
+            return None;
+        }
+        let clock = if clock_digits > 0 {
+            let digits = Number { value: number.value % scale, digits: clock_digits };
+            Some(self.clock_from(digits, true)?)
+        } else if self.one_of(b"-").is_some() {
+            Some(self.clock(true)?)
+        } else {
+            self.clock_after_date(true)?
+        };
         Some(Stamp {
             date: WrittenDate::Known([date / 10_000, date / 100 % 100, date % 100]),
             clock,
@@ -257,6 +269,7 @@ impl<'t> Cursor<'t> {
         Some(Stamp { date: WrittenDate::Known([year(number)?, month, day]), clock })
     }
 
+    /// Returns `Some(None)` at the end of the text, and `None` if what follows is no time of day.
     fn clock_after_date(&mut self, compact: bool) -> Option<Option<Clock<'t>>> {
         if self.0.is_empty() {
             return Some(None);
@@ -300,7 +313,8 @@ impl<'t> Cursor<'t> {
             None if minute.is_some() || compact => {}
             _ => return None,
         }
-        let (minute, second) = (minute.unwrap_or(0), second.unwrap_or(0));
+        let minute = minute.unwrap_or(0);
+        let second = second.unwrap_or(0);
         let nanoseconds = ((hour * 60 + minute) * 60 + second) * NANOSECONDS_PER_SECOND + fraction;
         let sound = minute < 60 && second < 60 && nanoseconds <= 86_400 * NANOSECONDS_PER_SECOND;
         sound.then_some(Clock { nanoseconds, zone: self.zone()? })
@@ -347,10 +361,11 @@ impl<'t> Cursor<'t> {
                 (cursor.take_while(u8::is_ascii_uppercase).len() > 2).then_some(())
             });
         }
-        let seconds = (hours * 60 + minutes) as i32 * if sign == 0 { 60 } else { -60 };
-        Offset::from_seconds(seconds)
-            .ok()
-            .filter(|_| hours < 24 && minutes < 60)
-            .map(WrittenZone::Offset)
+        if hours >= 24 || minutes >= 60 {
+            return None;
+        }
+        let seconds = (hours * 60 + minutes) as i32 * 60;
+        let is_east = sign == 0;
+        Offset::from_seconds(if is_east { seconds } else { -seconds }).ok().map(WrittenZone::Offset)
     }
 }

@@ -3,10 +3,11 @@
 use jiff::tz::{Offset, TimeZone};
 
 use super::stamp::parse_offset;
-use crate::error::Witness;
-use crate::words::{folded, has_word, is_in, words};
+use crate::error::Citation;
+use crate::words::{has_word, is_in, normalised, words};
 
-/// Each abbreviation has its offset in minutes, and a zone that uses it. One with several rows is ambiguous.
+/// Each abbreviation, with its offset in minutes and a zone that uses it. An abbreviation that has
+/// several rows is ambiguous.
 const ABBREVIATIONS: &[(&str, i32, &str)] = &[
     ("ACDT", 630, "Australia/Adelaide"),
     ("ACST", 570, "Australia/Adelaide"),
@@ -85,20 +86,21 @@ pub fn is_zone_word(word: &str) -> bool {
 
 /// An offset as `--timezone` takes it.
 pub fn spelled(offset: Offset) -> String {
-    let (sign, minutes) =
-        (if offset.is_negative() { '-' } else { '+' }, offset.seconds().abs() / 60);
+    let sign = if offset.is_negative() { '-' } else { '+' };
+    let minutes = offset.seconds().abs() / 60;
     format!("{sign}{:02}:{:02}", minutes / 60, minutes % 60)
 }
 
 /// What a file says of the zone of all its times.
 #[derive(Clone, Debug)]
-pub struct Statement {
-    pub meaning: Meaning,
-    pub witness: Witness,
+pub struct ZoneStatement {
+    pub meaning: ZoneMeaning,
+    pub citation: Citation,
 }
 
+/// What the words for a zone turn out to mean.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Meaning {
+pub enum ZoneMeaning {
     Fixed(Offset),
     Region(TimeZone),
     /// People write `CET` both for that offset all year, and for the region with its summer time.
@@ -107,7 +109,7 @@ pub enum Meaning {
     Unclear,
 }
 
-impl Meaning {
+impl ZoneMeaning {
     pub const UTC: Self = Self::Fixed(Offset::UTC);
 
     /// Whether a zone is named, and is not UTC.
@@ -118,10 +120,12 @@ impl Meaning {
     /// The meaning of a value that is given as the zone, such as `-7` or `Europe/Berlin`.
     pub fn of_value(text: &str) -> Self {
         let text = text.trim_matches(|end: char| end.is_whitespace() || "\"',;".contains(end));
-        let hours =
-            text.parse::<f64>().ok().filter(|it| it.abs() <= 14.0 && (it * 4.0).fract() == 0.0);
+        let hours = text
+            .parse::<f64>()
+            .ok()
+            .filter(|hours| hours.abs() <= 14.0 && (hours * 4.0).fract() == 0.0);
         let offset = hours.and_then(|hours| Offset::from_seconds((hours * 3600.0) as i32).ok());
-        let fixed = offset.or_else(|| parse_offset(text).filter(|_| !may_change(text)));
+        let fixed = offset.or_else(|| if may_change(text) { None } else { parse_offset(text) });
         fixed.map(Self::Fixed).or_else(|| Self::mentioned(text, true)).unwrap_or(Self::Unclear)
     }
 
@@ -133,7 +137,7 @@ impl Meaning {
     pub fn mentioned(text: &str, is_about_times: bool) -> Option<Self> {
         let text = text.char_indices().nth(TEXT_CHARACTERS_MAX).map_or(text, |(at, _)| &text[..at]);
         if let Some(meaning) = region_in(text).map(Self::Region).or_else(|| offset_in(text)) {
-            // As in `UTC (local time is UTC+1)`.
+            // A text such as `UTC (local time is UTC+1)` names two zones.
             let has_two = meaning != Self::UTC && has_bare_utc(text);
             return Some(if has_two { Self::Unclear } else { meaning });
         }
@@ -141,16 +145,16 @@ impl Meaning {
             is_about_times || !(word.contains(char::is_lowercase) || is_in("west wet", word))
         };
         let names: Vec<Vec<_>> =
-            words(text).filter(is_name).map(|it| seasons(it).collect()).collect();
+            words(text).filter(is_name).map(|word| seasons(word).collect()).collect();
         let mut names = names.into_iter().filter(|seasons| !seasons.is_empty());
         let is_universal =
-            words(text).any(|it| is_in(UNIVERSAL, it) && (is_about_times || it.len() > 1));
+            words(text).any(|word| is_in(UNIVERSAL, word) && (is_about_times || word.len() > 1));
         let is_local = has_word(LOCAL, text)
-            || folded(text).contains("standardtime")
+            || normalised(text).contains("standardtime")
             || text.strip_prefix("(UTC)").is_some_and(names_cities)
             || text.strip_prefix("(GMT)").is_some_and(names_cities)
             || ends_with_unknown_zone(text, is_about_times);
-        // As in `GMT 05:00`, whose sign is lost.
+        // `GMT 05:00` is an offset whose sign is lost.
         let has_hours = words(text)
             .zip(words(text).skip(1))
             .any(|(name, number)| is_in("utc gmt", name) && matches!(number.parse(), Ok(1..=14)));
@@ -165,21 +169,22 @@ impl Meaning {
             _ if is_universal => Self::Unclear,
             ([only], None) => Self::Season(*only),
             (_, None) => Self::Ambiguous(first),
-            // As in `CET/CEST`.
+            // Two abbreviations such as `CET/CEST` name the region that has both.
             (_, Some(other)) => {
                 let shared =
-                    first.iter().find(|it| other.iter().any(|own| own.region == it.region));
+                    first.iter().find(|season| other.iter().any(|own| own.region == season.region));
                 shared
-                    .and_then(|it| TimeZone::get(it.region).ok())
+                    .and_then(|season| TimeZone::get(season.region).ok())
                     .map_or(Self::Unclear, Self::Region)
             }
         })
     }
 }
 
-/// Windows calls a region by its offset in winter and its cities: `(UTC+01:00) Amsterdam, Berlin`.
+/// Whether a list of cities follows an offset. Windows names a region by its offset in winter and
+/// its cities: `(UTC+01:00) Amsterdam, Berlin`.
 fn names_cities(rest: &str) -> bool {
-    rest.strip_prefix(' ').is_some_and(|it| it.starts_with(char::is_uppercase))
+    rest.strip_prefix(' ').is_some_and(|cities| cities.starts_with(char::is_uppercase))
         && !has_word("universal", rest)
 }
 
@@ -190,48 +195,55 @@ fn may_change(text: &str) -> bool {
 /// Whether UTC is named other than in an offset from it, or in the name of a region.
 fn has_bare_utc(text: &str) -> bool {
     ["UTC", "GMT"].iter().flat_map(|name| text.match_indices(name)).any(|(at, name)| {
-        let (before, after) = (&text[..at], text[at + name.len()..].trim_start());
+        let before = &text[..at];
+        let after = text[at + name.len()..].trim_start();
         !(before.ends_with('/') || after.starts_with(SIGNS) || has_word("offset", text))
     })
 }
 
-/// As in `Time (ICT)` or `All times are ET`.
+/// Whether text ends with an abbreviation that is not listed, as `Time (ICT)` or `All times are ET` do.
 fn ends_with_unknown_zone(text: &str, is_about_times: bool) -> bool {
     let Some(last) = words(text).skip(1).last() else { return false };
     let is_like_zone = (2..=4).contains(&last.len())
         && last.ends_with('T')
-        && last.bytes().all(|it| it.is_ascii_uppercase())
+        && last.bytes().all(|byte| byte.is_ascii_uppercase())
         && !is_in(UNIVERSAL, last);
     is_like_zone && (is_in("et ct mt pt", last) || is_about_times && text.ends_with([')', ']']))
 }
 
 fn region_in(text: &str) -> Option<TimeZone> {
-    let mut names =
+    let names =
         text.split(|letter: char| !(letter.is_ascii_alphanumeric() || "_/+-".contains(letter)));
-    names.find_map(|name| name.contains('/').then(|| TimeZone::get(name).ok()).flatten())
+    names.filter(|name| name.contains('/')).find_map(|name| TimeZone::get(name).ok())
 }
 
 /// Finds `GMT-05:00`, `UTC + 1` or `(+01:00)`.
-fn offset_in(text: &str) -> Option<Meaning> {
+fn offset_in(text: &str) -> Option<ZoneMeaning> {
     text.match_indices(SIGNS).find_map(|(at, sign)| {
-        let (before, after) = (text[..at].trim_end(), text[at + sign.len()..].trim_start());
-        let (digits, rest) = after.split_at(
-            after
-                .find(|it: char| !(it.is_ascii_digit() || ":.".contains(it)))
-                .unwrap_or(after.len()),
-        );
-        let is_named =
-            words(before).last().is_some_and(|it| is_in("utc gmt", it) && before.ends_with(it));
+        let before = text[..at].trim_end();
+        let after = text[at + sign.len()..].trim_start();
+        let digits_end =
+            after.find(|letter: char| !letter.is_ascii_digit() && !":.".contains(letter));
+        let (digits, rest) = after.split_at(digits_end.unwrap_or(after.len()));
+        let is_named = words(before)
+            .last()
+            .is_some_and(|word| is_in("utc gmt", word) && before.ends_with(word));
         if digits.is_empty() || !(is_named || before.ends_with(['(', '[']) && digits.contains(':'))
         {
             return None;
         }
-        // As in `UTC - 10 minute means`.
-        if words(rest).next().is_some_and(|it| is_in("min minute minutes sec second seconds", it)) {
+        // `UTC - 10 minute means` has no offset.
+        if words(rest)
+            .next()
+            .is_some_and(|word| is_in("min minute minutes sec second seconds", word))
+        {
             return None;
         }
         let is_region = rest.strip_prefix(')').is_some_and(names_cities) || may_change(text);
         let offset = parse_offset(&format!("{sign}{}", digits.trim_end_matches('.')));
-        Some(offset.filter(|_| !is_region).map_or(Meaning::Unclear, Meaning::Fixed))
+        Some(match offset {
+            Some(offset) if !is_region => ZoneMeaning::Fixed(offset),
+            _ => ZoneMeaning::Unclear,
+        })
     })
 }

@@ -1,5 +1,9 @@
 //! Columns of points, of values and of quality.
 
+use std::io::Cursor;
+
+use postroad_formats::{Options, Plan};
+
 use crate::{noted, read, refused};
 
 #[test]
@@ -8,7 +12,7 @@ fn flags_choose_the_columns() {
     let points = |flags| {
         read(file, flags)
             .iter()
-            .map(|it| it.split_once(',').unwrap().0.to_owned())
+            .map(|row| row.split_once(',').unwrap().0.to_owned())
             .collect::<Vec<_>>()
     };
     assert_eq!(points("point-column=tag point-column=SITE"), ["p A min", "p A max"]);
@@ -96,4 +100,20 @@ fn influxdb_results_may_have_several_tables_and_be_pivoted() {
         "result,_time,_value,_field\nmin,2024-03-01T00:00:00Z,1,f\nmax,2024-03-01T00:00:00Z,2,f";
     refused(results, "", 3, "--point-column result");
     assert!(read(results, "point-column=result")[1].starts_with("result=max f,"));
+}
+
+#[test]
+fn every_flag_finds_its_column_whatever_its_letter_case_and_odd_spaces() {
+    let table = "Mess\u{a0}Zeit,Öl,Wasser\n2024-03-01,1,2\n";
+    let query = "#group,false,false,false,true\n,_time,Öl,Wasser,_measurement\n\
+        ,2024-03-01T00:00:00Z,1,2,m\n";
+    let mut options = Options::default();
+    options.value_columns = vec![" öL ".into()];
+    let points = |file: &str, options: &Options| {
+        let plan = Plan::survey(&mut Cursor::new(file), options).unwrap();
+        plan.points().iter().map(|point| point.name.clone()).collect::<Vec<_>>()
+    };
+    assert_eq!(points(query, &options), ["m Öl"]);
+    options.time_column = Some("mess zeit".into());
+    assert_eq!(points(table, &options), ["Öl"]);
 }

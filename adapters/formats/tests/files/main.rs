@@ -53,7 +53,8 @@ fn read(file: impl AsRef<[u8]>, flags: &str) -> Vec<String> {
         Ok(plan) => plan,
         Err(error) => panic!("{error}, in {:?}", String::from_utf8_lossy(file)),
     };
-    let (mut reader, mut rows) = (plan.reader(file), Vec::new());
+    let mut reader = plan.reader(file);
+    let mut rows = Vec::new();
     while let Some(sample) = reader.next_sample().unwrap() {
         let mut bytes = Vec::new();
         CsvWriter::new(&mut bytes).write(&sample).unwrap();

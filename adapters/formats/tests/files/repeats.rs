@@ -9,14 +9,18 @@ use crate::{noted, read, refused, survey};
 fn two_values_anywhere_in_a_file_are_refused_and_the_count_is_what_a_database_keeps() {
     for seed in 0..300 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (mut file, mut kept, mut first_clash) =
-            (String::from("point,time,value\n"), HashMap::new(), None);
-        let (mut time, step) = (0, [0..3, -2..1, -9..10][random.usize(..3)].clone());
+        let mut file = String::from("point,time,value\n");
+        let mut kept = HashMap::new();
+        let mut first_clash = None;
+        let mut time = 0;
+        let step = [0..3, -2..1, -9..10][random.usize(..3)].clone();
         for line in 2..random.u64(3..40) {
             time += random.i64(step.clone());
-            let (point, value) = (random.u8(..3), u8::from(random.u8(..12) == 0));
+            let point = random.u8(..3);
+            let value = u8::from(random.u8(..12) == 0);
             writeln!(file, "p{point},{},{value}", 1_711_371_900 + time).unwrap();
-            let earlier = kept.insert((point, time), (value, line)).filter(|it| it.0 != value);
+            let earlier =
+                kept.insert((point, time), (value, line)).filter(|earlier| earlier.0 != value);
             first_clash = first_clash.or(earlier.map(|_| line));
         }
         match first_clash {
@@ -28,8 +32,8 @@ fn two_values_anywhere_in_a_file_are_refused_and_the_count_is_what_a_database_ke
         for point in plan.points() {
             let times = || {
                 kept.keys()
-                    .filter(|it| point.name == format!("p{}", it.0))
-                    .map(|it| (1_711_371_900 + it.1) * 1_000_000_000)
+                    .filter(|(number, _)| point.name == format!("p{number}"))
+                    .map(|(_, time)| (1_711_371_900 + time) * 1_000_000_000)
             };
             let expected = (times().count() as u64, times().min(), times().max());
             assert_eq!((point.samples, Some(point.first), Some(point.last)), expected);

@@ -68,7 +68,8 @@ fn any_samples_come_back_to_the_bit() {
 
 #[test]
 fn the_longest_name_and_text_come_back_with_their_guards() {
-    let (point, text) = ("=".repeat(POINT_BYTES_MAX), "'".repeat(TEXT_BYTES_MAX));
+    let point = "=".repeat(POINT_BYTES_MAX);
+    let text = "'".repeat(TEXT_BYTES_MAX);
     assert_round_trip(&[Sample::new(&point, 0, Value::Text(&text))]);
 }
 

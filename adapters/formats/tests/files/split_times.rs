@@ -41,7 +41,8 @@ fn a_measurement_is_no_part_of_the_time() {
         ("Tz,a", "1.5,1", ""),
         ("Zone,a", "Z-1,1", ""),
     ] {
-        let expected: Vec<_> = header.split(',').map(|it| format!("{it} 01T00:00:00")).collect();
+        let expected: Vec<_> =
+            header.split(',').map(|name| format!("{name} 01T00:00:00")).collect();
         assert_eq!(
             times(&format!("Date,{header}\n2024-03-01,{cells}"), flags),
             expected.join(", ")

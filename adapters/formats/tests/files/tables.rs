@@ -76,7 +76,8 @@ fn titles_and_units_are_left_out_with_a_note() {
                 let file = format!("{title}{rows}");
                 assert_eq!(read(&file, ""), SAMPLES, "{file}");
                 let plan = survey(&file, "").unwrap();
-                let notes = plan.notes().iter().filter(|it| it.contains("the header are left out"));
+                let notes =
+                    plan.notes().iter().filter(|note| note.contains("the header are left out"));
                 assert_eq!(notes.count(), 1 + usize::from(!units.is_empty()));
             }
         }

@@ -1,14 +1,14 @@
 //! Loading samples in bulk.
 //!
-//! They gather in memory, and each load is a transaction of its own. It locks its sources in order,
-//! so that hubs can write side by side and never deadlock. Samples that cannot meet one that is
-//! there already, as nearly all cannot, go straight in with `COPY`.
+//! Samples gather in memory, and each load is a transaction of its own. A load locks its sources in
+//! order, so that hubs can write side by side and never deadlock. Nearly all samples cannot collide
+//! with a stored one, and those go straight in with `COPY`.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::pin::pin;
 use std::sync::Arc;
 
-use postroad_core::history::{Batch, Sample};
+use postroad_core::history::{Batch, Sample, Value};
 use tokio_postgres::Error;
 use tokio_postgres::binary_copy::BinaryCopyInWriter;
 use tokio_postgres::error::{DbError, Severity, SqlState};
@@ -21,14 +21,19 @@ use crate::{DatabaseError, Filter, Hole, Order, Owned, Rejection, Stored};
 /// A load ends at this many bytes of samples, or this many messages, which is the step of `arrivals`.
 const LOAD_BYTES_MAX: usize = 8 << 20;
 const LOAD_MESSAGES_MAX: usize = 1 << 16;
-/// Even if each of so many rows is rejected, one statement is done with them in a second or two.
+/// The rows in one statement. Even if all are rejected, the statement takes only a second or two.
 const PUT_ROWS: i32 = 4096;
 /// The memory for points' ids, which holds about a million with short names.
 const CACHE_BYTES_MAX: usize = 64 << 20;
 const CACHE_BYTES_PER_POINT: usize = 48;
 
-/// A source's id and name.
-type Source = (i32, Arc<str>);
+/// A source, with its id in `sources`.
+#[derive(Clone)]
+pub(super) struct Source {
+    pub id: i32,
+    name: Arc<str>,
+}
+
 /// The ids of a source's points, by name.
 type PointIds = HashMap<Box<str>, i32>;
 
@@ -45,6 +50,7 @@ struct Message {
     version: i64,
 }
 
+/// A sample that waits to be loaded.
 struct Pending {
     point: i32,
     time: i64,
@@ -52,6 +58,7 @@ struct Pending {
     sample: Owned,
 }
 
+/// The samples for one transaction.
 #[derive(Default)]
 pub(super) struct Load {
     messages: Vec<Message>,
@@ -62,15 +69,19 @@ pub(super) struct Load {
 impl Load {
     fn push(&mut self, point: i32, sample: &Sample) {
         let owned = Owned::new(sample, self.samples.last().map(|last| &last.sample));
-        self.bytes += size_of::<Pending>() + row::cells(sample.value).3.map_or(0, str::len);
-        let (time, message) = (sample.time, self.messages.len() as u32 - 1);
+        let text_bytes = if let Value::Text(text) = sample.value { text.len() } else { 0 };
+        self.bytes += size_of::<Pending>() + text_bytes;
+        let time = sample.time;
+        let message = self.messages.len() as u32 - 1;
         self.samples.push(Pending { point, time, message, sample: owned });
     }
 
-    /// Leaves the latest write of each point and time, in that order.
+    /// Sorts the samples by point and time, and keeps only the latest write of each.
     fn settle(&mut self) {
         let Self { messages, samples, .. } = self;
-        samples.sort_by_key(|it| (it.point, it.time, messages[it.message as usize].version));
+        samples.sort_by_key(|pending| {
+            (pending.point, pending.time, messages[pending.message as usize].version)
+        });
         samples.dedup_by(|later, kept| {
             let is_same = (later.point, later.time) == (kept.point, kept.time);
             if is_same {
@@ -83,7 +94,7 @@ impl Load {
 
 /// Whether a row may be to blame for an error, so that fewer rows are worth trying. A statement that
 /// was cancelled, or a session that was ended, is not.
-pub(super) fn may_be_a_rows_fault(error: &Error) -> bool {
+pub(super) fn may_be_caused_by_a_row(error: &Error) -> bool {
     let is_survived = |said: &DbError| said.parsed_severity() == Some(Severity::Error);
     error
         .as_db_error()
@@ -91,12 +102,14 @@ pub(super) fn may_be_a_rows_fault(error: &Error) -> bool {
 }
 
 impl Postgres {
-    /// The ids of a source and of its points, which are made if need be. A name with a NUL has none.
-    pub(super) fn ids(
-        &mut self,
-        source: &str,
-        points: &[&str],
-    ) -> Result<(Source, Vec<Option<i32>>)> {
+    /// A source, which is added if it is new.
+    pub(super) fn source(&mut self, name: &str) -> Result<Source> {
+        let (source, _) = self.ids(name, &[])?;
+        Ok(source)
+    }
+
+    /// A source and its points' ids, which are added if they are new. A name with a NUL has no id.
+    fn ids(&mut self, source: &str, points: &[&str]) -> Result<(Source, Vec<Option<i32>>)> {
         let Self { session, names, .. } = self;
         if names.bytes > CACHE_BYTES_MAX {
             *names = Names::default();
@@ -126,7 +139,8 @@ impl Postgres {
                 known.insert(name.into(), row.try_get(1)?);
             }
         }
-        Ok(((*id, source), points.iter().map(|name| known.get(*name).copied()).collect()))
+        let ids = points.iter().map(|name| known.get(*name).copied()).collect();
+        Ok((Source { id: *id, name: source }, ids))
     }
 
     fn boot_time(&self, source: i32, boot: i64) -> Result<Option<i64>> {
@@ -144,10 +158,12 @@ impl Postgres {
         let names: Vec<_> = batch.points().map(|(name, _)| name).collect();
         let (source, ids) = self.ids(source, &names)?;
         let mut offset = Some(0);
-        if let Some(boot) = boot.filter(|_| !batch.is_empty()) {
+        if let Some(boot) = boot
+            && !batch.is_empty()
+        {
             let extent = batch.extent();
             self.widen_hole(Hole::UPTIMES, extent.from, extent.to)?;
-            offset = self.boot_time(source.0, boot.cast_signed())?;
+            offset = self.boot_time(source.id, boot.cast_signed())?;
         }
         let mut undated = Load::default();
         let load = if offset.is_some() { &mut self.load } else { &mut undated };
@@ -160,14 +176,14 @@ impl Postgres {
                     Some(id) => load.push(id, &sample),
                     None => {
                         let cause = "PostgreSQL cannot keep a point whose name holds a NUL";
-                        Rejection::add(&mut self.rejections, &source.1, cause, &sample)
+                        Rejection::add(&mut self.rejections, &source.name, cause, &sample)
                     }
                 }
             }
         }
-        match boot.filter(|_| offset.is_none()) {
-            Some(boot) => self.put_undated(undated, &source, boot),
-            None => self.flush_if_full(),
+        match boot {
+            Some(boot) if offset.is_none() => self.put_undated(undated, &source, boot),
+            _ => self.flush_if_full(),
         }
     }
 
@@ -185,37 +201,43 @@ impl Postgres {
             self.session.change(sql, &[&boot.cast_signed()])
         })?;
         // Another hub may have dated that boot meanwhile.
-        let time = self.boot_time(source.0, boot.cast_signed())?;
-        time.map_or(Ok(()), |time| self.date(&source.1, boot, time))
+        match self.boot_time(source.id, boot.cast_signed())? {
+            Some(time) => self.date(&source.name, boot, time),
+            None => Ok(()),
+        }
     }
 
     /// Notes when a boot began, and moves its samples to where they belong.
     pub(super) fn date(&mut self, name: &str, boot: u64, time: i64) -> Result<()> {
-        let (source, number) = (self.ids(name, &[])?.0, boot.cast_signed());
+        let source = self.source(name)?;
+        let number = boot.cast_signed();
         let sql = "INSERT INTO boots VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
-        self.session.change(sql, &[&source.0, &number, &time])?;
+        self.session.change(sql, &[&source.id, &number, &time])?;
         let filter = Filter { source: Some(name.to_owned()), undated: true, ..Filter::default() };
         let mut next = Some(Order::by_point());
         while let Some(order) = next {
             let mut page: Vec<(i64, Owned)> = Vec::new();
-            next = self.read_page(&filter, order, &mut |it: Stored| {
-                if it.boot == Some(boot) {
-                    let sample = Owned::new(&it.sample, page.last().map(|last| &last.1));
-                    page.push((it.version.cast_signed(), sample));
+            next = self.read_page(&filter, order, &mut |stored: Stored| {
+                if stored.boot == Some(boot) {
+                    let sample = Owned::new(&stored.sample, page.last().map(|last| &last.1));
+                    page.push((stored.version.cast_signed(), sample));
                 }
             })?;
             let (versions, samples): (Vec<_>, Vec<_>) =
-                page.iter().map(|(version, it)| (*version, it.sample())).unzip();
-            let ids = self.ids(name, &samples.iter().map(|it| it.point).collect::<Vec<_>>())?.1;
+                page.iter().map(|(version, owned)| (*version, owned.sample())).unzip();
+            let ids =
+                self.ids(name, &samples.iter().map(|sample| sample.point).collect::<Vec<_>>())?.1;
             for ((&version, sample), id) in versions.iter().zip(&samples).zip(&ids) {
                 self.load.messages.push(Message { source: source.clone(), version });
                 let dated = Sample { time: sample.time.saturating_add(time), ..*sample };
-                id.iter().for_each(|id| self.load.push(*id, &dated));
+                if let Some(id) = id {
+                    self.load.push(*id, &dated);
+                }
                 self.flush_if_full()?;
             }
             if !page.is_empty() {
                 self.flush()?;
-                let uptimes: Vec<_> = samples.iter().map(|it| it.time).collect();
+                let uptimes: Vec<_> = samples.iter().map(|sample| sample.time).collect();
                 let sql = "DELETE FROM undated WHERE boot = $1 AND (point, uptime, version) IN
                     (SELECT * FROM unnest($2::integer[], $3::bigint[], $4::bigint[]))";
                 self.session.change(sql, &[&number, &ids, &uptimes, &versions])?;
@@ -232,7 +254,8 @@ impl Postgres {
 
     /// Commits the samples that have gathered, and the position if there is a new one.
     pub(super) fn flush(&mut self) -> Result<()> {
-        let (mut load, position) = (std::mem::take(&mut self.load), self.position.take());
+        let mut load = std::mem::take(&mut self.load);
+        let position = self.position.take();
         let [written, arrived] = position.map_or([None; 2], |position| {
             position.to_numbers().map(|number| Some(number.cast_signed()))
         });
@@ -243,7 +266,7 @@ impl Postgres {
             self.session.change(sql, &[&self.store, &written, &arrived, &arrival])
         };
         if load.messages.is_empty() {
-            return position.map_or(Ok(()), |_| advance(0));
+            return if position.is_some() { advance(0) } else { Ok(()) };
         }
         load.settle();
         let rejected = self.session.transaction(|| {
@@ -253,9 +276,9 @@ impl Postgres {
             let rejected = self.insert(&load, arrival)?;
             advance(arrival + load.messages.len() as i64 - 1).map(|()| rejected)
         })?;
-        for (it, cause) in rejected {
-            let source = &load.messages[it.message as usize].source.1;
-            Rejection::add(&mut self.rejections, source, &cause, &it.sample.sample());
+        for (pending, cause) in rejected {
+            let source = &load.messages[pending.message as usize].source.name;
+            Rejection::add(&mut self.rejections, source, &cause, &pending.sample.sample());
         }
         Ok(())
     }
@@ -263,7 +286,7 @@ impl Postgres {
     fn lock_sources(&self, load: &Load) -> Result<()> {
         let mut highest = BTreeMap::new();
         for Message { source, version } in &load.messages {
-            let known = highest.entry(source.0).or_insert(*version);
+            let known = highest.entry(source.id).or_insert(*version);
             *known = (*known).max(*version);
         }
         let (ids, versions): (Vec<_>, Vec<_>) = highest.into_iter().unzip();
@@ -275,14 +298,14 @@ impl Postgres {
         self.session.change(sql, &[&ids, &versions])
     }
 
-    /// Returns those that are rejected for good, and why.
+    /// Inserts a load. Returns the samples that are rejected for good, each with its cause.
     fn insert<'l>(&self, load: &'l Load, arrival: i64) -> Result<Vec<(&'l Pending, String)>> {
         let crowded = self.crowded_points(load)?;
         let (mut doubtful, mut plain): (Vec<_>, Vec<_>) =
-            load.samples.iter().partition(|it| crowded.contains(&it.point));
+            load.samples.iter().partition(|pending| crowded.contains(&pending.point));
         self.session.run("SAVEPOINT plain")?;
         match self.copy("samples", load, &plain, arrival)? {
-            Err(error) if may_be_a_rows_fault(&error) => {
+            Err(error) if may_be_caused_by_a_row(&error) => {
                 self.session.run("ROLLBACK TO plain")?;
                 doubtful.append(&mut plain);
             }
@@ -315,7 +338,7 @@ impl Postgres {
         rows.iter().map(|row| Ok(row.try_get(0)?)).collect()
     }
 
-    /// The inner error is the server's.
+    /// Copies samples into a table. The inner error is the server's.
     fn copy(
         &self,
         table: &str,
@@ -329,19 +352,22 @@ impl Postgres {
         self.session.wait(async {
             let sink = self.session.client.copy_in(&sql).await?;
             let mut writer = pin!(BinaryCopyInWriter::new(sink, &types));
-            for (place, it) in (0_i32..).zip(samples) {
-                let (sample, (time, nanos)) = (it.sample.sample(), row::split(it.time));
+            for (place, pending) in (0_i32..).zip(samples) {
+                let sample = pending.sample.sample();
+                let (time, nanos) = row::split(pending.time);
                 let (value, kind, bits, text) = row::cells(sample.value);
-                let raw = text.filter(|text| text.contains('\0'));
-                let shown = raw.map(|text| text.replace('\0', "\u{fffd}"));
-                let (text, raw) = (shown.as_deref().or(text), raw.map(str::as_bytes));
-                let (quality, arrival) =
-                    (i64::from(sample.quality), arrival + i64::from(it.message));
-                let version = load.messages[it.message as usize].version;
+                // A text column cannot hold a NUL, so such text is also kept as bytes.
+                let with_nul = text.filter(|text| text.contains('\0'));
+                let shown = with_nul.map(|text| text.replace('\0', "\u{fffd}"));
+                let text = shown.as_deref().or(text);
+                let raw = with_nul.map(str::as_bytes);
+                let quality = i64::from(sample.quality);
+                let arrival = arrival + i64::from(pending.message);
+                let version = load.messages[pending.message as usize].version;
                 #[rustfmt::skip]
                 let row: [&(dyn ToSql + Sync); COLUMNS.len()] = [
                     &time, &nanos, &value, &kind, &bits, &text, &raw,
-                    &quality, &version, &arrival, &it.point, &place,
+                    &quality, &version, &arrival, &pending.point, &place,
                 ];
                 writer.as_mut().write(&row[..count]).await?;
             }

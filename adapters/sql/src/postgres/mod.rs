@@ -26,11 +26,12 @@ use crate::{
 use session::Session;
 
 const SCHEMA_VERSION: i32 = 2;
-/// Before it, `extract` gives a float, which cannot hold a time exactly.
+/// PostgreSQL 14. Before that, `extract` gives a float, which cannot hold a time exactly.
 const SERVER_VERSION_MIN: i32 = 140_000;
-/// Advisory locks. Loads share the second, so whoever has it alone knows that no arrival is still
-/// to be committed behind the highest. They begin with "PRHS".
+/// The advisory lock for changes to the schema and for expiry. Both locks' keys begin with "PRHS".
 const SCHEMA_LOCK: i64 = 0x5052_4853_0000_0001;
+/// The advisory lock that loads share. Whoever holds it alone knows that every arrival below the
+/// highest is committed.
 const ARRIVALS_LOCK: i64 = 0x5052_4853_0000_0002;
 /// How many points one step of expiry deals with.
 const EXPIRY_POINTS: i64 = 1 << 10;
@@ -40,13 +41,13 @@ type Result<T> = std::result::Result<T, DatabaseError>;
 /// A [`Database`] in PostgreSQL. Its calls block, so it must not be used inside a tokio runtime.
 pub struct Postgres {
     session: Session,
-    /// The GUID of the store that it follows.
+    /// The GUID of the store that the database follows.
     store: String,
     names: load::Names,
     load: load::Load,
     position: Option<Position>,
     rejections: Vec<Rejection>,
-    /// The arrival of the last summary. All up to it are committed.
+    /// The arrival of the last summary. All arrivals up to this one are committed.
     horizon: i64,
     /// The last point that the present round of expiry has dealt with.
     expired_through: i32,
@@ -54,8 +55,8 @@ pub struct Postgres {
     singly_through: i32,
 }
 
-/// One that was cut off in the middle of a `COPY` is under no timeout, and still has its locks. Each
-/// session marks itself with a shared lock that names its store.
+/// Ends this store's earlier sessions. A session that was cut off during a `COPY` has no timeout, and
+/// keeps its locks. Each session marks itself with a shared lock that names its store.
 fn end_earlier_sessions(session: &Session, store: &str) -> Result<()> {
     let sql = "SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
         WHERE locktype = 'advisory' AND objsubid = 2 AND datname = current_database() AND usename = current_user
@@ -107,15 +108,13 @@ impl Postgres {
         session.run(include_str!("session.sql"))?;
         let sql = "INSERT INTO hubs (store, name) VALUES ($1, $2) ON CONFLICT DO NOTHING";
         session.change(sql, &[&store, &name])?;
-        let (names, load, rejections) = Default::default();
-        let store = store.to_owned();
         Ok(Self {
             session,
-            store,
-            names,
-            load,
+            store: store.to_owned(),
+            names: load::Names::default(),
+            load: load::Load::default(),
             position: None,
-            rejections,
+            rejections: Vec::new(),
             horizon: 0,
             expired_through: 0,
             singly_through: 0,
@@ -130,7 +129,9 @@ impl Postgres {
     }
 
     fn put_note(&self, Note { source, destination, range, version, gap }: &Note) -> Result<()> {
-        let (first, last, version) = (range.start(), range.end(), version.cast_signed());
+        let first = range.start();
+        let last = range.end();
+        let version = version.cast_signed();
         match gap {
             Some((cause, samples)) => self.session.change(
                 "INSERT INTO gaps VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING",
@@ -169,7 +170,7 @@ impl Postgres {
                 &[&self.expired_through, &last, &row::split(time).0, &rows_max];
             let gone = match self.session.try_all(sql, values)? {
                 // The commit then only ends the failed transaction.
-                Err(error) if load::may_be_a_rows_fault(&error) => {
+                Err(error) if load::may_be_caused_by_a_row(&error) => {
                     return Ok(Expired {
                         refusal: Some(session::explain(&error)),
                         ..Expired::default()
@@ -178,8 +179,8 @@ impl Postgres {
                 rows => rows?.pop(),
             };
             let Some(gone) = gone else { return Ok(Expired::default()) };
-            let (range, samples) =
-                (row::time(&gone, 0)?..=row::time(&gone, 2)?, unsigned(&gone, 4)?);
+            let range = row::time(&gone, 0)?..=row::time(&gone, 2)?;
+            let samples = unsigned(&gone, 4)?;
             self.widen_hole(Hole::EXPIRED, *range.start(), *range.end())?;
             Ok(Expired {
                 samples,
@@ -212,7 +213,7 @@ impl Database for Postgres {
 
     fn add_reset(&mut self, source: &str, id: u64, version: u64) -> Result<()> {
         self.flush()?;
-        let source = self.ids(source, &[])?.0.0;
+        let source = self.source(source)?.id;
         let sql = "INSERT INTO resets
             SELECT id, $2, $3, CASE WHEN version > $3 THEN nextval('arrivals') ELSE 0 END
             FROM sources WHERE id = $1 ON CONFLICT DO NOTHING";
@@ -244,7 +245,7 @@ impl Database for Postgres {
     }
 
     fn rejections(&mut self) -> Option<&mut Vec<Rejection>> {
-        Some(&mut self.rejections).filter(|it| !it.is_empty())
+        if self.rejections.is_empty() { None } else { Some(&mut self.rejections) }
     }
 
     fn reach(&mut self, position: Position) -> Result<()> {
@@ -313,7 +314,7 @@ impl Database for Postgres {
         self.read_points(after)
     }
 
-    fn search(&mut self, text: &str, most: usize) -> Result<Vec<(String, String)>> {
+    fn search(&mut self, text: &str, limit: usize) -> Result<Vec<(String, String)>> {
         let sql = "SELECT sources.name, found.name FROM sources, LATERAL (
                 SELECT name FROM points WHERE source = sources.id
                 AND strpos(lower(sources.name || '/' || name), lower($1 COLLATE \"C\")) > 0
@@ -322,7 +323,7 @@ impl Database for Postgres {
         if text.contains('\0') {
             return Ok(Vec::new());
         }
-        self.all(sql, &[&text, &(most as i64)], |row| Ok((row.try_get(0)?, row.try_get(1)?)))
+        self.all(sql, &[&text, &(limit as i64)], |row| Ok((row.try_get(0)?, row.try_get(1)?)))
     }
 
     fn extent(&mut self, point: (&str, &str)) -> Result<Option<Range>> {
@@ -330,9 +331,15 @@ impl Database for Postgres {
         Ok(self.extents(self.find_point(point)?.as_slice())?.into_values().next())
     }
 
-    fn scan(&mut self, point: (&str, &str), range: Range, most: usize, visit: Visit) -> Result<()> {
+    fn scan(
+        &mut self,
+        point: (&str, &str),
+        range: Range,
+        limit: usize,
+        visit: Visit,
+    ) -> Result<()> {
         self.flush()?;
-        self.read_firsts(point, range, most, visit)
+        self.scan_point(point, range, limit, visit)
     }
 
     fn notes(&mut self) -> Result<Vec<Note>> {

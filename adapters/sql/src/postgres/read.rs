@@ -18,22 +18,36 @@ const MATCHES: &str =
 /// How many points' samples are counted in one query.
 const COUNTED_TOGETHER: usize = 16;
 
-/// A point's id, source and name.
-type Named = (i32, String, String);
+/// A point, with its id in `points`.
+#[derive(Clone)]
+struct NamedPoint {
+    id: i32,
+    source: String,
+    name: String,
+}
 
+impl NamedPoint {
+    fn key(&self) -> (&str, &str) {
+        (&self.source, &self.name)
+    }
+}
+
+/// A glob as a pattern for `LIKE`.
 fn like(glob: &str) -> String {
     let escaped = glob.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_");
     escaped.replace('*', "%").replace('?', "_")
 }
 
 impl Filter {
-    /// Before a `/` may stand a node's name, which is kept in upper case and without the default
-    /// domain.
+    /// The patterns for [`MATCHES`]: the point alone, `SOURCE/point` as one, the source, and the
+    /// point after it. A source's name is kept in upper case and without the default domain.
     fn likes(&self) -> [Option<String>; 4] {
-        let (whole, parts) =
-            (self.point.as_deref(), self.point.as_ref().and_then(|it| it.split_once('/')));
-        let source = parts.map(|(source, _)| source.to_ascii_uppercase().replace("[0000]", ""));
-        [whole, parts.and(whole), source.as_deref(), parts.map(|it| it.1)].map(|it| it.map(like))
+        let Some(glob) = &self.point else { return Default::default() };
+        let Some((source, point)) = glob.split_once('/') else {
+            return [Some(like(glob)), None, None, None];
+        };
+        let source = source.to_ascii_uppercase().replace("[0000]", "");
+        [like(glob), like(glob), like(&source), like(point)].map(Some)
     }
 }
 
@@ -44,8 +58,11 @@ fn visit_row(row: &Row, source: &str, point: &str, visit: Visit) -> Result<usize
     Ok(value_cost(sample.value))
 }
 
-fn named(rows: Vec<Row>) -> Result<Vec<Named>> {
-    rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?, row.try_get(2)?))).collect()
+fn named(rows: Vec<Row>) -> Result<Vec<NamedPoint>> {
+    let point = |row: &Row| {
+        Ok(NamedPoint { id: row.try_get(0)?, source: row.try_get(1)?, name: row.try_get(2)? })
+    };
+    rows.iter().map(point).collect()
 }
 
 impl Postgres {
@@ -62,8 +79,13 @@ impl Postgres {
         self.session.all(&sql, values)
     }
 
-    /// The filter's first `most` points, in order from `start` on.
-    fn points_from(&self, filter: &Filter, start: (&str, &str), most: usize) -> Result<Vec<Named>> {
+    /// The filter's first `limit` points, in order from `start` on.
+    fn points_from(
+        &self,
+        filter: &Filter,
+        start: (&str, &str),
+        limit: usize,
+    ) -> Result<Vec<NamedPoint>> {
         let sql = format!(
             "SELECT found.id, sources.name, found.name FROM sources, LATERAL (
                 SELECT id, name FROM points WHERE source = sources.id AND {MATCHES}
@@ -71,11 +93,10 @@ impl Postgres {
              WHERE ($5::text IS NULL OR sources.name = $5) AND ($6 = '' OR sources.name || '/' >= $6 || '/')
              ORDER BY sources.name || '/', found.name LIMIT $8"
         );
-        let ([one, two, three, four], most) = (&filter.likes(), most as i64);
-        named(
-            self.session
-                .all(&sql, &[one, two, three, four, &filter.source, &start.0, &start.1, &most])?,
-        )
+        let [alone, whole, source, point] = &filter.likes();
+        let values: Values =
+            &[alone, whole, source, point, &filter.source, &start.0, &start.1, &(limit as i64)];
+        named(self.session.all(&sql, values)?)
     }
 
     pub(super) fn read_page(
@@ -85,8 +106,8 @@ impl Postgres {
         visit: Visit,
     ) -> Result<Option<Order>> {
         match order {
-            // PostgreSQL has no such name, and would not even look for one.
-            _ if filter.point.as_ref().is_some_and(|it| it.contains('\0')) => Ok(None),
+            // No name in PostgreSQL has a NUL, and a query for one would fail.
+            _ if filter.point.as_ref().is_some_and(|pattern| pattern.contains('\0')) => Ok(None),
             Order::Point { source, point, .. } if source.contains('\0') || point.contains('\0') => {
                 Ok(None)
             }
@@ -108,8 +129,9 @@ impl Postgres {
     ) -> Result<Option<Order>> {
         let mut points = self.points_from(filter, start, POINTS_MAX + 1)?;
         let beyond = points.split_off(points.len().min(POINTS_MAX)).pop();
-        let ((from, to), ids) = (filter.ends(), points.iter().map(|it| it.0).collect::<Vec<_>>());
-        let is_resumed = points.first().is_some_and(|it| (&*it.1, &*it.2) == start);
+        let (from, to) = filter.ends();
+        let ids: Vec<_> = points.iter().map(|point| point.id).collect();
+        let is_resumed = points.first().is_some_and(|point| point.key() == start);
         let (boot, time) = if is_resumed { (boot, time.max(from)) } else { (0, from) };
         let each = |select: String| {
             format!(
@@ -135,7 +157,12 @@ impl Postgres {
             let values: Values = &[&ids, &time.0, &time.1, &from.0, &from.1, &to.0, &to.1];
             self.page(&select, "place, time, nanos", values)?
         };
-        let at = |(_, source, point): Named, boot, time| Order::Point { source, point, boot, time };
+        let at = |point: NamedPoint, boot, time| Order::Point {
+            source: point.source,
+            point: point.name,
+            boot,
+            time,
+        };
         let mut cost = 0;
         for row in &rows {
             let point = &points[row.try_get::<_, i64>(10)? as usize - 1];
@@ -143,7 +170,7 @@ impl Postgres {
                 let (sample, _, boot) = row::sample(row, "")?;
                 return Ok(Some(at(point.clone(), boot.unwrap_or(0), sample.time)));
             }
-            cost += visit_row(row, &point.1, &point.2, visit)?;
+            cost += visit_row(row, &point.source, &point.name, visit)?;
         }
         Ok(beyond.map(|point| at(point, 0, i64::MIN)))
     }
@@ -166,12 +193,16 @@ impl Postgres {
             "SELECT points.id, sources.name, points.name FROM points JOIN sources ON sources.id = source
              WHERE points.id = ANY ($6) AND ($5::text IS NULL OR sources.name = $5) AND {MATCHES}"
         );
-        let ([one, two, three, four], ids) = (&filter.likes(), Vec::from_iter(ids));
-        let names = named(self.session.all(&sql, &[one, two, three, four, &filter.source, &ids])?)?;
-        let names: HashMap<_, _> = names.iter().map(|it| (it.0, it)).collect();
-        let ((from, to), mut cost, mut last) = (filter.ends(), 0, None);
+        let [alone, whole, source, point] = &filter.likes();
+        let values: Values = &[alone, whole, source, point, &filter.source, &Vec::from_iter(ids)];
+        let names = named(self.session.all(&sql, values)?)?;
+        let names: HashMap<_, _> = names.iter().map(|point| (point.id, point)).collect();
+        let (from, to) = filter.ends();
+        let mut cost = 0;
+        let mut last = None;
         for row in &rows {
-            let (point, time) = (row.try_get::<_, i32>(11)?, row::time(row, 0)?);
+            let point = row.try_get::<_, i32>(11)?;
+            let time = row::time(row, 0)?;
             if cost >= PAGE_COST {
                 return Ok(Some(Order::Arrival {
                     arrival: row.try_get(10)?,
@@ -179,14 +210,15 @@ impl Postgres {
                     time,
                 }));
             }
-            match names.get(&point).filter(|_| (from..=to).contains(&time)) {
-                Some((_, source, name)) => {
+            match names.get(&point) {
+                Some(NamedPoint { source, name, .. }) if (from..=to).contains(&time) => {
                     cost += visit_row(row, source, name, visit)?;
-                    let is_other = last.replace(point) != Some(point);
-                    cost += usize::from(is_other) * text_cost(name);
+                    if last.replace(point) != Some(point) {
+                        cost += text_cost(name);
+                    }
                 }
-                // It has been fetched all the same.
-                None => cost += visit_row(row, "", "", &mut |_| ())?,
+                // A row that the filter leaves out has been fetched all the same.
+                _ => cost += visit_row(row, "", "", &mut |_| ())?,
             }
         }
         Ok(None)
@@ -216,11 +248,11 @@ impl Postgres {
         self.session.all(&sql, &[&ids])?.iter().map(extent).collect()
     }
 
-    pub(super) fn read_firsts(
+    pub(super) fn scan_point(
         &self,
         point: (&str, &str),
         range: Range,
-        most: usize,
+        limit: usize,
         visit: Visit,
     ) -> Result<()> {
         let Some(id) = self.find_point(point)? else { return Ok(()) };
@@ -229,8 +261,9 @@ impl Postgres {
             version, NULL::bigint FROM samples WHERE point = $1 AND time BETWEEN $2 AND $4
             AND (time, nanos) >= ($2, $3::smallint) AND (time, nanos) <= ($4, $5::smallint)
             ORDER BY samples.time, samples.nanos LIMIT $6";
-        let (low, high) = (row::split(*range.start()), row::split(*range.end()));
-        let values: Values = &[&id, &low.0, &low.1, &high.0, &high.1, &(most as i64)];
+        let low = row::split(*range.start());
+        let high = row::split(*range.end());
+        let values: Values = &[&id, &low.0, &low.1, &high.0, &high.1, &(limit as i64)];
         self.session
             .all(sql, values)?
             .iter()
@@ -242,23 +275,26 @@ impl Postgres {
             (SELECT count(*) FROM undated WHERE point = id)
             FROM unnest($1::integer[]) WITH ORDINALITY given (id, place) ORDER BY place";
         let mut after = (after.0.replace('\0', ""), after.1.replace('\0', ""));
-        let (mut points, mut counted) = (Vec::new(), 0);
+        let mut points = Vec::new();
+        let mut counted = 0;
         while points.len() < POINTS_MAX && counted < COUNTED_MAX {
             let start = (&*after.0, &*after.1);
             let mut names = self.points_from(&Filter::default(), start, COUNTED_TOGETHER)?;
-            names.retain(|it| (&*it.1, &*it.2) != start);
+            names.retain(|point| point.key() != start);
             let Some(last) = names.last().cloned() else { break };
-            let ids: Vec<_> = names.iter().map(|it| it.0).collect();
+            let ids: Vec<_> = names.iter().map(|point| point.id).collect();
             let mut extents = self.extents(&ids)?;
-            for ((id, source, name), row) in names.into_iter().zip(self.session.all(sql, &[&ids])?)
-            {
-                let (samples, undated) =
-                    (row.try_get::<_, i64>(0)? as u64, row.try_get::<_, i64>(1)? as u64);
+            let counts = self.session.all(sql, &[&ids])?;
+            for (NamedPoint { id, source, name }, row) in names.into_iter().zip(counts) {
+                let samples = row.try_get::<_, i64>(0)? as u64;
+                let undated = row.try_get::<_, i64>(1)? as u64;
                 counted += samples + undated;
                 let point = Point { source, name, samples, range: extents.remove(&id), undated };
-                points.extend((samples + undated > 0).then_some(point));
+                if samples + undated > 0 {
+                    points.push(point);
+                }
             }
-            after = (last.1, last.2);
+            after = (last.source, last.name);
         }
         Ok(points)
     }

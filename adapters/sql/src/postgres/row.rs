@@ -32,9 +32,10 @@ pub(super) const DATED: &str =
 pub(super) const UNDATED: &str = "timestamptz 'epoch' AS time, uptime AS nanos, value, kind, bits,
     text, raw, quality, version, boot";
 
-/// PostgreSQL's times end at microseconds, so the rest has a column of its own.
+/// Splits a time into PostgreSQL's, which ends at microseconds, and the nanoseconds that remain.
 pub(super) fn split(nanoseconds: i64) -> (SystemTime, i16) {
-    let (micros, epoch) = (nanoseconds.div_euclid(1000), SystemTime::UNIX_EPOCH);
+    let micros = nanoseconds.div_euclid(1000);
+    let epoch = SystemTime::UNIX_EPOCH;
     let distance = Duration::from_micros(micros.unsigned_abs());
     let time = if micros < 0 { epoch - distance } else { epoch + distance };
     (time, nanoseconds.rem_euclid(1000) as i16)
@@ -53,7 +54,9 @@ pub(super) fn time(row: &Row, at: usize) -> Result<i64> {
 /// The columns `value`, `kind`, `bits` and `text`, which may hold a NUL.
 pub(super) fn cells(value: Value<'_>) -> (Option<f64>, i16, Option<i64>, Option<&str>) {
     match value {
-        Value::Float(float) => (Some(float).filter(|it| !it.is_nan()), 0, odd_bits(float), None),
+        Value::Float(float) => {
+            (Some(float).filter(|float| !float.is_nan()), 0, odd_bits(float), None)
+        }
         Value::Integer(integer) => (Some(integer as f64), 1, Some(integer), None),
         Value::Boolean(boolean) => (Some(u8::from(boolean).into()), 2, None, None),
         Value::Text(text) => (None, 3, None, Some(text)),
@@ -68,13 +71,15 @@ pub(super) fn sample<'r>(row: &'r Row, point: &'r str) -> Result<(Sample<'r>, u6
         (0, None) => Value::Float(row.try_get(2)?),
         (1, _) => Value::Integer(row.try_get(4)?),
         (2, _) => Value::Boolean(row.try_get::<_, f64>(2)? != 0.0),
-        _ => match row.try_get::<_, Option<&[u8]>>(6)?.and_then(|it| str::from_utf8(it).ok()) {
+        _ => match row.try_get::<_, Option<&[u8]>>(6)?.and_then(|bytes| str::from_utf8(bytes).ok())
+        {
             Some(text) => Value::Text(text),
             None => Value::Text(row.try_get(5)?),
         },
     };
     let quality = row.try_get::<_, i64>(7)? as u32;
-    let (version, boot) = (row.try_get::<_, i64>(8)?, row.try_get::<_, Option<i64>>(9)?);
+    let version = row.try_get::<_, i64>(8)?;
+    let boot = row.try_get::<_, Option<i64>>(9)?;
     let sample = Sample { point, time: time(row, 0)?, value, quality };
     Ok((sample, version.cast_unsigned(), boot.map(i64::cast_unsigned)))
 }

@@ -21,15 +21,16 @@ use tokio_postgres::{Client, Error, Row, Statement};
 use super::{PostgresUrl, Result};
 use crate::DatabaseError;
 
-/// Longer than the server's own limit on a statement, so that it has the first word.
-const PATIENCE: Duration = Duration::from_secs(60);
-/// Once the node is stopping. What is not committed by then is still in its store.
-const LAST_PATIENCE: Duration = Duration::from_secs(3);
-const GLANCE: Duration = Duration::from_millis(250);
+/// Longer than the server's own limit on a statement, so that the server's error comes first.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+/// The limit once the node is stopping. What is not committed by then is still in the store.
+const STOPPING_TIMEOUT: Duration = Duration::from_secs(3);
+/// How often a wait checks whether the node is stopping.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(super) type Values<'v> = &'v [&'v (dyn ToSql + Sync)];
 
-/// The driver's own text names only the kind of error.
+/// An error with its cause. The driver's own text names only the kind of error.
 pub(super) fn explain(error: &Error) -> String {
     match (error.as_db_error(), error.source()) {
         (Some(said), _) => format!("{} (SQLSTATE {})", said.message(), said.code().code()),
@@ -44,24 +45,26 @@ impl From<Error> for DatabaseError {
     }
 }
 
+/// Runs the driver's futures to their end, within a time limit.
 struct Waiter {
-    /// It is there until this is dropped.
+    /// `None` only while the waiter is being dropped.
     runtime: Option<Runtime>,
     stopping: Arc<AtomicBool>,
 }
 
 impl Waiter {
     fn wait<T>(&self, future: impl Future<Output = T>) -> Result<T> {
-        let (start, mut future) = (Instant::now(), pin!(future));
+        let start = Instant::now();
+        let mut future = pin!(future);
         self.runtime.as_ref().expect("it has not been dropped").block_on(async {
             loop {
                 let is_stopping = self.stopping.load(Ordering::Relaxed);
-                let patience = if is_stopping { LAST_PATIENCE } else { PATIENCE };
-                match timeout(GLANCE, &mut future).await {
+                let limit = if is_stopping { STOPPING_TIMEOUT } else { ANSWER_TIMEOUT };
+                match timeout(POLL_INTERVAL, &mut future).await {
                     Ok(output) => return Ok(output),
-                    Err(_) if start.elapsed() < patience => {}
+                    Err(_) if start.elapsed() < limit => {}
                     Err(_) => {
-                        return Err(DatabaseError::new(format!("no answer for {patience:?}")));
+                        return Err(DatabaseError::new(format!("no answer for {limit:?}")));
                     }
                 }
             }
@@ -72,7 +75,9 @@ impl Waiter {
 impl Drop for Waiter {
     fn drop(&mut self) {
         // A name lookup may be stuck, and nothing waits for its answer.
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
     }
 }
 
@@ -121,7 +126,7 @@ impl Session {
         self.wait(self.client.query(&statement, values))
     }
 
-    /// Outside a transaction, it is durable when this returns.
+    /// Makes a change. Outside a transaction, the change is durable when this returns.
     pub fn change(&self, sql: &str, values: Values) -> Result<()> {
         self.all(sql, values).map(drop)
     }
@@ -131,7 +136,8 @@ impl Session {
         Ok(self.all(sql, values)?.first().map(|row| row.try_get(0)).transpose()?.flatten())
     }
 
-    /// After an error the transaction is still open, and the session must be dropped.
+    /// Runs `work` in a transaction. After an error the transaction is still open, and the session
+    /// must be dropped.
     pub fn transaction<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         // A deferred constraint would fail the commit, where no one sample can be blamed.
         self.run("BEGIN; SET CONSTRAINTS ALL IMMEDIATE")?;

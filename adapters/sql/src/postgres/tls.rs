@@ -40,7 +40,7 @@ pub(super) enum Check {
 #[derive(Clone, Default)]
 pub(super) struct Tls {
     pub check: Check,
-    /// Without it, those that the system trusts.
+    /// The authorities to trust. The default is those that the system trusts.
     pub roots: Option<PathBuf>,
     /// Lists of revoked certificates: a file of them, and a folder that `openssl rehash` has prepared.
     pub revocation_file: Option<PathBuf>,
@@ -99,17 +99,20 @@ fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
 
 /// Whether a file is named as `openssl rehash` names a list of revocations: a hash, `.r` and a number.
 fn is_revocation_list(path: &Path) -> bool {
-    let number = path.extension().and_then(|it| it.to_str()?.strip_prefix('r'));
-    number.is_some_and(|it| it.parse::<u32>().is_ok())
+    let number = path.extension().and_then(|extension| extension.to_str()?.strip_prefix('r'));
+    number.is_some_and(|digits| digits.parse::<u32>().is_ok())
 }
 
 impl Tls {
-    /// Lists that are asked for and missing are an error, where libpq would go on without them.
+    /// Reads the lists of revoked certificates. A missing list is an error, though libpq ignores it.
     fn revocations(&self) -> Result<Vec<CertificateRevocationListDer<'static>>> {
         let mut files = Vec::from_iter(self.revocation_file.clone());
         if let Some(folder) = &self.revocation_folder {
             for entry in std::fs::read_dir(folder).map_err(|error| unusable(folder, error))? {
-                files.extend(Some(entry?.path()).filter(|path| is_revocation_list(path)));
+                let path = entry?.path();
+                if is_revocation_list(&path) {
+                    files.push(path);
+                }
             }
             if files.is_empty() {
                 return Err(unusable(
@@ -120,9 +123,10 @@ impl Tls {
         }
         let mut lists = Vec::new();
         for path in &files {
-            let found =
-                CertificateRevocationListDer::pem_file_iter(path).and_then(Iterator::collect);
-            let found: Vec<_> = found.map_err(|error| unusable(path, error))?;
+            let text = postroad_text::read_file(path).map_err(|error| unusable(path, error))?;
+            let found = CertificateRevocationListDer::pem_slice_iter(text.as_bytes())
+                .collect::<std::result::Result<Vec<_>, _>>()
+                .map_err(|error| unusable(path, error))?;
             if found.is_empty() {
                 return Err(unusable(path, "it holds no list of revocations in PEM"));
             }
@@ -131,7 +135,7 @@ impl Tls {
         Ok(lists)
     }
 
-    /// The files are read for each connection, so they can be renewed while the node runs.
+    /// Sets up TLS for one connection. The files are read each time, so they can be renewed at run time.
     pub fn connector(&self) -> Result<(MakeRustlsConnect, Arc<Identity>)> {
         let trusted = match (&self.roots, self.check) {
             (_, Check::Nothing) => Vec::new(),
@@ -142,17 +146,20 @@ impl Tls {
             deprecated,
             reason = "the other provider needs CMake, and the rest of the binary has this one"
         )]
-        let (mut roots, provider) = (RootCertStore::empty(), ring::default_provider());
+        let provider = ring::default_provider();
+        let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(trusted.iter().cloned());
-        let (provider, roots) = (Arc::new(provider), Arc::new(roots));
+        let provider = Arc::new(provider);
+        let roots = Arc::new(roots);
         let failed = |error: &dyn Display| DatabaseError::new(error.to_string());
         let lists = if self.check == Check::Nothing { Vec::new() } else { self.revocations()? };
-        let revocations = (!lists.is_empty()).then(|| {
+        let mut revocations = None;
+        if !lists.is_empty() {
             let builder =
                 WebPkiServerVerifier::builder_with_provider(roots.clone(), provider.clone());
-            builder.with_crls(lists).enforce_revocation_expiration().build()
-        });
-        let revocations = revocations.transpose().map_err(|error| failed(&error))?;
+            let verifier = builder.with_crls(lists).enforce_revocation_expiration().build();
+            revocations = Some(verifier.map_err(|error| failed(&error))?);
+        }
         let algorithms = provider.signature_verification_algorithms;
         let verifier =
             Arc::new(Verifier { check: self.check, trusted, roots, revocations, algorithms });
@@ -163,8 +170,13 @@ impl Tls {
         });
         let identity =
             Arc::new(Identity { key: key.transpose()?, was_shown: AtomicBool::new(false) });
-        let versions = [(&TLS12, self.refuses_version_1_2), (&TLS13, self.refuses_version_1_3)];
-        let versions: Vec<_> = versions.iter().filter(|it| !it.1).map(|it| it.0).collect();
+        let mut versions = Vec::new();
+        if !self.refuses_version_1_2 {
+            versions.push(&TLS12);
+        }
+        if !self.refuses_version_1_3 {
+            versions.push(&TLS13);
+        }
         let mut config = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(&versions)
             .map_err(|error| failed(&error))?
@@ -172,7 +184,7 @@ impl Tls {
             .with_custom_certificate_verifier(verifier)
             .with_client_cert_resolver(identity.clone());
         config.enable_sni = !self.omits_server_name;
-        // PostgreSQL 17 requires it with `sslnegotiation=direct`.
+        // PostgreSQL 17 requires ALPN with `sslnegotiation=direct`.
         config.alpn_protocols = vec![b"postgresql".to_vec()];
         Ok((MakeRustlsConnect::new(config), identity))
     }
@@ -213,7 +225,8 @@ impl ServerCertVerifier for Verifier {
         // PostgreSQL's manual makes a server's certificate that is its own authority, which the
         // usual check refuses.
         if self.check != Check::Nothing && !self.trusted.contains(certificate) {
-            let (roots, all) = (&self.roots, self.algorithms.all);
+            let roots = &self.roots;
+            let all = self.algorithms.all;
             verify_server_cert_signed_by_trust_anchor(&parsed()?, roots, intermediates, now, all)?;
         }
         if self.check == Check::IssuerAndName {

@@ -1,7 +1,7 @@
 //! Where a PostgreSQL database is, in libpq's URL.
 //!
-//! Each of libpq's parameters is obeyed, or has no meaning here and is passed over. One that asks
-//! for something that cannot be had is refused.
+//! Each of libpq's parameters is obeyed, or has no meaning here and is ignored. A parameter that
+//! asks for something that cannot be provided is refused.
 
 mod parameters;
 mod passfile;
@@ -21,13 +21,13 @@ use super::tls::{Check, Tls};
 use crate::DatabaseError;
 use parameters::{Parameters, users_file};
 
-/// For each address. A server that has gone without a word is noticed in about three times this.
+/// The limit for each address. A server that vanishes silently is noticed in about three times this.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const USUAL_PORT: u16 = 5432;
 const TLS_VERSIONS: [&str; 4] = ["TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"];
-/// The hub always speaks UTF-8 and version 3.0 of the protocol, never compresses or logs TLS's keys,
-/// and cannot log in by Kerberos, by OAuth or with SCRAM's bare keys. A server that wants one of
-/// those refuses it. An encrypted key is refused when it is read.
+/// The parameters that are ignored. The hub always speaks UTF-8 and version 3.0 of the protocol,
+/// never compresses or logs TLS's keys, and cannot log in by Kerberos, by OAuth or with SCRAM's bare
+/// keys. A server that needs one of those refuses the hub. An encrypted key is refused when read.
 const WITHOUT_MEANING: [&str; 14] = [
     "client_encoding",
     "max_protocol_version",
@@ -61,7 +61,7 @@ impl Host {
     }
 
     fn is_on_this_machine(&self) -> bool {
-        let is_loopback = |it: IpAddr| it.is_loopback();
+        let is_loopback = |address: IpAddr| address.is_loopback();
         self.is_unix_socket()
             || (self.name == "localhost" || self.name.parse().is_ok_and(is_loopback))
                 && self.address.is_none_or(is_loopback)
@@ -78,13 +78,13 @@ pub(super) enum Encryption {
     Direct,
 }
 
-/// A database's address and credentials. It shows no password when it is printed.
+/// A database's address and credentials. Printing them shows no password.
 #[derive(Clone)]
 pub struct PostgresUrl {
     pub(super) hosts: Vec<Host>,
     /// Whether hosts and their addresses are tried in random order.
     pub(super) is_shuffled: bool,
-    /// A condition in SQL that a server must meet, and what it is if it does not.
+    /// A condition in SQL that a server must meet, and what to say of a server that does not.
     pub(super) wanted_session: Option<(&'static str, &'static str)>,
     pub(super) connect_timeout: Duration,
     pub(super) tcp_user_timeout: Duration,
@@ -101,29 +101,32 @@ pub struct PostgresUrl {
 
 /// Where libpq looks for a server if it is given no host: Debian's and Red Hat's place, or its own.
 fn usual_host() -> &'static str {
-    match Path::new("/var/run/postgresql") {
-        _ if cfg!(windows) => "localhost",
-        folder if folder.is_dir() => "/var/run/postgresql",
-        _ => "/tmp",
+    if cfg!(windows) {
+        "localhost"
+    } else if Path::new("/var/run/postgresql").is_dir() {
+        "/var/run/postgresql"
+    } else {
+        "/tmp"
     }
 }
 
 fn take_hosts(given: &mut Parameters) -> Result<Vec<Host>, String> {
-    let (names, addresses, ports) =
-        (given.list("host"), given.list("hostaddr"), given.list("port"));
+    let names = given.list("host");
+    let addresses = given.list("hostaddr");
+    let ports = given.list("port");
     let count = names.len().max(addresses.len()).max(1);
-    if ![names.len(), addresses.len()].iter().all(|it| [0, count].contains(it))
+    if ![names.len(), addresses.len()].iter().all(|length| [0, count].contains(length))
         || ![0, 1, count].contains(&ports.len())
     {
         return Err("host, hostaddr and port must list as many as each other".to_owned());
     }
-    let item = |list: &[String], at: usize| list.get(at).filter(|it| !it.is_empty()).cloned();
+    let item = |list: &[String], at: usize| list.get(at).filter(|text| !text.is_empty()).cloned();
     let host = |at| {
-        let address = item(&addresses, at).map(|it| it.parse::<IpAddr>()).transpose();
+        let address = item(&addresses, at).map(|text| text.parse::<IpAddr>()).transpose();
         let address = address.map_err(|_| "hostaddr must be an IP address")?;
         let port = item(&ports, if ports.len() == 1 { 0 } else { at });
-        let port = port.map_or(Some(USUAL_PORT), |it| it.parse().ok()).filter(|it| *it > 0);
-        let name = item(&names, at).or(address.map(|it| it.to_string()));
+        let port = port.map_or(Some(USUAL_PORT), |text| text.parse().ok()).filter(|port| *port > 0);
+        let name = item(&names, at).or(address.map(|address| address.to_string()));
         Ok(Host {
             name: name.unwrap_or_else(|| usual_host().to_owned()),
             address,
@@ -157,7 +160,10 @@ fn take_login(given: &mut Parameters) -> Result<Config, String> {
 }
 
 fn take_seconds(given: &mut Parameters, key: &str) -> Result<Option<Duration>, String> {
-    Ok(given.number(key)?.filter(|it| *it > 0).map(|it| Duration::from_secs(it.into())))
+    Ok(given
+        .number(key)?
+        .filter(|seconds| *seconds > 0)
+        .map(|seconds| Duration::from_secs(seconds.into())))
 }
 
 fn take_keepalive(given: &mut Parameters) -> Result<Option<TcpKeepalive>, String> {
@@ -168,9 +174,9 @@ fn take_keepalive(given: &mut Parameters) -> Result<Option<TcpKeepalive>, String
     if let Some(interval) = take_seconds(given, "keepalives_interval")? {
         keepalive = keepalive.with_interval(interval);
     }
-    // The second is not libpq's name, but the Rust driver's.
+    // `keepalives_retries` is the Rust driver's name for `keepalives_count`.
     let count = given.number("keepalives_count")?.or(given.number("keepalives_retries")?);
-    if let Some(count) = count.filter(|it| *it > 0) {
+    if let Some(count) = count.filter(|count| *count > 0) {
         keepalive = keepalive.with_retries(count);
     }
     Ok((given.number("keepalives")? != Some(0)).then_some(keepalive))
@@ -190,7 +196,8 @@ fn take_wanted_session(
         Some("primary") => Some(("NOT pg_is_in_recovery()", "it is a standby")),
         Some("standby") => Some(("pg_is_in_recovery()", "it is not a standby")),
         // The URL allows any of its hosts, and only one that takes writes is of use.
-        _ => Some(writable).filter(|_| hosts > 1),
+        _ if hosts > 1 => Some(writable),
+        _ => None,
     })
 }
 
@@ -200,7 +207,7 @@ fn take_ssl_mode(given: &mut Parameters) -> Result<Option<&'static str>, String>
     let mode = given.choice("sslmode", &modes)?;
     let by_requiressl = given.choice("requiressl", &["0", "1"])? == Some("1");
     let by_ssl = given.choice("ssl", &["true"])?.is_some();
-    let is_weak = !mode.is_some_and(|it| it.starts_with("verify"));
+    let is_weak = !mode.is_some_and(|mode| mode.starts_with("verify"));
     Ok(if (by_requiressl || by_ssl) && is_weak { Some("require") } else { mode })
 }
 
@@ -208,13 +215,13 @@ fn take_tls(given: &mut Parameters, is_local: bool) -> Result<(Encryption, Tls),
     let mode = take_ssl_mode(given)?;
     let mut path = |key| given.take(key).map(PathBuf::from);
     let usual =
-        |name: &str| users_file(&format!(".postgresql/{name}"), name).filter(|it| it.is_file());
+        |name: &str| users_file(&format!(".postgresql/{name}"), name).filter(|path| path.is_file());
     let mut tls = Tls { roots: path("sslrootcert"), ..Tls::default() };
     // Anyone can get a certificate from the system's authorities, so only its name means anything.
     let is_system = tls.roots.take_if(|path| path == Path::new("system")).is_some();
     if !is_system
         && tls.roots.is_none()
-        && mode.is_some_and(|it| it == "require" || it.starts_with("verify"))
+        && mode.is_some_and(|mode| mode == "require" || mode.starts_with("verify"))
     {
         tls.roots = usual("root.crt");
     }
@@ -247,8 +254,8 @@ fn take_tls(given: &mut Parameters, is_local: bool) -> Result<(Encryption, Tls),
         }
     }
 
-    if mode.is_some_and(|it| {
-        is_system && it != "verify-full" || it == "verify-ca" && tls.roots.is_none()
+    if mode.is_some_and(|mode| {
+        is_system && mode != "verify-full" || mode == "verify-ca" && tls.roots.is_none()
     }) {
         return Err("with the system's authorities, sslmode must be verify-full".to_owned());
     }
@@ -286,7 +293,7 @@ impl PostgresUrl {
         let mut given: Parameters = url.parse()?;
         let hosts = take_hosts(&mut given)?;
         let (encryption, tls) = take_tls(&mut given, hosts.iter().all(Host::is_on_this_machine))?;
-        let user_timeout_ms = given.number("tcp_user_timeout")?.filter(|it| *it > 0);
+        let user_timeout_ms = given.number("tcp_user_timeout")?.filter(|ms| *ms > 0);
         let url = Self {
             is_shuffled: given.choice("load_balance_hosts", &["disable", "random"])?
                 == Some("random"),
@@ -305,8 +312,11 @@ impl PostgresUrl {
             tls,
         };
         refuse_what_cannot_be_had(&mut given)?;
-        WITHOUT_MEANING.iter().for_each(|key| drop(given.take(key)));
-        given.finish().map(|()| url)
+        for key in WITHOUT_MEANING {
+            given.take(key);
+        }
+        given.finish()?;
+        Ok(url)
     }
 
     /// How to log in at a host. The password is the URL's, or else `PGPASSWORD`, or else from the
@@ -321,13 +331,15 @@ impl PostgresUrl {
             [login.get_dbname(), login.get_user()].map(Option::unwrap_or_default);
         let wanted = [name, &host.port.to_string(), database, user];
         let named = self.passfile.clone().or(std::env::var_os("PGPASSFILE").map(PathBuf::from));
-        let password = match (std::env::var("PGPASSWORD").ok().filter(|it| !it.is_empty()), named) {
-            (Some(password), _) => Some(password),
-            (None, Some(path)) => passfile::look_up(&path, wanted)?,
-            // A file that nobody has asked for is passed over if it is unusable, as libpq does.
-            (None, None) => users_file(".pgpass", "pgpass.conf")
-                .and_then(|path| passfile::look_up(&path, wanted).ok()?),
-        };
+        let password =
+            match (std::env::var("PGPASSWORD").ok().filter(|password| !password.is_empty()), named)
+            {
+                (Some(password), _) => Some(password),
+                (None, Some(path)) => passfile::look_up(&path, wanted)?,
+                // A file that nobody has asked for is passed over if it is unusable, as libpq does.
+                (None, None) => users_file(".pgpass", "pgpass.conf")
+                    .and_then(|path| passfile::look_up(&path, wanted).ok()?),
+            };
         if let Some(password) = password {
             login.password(password);
         }
@@ -347,10 +359,12 @@ impl FromStr for PostgresUrl {
 impl fmt::Display for Host {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let Self { name, port, .. } = self;
-        match () {
-            () if self.is_unix_socket() => out.write_str(name),
-            () if name.contains(':') => write!(out, "[{name}]:{port}"),
-            () => write!(out, "{name}:{port}"),
+        if self.is_unix_socket() {
+            out.write_str(name)
+        } else if name.contains(':') {
+            write!(out, "[{name}]:{port}")
+        } else {
+            write!(out, "{name}:{port}")
         }
     }
 }

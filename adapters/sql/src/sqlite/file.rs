@@ -21,7 +21,7 @@ const PAGES_PER_STEP: i32 = 256;
 pub struct Snapshot(Connection);
 
 impl Snapshot {
-    /// Fixes the moment, and reads next to nothing.
+    /// Starts a read transaction, which fixes the moment and reads next to nothing.
     pub fn take(path: &Path) -> Result<Self> {
         let connection = Connection::open_with_flags(
             std::path::absolute(path)?,
@@ -32,7 +32,7 @@ impl Snapshot {
         is_new(&connection).map(|_| Self(connection))
     }
 
-    /// Writes it as one new file, which is not synced. It gives up once it is `cancelled`.
+    /// Writes the snapshot as one new file, which is not synced. Gives up once `cancelled` is set.
     pub fn write(self, path: &Path, cancelled: &AtomicBool) -> Result<()> {
         let mut copy = Connection::open(std::path::absolute(path)?)?;
         copy.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;")?;
@@ -48,7 +48,7 @@ impl Snapshot {
     }
 }
 
-/// Whether some of its changes are in the log beside it.
+/// Whether some of a database's changes are in the write-ahead log beside it.
 pub(super) fn has_log(path: &Path) -> bool {
     let mut log = path.as_os_str().to_owned();
     log.push("-wal");
@@ -58,14 +58,11 @@ pub(super) fn has_log(path: &Path) -> bool {
 /// Opens a file that nobody is writing, without making or changing any file beside it.
 fn open_untouched(path: &Path) -> Result<Connection> {
     let path = std::path::absolute(path)?;
+    // SQLite would delete the log of an empty file.
+    let reads_log = fs::metadata(&path)?.len() > 0 && has_log(&path);
     // With no locks and exclusive use, the log's index is kept in memory.
-    let options = match has_log(&path) {
-        true if cfg!(windows) => "vfs=win32-none",
-        true => "vfs=unix-none",
-        false => "immutable=1",
-    };
-    // SQLite deletes the log of an empty file.
-    let options = if fs::metadata(&path)?.len() == 0 { "immutable=1" } else { options };
+    let without_locks = if cfg!(windows) { "vfs=win32-none" } else { "vfs=unix-none" };
+    let options = if reads_log { without_locks } else { "immutable=1" };
     let bytes = path.as_os_str().as_encoded_bytes().iter();
     let escaped: String = bytes.map(|byte| format!("%{byte:02X}")).collect();
     let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
@@ -76,7 +73,7 @@ fn open_untouched(path: &Path) -> Result<Connection> {
 }
 
 impl Sqlite {
-    /// Whether a file's header says that it is one.
+    /// Whether a file's header says that it is a database of history.
     pub fn recognises(path: &Path) -> bool {
         let mut header = [0; APPLICATION_ID_AT + 4];
         path.is_file()
@@ -85,8 +82,8 @@ impl Sqlite {
             && header.ends_with(&APPLICATION_ID.to_be_bytes())
     }
 
-    /// Checks the structure of all of a file that no node is using, and changes nothing. Returns
-    /// how far it had got in the store.
+    /// Checks the whole structure of a file that no node is using, and changes nothing. Returns how
+    /// far the database had got in the store.
     pub fn check(path: &Path) -> Result<Position> {
         let connection = open_untouched(path)?;
         if is_new(&connection)? {

@@ -44,7 +44,7 @@ fn number(connection: &Connection, sql: &str) -> Result<i32> {
     Ok(connection.query_one(sql, [], |row| row.get(0))?)
 }
 
-/// Whether a database is empty. It is an error if it is neither that nor one that this can use.
+/// Whether a database is empty. Another program's database, or a newer version's, is an error.
 fn is_new(connection: &Connection) -> Result<bool> {
     if number(connection, "SELECT count(*) FROM sqlite_schema")? == 0 {
         Ok(true)
@@ -81,12 +81,13 @@ impl Sqlite {
     pub fn open(path: &Path) -> Result<Self> {
         // As an absolute path it cannot be taken for a URI, or for `:memory:`.
         let path = std::path::absolute(path)?;
-        let (had_log, connection) = (file::has_log(&path), Connection::open(&path)?);
+        let had_log = file::has_log(&path);
+        let connection = Connection::open(&path)?;
         connection.busy_timeout(BUSY_TIMEOUT)?;
         connection.set_prepared_statement_cache_capacity(32);
-        // Closing would fold a log into the file, and one that is refused must stay as it is.
+        // Closing would merge the log into the file, and a file that is refused must not change.
         let is_new = is_new(&connection).inspect_err(|_| {
-            _ = connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, had_log)
+            let _ = connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, had_log);
         })?;
         if is_new {
             // This lets the file be shortened, and can be set only before its first page is written.
@@ -118,7 +119,7 @@ impl Sqlite {
         })
     }
 
-    /// Leaves the `-wal` and `-shm` files in place when it closes. A reader that may not make files
+    /// Leaves the `-wal` and `-shm` files in place at the close. A reader that may not make files
     /// in the folder cannot open the database without them.
     pub fn keep_log(&mut self) -> Result<()> {
         self.keeps_log = true;
@@ -223,9 +224,9 @@ impl Database for Sqlite {
         let sql = "SELECT coalesce(max(version), 0) FROM gaps WHERE source = ?";
         let version = self.number(sql, [own])?.unwrap_or(0);
         let sql = "INSERT INTO holes SELECT max(coalesce(max(id), 0), 0) + 1, ?, ?, ? FROM holes";
-        ranges
-            .iter()
-            .try_for_each(|it| self.change(sql, [*it.start(), *it.end(), version]).map(drop))
+        ranges.iter().try_for_each(|range| {
+            self.change(sql, [*range.start(), *range.end(), version]).map(drop)
+        })
     }
 
     fn holes(&mut self) -> Result<Vec<Hole>> {
@@ -267,12 +268,12 @@ impl Database for Sqlite {
         self.read_points(after)
     }
 
-    fn search(&mut self, text: &str, most: usize) -> Result<Vec<(String, String)>> {
+    fn search(&mut self, text: &str, limit: usize) -> Result<Vec<(String, String)>> {
         let sql = "SELECT sources.name, points.name FROM sources
             JOIN points ON points.source = sources.id
             WHERE instr(lower(sources.name || '/' || points.name), lower(?))
             ORDER BY sources.name, points.name LIMIT ?";
-        self.all(sql, params![text, most as i64], |row| row.try_into())
+        self.all(sql, params![text, limit as i64], |row| row.try_into())
     }
 
     fn extent(&mut self, point: (&str, &str)) -> Result<Option<Range>> {
@@ -283,8 +284,14 @@ impl Database for Sqlite {
         Ok(first.zip(last).map(|(first, last)| first..=last))
     }
 
-    fn scan(&mut self, point: (&str, &str), range: Range, most: usize, visit: Visit) -> Result<()> {
-        self.read_firsts(point, range, most, visit)
+    fn scan(
+        &mut self,
+        point: (&str, &str),
+        range: Range,
+        limit: usize,
+        visit: Visit,
+    ) -> Result<()> {
+        self.scan_point(point, range, limit, visit)
     }
 
     fn notes(&mut self) -> Result<Vec<Note>> {

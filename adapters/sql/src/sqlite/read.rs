@@ -33,8 +33,10 @@ fn visit_row(row: &Row, source: &str, point: &str, visit: Visit) -> rusqlite::Re
         _ => Value::Text(row.get_ref(1)?.as_str()?),
     };
     let sample = Sample { point, time: row.get(0)?, value, quality: row.get(4)? };
-    let (version, boot) = (row.get::<_, i64>(5)?, row.get::<_, Option<i64>>(6)?);
-    let (version, boot) = (version.cast_unsigned(), boot.map(i64::cast_unsigned));
+    let version = row.get::<_, i64>(5)?;
+    let boot = row.get::<_, Option<i64>>(6)?;
+    let version = version.cast_unsigned();
+    let boot = boot.map(i64::cast_unsigned);
     visit(Stored { source, version, boot, sample });
     Ok(value_cost(value))
 }
@@ -74,24 +76,24 @@ impl Sqlite {
     pub(super) fn read_by_point(
         &self,
         filter: &Filter,
-        start: (&str, &str, u64, i64),
+        (start_source, start_point, start_boot, start_time): (&str, &str, u64, i64),
         visit: Visit,
     ) -> Result<Option<Order>> {
-        let mut samples = self.connection.prepare_cached(match filter.undated {
-            false => {
-                "SELECT time, value, kind, bits, quality, version, NULL FROM samples
-                 WHERE point = ?1 AND time BETWEEN ?3 AND ?4 ORDER BY time"
-            }
-            true => {
-                "SELECT uptime, value, kind, bits, quality, version, boot FROM undated
-                 WHERE point = ?1 AND (boot, uptime) >= (?2, ?3) AND uptime <= ?4
-                 ORDER BY boot, uptime"
-            }
-        })?;
-        let ((from, to), mut cost) = (filter.ends(), 0);
-        self.walk_points(filter, (start.0, start.1), |id, source, point, matches| {
+        let sql = if filter.undated {
+            "SELECT uptime, value, kind, bits, quality, version, boot FROM undated
+             WHERE point = ?1 AND (boot, uptime) >= (?2, ?3) AND uptime <= ?4
+             ORDER BY boot, uptime"
+        } else {
+            "SELECT time, value, kind, bits, quality, version, NULL FROM samples
+             WHERE point = ?1 AND time BETWEEN ?3 AND ?4 ORDER BY time"
+        };
+        let mut samples = self.connection.prepare_cached(sql)?;
+        let (from, to) = filter.ends();
+        let mut cost = 0;
+        self.walk_points(filter, (start_source, start_point), |id, source, point, matches| {
             let stop = |boot, time| {
-                let (source, point) = (source.to_owned(), point.to_owned());
+                let source = source.to_owned();
+                let point = point.to_owned();
                 Ok(ControlFlow::Break(Order::Point { source, point, boot, time }))
             };
             if cost >= PAGE_COST {
@@ -99,8 +101,9 @@ impl Sqlite {
             }
             cost += text_cost(point);
             if matches {
-                let resumed = (source, point) == (start.0, start.1);
-                let (boot, time) = if resumed { (start.2, start.3.max(from)) } else { (0, from) };
+                let is_resumed = source == start_source && point == start_point;
+                let boot = if is_resumed { start_boot } else { 0 };
+                let time = if is_resumed { start_time.max(from) } else { from };
                 let mut rows = samples.query([id, boot.cast_signed(), time, to])?;
                 while let Some(row) = rows.next()? {
                     if cost >= PAGE_COST {
@@ -129,11 +132,15 @@ impl Sqlite {
             "SELECT sources.name, points.name FROM points JOIN sources ON points.source = sources.id
              WHERE points.id = ?3 AND sources.name = coalesce(?4, sources.name) AND {MATCHES}"
         );
-        let ([glob, plain], (from, to)) = (filter.patterns(), filter.ends());
+        let [glob, plain] = filter.patterns();
+        let (from, to) = filter.ends();
         let mut names: HashMap<i64, Option<(String, String)>> = HashMap::new();
-        let (mut rows, mut cost, mut last) = (samples.query(start)?, 0, None);
+        let mut rows = samples.query(start)?;
+        let mut cost = 0;
+        let mut last = None;
         while let Some(row) = rows.next()? {
-            let (point, time) = (row.get(8)?, row.get(0)?);
+            let point = row.get(8)?;
+            let time = row.get(0)?;
             if cost >= PAGE_COST {
                 return Ok(Some(Order::Arrival { arrival: row.get(7)?, point, time }));
             }
@@ -142,13 +149,14 @@ impl Sqlite {
                 let found = self.all(&sql, values, |row| Ok((row.get(0)?, row.get(1)?)))?.pop();
                 unknown.insert(found);
             }
-            match names[&point].as_ref().filter(|_| (from..=to).contains(&time)) {
-                Some((source, name)) => {
+            match &names[&point] {
+                Some((source, name)) if (from..=to).contains(&time) => {
                     cost += visit_row(row, source, name, visit)?;
-                    let is_other = last.replace(point) != Some(point);
-                    cost += usize::from(is_other) * text_cost(name);
+                    if last.replace(point) != Some(point) {
+                        cost += text_cost(name);
+                    }
                 }
-                None => cost += 1,
+                _ => cost += 1,
             }
         }
         Ok(None)
@@ -160,11 +168,11 @@ impl Sqlite {
         self.number(sql, point)
     }
 
-    pub(super) fn read_firsts(
+    pub(super) fn scan_point(
         &self,
         point: (&str, &str),
         range: Range,
-        most: usize,
+        limit: usize,
         visit: Visit,
     ) -> Result<()> {
         let Some(id) = self.find_point(point)? else { return Ok(()) };
@@ -173,7 +181,7 @@ impl Sqlite {
              WHERE point = ? AND time BETWEEN ? AND ? ORDER BY time",
         )?;
         let mut rows = samples.query([id, *range.start(), *range.end()])?;
-        for _ in 0..most {
+        for _ in 0..limit {
             let Some(row) = rows.next()? else { break };
             visit_row(row, point.0, point.1, visit)?;
         }
@@ -181,7 +189,8 @@ impl Sqlite {
     }
 
     pub(super) fn read_points(&self, after: (&str, &str)) -> Result<Vec<Point>> {
-        let (mut points, mut counted) = (Vec::new(), 0);
+        let mut points = Vec::new();
+        let mut counted = 0;
         let sql = "SELECT count(*), min(time), max(time),
             (SELECT count(*) FROM undated WHERE point = ?1) FROM samples WHERE point = ?1";
         let mut count = self.connection.prepare_cached(sql)?;
@@ -200,7 +209,9 @@ impl Sqlite {
                 })
             })?;
             counted += point.samples + point.undated;
-            points.extend((point.samples + point.undated > 0).then_some(point));
+            if point.samples + point.undated > 0 {
+                points.push(point);
+            }
             let is_full = points.len() == POINTS_MAX || counted >= COUNTED_MAX;
             Ok(if is_full { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         })?;

@@ -27,13 +27,13 @@ impl Sqlite {
 
     /// Moves the log into the file, so that the next commit uses the log's room again. If a reader or
     /// a full disk prevents that, the log only stays longer.
-    fn fold_log(&self) {
+    fn checkpoint_log(&self) {
         let _ = self.number("PRAGMA wal_checkpoint(PASSIVE)", []);
     }
 
     pub(super) fn shrink_some(&self, free_bytes: u64) -> Result<bool> {
         self.pragma("journal_size_limit = 4194304")?;
-        self.fold_log();
+        self.checkpoint_log();
         let free_pages = self.pragma("freelist_count")?;
         if free_pages == 0 {
             return Ok(false);
@@ -48,7 +48,7 @@ impl Sqlite {
             }
             self.connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; VACUUM")?;
         }
-        self.fold_log();
+        self.checkpoint_log();
         Ok(self.pragma("freelist_count")? > 0)
     }
 }

@@ -10,11 +10,12 @@ use super::{Result, Sqlite};
 use crate::database::odd_bits;
 use crate::{Expired, Hole, Note};
 
-/// Rows to a statement, whatever their points. Each statement opens its table and index again, and
-/// journals their pages.
+/// How many rows the insert statements take, whatever their points. Large statements are faster,
+/// since each statement opens its table and index again, and journals their pages.
 const GROUP_ROWS: [usize; 3] = [256, 16, 1];
-/// A sample's own columns, and how many that all of a statement's rows share come before them.
+/// How many parameters each sample has.
 const OWN_COLUMNS: usize = 6;
+/// How many parameters all of a statement's rows share. These come first.
 const SHARED_COLUMNS: usize = 2;
 const POINTS_CACHED_MAX: usize = 1 << 17;
 /// How many points one step of expiry deals with.
@@ -34,7 +35,8 @@ const REPLACE: &str = "ON CONFLICT DO UPDATE SET
         SELECT 1 FROM points JOIN resets USING (source) WHERE points.id = samples.point
         AND samples.version > resets.version AND samples.arrival <= resets.arrival)";
 
-/// After any failure the transaction is given up, so a statement need not undo itself.
+/// The statement that inserts this many rows. It need not undo itself, since any failure ends the
+/// transaction.
 fn insert(rows: usize) -> String {
     let row = |row| {
         let own =
@@ -100,7 +102,8 @@ impl Sqlite {
         self.change("INSERT OR IGNORE INTO points VALUES (NULL, ?, ?)", key)?;
         let id = self.number("SELECT id FROM points WHERE source = ? AND name = ?", key)?;
         if self.points_cached == POINTS_CACHED_MAX {
-            (self.points, self.points_cached) = Default::default();
+            self.points.clear();
+            self.points_cached = 0;
         }
         self.points_cached += 1;
         Ok(*self.points.entry(source).or_default().entry(name.into()).or_insert(id.unwrap_or(0)))
@@ -133,7 +136,8 @@ impl Sqlite {
         batch: &Batch,
     ) -> Result<()> {
         self.begin_with_journals_in_memory()?;
-        let (source, boot) = (self.source_id(source, version)?, boot.map(u64::cast_signed));
+        let source = self.source_id(source, version)?;
+        let boot = boot.map(u64::cast_signed);
         let sql = "SELECT time FROM boots WHERE source = ? AND boot = ?";
         let offset = boot.map_or(Ok(Some(0)), |boot| self.number(sql, [source, boot]))?;
         let ids = batch.points().map(|(name, _)| self.point_id(source, name));
@@ -144,9 +148,10 @@ impl Sqlite {
             self.widen_hole(Hole::UPTIMES, extent.from, extent.to)?;
         }
 
-        let (inserts, last): (Vec<_>, _) = match boot.filter(|_| offset.is_none()) {
-            Some(boot) => (vec![(1, INSERT_UNDATED)], boot),
-            None => (
+        // The second shared parameter is the boot of undated samples, and otherwise the arrival.
+        let (inserts, last): (Vec<_>, _) = match boot {
+            Some(boot) if offset.is_none() => (vec![(1, INSERT_UNDATED)], boot),
+            _ => (
                 GROUP_ROWS.into_iter().zip(INSERTS.iter().map(String::as_str)).collect(),
                 self.arrival,
             ),
@@ -167,7 +172,8 @@ impl Sqlite {
 
     /// Notes when a boot began, and moves its samples to where they belong.
     pub(super) fn date(&mut self, source: &str, boot: u64, time: i64) -> Result<()> {
-        let (source, boot) = (self.source_id(source, 0)?, boot.cast_signed());
+        let source = self.source_id(source, 0)?;
+        let boot = boot.cast_signed();
         self.change("INSERT OR IGNORE INTO boots VALUES (?, ?, ?)", [source, boot, time])?;
         self.arrival += 1;
         let its = "point IN (SELECT id FROM points WHERE source = ?1) AND boot = ?2";
@@ -181,7 +187,9 @@ impl Sqlite {
 
     pub(super) fn put_note(&self, note: &Note) -> Result<()> {
         let Note { source, destination, range, version, gap } = note;
-        let (first, last, version) = (range.start(), range.end(), version.cast_signed());
+        let first = range.start();
+        let last = range.end();
+        let version = version.cast_signed();
         match gap {
             Some((cause, samples)) => self.change(
                 "INSERT OR IGNORE INTO gaps VALUES (?, ?, ?, ?, ?, ?, ?)",
@@ -196,7 +204,8 @@ impl Sqlite {
     }
 
     pub(super) fn expire_some(&mut self, time: i64, rows_max: usize) -> Result<Expired> {
-        let (mut budget, mut points_left) = (rows_max, EXPIRY_POINTS);
+        let mut budget = rows_max;
+        let mut points_left = EXPIRY_POINTS;
         let mut expired = Expired::default();
         let next = "SELECT id FROM points WHERE id > ? ORDER BY id LIMIT 1";
         while let Some(point) = self.number(next, [self.expired_through])? {

@@ -8,17 +8,17 @@ use std::path::Path;
 
 use super::PLAUSIBLE_SINCE_MS;
 
-/// Whether the `sysfs` mounted there describes a board on which no hardware clock knows the date.
+/// Whether `sysfs` describes a board on which no hardware clock knows the date.
 /// A PC or a virtual machine has no device tree, and takes its date from its firmware or its host.
 pub(super) fn forgets_time(sysfs: &Path) -> bool {
     let knows_date = |clock: fs::DirEntry| {
         let seconds = fs::read_to_string(clock.path().join("since_epoch")).unwrap_or_default();
         seconds.trim().parse().is_ok_and(|seconds: u64| seconds >= PLAUSIBLE_SINCE_MS / 1000)
     };
-    let clocks = fs::read_dir(sysfs.join("class/rtc")).into_iter().flatten().flatten();
+    let mut clocks = fs::read_dir(sysfs.join("class/rtc")).into_iter().flatten().flatten();
     // A container hides the device tree, and not the processor's link to it.
     let has_device_tree = sysfs.join("devices/system/cpu/cpu0/of_node").symlink_metadata().is_ok();
-    has_device_tree && !{ clocks }.any(knows_date)
+    has_device_tree && !clocks.any(knows_date)
 }
 
 /// Whether the kernel says that a time service has set its clock.

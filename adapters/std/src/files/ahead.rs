@@ -1,7 +1,7 @@
 //! Syncing the start of a large group while the rest of it is still being staged.
 //!
-//! A disk's flush takes longer the more it has been given, so the sync that the commit waits for
-//! then has little left to do. It is still made, and it fails if any of these did.
+//! A disk's flush takes longer the more it has to write. Early syncs leave little for the sync that
+//! the commit waits for. That last sync is still made, and fails if any early one did.
 
 use std::fs::File;
 use std::io;
@@ -13,6 +13,7 @@ use super::os;
 /// With less than this to flush, one more sync costs more than it saves.
 const SYNC_BYTES_MIN: usize = 384 * 1024;
 
+/// Runs the early syncs on a thread of their own, one at a time.
 pub(super) struct SyncsAhead {
     thread: Background,
     is_running: bool,
@@ -31,11 +32,14 @@ impl SyncsAhead {
         if self.is_running
             && let Some(result) = self.thread.result(wait)
         {
-            (self.is_running, self.failure) = (false, self.failure.take().or(result.err()));
+            self.is_running = false;
+            if self.failure.is_none() {
+                self.failure = result.err();
+            }
         }
     }
 
-    /// These bytes have been written, and a sync is sure to follow.
+    /// Takes note of a write that a sync is sure to follow, and starts an early sync if one pays.
     pub fn written(&mut self, file: Arc<File>, offset: u32, length: usize) {
         self.collect(false);
         self.unsynced_bytes += length;
@@ -46,15 +50,19 @@ impl SyncsAhead {
             return os::start_writeback(&file, offset.into(), length);
         }
         self.thread.sync(file, None);
-        (self.is_running, self.unsynced_bytes) = (true, 0);
+        self.is_running = true;
+        self.unsynced_bytes = 0;
     }
 
-    /// Waits for the one that is running, and fails from the first failure on. The system reports
-    /// it only once, and the next sync may be of another file, by a caller that can do without it.
+    /// Waits for the early sync that is running. Once one has failed, every call fails: the system
+    /// reports a failure only once, and the next caller may be syncing a file that matters less.
     pub fn finish(&mut self) -> io::Result<()> {
         self.collect(true);
         self.unsynced_bytes = 0;
-        self.failure.as_ref().map_or(Ok(()), |it| Err(io::Error::new(it.kind(), it.to_string())))
+        match &self.failure {
+            Some(error) => Err(io::Error::new(error.kind(), error.to_string())),
+            None => Ok(()),
+        }
     }
 }
 
@@ -65,7 +73,7 @@ mod tests {
     use super::*;
     use crate::{FileStorage, Folder};
 
-    /// Linux refuses to sync this.
+    /// A file that Linux refuses to sync.
     fn bad() -> Arc<File> {
         Arc::new(File::open("/dev/null").unwrap())
     }
@@ -87,10 +95,11 @@ mod tests {
         let scratch = tempfile::tempdir().unwrap();
         let folder = Folder::lock(scratch.path()).unwrap();
         for in_background in [false, true] {
-            let sync = |storage: &mut FileStorage| match in_background {
-                false => storage.sync(SegmentId::Log(0)),
-                true => {
+            let sync = |storage: &mut FileStorage| {
+                if in_background {
                     storage.start_sync(SegmentId::Log(0)).and(storage.poll_sync(true).map(drop))
+                } else {
+                    storage.sync(SegmentId::Log(0))
                 }
             };
             let mut storage = FileStorage::open(&folder, 0, || {}).unwrap();

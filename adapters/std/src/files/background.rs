@@ -15,6 +15,7 @@ enum Job {
     Close(Arc<File>),
 }
 
+/// The thread, which does its jobs in order.
 pub struct Background {
     jobs: Option<Sender<Job>>,
     results: Receiver<io::Result<()>>,
@@ -30,7 +31,8 @@ pub fn sync(file: &File, folder: Option<PathBuf>) -> io::Result<()> {
 
 impl Background {
     pub fn start(wake: impl Fn() + Send + 'static) -> io::Result<Self> {
-        let ((jobs, queue), (finished, results)) = (mpsc::channel(), mpsc::channel());
+        let (jobs, queue) = mpsc::channel();
+        let (finished, results) = mpsc::channel();
         let thread = thread::Builder::new().name("postroad-sync".into()).spawn(move || {
             for job in queue {
                 match job {

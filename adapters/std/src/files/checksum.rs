@@ -34,7 +34,8 @@ mod tests {
         for (start, end) in
             (0..9).flat_map(|start| (start..bytes.len()).map(move |end| (start, end)))
         {
-            let (seed, piece) = (end as u32 * 77_777, &bytes[start..end]);
+            let seed = end as u32 * 77_777;
+            let piece = &bytes[start..end];
             assert_eq!(super::extend(seed, piece), crc32c::crc32c_append(seed, piece));
         }
     }

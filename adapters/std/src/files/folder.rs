@@ -1,7 +1,7 @@
 //! A node's folder: its lock, and holding its files for a backup.
 
 use std::collections::BTreeSet;
-use std::fs::{self, DirEntry, File, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -15,10 +15,10 @@ use super::{names, os};
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum FolderError {
-    /// Another process has it.
+    /// Another process has locked the folder.
     #[error("another node is running on {0}; stop it, or give this one its own folder")]
     InUse(PathBuf),
-    /// This file of it is of a format that this build does not know.
+    /// A file in the folder has a format that this build does not know.
     #[error(
         "{0} was written by a newer version of Postroad; nothing has been changed, so use that \
          version or a later one"
@@ -40,27 +40,31 @@ struct Shared {
     _lock: File,
 }
 
+/// The backups in progress, and the files that must stay until the last of them ends.
 #[derive(Default)]
 struct Held {
     holds: usize,
     discarded: BTreeSet<PathBuf>,
 }
 
-/// Looks at a folder's versions before anything in it is made, extended or set aside.
+/// Refuses a folder that a newer version wrote, before anything in it is made, extended or set aside.
 pub(super) fn refuse_newer(path: &Path) -> Result<(), FolderError> {
-    let checkpoints = [0, 1].map(|which| names::file_name(SegmentId::Checkpoint(which)));
-    let checkpoint = checkpoints.iter().map(|name| path.join("Storage").join(name)).find(|file| {
+    for which in [0, 1] {
+        let file = path.join("Storage").join(names::file_name(SegmentId::Checkpoint(which)));
         let mut start = [0; 64];
-        os::read_start(file, &mut start).is_ok_and(|length| is_newer_segment(&start[..length]))
-    });
-    let entries = fs::read_dir(path).into_iter().flatten().flatten();
-    let mut queues = entries.filter(|entry| {
-        let name = entry.file_name();
-        names::saved_queue_named(&name.to_string_lossy()).is_some_and(|it| it.1 == ".dat")
-    });
-    let is_newer = |entry: &DirEntry| fs::read(entry.path()).is_ok_and(|it| is_newer_saved(&it));
-    let newer = checkpoint.or_else(|| queues.find(is_newer).map(|entry| entry.path()));
-    newer.map_or(Ok(()), |file| Err(FolderError::NewerVersion(file)))
+        if os::read_start(&file, &mut start).is_ok_and(|length| is_newer_segment(&start[..length]))
+        {
+            return Err(FolderError::NewerVersion(file));
+        }
+    }
+    for entry in fs::read_dir(path).into_iter().flatten().flatten() {
+        if let Some((_, ".dat")) = names::saved_queue_named(&entry.file_name().to_string_lossy())
+            && fs::read(entry.path()).is_ok_and(|bytes| is_newer_saved(&bytes))
+        {
+            return Err(FolderError::NewerVersion(entry.path()));
+        }
+    }
+    Ok(())
 }
 
 impl Folder {
@@ -119,7 +123,7 @@ impl Folder {
     }
 
     /// Keeps every file that the store has now from being deleted or reused, until the result is
-    /// dropped. That is what makes a copy of a running node's folder whole.
+    /// dropped. A backup of a running node needs a hold in order to be complete.
     pub fn hold(&self) -> io::Result<Hold> {
         let mut held = self.held();
         let mut segments = names::list(self.storage())?;
@@ -128,10 +132,14 @@ impl Folder {
         Ok(Hold { folder: self.clone(), segments })
     }
 
-    /// Says whether the file must stay for now. If so, it is deleted when the last hold ends.
+    /// Says whether a hold keeps the file. If so, the file is deleted when the last hold ends.
     pub(super) fn defers_discard(&self, id: SegmentId) -> bool {
         let mut held = self.held();
-        held.holds > 0 && (held.discarded.insert(self.path(id)), true).1
+        if held.holds == 0 {
+            return false;
+        }
+        held.discarded.insert(self.path(id));
+        true
     }
 
     fn held(&self) -> MutexGuard<'_, Held> {
@@ -146,12 +154,12 @@ pub struct Hold {
 }
 
 impl Hold {
-    /// The segments that it holds, with the log as its first part.
+    /// The segments that are held. `Log(0)` stands for the whole log.
     pub fn segments(&self) -> &[SegmentId] {
         &self.segments
     }
 
-    /// The bytes of one's file, as they are now.
+    /// The bytes of a held segment's file, as they are now.
     pub fn read(&self, id: SegmentId) -> io::Result<Vec<u8>> {
         fs::read(self.folder.path(id))
     }
@@ -162,8 +170,10 @@ impl Drop for Hold {
         let mut held = self.folder.held();
         held.holds -= 1;
         if held.holds == 0 {
-            // One that is left is a stray, which the next mount discards.
-            std::mem::take(&mut held.discarded).iter().for_each(|path| drop(fs::remove_file(path)));
+            for path in std::mem::take(&mut held.discarded) {
+                // The next mount discards a file that cannot be removed now.
+                let _ = fs::remove_file(path);
+            }
         }
     }
 }

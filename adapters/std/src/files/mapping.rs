@@ -110,7 +110,8 @@ mod guard {
     /// Says whether the fault was in this thread's copy, which can now go on.
     fn replace_with_zeros(address: usize) -> bool {
         COPYING.with(|copying| {
-            let (start, length) = (copying.start.load(Relaxed), copying.length.load(Relaxed));
+            let start = copying.start.load(Relaxed);
+            let length = copying.length.load(Relaxed);
             if address.wrapping_sub(start) >= length {
                 return false;
             }
@@ -129,8 +130,9 @@ mod guard {
             if replace_with_zeros((*info).si_addr() as usize) {
                 return;
             }
-            let is_function =
-                |it: &&libc::sigaction| ![libc::SIG_DFL, libc::SIG_IGN].contains(&it.sa_sigaction);
+            let is_function = |action: &&libc::sigaction| {
+                ![libc::SIG_DFL, libc::SIG_IGN].contains(&action.sa_sigaction)
+            };
             match EARLIER_HANDLER.get().filter(is_function) {
                 Some(earlier) if earlier.sa_flags & libc::SA_SIGINFO != 0 => {
                     std::mem::transmute::<usize, WithInfo>(earlier.sa_sigaction)(

@@ -46,8 +46,8 @@ const LOG_SEGMENTS: u8 = 8;
 const CHECKPOINT_BYTES: u64 = 256 * 1024;
 /// A write this large is part of a large group, whose sync is sure to follow.
 const WRITEBACK_BYTES_MIN: usize = 96 * 1024;
-/// Where overwriting needs free room, no message file is begun with less than this. It covers that
-/// file, a lap of the log, the checkpoints and the file system's own records.
+/// On a file system that copies on write, a new message file needs this much free space. The
+/// amount covers that file, a lap of the log, the checkpoints and the file system's own records.
 const COPYING_FREE_BYTES_MIN: u64 = 24 << 20;
 const HANDLES_MAX: usize = 96;
 /// Discarded `p` files that are kept to be used again, since overwriting syncs faster than filling.
@@ -56,7 +56,7 @@ const SPARES_MAX: usize = 4;
 struct Handle {
     id: SegmentId,
     file: Arc<File>,
-    /// It has been written since it was synced, and stays open so that a failure is reported to us.
+    /// Whether the file has unsynced writes. Such a file stays open, so that a failure is reported.
     dirty: bool,
 }
 
@@ -65,7 +65,7 @@ pub struct FileStorage {
     folder: Folder,
     message_files: u32,
     segments: BTreeSet<SegmentId>,
-    /// Those whose entry in the folder may not be durable.
+    /// The segments whose entry in the folder may not be durable yet.
     unlisted: BTreeSet<SegmentId>,
     handles: Vec<Handle>,
     reader: Reader,
@@ -122,7 +122,7 @@ impl FileStorage {
                 (capacity_bytes / u64::from(MESSAGE_FILE_BYTES)).clamp(2, (u32::MAX - 1).into());
             Ok(Self {
                 folder: folder.clone(),
-                // The one in reserve is on top of what senders may fill.
+                // One file is kept in reserve, on top of those that senders may fill.
                 message_files: files as u32 + 1,
                 segments: names::list(folder.storage())?
                     .into_iter()
@@ -150,6 +150,7 @@ impl FileStorage {
         self.segments.iter().filter(|id| id.holds_messages()).count()
     }
 
+    /// Keeps the system's words for a failure, and returns the core's error for it.
     fn failed(&self, id: SegmentId, error: io::Error) -> StorageError {
         self.folder.note_error(format!("{}: {error}", self.folder.path(id).display()));
         match error.kind() {
@@ -161,6 +162,7 @@ impl FileStorage {
         }
     }
 
+    /// The open file of a segment. Opening one may close another that has nothing left to sync.
     fn handle(&mut self, id: SegmentId, create: bool) -> io::Result<&mut Handle> {
         if let Some(at) = self.handles.iter().position(|handle| handle.id == id) {
             return Ok(&mut self.handles[at]);
@@ -186,11 +188,15 @@ impl FileStorage {
     /// room for their next use on such a disk, so they go first.
     fn check_room_to_overwrite(&mut self) -> io::Result<()> {
         let storage = self.folder.storage();
-        let is_short = || disk_space(storage).is_some_and(|it| it.0 < COPYING_FREE_BYTES_MIN);
+        let is_short = || {
+            disk_space(storage).is_some_and(|(free_bytes, _)| free_bytes < COPYING_FREE_BYTES_MIN)
+        };
         if !self.copies_on_write || !is_short() {
             return Ok(());
         }
-        self.spares.drain(..).for_each(|spare| drop(fs::remove_file(spare)));
+        for spare in self.spares.drain(..) {
+            let _ = fs::remove_file(spare);
+        }
         if is_short() { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
     }
 
@@ -199,7 +205,7 @@ impl FileStorage {
             self.check_room_to_overwrite()?;
         }
         if let SegmentId::Index { file, .. } = id {
-            // It may have been mapped only to be indexed.
+            // The message file may have been mapped only to be indexed.
             self.reader.forget(SegmentId::Messages(file));
             self.reader.forget(SegmentId::Journal(file));
         }
@@ -209,7 +215,7 @@ impl FileStorage {
             && let Some(spare) = self.spares.pop()
         {
             self.handles.retain(|handle| handle.id != id);
-            // If someone has tidied it away, a new file does as well.
+            // If someone has removed the spare, a new file does as well.
             let _ = fs::rename(spare, self.folder.path(id));
         }
         if self.segments.insert(id) {
@@ -224,6 +230,7 @@ impl FileStorage {
         }
     }
 
+    /// Removes a segment. With `recycle`, its file may be kept for a backup or as a spare.
     fn remove(&mut self, id: SegmentId, recycle: bool) -> io::Result<()> {
         self.reader.forget(id);
         // A file with a bad sector must not be filled again.
@@ -238,12 +245,12 @@ impl FileStorage {
             self.handles.retain(|handle| handle.id != id);
             return Ok(());
         }
-        let (path, file) =
-            (self.folder.path(id), self.handle(id, false).map(|handle| handle.file.clone()));
+        let path = self.folder.path(id);
+        let file = self.handle(id, false).map(|handle| handle.file.clone());
         self.handles.retain(|handle| handle.id != id);
-        let spare = spare_paths(&self.folder).find(|spare| {
-            recycle && is_sound && id.holds_messages() && !self.spares.contains(spare)
-        });
+        let may_be_spare = recycle && is_sound && id.holds_messages();
+        let spare =
+            spare_paths(&self.folder).find(|spare| may_be_spare && !self.spares.contains(spare));
         let result = match spare {
             Some(spare) => fs::rename(path, &spare).map(|()| self.spares.push(spare)),
             None => fs::remove_file(path),
@@ -251,8 +258,10 @@ impl FileStorage {
         if let Ok(file) = file {
             self.background.close(file);
         }
-        result
-            .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+        match result {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            result => result,
+        }
     }
 
     /// Says whether the bytes could be read.
@@ -263,9 +272,10 @@ impl FileStorage {
         }
         let file = self.handle(id, false)?.file.clone();
         if !self.bad_pages.has_any(id) {
-            let result = match is_mq_file {
-                true => self.reader.read(id, &file, offset as usize, buffer),
-                false => os::read_at(&file, offset, buffer),
+            let result = if is_mq_file {
+                self.reader.read(id, &file, offset as usize, buffer)
+            } else {
+                os::read_at(&file, offset, buffer)
             };
             if !result.as_ref().is_err_and(sectors::is_medium_error) {
                 return result.map(|()| true);
@@ -278,7 +288,7 @@ impl FileStorage {
         Ok(is_whole || id.holds_messages())
     }
 
-    /// What a sync of `id` has to cover.
+    /// The file that a sync of `id` covers, and its folder if the file's entry there is new.
     fn sync_target(&mut self, id: SegmentId) -> Result<(Arc<File>, Option<PathBuf>), StorageError> {
         // A failure is reported to only one of two syncs that overlap, so they must not.
         if self.syncing == Some(id) {
@@ -386,7 +396,9 @@ impl Storage for FileStorage {
             fs::rename(&draft, self.folder.path(id))?;
             os::sync_folder(&self.folder.storage().join("Lqs"))
         });
-        self.segments.extend(written.is_ok().then_some(id));
+        if written.is_ok() {
+            self.segments.insert(id);
+        }
         written.map_err(|error| self.failed(id, error))
     }
 
@@ -395,7 +407,8 @@ impl Storage for FileStorage {
     }
 
     fn set_aside(&mut self, id: SegmentId) {
-        let (path, folder) = (self.folder.path(id), self.folder.storage().join("Damaged"));
+        let path = self.folder.path(id);
+        let folder = self.folder.storage().join("Damaged");
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let Ok(bytes) = fs::read(&path) else { return };
         // The same damage is found again at each start until its file is gone.

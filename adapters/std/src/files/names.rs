@@ -7,7 +7,7 @@ use postroad_core::{NodeName, SegmentId};
 
 const SAVED_QUEUE: &str = "HistoryForwardQueue_";
 
-/// The path of a segment's file from `Storage`. All parts of the log are in one.
+/// The path of a segment's file from `Storage`. All parts of the log are in one file.
 pub fn file_name(id: SegmentId) -> String {
     match id {
         SegmentId::Checkpoint(which) => format!("MQInSeqs.lg{}", which + 1),
@@ -56,7 +56,7 @@ pub fn segment_named(name: &str) -> Option<SegmentId> {
     (file_name(id) == name).then_some(id)
 }
 
-/// The segments that have files in `storage`, with the log as its first part.
+/// The segments that have files in `storage`. `Log(0)` stands for the whole log.
 pub(super) fn list(storage: &Path) -> io::Result<Vec<SegmentId>> {
     let mut found = Vec::new();
     for prefix in ["", "Lqs/"] {
@@ -65,10 +65,8 @@ pub(super) fn list(storage: &Path) -> io::Result<Vec<SegmentId>> {
             entries => entries?,
         };
         for entry in entries {
-            found.extend(segment_named(&format!(
-                "{prefix}{}",
-                entry?.file_name().to_string_lossy()
-            )));
+            let name = format!("{prefix}{}", entry?.file_name().to_string_lossy());
+            found.extend(segment_named(&name));
         }
     }
     Ok(found)
@@ -87,7 +85,7 @@ pub fn saved_queue_name(destination: &NodeName) -> String {
     format!("{SAVED_QUEUE}{domain}{destination}.dat")
 }
 
-/// The destination in such a name, and what follows it, which need not be `.dat`.
+/// The reverse of [`saved_queue_name`]: the destination, and the ending, which need not be `.dat`.
 pub fn saved_queue_named(name: &str) -> Option<(NodeName, &str)> {
     let rest = name.strip_prefix(SAVED_QUEUE)?;
     let (end, _) = rest.match_indices('.').nth(1)?;

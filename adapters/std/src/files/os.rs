@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 
 /// The system caches a file in units as large as the writes that made it, and goes through a whole
-/// unit to sync each small change. So what is synced often is made a page at a time.
+/// unit to sync each small change. A file that is synced often is therefore made a page at a time.
 pub const PAGE_BYTES: usize = 4096;
 const RUN_BYTES: usize = 256 * 1024;
 
@@ -29,7 +29,10 @@ pub fn read_at(file: &File, mut offset: u64, mut buffer: &mut [u8]) -> io::Resul
         let result = std::os::windows::fs::FileExt::seek_read(file, buffer, offset);
         match result {
             Ok(0) => break,
-            Ok(read) => (offset, buffer) = (offset + read as u64, &mut buffer[read..]),
+            Ok(read) => {
+                offset += read as u64;
+                buffer = &mut buffer[read..];
+            }
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             Err(error) => return Err(error),
         }
@@ -85,7 +88,7 @@ pub fn allocate(file: &File, length: u64) -> io::Result<()> {
 }
 
 /// Asks the system to start writing these bytes out, so that the sync has less left to wait for.
-/// It promises nothing, and any failure is reported by that sync.
+/// The request promises nothing, and the sync reports any failure.
 #[allow(unsafe_code, unused_variables)]
 pub fn start_writeback(file: &File, offset: u64, length: usize) {
     // Whole pages only, or the next write would have to wait for the last one.

@@ -16,12 +16,12 @@ const CLEAN_PAGES_MAX: usize = 256;
 
 type Page = Box<[u8]>;
 
-/// A node's folder as a storage that never changes it. A node that is mounted on this finds just
-/// what one that was started on the folder would.
+/// A node's folder as a storage that never changes the folder. A node that is mounted on a preview
+/// finds exactly what a node started on the folder would.
 pub struct Preview {
     storage: PathBuf,
     segments: BTreeSet<SegmentId>,
-    /// Those that have been made anew, so that the folder's bytes are not theirs.
+    /// The segments that have been created anew, so that their files' bytes no longer count.
     replaced: BTreeSet<SegmentId>,
     written: BTreeMap<(SegmentId, u64), Page>,
     clean: BTreeMap<(SegmentId, u64), Page>,
@@ -47,7 +47,7 @@ impl Preview {
         let lock = File::open(path.join("lock")).ok();
         let in_use = lock
             .as_ref()
-            .is_some_and(|it| matches!(it.try_lock_shared(), Err(TryLockError::WouldBlock)));
+            .is_some_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)));
         Ok(Self {
             storage,
             message_files: segments.iter().filter(|id| id.holds_messages()).count() as u32 + 64,
@@ -67,7 +67,7 @@ impl Preview {
         self.in_use
     }
 
-    /// The segments that it has now.
+    /// The segments that the preview has now.
     pub fn segments(&self) -> impl Iterator<Item = SegmentId> {
         self.segments.iter().copied()
     }
@@ -99,19 +99,23 @@ impl Preview {
             if self.clean.len() >= CLEAN_PAGES_MAX {
                 self.clean.clear();
             }
-            if writing { &mut self.written } else { &mut self.clean }.insert(key, page);
+            let pages = if writing { &mut self.written } else { &mut self.clean };
+            pages.insert(key, page);
         }
         self.written.get_mut(&key).or(self.clean.get_mut(&key)).ok_or(StorageError::Failed)
     }
 
-    /// Calls `piece` with each part of a page in the range, and where in the range that is.
+    /// Calls `piece` with each page's share of the range, and that share's offset within the range.
     fn span(
         &mut self,
-        (id, offset, length): (SegmentId, u32, usize),
+        id: SegmentId,
+        offset: u32,
+        length: usize,
         writing: bool,
         mut piece: impl FnMut(&mut [u8], usize),
     ) -> Result<(), StorageError> {
-        let ((id, start), mut done) = (locate(id), 0);
+        let (id, start) = locate(id);
+        let mut done = 0;
         if !self.segments.contains(&id) {
             return Err(StorageError::Missing);
         }
@@ -143,13 +147,13 @@ impl Storage for Preview {
     }
 
     fn write(&mut self, id: SegmentId, offset: u32, bytes: &[u8]) -> Result<(), StorageError> {
-        self.span((id, offset, bytes.len()), true, |page, at| {
+        self.span(id, offset, bytes.len(), true, |page, at| {
             page.copy_from_slice(&bytes[at..][..page.len()])
         })
     }
 
     fn read(&mut self, id: SegmentId, offset: u32, buffer: &mut [u8]) -> Result<(), StorageError> {
-        self.span((id, offset, buffer.len()), false, |page, at| {
+        self.span(id, offset, buffer.len(), false, |page, at| {
             buffer[at..][..page.len()].copy_from_slice(page)
         })
     }

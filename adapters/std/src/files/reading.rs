@@ -1,8 +1,8 @@
 //! Reading `.mq` files quickly, in bounded memory.
 //!
-//! A map is the quickest way through a file, and the slowest way to visit it once, which is what a
-//! queue does that has a message here and there. So a message file is mapped only when it is being
-//! read in order, or is visited again and again. Indexes are small, and are always mapped.
+//! A memory map is the quickest way to read a whole file, and the slowest way to read one message
+//! from it. A message file is therefore mapped only when it is being read in order, or is visited
+//! again and again. Indexes are small, and are always mapped.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -20,13 +20,13 @@ const REVISITED_MAX: usize = 64;
 const VISITS_BEFORE_MAPPING: u32 = 256;
 const INDEXES_MAX: usize = 128;
 const INDEX_BYTES_MAX: usize = 16 << 20;
-/// One read takes in a small message with its header and its trailer.
+/// The size of a small read, which takes in a short message with its header and its trailer.
 const WINDOW_BYTES: usize = 1024;
 /// A message is not read from front to back, so a read this near the last counts as following it.
 const NEAR_BYTES: usize = 4096;
 /// After this many reads that each follow the last, the file is being read in order.
 const STREAK_MAX: u8 = 4;
-/// Enough for a small message, and for the processor to see where a longer one goes on.
+/// Enough for a small message, and for the processor to go on by itself with a longer one.
 const PREFETCH_BYTES: usize = 384;
 
 /// Maps, the most recently used first.
@@ -43,7 +43,8 @@ impl Maps {
         Some(&self.0[0].1)
     }
 
-    /// A file that cannot be mapped is read without a map.
+    /// Maps a file, and drops the least recently used map beyond `maps_max`. A file that cannot be
+    /// mapped is left out.
     fn add(&mut self, id: SegmentId, file: &File, maps_max: usize) {
         if let Some(map) = Mapping::new(file) {
             self.0.insert(0, (id, map));
@@ -56,6 +57,15 @@ impl Maps {
     }
 }
 
+/// The range of a file that a system call read.
+#[derive(Clone, Copy)]
+struct LastRead {
+    id: SegmentId,
+    start: usize,
+    end: usize,
+}
+
+/// Reads `.mq` files, through a map where that pays.
 #[derive(Default)]
 pub(super) struct Reader {
     in_order: Maps,
@@ -65,10 +75,11 @@ pub(super) struct Reader {
     faulty: BTreeSet<SegmentId>,
     /// How often each file has been read out of order, since it was last mapped.
     visits: BTreeMap<SegmentId, u32>,
-    /// The file that was last read without a map, and where that read began and ended.
-    last: Option<(SegmentId, usize, usize)>,
-    /// The bytes of that read, if it was a small one.
+    /// The last read that used no map.
+    last: Option<LastRead>,
+    /// The bytes of the last read, if it was a small one.
     window: Vec<u8>,
+    /// How many reads in a row have each followed the one before.
     streak: u8,
 }
 
@@ -81,7 +92,7 @@ impl Reader {
         }
     }
 
-    /// Fills `buffer` if that takes no call to the system.
+    /// Fills `buffer` from a map or the window, and returns false if that needs a system call.
     #[inline]
     pub fn read_at_hand(&mut self, id: SegmentId, offset: usize, buffer: &mut [u8]) -> bool {
         match self.mapped(id).map(|map| map.copy(offset, buffer)) {
@@ -90,13 +101,20 @@ impl Reader {
                 self.stop_mapping(id);
                 false
             }
-            None => {
-                let start = self.last.filter(|last| last.0 == id).map(|last| last.1);
-                let start = start.and_then(|start| offset.checked_sub(start));
-                let bytes = start.and_then(|start| self.window.get(start..start + buffer.len()));
-                bytes.map(|bytes| buffer.copy_from_slice(bytes)).is_some()
-            }
+            None => self.read_window(id, offset, buffer),
         }
+    }
+
+    fn read_window(&self, id: SegmentId, offset: usize, buffer: &mut [u8]) -> bool {
+        if let Some(last) = self.last
+            && last.id == id
+            && let Some(start) = offset.checked_sub(last.start)
+            && let Some(bytes) = self.window.get(start..start + buffer.len())
+        {
+            buffer.copy_from_slice(bytes);
+            return true;
+        }
+        false
     }
 
     /// From now on the file is read by calls to the system, which can say what is wrong with it.
@@ -122,11 +140,12 @@ impl Reader {
         offset: usize,
         buffer: &mut [u8],
     ) -> io::Result<()> {
-        let follows = self.last.take().is_some_and(|(last, start, end)| {
-            last == id && (start.saturating_sub(NEAR_BYTES)..=end + NEAR_BYTES).contains(&offset)
+        let follows = self.last.take().is_some_and(|last| {
+            let near = last.start.saturating_sub(NEAR_BYTES)..=last.end + NEAR_BYTES;
+            last.id == id && near.contains(&offset)
         });
         self.streak = if follows { self.streak.saturating_add(1) } else { 0 };
-        // A mount reads every header, and nothing more.
+        // A read at offset zero maps nothing, since a mount reads every file's header and no more.
         if offset > 0 && self.mapped(id).is_none() && !self.faulty.contains(&id) {
             self.consider_mapping(id, file);
             if self.read_at_hand(id, offset, buffer) {
@@ -141,7 +160,8 @@ impl Reader {
             self.window.clear();
             os::read_at(file, offset as u64, buffer)?;
         }
-        self.last = Some((id, offset, offset + buffer.len().max(WINDOW_BYTES)));
+        self.last =
+            Some(LastRead { id, start: offset, end: offset + buffer.len().max(WINDOW_BYTES) });
         Ok(())
     }
 
@@ -150,9 +170,12 @@ impl Reader {
             while self.indexes.bytes() > INDEX_BYTES_MAX {
                 self.indexes.0.pop();
             }
-            return self.indexes.add(id, file, INDEXES_MAX);
-        } else if self.streak >= STREAK_MAX {
-            return self.in_order.add(id, file, IN_ORDER_MAX);
+            self.indexes.add(id, file, INDEXES_MAX);
+            return;
+        }
+        if self.streak >= STREAK_MAX {
+            self.in_order.add(id, file, IN_ORDER_MAX);
+            return;
         }
         let visits = self.visits.entry(id).or_default();
         *visits += 1;
@@ -163,14 +186,14 @@ impl Reader {
         self.revisited.add(id, file, REVISITED_MAX);
     }
 
-    /// The file has been written to. A map sees that by itself.
+    /// Drops the window of a file that has been written to. A map sees the write by itself.
     pub fn changed(&mut self, id: SegmentId) {
-        if self.last.is_some_and(|last| last.0 == id) {
+        if self.last.is_some_and(|last| last.id == id) {
             self.window.clear();
         }
     }
 
-    /// The file is about to be shortened, replaced or removed.
+    /// Drops all that is kept of a file that is about to be shortened, replaced or removed.
     pub fn forget(&mut self, id: SegmentId) {
         self.changed(id);
         self.visits.remove(&id);

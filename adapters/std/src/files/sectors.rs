@@ -1,7 +1,7 @@
 //! Telling a bad sector, whose bytes are lost, from a disk that is away for now.
 //!
-//! Both fail a read in the same way. The store gives up for good what is unreadable, so a page
-//! counts as that only if it keeps failing while the disk takes a write.
+//! A read fails in the same way in either case. The store gives up for good what is unreadable, so a
+//! page counts as unreadable only if it keeps failing while the disk accepts a write.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -13,7 +13,7 @@ use postroad_core::SegmentId;
 
 use super::os::PAGE_BYTES;
 
-/// Before each new attempt at the first page that fails in a file. Later pages get only the first.
+/// The pauses before each retry of a file's first failing page. Later pages are retried only once.
 const PAUSES_MS: [u64; 4] = [0, 10, 100, 900];
 
 /// Whether an error says that the medium could not give the bytes, or that they failed the file
@@ -28,10 +28,13 @@ pub(super) fn is_medium_error(error: &io::Error) -> bool {
     error.raw_os_error().is_some_and(|code| codes.contains(&code))
 }
 
-/// Fails unless the disk that holds `folder` is at work. A full disk is.
+/// Fails unless the disk that holds `folder` responds to a write. A full disk counts as responding.
 pub(super) fn probe_disk(folder: &Path) -> io::Result<()> {
     let path = folder.join("probe");
-    let written = File::create(&path).and_then(|mut it| it.write_all(b"?").and(it.sync_all()));
+    let written = File::create(&path).and_then(|mut file| {
+        file.write_all(b"?")?;
+        file.sync_all()
+    });
     let _ = fs::remove_file(path);
     written.or_else(|error| match error.kind() {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Ok(()),
@@ -49,7 +52,7 @@ impl BadPages {
         self.0.range((id, 0)..=(id, u64::MAX)).next().is_some()
     }
 
-    /// Writing to a bad sector often mends it, and what has been written must be read back.
+    /// Forgets the bad pages in a written range, since writing to a bad sector often repairs it.
     pub fn forget_written(&mut self, id: SegmentId, offset: u64, length: usize) {
         if !self.0.is_empty() {
             let pages = offset / PAGE_BYTES as u64..=(offset + length as u64) / PAGE_BYTES as u64;
@@ -57,12 +60,12 @@ impl BadPages {
         }
     }
 
-    /// The file has been replaced or removed.
+    /// Forgets the bad pages of a file that has been replaced or removed.
     pub fn forget(&mut self, id: SegmentId) {
         self.0.retain(|(file, _)| *file != id);
     }
 
-    /// Reads a page at a time, with zeros in place of the bad ones. Says whether there were none.
+    /// Reads a page at a time, with zeros in place of bad pages. Returns true if no page was bad.
     pub fn read_around(
         &mut self,
         id: SegmentId,
@@ -88,7 +91,8 @@ impl BadPages {
                     std::thread::sleep(Duration::from_millis(pause_ms));
                     probe()?;
                 } else {
-                    let (name, start) = (super::file_name(id), page * PAGE_BYTES as u64);
+                    let name = super::file_name(id);
+                    let start = page * PAGE_BYTES as u64;
                     tracing::error!("cannot read {PAGE_BYTES} bytes at {start} of {name}: {error}");
                     self.0.insert((id, page));
                 }
@@ -124,7 +128,8 @@ mod tests {
 
     #[test]
     fn a_bad_sector_costs_only_its_own_page() {
-        let (mut bad, mut buffer) = (BadPages::default(), [1; 2 * PAGE_BYTES]);
+        let mut bad = BadPages::default();
+        let mut buffer = [1; 2 * PAGE_BYTES];
         assert!(!bad.read_around(FILE, 100, &mut buffer, failing(u32::MAX), || Ok(())).unwrap());
         let expected = [vec![7; PAGE_BYTES - 100], vec![0; PAGE_BYTES], vec![7; 100]].concat();
         assert_eq!(buffer[..], expected);
@@ -132,7 +137,8 @@ mod tests {
 
     #[test]
     fn a_passing_error_and_a_disk_that_is_away_lose_nothing() {
-        let (mut bad, mut buffer) = (BadPages::default(), [1; 2 * PAGE_BYTES]);
+        let mut bad = BadPages::default();
+        let mut buffer = [1; 2 * PAGE_BYTES];
         let away = || Err(io::Error::from_raw_os_error(libc::EIO));
         assert!(bad.read_around(FILE, 0, &mut buffer, failing(u32::MAX), away).is_err());
         assert!(bad.read_around(FILE, 0, &mut buffer, failing(3), || Ok(())).unwrap());

@@ -1,7 +1,7 @@
 //! libpq's `require_auth`: which ways of logging in a server may ask for.
 //!
-//! The driver answers whatever it is asked. So the stream that it is given looks at the server's
-//! first message, and fails before the driver can send a password in a way that is not allowed.
+//! The driver answers whatever it is asked. The stream that it is given therefore looks at the
+//! server's first message, and fails before the driver can send a password in a forbidden way.
 
 use std::cell::Cell;
 use std::io;
@@ -30,24 +30,25 @@ const REQUEST_BYTES: usize = 9;
 pub(in crate::postgres) struct Methods(Vec<&'static str>);
 
 impl Methods {
-    /// From a list of those that are allowed, or of those that are not, each with a `!` before it.
+    /// Parses a list of the allowed methods, or of the forbidden ones, each with a `!` before it.
     pub fn new(list: &[String]) -> Result<Self, String> {
-        let is_negated = list.first().is_none_or(|it| it.starts_with('!'));
-        let all = METHODS.map(|it| it.0);
+        let is_negated = list.first().is_none_or(|item| item.starts_with('!'));
+        let all = METHODS.map(|(name, _)| name);
         let name = |item: &String| {
             let name = if is_negated { item.strip_prefix('!')? } else { item };
-            all.into_iter().find(|it| *it == name)
+            all.into_iter().find(|method| *method == name)
         };
         let named: Vec<_> = list.iter().map(name).collect::<Option<_>>().ok_or_else(|| {
             format!("require_auth lists any of {}, with a ! before all or none", all.join(", "))
         })?;
-        Ok(Self(all.into_iter().filter(|it| named.contains(it) != is_negated).collect()))
+        Ok(Self(all.into_iter().filter(|method| named.contains(method) != is_negated).collect()))
     }
 
     /// Checks the start of a server's first message. The driver refuses any that is not known here.
     fn check(&self, start: &[u8]) -> io::Result<()> {
         let [b'R', _, _, _, _, a, b, c, d] = *start else { return Ok(()) };
-        let asked = METHODS.iter().find(|it| it.1 == Some(u32::from_be_bytes([a, b, c, d])));
+        let asked =
+            METHODS.iter().find(|(_, code)| *code == Some(u32::from_be_bytes([a, b, c, d])));
         match asked {
             Some((name, _)) if !self.0.contains(name) => Err(io::Error::other(format!(
                 "the server's way to log in is {name}, which require_auth does not allow"
@@ -67,7 +68,7 @@ pub(super) struct Checked {
     methods: Methods,
     /// The first bytes that the server has sent.
     start: Vec<u8>,
-    /// The driver asks for this at most once.
+    /// The channel binding, which the driver asks for at most once.
     binding: Cell<Option<ChannelBinding>>,
 }
 

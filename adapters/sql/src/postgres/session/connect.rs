@@ -64,8 +64,11 @@ async fn open_unix(url: &PostgresUrl, host: &Host) -> Result<Box<dyn Transport>,
         tokio::net::UnixStream::connect(format!("{folder}/.s.PGSQL.{}", host.port)).await?;
     if let Some(wanted) = &url.server_account {
         let id = stream.peer_cred()?.uid().to_string();
-        let is_it = |line: &str| matches!(line.split(':').collect::<Vec<_>>()[..], [name, _, number, ..] if name == wanted && number == id);
-        if !std::fs::read_to_string("/etc/passwd")?.lines().any(is_it) {
+        let is_wanted_account = |line: &str| {
+            let fields: Vec<_> = line.split(':').collect();
+            matches!(fields[..], [name, _, number, ..] if name == wanted && number == id)
+        };
+        if !std::fs::read_to_string("/etc/passwd")?.lines().any(is_wanted_account) {
             return Err(format!(
                 "the server runs as user {id}, which is not requirepeer's in /etc/passwd"
             )
@@ -80,7 +83,7 @@ async fn open_unix(_: &PostgresUrl, _: &Host) -> Result<Box<dyn Transport>, Fail
     Err("this system has no Unix sockets".into())
 }
 
-/// With no `address`, the host is a Unix socket.
+/// Makes one attempt to connect and log in. With no `address`, the host is a Unix socket.
 async fn attempt(
     url: &PostgresUrl,
     host: &Host,
@@ -105,7 +108,8 @@ async fn attempt(
             has_tls
         }
     };
-    let (mut binding, mut was_asked) = (None, false);
+    let mut binding = None;
+    let mut was_asked = false;
     if has_tls {
         let (mut connector, identity) = url.tls.connector()?;
         let shake =
@@ -130,8 +134,7 @@ async fn attempt(
     tokio::spawn(connection);
     if let Some((condition, otherwise)) = url.wanted_session {
         let answer = client.simple_query(&format!("SELECT {condition}")).await;
-        let is_true =
-            |it: &_| matches!(it, SimpleQueryMessage::Row(row) if row.get(0) == Some("t"));
+        let is_true = |message: &_| matches!(message, SimpleQueryMessage::Row(row) if row.get(0) == Some("t"));
         if !answer.map_err(|error| explain(&error))?.iter().any(is_true) {
             return Err(format!("{otherwise}; see target_session_attrs").into());
         }
@@ -170,7 +173,7 @@ async fn try_host(url: &PostgresUrl, host: &Host) -> Result<Client, Failure> {
     Err(failures.join(", or ").into())
 }
 
-/// The connection runs as a task of the runtime that this is called in.
+/// Connects. The connection runs as a task of the runtime that this is called in.
 pub(super) async fn connect(url: &PostgresUrl) -> Result<Client, String> {
     let mut causes = Vec::new();
     for host in in_order(url, &url.hosts) {

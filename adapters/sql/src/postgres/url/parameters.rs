@@ -9,10 +9,11 @@ use std::str::FromStr;
 
 use percent_encoding::percent_decode_str;
 
+/// The parameters that have not been taken yet, by key.
 pub(super) struct Parameters(BTreeMap<String, String>);
 
 fn decoded(text: &str) -> Result<String, String> {
-    let text = percent_decode_str(text).decode_utf8().ok().filter(|it| !it.contains('\0'));
+    let text = percent_decode_str(text).decode_utf8().ok().filter(|text| !text.contains('\0'));
     text.map(Into::into).ok_or_else(|| "it must be UTF-8, with no %00".to_owned())
 }
 
@@ -29,10 +30,11 @@ fn split_port(text: &str) -> Result<(&str, &str), String> {
     }
 }
 
-/// One of libpq's files in the user's own folder, by its names on Unix and on Windows.
+/// The path of a libpq file in the user's own folder, from its names on Unix and on Windows.
 pub(super) fn users_file(unix: &str, windows: &str) -> Option<PathBuf> {
     if cfg!(windows) {
-        std::env::var_os("APPDATA").map(|it| PathBuf::from(it).join("postgresql").join(windows))
+        std::env::var_os("APPDATA")
+            .map(|folder| PathBuf::from(folder).join("postgresql").join(windows))
     } else {
         std::env::home_dir().map(|home| home.join(unix))
     }
@@ -40,7 +42,8 @@ pub(super) fn users_file(unix: &str, windows: &str) -> Option<PathBuf> {
 
 /// The lines of a service's section, if the file has one.
 fn section<'t>(text: &'t str, service: &str) -> Option<impl Iterator<Item = &'t str>> {
-    let mut lines = text.lines().map(str::trim).filter(|it| !it.is_empty() && !it.starts_with('#'));
+    let mut lines =
+        text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
     lines.find(|line| *line == format!("[{service}]"))?;
     Some(lines.take_while(|line| !line.starts_with('[')))
 }
@@ -49,7 +52,8 @@ impl FromStr for Parameters {
     type Err = String;
 
     fn from_str(url: &str) -> Result<Self, String> {
-        let rest = ["postgres://", "postgresql://"].iter().find_map(|it| url.strip_prefix(it));
+        let rest =
+            ["postgres://", "postgresql://"].iter().find_map(|scheme| url.strip_prefix(scheme));
         let rest = rest.ok_or("it must begin with postgres://")?;
         let (base, query) = rest.split_once('?').unwrap_or((rest, ""));
         // Otherwise part of a password would be taken for a host, and be printed.
@@ -68,7 +72,8 @@ impl FromStr for Parameters {
         let (hosts, ports): (Vec<_>, Vec<_>) = hosts.into_iter().unzip();
 
         let mut all = BTreeMap::new();
-        let (hosts, ports) = (hosts.join(","), ports.join(","));
+        let hosts = hosts.join(",");
+        let ports = ports.join(",");
         let parts = [
             ("user", user),
             ("password", password),
@@ -76,7 +81,7 @@ impl FromStr for Parameters {
             ("port", &ports),
             ("dbname", database),
         ];
-        for (key, value) in parts.into_iter().filter(|it| !it.1.is_empty()) {
+        for (key, value) in parts.into_iter().filter(|(_, value)| !value.is_empty()) {
             all.insert(key.to_owned(), decoded(value)?);
         }
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
@@ -114,27 +119,27 @@ impl Parameters {
         Err("no pg_service.conf has its service".to_owned())
     }
 
-    /// Takes a parameter out. An empty one is as good as none.
+    /// Takes a parameter out. An empty value counts as none.
     pub fn take(&mut self, key: &str) -> Option<String> {
         self.0.remove(key).filter(|value| !value.is_empty())
     }
 
-    /// Takes one that must be among `choices`.
+    /// Takes a parameter whose value must be among `choices`.
     pub fn choice(
         &mut self,
         key: &str,
         choices: &[&'static str],
     ) -> Result<Option<&'static str>, String> {
         let Some(value) = self.take(key) else { return Ok(None) };
-        let choice = choices.iter().copied().find(|it| it.eq_ignore_ascii_case(&value));
+        let choice = choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(&value));
         choice.map(Some).ok_or_else(|| format!("{key} must be one of {}", choices.join(", ")))
     }
 
-    /// Takes a whole number. To libpq a negative one is as good as zero.
+    /// Takes a whole number. As in libpq, a negative number counts as zero.
     pub fn number(&mut self, key: &str) -> Result<Option<u32>, String> {
         let number = self.take(key).map(|value| value.trim().parse::<i32>()).transpose();
         let number = number.map_err(|_| format!("{key} must be a whole number"))?;
-        Ok(number.map(|it| it.max(0).cast_unsigned()))
+        Ok(number.map(|number| number.max(0).cast_unsigned()))
     }
 
     /// Takes a list with commas between, whose items may be empty.
@@ -142,11 +147,11 @@ impl Parameters {
         self.take(key).map_or(Vec::new(), |all| all.split(',').map(str::to_owned).collect())
     }
 
-    /// Fails if any has not been taken, since a misspelt one may have been meant to make things safer.
+    /// Fails if any parameter is left, since a misspelt one may have been meant to make things safer.
     pub fn finish(self) -> Result<(), String> {
         match self.0.into_keys().next() {
             None => Ok(()),
-            Some(key) if key.bytes().all(|it| it.is_ascii_lowercase() || it == b'_') => {
+            Some(key) if key.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_') => {
                 Err(format!("libpq has no parameter {key}"))
             }
             Some(_) => Err("it has a parameter that libpq has not".to_owned()),

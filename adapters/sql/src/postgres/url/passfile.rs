@@ -5,8 +5,10 @@ use std::path::Path;
 
 /// Splits a line at its colons, undoing escapes. A field that is a bare `*` is `None`.
 fn fields(line: &str) -> Vec<Option<String>> {
-    let (mut fields, mut letters) = (Vec::new(), line.chars());
-    let (mut field, mut is_escaped) = (String::new(), false);
+    let mut fields = Vec::new();
+    let mut letters = line.chars();
+    let mut field = String::new();
+    let mut is_escaped = false;
     loop {
         match letters.next() {
             Some('\\') => {
@@ -16,7 +18,8 @@ fn fields(line: &str) -> Vec<Option<String>> {
             Some(letter) if letter != ':' => field.push(letter),
             end => {
                 let is_wildcard = field == "*" && !is_escaped && fields.len() < 4;
-                fields.push(Some(std::mem::take(&mut field)).filter(|_| !is_wildcard));
+                fields.push(if is_wildcard { None } else { Some(field) });
+                field = String::new();
                 is_escaped = false;
                 if end.is_none() {
                     return fields;
@@ -30,7 +33,9 @@ fn fields(line: &str) -> Vec<Option<String>> {
 fn find(text: &str, wanted: [&str; 4]) -> Option<String> {
     let lines = text.lines().filter(|line| !line.starts_with('#')).map(fields);
     let matches = |line: &Vec<Option<String>>| {
-        line.iter().zip(wanted).all(|(field, wanted)| field.as_ref().is_none_or(|it| it == wanted))
+        line.iter()
+            .zip(wanted)
+            .all(|(field, wanted)| field.as_ref().is_none_or(|field| field == wanted))
     };
     lines.filter(|line| line.len() > 4).find(matches)?.swap_remove(4)
 }

@@ -10,9 +10,9 @@ use super::rows::Rows;
 use super::split_date::{SplitDate, is_part_of_date, whole};
 use super::stated;
 use super::time_of_day::{Search, TimeOfDay, is_part_of_clock};
-use crate::error::{Result, Shown, fail};
+use crate::error::{Quoted, Result, fail};
 use crate::options::Options;
-use crate::time::{Cells, Clock, Epoch, Meaning, Stamp, Times, WrittenZone};
+use crate::time::{Cells, Clock, Epoch, Stamp, Times, WrittenZone, ZoneMeaning};
 use crate::words::is_in;
 
 const MILLISECOND: &str = "millisecond milliseconds millitm";
@@ -22,9 +22,10 @@ const QUARTER_HOUR_NANOSECONDS: i64 = 900_000_000_000;
 /// How many other columns of times are tried as the same time in another zone.
 const TWINS_MAX: usize = 8;
 
+/// The columns that together hold a row's time.
 #[derive(Clone, Debug)]
-pub struct When {
-    /// The whole time, the date, or the year.
+pub struct TimeColumns {
+    /// The column of the whole time, the date, or the year.
     pub column: usize,
     split: Option<SplitDate>,
     clock: Option<TimeOfDay>,
@@ -40,48 +41,58 @@ enum Offset {
     InCell,
 }
 
-impl When {
+impl TimeColumns {
     pub fn find(names: &[String], heading: &Heading, column: usize, options: &Options) -> Self {
-        let mut when = Self::at(column, names, heading.data, options);
-        let Some(data) = heading.data else { return when };
+        let mut time_columns = Self::at(column, names, heading.data, options);
+        let Some(data) = heading.data else { return time_columns };
         if options.time_column.is_none() {
-            when = when.better_twin(names, heading, options).unwrap_or(when);
+            time_columns =
+                time_columns.better_twin(names, heading, options).unwrap_or(time_columns);
         }
         let is_free = |column: &usize| !options.names_column(&names[*column]);
-        let next = when.columns().max().unwrap_or(column) + 1;
+        let next = time_columns.columns().max().unwrap_or(column) + 1;
         // After a whole time, `ms` is as likely to be a measurement.
         let is_milliseconds = |name: &String| {
             is_in(MILLISECOND, name)
-                || is_in("ms msec", name) && when.clock.is_some() && next + 1 < names.len()
+                || is_in("ms msec", name) && time_columns.clock.is_some() && next + 1 < names.len()
         };
         let has_milliseconds = names.get(next).is_some_and(is_milliseconds)
-            && whole(data.cell(next)).is_some_and(|it| it < 1000);
-        when.milliseconds = has_milliseconds.then_some(next).filter(is_free);
+            && whole(data.cell(next)).is_some_and(|milliseconds| milliseconds < 1000);
+        if has_milliseconds && is_free(&next) {
+            time_columns.milliseconds = Some(next);
+        }
         // Beside times in UTC, a column of zones says where the site is.
-        let own = stated::zone_over(heading, &when.columns().collect::<Vec<_>>());
-        if own.is_none_or(|it| it.meaning == Meaning::Unclear) {
-            when.zone =
+        let own = stated::zone_over(heading, &time_columns.columns().collect::<Vec<_>>());
+        if own.is_none_or(|stated| stated.meaning == ZoneMeaning::Unclear) {
+            time_columns.zone =
                 (0..names.len()).filter(is_free).find(|at| has_zones(&names[*at], data.cell(*at)));
         }
-        when
+        time_columns
     }
 
     /// The date or the whole time in this column, with its time of day.
     fn at(column: usize, names: &[String], data: Option<&Row>, options: &Options) -> Self {
-        let mut when = Self { column, split: None, clock: None, milliseconds: None, zone: None };
-        let Some(data) = data else { return when };
-        when.split = SplitDate::find(names).filter(|it| it.year == column && it.fits(data));
-        let search = Search::new(names, data, &when.columns().collect::<Vec<_>>(), options);
-        let own =
-            when.split.map_or(Stamp::parse(data.cell(column)).map(|it| it.clock), |_| Some(None));
-        when.clock = match own {
-            Some(None) => (search.named().or_else(|| search.likely()))
-                .or_else(|| search.unreadable().filter(|_| options.time_column.is_none())),
-            // Spreadsheets and databases write a bare date as its midnight.
-            Some(Some(Clock { nanoseconds: 0, .. })) => search.named(),
-            _ => None,
+        let mut time_columns =
+            Self { column, split: None, clock: None, milliseconds: None, zone: None };
+        let Some(data) = data else { return time_columns };
+        time_columns.split =
+            SplitDate::find(names).filter(|date| date.year == column && date.fits(data));
+        let search = Search::new(names, data, &time_columns.columns().collect::<Vec<_>>(), options);
+        let date_and_clock = match time_columns.split {
+            Some(_) => Some(None),
+            None => Stamp::parse(data.cell(column)).map(|stamp| stamp.clock),
         };
-        when
+        let Some(own_clock) = date_and_clock else { return time_columns };
+        time_columns.clock = match own_clock {
+            None => match search.named().or_else(|| search.likely()) {
+                None if options.time_column.is_none() => search.unreadable(),
+                found => found,
+            },
+            // Spreadsheets and databases write a bare date as its midnight.
+            Some(Clock { nanoseconds: 0, .. }) => search.named(),
+            Some(_) => None,
+        };
+        time_columns
     }
 
     /// Finds other columns that give this time with no guess at its zone: columns in UTC, or local
@@ -111,7 +122,8 @@ impl When {
 
     /// The first row's time in nanoseconds since some midnight.
     fn first_reading(&self, names: &[String], heading: &Heading) -> Option<(i64, Offset)> {
-        let (data, mut text) = (heading.data?, String::new());
+        let data = heading.data?;
+        let mut text = String::new();
         let clock = match (self.clock, Stamp::parse(data.cell(self.column))) {
             (Some(clock), _) => {
                 clock.spell(|column| data.cell(column), &mut text)?;
@@ -125,9 +137,9 @@ impl When {
             (None, None) => return None,
         };
         let stated = stated::zone_over(heading, &self.columns().collect::<Vec<_>>());
-        let offset = match (clock.zone, stated.map(|it| it.meaning)) {
+        let offset = match (clock.zone, stated.map(|statement| statement.meaning)) {
             (WrittenZone::Offset(_), _) => Offset::InCell,
-            (_, Some(Meaning::Fixed(_))) => Offset::InHeader,
+            (_, Some(ZoneMeaning::Fixed(_))) => Offset::InHeader,
             _ => Offset::Nowhere,
         };
         Some((clock.nanoseconds, offset))
@@ -165,9 +177,10 @@ impl When {
 
     /// The other columns that only give the time again, or a part of it, or the end of an interval.
     pub fn others(&self, names: &[String], data: &Row) -> Vec<usize> {
-        let has_parts = SplitDate::find(names).is_some_and(|it| it.fits(data));
+        let has_parts = SplitDate::find(names).is_some_and(|date| date.fits(data));
         let is_time = |column: &usize| {
-            let (name, cell) = (&names[*column], data.cell(*column));
+            let name = &names[*column];
+            let cell = data.cell(*column);
             match names::time_name(name).max(names::time_name(&without_zone(name))) {
                 _ if has_parts && (is_part_of_date(name) || is_part_of_clock(name)) => true,
                 _ if is_in(END, name) => {
@@ -183,7 +196,7 @@ impl When {
                 }
             }
         };
-        (0..names.len()).filter(|it| !self.has(*it)).filter(is_time).collect()
+        (0..names.len()).filter(|column| !self.has(*column)).filter(is_time).collect()
     }
 
     /// Reads a row's time. `spelled` is room for a date and a time of day that must be put together.
@@ -205,7 +218,7 @@ impl When {
         let [date, clock] = spelled;
         if let Some(split) = &self.split {
             if split.spell(cell, date).is_none() {
-                fail!("{} is not a date; correct it", Shown(&shown(&mut split.columns())));
+                fail!("{} is not a date; correct it", Quoted(&shown(&mut split.columns())));
             }
             cells.text = date;
         }
@@ -214,7 +227,7 @@ impl When {
             Some(parts) if parts.spell(cell, clock).is_some() => Some(clock),
             Some(parts) => fail!(
                 "{} is not a time of day; {}",
-                Shown(&shown(&mut parts.columns())),
+                Quoted(&shown(&mut parts.columns())),
                 parts.remedy()
             ),
             None => None,
@@ -222,12 +235,12 @@ impl When {
         let time = times.read(cells, point, rows.lines.line())?;
         let Some(milliseconds) = self.milliseconds.map(cell) else { return Ok(time) };
         let fraction = time.rem_euclid(1_000_000_000);
-        match whole(milliseconds).filter(|it| *it < 1000) {
-            Some(it) if fraction == 0 => Ok(time.saturating_add(it * 1_000_000)),
-            Some(it) if fraction / 1_000_000 == it => Ok(time),
+        match whole(milliseconds).filter(|count| *count < 1000) {
+            Some(count) if fraction == 0 => Ok(time.saturating_add(count * 1_000_000)),
+            Some(count) if fraction / 1_000_000 == count => Ok(time),
             _ => fail!(
                 "{} is not the milliseconds of its time; correct it, or rename its column",
-                Shown(milliseconds)
+                Quoted(milliseconds)
             ),
         }
     }
@@ -235,7 +248,7 @@ impl When {
 
 /// Whether a column gives each row's zone. `Tz` is as likely a torque, and `Zone` a part of a site.
 fn has_zones(name: &str, cell: &str) -> bool {
-    let is_clear = || Meaning::of_value(cell) != Meaning::Unclear;
+    let is_clear = || ZoneMeaning::of_value(cell) != ZoneMeaning::Unclear;
     let is_offset = cell.starts_with(['+', '-']) && (cell.contains(':') || cell.len() == 5);
     let is_number = cell.replace(',', ".").parse::<f64>().is_ok();
     if is_in("tz", name) {

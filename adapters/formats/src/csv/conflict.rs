@@ -10,8 +10,8 @@ use postroad_core::history::Value;
 
 use super::header::is_value;
 use super::names::{self, TimeName};
-use crate::census::{Reading, reading};
-use crate::error::{Flag, ReadError, Result, Shown};
+use crate::census::{ValueKey, value_key};
+use crate::error::{Flag, Quoted, ReadError, Result};
 use crate::source::Source;
 use crate::time::{Stamp, format_time};
 
@@ -22,6 +22,7 @@ pub struct Column {
     pub part: Part,
 }
 
+/// The role of a column, as far as it matters to explaining a conflict.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Part {
     Point,
@@ -38,30 +39,33 @@ struct Row {
     line: u64,
     time: i64,
     columns: Vec<Column>,
-    samples: Vec<Seen>,
+    samples: Vec<RowSample>,
 }
 
-struct Seen {
+/// A sample of one of the two rows.
+struct RowSample {
     point: String,
-    reading: Reading,
+    value_key: ValueKey,
     shown: String,
     is_text: bool,
 }
 
-pub struct Clash([Row; 2]);
+/// Two rows that cannot both be stored.
+pub struct Conflict([Row; 2]);
 
-impl Clash {
+impl Conflict {
     /// Reads the file again as far as the two lines.
     pub fn read(mut source: Source<impl Read>, lines: [u64; 2]) -> Result<Self> {
-        let (mut rows, hasher) =
-            (lines.map(|line| Row { line, ..Row::default() }), RandomState::new());
+        let mut rows = lines.map(|line| Row { line, ..Row::default() });
+        let hasher = RandomState::new();
         while source.advance()? && source.lines().line() <= lines[1] {
             let Some(row) = rows.iter_mut().find(|row| row.line == source.lines().line()) else {
                 continue;
             };
             let sample = source.sample();
             if row.samples.is_empty() {
-                (row.time, row.columns) = (sample.time, source.columns());
+                row.time = sample.time;
+                row.columns = source.columns();
             }
             let value = match sample.value {
                 Value::Float(float) => float.to_string(),
@@ -71,13 +75,13 @@ impl Clash {
                 _ => unreachable!("this version has no other kind of value"),
             };
             let shown = match sample.quality {
-                0 => Shown(&value).to_string(),
-                quality => format!("{} of quality {quality:#x}", Shown(&value)),
+                0 => Quoted(&value).to_string(),
+                quality => format!("{} of quality {quality:#x}", Quoted(&value)),
             };
             let is_text = matches!(sample.value, Value::Text(_));
-            row.samples.push(Seen {
+            row.samples.push(RowSample {
                 point: sample.point.into(),
-                reading: reading(&sample, &hasher),
+                value_key: value_key(&sample, &hasher),
                 shown,
                 is_text,
             });
@@ -85,17 +89,17 @@ impl Clash {
         Ok(Self(rows))
     }
 
-    /// The rows give one point two values for one time, or else they are only from different sources.
+    /// The message for the user. With `has_two_values` the rows give one point two values for one
+    /// time. Without it, they only seem to be from different sources.
     pub fn error(&self, has_two_values: bool, is_zone_assumed: bool) -> ReadError {
         let [first, second] = &self.0;
         let key = self.key();
-        let mut cause = match self
-            .disagreement()
-            .filter(|[one, _]| has_two_values && key.is_none_or(|[it, _]| it.name != one.point))
-        {
+        let mut cause = match self.disagreement().filter(|[one, _]| {
+            has_two_values && key.is_none_or(|[column, _]| column.name != one.point)
+        }) {
             Some([one, other]) => format!(
                 "{} has two values at {}: {} on line {}, and {} on line {}",
-                Shown(&one.point),
+                Quoted(&one.point),
                 format_time(first.time),
                 one.shown,
                 first.line,
@@ -111,18 +115,20 @@ impl Clash {
         if let Some([one, other]) = key {
             cause += &format!(
                 "; the column {} tells them apart, with {} and {}",
-                Shown(&one.name),
-                Shown(&one.cell),
-                Shown(&other.cell)
+                Quoted(&one.name),
+                Quoted(&one.cell),
+                Quoted(&other.cell)
             );
-            let named =
-                first.columns.iter().filter(|it| it.part == Part::Point || it.name == one.name);
+            let named = first
+                .columns
+                .iter()
+                .filter(|column| column.part == Part::Point || column.name == one.name);
             let flags: Vec<_> =
-                named.map(|it| Flag("--point-column", &it.name).to_string()).collect();
+                named.map(|column| Flag("--point-column", &column.name).to_string()).collect();
             remedies.push(format!("{} if it is part of the point's name", flags.join(" ")));
         }
         if !has_two_values {
-            let value = first.columns.iter().find(|it| it.part == Part::Value);
+            let value = first.columns.iter().find(|column| column.part == Part::Value);
             remedies.push(match value {
                 Some(value) => format!("{} to leave it out", Flag("--value-column", &value.name)),
                 None => "--value-column for each column of values if it is not".into(),
@@ -136,23 +142,26 @@ impl Clash {
         ReadError::new(format!("{cause}; give {}", remedies.join(", or "))).at(second.line)
     }
 
-    /// A point's two samples. A number makes a better example than the text that names a source.
-    fn disagreement(&self) -> Option<[&Seen; 2]> {
-        let later: HashMap<_, _> = self.0[1].samples.iter().map(|it| (&it.point, it)).collect();
+    /// Two samples of one point that differ. A number makes a better example than a source's name.
+    fn disagreement(&self) -> Option<[&RowSample; 2]> {
+        let later: HashMap<_, _> =
+            self.0[1].samples.iter().map(|seen| (&seen.point, seen)).collect();
         let pairs = self.0[0].samples.iter().filter_map(|one| Some([one, *later.get(&one.point)?]));
         pairs
-            .filter(|[one, other]| one.reading != other.reading)
+            .filter(|[one, other]| one.value_key != other.value_key)
             .min_by_key(|[one, _]| (one.is_text, names::is_source(&one.point)))
     }
 
     /// The column that most likely says what each row is about.
     fn key(&self) -> Option<[&Column; 2]> {
         let [first, second] = &self.0;
-        let values = first.columns.iter().filter(|it| it.part == Part::OneOfTheValues).count();
+        let values =
+            first.columns.iter().filter(|column| column.part == Part::OneOfTheValues).count();
         let pairs = first.columns.iter().zip(&second.columns).enumerate();
+        // The column with the lowest rank is the likeliest.
         let ranked = pairs.filter_map(|(at, (one, other))| {
             let is_time = names::time_name(&one.name) >= TimeName::Empty
-                || Stamp::parse(&one.cell).is_some_and(|it| it.clock.is_some());
+                || Stamp::parse(&one.cell).is_some_and(|stamp| stamp.clock.is_some());
             let is_candidate = one.name == other.name
                 && one.cell != other.cell
                 && !one.cell.is_empty()
