@@ -88,17 +88,21 @@ impl Limits {
 }
 
 /// Owns what a [`Batch`] borrows. The default has room for any message of history.
-pub struct BatchMemory(Slots<Row>, Slots<Series>, Vec<u8>);
+pub struct BatchMemory {
+    rows: Slots<Row>,
+    series: Slots<Series>,
+    text: Vec<u8>,
+}
 
 impl BatchMemory {
     /// Room for this many `samples`, of as many points, and this many bytes of names and `text`.
     pub fn new(samples: usize, text: usize) -> Self {
-        Self(Slots::new(samples), Slots::new(samples), vec![0; text])
+        Self { rows: Slots::new(samples), series: Slots::new(samples), text: vec![0; text] }
     }
 
     /// An empty batch.
     pub fn lend(&mut self) -> Batch<'_> {
-        Batch::new(&mut self.0, &mut self.1, &mut self.2)
+        Batch::new(&mut self.rows, &mut self.series, &mut self.text)
     }
 }
 
@@ -182,7 +186,7 @@ impl HeapMemory {
         }
     }
 
-    /// Lends it all.
+    /// Lends all the buffers and tables.
     pub fn lend(&mut self) -> Memory<'_> {
         let mut memory = Memory::default();
         memory.log_buffer = &mut self.log_buffer;
@@ -199,8 +203,10 @@ impl HeapMemory {
         memory.links = &mut self.links;
         memory.outbound = &mut self.outbound;
         memory.inbound = &mut self.inbound;
-        let ([journal_buffer, express_buffer], full) = (&mut self.side_buffers, &mut memory.full);
-        (full.journal_buffer, full.express_buffer) = (journal_buffer, express_buffer);
+        let [journal_buffer, express_buffer] = &mut self.side_buffers;
+        let full = &mut memory.full;
+        full.journal_buffer = journal_buffer;
+        full.express_buffer = express_buffer;
         full.express = &mut self.express;
         full.attempts = &mut self.attempts;
         full.transactions = &mut self.transactions;
@@ -211,9 +217,12 @@ impl HeapMemory {
         memory.history.destinations = &mut self.destinations;
         memory.credentials = &mut self.credentials;
         let directory = &mut memory.directory;
-        (directory.objects, directory.properties) = (&mut self.objects, &mut self.properties);
-        (directory.partitions, directory.contacts) = (&mut self.partitions, &mut self.contacts);
-        (directory.requests, directory.parcels) = (&mut self.requests, &mut self.parcels);
+        directory.objects = &mut self.objects;
+        directory.properties = &mut self.properties;
+        directory.partitions = &mut self.partitions;
+        directory.contacts = &mut self.contacts;
+        directory.requests = &mut self.requests;
+        directory.parcels = &mut self.parcels;
         memory
     }
 }
