@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::thread;
 
-use postroad_client::wire::{self, Request, Taking};
+use postroad_client::wire::{self, ReceiveMode, Request};
 use postroad_client::{Client, ClientOptions, Sample, Value};
 
 use crate::plain_http::{FLAGS, Reply, address_of, begin, call};
@@ -146,13 +146,13 @@ fn unread_native_and_stomp_answers_are_bounded_and_lose_nothing() {
         [&(payload.len() as u32).to_le_bytes()[..], &payload].concat()
     };
     let browse = |client| {
-        let taking = Taking::Show { cursor: Default::default(), all: true };
+        let mode = ReceiveMode::Browse { cursor: Default::default(), all: true };
         let receive = Request::Receive {
             queue: "q",
             count: 1,
             wait_ms: None,
             selector: Default::default(),
-            taking,
+            mode,
         };
         let hello = Request::Hello { version: wire::VERSION, client, token: "" };
         [&wire::MAGIC[..], &frame(&hello), &frame(&receive).repeat(3)].concat()

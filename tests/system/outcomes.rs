@@ -183,8 +183,8 @@ fn an_aborted_transaction_is_not_answered_as_done_whatever_its_number() {
     for sequence in [Sequence { producer, number: 1 }, Sequence { producer: 8, number: 0 }] {
         node.run(&["send", "q", "order"]);
         raw.put(&Request::Open { id: MessageId::new(2, 1) });
-        let (selector, taking) = (Default::default(), wire::Taking::Lease(600_000));
-        raw.put(&Request::Receive { queue: "q", count: 1, wait_ms: None, selector, taking });
+        let (selector, mode) = (Default::default(), wire::ReceiveMode::Lease { lease_ms: 600_000 });
+        raw.put(&Request::Receive { queue: "q", count: 1, wait_ms: None, selector, mode });
         drop([raw.answer(), raw.answer()]);
         node.run(&["queue", "purge", "q"]);
         raw.put(&Request::Commit(sequence));

@@ -136,7 +136,7 @@ async fn a_search_among_a_nodes_own_users_finds_only_the_one_that_is_named() {
     let node = Node::with_queue(&[]);
     ["reader", "writer"].iter().for_each(|name| drop(node.run(&["user", "create", name])));
     let mut query = postroad_client::ObjectQuery::default();
-    (query.kind, query.name) = (Some("user".to_owned()), Some("Writer".to_owned()));
+    (query.kind, query.name) = (Some(postroad_client::ObjectKind::User), Some("Writer".to_owned()));
     let found = Client::connect(&node.address).await.unwrap().find_objects(&query).await.unwrap();
     assert_eq!(Vec::from_iter(found.objects.iter().map(|it| &it.name)), ["writer"]);
 }
@@ -548,7 +548,11 @@ async fn a_thousand_paired_sites_forward_at_once_in_256_kib_each() {
     });
     let (peak_kib, status) = (memory_kib("VmHWM:"), client.status().await.unwrap());
     assert_eq!(
-        status.peers.iter().filter(|peer| peer.state == "up" && peer.key.is_some()).count(),
+        status
+            .peers
+            .iter()
+            .filter(|peer| peer.state == postroad_client::PeerState::Up && peer.key.is_some())
+            .count(),
         SITES
     );
     assert_eq!(client.queue("q").await.unwrap().messages as usize, SITES * MESSAGES);

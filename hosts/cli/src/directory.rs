@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use postroad_client::{
-    Client, DirectoryInfo, ObjectInfo, ObjectQuery, ObjectSettings, PartitionInfo,
+    Client, DirectoryInfo, DirectoryRole, ObjectInfo, ObjectKind, ObjectQuery, ObjectSettings,
+    PartitionInfo,
 };
 use postroad_core::NodeName;
 use serde_json::{Value, json};
@@ -112,12 +113,14 @@ pub fn done(verb: &str, kind: &str, name: &str) -> (Value, String) {
 async fn edit_site(client: &mut Client, edit: Edit) -> Result<(Value, String)> {
     let (result, verb, name) = match edit {
         Edit::Create { name, flags } => {
-            (client.create_object("site", &name, &flags.into()).await, "created", name)
+            (client.create_object(ObjectKind::Site, &name, &flags.into()).await, "created", name)
         }
         Edit::Set { name, flags } => {
-            (client.configure_object("site", &name, &flags.into()).await, "changed", name)
+            (client.configure_object(ObjectKind::Site, &name, &flags.into()).await, "changed", name)
         }
-        Edit::Delete { name } => (client.delete_object("site", &name).await, "deleted", name),
+        Edit::Delete { name } => {
+            (client.delete_object(ObjectKind::Site, &name).await, "deleted", name)
+        }
     };
     Ok(result.map(|()| done(verb, "site", &name))?)
 }
@@ -139,7 +142,7 @@ pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
     let mut query = ObjectQuery::default();
     let (value, text) = match action {
         Action::List { kind } => {
-            query.kind = kind;
+            query.kind = kind.as_deref().map(ObjectKind::from);
             let objects = find(&mut client, &query).await?;
             (
                 json!(objects),
@@ -150,7 +153,7 @@ pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
             )
         }
         Action::Find { name, label, queue_type, on } => {
-            (query.kind, query.node) = (Some("queue".to_owned()), on.map(|node| node.to_string()));
+            (query.kind, query.node) = (Some(ObjectKind::Queue), on.map(|node| node.to_string()));
             (query.name, query.label, query.queue_type) = (name, label, queue_type);
             let queues = find(&mut client, &query).await?;
             let row = |it: &ObjectInfo| {
@@ -163,7 +166,7 @@ pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
         }
         Action::Site(action) => edit_site(&mut client, action).await?,
         Action::Node(NodeAction::Delete { name }) => {
-            client.delete_object("node", name.as_str()).await?;
+            client.delete_object(ObjectKind::Node, name.as_str()).await?;
             done("deleted", "node", name.as_str())
         }
         Action::Promote => {
@@ -206,7 +209,7 @@ fn path(object: &ObjectInfo) -> String {
 }
 
 fn list_row(object: &ObjectInfo) -> [String; 5] {
-    let guid = (object.kind == "queue").then(|| format!("guid={}", object.id));
+    let guid = (object.kind == ObjectKind::Queue).then(|| format!("guid={}", object.id));
     let shown =
         object.properties.iter().filter(|it| !["node", "store", "key"].contains(&it.0.as_str()));
     let quoted = |(name, text): (_, &String)| match text.contains([' ', '"']) {
@@ -216,14 +219,14 @@ fn list_row(object: &ObjectInfo) -> [String; 5] {
     let properties: Vec<_> = guid.into_iter().chain(shown.map(quoted)).collect();
     let [site, owner] =
         [&object.site, &object.owner].map(|it| it.clone().unwrap_or("-".to_owned()));
-    [object.kind.clone(), path(object), site, owner, properties.join(" ")]
+    [object.kind.to_string(), path(object), site, owner, properties.join(" ")]
 }
 
 fn standing(directory: &DirectoryInfo) -> String {
-    let role = if directory.role == "member" {
+    let role = if directory.role == DirectoryRole::Member {
         "member".to_owned()
     } else {
-        directory.role.to_uppercase()
+        directory.role.as_str().to_uppercase()
     };
     directory
         .site

@@ -1,7 +1,7 @@
 //! `postroad health`.
 
 use anyhow::{Result, ensure};
-use postroad_client::NodeStatus;
+use postroad_client::{NodeStatus, Verdict};
 use serde_json::json;
 
 use crate::{Common, show};
@@ -26,7 +26,8 @@ pub async fn run(common: Common) -> Result<()> {
 
 /// A line for each warning, or one that says that the user may not see what is wrong.
 pub fn warnings(status: &NodeStatus) -> Vec<String> {
-    if status.verdict != "green" && status.warnings.is_empty() && status.problems.is_empty() {
+    if status.verdict != Verdict::Green && status.warnings.is_empty() && status.problems.is_empty()
+    {
         return vec![
             "warning: something needs attention; seeing what takes the permission monitor".into(),
         ];

@@ -4,6 +4,7 @@ mod backup;
 mod demo;
 mod directory;
 mod examples;
+mod flags;
 mod health;
 mod history;
 mod key;
@@ -31,7 +32,7 @@ use clap_complete::Shell;
 use postroad_client::{Client, ClientOptions, ErrorKind};
 use postroad_core::units::parse_duration;
 use postroad_core::{Address, NameError};
-use postroad_desktop::without_secrets;
+use postroad_protocol::text::without_secrets;
 
 /// A store-and-forward queue manager for sites whose links and power fail.
 #[derive(Parser)]

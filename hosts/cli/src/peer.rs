@@ -11,11 +11,11 @@ use postroad_core::units::{UnitError, parse_duration};
 use postroad_core::{BANDWIDTH_MIN, NodeName};
 use serde_json::json;
 
-use crate::quota::{self, QuotaFlags};
-use crate::{Common, host_and_port, read_text, show, user};
+use crate::flags::QuotaFlags;
+use crate::{Common, host_and_port, quota, read_text, show, user};
 
 /// How long `join` waits to hear that the invitation was good.
-const JOIN_PATIENCE: Duration = Duration::from_secs(10);
+const JOIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 pub struct Arguments {
@@ -106,7 +106,7 @@ async fn find(client: &mut Client, name: &NodeName) -> Result<PeerInfo> {
 async fn join(client: &mut Client, file: &Path) -> Result<(serde_json::Value, String)> {
     let text =
         if file == "-" { postroad_text::read_all(std::io::stdin())? } else { read_text(file)? };
-    let joined = client.join(&text, JOIN_PATIENCE).await?;
+    let joined = client.join(&text, JOIN_TIMEOUT).await?;
     let peer = &joined.peer;
     if joined.key_replaced {
         eprintln!(
@@ -183,8 +183,8 @@ pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
                 let rate = (rate != u64::MAX).then(|| rate.try_into().unwrap_or(u32::MAX));
                 client.cap_peer(name.as_str(), rate).await?;
             }
-            if quota.is_given() || bandwidth.is_none() && silence.is_none() {
-                client.configure_peer(name.as_str(), &quota.settings()).await?;
+            if quota.0.is_some() || bandwidth.is_none() && silence.is_none() {
+                client.configure_peer(name.as_str(), &quota.0.unwrap_or_default()).await?;
             }
             let peer = find(&mut client, name).await?;
             let (quota, cap) = (quota::describe(&peer.quota), describe_cap(&peer));
@@ -225,7 +225,7 @@ pub fn table(peers: &[PeerInfo]) -> String {
     let row = |peer: &PeerInfo| {
         [
             peer.name.clone(),
-            peer.state.clone(),
+            peer.state.to_string(),
             peer.backlog.to_string(),
             show::size(peer.backlog_bytes),
             show::age(peer.oldest_ms),

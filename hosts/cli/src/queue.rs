@@ -1,15 +1,13 @@
 //! `postroad queue`.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use postroad_client::{Client, QueueInfo, QueueSettings};
-use postroad_core::units::parse_duration;
+use postroad_protocol::QueueSetting;
 use serde_json::json;
 
-use crate::quota::{self, QuotaFlags};
-use crate::{Common, address, directory, show};
+use crate::flags::QueueFlags;
+use crate::{Common, address, directory, quota, show};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -48,42 +46,18 @@ struct Settings {
     #[arg(value_parser = address)]
     name: String,
     #[command(flatten)]
-    quota: QuotaFlags,
-    /// List it in the directory
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    public: Option<bool>,
-    /// What it is for, in words that programs agree on and can search by
-    #[arg(long = "type", value_name = "TEXT")]
-    queue_type: Option<String>,
-    /// Keep a copy of what is received from it in NAME;journal
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    journal: Option<bool>,
+    flags: QueueFlags,
     /// Keep a journal of at most this size, or "none" for no limit
     #[arg(long, value_name = "SIZE", value_parser = quota::size)]
     journal_quota: Option<u64>,
-    /// Dead-letter a message that is delivered this often and not acknowledged, or "none"
-    #[arg(long, value_name = "N", value_parser = quota::count)]
-    max_deliveries: Option<u64>,
-    /// How long a message waits after a delivery that was not acknowledged
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    retry_delay: Option<Duration>,
-    /// A description
-    #[arg(long, value_name = "TEXT")]
-    label: Option<String>,
-    /// Expire messages that have a --ttl when the node restarts without a trusted clock
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    expire_at_restart: Option<bool>,
 }
 
 impl Settings {
     fn for_client(&self) -> QueueSettings {
-        let mut settings = QueueSettings::default();
-        (settings.quota, settings.label) = (self.quota.settings(), self.label.clone());
-        (settings.expire_at_restart, settings.journal) =
-            (self.expire_at_restart, self.journal.or(self.journal_quota.map(|_| true)));
-        (settings.public, settings.queue_type) = (self.public, self.queue_type.clone());
-        settings.deliveries_max = self.max_deliveries.map(|it| it.try_into().unwrap_or(u32::MAX));
-        settings.retry_delay_ms = self.retry_delay.map(|delay| delay.as_millis() as u64);
+        let mut settings = self.flags.0.clone();
+        if self.journal_quota.is_some() {
+            settings.journal.get_or_insert(true);
+        }
         settings
     }
 
@@ -148,7 +122,7 @@ pub fn table(queues: &[QueueInfo]) -> String {
         let (messages, leased) = (queue.messages.to_string(), queue.leased.to_string());
         [
             queue.name.clone(),
-            queue.kind.clone(),
+            queue.kind.to_string(),
             messages,
             show::size(queue.bytes),
             leased,
@@ -161,20 +135,13 @@ pub fn table(queues: &[QueueInfo]) -> String {
 }
 
 fn describe(queue: &QueueInfo) -> String {
-    let rows = [
+    let identity = [
         ("name", queue.name.clone()),
-        ("kind", queue.kind.clone()),
+        ("kind", queue.kind.to_string()),
         ("format name", queue.format_name.clone().unwrap_or("-".to_owned())),
-        ("label", queue.label.clone()),
-        ("type", queue.queue_type.clone()),
         ("quota", quota::describe(&queue.quota)),
-        ("journal", queue.journal.to_string()),
-        ("max deliveries", queue.deliveries_max.map_or("none".to_owned(), |it| it.to_string())),
-        (
-            "retry delay",
-            format!("{:?}", Duration::from_millis(queue.retry_delay_ms)).replace("0ns", "0s"),
-        ),
-        ("expire at restart", queue.expire_at_restart.to_string()),
+    ];
+    let contents = [
         ("messages", queue.messages.to_string()),
         ("size", show::size(queue.bytes)),
         ("leased", queue.leased.to_string()),
@@ -182,5 +149,9 @@ fn describe(queue: &QueueInfo) -> String {
         ("oldest", show::age(queue.oldest_ms)),
         ("ledger", quota::ledger(&queue.ledger)),
     ];
-    show::table(rows.map(|(key, value)| [key.to_owned(), value]))
+    let settings = QueueSetting::ALL
+        .iter()
+        .map(|setting| [setting.flag.replace('-', " "), setting.show(queue)]);
+    let row = |(key, value): (&str, String)| [key.to_owned(), value];
+    show::table(identity.map(row).into_iter().chain(settings).chain(contents.map(row)))
 }

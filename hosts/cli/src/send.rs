@@ -3,19 +3,16 @@
 use std::ffi::OsString;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use clap::{ArgGroup, Args, ValueEnum};
-use postroad_client::{
-    Client, ErrorKind, MessageId, Pipeline, Priority, SendOptions, Sent, Transaction,
-};
-use postroad_core::units::parse_duration;
+use clap::{ArgGroup, Args};
+use postroad_client::{Client, ErrorKind, MessageId, Pipeline, SendOptions, Sent, Transaction};
 use serde_json::json;
 use tokio::sync::mpsc;
 
+use crate::flags::SendFlags;
 use crate::lines::{self, Lines};
-use crate::{Common, address, pair, show};
+use crate::{Common, address, show};
 
 /// How many lines are in flight.
 pub const IN_FLIGHT: usize = 4096;
@@ -42,76 +39,9 @@ pub struct Arguments {
     #[arg(long, value_name = "TEXT", conflicts_with_all = ["lines", "transaction", "express"])]
     idempotency_key: Option<String>,
     #[command(flatten)]
-    properties: Properties,
+    options: SendFlags,
     #[command(flatten)]
     common: Common,
-}
-
-#[derive(Args)]
-struct Properties {
-    /// Keep it in RAM: quicker, and lost if a node that holds it restarts
-    #[arg(long)]
-    express: bool,
-    /// Higher priorities are delivered first
-    #[arg(long, value_name = "0-7", default_value_t = 3, value_parser = clap::value_parser!(u8).range(0..=7))]
-    priority: u8,
-    /// A description
-    #[arg(long, value_name = "TEXT")]
-    label: Option<String>,
-    /// What it is about, such as the id of the request that it answers
-    #[arg(long, value_name = "TEXT")]
-    correlation_id: Option<String>,
-    /// The queue for answers
-    #[arg(long, value_name = "ADDRESS", value_parser = address)]
-    reply_to: Option<String>,
-    /// A header; give it once for each
-    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
-    header: Vec<(String, String)>,
-    /// Expire a message that has not been received by then
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    ttl: Option<Duration>,
-    /// Expire a message that is not in its queue by then
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    time_to_reach: Option<Duration>,
-    /// Throw an expired message away, instead of making it a dead letter
-    #[arg(long)]
-    discard_expired: bool,
-    /// Keep a copy in system$;journal once it is delivered
-    #[arg(long)]
-    journal: bool,
-    /// Send notices of what becomes of it to this queue
-    #[arg(long, value_name = "ADDRESS", value_parser = address)]
-    notify: Option<String>,
-    /// Which notices [default: all]
-    #[arg(long, value_name = "EVENTS", value_delimiter = ',', requires = "notify")]
-    notify_on: Vec<Occasion>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Occasion {
-    Arrival,
-    Receipt,
-    Failure,
-}
-
-impl Properties {
-    fn into_options(self) -> SendOptions {
-        let mut options = SendOptions::default();
-        let wanted = |it| {
-            self.notify.is_some() && (self.notify_on.is_empty() || self.notify_on.contains(&it))
-        };
-        [options.notify.arrival, options.notify.receipt, options.notify.failure] =
-            [Occasion::Arrival, Occasion::Receipt, Occasion::Failure].map(wanted);
-        [options.label, options.correlation_id, options.reply_to, options.notify_to] =
-            [self.label, self.correlation_id, self.reply_to, self.notify]
-                .map(Option::unwrap_or_default);
-        (options.priority, options.headers) =
-            (Priority::new(self.priority).unwrap_or_default(), self.header);
-        (options.time_to_live, options.time_to_reach_queue) = (self.ttl, self.time_to_reach);
-        (options.express, options.discard_expired, options.journal) =
-            (self.express, self.discard_expired, self.journal);
-        options
-    }
 }
 
 /// Where the messages go.
@@ -159,9 +89,9 @@ pub async fn warn_if_unknown(client: &mut Client, address: &str) -> Result<()> {
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { address, body, file, lines, transaction, idempotency_key, properties, common } =
+    let Arguments { address, body, file, lines, transaction, idempotency_key, options, common } =
         arguments;
-    let (mut client, options) = (common.connect().await?, properties.into_options());
+    let (mut client, options) = (common.connect().await?, options.0);
     warn_if_unknown(&mut client, &address).await?;
     if !options.notify_to.is_empty() && !options.notify_to.contains(['/', '\\']) {
         client.queue(&options.notify_to).await.context("--notify")?;

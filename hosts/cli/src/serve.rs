@@ -1,30 +1,20 @@
 //! `postroad serve`.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::Args;
+use clap::{Arg, ArgAction, ArgMatches, Args, value_parser};
+use postroad_desktop::settings::{self, DefaultValue};
 use postroad_desktop::{Config, ConfigError, Server};
 
+use crate::flags::{flags_from_table, help};
 use crate::{Exit, pair, show};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The node's folder [default: postroad-data]
-    #[arg(long)]
-    dir: Option<PathBuf>,
-    /// Its name, such as FIELD.WELL7 [default: the name in the folder, or LOCAL.NODE]
-    #[arg(long)]
-    name: Option<String>,
-    /// Where clients and peers connect [default: 127.0.0.1:7801]
-    #[arg(long, value_name = "HOST:PORT")]
-    listen: Option<String>,
-    /// Where to serve HTTP, metrics and the console [default: 127.0.0.1:7802, if that is free]
-    #[arg(long, value_name = "HOST:PORT|off")]
-    http: Option<String>,
-    /// Where to serve STOMP, such as 127.0.0.1:61613 [default: off]
-    #[arg(long, value_name = "HOST:PORT")]
-    stomp: Option<String>,
+    #[command(flatten)]
+    settings: SettingFlags,
     /// A node to dial, at HOST:PORT, serial:PORT, serial:PORT@BAUD or serial-tcp:HOST:PORT
     #[arg(long, value_name = "NAME=ADDRESS", value_parser = pair)]
     peer: Vec<(String, String)>,
@@ -34,18 +24,9 @@ pub struct Arguments {
     /// Forward this node's history to that node
     #[arg(long, value_name = "NAME")]
     forward: Vec<String>,
-    /// Its part in the directory [default: what it was, or member if it has a controller]
-    #[arg(long, value_name = "pec|psc|bsc|member|off")]
-    role: Option<String>,
-    /// Whom it registers with: the PEC for a PSC, otherwise its site's PSC; =ADDRESS saves a --peer
-    #[arg(long, value_name = "NAME[=ADDRESS]")]
-    controller: Option<String>,
     /// A peer's public key
     #[arg(long, value_name = "NAME=KEY", value_parser = pair)]
     key: Vec<(String, String)>,
-    /// Trust peers and clients at any address as if they were on this machine
-    #[arg(long)]
-    insecure: bool,
     /// A TOML file of settings, which the flags override
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -54,28 +35,60 @@ pub struct Arguments {
     set: Vec<(String, String)>,
 }
 
+/// The keys and values of the node's settings that have been given by flags of their own.
+struct SettingFlags(Vec<(&'static str, OsString)>);
+
+impl SettingFlags {
+    fn arguments() -> Vec<Arg> {
+        let mut arguments = Vec::new();
+        for setting in settings::all() {
+            let Some(placeholder) = setting.flag else { continue };
+            let (DefaultValue::Is(default) | DefaultValue::Described(default)) = setting.default;
+            let flag = Arg::new(setting.key).long(setting.key.to_ascii_lowercase());
+            arguments.push(if placeholder.is_empty() {
+                flag.action(ArgAction::SetTrue).help(help(setting.meaning()))
+            } else {
+                let meaning = format!("{} [default: {default}]", setting.meaning());
+                flag.value_name(placeholder)
+                    .value_parser(value_parser!(OsString))
+                    .help(help(&meaning))
+            });
+        }
+        arguments
+    }
+
+    fn read(matches: &ArgMatches) -> Result<Self, String> {
+        let mut given = Vec::new();
+        for setting in settings::all() {
+            let value = match setting.flag {
+                Some("") if matches.get_flag(setting.key) => Some("true".into()),
+                Some("") | None => None,
+                Some(_) => matches.get_one(setting.key).cloned(),
+            };
+            given.extend(value.map(|value| (setting.key, value)));
+        }
+        Ok(Self(given))
+    }
+
+    fn apply(&self, config: &mut Config) -> Result<(), ConfigError> {
+        for (key, value) in &self.0 {
+            match *key {
+                // A folder's name need not be UTF-8.
+                "dir" => config.dir = value.into(),
+                _ => config.set(key, &value.to_string_lossy())?,
+            }
+        }
+        Ok(())
+    }
+}
+
+flags_from_table!(SettingFlags);
+
 impl Arguments {
     fn apply(&self, config: &mut Config) -> Result<(), ConfigError> {
         self.set.iter().try_for_each(|(key, value)| config.set(key, value))?;
-        let Self { name, listen, http, stomp, role, controller, .. } = self;
-        let flags = [
-            ("name", name),
-            ("listen", listen),
-            ("http", http),
-            ("stomp", stomp),
-            ("role", role),
-            ("controller", controller),
-        ];
-        for (key, value) in flags {
-            value.iter().try_for_each(|value| config.set(key, value))?;
-        }
-        if let Some(dir) = &self.dir {
-            config.dir.clone_from(dir);
-        }
+        self.settings.apply(config)?;
         self.peer.iter().try_for_each(|(name, address)| config.add_peer(name, address))?;
-        if self.insecure {
-            config.set("INSECURE", "true")?;
-        }
         self.key.iter().try_for_each(|(name, key)| config.add_key(name, key))?;
         self.forward.iter().try_for_each(|name| config.add_forward(name, &[]))?;
         self.route.iter().try_for_each(|(to, via)| config.add_route(to, via))

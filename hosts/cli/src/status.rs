@@ -1,7 +1,7 @@
 //! `postroad status`.
 
 use anyhow::Result;
-use postroad_client::BridgeInfo;
+use postroad_client::{BridgeInfo, ProblemKind};
 
 use crate::{Common, directory, history, peer, queue, quota, show};
 
@@ -47,7 +47,7 @@ pub async fn run(common: Common) -> Result<()> {
     let carried =
         |it: &BridgeInfo| format!("bridge: {} at {}, carried {}", it.name, it.url, it.carried);
     notes.extend(status.bridges.iter().map(carried));
-    let problems = status.problems.iter().filter(|it| it.kind != "database");
+    let problems = status.problems.iter().filter(|it| it.kind != ProblemKind::Database);
     notes.extend(problems.map(|it| format!("unhealthy: {}", it.message)));
     notes.extend(crate::health::warnings(&status));
     notes.extend(status.http.iter().map(|address| format!("console: http://{address}/")));

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use postroad_client::{Client, ObjectInfo, ObjectQuery, ObjectSettings};
+use postroad_client::{Client, ObjectInfo, ObjectKind, ObjectQuery, ObjectSettings};
 use postroad_core::access::{Grants, GrantsError};
 use serde_json::{Value, json};
 
@@ -65,16 +65,16 @@ async fn act(client: &mut Client, action: Action) -> Result<(Value, String)> {
         }
         Action::Token { name } => with_token(&name, client.replace_token(&name).await?),
         Action::Set(it) => {
-            client.configure_object("user", &it.name, &it.for_client()).await?;
+            client.configure_object(ObjectKind::User, &it.name, &it.for_client()).await?;
             directory::done("changed", "user", &it.name)
         }
         Action::Delete { name } => {
-            client.delete_object("user", &name).await?;
+            client.delete_object(ObjectKind::User, &name).await?;
             directory::done("deleted", "user", &name)
         }
         Action::List => {
             let mut query = ObjectQuery::default();
-            query.kind = Some("user".to_owned());
+            query.kind = Some(ObjectKind::User);
             let users = directory::find(client, &query).await?;
             let row = |it: &ObjectInfo| {
                 [

@@ -2,66 +2,25 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use postroad_protocol::Command;
+use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
-use crate::wire::Command;
-use crate::{Client, Error, ErrorKind};
-
-/// In a node's folder, its private key.
-pub const KEY_FILE: &str = "node.key";
-/// Likewise, the certificate that it has made for itself.
-pub const CERTIFICATE_FILE: &str = "tls.crt";
-/// Likewise, that certificate's key.
-pub const TLS_KEY_FILE: &str = "tls.key";
-/// In a node's folder, a token that allows all.
-pub const OWNER_TOKEN_FILE: &str = "owner.token";
+use crate::{Client, Error, ErrorKind, Keys};
 
 const POLL_PAUSE: Duration = Duration::from_millis(25);
-
-/// What a node knows of a peer's key.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct KeyInfo {
-    /// The peer.
-    pub name: String,
-    /// Its public key, or the one that was revoked.
-    pub key: Option<String>,
-    /// It is refused until it is trusted or invited again.
-    pub revoked: bool,
-    /// It has an invitation that it has not used.
-    pub invited: bool,
-    /// It has invited this node, and has not yet admitted it.
-    pub joining: bool,
-    /// What it may do.
-    pub allow: String,
-}
-
-/// A node's public key, and those that it has been given. Those in the directory are listed there.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct Keys {
-    /// Its own.
-    pub own: String,
-    /// Its peers', by name.
-    pub peers: Vec<KeyInfo>,
-    /// Why the last invitation that it was given came to nothing, if it did.
-    pub join_refusal: Option<String>,
-}
 
 /// What came of using an invitation.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Joined {
-    /// The node that made it.
+    /// The node that made the invitation.
     pub peer: String,
-    /// Whether that has admitted this one. If not, the node goes on trying, across restarts.
+    /// Whether the peer has admitted this node. If not, the node goes on trying, across restarts.
     pub admitted: bool,
-    /// What was last in the way, if not.
+    /// What was last in the way, if the peer has not admitted this node.
     pub last_error: Option<String>,
-    /// That node had revoked this one's key, so this one has made another.
+    /// Whether the peer had revoked this node's key, so that this node has made another.
     pub key_replaced: bool,
 }
 
@@ -84,8 +43,8 @@ impl Client {
         self.command(Command::Invite { peer, address, allow }, true).await
     }
 
-    /// Has the node use an invitation, and waits as long as `patience` to hear that it was good.
-    pub async fn join(&mut self, invitation: &str, patience: Duration) -> Result<Joined, Error> {
+    /// Has the node use an invitation, and waits as long as `timeout` to hear that it was good.
+    pub async fn join(&mut self, invitation: &str, timeout: Duration) -> Result<Joined, Error> {
         let (peer, key_replaced): (String, _) =
             self.command(Command::Join { invitation: invitation.to_owned() }, false).await?;
         let start = Instant::now();
@@ -104,7 +63,7 @@ impl Client {
                 .find(|it| it.name == peer)
                 .and_then(|it| it.last_error);
             let last_error = last_error.filter(|_| !admitted);
-            if admitted || start.elapsed() >= patience {
+            if admitted || start.elapsed() >= timeout {
                 return Ok(Joined { peer, admitted, last_error, key_replaced });
             }
             sleep(POLL_PAUSE).await;

@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::owner::{LocalEnds, needs_owner, not_local};
+use crate::owner::{LocalEnds, not_local};
 use crate::transport::{Stream, secure};
 use crate::wire::{self, Request, Response};
 use crate::{Client, ClientOptions, Error, ErrorKind};
@@ -27,8 +27,8 @@ pub(crate) struct Connection {
     pub mount: u64,
     /// Where the node's memory of producers stood when it welcomed us, if it said.
     pub mark: Option<u64>,
-    /// Its requests and answers are out of step.
-    pub spoilt: bool,
+    /// The requests and their answers are out of step.
+    pub is_out_of_step: bool,
     /// What the node takes the next send to be: its producer and number.
     pub expecting: Option<(u64, u64)>,
     /// `None` unless the node is on this machine.
@@ -87,7 +87,7 @@ impl Connection {
             body_bytes_max: 0,
             mount: 0,
             mark: None,
-            spoilt: false,
+            is_out_of_step: false,
             expecting: None,
             local_ends,
             is_owner: false,
@@ -133,7 +133,7 @@ impl Connection {
         self.ask_within(requests, Some(Duration::ZERO)).await
     }
 
-    /// The same, where the node may have to `wait` first, perhaps for ever.
+    /// Like [`ask`](Self::ask), where the node may have to `wait` first, perhaps for ever.
     async fn ask_within(
         &mut self,
         requests: &[u8],
@@ -186,16 +186,29 @@ pub(crate) fn interpret(payload: &[u8]) -> Result<(Response<'_>, &[u8]), Error> 
     }
 }
 
+/// What may be done about a request that fails.
+#[derive(Clone, Copy)]
+pub(crate) struct Call {
+    /// The request may be made again on a new connection.
+    pub is_repeatable: bool,
+    /// The request may succeed once the client has proved that it is the owner.
+    pub needs_owner: bool,
+}
+
+impl Call {
+    pub const REPEATABLE: Self = Self { is_repeatable: true, needs_owner: false };
+}
+
 /// How long a call has been trying to get its connection back.
 #[derive(Default)]
-pub(crate) struct Patience {
+pub(crate) struct Backoff {
     since: Option<Instant>,
     pause: Duration,
 }
 
-impl Patience {
+impl Backoff {
     /// Waits before another attempt, or gives `error` back if there should be none.
-    pub async fn endure(&mut self, error: Error, limit: Duration) -> Result<(), Error> {
+    pub async fn pause_after(&mut self, error: Error, limit: Duration) -> Result<(), Error> {
         let waited = self.since.get_or_insert_with(Instant::now).elapsed();
         if error.kind() != ErrorKind::Unavailable || waited >= limit {
             return Err(error);
@@ -210,7 +223,7 @@ impl Client {
     /// The connection, or a new one. The caller puts it back if all goes well.
     pub(crate) async fn take_connection(
         &mut self,
-        patience: &mut Patience,
+        backoff: &mut Backoff,
     ) -> Result<Connection, Error> {
         loop {
             if let Some(connection) = self.connection.take() {
@@ -224,50 +237,51 @@ impl Client {
                     self.body_bytes_max = connection.body_bytes_max;
                     self.connection = Some(connection);
                 }
-                Err(error) => patience.endure(error, self.options.retry_for).await?,
+                Err(error) => backoff.pause_after(error, self.options.retry_for).await?,
             }
         }
     }
 
-    /// Sends a request and returns the tail of its `Done`. One that is `repeatable` is tried again
-    /// on a new connection.
+    /// Sends a request and returns the tail of its `Done`.
     pub(crate) async fn call(
         &mut self,
         request: &Request<'_>,
         tail: &[u8],
-        repeatable: bool,
+        call: Call,
     ) -> Result<Bytes, Error> {
         self.forget_unflushed();
-        let (mut frame, mut patience, mut sent) = (BytesMut::new(), Patience::default(), false);
+        let (mut frame, mut backoff, mut sent) = (BytesMut::new(), Backoff::default(), false);
         wire::put(&mut frame, request, tail);
         loop {
-            let connection = self.take_connection(&mut patience).await;
+            let connection = self.take_connection(&mut backoff).await;
             let mut connection =
                 connection.map_err(|error| if sent { error.in_doubt() } else { error })?;
             // A connection that died while idle must not make the request's outcome unknown.
-            if !repeatable && connection.has_ended() {
+            if !call.is_repeatable && connection.has_ended() {
                 continue;
             }
             let was_sent = std::mem::replace(&mut sent, true);
             // The database may be any distance behind the store.
-            let wait = Some(Duration::ZERO).filter(|_| !matches!(request, Request::History));
+            let wait =
+                if matches!(request, Request::History) { None } else { Some(Duration::ZERO) };
             match connection.ask_within(&frame, wait).await {
                 Err(error) if error.kind() == ErrorKind::Unavailable => {
-                    let limit = if repeatable { self.options.retry_for } else { Duration::ZERO };
-                    patience.endure(error, limit).await.map_err(Error::in_doubt)?;
+                    let limit =
+                        if call.is_repeatable { self.options.retry_for } else { Duration::ZERO };
+                    backoff.pause_after(error, limit).await.map_err(Error::in_doubt)?;
                 }
                 Err(refusal)
                     if refusal.kind() == ErrorKind::Forbidden
                         && self.options.token.as_ref().is_none_or(|it| it.0.trim().is_empty())
                         && connection.local_ends.is_some()
                         && !connection.is_owner
-                        && needs_owner(request, tail) =>
+                        && call.needs_owner =>
                 {
                     sent = was_sent;
                     match connection.prove_ownership().await {
                         Ok(()) => self.connection = Some(connection),
                         Err(error) if error.kind() == ErrorKind::Unavailable => {
-                            patience.endure(error, self.options.retry_for).await?;
+                            backoff.pause_after(error, self.options.retry_for).await?;
                         }
                         Err(error) => {
                             let is_in_step = error.kind() == ErrorKind::Forbidden;

@@ -1,30 +1,6 @@
 //! What can go wrong for a client.
 
-/// What kind of thing went wrong, which says what to do next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ErrorKind {
-    /// Anything else.
-    Other = 0,
-    /// The node cannot be reached, or its storage is failing. Nothing was done.
-    Unavailable = 1,
-    /// The node was lost before it answered, so this may or may not have been done.
-    OutcomeUnknown = 2,
-    /// An address or a value is wrong.
-    Invalid = 3,
-    /// The queue or the peer does not exist.
-    NotFound = 4,
-    /// The queue exists already.
-    Exists = 5,
-    /// The message is too large, and always will be.
-    TooLarge = 6,
-    /// A quota or a limit is reached. It may work later.
-    Full = 7,
-    /// The transaction was aborted, and none of it was done.
-    Aborted = 8,
-    /// A token, a certificate or an invitation is not good, or a permission is missing.
-    Forbidden = 9,
-}
+use postroad_protocol::{ErrorKind, Refusal};
 
 /// Why a call failed. Its text names the cause and the next step.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -34,25 +10,19 @@ pub struct Error {
     message: String,
 }
 
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        Self::new(refusal.kind, refusal.message)
+    }
+}
+
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }
     }
 
     pub(crate) fn from_code(code: u8, message: &str) -> Self {
-        use ErrorKind::*;
-        let known = [
-            Unavailable,
-            OutcomeUnknown,
-            Invalid,
-            NotFound,
-            Exists,
-            TooLarge,
-            Full,
-            Aborted,
-            Forbidden,
-        ];
-        Self::new(known.into_iter().find(|kind| *kind as u8 == code).unwrap_or(Other), message)
+        Self::new(ErrorKind::from_code(code), message)
     }
 
     /// What kind of thing went wrong.
@@ -60,7 +30,7 @@ impl Error {
         self.kind
     }
 
-    /// The same failure, met part-way through a move.
+    /// Adds how many messages had been moved when the failure was met.
     pub(crate) fn after(self, moved: u64) -> Self {
         if moved == 0 { self } else { Self::new(self.kind, format!("{moved} moved, then: {self}")) }
     }
@@ -73,7 +43,7 @@ impl Error {
         }
     }
 
-    /// The same failure, met after a request had gone out.
+    /// Marks a lost connection as met after a request had gone out.
     pub(crate) fn in_doubt(self) -> Self {
         match self.kind {
             ErrorKind::Unavailable => self.hiding_outcome(),

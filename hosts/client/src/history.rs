@@ -3,48 +3,12 @@
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
+use postroad_protocol::{Command, HistoryRequest, PageHead, PageItem};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
-use crate::connection::garbled;
-use crate::wire::{self, Command, Item, PageHead, Question, Request};
-use crate::{Client, Error, Sample};
-
-/// Which samples to export. The default is all, by source, point and time.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
-pub struct HistoryQuery {
-    /// Only those that this node recorded. Without `after`, it is an error if the database has
-    /// never had any.
-    pub source: Option<String>,
-    /// Only those of points that match: `*` is any text and `?` any character. With a `/` it may
-    /// also match `SOURCE/point`.
-    pub point: Option<String>,
-    /// None before this time, in nanoseconds since 1970.
-    pub from: Option<i64>,
-    /// None after this.
-    pub to: Option<i64>,
-    /// Those that have arrived or changed since an [`Export::cursor`], in that order. `"0"` is the
-    /// beginning.
-    pub after: Option<String>,
-    /// Those that could not be dated, in place of the others. Their times are uptimes, so it does
-    /// not go with `from`, `to` or `after`.
-    pub undated: bool,
-}
-
-impl HistoryQuery {
-    /// The database and the arrival that a cursor names, if it is one. `"0"` names no database.
-    #[doc(hidden)]
-    pub fn parse_cursor(cursor: &str) -> Option<(Option<u32>, i64)> {
-        if cursor == "0" {
-            return Some((None, 0));
-        }
-        let (id, arrival) = cursor.split_once('-')?;
-        let arrival = arrival.parse().ok().filter(|arrival| *arrival >= 0)?;
-        Some((Some(u32::from_str_radix(id, 16).ok()?), arrival))
-    }
-}
+use crate::connection::{Call, garbled};
+use crate::wire::{self, Request};
+use crate::{Client, Error, Gap, HistoryQuery, PointInfo, Sample};
 
 /// A sample, and where it is from.
 #[derive(Clone, Copy, Debug)]
@@ -71,22 +35,22 @@ impl Page {
         self.has_several_sources
     }
 
-    /// What it takes in memory.
+    /// What the page takes in memory.
     #[doc(hidden)]
     pub fn bytes(&self) -> usize {
         self.items.len()
     }
 
-    /// Its samples.
+    /// The page's samples.
     pub fn samples(&self) -> impl Iterator<Item = Exported<'_>> {
         let (mut rest, mut owner) = (&self.items[..], ("", "", None));
         std::iter::from_fn(move || {
             loop {
-                let item;
-                (item, rest) = wire::decode(rest)?;
+                let (item, after) = wire::decode(rest)?;
+                rest = after;
                 match item {
-                    Item::Point { source, point, boot } => owner = (source, point, boot),
-                    Item::Sample { time, quality, value } => {
+                    PageItem::Point { source, point, boot } => owner = (source, point, boot),
+                    PageItem::Sample { time, quality, value } => {
                         let (source, point, boot) = owner;
                         let sample = Sample { point, time, value, quality };
                         return Some(Exported { source, boot, sample });
@@ -113,7 +77,7 @@ impl Export<'_> {
             return Ok(None);
         }
         let (query, resume) = (self.query.clone(), self.resume.clone());
-        let answer = self.client.question(&Question::Export { query, resume }).await?;
+        let answer = self.client.ask_history(&HistoryRequest::Export { query, resume }).await?;
         let (head, items): (PageHead, _) = wire::decode(&answer).ok_or_else(garbled)?;
         if self.cursor.is_none() || self.query.after.is_some() {
             self.cursor = Some(head.cursor);
@@ -125,7 +89,7 @@ impl Export<'_> {
 
     /// Where the next page starts, if there is one, for one who asks for each page afresh.
     #[doc(hidden)]
-    pub fn place(&mut self) -> &mut Option<Vec<u8>> {
+    pub fn resume_point(&mut self) -> &mut Option<Vec<u8>> {
         &mut self.resume
     }
 
@@ -134,44 +98,6 @@ impl Export<'_> {
     pub fn cursor(&self) -> Option<&str> {
         self.cursor.as_deref()
     }
-}
-
-/// One source's point.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct PointInfo {
-    /// The node that records it.
-    pub source: String,
-    /// Its name.
-    pub point: String,
-    /// How many samples it has.
-    pub samples: u64,
-    /// The time of the first, in nanoseconds since 1970.
-    pub first: Option<i64>,
-    /// The time of the last.
-    pub last: Option<i64>,
-    /// How many more could not be dated.
-    pub undated: u64,
-}
-
-/// A range of times in which a destination may lack samples.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct Gap {
-    /// The node that did not forward them.
-    pub source: String,
-    /// The node that they were for.
-    pub destination: String,
-    /// The first time, in nanoseconds since 1970.
-    pub from: i64,
-    /// The last time.
-    pub to: i64,
-    /// The most that can be missing.
-    pub samples: u64,
-    /// `expired`, `backlog`, `purged`, `crash`, `stopped`, `database` or `other`.
-    pub cause: String,
 }
 
 impl Client {
@@ -185,8 +111,8 @@ impl Client {
         let mut points: Vec<PointInfo> = Vec::new();
         loop {
             let after = points.last().map(|last| (last.source.clone(), last.point.clone()));
-            let question = Question::Points { after: after.unwrap_or_default() };
-            match self.question_in_json::<Vec<_>>(&question).await? {
+            let request = HistoryRequest::Points { after: after.unwrap_or_default() };
+            match self.ask_history_for_json::<Vec<_>>(&request).await? {
                 page if page.is_empty() => return Ok(points),
                 page => points.extend(page),
             }
@@ -195,7 +121,7 @@ impl Client {
 
     /// The gaps that the node knows of and that have not been filled: its own and other nodes'.
     pub async fn history_gaps(&mut self) -> Result<Vec<Gap>, Error> {
-        self.question_in_json(&Question::Gaps).await
+        self.ask_history_for_json(&HistoryRequest::Gaps).await
     }
 
     /// Seals the pending samples into messages now, and says how many there were for the
@@ -230,15 +156,17 @@ impl Client {
         self.command(Command::RequestHistory { source, from, to }, true).await
     }
 
-    pub(crate) async fn question(&mut self, question: &Question) -> Result<Bytes, Error> {
-        let json = serde_json::to_vec(question).expect("a question is plain data");
-        self.call(&Request::History, &json, true).await
+    /// The reply to a request as the node gives it.
+    #[doc(hidden)]
+    pub async fn ask_history(&mut self, request: &HistoryRequest) -> Result<Bytes, Error> {
+        let json = serde_json::to_vec(request).expect("a request is plain data");
+        self.call(&Request::History, &json, Call::REPEATABLE).await
     }
 
-    async fn question_in_json<T: DeserializeOwned>(
+    async fn ask_history_for_json<T: DeserializeOwned>(
         &mut self,
-        question: &Question,
+        request: &HistoryRequest,
     ) -> Result<T, Error> {
-        serde_json::from_slice(&self.question(question).await?).map_err(|_| garbled())
+        serde_json::from_slice(&self.ask_history(request).await?).map_err(|_| garbled())
     }
 }

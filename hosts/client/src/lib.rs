@@ -24,7 +24,7 @@ mod connection;
 mod directory;
 mod error;
 mod history;
-mod inside;
+mod in_process;
 mod manage;
 mod message;
 mod outcome;
@@ -33,34 +33,39 @@ pub mod owner;
 mod receive;
 mod record;
 mod send;
-mod status;
 mod transaction;
 mod transport;
-#[doc(hidden)]
-pub mod wire;
 
-#[doc(hidden)]
-pub use access::{CERTIFICATE_FILE, KEY_FILE, OWNER_TOKEN_FILE, TLS_KEY_FILE};
-pub use access::{Joined, KeyInfo, Keys};
-pub use directory::{DirectoryInfo, Found, ObjectInfo, ObjectQuery, ObjectSettings, PartitionInfo};
-pub use error::{Error, ErrorKind};
-pub use history::{Export, Exported, Gap, HistoryQuery, Page, PointInfo};
-pub use manage::{DATABASE_FILE, MoveOptions, Moved, QueueSettings, QuotaSettings};
+pub use access::Joined;
+pub use directory::Found;
+pub use error::Error;
+pub use history::{Export, Exported, Page};
+pub use manage::MoveOptions;
 pub use message::Message;
 pub use postroad_core::history::{Sample, Value};
 pub use postroad_core::{
     Account, Attributes, Cursor, Headers, MessageId, Notice, Notify, Overflow, Priority, Quota,
     Reason,
 };
+#[doc(hidden)]
+pub use postroad_protocol::wire;
+pub use postroad_protocol::{
+    Ability, BridgeDirection, BridgeInfo, DATABASE_FILE, DirectoryInfo, DirectoryRole, ErrorKind,
+    ForwardInfo, ForwardState, ForwardStorage, Gap, HistoryQuery, KeyInfo, Keys, Moved, NodeStatus,
+    ObjectInfo, ObjectKind, ObjectQuery, ObjectSettings, PartitionInfo, PeerCaution, PeerConcern,
+    PeerInfo, PeerState, PointInfo, Problem, ProblemKind, QueueInfo, QueueKind, QueueSettings,
+    QuotaSettings, SendOptions, Sent, Verdict, WritesInfo,
+};
 pub use receive::ReceiveOptions;
 pub use record::Recorder;
-pub use send::{Pipeline, SendOptions, Sent};
-pub use status::{BridgeInfo, ForwardInfo, NodeStatus, PeerInfo, Problem, QueueInfo, WritesInfo};
+pub use send::Pipeline;
 pub use transaction::Transaction;
+#[doc(hidden)]
+pub use transport::tls_provider;
 
 use std::time::Duration;
 
-use connection::{Connection, Patience};
+use connection::{Backoff, Connection};
 
 /// How a [`Client`] behaves.
 #[derive(Clone, Debug)]
@@ -121,7 +126,7 @@ impl Default for ClientOptions {
 /// If a call is cancelled the connection is dropped, which releases the messages that it holds,
 /// and the next call makes a new one.
 pub struct Client {
-    /// It is empty inside the node.
+    /// The node's address, which is empty for a client inside the node.
     address: String,
     options: ClientOptions,
     /// Lets the node drop our old connection when it sees a new one.
@@ -143,12 +148,12 @@ impl Client {
     /// Connects with options. If nothing listens there, it fails at once.
     pub async fn connect_with(address: &str, options: ClientOptions) -> Result<Self, Error> {
         let id = random();
-        let (mut stream, mut patience) =
-            (Some(Connection::dial(address, options.answer_timeout).await?), Patience::default());
+        let mut stream = Some(Connection::dial(address, options.answer_timeout).await?);
+        let mut backoff = Backoff::default();
         let connection = loop {
             match Connection::open(address, stream.take(), id, &options).await {
                 Ok(connection) => break connection,
-                Err(error) => patience.endure(error, options.retry_for).await?,
+                Err(error) => backoff.pause_after(error, options.retry_for).await?,
             }
         };
         Ok(Self::with(address.to_owned(), options, id, connection))
@@ -174,8 +179,4 @@ impl Client {
 
 fn random() -> u64 {
     getrandom::u64().expect("the operating system provides randomness")
-}
-
-fn milliseconds(duration: Duration) -> u64 {
-    duration.as_millis().try_into().unwrap_or(u64::MAX)
 }

@@ -2,66 +2,18 @@
 
 use std::time::Duration;
 
+use postroad_protocol::{Command, MoveProgress, MoveRequest};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
-use crate::connection::garbled;
-use crate::wire::{self, Command, Progress, Request, Selector};
-use crate::{Client, Cursor, Error, MessageId, NodeStatus, Overflow, QueueInfo, Quota, Reason};
+use crate::connection::{Call, garbled};
+use crate::wire::{self, Request, Selector};
+use crate::{
+    Client, Cursor, DATABASE_FILE, Error, MessageId, Moved, NodeStatus, QueueInfo, QueueSettings,
+    QuotaSettings, Reason,
+};
 
-/// What [`Client::backup`] calls the database of history, which is also its default name.
-pub const DATABASE_FILE: &str = "history.db";
 /// How soon to ask again for a copy of the database that is not ready.
 const COPY_PAUSE: Duration = Duration::from_millis(20);
-
-/// Changes to a [`Quota`]. What is left as `None` stays as it is.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
-pub struct QuotaSettings {
-    /// The most bytes of bodies and attributes. `u64::MAX` is no limit.
-    pub bytes: Option<u64>,
-    /// The most messages. `u64::MAX` is no limit.
-    pub messages: Option<u64>,
-    /// What happens beyond either.
-    pub overflow: Option<Overflow>,
-}
-
-impl QuotaSettings {
-    /// The quota with these changes.
-    #[doc(hidden)]
-    pub fn applied_to(&self, mut quota: Quota) -> Quota {
-        let limit = |new: Option<u64>, old| new.or(old).filter(|limit| *limit != u64::MAX);
-        (quota.bytes, quota.messages) =
-            (limit(self.bytes, quota.bytes), limit(self.messages, quota.messages));
-        quota.overflow = self.overflow.unwrap_or(quota.overflow);
-        quota
-    }
-}
-
-/// Properties to give a queue. Those left as `None` stay as they are, or take their defaults.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
-pub struct QueueSettings {
-    /// A description for people: at most 124 bytes on one line.
-    pub label: Option<String>,
-    /// What it is for, in words that programs agree on: at most 40 bytes.
-    pub queue_type: Option<String>,
-    /// Whether it is listed in the directory.
-    pub public: Option<bool>,
-    /// The most that it may hold. It is all that a journal or an outgoing queue can be given.
-    pub quota: QuotaSettings,
-    /// Whether messages with a time to live expire when the node restarts without a trusted clock.
-    pub expire_at_restart: Option<bool>,
-    /// Whether to keep what is received from it in `NAME;journal`.
-    pub journal: Option<bool>,
-    /// After this many deliveries with no acknowledgement, a message becomes a dead letter.
-    /// `u32::MAX` is no limit.
-    pub deliveries_max: Option<u32>,
-    /// How long a message waits after such a delivery, while others pass it.
-    pub retry_delay_ms: Option<u64>,
-}
 
 /// Which messages to move. The default is all that are there now.
 #[derive(Clone, Debug, Default)]
@@ -79,21 +31,6 @@ pub struct MoveOptions {
     pub expired: bool,
     /// Only the dead letters that there were when [`QueueInfo::end`] was this.
     pub before: Option<String>,
-}
-
-/// What a move did.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Moved {
-    /// How many messages were moved.
-    pub moved: u64,
-    /// How many stayed, because a consumer or a peer had them or their own queue cannot take them.
-    pub skipped: u64,
-    /// How many more stayed because their time has run out. See [`MoveOptions::expired`].
-    pub expired: u64,
-    /// How many more stayed because a subscriber may have read them. To send those again, give
-    /// an id or [`Reason::PossiblyUnread`].
-    pub possibly_unread: u64,
 }
 
 impl Client {
@@ -122,7 +59,11 @@ impl Client {
 
     /// Describes a queue, or for a remote address the outgoing queue that holds its messages.
     pub async fn queue(&mut self, queue: &str) -> Result<QueueInfo, Error> {
-        self.command(Command::Show { queue: queue.to_owned() }, true).await
+        let mut queue: QueueInfo =
+            self.command(Command::Show { queue: queue.to_owned() }, true).await?;
+        // A node of an earlier release reports only the GUID.
+        queue.public = queue.guid.is_some();
+        Ok(queue)
     }
 
     /// Removes a queue's messages, and says how many there were.
@@ -146,38 +87,31 @@ impl Client {
     ) -> Result<Moved, Error> {
         let selector = Selector { id: options.id, correlation_id: options.correlation_id.clone() };
         let wanted = if options.id.is_some() { 1 } else { options.count.unwrap_or(u64::MAX) };
-        // Those that come back meanwhile must not go round again.
-        let (mut examine, mut cursor, mut total) =
-            (self.queue(from).await?.messages, Cursor::default(), Moved::default());
+        let mut request = MoveRequest {
+            from: from.to_owned(),
+            to: to.map(str::to_owned),
+            selector,
+            cursor: Cursor::default(),
+            // Messages that come back meanwhile must not go round again.
+            examine: self.queue(from).await?.messages,
+            count: wanted,
+            expired: options.expired,
+            reason: options.reason,
+            before: options.before.clone(),
+        };
+        let mut total = Moved::default();
         loop {
-            let (from, to, selector, count) =
-                (from.to_owned(), to.map(str::to_owned), selector.clone(), wanted - total.moved);
-            let (expired, reason) = (options.expired, options.reason.map(|it| it.keyword().into()));
-            let before = options.before.clone();
-            let command = Command::Move {
-                from,
-                to,
-                selector,
-                cursor,
-                examine,
-                count,
-                expired,
-                reason,
-                before,
-            };
-            let step = self.command(command, false).await;
-            let step: Progress = step.map_err(|error| error.after(total.moved))?;
-            total.moved += step.moved;
-            total.skipped += step.skipped;
-            total.expired += step.expired;
-            total.possibly_unread += step.possibly_unread;
-            (examine, cursor) = (examine.saturating_sub(step.examined), step.cursor);
-            match step.refusal {
-                Some((code, message)) => {
-                    return Err(Error::from_code(code, &message).after(total.moved));
-                }
-                None if step.at_end || examine == 0 || total.moved >= wanted => return Ok(total),
-                None => {}
+            let step = self.command(Command::Move(request.clone()), false).await;
+            let step: MoveProgress = step.map_err(|error| error.after(total.moved))?;
+            total += step.counts;
+            if let Some((code, message)) = step.refusal {
+                return Err(Error::from_code(code, &message).after(total.moved));
+            }
+            request.cursor = step.cursor;
+            request.examine = request.examine.saturating_sub(step.examined);
+            request.count = wanted.saturating_sub(total.moved);
+            if step.at_end || request.examine == 0 || request.count == 0 {
+                return Ok(total);
             }
         }
     }
@@ -205,7 +139,7 @@ impl Client {
         peer: &str,
         silence: Option<Duration>,
     ) -> Result<(), Error> {
-        let silence_ms = silence.map(crate::milliseconds);
+        let silence_ms = silence.map(postroad_protocol::milliseconds);
         self.command(Command::ExpectPeer { peer: peer.to_owned(), silence_ms }, true).await
     }
 
@@ -230,7 +164,8 @@ impl Client {
         mut file: impl FnMut(&str, &[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
         for number in 0.. {
-            let tail = self.call(&Request::Backup { file: number }, &[], true).await?;
+            let call = Call { is_repeatable: true, needs_owner: true };
+            let tail = self.call(&Request::Backup { file: number }, &[], call).await?;
             let Some((name, bytes)) = wire::decode(&tail) else { break };
             // Closing the connection lets the node go of the files.
             file(name, bytes).inspect_err(|_| self.connection = None)?;
@@ -255,10 +190,11 @@ impl Client {
     pub(crate) async fn command<T: DeserializeOwned>(
         &mut self,
         command: Command,
-        repeatable: bool,
+        is_repeatable: bool,
     ) -> Result<T, Error> {
         let json = serde_json::to_vec(&command).expect("a command is plain data");
-        serde_json::from_slice(&self.call(&Request::Command, &json, repeatable).await?)
+        let call = Call { is_repeatable, needs_owner: command.needs_owner() };
+        serde_json::from_slice(&self.call(&Request::Command, &json, call).await?)
             .map_err(|_| garbled())
     }
 }

@@ -31,17 +31,12 @@ impl Message {
         Err(payload)
     }
 
-    fn header(&self) -> Header<'_> {
+    #[doc(hidden)]
+    pub fn header(&self) -> Header<'_> {
         let Some((Response::Message { header, .. }, _)) = wire::decode(&self.payload) else {
             unreachable!("it decoded when it was received")
         };
         wire::decode(header).unwrap_or_default().0
-    }
-
-    /// The message that a whole frame of the node's holds.
-    #[doc(hidden)]
-    pub fn from_frame(frame: &mut bytes::BytesMut) -> Option<Self> {
-        Self::new(wire::take(frame)?).ok()
     }
 
     #[doc(hidden)]
@@ -49,17 +44,17 @@ impl Message {
         self.payload[..self.body_start].last_chunk().expect("a receipt precedes the body")
     }
 
-    /// Its body.
+    /// The message's body.
     pub fn body(&self) -> &[u8] {
         &self.payload[self.body_start..]
     }
 
-    /// Its id, which is the same each time it is delivered.
+    /// The message's id, which is the same each time it is delivered.
     pub fn id(&self) -> MessageId {
         Receipt::from_bytes(self.receipt()).id()
     }
 
-    /// Its priority.
+    /// The message's priority.
     pub fn priority(&self) -> Priority {
         Priority::new(self.header().priority).unwrap_or_default()
     }
@@ -90,7 +85,7 @@ impl Message {
         self.header().time_to_live_ms.map(Duration::from_millis)
     }
 
-    /// Its label, correlation id, reply queue and headers, and for a notice what that says.
+    /// The message's label, correlation id, reply queue and headers, and for a notice what that says.
     pub fn attributes(&self) -> Attributes<'_> {
         match wire::decode(&self.payload) {
             Some((Response::Message { attribute_bytes, .. }, tail)) => {

@@ -1,9 +1,10 @@
 //! Asking the node what became of sends and commits whose answers were lost.
 
 use bytes::BytesMut;
+use postroad_protocol::Command;
 
-use crate::connection::{Connection, Patience, garbled};
-use crate::wire::{self, Command, Request};
+use crate::connection::{Backoff, Connection, garbled};
+use crate::wire::{self, Request};
 use crate::{Client, Error, ErrorKind};
 
 impl Connection {
@@ -16,7 +17,7 @@ impl Connection {
         mark: Option<u64>,
     ) -> Result<Option<u64>, Error> {
         // A node that gives no marks refuses them, and answers zero for a producer that it forgot.
-        let since = mark.filter(|_| self.mark.is_some());
+        let since = if self.mark.is_some() { mark } else { None };
         let json = serde_json::to_vec(&Command::LastSent { producer, since });
         let mut frame = BytesMut::new();
         wire::put(&mut frame, &Request::Command, &json.expect("a command is plain data"));
@@ -33,12 +34,12 @@ impl Client {
         producer: u64,
         mark: Option<u64>,
     ) -> Result<Option<u64>, Error> {
-        let mut patience = Patience::default();
+        let mut backoff = Backoff::default();
         loop {
-            let mut connection = self.take_connection(&mut patience).await?;
+            let mut connection = self.take_connection(&mut backoff).await?;
             match connection.last_sent(producer, mark).await {
                 Err(error) if error.kind() == ErrorKind::Unavailable => {
-                    patience.endure(error, self.options.retry_for).await?
+                    backoff.pause_after(error, self.options.retry_for).await?
                 }
                 answer => {
                     self.connection = Some(connection);

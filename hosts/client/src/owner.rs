@@ -11,44 +11,21 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use bytes::BytesMut;
+use postroad_protocol::OWNER_TOKEN_FILE;
+use postroad_protocol::text::{Token, TokenEncoding};
 use ring::hmac;
 use serde::{Deserialize, Serialize};
 
 use crate::connection::{Connection, garbled};
-use crate::wire::{self, Command, Errand, Request};
-use crate::{Error, ErrorKind, OWNER_TOKEN_FILE};
+use crate::wire::{self, Nonce, Request};
+use crate::{Error, ErrorKind};
 
-/// How every token starts.
-pub const TOKEN_PREFIX: &str = "prtoken1_";
 const TOKEN_FILE_BYTES_MAX: u64 = 4096;
-
-pub type Nonce = [u8; 32];
 
 pub fn new_nonce() -> Nonce {
     let mut nonce = [0; 32];
     getrandom::fill(&mut nonce).expect("the operating system provides randomness");
     nonce
-}
-
-/// Whether a request gives out secrets or changes whom the node trusts. Coming from loopback is not
-/// enough for such a request.
-pub fn needs_owner(request: &Request, tail: &[u8]) -> bool {
-    match request {
-        Request::Backup { .. } => true,
-        Request::Command => matches!(
-            serde_json::from_slice(tail),
-            Ok(Command::ReplaceKey
-                | Command::Invite { .. }
-                | Command::Join { .. }
-                | Command::TrustPeer { .. }
-                | Command::RevokePeer { .. }
-                | Command::AllowPeer { .. }
-                | Command::RemovePeer { .. })
-        ),
-        Request::Directory => serde_json::from_slice(tail)
-            .is_ok_and(|errand| !matches!(errand, Errand::Find { .. } | Errand::Describe)),
-        _ => false,
-    }
 }
 
 /// The two addresses of a TCP connection that does not leave this machine.
@@ -132,7 +109,7 @@ fn read_token(path: &Path) -> io::Result<String> {
     }
     let mut text = String::new();
     File::open(path)?.take(TOKEN_FILE_BYTES_MAX).read_to_string(&mut text)?;
-    let token = text.find(TOKEN_PREFIX).and_then(|at| text[at..].split_inclusive('.').next());
+    let token = text.find(Token::PREFIX).and_then(|at| text[at..].split_inclusive('.').next());
     token.map(str::to_owned).ok_or_else(|| io::Error::other("it holds no token"))
 }
 

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use postroad_core::Receipt;
+use postroad_protocol::milliseconds;
 use tokio::time::Instant;
 
-use crate::connection::{Connection, Patience, garbled, interpret};
-use crate::wire::{self, Request, Response, Selector, Taking};
-use crate::{Client, Cursor, Error, ErrorKind, Message, MessageId, milliseconds};
+use crate::connection::{Backoff, Call, Connection, garbled, interpret};
+use crate::wire::{self, ReceiveMode, Request, Response, Selector};
+use crate::{Client, Cursor, Error, ErrorKind, Message, MessageId};
 
-/// So many receipts fit well within a frame.
+/// The most receipts in one request, which fit well within a frame.
 pub(crate) const RECEIPTS_MAX: usize = 16_384;
 
 /// How to receive.
@@ -26,7 +27,7 @@ pub struct ReceiveOptions {
     pub lease: Duration,
     /// Only the message with this id. The node reads through the queue to find it.
     pub id: Option<MessageId>,
-    /// Likewise, only messages with this correlation id.
+    /// Only messages with this correlation id. The node reads through the queue to find them.
     pub correlation_id: Option<String>,
 }
 
@@ -54,9 +55,9 @@ impl ReceiveOptions {
             count: self.count.try_into().unwrap_or(u32::MAX),
             wait_ms: wait.map(milliseconds),
             selector: Selector { id: self.id, correlation_id: self.correlation_id.clone() },
-            taking: match show {
-                Some((cursor, all)) => Taking::Show { cursor: Box::new(*cursor), all },
-                None => Taking::Lease(milliseconds(self.lease)),
+            mode: match show {
+                Some((cursor, all)) => ReceiveMode::Browse { cursor: Box::new(*cursor), all },
+                None => ReceiveMode::Lease { lease_ms: milliseconds(self.lease) },
             },
         }
     }
@@ -128,9 +129,9 @@ impl Client {
         show: Option<(&Cursor, bool)>,
     ) -> Result<(Vec<Message>, Bytes), Error> {
         self.forget_unflushed();
-        let (start, mut patience) = (Instant::now(), Patience::default());
+        let (start, mut backoff) = (Instant::now(), Backoff::default());
         loop {
-            let mut connection = self.take_connection(&mut patience).await?;
+            let mut connection = self.take_connection(&mut backoff).await?;
             let (asked, wait) =
                 (Instant::now(), options.wait.map(|wait| wait.saturating_sub(start.elapsed())));
             let request = options.request(queue, wait, show);
@@ -138,12 +139,13 @@ impl Client {
                 Err(error) if error.kind() == ErrorKind::Unavailable => {
                     // A connection that served a long wait was not part of the last outage.
                     if asked.elapsed() > Duration::from_secs(1) {
-                        patience = Patience::default();
+                        backoff = Backoff::default();
                     }
-                    patience.endure(error, self.options.retry_for).await?;
+                    backoff.pause_after(error, self.options.retry_for).await?;
                 }
                 result => {
-                    self.connection = Some(connection).filter(|connection| !connection.spoilt);
+                    self.connection =
+                        Some(connection).filter(|connection| !connection.is_out_of_step);
                     return result;
                 }
             }
@@ -169,7 +171,7 @@ impl Client {
     async fn answer(&mut self, messages: &[Message], request: Request<'_>) -> Result<(), Error> {
         for messages in messages.chunks(RECEIPTS_MAX) {
             let receipts: Vec<_> = messages.iter().map(|message| *message.receipt()).collect();
-            self.call(&request, receipts.as_flattened(), true).await?;
+            self.call(&request, receipts.as_flattened(), Call::REPEATABLE).await?;
         }
         Ok(())
     }
@@ -190,10 +192,10 @@ pub(crate) async fn batch(
     wire::put(&mut frame, request, &[]);
     connection.write(&frame).await?;
     if !done.is_empty() {
-        // If that is refused, the answer to the rest is still to come and the connection is spoilt.
-        connection.spoilt = true;
+        // If that is refused, the answer to the rest is still to come and the connection is is_out_of_step.
+        connection.is_out_of_step = true;
         interpret(&connection.read(Some(Duration::ZERO)).await?)?;
-        connection.spoilt = false;
+        connection.is_out_of_step = false;
     }
     loop {
         match Message::new(connection.read(wait).await?) {

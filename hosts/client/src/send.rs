@@ -8,102 +8,24 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
-use postroad_core::Headers;
 
-use crate::connection::{Connection, Patience, garbled, interpret};
-use crate::wire::{self, Request, Response, Target};
-use crate::{
-    Attributes, Client, Error, ErrorKind, MessageId, Notify, Priority, milliseconds, random,
-};
+use crate::connection::{Backoff, Connection, garbled, interpret};
+use crate::wire::{self, Request, Response};
+use crate::{Client, Error, ErrorKind, MessageId, SendOptions, Sent, random};
 
 /// A pipeline waits for the node when its messages in flight come to this much.
 const IN_FLIGHT_BYTES_MAX: usize = 8 << 20;
 
-/// How to send messages. Text that is empty is absent.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct SendOptions {
-    /// Higher priorities are delivered first.
-    pub priority: Priority,
-    /// A message that has not been received this long after it was sent expires.
-    pub time_to_live: Option<Duration>,
-    /// So does one that is not in its queue by then.
-    pub time_to_reach_queue: Option<Duration>,
-    /// Throw an expired message away, instead of making it a dead letter.
-    pub discard_expired: bool,
-    /// Keep it in RAM, at no cost in syncs. It is lost if a node that holds it restarts.
-    pub express: bool,
-    /// Keep a copy in `system$;journal`, once it is in its queue or with the next node.
-    pub journal: bool,
-    /// A description for people: at most 250 bytes.
-    pub label: String,
-    /// What it is about, such as the id of the request that it answers: at most 255 bytes.
-    pub correlation_id: String,
-    /// The address of the queue for answers.
-    pub reply_to: String,
-    /// Names and values. With the other texts they may come to 16 KiB.
-    pub headers: Vec<(String, String)>,
-    /// Which notices to send back.
-    pub notify: Notify,
-    /// The address of the queue for them.
-    pub notify_to: String,
-}
-
-impl SendOptions {
-    /// Replaces `frame` with the request that aims sends at `address`.
-    pub(crate) fn encode(&self, address: &str, frame: &mut BytesMut) -> Result<(), Error> {
-        let (target, attributes) = self.target(address)?;
-        frame.clear();
-        wire::put(frame, &Request::Target(target), &attributes);
-        Ok(())
-    }
-
-    /// That request, and its tail.
-    #[doc(hidden)]
-    pub fn target<'a>(&self, address: &'a str) -> Result<(Target<'a>, Vec<u8>), Error> {
-        let target = Target {
-            address,
-            priority: self.priority.level(),
-            time_to_live_ms: self.time_to_live.map(milliseconds),
-            time_to_reach_queue_ms: self.time_to_reach_queue.map(milliseconds),
-            discard_expired: self.discard_expired,
-            express: self.express,
-            journal: self.journal,
-            notify: self.notify,
-        };
-        Ok((target, self.attributes()?))
-    }
-
-    fn attributes(&self) -> Result<Vec<u8>, Error> {
-        let texts = [&self.label, &self.correlation_id, &self.reply_to, &self.notify_to];
-        if texts.iter().all(|text| text.is_empty()) && self.headers.is_empty() {
-            return Ok(Vec::new());
-        }
-        let headers: Vec<_> =
-            self.headers.iter().map(|(name, value)| (&**name, &**value)).collect();
-        // Each text is encoded after its length, and a notice's code takes one byte more.
-        let all = texts.into_iter().chain(self.headers.iter().flat_map(|it| [&it.0, &it.1]));
-        let bytes = 1 + all.map(|text| 3 + text.len()).sum::<usize>();
-        let (mut attributes, mut buffer) =
-            (Attributes::default(), vec![0; bytes.min(Attributes::BYTES_MAX)]);
-        [attributes.label, attributes.correlation_id, attributes.reply_to, attributes.notify] =
-            texts.map(String::as_str);
-        attributes.headers = Headers::new(&headers);
-        attributes
-            .encode(&mut buffer)
-            .map(<[u8]>::to_vec)
-            .map_err(|_| Error::new(ErrorKind::Invalid, wire::ATTRIBUTE_LIMITS))
-    }
-}
-
-/// What came of [`Client::send_once`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[non_exhaustive]
-pub struct Sent {
-    /// The message's id, which its key settles.
-    pub id: MessageId,
-    /// The node had accepted it before, and did nothing this time.
-    pub is_repeat: bool,
+/// Replaces `frame` with the request that makes `address` the target of the sends that follow.
+pub(crate) fn encode_target(
+    address: &str,
+    options: &SendOptions,
+    frame: &mut BytesMut,
+) -> Result<(), Error> {
+    let attributes = options.encode_attributes()?;
+    frame.clear();
+    wire::put(frame, &Request::Target(options.target(address)), &attributes);
+    Ok(())
 }
 
 pub(crate) fn check_size(body: &[u8], limit: usize) -> Result<(), Error> {
@@ -122,7 +44,7 @@ pub(crate) fn check_size(body: &[u8], limit: usize) -> Result<(), Error> {
 pub(crate) struct Outbox {
     /// The producer, and the number of the first message here.
     next: (u64, u64),
-    /// The same for the other kind of message, since express ones have a producer of their own.
+    /// The producer and the number for the other kind of message, since express ones have a producer of their own.
     other: (u64, u64),
     express: bool,
     /// The id of the first message here, and of the next to be added.
@@ -135,11 +57,11 @@ pub(crate) struct Outbox {
     front: BytesMut,
     back: BytesMut,
     /// The target for the next message, and whether it has been compared with `back`.
-    aim: BytesMut,
-    aimed: bool,
+    next_target: BytesMut,
+    is_target_compared: bool,
     /// How many of the frames, and of their bytes, the present connection has had.
     written: (usize, usize),
-    /// Some went out on a connection that was lost, and the node has yet to say which it took.
+    /// Some messages went out on a connection that was lost, and the node has yet to say which it took.
     in_doubt: bool,
     /// The mount of the node that was last written to, and that connection's mark.
     mount: u64,
@@ -148,7 +70,7 @@ pub(crate) struct Outbox {
 }
 
 impl Outbox {
-    /// One that `may_repeat` nothing takes none of the node's rows for producers.
+    /// An outbox that never repeats a send takes none of the node's rows for producers.
     pub fn new(may_repeat: bool) -> Self {
         let id = MessageId::new(random(), 1);
         let producer = || if may_repeat { random() } else { wire::UNNUMBERED };
@@ -169,25 +91,31 @@ impl Outbox {
 
     /// Drops what is unaccepted. Its numbers may or may not be used, so a new producer takes over.
     fn abandon(&mut self) {
-        let Self { aim, express, accepted, other, .. } = std::mem::take(self);
-        *self = Self { other, aim, express, accepted, ..Self::new(other.0 != wire::UNNUMBERED) };
+        let Self { next_target, express, accepted, other, .. } = std::mem::take(self);
+        *self = Self {
+            other,
+            next_target,
+            express,
+            accepted,
+            ..Self::new(other.0 != wire::UNNUMBERED)
+        };
     }
 
-    /// It is empty, or the kind of message is not changing.
-    fn aim(&mut self, address: &str, options: &SendOptions) -> Result<(), Error> {
+    /// The outbox must be empty if the kind of message changes.
+    fn set_target(&mut self, address: &str, options: &SendOptions) -> Result<(), Error> {
         if std::mem::replace(&mut self.express, options.express) != options.express {
             std::mem::swap(&mut self.next, &mut self.other);
         }
-        self.aimed = false;
-        options.encode(address, &mut self.aim)
+        self.is_target_compared = false;
+        encode_target(address, options, &mut self.next_target)
     }
 
     fn push(&mut self, body: &[u8]) -> MessageId {
         let start = self.frames.len();
-        if !std::mem::replace(&mut self.aimed, true) && self.aim != self.back {
-            self.frames.extend_from_slice(&self.aim);
+        if !std::mem::replace(&mut self.is_target_compared, true) && self.next_target != self.back {
+            self.frames.extend_from_slice(&self.next_target);
             self.back.clear();
-            self.back.extend_from_slice(&self.aim);
+            self.back.extend_from_slice(&self.next_target);
         }
         let target_bytes = self.frames.len() - start;
         wire::put(&mut self.frames, &Request::Send, body);
@@ -284,14 +212,15 @@ impl Outbox {
 /// not be sent.
 pub struct Pipeline<'c> {
     client: &'c mut Client,
-    /// Whether the options are sound.
-    aimed: Result<(), Error>,
+    /// Whether the options are valid.
+    validity: Result<(), Error>,
 }
 
 impl Pipeline<'_> {
     /// Adds a message and returns its id. It waits only if too many are in flight.
     pub async fn send(&mut self, body: &[u8]) -> Result<MessageId, Error> {
-        if let Err(error) = self.aimed.clone().and(check_size(body, self.client.body_bytes_max)) {
+        if let Err(error) = self.validity.clone().and(check_size(body, self.client.body_bytes_max))
+        {
             return self.flush().await.and(Err(error));
         }
         let (outbox, in_flight) = (&mut self.client.outbox, self.client.options.in_flight.max(1));
@@ -317,8 +246,8 @@ impl Pipeline<'_> {
         if options.express != self.client.outbox.express {
             self.flush().await?;
         }
-        self.aimed = self.client.outbox.aim(address, options);
-        self.aimed.clone()
+        self.validity = self.client.outbox.set_target(address, options);
+        self.validity.clone()
     }
 
     /// Waits until every message is durable on the node.
@@ -361,7 +290,7 @@ impl Client {
         body: &[u8],
         options: &SendOptions,
     ) -> Result<Sent, Error> {
-        let (mut patience, mut in_doubt) = (Patience::default(), false);
+        let (mut backoff, mut in_doubt) = (Backoff::default(), false);
         loop {
             match self.send_each_once(address, &[(key, body, options)]).await {
                 // These come before the node looks for the key.
@@ -376,12 +305,12 @@ impl Client {
                 Err(error) if error.kind() == ErrorKind::OutcomeUnknown => {
                     in_doubt = true;
                     let lost = Error::new(ErrorKind::Unavailable, error.to_string());
-                    patience
-                        .endure(lost, self.options.retry_for)
+                    backoff
+                        .pause_after(lost, self.options.retry_for)
                         .await
                         .map_err(|_| error.clone())?;
                     self.connection =
-                        Some(self.take_connection(&mut patience).await.or(Err(error))?);
+                        Some(self.take_connection(&mut backoff).await.or(Err(error))?);
                 }
                 Err(error) => return Err(error),
             }
@@ -392,7 +321,7 @@ impl Client {
     pub fn pipeline(&mut self, address: &str, options: &SendOptions) -> Pipeline<'_> {
         self.forget_unflushed();
         self.outbox.accepted = 0;
-        Pipeline { aimed: self.outbox.aim(address, options), client: self }
+        Pipeline { validity: self.outbox.set_target(address, options), client: self }
     }
 
     /// Clears up after a pipeline that was dropped with messages in flight.
@@ -407,13 +336,13 @@ impl Client {
         // A connection that died while idle must not put a send in doubt.
         let is_first = self.outbox.written == (0, 0);
         self.connection.take_if(|connection| is_first && connection.has_ended());
-        let mut patience = Patience::default();
+        let mut backoff = Backoff::default();
         while !self.outbox.lengths.is_empty() {
             if self.connection.is_none() {
                 self.outbox.in_doubt |= std::mem::take(&mut self.outbox.written) != (0, 0);
             }
             let accepted = self.outbox.accepted;
-            let error = match self.take_connection(&mut patience).await {
+            let error = match self.take_connection(&mut backoff).await {
                 Err(error) => error,
                 Ok(mut connection) => match self.outbox.exchange(&mut connection, keep).await {
                     Ok(()) => {
@@ -422,10 +351,10 @@ impl Client {
                     }
                     Err(error) if error.kind() == ErrorKind::Unavailable => {
                         if self.outbox.accepted > accepted {
-                            patience = Patience::default();
+                            backoff = Backoff::default();
                         }
                         self.outbox.in_doubt = true;
-                        match patience.endure(error, self.options.retry_for).await {
+                        match backoff.pause_after(error, self.options.retry_for).await {
                             Ok(()) => continue,
                             Err(error) => error,
                         }

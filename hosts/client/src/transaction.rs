@@ -3,9 +3,9 @@
 use bytes::BytesMut;
 use postroad_core::Sequence;
 
-use crate::connection::{Connection, Patience};
+use crate::connection::{Backoff, Connection};
 use crate::receive::{RECEIPTS_MAX, batch};
-use crate::send::check_size;
+use crate::send::{check_size, encode_target};
 use crate::wire::{self, Request};
 use crate::{Client, Error, ErrorKind, Message, MessageId, ReceiveOptions, SendOptions, random};
 
@@ -55,7 +55,7 @@ impl Client {
     pub async fn transaction(&mut self) -> Result<Transaction<'_>, Error> {
         self.forget_unflushed();
         self.connection.take_if(|connection| connection.has_ended());
-        let mut connection = self.take_connection(&mut Patience::default()).await?;
+        let mut connection = self.take_connection(&mut Backoff::default()).await?;
         connection.expecting = None;
         let (mut unwritten, next_id) = (BytesMut::new(), MessageId::new(random(), 1));
         wire::put(&mut unwritten, &Request::Open { id: next_id }, &[]);
@@ -116,7 +116,7 @@ impl Transaction<'_> {
         self.connection.as_ref().map_err(Error::clone)?;
         let checked = check_size(body, self.client.body_bytes_max);
         checked
-            .and_then(|()| options.encode(address, &mut self.targets[1]))
+            .and_then(|()| encode_target(address, options, &mut self.targets[1]))
             .map_err(|error| self.fail(error))?;
         if self.targets[0] != self.targets[1] {
             self.targets.swap(0, 1);

@@ -1,10 +1,14 @@
 //! Messages and history in JSON, alike over HTTP and on the command line.
 
+use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use postroad_client::{Attributes, Exported, Gap, Message, PointInfo, Sample, Value as Reading};
 use postroad_formats::format_time;
-use serde_json::{Map, Value, json};
+use postroad_protocol::milliseconds;
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::{Value, json};
 
 pub fn time(time: Option<SystemTime>) -> Option<String> {
     let since = time?.duration_since(SystemTime::UNIX_EPOCH).ok()?;
@@ -15,25 +19,120 @@ pub fn sample_time(nanoseconds: i64) -> String {
     format_time(nanoseconds).to_string()
 }
 
-pub fn message(message: &Message) -> Value {
-    with_body(message_without_body(message), message.body())
+/// A message that was received or browsed.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Message")]
+pub(crate) struct MessageJson<'m> {
+    /// The message's id, which is the same each time that it is delivered.
+    id: String,
+    /// If the message was received: what to acknowledge or release it with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub receipt: Option<String>,
+    /// If the message was browsed: whether it is free.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub available: Option<bool>,
+    priority: u8,
+    /// The node that the message was first given to.
+    sender: &'m str,
+    /// The address that the message was sent to.
+    destination: String,
+    sent: Option<String>,
+    arrived: Option<String>,
+    ttl_ms: Option<u64>,
+    deliveries: u32,
+    may_be_repeat: bool,
+    express: bool,
+    /// Why the message is a dead letter.
+    reason: Option<&'m str>,
+    #[serde(flatten)]
+    pub contents: Contents<'m>,
 }
 
-pub(crate) fn message_without_body(message: &Message) -> Value {
-    let value = json!({
-        "id": message.id().to_string(),
-        "priority": message.priority().level(),
-        "sender": message.sender(),
-        "destination": message.destination(),
-        "sent": time(message.sent()),
-        "arrived": time(message.arrived()),
-        "ttl_ms": message.time_to_live().map(|left| left.as_millis() as u64),
-        "deliveries": message.deliveries(),
-        "may_be_repeat": message.may_be_repeat(),
-        "express": message.is_express(),
-        "reason": message.reason(),
-    });
-    with_attributes(value, &message.attributes())
+impl<'m> MessageJson<'m> {
+    pub fn without_body(message: &'m Message) -> Self {
+        Self {
+            id: message.id().to_string(),
+            receipt: None,
+            available: None,
+            priority: message.priority().level(),
+            sender: message.sender(),
+            destination: message.destination(),
+            sent: time(message.sent()),
+            arrived: time(message.arrived()),
+            ttl_ms: message.time_to_live().map(milliseconds),
+            deliveries: message.deliveries(),
+            may_be_repeat: message.may_be_repeat(),
+            express: message.is_express(),
+            reason: message.reason(),
+            contents: Contents::without_body(&message.attributes()),
+        }
+    }
+}
+
+/// What a message's sender gave it.
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Contents<'m> {
+    label: Option<&'m str>,
+    correlation_id: Option<&'m str>,
+    reply_to: Option<&'m str>,
+    /// If the message is a notice, what it says.
+    notice: Option<String>,
+    /// A name that was given more than once has a list.
+    headers: BTreeMap<&'m str, HeaderValues<'m>>,
+    /// The body, if it is UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    body: Option<&'m str>,
+    /// The body, if it is not UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    body_hex: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+#[schemars(inline)]
+enum HeaderValues<'m> {
+    One(&'m str),
+    Several(Vec<&'m str>),
+}
+
+impl<'m> Contents<'m> {
+    fn without_body(attributes: &Attributes<'m>) -> Self {
+        let mut headers = BTreeMap::new();
+        for (name, value) in attributes.headers.iter() {
+            let values = match headers.remove(name) {
+                None => HeaderValues::One(value),
+                Some(HeaderValues::One(first)) => HeaderValues::Several(vec![first, value]),
+                Some(HeaderValues::Several(mut values)) => {
+                    values.push(value);
+                    HeaderValues::Several(values)
+                }
+            };
+            headers.insert(name, values);
+        }
+        let unless_empty = |text: &'m str| if text.is_empty() { None } else { Some(text) };
+        Self {
+            label: unless_empty(attributes.label),
+            correlation_id: unless_empty(attributes.correlation_id),
+            reply_to: unless_empty(attributes.reply_to),
+            notice: attributes.notice.map(|notice| notice.to_string()),
+            headers,
+            body: None,
+            body_hex: None,
+        }
+    }
+
+    pub fn set_body(&mut self, body: &'m [u8]) {
+        match str::from_utf8(body) {
+            Ok(text) => self.body = Some(text),
+            Err(_) => self.body_hex = Some(hex(body)),
+        }
+    }
+}
+
+pub fn message(message: &Message) -> Value {
+    let mut value = MessageJson::without_body(message);
+    value.contents.set_body(message.body());
+    json!(value)
 }
 
 pub fn browsed(browsed: &Message) -> Value {
@@ -42,36 +141,12 @@ pub fn browsed(browsed: &Message) -> Value {
     value
 }
 
-pub fn with_contents(value: Value, attributes: &Attributes, body: &[u8]) -> Value {
-    with_body(with_attributes(value, attributes), body)
-}
-
-fn with_attributes(mut value: Value, attributes: &Attributes) -> Value {
-    let Attributes { label, correlation_id, reply_to, notice, headers, .. } = attributes;
-    for (key, text) in
-        [("label", label), ("correlation_id", correlation_id), ("reply_to", reply_to)]
-    {
-        value[key] = Some(*text).filter(|text| !text.is_empty()).into();
-    }
-    value["notice"] = notice.map(|notice| notice.to_string()).into();
-    let mut named = Map::new();
-    for (name, text) in headers.iter() {
-        // A name that is given more than once has a list.
-        let all = match named.remove(name) {
-            None => text.into(),
-            Some(Value::Array(earlier)) => earlier.into_iter().chain([text.into()]).collect(),
-            Some(first) => json!([first, text]),
-        };
-        named.insert(name.to_owned(), all);
-    }
-    value["headers"] = named.into();
-    value
-}
-
-pub(crate) fn with_body(mut value: Value, body: &[u8]) -> Value {
-    match str::from_utf8(body) {
-        Ok(text) => value["body"] = text.into(),
-        Err(_) => value["body_hex"] = hex(body).into(),
+/// An object with the fields of `value`, and those of a message's attributes and body.
+pub fn with_contents<'m>(mut value: Value, attributes: &Attributes<'m>, body: &'m [u8]) -> Value {
+    let mut contents = Contents::without_body(attributes);
+    contents.set_body(body);
+    if let (Value::Object(fields), Value::Object(more)) = (&mut value, json!(contents)) {
+        fields.extend(more);
     }
     value
 }
@@ -81,35 +156,98 @@ pub(crate) fn hex(bytes: &[u8]) -> String {
     bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]).collect()
 }
 
-pub fn sample(exported: &Exported) -> Value {
-    let Sample { point, time: nanoseconds, value, quality } = exported.sample;
-    let (kind, value) = match value {
-        Reading::Float(float) if !float.is_finite() => ("float", json!(float.to_string())),
-        Reading::Float(float) => ("float", json!(float)),
-        Reading::Integer(integer) => ("integer", json!(integer)),
-        Reading::Boolean(boolean) => ("boolean", json!(boolean)),
-        Reading::Text(text) => ("text", json!(text)),
-        _ => unreachable!("this version has no other kind of value"),
-    };
-    let mut object = json!({
-        "source": exported.source, "point": point, "type": kind, "value": value, "quality": quality,
-    });
-    match exported.boot {
-        Some(boot) => (object["boot"], object["uptime_ns"]) = (json!(boot), json!(nanoseconds)),
-        None => object["time"] = json!(sample_time(nanoseconds)),
-    }
-    object
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(inline)]
+enum ValueType {
+    Float,
+    Integer,
+    Boolean,
+    Text,
 }
 
-pub fn point(point: &PointInfo) -> Value {
-    let mut value = json!(point);
-    [value["first"], value["last"]] =
-        [point.first, point.last].map(|it| it.map(sample_time).into());
-    value
+/// A measurement.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Sample")]
+pub(crate) struct SampleJson<'s> {
+    source: &'s str,
+    point: &'s str,
+    r#type: ValueType,
+    /// A float that is not finite is text.
+    #[schemars(extend("type" = ["number", "boolean", "string"]))]
+    value: Value,
+    quality: u32,
+    /// The time of day, unless the sample is undated.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    time: Option<String>,
+    /// If the sample is undated, the start of its node that `uptime_ns` counts from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    boot: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    uptime_ns: Option<i64>,
+}
+
+pub fn sample(exported: &Exported) -> Value {
+    let Exported { source, boot, sample: Sample { point, time, value, quality }, .. } = *exported;
+    let (r#type, value) = match value {
+        Reading::Float(float) if !float.is_finite() => (ValueType::Float, json!(float.to_string())),
+        Reading::Float(float) => (ValueType::Float, json!(float)),
+        Reading::Integer(integer) => (ValueType::Integer, json!(integer)),
+        Reading::Boolean(boolean) => (ValueType::Boolean, json!(boolean)),
+        Reading::Text(text) => (ValueType::Text, json!(text)),
+        _ => unreachable!("this version has no other kind of value"),
+    };
+    let (time, uptime_ns) = match boot {
+        Some(_) => (None, Some(time)),
+        None => (Some(sample_time(time)), None),
+    };
+    json!(SampleJson { source, point, r#type, value, quality, time, boot, uptime_ns })
+}
+
+/// A point of one source, with times of day as text.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Point")]
+pub(crate) struct PointJson<'p> {
+    source: &'p str,
+    point: &'p str,
+    samples: u64,
+    first: Option<String>,
+    last: Option<String>,
+    /// How many more samples could not be dated.
+    undated: u64,
+}
+
+pub fn point(info: &PointInfo) -> Value {
+    json!(PointJson {
+        source: &info.source,
+        point: &info.point,
+        samples: info.samples,
+        first: info.first.map(sample_time),
+        last: info.last.map(sample_time),
+        undated: info.undated,
+    })
+}
+
+/// A range of times in which a destination may lack samples, with times of day as text.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Gap")]
+pub(crate) struct GapJson<'g> {
+    source: &'g str,
+    destination: &'g str,
+    from: String,
+    to: String,
+    /// The most samples that can be missing.
+    samples: u64,
+    cause: &'g str,
 }
 
 pub fn gap(gap: &Gap) -> Value {
-    let mut value = json!(gap);
-    [value["from"], value["to"]] = [gap.from, gap.to].map(|it| sample_time(it).into());
-    value
+    json!(GapJson {
+        source: &gap.source,
+        destination: &gap.destination,
+        from: sample_time(gap.from),
+        to: sample_time(gap.to),
+        samples: gap.samples,
+        cause: &gap.cause,
+    })
 }

@@ -23,21 +23,21 @@
 //! # }
 //! ```
 
+mod admin;
+mod bridge;
 mod budget;
 mod config;
-mod engine;
-#[cfg(feature = "nats")]
-mod handover;
-mod http;
+mod gateway;
+mod historian;
+mod host;
 #[doc(hidden)]
 pub mod json;
-mod lobby;
 mod properties;
-mod refusals;
+mod reactor;
+mod refusal_log;
 mod secrets;
 mod server;
 mod tls;
-mod words;
 
 pub use config::{Config, ConfigError};
 pub use server::{Server, ServerError};
@@ -45,9 +45,9 @@ pub use server::{Server, ServerError};
 // These serve the `postroad` command, and may change in any release.
 #[doc(hidden)]
 pub use {
+    config::settings,
     postroad_ldap::SCHEMA as LDAP_SCHEMA,
     secrets::{generate_key, lost_keys},
-    words::without_secrets,
 };
 
 /// Runs the manual's example as a test.

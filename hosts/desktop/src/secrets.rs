@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use postroad_client::{CERTIFICATE_FILE, KEY_FILE, OWNER_TOKEN_FILE, TLS_KEY_FILE};
 use postroad_core::access::{Digest, PrivateKey};
+use postroad_protocol::text::{Token, TokenEncoding};
+use postroad_protocol::{CERTIFICATE_FILE, KEY_FILE, OWNER_TOKEN_FILE, TLS_KEY_FILE};
 use postroad_std::{is_shared, make_private, system_random, write_private};
 
-use crate::words::{Token, Word};
 use crate::{Config, ServerError, tls};
 
 pub(crate) fn unusable(path: &Path, cause: impl std::fmt::Display) -> String {
@@ -45,19 +45,19 @@ pub fn generate_key(path: &Path) -> Result<String, ServerError> {
 
 /// Which of a folder's key and certificate are missing or unusable, each with what that costs.
 pub fn lost_keys(dir: &Path) -> Vec<(&'static str, String)> {
-    let key = read_key(&dir.join(KEY_FILE)).is_err().then(|| {
-        let cure = "and a node makes a new key; put back a backup's, or pair again";
-        (KEY_FILE, format!("{KEY_FILE} is missing or damaged, {cure}"))
-    });
-    let acceptor = tls::acceptor(&dir.join(CERTIFICATE_FILE), &dir.join(TLS_KEY_FILE));
-    let certificate = acceptor.is_err().then(|| {
-        let text = format!(
+    let mut lost = Vec::new();
+    if read_key(&dir.join(KEY_FILE)).is_err() {
+        let advice = "and a node makes a new key; put back a backup's, or pair again";
+        lost.push((KEY_FILE, format!("{KEY_FILE} is missing or damaged, {advice}")));
+    }
+    if tls::acceptor(&dir.join(CERTIFICATE_FILE), &dir.join(TLS_KEY_FILE)).is_err() {
+        let report = format!(
             "{CERTIFICATE_FILE} or {TLS_KEY_FILE} is missing or damaged, and a node makes new \
              ones; put back a backup's, or give clients the new certificate"
         );
-        (CERTIFICATE_FILE, text)
-    });
-    key.into_iter().chain(certificate).collect()
+        lost.push((CERTIFICATE_FILE, report));
+    }
+    lost
 }
 
 impl Config {
@@ -84,7 +84,7 @@ impl Config {
             .into_iter()
             .for_each(|name| _ = make_private(&path(name)));
         let is_new = !self.dir.join("Storage/QMLog").exists();
-        Ok(lost.into_iter().filter(|_| !is_new).map(|it| it.1).collect())
+        Ok(if is_new { Vec::new() } else { lost.into_iter().map(|(_, report)| report).collect() })
     }
 
     fn key_path(&self) -> PathBuf {
@@ -119,9 +119,9 @@ impl Config {
         let found = postroad_text::read_file(&folder.join(OWNER_TOKEN_FILE)).ok();
         let found = found.as_deref().and_then(Token::find_in);
         let is_saved = AtomicBool::new(found.is_some());
-        let token = found.unwrap_or_else(|| Token::new(""));
+        let token = found.unwrap_or_else(|| Token::generate("", system_random));
         let owner =
-            OwnerToken { text: token.to_word(), digest: token.secret.digest(), folder, is_saved };
+            OwnerToken { text: token.to_text(), digest: token.secret.digest(), folder, is_saved };
         match owner.save() {
             Err(cause) if self.access.requires_client_tokens => return Err(cause),
             // A full disk must not keep the node from starting, since draining it is the cure.

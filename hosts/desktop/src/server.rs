@@ -1,22 +1,23 @@
 //! The node's thread: starting it, mounting the store again after a failure, and stopping it.
 
+use std::collections::BTreeMap;
+use std::future::poll_fn;
 use std::net::SocketAddr;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::BytesMut;
-use postroad_client::ErrorKind;
-use postroad_client::wire::{self, Response};
-use postroad_core::{Error, Limit, Node, Storage};
-use postroad_std::{
-    ByteStream, FileStorage, Folder, HeapMemory, Limits, SystemClock, system_random,
-};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use postroad_core::{Argument, Error, Limit, Node, Storage};
+use postroad_std::{FileStorage, Folder, HeapMemory, Limits, SystemClock, system_random};
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 
-use crate::engine::{Engine, Listening, Wakeups, drop_ballast_if_full, prepare_readers};
-use crate::{Config, http, lobby};
+use crate::Config;
+use crate::bridge::Bridges;
+use crate::gateway::{self, Services, turn_away};
+use crate::historian::{drop_ballast_if_full, prepare_readers};
+use crate::host::Host;
+use crate::reactor::{Reactor, Wakeups, in_process_transport};
 
 /// How long to wait before mounting again after the storage has failed.
 const REMOUNT_PAUSE: Duration = Duration::from_millis(500);
@@ -39,10 +40,11 @@ pub struct Server {
     ended: oneshot::Receiver<Result<(), ServerError>>,
 }
 
+/// Where each running gateway listens, by the key of its setting.
+type Addresses = BTreeMap<&'static str, SocketAddr>;
+
 struct Started {
-    address: SocketAddr,
-    http: Option<SocketAddr>,
-    stomp: Option<SocketAddr>,
+    addresses: Addresses,
     name: String,
 }
 
@@ -50,12 +52,13 @@ impl Server {
     /// Starts a node, and returns once it has recovered its store and accepts connections.
     pub async fn start(config: Config) -> Result<Self, ServerError> {
         let (started, ready) = oneshot::channel();
-        let ((stop, stopping), (end, ended)) = (oneshot::channel(), oneshot::channel());
+        let (stop, stopping) = oneshot::channel();
+        let (end, ended) = oneshot::channel();
         let run = move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
             let runtime =
                 runtime.map_err(|error| ServerError(format!("cannot start the node: {error}")))?;
-            let result = runtime.block_on(supervise(&config, started, stopping));
+            let result = runtime.block_on(supervise(config, started, stopping));
             // A name lookup may be stuck, and nothing waits for its answer.
             runtime.shutdown_background();
             result
@@ -71,19 +74,19 @@ impl Server {
         }
     }
 
-    /// Where it listens for clients and peers.
+    /// Where the node listens for clients and peers.
     pub fn address(&self) -> SocketAddr {
-        self.started.address
+        self.started.addresses["listen"]
     }
 
-    /// Where it serves HTTP, if it does.
+    /// Where the node serves HTTP, if it does.
     pub fn http_address(&self) -> Option<SocketAddr> {
-        self.started.http
+        self.started.addresses.get("http").copied()
     }
 
-    /// Where it serves STOMP, if it does.
+    /// Where the node serves STOMP, if it does.
     pub fn stomp_address(&self) -> Option<SocketAddr> {
-        self.started.stomp
+        self.started.addresses.get("stomp").copied()
     }
 
     /// The node's name.
@@ -110,110 +113,136 @@ async fn bind(address: &str) -> Result<(SocketAddr, TcpListener), ServerError> {
     })
 }
 
-async fn bind_if_given(
-    address: &Option<String>,
-) -> Result<(Option<SocketAddr>, Option<TcpListener>), ServerError> {
-    Ok(match address {
-        Some(address) => Some(bind(address).await?).unzip(),
-        None => (None, None),
-    })
+/// Binds the address of each gateway that has one.
+async fn bind_gateways(
+    config: &Config,
+) -> Result<(Addresses, Vec<(gateway::Kind, TcpListener)>), ServerError> {
+    let mut addresses = Addresses::new();
+    let mut listeners = Vec::new();
+    for kind in gateway::KINDS {
+        let Some(listen) = config.gateways.get(kind.setting) else { continue };
+        match bind(&listen.address).await {
+            Ok((address, listener)) => {
+                addresses.insert(kind.setting, address);
+                listeners.push((kind, listener));
+            }
+            Err(error) if listen.is_optional => {
+                tracing::warn!("serving no {}: {error} with --{}", kind.name, kind.setting);
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok((addresses, listeners))
 }
 
-async fn supervise(
-    config: &Config,
-    started: oneshot::Sender<Started>,
+/// Starts all that outlasts a mount. The node must stop at the signal that is returned.
+async fn start_host(
+    config: Config,
     stop: oneshot::Receiver<()>,
-) -> Result<(), ServerError> {
+) -> Result<(Host, Addresses, oneshot::Receiver<()>), ServerError> {
     config.directory.check().map_err(|cause| ServerError(cause.to_owned()))?;
     config.access.check().map_err(ServerError)?;
     let folder = Folder::lock(&config.dir).map_err(|error| ServerError(error.to_string()))?;
-    let (address, listener) = bind(&config.listen).await?;
-    let (stomp, stomp_listener) = bind_if_given(&config.gateways.stomp).await?;
-    let (http, http_listener) = match bind_if_given(&config.gateways.http).await {
-        Err(error) if config.gateways.is_http_optional => {
-            tracing::warn!("serving no HTTP: {error} with --http");
-            (None, None)
-        }
-        bound => bound?,
-    };
+    let (addresses, listeners) = bind_gateways(&config).await?;
+    let address = addresses["listen"];
     if config.access.is_insecure {
         tracing::warn!(
             "INSECURE is set: whoever can reach {address} is trusted as if on this machine"
         );
     }
-    let damage = config.prepare_keys(&config.advertised(address)).map_err(ServerError)?;
-    damage.iter().for_each(|damage| tracing::error!("{damage}"));
-    prepare_readers(config).map_err(ServerError)?;
+    let lost_keys = config.prepare_keys(&config.advertised(address)).map_err(ServerError)?;
+    for report in &lost_keys {
+        tracing::error!("{report}");
+    }
+    prepare_readers(&config).map_err(ServerError)?;
     let tls = config.tls().map_err(ServerError)?;
-    let (lobby, reception) = lobby::open();
-    #[cfg(feature = "nats")]
-    let (bridges, namer, stop) = crate::handover::start(config, lobby.clone(), stop)
+    let (connector, in_process) = in_process_transport();
+    let (bridges, stop) = Bridges::start(&config, connector.clone(), stop)
         .map_err(|error| ServerError(format!("cannot start the bridges: {error}")))?;
-    let mut stop = stop;
-    let gateway = http_listener.map(|it| http::Gateway::start(it, &tls, lobby, address, config));
-    let _gateway =
-        gateway.transpose().map_err(|error| ServerError(format!("cannot serve HTTP: {error}")))?;
-    http.iter().for_each(|at| tracing::info!("HTTP and the console are at http://{at}/"));
-    stomp.iter().for_each(|at| tracing::info!("STOMP is at {at}"));
-    let listening = Listening {
-        listener,
-        stomp: stomp_listener,
-        http,
-        reception,
-        tls,
-        damage,
-        owner_token: config.owner_token().map_err(ServerError)?,
-        #[cfg(feature = "nats")]
+    let services =
+        Services { config: &config, tls: &tls, connector: &connector, node_address: address };
+    let mut gateways = Vec::new();
+    for (kind, listener) in listeners {
+        let gateway = (kind.start)(listener, &services);
+        gateways.push(
+            gateway.map_err(|error| ServerError(format!("cannot serve {}: {error}", kind.name)))?,
+        );
+    }
+    let owner_token = config.owner_token().map_err(ServerError)?;
+    let host = Host {
+        config,
+        address,
+        gateways,
         bridges,
+        in_process,
+        tls,
+        owner_token,
+        lost_keys,
+        folder,
     };
-    let (mut started, mut failure, mut limits) = (Some(started), None, config.limits());
-    if !config.directory.is_given() {
+    Ok((host, addresses, stop))
+}
+
+async fn supervise(
+    config: Config,
+    started: oneshot::Sender<Started>,
+    stop: oneshot::Receiver<()>,
+) -> Result<(), ServerError> {
+    let (host, addresses, mut stop) = start_host(config, stop).await?;
+    let host = Rc::new(host);
+    let mut limits = host.config.limits();
+    if !host.config.directory.is_given() {
         limits = limits.without_directory();
     }
+    let mut started = Some(started);
+    let mut is_failing = false;
     loop {
-        let mut mounted = |node: &Node| match started.take() {
-            Some(started) => {
-                #[cfg(feature = "nats")]
-                namer.send_replace(node.name().to_string());
-                drop(started.send(Started { address, http, stomp, name: node.name().to_string() }))
-            }
-            None => {
-                failure = None;
-                tracing::info!("the storage works again");
-            }
+        let mut on_mount = |node: &Node| {
+            is_failing = false;
+            let Some(started) = started.take() else {
+                return tracing::info!("the storage works again");
+            };
+            host.bridges.begin(node.name().as_str());
+            // Whoever started the node may have stopped waiting.
+            let _ = started
+                .send(Started { addresses: addresses.clone(), name: node.name().to_string() });
         };
-        let serving =
-            mount_and_serve(config, &limits, &folder, &listening, &mut stop, &mut mounted);
-        let error = match serving.await {
+        let error = match mount_and_serve(&host, &limits, &mut stop, &mut on_mount).await {
             Ok(()) => return Ok(()),
             // The store remembers a part in the directory that the configuration does not repeat.
             Err(Ended::Node(Error::Limit(Limit::Objects | Limit::Sites)))
                 if limits.objects == 0 =>
             {
-                limits = config.limits();
+                limits = host.config.limits();
                 continue;
             }
-            Err(Ended::Node(error)) => ServerError(explain(error, config, &folder)),
+            Err(Ended::Node(error)) => ServerError(explain(error, &host)),
             Err(Ended::Host(error)) => error,
         };
         if started.is_some() || stop.is_terminated() {
             return Err(error);
         }
-        if failure.replace(error.0.clone()).is_none() {
+        if !is_failing {
             tracing::error!("{error}; nothing is accepted until the store mounts again");
+            is_failing = true;
         }
-        let pause = tokio::time::sleep(REMOUNT_PAUSE);
-        tokio::pin!(pause);
-        loop {
-            tokio::select! {
-                () = &mut pause => break,
-                _ = &mut stop => return Err(error),
-                Ok((stream, _)) = listening.listener.accept() => {
-                    tokio::spawn(turn_away(stream, error.0.clone()));
-                }
-                (pipe, _) = std::future::poll_fn(|it| listening.reception.poll_next(it)) => {
-                    tokio::spawn(turn_away(pipe, error.0.clone()));
-                }
+        tokio::select! {
+            () = tokio::time::sleep(REMOUNT_PAUSE) => {}
+            _ = &mut stop => return Err(error),
+            () = turn_clients_away(&host, &error.0) => {}
+        }
+    }
+}
+
+/// Tells each client that connects why there is no node, for as long as this is polled.
+async fn turn_clients_away(host: &Host, cause: &str) {
+    loop {
+        tokio::select! {
+            Ok((stream, _)) = host.main_listener().accept() => {
+                tokio::spawn(turn_away(stream, cause.to_owned()));
+            }
+            (pipe, _) = poll_fn(|task| host.in_process.poll_accept(task)) => {
+                tokio::spawn(turn_away(pipe, cause.to_owned()));
             }
         }
     }
@@ -226,20 +255,21 @@ enum Ended {
 }
 
 async fn mount_and_serve(
-    config: &Config,
+    host: &Rc<Host>,
     limits: &Limits,
-    folder: &Folder,
-    listening: &Listening,
     stop: &mut oneshot::Receiver<()>,
-    mounted: &mut dyn FnMut(&Node),
+    on_mount: &mut dyn FnMut(&Node),
 ) -> Result<(), Ended> {
+    let Host { config, folder, .. } = &**host;
     // On a full disk that copies on write, even a mount needs this room.
-    if let Some(database) = config.database_file().filter(|_| config.history.retention.is_some()) {
+    if config.history.retention.is_some()
+        && let Some(database) = config.database_file()
+    {
         drop_ballast_if_full(&database);
     }
     let wakeups = Arc::new(Wakeups::default());
     let woken = wakeups.clone();
-    let storage = FileStorage::open(folder, config.store_bytes, move || woken.wake_engine());
+    let storage = FileStorage::open(folder, config.store_bytes, move || woken.wake_reactor());
     let mut storage = storage.map_err(|error| Ended::Host(ServerError(error.to_string())))?;
     let mut memory = HeapMemory::new(limits, &storage.geometry(), storage.message_files_found());
     let clock = config.trust_clock.map_or_else(SystemClock::detect, SystemClock::new);
@@ -251,40 +281,37 @@ async fn mount_and_serve(
     (settings.quota, settings.peer_quota) = (config.quota, config.peer_quota);
     let forward = config.history.destinations();
     (settings.forward, settings.peer_bandwidth) = (&forward, config.peer_bandwidth);
-    settings.health = config.gateways.health;
+    settings.health = config.health.peers;
     settings.has_database = config.database().is_some();
     let key = config.private_key().map_err(|cause| Ended::Host(ServerError(cause)))?;
     let trusted = config.access.trusted();
     settings.keys.own = Some((&key, system_random));
     settings.keys.trusted = &trusted;
-    let advertised =
-        listening.listener.local_addr().map_or(String::new(), |bound| config.advertised(bound));
+    let advertised = config.advertised(host.address);
     settings.directory = config.directory.settings(&advertised);
 
     let node = Node::mount(&mut storage, &clock, &mut system_random, memory.lend(), &settings);
-    let engine =
-        node.and_then(|node| Engine::new(node, &clock, config, folder, listening, wakeups));
-    let mut engine = engine.map_err(Ended::Node)?;
-    mounted(engine.node());
-    let result =
-        engine.run(stop).await.map_err(|error| ServerError(explain(error, config, folder)));
-    engine.close(result.as_ref().err().map_or("the node is stopping", |error| &error.0));
+    let node = node.map_err(Ended::Node)?;
+    let mut reactor = Reactor::new(node, &clock, host, wakeups).map_err(Ended::Node)?;
+    on_mount(reactor.node());
+    let result = reactor.run(stop).await.map_err(|error| ServerError(explain(error, host)));
+    reactor.close(result.as_ref().err().map_or("the node is stopping", |error| &error.0));
     result.map_err(Ended::Host)
 }
 
-fn explain(error: Error, config: &Config, folder: &Folder) -> String {
-    let dir = config.dir.display();
+fn explain(error: Error, host: &Host) -> String {
+    let dir = host.config.dir.display();
     match error {
         Error::Storage => format!(
             "the node's storage failed: {}",
-            folder.last_error().unwrap_or_else(|| error.to_string())
+            host.folder.last_error().unwrap_or_else(|| error.to_string())
         ),
         Error::OtherName => {
             format!(
                 "cannot use {dir}: {error}; leave the name out to keep that one, or use another folder"
             )
         }
-        Error::Invalid(postroad_core::Argument::NoController) => {
+        Error::Invalid(Argument::NoController) => {
             "this role needs --controller: the PEC for a PSC, and otherwise the site's PSC"
                 .to_owned()
         }
@@ -293,20 +320,4 @@ fn explain(error: Error, config: &Config, folder: &Folder) -> String {
         }
         _ => format!("cannot use {dir}: {error}"),
     }
-}
-
-/// Tells a client why there is no node just now. A peer is simply hung up on.
-async fn turn_away(mut stream: impl ByteStream, message: String) -> std::io::Result<()> {
-    let mut greeting = [0; 256];
-    let length = tokio::time::timeout(REMOUNT_PAUSE, stream.read(&mut greeting)).await??;
-    if greeting[..length].starts_with(wire::MAGIC) {
-        let mut frame = BytesMut::new();
-        wire::put(
-            &mut frame,
-            &Response::Closing { code: ErrorKind::Unavailable as u8, message: &message },
-            &[],
-        );
-        stream.write_all(&frame).await?;
-    }
-    Ok(())
 }

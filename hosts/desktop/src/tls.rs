@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use postroad_client::wire::tls_provider;
+use postroad_client::tls_provider;
 use postroad_std::ByteStream;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio_rustls::rustls::ServerConfig;
@@ -48,7 +48,7 @@ pub(crate) fn acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor, St
 
 /// A server's end of TLS, which does its handshake as it is first read.
 pub(crate) enum TlsStream {
-    Shaking(Accept<Box<dyn ByteStream>>),
+    Handshaking(Accept<Box<dyn ByteStream>>),
     Open(server::TlsStream<Box<dyn ByteStream>>),
     Failed,
 }
@@ -57,7 +57,7 @@ impl TlsStream {
     /// `start` is what has been read from the stream already.
     pub fn new(acceptor: &TlsAcceptor, start: Vec<u8>, stream: Box<dyn ByteStream>) -> Self {
         let (reader, writer) = tokio::io::split(stream);
-        Self::Shaking(
+        Self::Handshaking(
             acceptor
                 .accept(Box::new(tokio::io::join(io::Cursor::new(start).chain(reader), writer))),
         )
@@ -71,10 +71,10 @@ impl TlsStream {
             &mut Context,
         ) -> Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
-        if let Self::Shaking(accept) = self {
-            let shaken = ready!(Pin::new(accept).poll(context));
+        if let Self::Handshaking(accept) = self {
+            let handshake = ready!(Pin::new(accept).poll(context));
             *self = Self::Failed;
-            *self = Self::Open(shaken?);
+            *self = Self::Open(handshake?);
         }
         match self {
             Self::Open(stream) => then(Pin::new(stream), context),

@@ -175,7 +175,7 @@ pub fn table(forwarding: &[ForwardInfo]) -> String {
     let row = |it: &ForwardInfo| {
         [
             it.destination.clone(),
-            it.storage.clone(),
+            it.storage.to_string(),
             it.interval_ms.map_or("off".to_owned(), |ms| show::age(Some(ms))),
             it.pending.to_string(),
             it.messages.to_string(),

@@ -193,10 +193,12 @@ fn explain_log(audit: &mut Audit, segments: &[SegmentId]) -> Result<String> {
 fn explain_other(name: &str) -> (&'static str, String) {
     let (kind, text) = match name {
         "lock" => ("other", "nothing; a running node locks it"),
-        postroad_client::KEY_FILE => ("key", "the node's private key, by which its peers know it"),
-        postroad_client::CERTIFICATE_FILE => ("key", "the node's certificate, for its clients"),
-        postroad_client::TLS_KEY_FILE => ("key", "that certificate's private key"),
-        postroad_client::OWNER_TOKEN_FILE => ("key", "a token that allows everything"),
+        postroad_protocol::KEY_FILE => {
+            ("key", "the node's private key, by which its peers know it")
+        }
+        postroad_protocol::CERTIFICATE_FILE => ("key", "the node's certificate, for its clients"),
+        postroad_protocol::TLS_KEY_FILE => ("key", "that certificate's private key"),
+        postroad_protocol::OWNER_TOKEN_FILE => ("key", "a token that allows everything"),
         "node.key.damaged" | "tls.crt.damaged" | "tls.key.damaged" => {
             ("damaged copy", "a key that was replaced; you may delete it")
         }

@@ -3,11 +3,12 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::{Config, is_off};
+use super::Config;
+use super::parse::is_off;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Location {
-    /// SQLite's.
+    /// An SQLite file.
     File(PathBuf),
     #[cfg(feature = "postgres")]
     Postgres(Box<postroad_sql::PostgresUrl>),
@@ -27,10 +28,11 @@ impl Location {
                 Err("for PostgreSQL it must be a URL, as postgres://USER@HOST/DATABASE is"
                     .to_owned())
             }
-            None => Ok((!is_off(value)).then(|| Self::File(value.into()))),
+            None if is_off(value) => Ok(None),
+            None => Ok(Some(Self::File(value.into()))),
             #[cfg(feature = "postgres")]
             Some(("postgres" | "postgresql", _)) => {
-                super::parsed(value.trim().parse()).map(|url| Some(Self::Postgres(Box::new(url))))
+                super::parse::from_str(value.trim()).map(|url| Some(Self::Postgres(Box::new(url))))
             }
             #[cfg(not(feature = "postgres"))]
             Some(("postgres" | "postgresql", _)) => {
@@ -66,7 +68,7 @@ impl Config {
         Some(location.file().map(|path| Location::File(self.dir.join(path))).unwrap_or(location))
     }
 
-    /// Likewise, if it is a file.
+    /// The path of the database of history, if it is a file.
     pub(crate) fn database_file(&self) -> Option<PathBuf> {
         self.database()?.file().map(Path::to_owned)
     }

@@ -6,126 +6,176 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::history::DESTINATION;
-use super::{Config, ConfigError, FORWARD, LISTS, TABLES, keys};
+use super::{Config, ConfigError, FORWARD, TABLES, find_setting, lists};
+use crate::bridge;
 
-/// An offset in the file, and what is wrong there.
-type Located = (usize, String);
+const BRIDGES_MAX: usize = 64;
+
+/// What is wrong with a file, and where.
+struct FileError {
+    offset: usize,
+    cause: String,
+}
+
+/// A key and its value.
+struct Entry<'t> {
+    /// The table or the list that the key is in, or empty text at the top level.
+    table: &'static str,
+    key: String,
+    offset: usize,
+    value: &'t Spanned<DeValue<'t>>,
+}
+
+/// One table of a list, such as a `[[forward]]`.
+struct ListItem<'t> {
+    list: &'static str,
+    offset: usize,
+    entries: Vec<Entry<'t>>,
+}
+
+impl ListItem<'_> {
+    fn error(&self, cause: impl Into<String>) -> FileError {
+        FileError { offset: self.offset, cause: cause.into() }
+    }
+}
 
 impl Config {
     /// Applies a TOML file. A relative `dir` in it is relative to the file.
     pub fn load(&mut self, path: &Path) -> Result<(), ConfigError> {
-        let located = |cause: String| ConfigError(format!("{}: {cause}", path.display()));
-        let text = postroad_text::read_file(path).map_err(|error| located(error.to_string()))?;
-        let dir = std::mem::take(&mut self.dir);
+        let in_file = |cause: String| ConfigError(format!("{}: {cause}", path.display()));
+        let text = postroad_text::read_file(path).map_err(|error| in_file(error.to_string()))?;
+        let dir_before = std::mem::take(&mut self.dir);
         let applied = self.apply(&text);
-        self.dir = match self.dir.as_os_str().is_empty() {
-            true => dir,
-            false => path.parent().unwrap_or(Path::new("")).join(&self.dir),
-        };
-        applied.map_err(|(offset, cause)| {
-            let line = text.as_bytes()[..offset.min(text.len())]
-                .iter()
-                .filter(|byte| **byte == b'\n')
-                .count()
-                + 1;
-            located(format!("line {line}: {cause}"))
+        if self.dir.as_os_str().is_empty() {
+            self.dir = dir_before;
+        } else if let Some(folder) = path.parent() {
+            self.dir = folder.join(&self.dir);
+        }
+        applied.map_err(|FileError { offset, cause }| {
+            let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+            in_file(format!("line {line}: {cause}"))
         })
     }
 
-    fn apply(&mut self, text: &str) -> Result<(), Located> {
-        let table = DeTable::parse(text).map_err(|error| {
-            (error.span().map_or(0, |span| span.start), error.message().to_owned())
+    fn apply(&mut self, text: &str) -> Result<(), FileError> {
+        let document = DeTable::parse(text).map_err(|error| FileError {
+            offset: error.span().map_or(0, |span| span.start),
+            cause: error.message().to_owned(),
         })?;
-        let (mut entries, mut listed) = (Vec::new(), Vec::new());
-        for (key, value) in table.get_ref() {
-            let is_it = |name: &&str| name.eq_ignore_ascii_case(key.get_ref());
-            match (TABLES.into_iter().find(is_it), LISTS.into_iter().find(is_it), value.get_ref()) {
-                (Some(table), _, DeValue::Table(inner)) => flatten(table, "", inner, &mut entries),
-                (_, Some(list), DeValue::Array(tables)) => {
-                    listed.extend(tables.iter().map(|table| (list, table)))
+        let mut entries = Vec::new();
+        let mut items = Vec::new();
+        for (key, value) in document.get_ref() {
+            let is_key = |name: &&str| name.eq_ignore_ascii_case(key.get_ref());
+            if let Some(table) = TABLES.into_iter().find(is_key)
+                && let DeValue::Table(inner) = value.get_ref()
+            {
+                flatten(table, "", inner, &mut entries);
+            } else if let Some(list) = lists().find(is_key)
+                && let DeValue::Array(tables) = value.get_ref()
+            {
+                for table in tables.iter() {
+                    let item = items.push_mut(ListItem {
+                        list,
+                        offset: table.span().start,
+                        entries: Vec::new(),
+                    });
+                    if let DeValue::Table(inner) = table.get_ref() {
+                        flatten(list, "", inner, &mut item.entries);
+                    }
                 }
-                _ => entries.push(("", key.get_ref().to_string(), key.span().start, value)),
+            } else {
+                let offset = key.span().start;
+                entries.push(Entry { table: "", key: key.get_ref().to_string(), offset, value });
             }
         }
-        for_each(entries, text, |table, key, value| match table {
-            "peers" => self.add_peer(key, value),
-            "routes" => self.add_route(key, value),
-            "keys" => self.add_key(key, value),
-            "allow" => self.allow(key, value),
-            _ => self.set(key, value),
+        for_each(&entries, text, |entry, value| match entry.table {
+            "peers" => self.add_peer(&entry.key, value),
+            "routes" => self.add_route(&entry.key, value),
+            "keys" => self.add_key(&entry.key, value),
+            "allow" => self.allow(&entry.key, value),
+            _ => self.set(&entry.key, value),
         })?;
-        let mut named = Vec::new();
-        listed.sort_by_key(|(_, table)| table.span().start);
-        listed.into_iter().try_for_each(|(list, table)| {
-            let (mut entries, start) = (Vec::new(), table.span().start);
-            if let DeValue::Table(inner) = table.get_ref() {
-                flatten(list, "", inner, &mut entries);
+
+        items.sort_by_key(|item| item.offset);
+        let mut destinations = Vec::new();
+        for item in &items {
+            match bridge::KINDS.iter().find(|kind| kind.table == item.list) {
+                Some(kind) => self.apply_bridge(kind, item, text)?,
+                None => self.apply_forward(item, text, &mut destinations)?,
             }
-            match list {
-                FORWARD => self.apply_forward((entries, start), text, &mut named),
-                #[cfg(feature = "nats")]
-                _ => {
-                    use super::{Bridge, Direction, TO_NATS};
-                    let direction = if list == TO_NATS { Direction::Out } else { Direction::In };
-                    let mut bridge = Bridge::new(direction);
-                    for_each(entries, text, |_, key, value| bridge.set(key, value))?;
-                    self.add_bridge(bridge).map_err(|cause| (start, cause))
-                }
-                #[cfg(not(feature = "nats"))]
-                _ => Err((start, "this build lacks the feature `nats`".to_owned())),
-            }
-        })
+        }
+        Ok(())
     }
 
-    /// Applies one `[[forward]]`, whose destination must not be among those `named` before.
+    fn apply_bridge(
+        &mut self,
+        kind: &bridge::Kind,
+        item: &ListItem,
+        text: &str,
+    ) -> Result<(), FileError> {
+        let mut bridge = (kind.new)().map_err(|cause| item.error(cause))?;
+        for_each(&item.entries, text, |entry, value| bridge.set(&entry.key, value))?;
+        bridge.check(&self.bridges).map_err(|cause| item.error(cause))?;
+        if self.bridges.len() == BRIDGES_MAX {
+            return Err(item.error(format!("at most {BRIDGES_MAX} bridges")));
+        }
+        self.bridges.push(bridge.into());
+        Ok(())
+    }
+
+    /// Applies one `[[forward]]`, whose destination must not be among the `earlier` ones.
     fn apply_forward(
         &mut self,
-        (entries, start): (Vec<Entry>, usize),
+        item: &ListItem,
         text: &str,
-        named: &mut Vec<String>,
-    ) -> Result<(), Located> {
-        let is_destination = |entry: &Entry| entry.1.eq_ignore_ascii_case(DESTINATION);
-        let (destination, own) = entries.into_iter().partition(is_destination);
+        earlier: &mut Vec<String>,
+    ) -> Result<(), FileError> {
+        let is_destination = |entry: &&Entry| entry.key.eq_ignore_ascii_case(DESTINATION);
+        let (destination, overrides): (Vec<_>, Vec<_>) =
+            item.entries.iter().partition(is_destination);
         let mut name = None;
-        for_each(destination, text, |_, _, value| {
+        for_each(destination, text, |_, value| {
             self.add_forward(name.insert(value.to_ascii_uppercase()), &[])
         })?;
-        let name = name.ok_or((start, format!("[[{FORWARD}]] needs {DESTINATION} = NAME")))?;
-        if named.contains(&name) {
-            return Err((start, format!("{name} has a [[{FORWARD}]] already")));
+        let name =
+            name.ok_or_else(|| item.error(format!("[[{FORWARD}]] needs {DESTINATION} = NAME")))?;
+        if earlier.contains(&name) {
+            return Err(item.error(format!("{name} has a [[{FORWARD}]] already")));
         }
-        let name = named.push_mut(name);
-        for_each(own, text, |_, key, value| self.add_forward(name, &[(key, value)]))
+        let name = earlier.push_mut(name);
+        for_each(overrides, text, |entry, value| self.add_forward(name, &[(&entry.key, value)]))
     }
 }
 
-/// Gives `set` the table, the key and the value of each entry, in the order of the file.
-fn for_each(
-    mut entries: Vec<Entry>,
+/// Gives `set` each entry and its value as text, in the order of the file.
+fn for_each<'e, 't: 'e>(
+    entries: impl IntoIterator<Item = &'e Entry<'t>>,
     text: &str,
-    mut set: impl FnMut(&str, &str, &str) -> Result<(), ConfigError>,
-) -> Result<(), Located> {
-    entries.sort_by_key(|(_, _, offset, _)| *offset);
-    for (at, (table, key, offset, value)) in entries.iter().enumerate() {
-        if entries[..at].iter().any(|it| it.0 == *table && it.1.eq_ignore_ascii_case(key)) {
-            return Err((*offset, format!("{key} is given twice; keys ignore letter case")));
+    mut set: impl FnMut(&Entry, &str) -> Result<(), ConfigError>,
+) -> Result<(), FileError> {
+    let mut entries: Vec<_> = entries.into_iter().collect();
+    entries.sort_by_key(|entry| entry.offset);
+    for (index, entry) in entries.iter().enumerate() {
+        let Entry { table, key, offset, value } = entry;
+        let error = |cause| FileError { offset: *offset, cause };
+        let is_same = |other: &&Entry| other.table == *table && other.key.eq_ignore_ascii_case(key);
+        if entries[..index].iter().any(is_same) {
+            return Err(error(format!("{key} is given twice; keys ignore letter case")));
         }
         let value = match value.get_ref() {
             DeValue::String(text) => text.as_ref(),
             DeValue::Integer(number) if number.radix() == 10 => number.as_str(),
             DeValue::Boolean(_) => &text[value.span()],
-            _ if LISTS.contains(table) || keys().any(|known| known.eq_ignore_ascii_case(key)) => {
-                return Err((*offset, format!("{key} takes text in quotes")));
+            _ if lists().any(|list| list == *table) || find_setting(key).is_some() => {
+                return Err(error(format!("{key} takes text in quotes")));
             }
+            // The key is unknown or in the wrong form, and `set` says which.
             _ => "",
         };
-        set(table, key, value).map_err(|error| (*offset, error.0))?;
+        set(entry, value).map_err(|ConfigError(cause)| error(cause))?;
     }
     Ok(())
 }
-
-/// A table, a key, the key's offset, and a value.
-type Entry<'t> = (&'static str, String, usize, &'t Spanned<DeValue<'t>>);
 
 /// Without quotes, TOML reads `HQ.HUB` as a table and a key. This puts the name back together.
 fn flatten<'t>(
@@ -138,7 +188,7 @@ fn flatten<'t>(
         let name = format!("{prefix}{}", key.get_ref());
         match value.get_ref() {
             DeValue::Table(inner) => flatten(table, &format!("{name}."), inner, entries),
-            _ => entries.push((table, name, key.span().start, value)),
+            _ => entries.push(Entry { table, key: name, offset: key.span().start, value }),
         }
     }
 }

@@ -1,0 +1,235 @@
+//! Whether a client may do what it asks. Every request comes through here, whatever protocol
+//! brought it.
+
+use postroad_core::access::{Action, Grants};
+use postroad_core::{Attributes, Node, Receipt};
+use postroad_protocol::{
+    Ability, Command, DirectoryRequest, MoveRequest, NodeStatus, ObjectKind, WritesInfo, wire,
+};
+
+use crate::authentication::{Identity, User};
+use crate::{RequestError, resolve};
+
+/// No name has this text in it, so only a pattern for all names matches it.
+const ANY: &str = "(any)";
+
+/// What a status says that its user may do, and the permissions that each ability takes.
+const ABILITIES: [(Ability, &[Action]); 4] = [
+    (Ability::Monitor, &[Action::Monitor]),
+    (Ability::ReadHistory, &[Action::ReadHistory]),
+    (Ability::Administer, &[Action::Administer]),
+    (
+        Ability::Resend,
+        &[Action::Receive("", "system$;deadletter"), Action::Send("", ANY), Action::Send(ANY, ANY)],
+    ),
+];
+
+/// Something that needs permission.
+#[derive(Clone, Copy)]
+pub enum Operation<'r> {
+    /// Sending messages or samples.
+    Send {
+        /// Where to.
+        address: &'r str,
+        /// The encoded attributes, which may name a queue for notices.
+        attributes: &'r [u8],
+    },
+    /// Receiving, browsing or subscribing.
+    Receive {
+        /// Where from.
+        queue: &'r str,
+    },
+    /// Settling messages, whoever holds their leases.
+    Settle {
+        /// Which messages.
+        receipts: &'r [Receipt],
+    },
+    /// Managing the node.
+    Command(&'r Command),
+    /// Searching or changing the directory.
+    Directory(&'r DirectoryRequest),
+    /// Reading the database of history.
+    ReadHistory,
+    /// Copying the store and the node's keys.
+    Backup,
+}
+
+impl Operation<'_> {
+    fn needs_owner(self) -> bool {
+        match self {
+            Self::Backup => true,
+            Self::Command(command) => command.needs_owner(),
+            Self::Directory(request) => !request.is_read_only(),
+            Self::Send { .. } | Self::Receive { .. } | Self::Settle { .. } | Self::ReadHistory => {
+                false
+            }
+        }
+    }
+}
+
+impl Identity {
+    pub fn authorise(&self, node: &mut Node, operation: Operation) -> Result<(), RequestError> {
+        match self {
+            Self::Anonymous if operation.needs_owner() => Err(RequestError::NeedsOwner),
+            Self::Owner | Self::Anonymous => Ok(()),
+            Self::User(user) => user.authorise(node, operation),
+        }
+    }
+
+    /// Takes out of a status what the client has no part in, and adds what the client may do.
+    pub fn redact(&self, status: &mut NodeStatus) {
+        let Self::User(user) = self else {
+            status.allowed = ABILITIES.map(|(ability, _)| ability).into();
+            return;
+        };
+        for (ability, actions) in ABILITIES {
+            if actions.iter().all(|action| user.may(*action)) {
+                status.allowed.push(ability);
+            }
+        }
+        status.queues.retain(|queue| {
+            let address = queue.name.strip_suffix(";journal").unwrap_or(&queue.name);
+            let (node, name) = address.split_once('/').unwrap_or(("", address));
+            user.may_see(node, name)
+        });
+        if !user.may(Action::Monitor) {
+            status.peers.clear();
+            status.forwarding.clear();
+            status.bridges.clear();
+            status.damage.clear();
+            status.problems.clear();
+            status.warnings.clear();
+            status.database_error = None;
+            status.main_bucket = None;
+            status.writes = WritesInfo::default();
+        }
+    }
+}
+
+impl User {
+    fn may(&self, action: Action) -> bool {
+        Grants::new(&self.grants).is_ok_and(|grants| grants.allow_on(&self.node_name, action))
+    }
+
+    fn may_see(&self, node: &str, queue: &str) -> bool {
+        self.may(Action::Monitor)
+            || self.may(Action::Send(node, queue))
+            || self.may(Action::Receive(node, queue))
+            || self.may(Action::Manage(node, queue))
+    }
+
+    fn require(&self, action: Action) -> Result<(), RequestError> {
+        if self.may(action) {
+            return Ok(());
+        }
+        let permission = action.to_string().replace(ANY, "*");
+        Err(RequestError::LacksPermission(format!(
+            "user {} lacks the permission {permission}; see `postroad user set`",
+            self.name
+        )))
+    }
+
+    /// Requires a permission for the queue at `address`.
+    fn require_for(
+        &self,
+        node: &mut Node,
+        address: &str,
+        action: impl for<'a> Fn(&'a str, &'a str) -> Action<'a>,
+    ) -> Result<(), RequestError> {
+        let address = resolve(node, address)?;
+        let (node, queue) = node.permission_names(&address)?;
+        self.require(action(node, queue))
+    }
+
+    fn require_send(&self, node: &mut Node, address: &str) -> Result<(), RequestError> {
+        self.require_for(node, address, |node, queue| Action::Send(node, queue))
+    }
+
+    fn require_receive(&self, node: &mut Node, address: &str) -> Result<(), RequestError> {
+        self.require_for(node, address, |node, queue| Action::Receive(node, queue))
+    }
+
+    fn authorise(&self, node: &mut Node, operation: Operation) -> Result<(), RequestError> {
+        match operation {
+            Operation::Send { address: wire::HISTORY, .. } => self.require(Action::WriteHistory),
+            Operation::Send { address, attributes } => {
+                self.require_send(node, address)?;
+                // A notice is a message too.
+                match Attributes::decode(attributes).notify {
+                    "" => Ok(()),
+                    notices => self.require_send(node, notices),
+                }
+            }
+            Operation::Receive { queue } => self.require_receive(node, queue),
+            Operation::Settle { receipts } => {
+                let mut last_checked = None;
+                for names in receipts.iter().filter_map(|receipt| node.receipt_names(receipt)) {
+                    if last_checked != Some(names) {
+                        self.require(Action::Receive(names.0, names.1))?;
+                        last_checked = Some(names);
+                    }
+                }
+                Ok(())
+            }
+            Operation::Command(command) => self.authorise_command(node, command),
+            Operation::Directory(DirectoryRequest::Describe) => Ok(()),
+            Operation::Directory(DirectoryRequest::Find { query, .. }) => match query.kind {
+                None | Some(ObjectKind::User) => self.require(Action::Monitor),
+                Some(_) => Ok(()),
+            },
+            Operation::ReadHistory => self.require(Action::ReadHistory),
+            Operation::Directory(_) | Operation::Backup => self.require(Action::Administer),
+        }
+    }
+
+    /// There is no catch-all here, so a new command cannot be added without a decision.
+    fn authorise_command(&self, node: &mut Node, command: &Command) -> Result<(), RequestError> {
+        match command {
+            Command::Create { queue, .. }
+            | Command::Configure { queue, .. }
+            | Command::Purge { queue }
+            | Command::Delete { queue } => {
+                self.require_for(node, queue, |node, queue| Action::Manage(node, queue))
+            }
+            Command::Show { queue: address } | Command::KnowsWay { address } => {
+                let address = resolve(node, address)?;
+                let (node, queue) = node.permission_names(&address)?;
+                if self.may_see(node, queue) {
+                    Ok(())
+                } else if matches!(command, Command::Show { .. }) {
+                    self.require(Action::Monitor)
+                } else {
+                    self.require(Action::Send(node, queue))
+                }
+            }
+            Command::Move(MoveRequest { from, to, .. }) => {
+                self.require_receive(node, from)?;
+                if let Some(to) = to {
+                    return self.require_send(node, to);
+                }
+                self.require(Action::Send("", ANY))?;
+                self.require(Action::Send(ANY, ANY))
+            }
+            Command::Status | Command::LastSent { .. } => Ok(()),
+            Command::FlushHistory | Command::MainBucket { .. } => {
+                self.require(Action::WriteHistory)
+            }
+            Command::Keys => self.require(Action::Monitor),
+            Command::PausePeer { .. }
+            | Command::ConfigurePeer { .. }
+            | Command::PurgePeer { .. }
+            | Command::RemovePeer { .. }
+            | Command::CapPeer { .. }
+            | Command::ExpectPeer { .. }
+            | Command::ReplaceKey
+            | Command::Invite { .. }
+            | Command::Join { .. }
+            | Command::TrustPeer { .. }
+            | Command::RevokePeer { .. }
+            | Command::AllowPeer { .. }
+            | Command::PurgeHistory { .. }
+            | Command::ResendHistory { .. }
+            | Command::RequestHistory { .. } => self.require(Action::Administer),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Moving messages between queues, a turn's worth at a time.
+
+use postroad_core::{Address, Cursor, Delivery, Error, MoveOutcome, Node, Reason, Revive};
+use postroad_protocol::text::decode_cursor;
+use postroad_protocol::{MoveProgress, MoveRequest};
+
+use crate::receive::{SEARCH_BYTES_MAX, is_selected, search_cost};
+use crate::{RequestError, resolve};
+
+/// Moves some messages. A refusal is part of the reply, with what was moved before it.
+pub fn move_messages(node: &mut Node, request: &MoveRequest) -> Result<MoveProgress, RequestError> {
+    let to = request.to.as_ref().map(|to| resolve(node, to)).transpose()?;
+    let from = resolve(node, &request.from)?;
+    let end = match &request.before {
+        Some(text) => Some(
+            decode_cursor(text).ok_or_else(|| RequestError::invalid("before is a queue's end"))?,
+        ),
+        None => None,
+    };
+    let mut progress = MoveProgress { cursor: request.cursor, ..MoveProgress::default() };
+    match (Move { request, from, to, end }).step(node, &mut progress) {
+        Ok(()) => {}
+        Err(RequestError::StorageFailed) => return Err(RequestError::StorageFailed),
+        Err(error) => {
+            let refusal = error.into_refusal(|_| None);
+            progress.refusal = Some((refusal.kind as u8, refusal.message));
+        }
+    }
+    Ok(progress)
+}
+
+/// A request whose texts have been parsed.
+struct Move<'r> {
+    request: &'r MoveRequest,
+    from: Address,
+    to: Option<Address>,
+    /// Messages beyond this came too late to be meant.
+    end: Option<Cursor>,
+}
+
+impl Move<'_> {
+    /// Choosing a dead letter by its reason is asking for it. So is choosing one by its id, unless
+    /// it has expired, which an operator may not have noticed.
+    fn revive(&self) -> Revive {
+        let MoveRequest { expired, reason, selector, .. } = self.request;
+        let mut revive = Revive::default();
+        revive.expired = *expired || matches!(reason, Some(Reason::Expired | Reason::Unreached));
+        revive.possibly_unread = reason.is_some() || selector.id.is_some();
+        revive
+    }
+
+    fn is_wanted(&self, node: &mut Node, message: &Delivery) -> Result<bool, Error> {
+        Ok(self.request.reason.is_none_or(|reason| message.reason() == Some(reason))
+            && self.end.is_none_or(|end| end.has_passed(message))
+            && is_selected(node, &self.request.selector, message)?)
+    }
+
+    fn step(&self, node: &mut Node, progress: &mut MoveProgress) -> Result<(), RequestError> {
+        let from = &self.from;
+        let to = self.to.as_ref();
+        if let Some(to) = to {
+            let is_circular = node.is_circular_move(from, to);
+            if is_circular.map_err(|error| RequestError::for_queue(node, to, error))? {
+                return Err(RequestError::invalid(format!(
+                    "'{from}' and '{to}' are the same queue"
+                )));
+            }
+        }
+        let mut bytes_read = 0;
+        while progress.examined < self.request.examine
+            && progress.counts.moved < self.request.count
+            && bytes_read < SEARCH_BYTES_MAX
+        {
+            let cursor_before = progress.cursor;
+            let message = match node.retry_briefly(|node| node.browse(from, &mut progress.cursor)) {
+                Ok(Some(Some(message))) => message,
+                Ok(Some(None)) => {
+                    progress.at_end = true;
+                    break;
+                }
+                Ok(None) => break,
+                Err(error) => return Err(RequestError::for_queue(node, from, error)),
+            };
+            bytes_read += search_cost(&message);
+            if self.is_wanted(node, &message)? {
+                let counts = &mut progress.counts;
+                match node.retry_briefly(|node| node.move_or_skip(&message, to, self.revive())) {
+                    Ok(Some(MoveOutcome::Moved)) => counts.moved += 1,
+                    Ok(Some(MoveOutcome::Expired)) => counts.expired += 1,
+                    Ok(Some(MoveOutcome::PossiblyUnread)) => counts.possibly_unread += 1,
+                    Ok(Some(_)) => counts.skipped += 1,
+                    Ok(None) => {
+                        progress.cursor = cursor_before;
+                        break;
+                    }
+                    Err(error) => return Err(self.explain(node, &message, error)),
+                }
+            }
+            progress.examined += 1;
+        }
+        Ok(())
+    }
+
+    /// Explains an error from the queue that `message` was to go to.
+    fn explain(&self, node: &mut Node, message: &Delivery, error: Error) -> RequestError {
+        let own_queue = match node.properties(message) {
+            Ok(properties) => format!("{}/{}", properties.node, properties.queue).parse().ok(),
+            Err(_) => None,
+        };
+        let address = self.to.as_ref().or(own_queue.as_ref()).unwrap_or(&self.from);
+        RequestError::for_queue(node, address, error)
+    }
+}

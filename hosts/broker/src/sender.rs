@@ -1,0 +1,162 @@
+//! A session's sends.
+
+use postroad_core::history::RecordOptions;
+use postroad_core::{
+    Address, Attributes, Error, MessageId, Node, SendOptions, Sequence, Transaction,
+};
+use postroad_protocol::{ErrorKind, Sent, Target, wire};
+
+use crate::{RequestError, TransactionId, resolve};
+
+const KEY_BYTES_MAX: usize = 255;
+
+/// A request to send to the session's target.
+#[derive(Clone, Copy)]
+pub struct Send<'r> {
+    /// The message's body, or the encoded samples.
+    pub body: &'r [u8],
+    /// The send's place among its producer's, which makes it safe to repeat.
+    pub sequence: Option<Sequence>,
+    /// The transaction that the send is part of.
+    pub transaction: Option<TransactionId>,
+}
+
+/// A request to send to the session's target, once for an idempotency key.
+#[derive(Clone, Copy)]
+pub struct SendOnce<'r> {
+    /// The message's body.
+    pub body: &'r [u8],
+    /// The idempotency key.
+    pub key: &'r str,
+    /// The time of day that the target's time to live was worked out from, if it was. A repeat has
+    /// the same time of day, and a shorter time to live.
+    pub expires_ms: Option<u64>,
+    /// The transaction that the send is part of.
+    pub transaction: Option<TransactionId>,
+}
+
+#[expect(clippy::large_enum_variant, reason = "a box would cost an allocation for each target")]
+enum Destination {
+    Queue(Address, SendOptions<'static>),
+    History,
+}
+
+pub(crate) struct Sender {
+    /// Where the sends go, or why they cannot.
+    destination: Result<Destination, RequestError>,
+    attributes: Vec<u8>,
+    pub next_id: MessageId,
+}
+
+impl Sender {
+    pub fn new(next_id: MessageId) -> Self {
+        let destination = Err(RequestError::invalid("the send has no address"));
+        Self { destination, attributes: Vec::new(), next_id }
+    }
+
+    pub fn set_target(
+        &mut self,
+        node: &Node,
+        target: &Target,
+        attributes: &[u8],
+    ) -> Result<(), RequestError> {
+        attributes.clone_into(&mut self.attributes);
+        self.destination = match target.address {
+            wire::HISTORY => Ok(Destination::History),
+            address => resolve(node, address)
+                .and_then(|address| Ok(Destination::Queue(address, target.options()?))),
+        };
+        self.destination().map(drop)
+    }
+
+    /// Makes the sends that follow fail with `error`, and returns it.
+    pub fn refuse_sends(&mut self, error: RequestError) -> Result<(), RequestError> {
+        self.destination = Err(error.clone());
+        Err(error)
+    }
+
+    fn destination(&self) -> Result<&Destination, RequestError> {
+        self.destination.as_ref().map_err(RequestError::clone)
+    }
+
+    #[inline]
+    pub fn send(
+        &mut self,
+        node: &mut Node,
+        send: &Send,
+        transaction: Option<Transaction>,
+    ) -> Result<MessageId, RequestError> {
+        let id = self.next_id;
+        let (address, mut options) = match &self.destination {
+            Ok(Destination::Queue(address, options)) => (address, *options),
+            Ok(Destination::History) => return record(node, send).map(|()| id),
+            Err(error) => return Err(error.clone()),
+        };
+        self.next_id = id.next();
+        let attributes = self.decode_attributes();
+        options.attributes = attributes.as_ref();
+        options.id = Some(id);
+        options.sequence = send.sequence;
+        options.transaction = transaction;
+        match node.retry(|node| node.send(address, &options, send.body)) {
+            Ok(_) => Ok(id),
+            Err(error) => Err(RequestError::for_queue(node, address, error)),
+        }
+    }
+
+    pub fn send_once(
+        &self,
+        node: &mut Node,
+        user: &str,
+        send: &SendOnce,
+        transaction: Option<Transaction>,
+    ) -> Result<Sent, RequestError> {
+        let is_key_valid = (1..=KEY_BYTES_MAX).contains(&send.key.len());
+        let (address, mut options) = match self.destination()? {
+            Destination::Queue(address, options) if is_key_valid && !options.express => {
+                (address, *options)
+            }
+            _ => {
+                return Err(RequestError::invalid(
+                    "an idempotency key is 1 to 255 bytes, and is not for an express message",
+                ));
+            }
+        };
+        let attributes = self.decode_attributes();
+        options.attributes = attributes.as_ref();
+        options.is_unique = true;
+        options.transaction = transaction;
+        let result = node.retry(|node| {
+            node.send_with_key((user, send.key), address, &options, send.expires_ms, send.body)
+        });
+        match result {
+            Ok((id, is_repeat)) => {
+                let mut sent = Sent::default();
+                sent.id = id;
+                sent.is_repeat = is_repeat;
+                Ok(sent)
+            }
+            Err(Error::InTransaction) => {
+                let cause = "an open transaction has sent with that idempotency key; try again";
+                Err(RequestError::refused(ErrorKind::Full, format!("{address}: {cause}")))
+            }
+            Err(error) => Err(RequestError::for_queue(node, address, error)),
+        }
+    }
+
+    #[inline]
+    fn decode_attributes(&self) -> Option<Attributes<'_>> {
+        if self.attributes.is_empty() { None } else { Some(Attributes::decode(&self.attributes)) }
+    }
+}
+
+/// Stages a write of samples.
+fn record(node: &mut Node, send: &Send) -> Result<(), RequestError> {
+    if send.transaction.is_some() {
+        return Err(RequestError::invalid("samples cannot be part of a transaction"));
+    }
+    let mut options = RecordOptions::default();
+    options.sequence = send.sequence;
+    let result = node.retry(|node| node.record_encoded(send.body, &options));
+    result.map_err(|error| RequestError::for_samples(node, error))
+}

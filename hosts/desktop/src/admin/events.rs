@@ -1,0 +1,115 @@
+//! Logging what the node reports.
+
+use std::collections::VecDeque;
+
+use postroad_broker::queues;
+use postroad_core::{ClockChange, Damage, Event, Node, PeerId, TextFault};
+
+use super::health::age;
+use crate::reactor::Dialler;
+
+const DAMAGE_REPORTS_KEPT: usize = 16;
+
+pub(crate) fn peer_name<'n>(node: &'n Node, peer: Option<PeerId>) -> &'n str {
+    peer.and_then(|peer| node.peer_name(peer)).map_or("another node", |name| name.as_str())
+}
+
+pub(super) struct EventLog {
+    /// The latest reports of damage, for the status.
+    pub damage: VecDeque<String>,
+}
+
+impl EventLog {
+    /// `damage` is what was found before the mount.
+    pub fn new(damage: &[String]) -> Self {
+        Self { damage: damage.iter().cloned().collect() }
+    }
+
+    pub fn log_all(&mut self, node: &mut Node, dialler: &mut Dialler) {
+        while let Some(event) = node.next_event() {
+            if let Event::PeerDown { peer, .. } | Event::PeerRefused { peer: Some(peer), .. } =
+                event
+            {
+                dialler.forget_error(peer);
+            }
+            self.log(node, event);
+        }
+    }
+
+    fn log(&mut self, node: &mut Node, event: Event) {
+        let name = |peer| peer_name(node, Some(peer));
+        match event {
+            Event::Damage(damage) => self.log_damage(node, damage),
+            Event::CheckpointUnfinished => {
+                tracing::info!("the last stop cut a checkpoint short; the one before it served");
+            }
+            Event::Clock(change) => tracing::warn!("{}", describe_clock(change)),
+            Event::PeerUp { peer, .. } => tracing::info!("{} is up", name(peer)),
+            Event::PeerCaughtUp { peer, .. } => tracing::info!("{} has caught up", name(peer)),
+            Event::PeerDown { peer, error, .. } => {
+                tracing::warn!("{} is down: {error}", name(peer))
+            }
+            Event::PeerRefused { peer, error, .. } => {
+                tracing::error!("refused a session with {}: {error}", peer_name(node, peer));
+            }
+            Event::PeerReset { peer, reset, .. } => tracing::warn!(
+                "{} was reset: {reset}; what it handled since may be repeated or lost",
+                name(peer)
+            ),
+            Event::PeerTrouble { peer, trouble, .. } => tracing::warn!("{}: {trouble}", name(peer)),
+            Event::QueueEdited { queue, .. } => {
+                let describe = |node: &mut Node| {
+                    let status = node.queue_status(queue)?;
+                    Ok(format!("{} from its Lqs file: {:?}", status.name, status.options))
+                };
+                if let Ok(text) = node.retry(describe) {
+                    tracing::info!("took the properties of queue {text}");
+                }
+            }
+            other => tracing::info!("{other:?}"),
+        }
+    }
+
+    fn log_damage(&mut self, node: &mut Node, damage: Damage) {
+        let text = if let Damage::Lost { queue, messages, .. } = damage
+            && let Ok(queue) = node.retry(|node| queues::describe(node, queue))
+        {
+            format!("{} lost messages to damage: {messages}", queue.name)
+        } else {
+            damage.to_string()
+        };
+        match damage {
+            // Nothing that was acknowledged is lost by these.
+            Damage::Checkpoint
+            | Damage::LogTail
+            | Damage::IndexCopy(_)
+            | Damage::QueueFile { fault: TextFault::Missing | TextFault::Stale, .. } => {
+                tracing::warn!("{text}");
+            }
+            _ => tracing::error!("{text}"),
+        }
+        self.damage.push_back(text);
+        self.damage.drain(..self.damage.len().saturating_sub(DAMAGE_REPORTS_KEPT));
+    }
+}
+
+fn describe_clock(change: ClockChange) -> String {
+    const DOUBT: &str =
+        "it dates no device's samples until it is set, a peer agrees, or an hour passes";
+    match change {
+        ClockChange::Leapt(ms) => format!(
+            "the clock says that this node was off for {}; what expires by that is kept as dead \
+             letters, and {DOUBT}",
+            age(Some(ms))
+        ),
+        ClockChange::Behind(ms) => {
+            format!(
+                "the clock reads {} earlier than when this node last ran; {DOUBT}",
+                age(Some(ms))
+            )
+        }
+        ClockChange::SetForward(ms) => format!("the clock was set forward by {}", age(Some(ms))),
+        ClockChange::SetBack(ms) => format!("the clock was set back by {}", age(Some(ms))),
+        other => format!("{other:?}"),
+    }
+}

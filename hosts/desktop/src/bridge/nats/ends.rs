@@ -1,0 +1,211 @@
+//! JetStream's end of a bridge, and what a message looks like on each side.
+
+use std::time::Instant;
+
+use bytes::Bytes;
+use postroad_client::{Message, SendOptions};
+use postroad_nats::{Endpoint, Headers, Outgoing, Published, Publisher, Pulled, Puller, Verdict};
+use postroad_protocol::SendOption;
+
+use crate::bridge::pump::{Outcome, Sink, SinkError, Source};
+use crate::bridge::queue::{Leased, Queue};
+use crate::properties;
+
+/// The properties that a publisher may set. The others would spend the node's room, or weaken it.
+const HEEDED: [&str; 5] = ["priority", "label", "correlation-id", "reply-to", "ttl"];
+/// The header that tells a receiver what a message was published to.
+const SUBJECT: &str = "Nats-Subject";
+
+/// A server that answers, and fails this often in a row to be read back from, must forbid that.
+const READ_BACK_FAILURES_MAX: u32 = 10;
+
+pub(super) struct Stream {
+    endpoint: Endpoint,
+    signature: String,
+    publisher: Option<Publisher>,
+    /// What the stream had when it was last read back.
+    published: Published,
+    /// When a batch last failed. The stream may have any message that was taken before.
+    failed_at: Option<Instant>,
+    read_back_failures: u32,
+}
+
+impl Stream {
+    pub fn new(endpoint: Endpoint, signature: String) -> Self {
+        Self {
+            endpoint,
+            signature,
+            publisher: None,
+            published: Published::default(),
+            failed_at: None,
+            read_back_failures: 0,
+        }
+    }
+
+    /// Whether the message may have been published, in this run of the node or an earlier one.
+    fn is_in_doubt(&self, item: &Leased) -> bool {
+        self.read_back_failures < READ_BACK_FAILURES_MAX
+            && (item.message.may_be_repeat()
+                || self.failed_at.is_some_and(|at| item.taken_at <= at))
+    }
+
+    /// The outcome of each message that is not to be published: the stream has it, or it has expired.
+    async fn known_outcomes(
+        &mut self,
+        publisher: &Publisher,
+        items: &[Leased],
+    ) -> Result<Vec<Option<Outcome>>, postroad_nats::Error> {
+        let doubted = items.iter().filter(|item| self.is_in_doubt(item));
+        if let Some(since) = doubted.map(|item| item.message.arrived()).min() {
+            let read = publisher.read_back(&mut self.published, since).await;
+            self.read_back_failures = if read.is_ok() { 0 } else { self.read_back_failures + 1 };
+            if let (Err(error), READ_BACK_FAILURES_MAX) = (&read, self.read_back_failures) {
+                let subject = &self.endpoint.subject;
+                tracing::warn!("only the duplicate window keeps repeats out of {subject}: {error}");
+            }
+            read?;
+        }
+        let outcome = |item: &Leased| {
+            if self.is_in_doubt(item)
+                && self.published.contains(item.message.id().to_string(), number(&item.message))
+            {
+                Some(Outcome::Taken)
+            } else {
+                item.has_expired().then_some(Outcome::Expired)
+            }
+        };
+        Ok(items.iter().map(outcome).collect())
+    }
+}
+
+fn number(message: &Message) -> u64 {
+    postroad_core::Receipt::from_bytes(message.receipt()).number()
+}
+
+fn outgoing(Leased { message, .. }: &Leased) -> Outgoing {
+    let mut headers = Headers::default();
+    properties::describe(&message.header(), &message.attributes(), |name, value| {
+        headers.add_property(name, value)
+    });
+    message.attributes().headers.iter().for_each(|(name, value)| headers.add(name, value));
+    Outgoing {
+        id: message.id().to_string(),
+        number: number(message),
+        headers,
+        body: Bytes::copy_from_slice(message.body()),
+    }
+}
+
+impl Sink<Leased> for Stream {
+    async fn deliver(
+        &mut self,
+        items: &[Leased],
+        outcomes: &mut Vec<Outcome>,
+    ) -> Result<(), SinkError> {
+        let wait = |error: postroad_nats::Error| SinkError::Transient(error.to_string());
+        let publisher = match self.publisher.take() {
+            Some(publisher) if items.is_empty() => publisher.check().await.map(|()| publisher),
+            Some(publisher) => Ok(publisher),
+            None => Publisher::connect(&self.endpoint, &self.signature).await,
+        };
+        let (publisher, mut verdicts) = (publisher.map_err(wait)?, Vec::new());
+        let known = self.known_outcomes(&publisher, items).await.map_err(wait)?;
+        let live = items.iter().zip(&known).filter(|(_, outcome)| outcome.is_none());
+        let published =
+            publisher.publish(live.map(|(item, _)| outgoing(item)), &mut verdicts).await;
+        let mut verdicts = verdicts.into_iter().map(|verdict| match verdict {
+            Verdict::Stored => Outcome::Taken,
+            Verdict::Rejected(cause) => Outcome::Rejected(cause),
+        });
+        outcomes.extend(known.into_iter().map_while(|outcome| outcome.or_else(|| verdicts.next())));
+        if published.is_err() {
+            self.read_back_failures = 0;
+            self.failed_at = Some(Instant::now());
+        }
+        self.publisher = published.is_ok().then_some(publisher);
+        published.map_err(wait)
+    }
+}
+
+pub(super) struct Consumer {
+    pub endpoint: Endpoint,
+    pub name: String,
+    pub batch_max: usize,
+    pub puller: Option<Puller>,
+}
+
+impl Source for Consumer {
+    type Item = Pulled;
+
+    async fn take(&mut self, may_wait: bool) -> Result<Vec<Pulled>, String> {
+        let pulling = async {
+            let puller = match &mut self.puller {
+                Some(puller) => puller,
+                absent => absent
+                    .insert(Puller::connect(&self.endpoint, &self.name, self.batch_max).await?),
+            };
+            puller.pull(may_wait).await
+        };
+        let pulled = pulling.await;
+        if pulled.is_err() {
+            self.puller = None;
+        }
+        pulled.map_err(|error| error.to_string())
+    }
+
+    async fn acknowledge(&mut self, done: Vec<(Pulled, Outcome)>) -> Result<(), String> {
+        let Some(puller) = &self.puller else { return Ok(()) };
+        let messages: Vec<_> = done.into_iter().map(|(message, _)| message).collect();
+        puller.acknowledge(&messages).await.map_err(|error| error.to_string())
+    }
+
+    fn reset(&mut self) {
+        self.puller = None;
+    }
+}
+
+/// A property that the node would refuse stays a header, so that it holds nothing up.
+fn options(message: &Pulled) -> SendOptions {
+    let mut options = SendOptions::default();
+    let headers = message.headers.read(|name, value| {
+        let mut tried = options.clone();
+        let is_valid = HEEDED.contains(&name)
+            && SendOption::named(name).is_some_and(|option| option.set(&mut tried, value).is_ok())
+            && tried.encode_attributes().is_ok()
+            && (name != "reply-to"
+                || value.parse::<postroad_core::Address>().is_ok_and(|it| !it.is_journal()));
+        if is_valid {
+            options = tried;
+        }
+        is_valid
+    });
+    options.headers = headers;
+    options.headers.retain(|(name, _)| name != SUBJECT);
+    options.headers.push((SUBJECT.to_owned(), message.subject.clone()));
+    options
+}
+
+impl Sink<Pulled> for Queue {
+    async fn deliver(
+        &mut self,
+        items: &[Pulled],
+        outcomes: &mut Vec<Outcome>,
+    ) -> Result<(), SinkError> {
+        let options: Vec<_> = items.iter().map(options).collect();
+        let messages: Vec<_> = items
+            .iter()
+            .zip(&options)
+            .map(|(it, options)| (&*it.key, &*it.body, options))
+            .collect();
+        self.send(&messages, outcomes).await.map_err(|error| {
+            match (error, items.get(outcomes.len())) {
+                (SinkError::Permanent(cause), Some(Pulled { sequence, .. })) => {
+                    SinkError::Permanent(format!(
+                        "message {sequence} of the stream cannot be taken: {cause}"
+                    ))
+                }
+                (error, _) => error,
+            }
+        })
+    }
+}

@@ -1,0 +1,152 @@
+//! The thread that serves HTTP, and its connections.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use postroad_protocol::NodeStatus;
+use postroad_std::{ByteStream, claim_descriptors};
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, oneshot};
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+
+use super::caller::{HttpConnection, Shared};
+use super::stall::WriteTimeout;
+use crate::budget::Account;
+use crate::gateway::{Gateway, Port, Services};
+use crate::reactor::{DESCRIPTORS_WANTED, GATEWAY_DESCRIPTORS_MAX, Origin};
+use crate::tls::TLS_START;
+
+/// How long a client has for its first byte, and then for TLS.
+const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a connection may be idle. It is over Telegraf's and Prometheus's usual periods.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
+const HEAD_BYTES_MAX: usize = 96 * 1024;
+/// How long the last words of a closing connection have, to be read.
+const LEAVING_TIMEOUT: Duration = Duration::from_secs(2);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// HTTP may take no more than a quarter of what the process may open.
+fn connections_max() -> usize {
+    GATEWAY_DESCRIPTORS_MAX.min(claim_descriptors(DESCRIPTORS_WANTED) / 4)
+}
+
+/// Dropping the gateway closes the port and every connection.
+pub(super) struct HttpGateway {
+    address: SocketAddr,
+    shared: Arc<Shared>,
+    running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+impl HttpGateway {
+    pub fn start(listener: TcpListener, services: &Services) -> io::Result<Self> {
+        let address = listener.local_addr()?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let listener = listener.into_std().and_then(|listener| {
+            let _inside = runtime.enter();
+            TcpListener::from_std(listener)
+        })?;
+        let shared = Arc::new(Shared::new(services));
+        let accepting = accept(listener, services.tls.clone(), shared.clone());
+        let (stop, stopping) = oneshot::channel();
+        let thread = std::thread::Builder::new().name("postroad-http".into()).spawn(move || {
+            runtime.spawn(accepting);
+            let _ = runtime.block_on(stopping);
+        })?;
+        tracing::info!("HTTP and the console are at http://{address}/");
+        Ok(Self { address, shared, running: Some((stop, thread)) })
+    }
+}
+
+impl Gateway for HttpGateway {
+    fn port(&self) -> Option<&Port> {
+        None
+    }
+
+    fn descriptors(&self) -> usize {
+        connections_max()
+    }
+
+    fn describe(&self, status: &mut NodeStatus) {
+        status.http = Some(self.address.to_string());
+        self.shared.writes.describe(status);
+    }
+}
+
+impl Drop for HttpGateway {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.running.take() {
+            drop(stop);
+            let _ = thread.join();
+        }
+    }
+}
+
+async fn accept(listener: TcpListener, tls: TlsAcceptor, shared: Arc<Shared>) {
+    let (limit, routes) = (connections_max(), super::routes());
+    let room = Arc::new(Semaphore::new(limit));
+    loop {
+        let Ok((stream, from)) = listener.accept().await else {
+            tokio::time::sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        let Ok(permit) = room.clone().try_acquire_owned() else {
+            let cause = format!("the node is at its limit of {limit} HTTP connections");
+            shared.log_refusal(&from.to_string(), &cause);
+            let head = "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConnection: close";
+            let answer = format!("{head}\r\nContent-Length: {}\r\n\r\n{cause}", cause.len());
+            let _ = stream.into_std().map(|mut it| io::Write::write(&mut it, answer.as_bytes()));
+            continue;
+        };
+        let serving = serve(stream, from.into(), tls.clone(), shared.clone(), routes.clone());
+        tokio::spawn(async move { drop((serving.await, permit)) });
+    }
+}
+
+async fn serve(
+    stream: TcpStream,
+    mut origin: Origin,
+    tls: TlsAcceptor,
+    shared: Arc<Shared>,
+    routes: Router,
+) -> io::Result<()> {
+    let mut first = [0];
+    stream.set_nodelay(true)?;
+    timeout(GREETING_TIMEOUT, stream.peek(&mut first)).await??;
+    origin.channel.is_encrypted = first == [TLS_START];
+    let (stream, account) = (WriteTimeout::new(stream), Account::new(&shared.memory.answers));
+    origin.account = Some(account.clone());
+    let stream: Box<dyn ByteStream> = match origin.channel.is_encrypted {
+        true => Box::new(timeout(GREETING_TIMEOUT, tls.accept(stream)).await??),
+        false => Box::new(stream),
+    };
+    let (connection, routes) = (
+        Arc::new(HttpConnection { origin, account, shared, idle: Mutex::new(None) }),
+        TowerToHyperService::new(routes),
+    );
+    let service = service_fn(move |mut request: hyper::Request<_>| {
+        request.extensions_mut().insert(connection.clone());
+        routes.call(request)
+    });
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(HEAD_BYTES_MAX);
+    // Otherwise an answer could be copied, and outlast its charge.
+    builder.writev(true);
+    let serving = builder.serve_connection(TokioIo::new(stream), service);
+    let mut stream = serving.without_shutdown().await.map_err(io::Error::other)?.io.into_inner();
+    // To close with a refused body unread would reset the connection, and lose the refusal.
+    let leaving = async {
+        stream.shutdown().await?;
+        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.map(drop)
+    };
+    timeout(LEAVING_TIMEOUT, leaving).await?
+}

@@ -1,0 +1,220 @@
+//! Gateways: the protocols in which clients reach the node, a folder each.
+//!
+//! A gateway decides nothing about queues or permissions. It turns bytes into the broker's requests,
+//! and replies into bytes. To add one, implement [`Gateway`] in a new folder, list it in [`KINDS`],
+//! and give its address a line in `config/settings.rs`.
+//!
+//! A gateway whose frames are cheap to parse has a [`Port`], and the reactor runs its [`Protocol`]
+//! in each turn. Any other serves its clients on a thread of its own, so as to hold up no commit,
+//! and reaches the node through [`Services::connector`].
+
+mod http;
+mod native;
+mod stomp;
+
+pub(crate) use native::{SERVICE as IN_PROCESS, turn_away};
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Instant;
+
+use bytes::BytesMut;
+use postroad_broker::{
+    AccessPolicy, Credentials, Durable, Hello, Message, Recipient, RequestError, SessionId, Stage,
+};
+use postroad_core::{Cursor, Error, Limit, MessageId};
+use postroad_protocol::{NodeStatus, Refusal};
+use postroad_std::{Limits, SystemClock, system_random};
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
+
+use crate::Config;
+use crate::admin::{Admin, LookUp, Reply};
+use crate::host::Host;
+use crate::reactor::{Connection, Dialler, InProcessConnector};
+use crate::refusal_log::RefusalLogs;
+
+/// Every gateway. The native one is first, since its address is the node's own.
+pub(crate) const KINDS: [Kind; 3] = [native::KIND, stomp::KIND, http::KIND];
+
+/// How to start a gateway.
+pub(crate) struct Kind {
+    /// The key of the setting that gives its address. Without an address it does not run.
+    pub setting: &'static str,
+    /// The protocol's name, for the log.
+    pub name: &'static str,
+    pub start: fn(TcpListener, &Services) -> io::Result<Box<dyn Gateway>>,
+}
+
+/// What a gateway is started with.
+pub(crate) struct Services<'s> {
+    pub config: &'s Config,
+    pub tls: &'s TlsAcceptor,
+    pub connector: &'s InProcessConnector,
+    /// Where the native gateway listens.
+    pub node_address: SocketAddr,
+}
+
+/// A running gateway. It outlasts each mount, and dropping it stops it.
+pub(crate) trait Gateway {
+    /// The port for the reactor to accept from, unless the gateway has a thread of its own.
+    fn port(&self) -> Option<&Port>;
+
+    /// How many descriptors the gateway's own thread may take.
+    fn descriptors(&self) -> usize {
+        0
+    }
+
+    /// Adds the gateway's part of the node's status.
+    fn describe(&self, _status: &mut NodeStatus) {}
+}
+
+/// A listener, and what is served to its connections.
+pub(crate) struct Port {
+    pub listener: TcpListener,
+    pub service: Service,
+}
+
+/// What is served to a new connection, which may first begin TLS.
+#[derive(Clone, Copy)]
+pub(crate) struct Service {
+    pub open: fn() -> Box<dyn Protocol>,
+    /// Peers may connect as well as clients.
+    pub admits_links: bool,
+}
+
+/// One client's state in a protocol that is served in the reactor's turn.
+pub(crate) trait Protocol {
+    /// Makes the requests that are whole in the connection's input, and adds their replies to its
+    /// output, which is written after the commit. An error means that the storage has failed.
+    fn read(&mut self, connection: &mut Connection, context: &mut Context) -> Result<(), Error>;
+
+    /// Encodes a message for a receive or a subscription.
+    fn put_message(
+        &mut self,
+        recipient: Recipient,
+        message: &mut Message,
+        output: &mut BytesMut,
+    ) -> Result<(), Error>;
+
+    /// Encodes why the connection is being closed.
+    fn put_closing(&self, refusal: &Refusal, output: &mut BytesMut);
+
+    /// Encodes the end of a receive, if the protocol makes any.
+    fn end_receive(&mut self, _: Result<Option<&Cursor>, RequestError>, _output: &mut BytesMut) {}
+
+    /// Encodes a reply that [`Admin`] gives late, if the protocol asks it anything.
+    fn put_reply(&mut self, _reply: Reply, _output: &mut BytesMut) {}
+
+    /// When the protocol next needs [`tend`](Self::tend), whatever its client does.
+    fn deadline(&self) -> Option<Instant> {
+        None
+    }
+
+    /// Runs the protocol's timers after a commit. Returns whether the connection needs a flush.
+    fn tend(&mut self, _connection: &mut Connection, _: Durable, _now: Instant) -> bool {
+        false
+    }
+
+    /// Makes the protocol's last decisions as the node stops. A last [`read`](Self::read) follows.
+    fn conclude(&mut self, _connection: &mut Connection, _: Durable) {}
+
+    /// Whether the connection must stay although the client has closed its end.
+    fn is_leaving(&self) -> bool {
+        false
+    }
+
+    /// Whether a closed connection should wait a little for its client to read the last replies.
+    fn lingers(&self) -> bool {
+        false
+    }
+
+    /// Tells the client why, and has the connection closed after the commit.
+    fn close(&self, connection: &mut Connection, refusal: &Refusal) {
+        self.put_closing(refusal, &mut connection.output);
+        connection.is_closing = true;
+    }
+}
+
+/// What a [`Protocol`] makes its client's requests with.
+pub(crate) struct Context<'t, 'n> {
+    /// The session that the client has, or will have once it is admitted.
+    pub session: SessionId,
+    pub stage: Stage<'t, 'n>,
+    pub admin: &'t mut Admin,
+    pub dialler: &'t mut Dialler,
+    pub logs: &'t mut RefusalLogs,
+    pub host: &'t Host,
+    pub clock: &'t SystemClock,
+    /// A number that differs each time that the store is mounted.
+    pub mount: u64,
+    /// An earlier session of the same client, whose connection the reactor must drop.
+    pub replaced: Option<SessionId>,
+}
+
+impl Context<'_, '_> {
+    /// Opens the client's session, or logs why not.
+    pub fn admit(
+        &mut self,
+        connection: &mut Connection,
+        client: Option<u64>,
+        token: &str,
+        has_proved_ownership: bool,
+    ) -> Result<(), Refusal> {
+        let channel = connection.origin.channel;
+        let hello = Hello {
+            client,
+            credentials: Credentials { token, channel, has_proved_ownership },
+            first_message_id: MessageId::new(system_random(), 1),
+        };
+        self.replaced = self.stage.open_session(self.session, &hello).inspect_err(|refusal| {
+            self.logs.strangers.log("a client", &connection.origin.from, &refusal.message);
+        })?;
+        connection.admit_by = None;
+        Ok(())
+    }
+
+    /// Whether a request must wait while the node asks the directory about something that it names.
+    /// If so, the connection is read again when the answer has come.
+    pub fn must_look_up(&mut self, subject: LookUp) -> bool {
+        self.admin.directory.must_look_up(self.stage.node(), self.session, subject)
+    }
+}
+
+/// What to tell a client of an error.
+pub(crate) fn explain(error: RequestError) -> Refusal {
+    error.into_refusal(|limit| {
+        let limits = Limits::default();
+        match limit {
+            Limit::Leases => Some(limits.leases),
+            Limit::Enlisted => Some(limits.enlisted),
+            Limit::Transactions => Some(limits.transactions),
+            Limit::Queues => Some(limits.queues),
+            Limit::Credentials => Some(limits.credentials),
+            _ => None,
+        }
+    })
+}
+
+pub(crate) fn broker_settings(host: &Host) -> postroad_broker::Settings {
+    let access = AccessPolicy {
+        owner_token: host.owner_token.digest,
+        requires_tokens: host.config.access.requires_client_tokens,
+        is_insecure: host.config.access.is_insecure,
+    };
+    postroad_broker::Settings { access, in_transit_bytes_max: in_transit_bytes_max() }
+}
+
+/// The most that the node's socket and a client's hold together. Linux lets them grow to 4 MiB and
+/// 32 MiB, which is more than other systems do, and this machine may be set to allow more.
+fn in_transit_bytes_max() -> u64 {
+    /// What TLS and a client's library hold besides.
+    const READ_AHEAD_BYTES: u64 = 256 * 1024;
+    let largest = |name: &str, usual: u64| {
+        let sizes =
+            std::fs::read_to_string(format!("/proc/sys/net/ipv4/{name}")).unwrap_or_default();
+        let allowed = sizes.split_whitespace().last().and_then(|size| size.parse().ok());
+        usual.max(allowed.unwrap_or(0))
+    };
+    largest("tcp_wmem", 4 << 20) + largest("tcp_rmem", 32 << 20) + READ_AHEAD_BYTES
+}

@@ -1,0 +1,208 @@
+//! Postroad's own protocol, whose bytes are in [`postroad_protocol::wire`].
+
+mod ownership;
+mod pipeline;
+mod requests;
+
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use postroad_broker::{Message, Recipient, RequestError};
+use postroad_core::{Cursor, Error, Receipt};
+use postroad_protocol::wire::{self, LENGTH_BYTES, Response};
+use postroad_protocol::{ErrorKind, Refusal};
+use postroad_std::ByteStream;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::{Context, Gateway, Kind, Port, Protocol, Service, explain};
+use crate::admin::Reply;
+use crate::reactor::Connection;
+use ownership::Ownership;
+use pipeline::Pipeline;
+use requests::Step;
+
+/// How long a client that is being turned away has to say that it is one.
+const TURN_AWAY_TIMEOUT: Duration = Duration::from_millis(500);
+
+pub(crate) const SERVICE: Service =
+    Service { open: || Box::new(NativeClient::default()), admits_links: true };
+
+pub(super) const KIND: Kind = Kind {
+    setting: "listen",
+    name: "clients and peers",
+    start: |listener, _| Ok(Box::new(NativeGateway(Port { listener, service: SERVICE }))),
+};
+
+struct NativeGateway(Port);
+
+impl Gateway for NativeGateway {
+    fn port(&self) -> Option<&Port> {
+        Some(&self.0)
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum State {
+    #[default]
+    AwaitingMagic,
+    AwaitingHello,
+    Ready,
+    /// The last request is answered later, and the requests behind it wait.
+    AwaitingReply,
+}
+
+#[derive(Default)]
+struct NativeClient {
+    state: State,
+    ownership: Ownership,
+    pipeline: Pipeline,
+}
+
+impl NativeClient {
+    fn take_magic(&mut self, connection: &mut Connection, context: &mut Context) {
+        if connection.input.starts_with(wire::MAGIC) {
+            connection.input.advance(wire::MAGIC.len());
+            self.state = State::AwaitingHello;
+        } else if !wire::MAGIC.starts_with(&connection.input) {
+            let cause = "it sent bytes that are not Postroad's protocol";
+            context.logs.strangers.log("a connection", &connection.origin.from, cause);
+            connection.output.extend_from_slice(
+                b"error: this port speaks only Postroad's own protocol; use the postroad command\r\n",
+            );
+            connection.is_closing = true;
+        }
+    }
+
+    fn take_frames(
+        &mut self,
+        input: &mut BytesMut,
+        connection: &mut Connection,
+        context: &mut Context,
+    ) -> Result<(), Error> {
+        while matches!(self.state, State::AwaitingHello | State::Ready)
+            && connection.takes_requests()
+            && let Some(length) = wire::next_length(input)
+        {
+            let length_max = connection.frame_bytes_max() - LENGTH_BYTES;
+            if length > length_max {
+                let limit = length_max.min(context.stage.node().body_bytes_max() as usize);
+                let message = format!(
+                    "a request of {length} bytes is larger than the limit of {limit} bytes"
+                );
+                self.close(connection, &Refusal::new(ErrorKind::TooLarge, message));
+                break;
+            }
+            let Some(payload) = input.get(LENGTH_BYTES..LENGTH_BYTES + length) else { break };
+            match self.take_request(payload, connection, context) {
+                Ok(Step::NoReply) => {}
+                Ok(Step::ReplyLater) => self.state = State::AwaitingReply,
+                Ok(Step::LookingUp) => break,
+                Err(RequestError::Postponed) => {
+                    connection.wants_turn = true;
+                    break;
+                }
+                Ok(Step::Reply(tail)) => self.reply(Ok(tail), connection, context),
+                Err(error) => self.reply(Err(error.unless_fatal()?), connection, context),
+            }
+            input.advance(LENGTH_BYTES + length);
+        }
+        Ok(())
+    }
+
+    fn reply(&mut self, reply: Reply, connection: &mut Connection, context: &mut Context) {
+        if let Err(error) = &reply {
+            log_if_forbidden(error, connection, context);
+        }
+        self.pipeline.put_accepted(&mut connection.output);
+        put_response(reply, &mut connection.output);
+        // A request that has a reply may have taken long.
+        context.clock.renew();
+    }
+}
+
+impl Protocol for NativeClient {
+    fn read(&mut self, connection: &mut Connection, context: &mut Context) -> Result<(), Error> {
+        if self.state == State::AwaitingMagic {
+            self.take_magic(connection, context);
+        }
+        let mut input = std::mem::take(&mut connection.input);
+        let clock = context.clock;
+        let result = clock.hold(|| self.take_frames(&mut input, connection, context));
+        connection.input = input;
+        if !connection.is_closing {
+            self.pipeline.put_accepted(&mut connection.output);
+        }
+        result
+    }
+
+    fn put_message(
+        &mut self,
+        _: Recipient,
+        message: &mut Message,
+        output: &mut BytesMut,
+    ) -> Result<(), Error> {
+        let delivery = message.delivery();
+        let attribute_bytes = delivery.attribute_bytes();
+        let tail_bytes = (attribute_bytes + delivery.body_bytes()) as usize + Receipt::BYTES;
+        message.with_header(|header| {
+            wire::begin_message(output, header, attribute_bytes, tail_bytes)
+        })?;
+        message.append_attributes(output)?;
+        output.extend_from_slice(&delivery.receipt().to_bytes());
+        message.append_body(output)
+    }
+
+    fn put_closing(&self, refusal: &Refusal, output: &mut BytesMut) {
+        let closing = Response::Closing { code: refusal.kind as u8, message: &refusal.message };
+        wire::put(output, &closing, &[]);
+    }
+
+    fn end_receive(
+        &mut self,
+        result: Result<Option<&Cursor>, RequestError>,
+        output: &mut BytesMut,
+    ) {
+        self.put_reply(result.map(|cursor| cursor.map(wire::encode).unwrap_or_default()), output);
+    }
+
+    fn put_reply(&mut self, reply: Reply, output: &mut BytesMut) {
+        self.state = State::Ready;
+        put_response(reply, output);
+    }
+}
+
+fn put_response(reply: Reply, output: &mut BytesMut) {
+    match reply {
+        Ok(tail) => wire::put(output, &Response::Done, &tail),
+        Err(RequestError::OutOfSequence) => wire::put(output, &Response::Forgotten, &[]),
+        Err(error) => {
+            let Refusal { kind, message } = explain(error);
+            wire::put(output, &Response::Refused { code: kind as u8, message: &message }, &[]);
+        }
+    }
+}
+
+fn log_if_forbidden(error: &RequestError, connection: &Connection, context: &mut Context) {
+    let from = &connection.origin.from;
+    match error {
+        RequestError::LacksPermission(cause) => context.logs.users.log("a request", from, cause),
+        // A client that can read the token proves that next, and asks again.
+        RequestError::NeedsOwner => {
+            context.logs.strangers.log("a request", from, "it needs owner.token");
+        }
+        _ => {}
+    }
+}
+
+/// Tells a client why there is no node just now. A peer is simply hung up on.
+pub(crate) async fn turn_away(mut stream: impl ByteStream, message: String) -> std::io::Result<()> {
+    let mut greeting = [0; 256];
+    let length = tokio::time::timeout(TURN_AWAY_TIMEOUT, stream.read(&mut greeting)).await??;
+    if greeting[..length].starts_with(wire::MAGIC) {
+        let mut frame = BytesMut::new();
+        NativeClient::default()
+            .put_closing(&Refusal::new(ErrorKind::Unavailable, message), &mut frame);
+        stream.write_all(&frame).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,145 @@
+//! SUBSCRIBE, UNSUBSCRIBE, ACK and NACK.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+
+use postroad_broker::{
+    AckMode, Answer, DeliveryName, DeliveryTag, Outcome, RequestError, Subscribe, SubscriptionId,
+};
+use postroad_core::Receipt;
+use postroad_formats::stomp::Frame;
+use postroad_protocol::text::decode_receipt;
+
+use super::Version;
+use super::headers::{self, NAME_BYTES_MAX, QUEUE_PREFIX, required};
+use super::transactions::Transactions;
+use crate::gateway::Context;
+
+/// What a subscription's MESSAGE frames need to know of it.
+pub(super) struct Subscription {
+    /// The client's name for the subscription.
+    pub name: String,
+    pub destination: String,
+    /// The client is Apache.NMS.Stomp, or presents itself as that does.
+    pub is_nms: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Subscriptions {
+    by_id: HashMap<SubscriptionId, Subscription>,
+    hasher: RandomState,
+}
+
+impl Subscriptions {
+    /// A name always gives the same id, so STOMP 1.1 can answer for a subscription that has ended.
+    fn id_of(&self, name: &str) -> SubscriptionId {
+        SubscriptionId(self.hasher.hash_one(name))
+    }
+
+    /// A subscription that the broker has.
+    pub fn get(&self, id: SubscriptionId) -> &Subscription {
+        &self.by_id[&id]
+    }
+
+    pub fn subscribe(
+        &mut self,
+        frame: &Frame,
+        version: Version,
+        context: &mut Context,
+    ) -> Result<(), RequestError> {
+        let invalid = |cause| Err(RequestError::invalid(cause));
+        let name = required(frame, "id")?;
+        let queue = headers::address(frame)?;
+        let id = self.id_of(name);
+        let ack = match frame.header("ack") {
+            None | Some("auto") => AckMode::Auto,
+            Some("client") => AckMode::Cumulative,
+            Some("client-individual") => AckMode::Individual,
+            Some(_) => return invalid("ack is auto, client or client-individual"),
+        };
+        let prefetch = frame.header("prefetch-count").or(frame.header("activemq.prefetchSize"));
+        let prefetch = match prefetch.map(str::parse) {
+            None => None,
+            Some(Ok(0)) => Some(usize::MAX),
+            Some(Ok(count)) => Some(count),
+            Some(Err(_)) => return invalid("prefetch-count is a number of messages"),
+        };
+        if frame.header("selector").is_some_and(|selector| !selector.is_empty()) {
+            return invalid("selectors are not supported; use a queue for each kind");
+        }
+        if frame.header("browser").is_some_and(|browser| browser.eq_ignore_ascii_case("true")) {
+            return invalid("a subscription cannot browse; use HTTP or `postroad browse`");
+        }
+        if name.len() > NAME_BYTES_MAX || self.by_id.contains_key(&id) {
+            return invalid("a subscription's id is at most 255 bytes, and is not in use");
+        }
+        let answers_by_id = version == Version::V1_1;
+        context
+            .stage
+            .subscribe(context.session, &Subscribe { id, queue, ack, prefetch, answers_by_id })?;
+        let subscription = Subscription {
+            name: name.to_owned(),
+            destination: format!("{QUEUE_PREFIX}{queue}"),
+            is_nms: frame.header("activemq.maximumPendingMessageLimit").is_some(),
+        };
+        self.by_id.insert(id, subscription);
+        Ok(())
+    }
+
+    pub fn unsubscribe(
+        &mut self,
+        frame: &Frame,
+        transactions: &mut Transactions,
+        context: &mut Context,
+    ) -> Result<(), RequestError> {
+        let name = required(frame, "id")?;
+        let id = self.id_of(name);
+        let Some(ended) = self.by_id.remove(&id) else {
+            return Err(RequestError::invalid(format!("there is no subscription '{name:.60}'")));
+        };
+        context.stage.unsubscribe(context.session, id);
+        if ended.is_nms {
+            transactions.end_nms_session(id, context);
+        }
+        Ok(())
+    }
+
+    /// Acts on an ACK or a NACK.
+    pub fn answer(
+        &self,
+        frame: &Frame,
+        version: Version,
+        transactions: &Transactions,
+        context: &mut Context,
+    ) -> Result<(), RequestError> {
+        let delivery = self.delivery_name(frame, version)?;
+        let transaction = transactions.of_frame(frame)?;
+        let outcome = match (frame.command, frame.header("requeue")) {
+            ("ACK", _) => Outcome::Acknowledge,
+            (_, Some("false")) if transaction.is_some() => {
+                return Err(RequestError::invalid("requeue:false cannot be in a transaction"));
+            }
+            (_, Some("false")) => Outcome::Reject,
+            _ => Outcome::Release,
+        };
+        context.stage.answer(context.session, &Answer { delivery, outcome, transaction })
+    }
+
+    fn delivery_name(&self, frame: &Frame, version: Version) -> Result<DeliveryName, RequestError> {
+        let name = match version {
+            Version::V1_1 => {
+                let subscription = self.id_of(required(frame, "subscription")?);
+                let id = required(frame, "message-id")?.parse().ok();
+                id.map(|id| DeliveryName::MessageId(subscription, id))
+            }
+            Version::V1_2 => decode_receipt(required(frame, "id")?).map(|(receipt, number)| {
+                DeliveryName::Tag(DeliveryTag { receipt: Receipt::from_bytes(&receipt), number })
+            }),
+        };
+        name.ok_or_else(|| {
+            RequestError::invalid(
+                "no such message is unacknowledged; in STOMP 1.2, id is the MESSAGE's ack header",
+            )
+        })
+    }
+}

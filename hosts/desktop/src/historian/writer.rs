@@ -1,0 +1,276 @@
+//! Doing the worker's jobs, in order. A transaction ends when there are no more, or when it is large.
+
+use std::time::{Duration, Instant};
+
+use postroad_core::history::{Batch, Entry, Position};
+use postroad_sql::{Database, DatabaseError, Note};
+use postroad_std::system_random;
+
+use super::job::{Gauges, Job, Report, StoredMessage};
+use super::open_gaps::OpenGaps;
+use super::refill::RefillReader;
+use super::room::Room;
+use super::upkeep::Upkeep;
+use super::worker::{Reporter, Settings};
+use super::{queries, rejected};
+
+/// A transaction ends after this many samples, so that the store can let go of them.
+const COMMIT_SAMPLES: usize = 1 << 18;
+/// The most samples in one commit on a disk that is near its reserve, where the log must stay small.
+const TIGHT_COMMIT_SAMPLES: usize = 1 << 14;
+/// The disk's room is measured before each job, and again after this many samples.
+const MEASURE_SAMPLES: usize = 1024;
+/// A transaction stays open this long for more to come, since each commit is a sync here and one in
+/// the store.
+const LINGER: Duration = Duration::from_millis(20);
+/// A full database looks this often for room.
+const ROOM_PAUSE: Duration = Duration::from_secs(1);
+
+/// Whether the database takes messages.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Intake {
+    /// The writer waits for [`Job::Resume`].
+    Closed,
+    Open,
+    /// The database has no room, and the writer looks again at this time.
+    Full(Instant),
+}
+
+/// What has been staged since the last commit.
+struct Staged {
+    position: Option<Position>,
+    samples: usize,
+    commit_at: Instant,
+}
+
+impl Staged {
+    fn new(linger: Duration) -> Self {
+        Self { position: None, samples: 0, commit_at: Instant::now() + linger }
+    }
+}
+
+pub(super) struct Writer<'w> {
+    database: &'w mut dyn Database,
+    batch: Batch<'w>,
+    settings: &'w Settings,
+    reporter: &'w Reporter,
+    intake: Intake,
+    staged: Option<Staged>,
+    /// The room on the database's disk when it was last measured, if the database is a file.
+    room: Option<Room>,
+    upkeep: Upkeep,
+    open_gaps: OpenGaps,
+    refill: RefillReader,
+}
+
+impl<'w> Writer<'w> {
+    pub fn open(
+        database: &'w mut dyn Database,
+        batch: Batch<'w>,
+        settings: &'w Settings,
+        reporter: &'w Reporter,
+    ) -> Result<Self, DatabaseError> {
+        let mut writer = Self {
+            upkeep: Upkeep::new(database, settings)?,
+            database,
+            batch,
+            settings,
+            reporter,
+            intake: Intake::Closed,
+            staged: None,
+            room: None,
+            open_gaps: OpenGaps::new(),
+            refill: RefillReader::default(),
+        };
+        writer.report_opened()?;
+        Ok(writer)
+    }
+
+    pub fn close(mut self) -> Result<(), DatabaseError> {
+        self.commit()?;
+        self.upkeep.read_clock(self.database)?;
+        self.database.commit()
+    }
+
+    /// How long the writer may wait for a job before it needs a step without one.
+    pub fn idle_time(&self) -> Duration {
+        let look_at = if let Intake::Full(at) = self.intake { Some(at) } else { None };
+        let commit_at = self.staged.as_ref().map(|staged| staged.commit_at);
+        let deadlines = [commit_at, look_at, self.upkeep.due, self.open_gaps.due];
+        deadlines.into_iter().flatten().min().map_or(Duration::MAX, |at| at - Instant::now())
+    }
+
+    /// Has the next step without a job commit, even if nothing is staged.
+    pub fn commit_soon(&mut self) {
+        self.staged.get_or_insert_with(|| Staged::new(Duration::ZERO));
+    }
+
+    /// Does a job, if there is one, and then whatever is due.
+    pub fn step(&mut self, job: Option<Job>) -> Result<(), DatabaseError> {
+        let is_idle = job.is_none();
+        if let Some(job) = job {
+            self.do_job(job)?;
+        }
+        // The job may have stopped short, whatever room upkeep now makes.
+        let has_run_out = self.has_run_out();
+        let now = Instant::now();
+        if self.upkeep.due.is_some_and(|at| at <= now) {
+            self.upkeep.step(self.database)?;
+            self.room = self.upkeep.room(self.database)?;
+            self.stage();
+            self.open_gaps.note_change();
+        }
+        if self.open_gaps.due.is_some_and(|at| at <= now) {
+            self.reporter.report(Report::Gaps(self.open_gaps.count(self.database)?));
+        }
+        if has_run_out || self.has_run_out() {
+            self.commit()?;
+            self.reporter.report(Report::Full);
+            self.intake = Intake::Full(now + ROOM_PAUSE);
+            self.upkeep.due = Some(now);
+        } else if matches!(self.intake, Intake::Full(look_at) if look_at <= now) {
+            self.intake = Intake::Full(now + ROOM_PAUSE);
+            if self.upkeep.room(self.database)?.is_none_or(|room| room.can_resume()) {
+                self.intake = Intake::Closed;
+                self.report_opened()?;
+            }
+        }
+        let is_tight = self.room.is_some_and(|room| room.is_tight());
+        let samples_max = if is_tight { TIGHT_COMMIT_SAMPLES } else { COMMIT_SAMPLES };
+        if let Some(staged) = &self.staged
+            && (staged.samples >= samples_max
+                || self.database.rejections().is_some()
+                || is_idle && staged.commit_at <= now)
+        {
+            self.commit()?;
+        }
+        Ok(())
+    }
+
+    fn has_run_out(&self) -> bool {
+        self.intake == Intake::Open && self.room.is_some_and(|room| room.is_full())
+    }
+
+    /// Notes that the open transaction has something in it.
+    fn stage(&mut self) -> &mut Staged {
+        self.staged.get_or_insert_with(|| Staged::new(LINGER))
+    }
+
+    fn report_opened(&mut self) -> Result<(), DatabaseError> {
+        let versions = self.database.versions()?;
+        let own = versions.into_iter().find(|(source, _)| *source == self.settings.name);
+        let version = own.map_or(0, |(_, version)| version);
+        self.reporter.report(Report::Opened(self.database.position()?, version));
+        Ok(())
+    }
+
+    fn do_job(&mut self, job: Job) -> Result<(), DatabaseError> {
+        match job {
+            Job::Resume(position, missed) => {
+                if let Some(ranges) = missed {
+                    tracing::warn!(
+                        "{} lacks history that this node had while the database was full, \
+                         unusable, another or off; gaps in that cannot be filled from here",
+                        self.settings.location
+                    );
+                    self.database.miss(&self.settings.name, &ranges)?;
+                }
+                self.stage().position = Some(position);
+                self.upkeep.due = Some(Instant::now());
+                self.intake = Intake::Open;
+                // The last measurement may be from when the database was full.
+                self.room = None;
+            }
+            Job::Reset(version) => {
+                self.database.add_reset(&self.settings.name, system_random(), version)?;
+                self.stage();
+            }
+            Job::Follow(messages, position) if self.intake == Intake::Open => {
+                self.follow(&messages, position)?;
+            }
+            Job::Follow(..) => {}
+            Job::Query(id, query) => {
+                // A cursor must not run ahead of what a crash would leave.
+                self.commit()?;
+                self.reporter.report(Report::Reply(id, queries::answer(self.database, query)?));
+            }
+            Job::Refill => {
+                self.commit()?;
+                let page = self.refill.next_page(self.database, self.settings)?;
+                self.reporter.report(Report::Refill(page));
+                self.open_gaps.note_change();
+            }
+            Job::AbandonRefill => {
+                self.refill = RefillReader::Idle;
+                self.database.answer_request(&[])?;
+                self.stage();
+            }
+        }
+        Ok(())
+    }
+
+    /// Applies messages for as long as there is room. The position moves only if there is for all.
+    fn follow(
+        &mut self,
+        messages: &[StoredMessage],
+        position: Position,
+    ) -> Result<(), DatabaseError> {
+        let mut measure_at = self.stage().samples;
+        for message in messages {
+            if self.stage().samples >= measure_at {
+                measure_at = self.stage().samples + MEASURE_SAMPLES;
+                self.room = self.upkeep.room(self.database)?;
+            }
+            if self.has_run_out() {
+                return Ok(());
+            }
+            self.apply(message)?;
+            self.stage().samples += 1 + self.batch.len();
+        }
+        self.stage().position = Some(position);
+        Ok(())
+    }
+
+    fn apply(
+        &mut self,
+        StoredMessage { sender, body }: &StoredMessage,
+    ) -> Result<(), DatabaseError> {
+        self.batch.clear();
+        match Entry::read(body, sender, &mut self.batch) {
+            Ok(entry) => {
+                self.database.apply(&entry, &self.batch)?;
+                if Note::of(&entry).is_some() {
+                    self.open_gaps.note_change();
+                }
+            }
+            Err(error) => {
+                tracing::error!("keeping a message of history from {sender} that cannot be read");
+                let is_newer = error == postroad_core::Error::NewerVersion;
+                let cause = if is_newer { "newer version" } else { "malformed" };
+                self.database.reject(sender, body, cause)?;
+            }
+        }
+        if !self.batch.is_empty() {
+            self.upkeep.note_samples();
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self) -> Result<(), DatabaseError> {
+        let Some(Staged { position, .. }) = self.staged.take() else { return Ok(()) };
+        let database = &mut *self.database;
+        if let Some(position) = position {
+            database.reach(position)?;
+        }
+        database.commit()?;
+        let rejected = rejected::collect(database)?;
+        let has_requests = database.next_request()?.is_some();
+        let gauges = Gauges {
+            rejected: database.rejected()?,
+            usage: database.usage()?,
+            lag: self.upkeep.lag,
+        };
+        self.reporter.report(Report::Committed { position, has_requests, gauges, rejected });
+        Ok(())
+    }
+}

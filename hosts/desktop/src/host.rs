@@ -1,0 +1,37 @@
+//! The parts of a running node that outlast each mount of its store.
+
+use std::net::SocketAddr;
+
+use postroad_std::Folder;
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
+
+use crate::Config;
+use crate::bridge::Bridges;
+use crate::gateway::Gateway;
+use crate::reactor::InProcessListener;
+use crate::secrets::OwnerToken;
+
+pub(crate) struct Host {
+    pub config: Config,
+    /// Where clients and peers connect.
+    pub address: SocketAddr,
+    pub gateways: Vec<Box<dyn Gateway>>,
+    pub bridges: Bridges,
+    pub in_process: InProcessListener,
+    pub tls: TlsAcceptor,
+    pub owner_token: OwnerToken,
+    /// Reports of the keys that were lost, and had to be made afresh.
+    pub lost_keys: Vec<String>,
+    /// The folder is last, so that its lock is held until all else has stopped.
+    pub folder: Folder,
+}
+
+impl Host {
+    /// The listener at [`address`](Self::address).
+    pub fn main_listener(&self) -> &TcpListener {
+        let mut ports = self.gateways.iter().filter_map(|gateway| gateway.port());
+        let main = ports.find(|port| port.service.admits_links);
+        &main.expect("the native gateway always runs").listener
+    }
+}

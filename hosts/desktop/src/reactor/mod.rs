@@ -1,0 +1,348 @@
+//! The loop that joins one mounted node and its broker to their sockets.
+//!
+//! The loop runs on the node's own thread, since handing a request to another thread costs more than
+//! the request. Each turn reads every ready connection, commits once, and only then writes. So all
+//! who are sending share each sync, and no reply can leave before what it promises is durable.
+
+mod acceptor;
+mod buffers;
+mod busy_poll;
+mod connection;
+mod connections;
+mod dialler;
+mod in_process;
+mod links;
+mod wakeups;
+
+pub(crate) use acceptor::{DESCRIPTORS_WANTED, GATEWAY_DESCRIPTORS_MAX};
+pub(crate) use connection::{Connection, Origin};
+pub(crate) use dialler::Dialler;
+pub(crate) use in_process::{InProcessConnector, InProcessListener, in_process_transport};
+pub(crate) use wakeups::Wakeups;
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{self, Poll};
+use std::time::{Duration, Instant};
+
+use postroad_broker::Broker;
+use postroad_core::{Error, Node, is_link_start};
+use postroad_protocol::{ErrorKind, Refusal};
+use postroad_std::{SystemClock, system_random};
+use tokio::sync::oneshot;
+use tokio::time::Sleep;
+
+use crate::admin::Admin;
+use crate::gateway::{self, Context, explain};
+use crate::host::Host;
+use crate::refusal_log::RefusalLogs;
+use crate::tls::TLS_START;
+use acceptor::Acceptor;
+use busy_poll::BusyPoll;
+use connections::{ConnectionId, Connections, Entry, Role};
+use links::Links;
+
+/// After reading this much at once, a turn looks for more before it commits.
+const BURST_BYTES_MIN: usize = 24 * 1024;
+/// A turn commits once it has read this much, whatever else may be coming.
+const GROUP_BYTES_MAX: usize = 2 << 20;
+
+pub(crate) struct Reactor<'n> {
+    node: Node<'n>,
+    broker: Broker,
+    admin: Admin,
+    connections: Connections,
+    acceptor: Acceptor,
+    dialler: Dialler,
+    links: Links,
+    busy_poll: BusyPoll,
+    logs: RefusalLogs,
+    host: Rc<Host>,
+    clock: &'n SystemClock,
+    /// A random number, by which a client can tell that the store has been mounted again.
+    mount: u64,
+    /// How much has been read since the last commit.
+    gathered_bytes: usize,
+}
+
+impl<'n> Reactor<'n> {
+    pub fn new(
+        mut node: Node<'n>,
+        clock: &'n SystemClock,
+        host: &Rc<Host>,
+        wakeups: Arc<Wakeups>,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            admin: Admin::new(&mut node, host, &wakeups)?,
+            dialler: Dialler::new(&mut node, &host.config)?,
+            node,
+            broker: Broker::new(gateway::broker_settings(host)),
+            connections: Connections::new(wakeups),
+            acceptor: Acceptor::new(host),
+            links: Links::new(host),
+            busy_poll: BusyPoll::new(),
+            logs: RefusalLogs::default(),
+            host: host.clone(),
+            clock,
+            mount: system_random(),
+            gathered_bytes: 0,
+        })
+    }
+
+    pub fn node(&self) -> &Node<'n> {
+        &self.node
+    }
+
+    /// Serves until told to stop, or until the storage fails.
+    pub async fn run(&mut self, stop: &mut oneshot::Receiver<()>) -> Result<(), Error> {
+        let mut timer = Box::pin(tokio::time::sleep(Duration::ZERO));
+        loop {
+            let goes_on = poll_fn(|task| {
+                if Pin::new(&mut *stop).poll(task).is_ready() {
+                    return Poll::Ready(Ok::<_, Error>(false));
+                }
+                if self.turn(task)? || self.busy_poll.is_on() || self.set_timer(&mut timer, task) {
+                    Poll::Ready(Ok(true))
+                } else {
+                    Poll::Pending
+                }
+            });
+            // One turn serves every connection, so tokio's budget for a task does not apply.
+            if !tokio::task::unconstrained(goes_on).await? {
+                return self.stop();
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// Tells the clients why there will be no more replies.
+    pub fn close(mut self, reason: &str) {
+        self.connections.abort_clients(&Refusal::new(ErrorKind::Unavailable, reason));
+    }
+
+    /// Runs one turn, and returns whether there is more to do at once.
+    fn turn(&mut self, task: &mut task::Context) -> Result<bool, Error> {
+        let now = Instant::now();
+        self.open_connections(task, now);
+        if self.read_ready(task)? {
+            return Ok(true);
+        }
+        let has_read = std::mem::take(&mut self.gathered_bytes) > 0;
+        let has_arrivals = self.commit_and_reply(now)?;
+        let has_transmitted = self.commit_and_transmit(now)?;
+        let has_worked = self.keep_house(now)?;
+        if has_read {
+            self.busy_poll.note_turn(now);
+        }
+        if has_arrivals || has_transmitted || has_worked {
+            self.links.offer_input_again(&mut self.connections);
+        }
+        Ok(has_worked
+            || has_transmitted
+            || self.connections.has_work()
+            || self.broker.has_arrivals(&self.node))
+    }
+
+    fn open_connections(&mut self, task: &mut task::Context, now: Instant) {
+        self.acceptor.accept(task, now, &mut self.connections, &mut self.logs.strangers);
+        self.clean_up();
+        self.dialler.dial(&self.node, now);
+        while let Some(call) = self.dialler.poll_answered(&mut self.node, task) {
+            let peer = call.peer;
+            match self.links.open_dialled(&mut self.node, call, &mut self.connections) {
+                Ok(id) => self.dialler.note_connected(peer, id),
+                Err(error) => self.dialler.note_failure(&mut self.node, peer, error.to_string()),
+            }
+        }
+    }
+
+    /// Stages what every ready connection has sent. Returns true if that was part of a burst, whose
+    /// rest should be read before the commit so as to share its sync.
+    fn read_ready(&mut self, task: &mut task::Context) -> Result<bool, Error> {
+        let ready = self.connections.take_ready(task.waker());
+        let gathered_before = self.gathered_bytes;
+        for &id in &ready {
+            self.read(id)?;
+        }
+        let is_burst = self.gathered_bytes - gathered_before >= BURST_BYTES_MIN
+            && self.gathered_bytes < GROUP_BYTES_MAX;
+        if is_burst {
+            self.connections.wake_all(ready);
+        } else {
+            self.connections.flush_later(ready);
+        }
+        Ok(is_burst)
+    }
+
+    fn read(&mut self, id: ConnectionId) -> Result<(), Error> {
+        let Some(filled) = self.connections.fill(id) else { return Ok(()) };
+        self.gathered_bytes += filled.new_bytes;
+        self.identify(id);
+        self.stage_input(id)?;
+        self.connections.note_read(id, filled);
+        self.clean_up();
+        Ok(())
+    }
+
+    /// Tells what a new connection is by its first byte, since clients, peers and TLS share a port.
+    fn identify(&mut self, id: ConnectionId) {
+        let Some(Entry { connection, role }) = self.connections.get_mut(id) else { return };
+        let Role::Unidentified(service) = *role else { return };
+        let Some(&first) = connection.input.first() else { return };
+        let is_plain = !connection.origin.channel.is_encrypted;
+        if is_plain && service.admits_links && is_link_start(first) {
+            match self.links.open_accepted(&mut self.node, id, &connection.origin) {
+                Ok(link) => *role = Role::Link(link),
+                Err(error) => {
+                    self.logs.strangers.log("a link", &connection.origin.from, &error.to_string());
+                    connection.is_closing = true;
+                }
+            }
+        } else if is_plain && first == TLS_START {
+            connection.begin_tls(&self.host.tls);
+        } else {
+            *role = Role::Client((service.open)());
+        }
+        // The connection may have more to read, now that it has more room or another stream.
+        connection.wants_turn = true;
+    }
+
+    /// Gives a connection's input to its protocol or its link.
+    fn stage_input(&mut self, id: ConnectionId) -> Result<(), Error> {
+        let Some(Entry { connection, role }) = self.connections.get_mut(id) else { return Ok(()) };
+        let protocol = match role {
+            Role::Client(protocol) if !connection.is_closing => protocol,
+            Role::Link(link) => return links::receive(&mut self.node, *link, connection),
+            Role::Client(_) | Role::Unidentified(_) => return Ok(()),
+        };
+        let mut context = Context {
+            session: id.session(),
+            stage: self.broker.stage(&mut self.node),
+            admin: &mut self.admin,
+            dialler: &mut self.dialler,
+            logs: &mut self.logs,
+            host: &self.host,
+            clock: self.clock,
+            mount: self.mount,
+            replaced: None,
+        };
+        match context.stage.note_written(id.session(), connection.written_bytes()) {
+            Ok(()) => protocol.read(connection, &mut context)?,
+            Err(error) => protocol.close(connection, &explain(error.unless_fatal()?)),
+        }
+        if let Some(replaced) = context.replaced {
+            self.connections.retire(replaced.into());
+        }
+        Ok(())
+    }
+
+    /// Commits, delivers and writes to the clients. Returns whether messages have arrived.
+    fn commit_and_reply(&mut self, now: Instant) -> Result<bool, Error> {
+        let Self { broker, node, admin, connections, clock, .. } = self;
+        let mut has_arrivals = broker.has_arrivals(node);
+        let arrivals = node.arrivals();
+
+        let mut stage = broker.stage(node);
+        for (session, reply) in admin.stage_results(stage.node(), now)? {
+            connections.put_reply(session, reply);
+        }
+        stage.review_users(connections);
+
+        let mut committed = clock.hold(|| stage.commit(now, connections))?;
+        has_arrivals |= committed.node().arrivals() != arrivals;
+        admin.after_commit(committed.node(), now);
+        clock.hold(|| committed.deliver(now, connections))?;
+
+        connections.emit(&committed.emit(), now, &mut self.logs.strangers);
+        self.clean_up();
+        Ok(has_arrivals)
+    }
+
+    /// Writes to the peers, and returns whether there was anything for them. A link transmits nothing
+    /// while anything is staged, as dead letters from the last delivery may be, so this commits again.
+    fn commit_and_transmit(&mut self, now: Instant) -> Result<bool, Error> {
+        let committed = self.broker.stage(&mut self.node).commit(now, &mut self.connections)?;
+        let has_transmitted = self.links.transmit(&mut committed.emit(), &mut self.connections)?;
+        self.admin.feed_database(&mut self.node, now)?;
+        self.clean_up();
+        Ok(has_transmitted)
+    }
+
+    /// Gives the node one step of its own work, and returns whether it had any.
+    fn keep_house(&mut self, now: Instant) -> Result<bool, Error> {
+        let has_worked = self.node.work()?;
+        // These replies are written in the next turn, after its commit.
+        while let Some((session, reply)) = self.admin.directory.next_finished(&mut self.node) {
+            match reply {
+                Some(reply) => self.connections.put_reply(session, reply),
+                None => self.connections.wake(session.into()),
+            }
+        }
+        self.admin.keep_house(&mut self.node, &mut self.dialler, now);
+        Ok(has_worked)
+    }
+
+    /// Ends the sessions and links of the connections that have been retired. This must come before
+    /// any new session or link, which could have the same id.
+    fn clean_up(&mut self) {
+        loop {
+            while let Some(id) = self.dialler.next_abandoned() {
+                self.connections.retire(id);
+            }
+            let Some((id, Entry { connection, role })) = self.connections.next_retired() else {
+                return;
+            };
+            match role {
+                Role::Unidentified(_) => {}
+                Role::Client(protocol) => {
+                    self.broker.stage(&mut self.node).close_session(id.session());
+                    self.admin.forget(id.session());
+                    if protocol.lingers() {
+                        self.acceptor.linger(connection);
+                    }
+                }
+                Role::Link(link) => {
+                    let Self { node, dialler, logs, .. } = self;
+                    let failure =
+                        self.links.close(node, id, link, &connection, &mut logs.strangers);
+                    let callee = dialler.note_lost(node, id);
+                    if let (Some(peer), Some(error)) = (callee, failure) {
+                        self.admin.pairing.note_link_failure(node, dialler, peer, error);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Sets the timer for the next deadline, and says whether that has come.
+    fn set_timer(&mut self, timer: &mut Pin<Box<Sleep>>, task: &mut task::Context) -> bool {
+        let idle = self.node.idle_ms().map(Duration::from_millis);
+        let deadlines = [
+            idle.and_then(|idle| Instant::now().checked_add(idle)),
+            self.broker.deadline(),
+            self.admin.deadline(),
+            self.connections.deadline(),
+            self.acceptor.deadline(),
+            self.dialler.deadline(),
+        ];
+        let Some(deadline) = deadlines.into_iter().flatten().min() else { return false };
+        // Waking early is harmless, and cheaper than moving the timer on every turn.
+        if timer.is_elapsed() || deadline < timer.deadline().into_std() {
+            timer.as_mut().reset(deadline.into());
+        }
+        timer.as_mut().poll(task).is_ready()
+    }
+
+    /// Settles what the subscribers have been written, and stops the node cleanly.
+    fn stop(&mut self) -> Result<(), Error> {
+        let now = Instant::now();
+        let committed = self.broker.stage(&mut self.node).commit(now, &mut self.connections)?;
+        for id in self.connections.conclude(committed.emit().durable()) {
+            self.stage_input(id)?;
+        }
+        self.admin.stop(&mut self.node)?;
+        self.node.stop()
+    }
+}

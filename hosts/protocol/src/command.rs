@@ -1,0 +1,174 @@
+//! The commands that manage a node's queues, peers, keys and forwarding.
+
+use postroad_core::{Cursor, Reason};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::wire::Selector;
+use crate::{QueueSettings, QuotaSettings};
+
+/// A request to manage a node. It travels as JSON, and so does its reply.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "command", rename_all = "snake_case", deny_unknown_fields)]
+#[allow(missing_docs, reason = "each variant's comment explains its fields")]
+pub enum Command {
+    /// Creates a queue.
+    Create { queue: String, settings: QueueSettings },
+    /// Changes a queue's settings.
+    Configure { queue: String, settings: QueueSettings },
+    /// Asks for a [`QueueInfo`](crate::QueueInfo).
+    Show { queue: String },
+    /// Removes a queue's messages. The reply is their number.
+    Purge { queue: String },
+    /// Removes a queue. The reply is the number of its messages.
+    Delete { queue: String },
+    /// Asks whether the node has a route to an address.
+    KnowsWay { address: String },
+    /// Asks for a [`NodeStatus`](crate::NodeStatus).
+    Status,
+    /// Asks for the number of a producer's last send. With the mark of a `Welcome`, the reply is
+    /// null if the node may have forgotten a send that it accepted since.
+    LastSent {
+        producer: u64,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        since: Option<u64>,
+    },
+    /// Moves some messages. The reply is a [`MoveProgress`].
+    Move(MoveRequest),
+    /// Holds messages back from a peer, or lets them go again.
+    PausePeer { peer: String, paused: bool },
+    /// Changes the quota on what waits for a peer.
+    ConfigurePeer { peer: String, quota: QuotaSettings },
+    /// Removes what waits for a peer. The reply is the number of messages.
+    PurgePeer { peer: String },
+    /// Forgets a peer. The reply is the number of messages that waited for it.
+    RemovePeer { peer: String },
+    /// Caps the bytes that a peer is sent each second.
+    CapPeer { peer: String, bandwidth: Option<u32> },
+    /// Says how long a peer may be silent.
+    ExpectPeer { peer: String, silence_ms: Option<u64> },
+    /// Asks for the node's [`Keys`](crate::Keys).
+    Keys,
+    /// Makes a new key. The reply is its public half.
+    ReplaceKey,
+    /// Makes an invitation, which is the reply.
+    Invite { peer: String, address: String, allow: Option<String> },
+    /// Uses an invitation. The reply is the host's name, and whether the node replaced its own key.
+    Join { invitation: String },
+    /// Gives the node a peer's public key.
+    TrustPeer { peer: String, key: String },
+    /// Refuses a peer until it is trusted or invited again.
+    RevokePeer { peer: String },
+    /// Sets a peer's permissions.
+    AllowPeer { peer: String, allow: String },
+    /// Puts the pending samples into messages. The reply is their number.
+    FlushHistory,
+    /// Asks for the bucket whose points have plain names, which may now be the candidate.
+    MainBucket { candidate: Option<String> },
+    /// Drops the samples that wait for a destination. The reply is their number.
+    PurgeHistory { destination: String },
+    /// Sends a range of times again from the database.
+    ResendHistory { destination: String, from: i64, to: i64 },
+    /// Asks another node to send a range of times again.
+    RequestHistory { source: String, from: i64, to: i64 },
+}
+
+impl Command {
+    /// Whether the command gives out secrets or changes whom the node trusts. Coming from loopback
+    /// is not enough for such a command.
+    pub fn needs_owner(&self) -> bool {
+        matches!(
+            self,
+            Self::ReplaceKey
+                | Self::Invite { .. }
+                | Self::Join { .. }
+                | Self::TrustPeer { .. }
+                | Self::RevokePeer { .. }
+                | Self::AllowPeer { .. }
+                | Self::RemovePeer { .. }
+        )
+    }
+}
+
+/// What is left of a move. The node may stop short, and is then asked to go on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct MoveRequest {
+    /// The queue to take from.
+    pub from: String,
+    /// The queue to move to. With `None` each message goes back to its own queue.
+    pub to: Option<String>,
+    /// Which messages are wanted.
+    pub selector: Selector,
+    /// Where to go on from.
+    pub cursor: Cursor,
+    /// The most messages to look at.
+    pub examine: u64,
+    /// The most messages to move.
+    pub count: u64,
+    /// Whether messages whose time has run out are wanted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub expired: bool,
+    /// The reason that a dead letter must have.
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "reason_keyword")]
+    pub reason: Option<Reason>,
+    /// A queue's [`end`](crate::QueueInfo::end). Messages beyond it came too late to be meant.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub before: Option<String>,
+}
+
+mod reason_keyword {
+    use postroad_core::Reason;
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(reason: &Option<Reason>, out: S) -> Result<S::Ok, S::Error> {
+        reason.map(|reason| reason.keyword()).serialize(out)
+    }
+
+    pub fn deserialize<'d, D: Deserializer<'d>>(input: D) -> Result<Option<Reason>, D::Error> {
+        let keyword = Option::<String>::deserialize(input)?;
+        keyword.map(|keyword| keyword.parse().map_err(D::Error::custom)).transpose()
+    }
+}
+
+/// What a move did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Moved {
+    /// How many messages were moved.
+    pub moved: u64,
+    /// How many stayed, because a consumer or a peer had them or their own queue cannot take them.
+    pub skipped: u64,
+    /// How many more stayed because their time has run out. The option `expired` moves those too.
+    pub expired: u64,
+    /// How many more stayed because a subscriber may have read them. To send those again, give
+    /// an id or the reason `possibly-unread`.
+    pub possibly_unread: u64,
+}
+
+impl std::ops::AddAssign for Moved {
+    fn add_assign(&mut self, more: Self) {
+        self.moved += more.moved;
+        self.skipped += more.skipped;
+        self.expired += more.expired;
+        self.possibly_unread += more.possibly_unread;
+    }
+}
+
+/// The reply to a [`MoveRequest`].
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct MoveProgress {
+    /// How many messages were looked at.
+    pub examined: u64,
+    /// What became of the messages that were wanted.
+    #[serde(flatten)]
+    pub counts: Moved,
+    /// Where to go on from.
+    pub cursor: Cursor,
+    /// Whether the queue has been read to its end.
+    pub at_end: bool,
+    /// The code and the message of the refusal that stopped the move.
+    pub refusal: Option<(u8, String)>,
+}

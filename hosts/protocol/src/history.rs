@@ -1,0 +1,159 @@
+//! Requests to a node's database of history, and their replies.
+
+use postroad_core::history::Value;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// What a backup calls the database of history, which is also its default name.
+pub const DATABASE_FILE: &str = "history.db";
+
+/// A request to read the database of history.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "question", rename_all = "snake_case", deny_unknown_fields)]
+#[allow(missing_docs, reason = "each variant's comment explains its fields")]
+pub enum HistoryRequest {
+    /// Asks for a page of samples: a [`PageHead`] and then [`PageItem`]s, in postcard.
+    Export { query: HistoryQuery, resume: Option<Vec<u8>> },
+    /// Asks for the [`PointInfo`]s after this source and point, in JSON. There are none at the end.
+    Points { after: (String, String) },
+    /// Asks for the open [`Gap`]s, in JSON.
+    Gaps,
+    /// Asks for the [`FoundPoints`] whose names hold the text, in JSON.
+    Search { text: String, most: usize },
+    /// Asks for a point's samples in so many slices of time, as far as one step reads from `resume`.
+    Chart {
+        source: String,
+        point: String,
+        from: Option<i64>,
+        to: Option<i64>,
+        slices: usize,
+        resume: Option<i64>,
+    },
+}
+
+/// Which samples to export. The default is all, by source, point and time.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct HistoryQuery {
+    /// Only samples that this node recorded. Without `after`, it is an error if the database has
+    /// never had any.
+    pub source: Option<String>,
+    /// Only samples of points that match: `*` is any text and `?` any character. With a `/` the
+    /// pattern may also match `SOURCE/point`.
+    pub point: Option<String>,
+    /// No samples before this time, in nanoseconds since 1970.
+    pub from: Option<i64>,
+    /// No samples after this time.
+    pub to: Option<i64>,
+    /// The samples that have arrived or changed since an earlier export's cursor, in that order.
+    /// `"0"` is the beginning.
+    pub after: Option<String>,
+    /// The samples that could not be dated, in place of the others. Their times are uptimes, so
+    /// this does not go with `from`, `to` or `after`.
+    pub undated: bool,
+}
+
+impl HistoryQuery {
+    /// The database and the arrival that a cursor names, if it is one. `"0"` names no database.
+    #[doc(hidden)]
+    pub fn parse_cursor(cursor: &str) -> Option<(Option<u32>, i64)> {
+        if cursor == "0" {
+            return Some((None, 0));
+        }
+        let (id, arrival) = cursor.split_once('-')?;
+        let arrival = arrival.parse().ok().filter(|arrival| *arrival >= 0)?;
+        Some((Some(u32::from_str_radix(id, 16).ok()?), arrival))
+    }
+}
+
+/// The start of a page of samples.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PageHead {
+    /// Whether the export could have samples of more than one source.
+    pub has_several_sources: bool,
+    /// What to give as [`HistoryQuery::after`] to miss nothing.
+    pub cursor: String,
+    /// Where the next page starts, if there is one.
+    pub resume: Option<Vec<u8>>,
+}
+
+/// One entry of a page of samples.
+#[derive(Debug, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the fields are those of a sample")]
+pub enum PageItem<'a> {
+    /// Names the point of the samples that follow.
+    Point { source: &'a str, point: &'a str, boot: Option<u64> },
+    /// Gives one sample.
+    Sample {
+        time: i64,
+        quality: u32,
+        #[serde(borrow, with = "ValueForm")]
+        value: Value<'a>,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Value")]
+#[non_exhaustive]
+enum ValueForm<'a> {
+    Float(f64),
+    Integer(i64),
+    Boolean(bool),
+    Text(&'a str),
+}
+
+/// The points that a search has found.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct FoundPoints {
+    /// The points, by source and name.
+    pub points: Vec<PointName>,
+}
+
+/// The full name of a point.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct PointName {
+    /// The node that records the point.
+    pub source: String,
+    /// The point's name on that node.
+    pub point: String,
+}
+
+/// A point of one source.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct PointInfo {
+    /// The node that records the point.
+    pub source: String,
+    /// The point's name.
+    pub point: String,
+    /// How many samples the point has.
+    pub samples: u64,
+    /// The time of the first sample, in nanoseconds since 1970.
+    pub first: Option<i64>,
+    /// The time of the last sample.
+    pub last: Option<i64>,
+    /// How many more samples could not be dated.
+    pub undated: u64,
+}
+
+/// A range of times in which a destination may lack samples.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Gap {
+    /// The node that did not forward the samples.
+    pub source: String,
+    /// The node that the samples were for.
+    pub destination: String,
+    /// The first time, in nanoseconds since 1970.
+    pub from: i64,
+    /// The last time.
+    pub to: i64,
+    /// The most samples that can be missing.
+    pub samples: u64,
+    /// The cause as the database has it: `expired`, `backlog`, `purged`, `crash`, `stopped`,
+    /// `database` or `other`.
+    pub cause: String,
+}

@@ -1,0 +1,46 @@
+//! What a Postroad node and its clients say to each other: the native wire format, and the types of
+//! requests, settings and reports.
+//!
+//! Each of those is declared here and nowhere else. The command line, HTTP, STOMP and the OpenAPI
+//! document follow from these declarations. Programs should depend on `postroad-client`, which
+//! exports the types that they need.
+
+mod command;
+mod directory;
+mod error;
+mod history;
+mod keys;
+mod keyword;
+mod queue_settings;
+mod schema;
+mod send_options;
+mod status;
+mod syntax;
+pub mod text;
+pub mod wire;
+
+pub use command::{Command, MoveProgress, MoveRequest, Moved};
+pub use directory::{
+    DirectoryInfo, DirectoryRequest, DirectoryRole, ObjectInfo, ObjectKind, ObjectPage,
+    ObjectQuery, ObjectSettings, PartitionInfo,
+};
+pub use error::{ErrorKind, Refusal};
+pub use history::{
+    DATABASE_FILE, FoundPoints, Gap, HistoryQuery, HistoryRequest, PageHead, PageItem, PointInfo,
+    PointName,
+};
+pub use keys::{
+    CERTIFICATE_FILE, KEY_FILE, KEY_FILES, KeyInfo, Keys, OWNER_TOKEN_FILE, TLS_KEY_FILE,
+};
+pub use queue_settings::{QueueInfo, QueueKind, QueueSetting, QueueSettings, QuotaSettings};
+pub use send_options::{SendOption, SendOptions, Sent, Target};
+pub use status::{
+    Ability, BridgeDirection, BridgeInfo, ForwardInfo, ForwardState, ForwardStorage, NodeStatus,
+    PeerCaution, PeerConcern, PeerInfo, PeerState, Problem, ProblemKind, Verdict, WritesInfo,
+};
+pub use syntax::Syntax;
+
+/// A duration as it travels. One that is too long to count is as good as for ever.
+pub fn milliseconds(duration: std::time::Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}
