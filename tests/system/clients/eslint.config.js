@@ -1,7 +1,7 @@
 // Run from the top of the repository, since ESLint looks at nothing above where it is run:
 //
 //   tests/system/clients/node_modules/.bin/eslint --config tests/system/clients/eslint.config.js \
-//     hosts/desktop/src/http/console tests/system/clients
+//     hosts/desktop/src/gateway/http/console tests/system/clients
 
 import js from "@eslint/js";
 import globals from "globals";
@@ -13,7 +13,7 @@ export default [
   js.configs.recommended,
   { rules: { eqeqeq: ["error", "smart"], "no-var": "error", "prefer-const": ["error", { destructuring: "all" }] } },
   {
-    files: ["hosts/desktop/src/http/console/*.js"],
+    files: ["hosts/desktop/src/gateway/http/console/*.js"],
     languageOptions: { globals: globals.browser },
     rules: {
       "no-eval": "error",
