@@ -164,7 +164,7 @@ fn is_start_of(held: &Held, payloads: &[&[u8]]) -> bool {
     let mut ends = BTreeSet::from_iter(end_of(0, first));
     for payload in &payloads[1..] {
         if let Ok((kind, chunk)) = postcard::take_from_bytes::<u32>(payload)
-            && kind == MORE.into()
+            && kind == u32::from(MORE)
         {
             ends.extend(ends.clone().into_iter().filter_map(|start| end_of(start, chunk)));
         }

@@ -3,9 +3,13 @@
 //! [`run`] mixes every feature and fault at random, and checks the result against plain models. The
 //! tests of this crate use the same parts to stage one fault at a time.
 //!
+//! `run_broker` adds the desktop host's broker and its clients to one node.
+//!
 //! Without the feature `server` the core is built as for a device, with `history` and `keys` if those
 //! are chosen. Build this package alone for that, since Cargo merges the features of all that it builds.
 
+#[cfg(feature = "server")]
+mod broker;
 #[cfg(feature = "history")]
 mod database;
 #[cfg(not(feature = "server"))]
@@ -38,6 +42,8 @@ mod traffic;
 mod wire;
 mod world;
 
+#[cfg(feature = "server")]
+pub use broker::run_broker;
 #[cfg(feature = "history")]
 pub use database::{Database, Gap, Held, Reading};
 #[cfg(all(feature = "history", not(feature = "server")))]

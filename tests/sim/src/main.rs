@@ -1,4 +1,6 @@
-//! Runs seeds of the simulator: `postroad-sim [--keep-going] [FIRST [COUNT]]`.
+//! Runs seeds of the simulator: `postroad-sim [--keep-going] [--broker] [FIRST [COUNT]]`.
+//!
+//! Some seeds also run the broker and its clients. With `--broker` every seed does, and nothing else.
 
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,45 +15,56 @@ const HUNG_SECONDS: u32 = 300;
 
 static RUNNING: AtomicU64 = AtomicU64::new(0);
 
-fn report_failure(seed: u64) {
-    eprintln!("seed {seed} failed; replay it with: cargo run --profile sim -p postroad-sim {seed}");
+/// `flags` are those that a replay needs.
+fn report_failure(flags: &str, seed: u64) {
+    eprintln!(
+        "seed {seed} failed; replay it with: cargo run --profile sim -p postroad-sim -- {flags}{seed}"
+    );
 }
 
 /// Names a seed that never ends. It counts its own sleeps, so a suspended process is not accused.
-fn watch() {
+fn watch(flags: &str) {
     let (mut last, mut seconds) = (0, 0);
     while seconds < HUNG_SECONDS {
         std::thread::sleep(Duration::from_secs(1));
         let seed = RUNNING.load(Ordering::Relaxed);
-        (last, seconds) = (seed, if seed == last { seconds + 1 } else { 0 });
+        seconds = if seed == last { seconds + 1 } else { 0 };
+        last = seed;
     }
     eprintln!("it has not ended in {HUNG_SECONDS} seconds");
-    report_failure(last);
+    report_failure(flags, last);
     std::process::exit(1);
 }
 
 fn main() -> ExitCode {
     let mut arguments = std::env::args().skip(1).peekable();
     let keeps_going = arguments.next_if_eq("--keep-going").is_some();
+    let (flags, run): (_, fn(u64) -> Tally) = match arguments.next_if_eq("--broker") {
+        #[cfg(feature = "server")]
+        Some(_) => ("--broker ", postroad_sim::run_broker),
+        #[cfg(not(feature = "server"))]
+        Some(_) => panic!("a device has no broker"),
+        None => ("", postroad_sim::run),
+    };
     let numbers: Result<Vec<u64>, _> = arguments.map(|text| text.parse()).collect();
     let (first, count) = match numbers.as_deref() {
         Ok([]) => (0, 1000),
         Ok([first]) => (*first, 1),
         Ok([first, count]) => (*first, *count),
         _ => {
-            eprintln!("usage: postroad-sim [--keep-going] [FIRST_SEED [COUNT]]");
+            eprintln!("usage: postroad-sim [--keep-going] [--broker] [FIRST_SEED [COUNT]]");
             return ExitCode::from(2);
         }
     };
-    std::thread::spawn(watch);
+    std::thread::spawn(move || watch(flags));
     let (mut total, mut failed) = (Tally::default(), 0);
     for done in 1..=count {
         let seed = first.wrapping_add(done - 1);
         RUNNING.store(seed, Ordering::Relaxed);
-        match std::panic::catch_unwind(|| postroad_sim::run(seed)) {
+        match std::panic::catch_unwind(|| run(seed)) {
             Ok(tally) => total.absorb(&tally),
             Err(_) => {
-                report_failure(seed);
+                report_failure(flags, seed);
                 failed += 1;
                 if !keeps_going {
                     return ExitCode::FAILURE;
@@ -59,7 +72,7 @@ fn main() -> ExitCode {
             }
         }
         if done.is_multiple_of(SEEDS_PER_REPORT) || done == count {
-            let cuts = total.get("power cuts");
+            let cuts = total.get("power cuts") + total.get("power cuts under a broker");
             println!("seeds {first} to {seed}: {cuts} power cuts, {failed} failed");
         }
     }

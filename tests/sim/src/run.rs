@@ -86,6 +86,10 @@ pub fn run(seed: u64) -> Tally {
     if random.u16(..500) == 0 {
         tally.absorb(&crate::run_enterprise(seed));
     }
+    #[cfg(feature = "server")]
+    if random.u8(..32) == 0 {
+        tally.absorb(&crate::run_broker(seed));
+    }
     tally
 }
 
