@@ -58,7 +58,8 @@ impl Drop for Stranger {
 
 #[test]
 fn another_account_uses_queues_and_gets_no_backup() {
-    let (node, stranger) = (Node::with_queue(&[]), Stranger::new());
+    let node = Node::with_queue(&[]);
+    let stranger = Stranger::new();
     assert_fails(stranger.attempt(&node.address, &["backup", "backup"]), 1, "Permission denied");
     assert!(!stranger.folder.path().join("backup/node.key").exists());
     assert!(stranger.attempt(&node.address, &["send", "q", "hello"]).status.success());
@@ -67,7 +68,8 @@ fn another_account_uses_queues_and_gets_no_backup() {
 
 #[test]
 fn another_accounts_node_sends_messages_and_has_no_say_in_the_directory_until_it_is_paired() {
-    let (pec, mut stranger) = (Node::in_directory("HQ.PEC", "pec", None, &[]), Stranger::new());
+    let pec = Node::in_directory("HQ.PEC", "pec", None, &[]);
+    let mut stranger = Stranger::new();
     pec.run(&["queue", "create", "q"]);
     let flags = format!(
         "--name HQ.OTHER --role bsc --set HELLO_INTERVAL=2s --controller {}",

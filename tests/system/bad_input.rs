@@ -50,7 +50,8 @@ fn a_refusal_midway_leaves_exactly_the_lines_that_it_says_were_accepted() {
 #[test]
 fn a_setting_from_a_newer_client_is_refused_and_not_ignored() {
     let node = Node::start("FIELD.WELL7", &[]);
-    let (mut requests, mut answers) = (wire::MAGIC[..].into(), Vec::new());
+    let mut requests = wire::MAGIC[..].into();
+    let mut answers = Vec::new();
     wire::put(&mut requests, &Request::Hello { version: wire::VERSION, client: 1, token: "" }, &[]);
     for (queue, settings) in [("new", r#"{"sealed": true}"#), ("plain", "{}")] {
         let command =
@@ -109,7 +110,8 @@ fn a_malformed_configuration_is_named_by_line_and_starts_nothing() {
 fn garbage_on_the_port_is_turned_away_and_the_node_carries_on() {
     let node = Node::start("FIELD.WELL7", &[]);
     let answer = |garbage: &[u8]| {
-        let (mut stream, mut answer) = (TcpStream::connect(&node.address).unwrap(), Vec::new());
+        let mut stream = TcpStream::connect(&node.address).unwrap();
+        let mut answer = Vec::new();
         stream.write_all(garbage).unwrap();
         stream.read_to_end(&mut answer).unwrap();
         text(&answer)

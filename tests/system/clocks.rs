@@ -29,7 +29,8 @@ fn one_start_five_years_ahead_discards_nothing_and_leaves_no_age_wrong() {
             well.restart();
         }
         eventually("it is healthy again", || well.status()["healthy"] == true);
-        let (queue, peer) = (well.queue("q"), &well.status()["peers"][0]);
+        let queue = well.queue("q");
+        let peer = &well.status()["peers"][0];
         for age in [&queue["oldest_ms"], &peer["oldest_ms"], &peer["silent_ms"]] {
             assert!(age.as_u64().unwrap() < HOUR_MS, "{queue} {peer}");
         }

@@ -95,7 +95,8 @@ fn resend_leaves_expired_messages_until_they_are_asked_for() {
 #[test]
 fn dead_letters_are_chosen_by_their_reason_over_http_too() {
     let node = Node::with_queue(&FLAGS);
-    let (http, path) = (Http::of(&node), "POST /v1/queues/system$;deadletter/move");
+    let http = Http::of(&node);
+    let path = "POST /v1/queues/system$;deadletter/move";
     for (query, moved) in
         [("?reason=expired", 1), ("?expired=true", 1), ("?reason=quota", 0), ("", 0)]
     {

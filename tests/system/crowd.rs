@@ -57,8 +57,10 @@ fn replies(hub: &Node) -> Work<'_> {
     hub.send_lines("replies", &numbered_lines(batch(0)));
     Box::new(move |round| {
         let exchange = async |at: usize| {
-            let (mut client, id) = (connect(hub).await, format!("{round}-{at}"));
-            let (mut reply, mut wanted) = (SendOptions::default(), ReceiveOptions::default());
+            let mut client = connect(hub).await;
+            let id = format!("{round}-{at}");
+            let mut reply = SendOptions::default();
+            let mut wanted = ReceiveOptions::default();
             reply.correlation_id.clone_from(&id);
             wanted.correlation_id = Some(id.clone());
             client.send_with("replies", id.as_bytes(), &reply).await.unwrap();
@@ -74,7 +76,8 @@ fn replies(hub: &Node) -> Work<'_> {
 fn http(hub: &Node) -> Work<'_> {
     let http = Http::of(hub);
     Box::new(move |round| {
-        let (key, order) = (format!("Idempotency-Key: {round}"), format!("order {round}"));
+        let key = format!("Idempotency-Key: {round}");
+        let order = format!("order {round}");
         for status in [201, 200] {
             let sent = http.call("POST /v1/queues/http/messages", &[&key], order.as_bytes());
             assert_eq!(sent.0, status);
@@ -87,7 +90,8 @@ fn http(hub: &Node) -> Work<'_> {
 
 /// A STOMP client that sends, and acknowledges in a transaction.
 fn transacted(hub: &Node) -> Work<'_> {
-    let (mut sender, mut consumer) = (Stomp::connect(hub, ""), Stomp::connect(hub, ""));
+    let mut sender = Stomp::connect(hub, "");
+    let mut consumer = Stomp::connect(hub, "");
     consumer.done("SUBSCRIBE\nid:0\nack:client\ndestination:/queue/stomp\n\n");
     Box::new(move |round| {
         sender.done(&format!("SEND\ndestination:/queue/stomp\n\njob {round}"));
@@ -131,7 +135,8 @@ fn operator(hub: &Node) -> Work<'_> {
 
 fn round_trips(hub: &Node, site: &Node) {
     for round in 0..ROUNDS {
-        let (name, order) = (site.name(), format!("order {round}"));
+        let name = site.name();
+        let order = format!("order {round}");
         site.import(&readings(round * 100..(round + 1) * 100));
         site.run(&["send", "HQ.HUB/orders", &order, "--correlation-id", name]);
         let taken = hub.run(&["receive", "orders", "--correlation-id", name, "--timeout", "120s"]);
@@ -178,7 +183,8 @@ fn every_kind_of_client_works_at_once_and_no_link_drops() {
     });
 
     for node in sites.iter().chain([&hub]) {
-        let (log, peers) = (node.log(), node.status()["peers"].as_array().unwrap().len());
+        let log = node.log();
+        let peers = node.status()["peers"].as_array().unwrap().len();
         assert!(!log.contains(" is down") && log.matches(" is up").count() == peers, "{log}");
     }
     for queue in QUEUES.iter().chain(&["system$;deadletter"]) {

@@ -10,7 +10,8 @@ struct Gate(Arc<Mutex<Option<Vec<TcpStream>>>>);
 
 impl Gate {
     fn new(listener: TcpListener, to: &Node) -> Self {
-        let (gate, to) = (Self(Arc::new(Mutex::new(Some(Vec::new())))), to.address.clone());
+        let gate = Self(Arc::new(Mutex::new(Some(Vec::new()))));
+        let to = to.address.clone();
         let carried = gate.0.clone();
         std::thread::spawn(move || {
             for near in listener.incoming().flatten() {
@@ -20,7 +21,8 @@ impl Gate {
                     continue;
                 };
                 for (from, to) in [(&near, &far), (&far, &near)] {
-                    let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+                    let mut from = from.try_clone().unwrap();
+                    let mut to = to.try_clone().unwrap();
                     std::thread::spawn(move || {
                         (std::io::copy(&mut from, &mut to), to.shutdown(Shutdown::Both))
                     });
@@ -173,7 +175,8 @@ fn a_member_asks_a_bsc_while_its_psc_hangs() {
 
 #[test]
 fn mistakes_about_the_directory_are_explained() {
-    let (alone, pec) = (Node::with_queue(&[]), Node::in_directory("HQ.PEC", "pec", None, &[]));
+    let alone = Node::with_queue(&[]);
+    let pec = Node::in_directory("HQ.PEC", "pec", None, &[]);
     let unknown = "PUBLIC=00000000-0000-0000-0000-000000000009";
     assert_fails(alone.attempt(&["directory", "list"]), 1, "takes no part in a directory");
     assert_fails(alone.attempt(&["send", unknown, "x"]), 1, "takes no part in a directory");

@@ -6,7 +6,8 @@ impl Node {
     /// Sets its clock this far from the truth, as in `+0`, `-2d` or `+5y`. That takes effect at once if
     /// it was started after an earlier call. Its monotonic clock is left alone.
     pub fn set_clock(&mut self, offset: &str) {
-        let (file, draft) = (self.beside("faketime"), self.beside("faketime.new"));
+        let file = self.beside("faketime");
+        let draft = self.beside("faketime.new");
         std::fs::write(&draft, offset).unwrap();
         std::fs::rename(draft, &file).unwrap();
         let library =

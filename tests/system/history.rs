@@ -47,7 +47,8 @@ impl Node {
 
     /// Asks the well for all of time.
     pub fn request_all(&self) {
-        let (from, to) = ("2000-01-01T00:00:00Z", "2030-01-01T00:00:00Z");
+        let from = "2000-01-01T00:00:00Z";
+        let to = "2030-01-01T00:00:00Z";
         self.run(&["history", "request", WELL, "--from", from, "--to", to]);
     }
 
@@ -153,7 +154,8 @@ fn two_sites_keep_their_own_points_and_a_cycle_circulates_nothing() {
     wells[1].import(&readings(1..3));
     eventually("both arrive", || spare.export(&[]).lines().count() == 9);
     assert_eq!(spare.export(&["--source", "field.well8"]), wells[1].export(&[]));
-    let (first, last) = (second(1), second(2));
+    let first = second(1);
+    let last = second(2);
     assert_eq!(
         hub.export(&["--point", "f*", "--from", &first, "--to", &last]),
         format!(

@@ -189,7 +189,8 @@ fn a_user_has_the_same_permissions_over_http() {
     let token = node.run(&["user", "create", "ada", "--allow", "send:q"]);
     node.arguments.extend(["--set", "REQUIRE_CLIENT_TOKENS=true"].map(String::from));
     node.restart();
-    let (http, ada) = (Http::of(&node), format!("Authorization: Bearer {}", token.trim()));
+    let http = Http::of(&node);
+    let ada = format!("Authorization: Bearer {}", token.trim());
     for request in ["GET /v1/status", "GET /metrics", "GET /health", "POST /write", "POST /query"] {
         http.refuses((request, &[], ""), 401, "needs a token");
     }
@@ -243,7 +244,8 @@ fn line_protocol_is_written_as_each_version_of_influxdb_would() {
 fn history_is_read_in_pages_and_as_a_chart() {
     let (node, http) = start(&[]);
     node.import(&readings(0..40_000));
-    let (mut page, mut sizes) = (Some(String::new()), Vec::new());
+    let mut page = Some(String::new());
+    let mut sizes = Vec::new();
     while let Some(more) = page {
         let answer = http.ok(&format!("GET /v1/history/samples?point=pr*{more}"), "");
         sizes.push(answer["samples"].as_array().unwrap().len());

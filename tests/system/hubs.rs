@@ -23,8 +23,8 @@ against_both_versions!(
 fn nothing_is_lost_or_doubled_while_the_database_restarts_and_a_leader_and_a_hub_are_killed(
     version: NatsVersion,
 ) {
-    let (mut database, mut cluster) =
-        (postgres::server(), Nats::cluster_of_version(version, || tempfile::tempdir().unwrap()));
+    let mut database = postgres::server();
+    let mut cluster = Nats::cluster_of_version(version, || tempfile::tempdir().unwrap());
     let streams = Streams::at(&cluster);
     for name in ["up", "down"] {
         let duplicate_window = std::time::Duration::from_secs(3600);

@@ -17,9 +17,10 @@ struct Influx {
 
 impl Influx {
     fn start() -> Self {
-        let (folder, address) =
-            (tempfile::tempdir().unwrap(), format!("127.0.0.1:{}", free_port()));
-        let (path, backup_port) = (folder.path().display(), free_port());
+        let folder = tempfile::tempdir().unwrap();
+        let address = format!("127.0.0.1:{}", free_port());
+        let path = folder.path().display();
+        let backup_port = free_port();
         let settings = format!(
             "reporting-enabled = false\nreporting-disabled = true\nbind-address = '127.0.0.1:{backup_port}'\n\
              [meta]\ndir = '{path}/meta'\n[data]\ndir = '{path}/data'\nwal-dir = '{path}/wal'\n\
@@ -117,8 +118,11 @@ fn endings() -> Vec<Vec<u8>> {
 
 #[test]
 fn lines_are_kept_and_refused_as_influxdb_does_and_have_the_same_values() {
-    let (influx, node) = (Influx::start(), Node::start("FIELD.WELL7", &FLAGS));
-    let (http, mut refused, mut differences) = (address_of(&node), 0, Vec::new());
+    let influx = Influx::start();
+    let node = Node::start("FIELD.WELL7", &FLAGS);
+    let http = address_of(&node);
+    let mut refused = 0;
+    let mut differences = Vec::new();
     for (number, ending) in endings().iter().enumerate() {
         let line = [format!("m{number}").as_bytes(), ending].concat();
         let expected = if influx.takes(&line) { 204 } else { 400 };
@@ -143,7 +147,8 @@ fn lines_are_kept_and_refused_as_influxdb_does_and_have_the_same_values() {
         else {
             continue;
         };
-        let (ours, theirs) = (&row["value"], influx.value(name));
+        let ours = &row["value"];
+        let theirs = influx.value(name);
         assert!(
             *ours == theirs || ours.is_f64() && ours.as_f64() == theirs.as_f64(),
             "{name}: {ours} {theirs}"
@@ -155,11 +160,14 @@ fn lines_are_kept_and_refused_as_influxdb_does_and_have_the_same_values() {
 
 #[test]
 fn what_influxdb_keeps_of_lines_with_odd_names_and_texts_is_kept() {
-    let (influx, node) = (Influx::start(), Node::start("FIELD.WELL7", &FLAGS));
-    let (http, mut random) = (address_of(&node), fastrand::Rng::with_seed(1));
+    let influx = Influx::start();
+    let node = Node::start("FIELD.WELL7", &FLAGS);
+    let http = address_of(&node);
+    let mut random = fastrand::Rng::with_seed(1);
     let parts: [&[u8]; _] =
         [b"a", b"b", b"\\", b"\\", b"\\ ", b"\\,", b"\\=", b"\"", b" ", b",", b"=", b"\xe9", b"#"];
-    let (mut kept, mut lost) = (0, Vec::new());
+    let mut kept = 0;
+    let mut lost = Vec::new();
     for number in 0..2000 {
         let mut line = format!("m{number}").into_bytes();
         let odd_one = random.usize(..5);

@@ -16,7 +16,8 @@ fn sends_during(node: &Node, job: &[&str], queue: &str) -> usize {
     let mut job = Running(node.command(job).stdout(Stdio::null()).spawn().unwrap());
     block_on(async {
         let mut client = Client::connect(&node.address).await.unwrap();
-        let (mut sends, mut sends_part_way) = (0, 0);
+        let mut sends = 0;
+        let mut sends_part_way = 0;
         while job.0.try_wait().unwrap().is_none() {
             let queues = client.status().await.unwrap().queues;
             let held = queues.iter().find(|it| it.name == queue).unwrap().messages as usize;
@@ -34,7 +35,8 @@ fn sends_during(node: &Node, job: &[&str], queue: &str) -> usize {
 #[test]
 fn a_sender_carries_on_during_a_large_commit_and_its_messages_come_after_that() {
     let node = Node::with_queue(&[]);
-    let (path, lines) = (node.beside("lines"), numbered_lines(0..MANY));
+    let path = node.beside("lines");
+    let lines = numbered_lines(0..MANY);
     std::fs::write(&path, &lines).unwrap();
     let sends = sends_during(&node, &["send", "q", "--transaction", "--lines", &path], "q");
     assert!(sends > 0);
@@ -58,7 +60,8 @@ fn a_sender_carries_on_while_many_receivers_search_a_backlog() {
     // One receiver alone would get through this in one turn of the node.
     node.send_lines("q", &numbered_lines(0..4000));
     let sends = block_on(async {
-        let (mut sender, mut receivers) = (Client::connect(&node.address).await.unwrap(), vec![]);
+        let mut sender = Client::connect(&node.address).await.unwrap();
+        let mut receivers = vec![];
         for number in 0..RECEIVERS {
             let mut options = SendOptions::default();
             options.correlation_id = number.to_string();

@@ -74,7 +74,8 @@ fn messages_are_peeked_browsed_and_taken_by_id_or_correlation_id() {
 
 #[test]
 fn express_messages_spill_only_beyond_their_memory_and_are_forwarded() {
-    let (hub, lines) = (Node::start("HQ.HUB", &[]), format!("{}\n", "x".repeat(1000)).repeat(3000));
+    let hub = Node::start("HQ.HUB", &[]);
+    let lines = format!("{}\n", "x".repeat(1000)).repeat(3000);
     hub.run(&["queue", "create", "orders"]);
     let mut well = Node::with_queue(&["--peer", &hub.as_peer(), "--set", "EXPRESS_MEMORY=4MiB"]);
     let send = |node: &Node, to| {
@@ -156,17 +157,17 @@ fn a_peer_is_paused_browsed_resumed_purged_and_removed() {
 async fn a_request_finds_its_own_answer_and_a_poison_message_dies() {
     let node = Node::with_queue(&[]);
     node.run(&["queue", "create", "answers", "--max-deliveries", "2", "--retry-delay", "50ms"]);
-    let (mut asker, mut server) = (
-        Client::connect(&node.address).await.unwrap(),
-        Client::connect(&node.address).await.unwrap(),
-    );
-    let (mut asking, mut waiting) = (SendOptions::default(), ReceiveOptions::default());
+    let mut asker = Client::connect(&node.address).await.unwrap();
+    let mut server = Client::connect(&node.address).await.unwrap();
+    let mut asking = SendOptions::default();
+    let mut waiting = ReceiveOptions::default();
     asking.reply_to = "answers".to_owned();
     waiting.correlation_id =
         Some(asker.send_with("q", b"question", &asking).await.unwrap().to_string());
     let answer = async {
         let request = server.receive("q", &ReceiveOptions::default()).await.unwrap().remove(0);
-        let (to, mut options) = (request.attributes().reply_to, SendOptions::default());
+        let to = request.attributes().reply_to;
+        let mut options = SendOptions::default();
         let mut pipeline = server.pipeline(to, &options);
         pipeline.send(b"another's").await.unwrap();
         options.correlation_id = request.id().to_string();
@@ -193,9 +194,10 @@ async fn a_request_finds_its_own_answer_and_a_poison_message_dies() {
 async fn a_pipeline_that_changes_its_address_doubles_nothing_across_kills() {
     let mut node = Node::with_queue(&[]);
     node.run(&["queue", "create", "other"]);
-    let (mut client, options) =
-        (Client::connect(&node.address).await.unwrap(), SendOptions::default());
-    let (mut pipeline, mut expected) = (client.pipeline("q", &options), [vec![], vec![]]);
+    let mut client = Client::connect(&node.address).await.unwrap();
+    let options = SendOptions::default();
+    let mut pipeline = client.pipeline("q", &options);
+    let mut expected = [vec![], vec![]];
     for number in 0..9000 {
         let which = number / 700 % 2;
         pipeline.switch(["q", "other"][which], &options).await.unwrap();

@@ -28,7 +28,8 @@ fn growth_mib<T>(node: &Node, load: impl FnOnce() -> T + Send) -> u64 {
         let rest = status.split_once("RssAnon:").unwrap().1;
         rest.split_whitespace().next().unwrap().parse::<u64>().unwrap() / 1024
     };
-    let (before, mut most) = (used(), 0);
+    let before = used();
+    let mut most = 0;
     thread::scope(|scope| {
         let loading = scope.spawn(|| drop(load()));
         while !loading.is_finished() {
@@ -68,7 +69,8 @@ fn count_served(replies: &[Reply], status: u16) -> usize {
 fn unread_http_answers_are_bounded_and_the_excess_gets_503_with_nothing_leased() {
     let node = start();
     // Each of these bytes takes two in JSON.
-    let (http, body) = (address_of(&node), "\n".repeat(BODY_BYTES));
+    let http = address_of(&node);
+    let body = "\n".repeat(BODY_BYTES);
     fill(&node, 40, body.as_bytes());
     let growth = growth_mib(&node, || {
         let requests = ["POST /v1/queues/q/receive?lease=1h", "GET /v1/queues/q/messages"];
@@ -93,7 +95,8 @@ fn unread_http_answers_are_bounded_and_the_excess_gets_503_with_nothing_leased()
 #[test]
 fn many_large_http_sends_at_once_are_bounded_and_each_is_done_or_gets_503() {
     let node = start();
-    let (http, body) = (address_of(&node), vec![0xFF; BODY_BYTES]);
+    let http = address_of(&node);
+    let body = vec![0xFF; BODY_BYTES];
     let growth = growth_mib(&node, || {
         let replies = at_once(100, || call(&http, "POST /v1/queues/q/messages", &body));
         let accepted = count_served(&replies, 201);
@@ -107,8 +110,8 @@ fn many_large_http_sends_at_once_are_bounded_and_each_is_done_or_gets_503() {
 #[test]
 fn many_large_native_and_stomp_sends_at_once_are_bounded_and_all_done() {
     let node = start();
-    let (body, stomp) =
-        (vec![b'x'; BODY_BYTES], node.status()["stomp"].as_str().unwrap().to_owned());
+    let body = vec![b'x'; BODY_BYTES];
+    let stomp = node.status()["stomp"].as_str().unwrap().to_owned();
     let native = || {
         let mut options = ClientOptions::default();
         options.answer_timeout = PATIENCE;

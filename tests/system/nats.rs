@@ -83,7 +83,8 @@ impl Streams {
 
     pub fn read(&self, stream: &str) -> Vec<async_nats::Message> {
         self.with(async |it| {
-            let (stream, mut all) = (it.get_stream(stream).await?, Vec::new());
+            let stream = it.get_stream(stream).await?;
+            let mut all = Vec::new();
             let mut messages =
                 stream.create_consumer(OrderedConfig::default()).await?.messages().await?;
             while all.len() < stream.cached_info().state.messages as usize {
@@ -254,7 +255,8 @@ fn a_bridge_that_would_take_the_wrong_messages_or_only_some_is_held_up(version: 
 
 fn everything_crosses_from_a_stream_of_three_replicas_however_its_pulls_end(version: NatsVersion) {
     let cluster = Nats::cluster_of_version(version, || tempfile::tempdir().unwrap());
-    let (streams, mut hub) = (Streams::at(&cluster), Node::start(HUB, &[]));
+    let streams = Streams::at(&cluster);
+    let mut hub = Node::start(HUB, &[]);
     let large = |numbers: std::ops::Range<usize>| -> String {
         numbers.map(|number| format!("{number} {}\n", "x".repeat(500_000))).collect()
     };

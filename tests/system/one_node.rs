@@ -110,7 +110,8 @@ fn waiting_consumers_share_the_messages_as_they_come() {
 
 #[test]
 fn a_consumer_that_dies_or_cannot_write_loses_nothing() {
-    let (node, sent) = (Node::with_queue(&[]), format!("{}\n", "x".repeat(999)).repeat(500));
+    let node = Node::with_queue(&[]);
+    let sent = format!("{}\n", "x".repeat(999)).repeat(500);
     node.send_lines("q", &sent);
     for killed in [true, false] {
         // Nobody reads its output, so it blocks with the messages leased.
@@ -146,8 +147,10 @@ fn lines_from_a_slow_pipe_are_sent_as_they_come_and_a_failure_says_how_many() {
 
 #[tokio::test]
 async fn the_client_repeats_sends_and_acknowledgements_across_kills_and_doubles_nothing() {
-    let (mut node, mut options) = (Node::with_queue(&[]), ClientOptions::default());
-    (options.retry_for, options.in_flight) = (std::time::Duration::from_secs(120), 100);
+    let mut node = Node::with_queue(&[]);
+    let mut options = ClientOptions::default();
+    options.retry_for = std::time::Duration::from_secs(120);
+    options.in_flight = 100;
     let mut client = Client::connect_with(&node.address, options).await.unwrap();
     let (stop, stopping) = std::sync::mpsc::channel::<()>();
     let (restarted, restarts) = std::sync::mpsc::channel();
@@ -158,13 +161,17 @@ async fn the_client_repeats_sends_and_acknowledgements_across_kills_and_doubles_
         }
         node
     });
-    let (mut pipeline, mut sent, mut kills) = (client.pipeline("q", &SendOptions::default()), 0, 0);
+    let mut pipeline = client.pipeline("q", &SendOptions::default());
+    let mut sent = 0;
+    let mut kills = 0;
     while kills < 8 {
         pipeline.send(format!("{sent}").as_bytes()).await.unwrap();
-        (sent, kills) = (sent + 1, kills + restarts.try_iter().count());
+        sent = sent + 1;
+        kills = kills + restarts.try_iter().count();
     }
     pipeline.flush().await.unwrap();
-    let (mut options, mut received) = (ReceiveOptions::default(), 0);
+    let mut options = ReceiveOptions::default();
+    let mut received = 0;
     options.count = 200;
     while received < sent {
         let messages = client.receive("q", &options).await.unwrap();

@@ -45,7 +45,8 @@ fn others_send(node: &Node, count: u64) {
     let mut raw = Raw::connect(node);
     raw.put(&Request::Target(Target { address: "others", ..Target::default() }));
     for _ in 0..count {
-        let (producer, id) = (fastrand::u64(1..), MessageId::new(fastrand::u64(..), 1));
+        let producer = fastrand::u64(1..);
+        let id = MessageId::new(fastrand::u64(..), 1);
         raw.put(&Request::Begin { producer, first: 1, id });
         raw.put(&Request::Send);
     }
@@ -72,7 +73,8 @@ fn send_through_a_cut(
     command.args(flags);
     let sending = thread::spawn(move || command.output().unwrap());
     let copy = |from: &TcpStream, to: &TcpStream| {
-        let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+        let mut from = from.try_clone().unwrap();
+        let mut to = to.try_clone().unwrap();
         thread::spawn(move || {
             let mut buffer = [0; 4096];
             while let Ok(length @ 1..) = from.read(&mut buffer)
@@ -83,8 +85,8 @@ fn send_through_a_cut(
     };
 
     // Until the send, each request has one answer.
-    let (mut client, mut server) =
-        (listener.accept().unwrap().0, Raw(TcpStream::connect(&node.address).unwrap()));
+    let mut client = listener.accept().unwrap().0;
+    let mut server = Raw(TcpStream::connect(&node.address).unwrap());
     let mut buffer = [0; 4096];
     loop {
         let length = client.read(&mut buffer).unwrap();
@@ -109,8 +111,8 @@ fn send_through_a_cut(
     drop(server);
     meanwhile(node);
     drop(client);
-    let (client, server) =
-        (listener.accept().unwrap().0, TcpStream::connect(&node.address).unwrap());
+    let client = listener.accept().unwrap().0;
+    let server = TcpStream::connect(&node.address).unwrap();
     let _copying = (copy(&client, &server), copy(&server, &client));
     let output = sending.join().unwrap();
     if output.status.success() { Ok(()) } else { Err(text(&output.stderr)) }
@@ -176,14 +178,16 @@ fn a_send_that_was_done_is_not_reported_as_refused_when_its_queue_has_gone_or_it
 #[test]
 fn an_aborted_transaction_is_not_answered_as_done_whatever_its_number() {
     let node = start();
-    let (mut raw, producer) = (Raw::connect(&node), 7);
+    let mut raw = Raw::connect(&node);
+    let producer = 7;
     raw.put(&Request::Open { id: MessageId::new(1, 1) });
     raw.put(&Request::Commit(Sequence { producer, number: 1 }));
     raw.answer();
     for sequence in [Sequence { producer, number: 1 }, Sequence { producer: 8, number: 0 }] {
         node.run(&["send", "q", "order"]);
         raw.put(&Request::Open { id: MessageId::new(2, 1) });
-        let (selector, mode) = (Default::default(), wire::ReceiveMode::Lease { lease_ms: 600_000 });
+        let selector = Default::default();
+        let mode = wire::ReceiveMode::Lease { lease_ms: 600_000 };
         raw.put(&Request::Receive { queue: "q", count: 1, wait_ms: None, selector, mode });
         drop([raw.answer(), raw.answer()]);
         node.run(&["queue", "purge", "q"]);
@@ -208,8 +212,8 @@ fn a_busy_queue_does_not_evict_a_quiet_ones_key_and_the_status_says_how_far_keys
     assert_eq!(send_with_key(&node, ""), 201);
     assert!(node.status()["key_reach_ms"].is_null());
     block_on(async {
-        let (mut client, options) =
-            (Client::connect(&node.address).await.unwrap(), SendOptions::default());
+        let mut client = Client::connect(&node.address).await.unwrap();
+        let options = SendOptions::default();
         for batch in 0..80 {
             let keys: Vec<_> = (0..2000).map(|at| format!("{batch} {at}")).collect();
             let messages: Vec<_> = keys.iter().map(|key| (&**key, &b""[..], &options)).collect();

@@ -75,14 +75,13 @@ impl Device {
             .stderr(Stdio::null())
             .spawn();
         let mut process = Running(child.expect("qemu-system-arm is installed"));
-        let (mut output, log, image) = (
-            process.0.stdout.take().unwrap(),
-            self.log.clone(),
-            std::fs::read(&self.image).unwrap(),
-        );
+        let mut output = process.0.stdout.take().unwrap();
+        let log = self.log.clone();
+        let image = std::fs::read(&self.image).unwrap();
         let reader = std::thread::spawn(move || {
             let table = Table::parse(&image).unwrap().expect("the image logs with defmt");
-            let (mut decoder, mut bytes) = (table.new_stream_decoder(), [0; 4096]);
+            let mut decoder = table.new_stream_decoder();
+            let mut bytes = [0; 4096];
             while let length @ 1.. = output.read(&mut bytes).unwrap() {
                 decoder.received(&bytes[..length]);
                 loop {
@@ -128,9 +127,11 @@ impl Device {
     }
 
     fn check_budgets(&self, code_kib: u64, ram_kib: u64) {
-        let ((code, statics), stack) =
-            (self.sizes(), self.logged("peak stack ").into_iter().max().unwrap());
-        let (code_max, ram, ram_max) = (code_kib * 1024, statics + stack, ram_kib * 1024);
+        let (code, statics) = self.sizes();
+        let stack = self.logged("peak stack ").into_iter().max().unwrap();
+        let code_max = code_kib * 1024;
+        let ram = statics + stack;
+        let ram_max = ram_kib * 1024;
         println!(
             "{}: code {code} of {code_max} bytes; RAM {ram} of {ram_max} bytes \
              ({statics} static, {stack} peak stack)",
@@ -158,7 +159,8 @@ impl Device {
 }
 
 fn readings_and_commands_cross_a_gateway_through_power_cuts(program: &str, seed: u64) {
-    let (mut device, mut random) = (Device::new(program), fastrand::Rng::with_seed(seed));
+    let mut device = Device::new(program);
+    let mut random = fastrand::Rng::with_seed(seed);
     // Until there is a backlog of several erase blocks.
     while device.acknowledged() < 100 {
         device.suffer(&mut random, 1500);
@@ -195,7 +197,8 @@ fn readings_and_commands_cross_a_gateway_through_power_cuts(program: &str, seed:
         |it: &serde_json::Value| it["name"] == "FIELD.WELL7" && it["reported_backlog"].is_u64();
     assert!(peers.iter().any(is_reported), "{peers:?}");
     let commands = |device: &Device| device.logged("command of ");
-    let (acknowledged, before) = (device.acknowledged() as usize, commands(&device));
+    let acknowledged = device.acknowledged() as usize;
+    let before = commands(&device);
     assert_eq!(before.iter().filter(|bytes| **bytes == 1510).count(), 1);
     device.boot();
     eventually("it is running again", || device.acknowledged() as usize > acknowledged + 20);
@@ -226,8 +229,10 @@ fn with_keys_from_the_factory_it_does_the_same_over_an_encrypted_line() {
 }
 
 fn samples_cross_a_gateway_through_power_cuts(program: &str, code_kib: u64) {
-    let (mut device, mut random) = (Device::new(program), fastrand::Rng::with_seed(3));
-    let (own, mut gate) = (PrivateKey::from_bytes(&[9; 32]), Node::start("FIELD.GATE", &[]));
+    let mut device = Device::new(program);
+    let mut random = fastrand::Rng::with_seed(3);
+    let own = PrivateKey::from_bytes(&[9; 32]);
+    let mut gate = Node::start("FIELD.GATE", &[]);
     let gate_key: PublicKey = gate.run(&["key", "show"]).trim().parse().unwrap();
     std::fs::write(device.folder.path().join("keys.bin"), [[9; 32], gate_key.0].concat()).unwrap();
     if program == "sealed" {
@@ -262,7 +267,8 @@ fn samples_cross_a_gateway_through_power_cuts(program: &str, code_kib: u64) {
         numbers(&export(&[])).last() > Some(&(acknowledged + 40))
     });
     device.cut_power();
-    let (dated, undated) = (export(&[]), export(&["--undated"]));
+    let dated = export(&[]);
+    let undated = export(&["--undated"]);
     let mut all = [numbers(&dated), numbers(&undated)].concat();
     all.sort();
     all.truncate(acknowledged as usize);

@@ -26,7 +26,8 @@ fn without_the_owners_token_loopback_gets_no_secret_and_changes_no_trust() {
     for flags in [&[][..], &["--insecure"], &["--role", "pec"]] {
         let node = Node::with_queue(flags);
         let hub = Node::start("HQ.HUB", &[]);
-        let (hub_key, own_key) = (hub.run(&["key", "show"]), node.run(&["key", "show"]));
+        let hub_key = hub.run(&["key", "show"]);
+        let own_key = node.run(&["key", "show"]);
         let invitation = node.beside("invitation");
         let invite = ["peer", "invite", node.name(), "--address", &hub.address];
         fs::write(&invitation, hub.run(&invite)).unwrap();
@@ -190,11 +191,13 @@ fn a_proxy_in_between_never_sees_the_token_and_does_not_become_the_owner() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let proxy = listener.local_addr().unwrap().to_string();
     let capture = Arc::new(Mutex::new(Vec::<u8>::new()));
-    let (address, captured) = (node.address.clone(), capture.clone());
+    let address = node.address.clone();
+    let captured = capture.clone();
     std::thread::spawn(move || {
         for mut near in listener.incoming().flatten() {
             let mut far = TcpStream::connect(&address).unwrap();
-            let (mut back, mut to) = (far.try_clone().unwrap(), near.try_clone().unwrap());
+            let mut back = far.try_clone().unwrap();
+            let mut to = near.try_clone().unwrap();
             std::thread::spawn(move || std::io::copy(&mut back, &mut to));
             let mut buffer = [0; 4096];
             while let Ok(length @ 1..) = near.read(&mut buffer) {

@@ -42,7 +42,8 @@ pub struct Reply {
 
 impl Reply {
     pub fn to(stream: TcpStream) -> Self {
-        let (mut rest, mut head) = (BufReader::new(stream), Vec::new());
+        let mut rest = BufReader::new(stream);
+        let mut head = Vec::new();
         while !head.ends_with(b"\r\n\r\n") {
             assert_ne!(
                 rest.read_until(b'\n', &mut head).unwrap(),

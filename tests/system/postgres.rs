@@ -128,7 +128,8 @@ fn tls_checks_the_server_and_a_password_is_never_shown() {
     }
     server.crash();
     server.start();
-    let (mut hub, port) = (Node::start(HUB, &[]), server.port);
+    let mut hub = Node::start(HUB, &[]);
+    let port = server.port;
     let url = |login: &str, mode: &str, root: &std::path::Path| {
         let query = format!("hostaddr=127.0.0.1&sslmode={mode}&sslrootcert={}", root.display());
         format!("postgres://hub:{login}:{port}/postgres?{query}")
@@ -176,10 +177,13 @@ fn describe(database: &mut dyn Database) -> Vec<String> {
         (None, Some("A.B"), Some(7..=i64::MAX), true),
     ] {
         let mut filter = Filter::default();
-        (filter.point, filter.source) = (point.map(Into::into), source.map(Into::into));
-        (filter.range, filter.undated) = (range, undated);
+        filter.point = point.map(Into::into);
+        filter.source = source.map(Into::into);
+        filter.range = range;
+        filter.undated = undated;
         for first in [Order::by_point()].into_iter().chain((!undated).then(|| Order::after(0))) {
-            let (mut next, start) = (Some(first.clone()), lines.len());
+            let mut next = Some(first.clone());
+            let start = lines.len();
             while let Some(order) = next {
                 next =
                     database.read(&filter, order, &mut |it| lines.push(format!("{it:?}"))).unwrap();
@@ -205,19 +209,21 @@ fn describe(database: &mut dyn Database) -> Vec<String> {
 
 #[test]
 fn random_writes_in_any_order_leave_it_the_same_as_sqlite() {
-    let ((server, name), folder) = (database(), tempfile::tempdir().unwrap());
+    let (server, name) = database();
+    let folder = tempfile::tempdir().unwrap();
     let url = server.url(&name).parse().unwrap();
     let mut both: [Box<dyn Database>; 2] = [
         Box::new(Sqlite::open(&folder.path().join("history.db")).unwrap()),
         Box::new(postroad_sql::Postgres::open(&url, HUB, "store", Arc::default()).unwrap()),
     ];
-    let (mut random, mut memory) =
-        (fastrand::Rng::with_seed(9), postroad_std::BatchMemory::default());
+    let mut random = fastrand::Rng::with_seed(9);
+    let mut memory = postroad_std::BatchMemory::default();
     let (mut batch, long): (Batch, _) = (memory.lend(), "é\0".repeat(9000));
     let mut versions: Vec<u64> = (1..=240).collect();
     random.shuffle(&mut versions);
     for (round, version) in versions.into_iter().enumerate() {
-        let (source, boot) = (["A.B", "A.B-C", "A.BC"][random.usize(..3)], random.u64(..12));
+        let source = ["A.B", "A.B-C", "A.BC"][random.usize(..3)];
+        let boot = random.u64(..12);
         batch.clear();
         for _ in 0..400 {
             let point = match random.usize(..4) {
@@ -259,8 +265,8 @@ fn random_writes_in_any_order_leave_it_the_same_as_sqlite() {
 
 #[test]
 fn a_silent_first_host_is_passed_over_and_a_session_that_was_left_behind_is_ended() {
-    let ((server, name), silent) =
-        (database(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let (server, name) = database();
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let url = server.url(&name).replace('@', &format!("@{},", silent.local_addr().unwrap()));
     let url = format!("{url}?connect_timeout=3").parse().unwrap();
     let open = |store| postroad_sql::Postgres::open(&url, HUB, store, Arc::default()).unwrap();

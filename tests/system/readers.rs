@@ -22,7 +22,8 @@ fn a_group_reads_the_database_and_nothing_else_while_the_node_runs_and_after_it_
     let group = if id("-u") == "0" { "daemon".to_owned() } else { id("-gn") };
     let mut node = Node::with_queue(&[]);
     fs::set_permissions(node.beside(""), Permissions::from_mode(0o755)).unwrap();
-    let (folder, database) = (node.folder(), node.beside("node/history.db"));
+    let folder = node.folder();
+    let database = node.beside("node/history.db");
     let query = |group: &str, sql: &str| as_nobody(group, &["sqlite3", &database, sql]);
     let count = |group: &str| text(&query(group, "SELECT count(*) FROM history").stdout);
     fs::write(folder.join("node.toml"), "a password").unwrap();

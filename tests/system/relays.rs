@@ -47,7 +47,8 @@ fn two_relays_full_of_messages_for_nodes_beyond_each_other_drain() {
 fn a_cycle_of_three_full_relays_fails_the_check_of_health_and_is_named() {
     let names = ["A.RELAY", "B.RELAY", "C.RELAY"];
     let mut relays = [0, 1, 2].map(|at| {
-        let (next, last) = (names[(at + 1) % 3], names[(at + 2) % 3]);
+        let next = names[(at + 1) % 3];
+        let last = names[(at + 2) % 3];
         let route = format!("{last}={next}");
         let relay = Node::start(names[at], &["--set", "NODE_QUOTA_MESSAGES=20", "--route", &route]);
         fill(&relay, &format!("{last}/q"));

@@ -42,7 +42,8 @@ fn logs(node: &Node, words: &[&str]) {
 
 #[test]
 fn a_used_invitation_a_wrong_key_and_a_revoked_key_are_refused_and_logged_and_nothing_is_lost() {
-    let (mut hub, mut well) = (hub(), Node::with_queue(&[]));
+    let mut hub = hub();
+    let mut well = Node::with_queue(&[]);
     well.send_lines("HQ.HUB/q", &numbered_lines(0..100));
     let invitation = pair(&hub, &well, &[]);
     assert_eq!(hub.receive("q", 100), numbered_lines(0..100));
@@ -91,7 +92,8 @@ fn a_used_invitation_a_wrong_key_and_a_revoked_key_are_refused_and_logged_and_no
 
 #[test]
 fn a_refused_invitation_leaves_the_site_as_it_was() {
-    let (hub, well) = (hub(), Node::start("FIELD.WELL7", &[]));
+    let hub = hub();
+    let well = Node::start("FIELD.WELL7", &[]);
     let withdrawn = invite(&hub, "FIELD.WELL7", &hub.address, &[]);
     pair(&hub, &well, &[]);
     // Another node's key under the hub's name, at the hub's address.
@@ -110,7 +112,8 @@ fn a_refused_invitation_leaves_the_site_as_it_was() {
 
 #[test]
 fn slips_are_caught_and_their_errors_hold_no_secret() {
-    let (hub, well) = (hub(), Node::start("FIELD.WELL7", &[]));
+    let hub = hub();
+    let well = Node::start("FIELD.WELL7", &[]);
     let invitation = pair(&hub, &well, &[]);
     for command in [&["peer", "join"][..], &["peer", "revoke"], &["status"]] {
         let output = well.attempt(&[command, &[invitation.trim()]].concat());
@@ -136,7 +139,8 @@ async fn a_search_among_a_nodes_own_users_finds_only_the_one_that_is_named() {
     let node = Node::with_queue(&[]);
     ["reader", "writer"].iter().for_each(|name| drop(node.run(&["user", "create", name])));
     let mut query = postroad_client::ObjectQuery::default();
-    (query.kind, query.name) = (Some(postroad_client::ObjectKind::User), Some("Writer".to_owned()));
+    query.kind = Some(postroad_client::ObjectKind::User);
+    query.name = Some("Writer".to_owned());
     let found = Client::connect(&node.address).await.unwrap().find_objects(&query).await.unwrap();
     assert_eq!(Vec::from_iter(found.objects.iter().map(|it| &it.name)), ["writer"]);
 }
@@ -155,7 +159,9 @@ async fn one_user_cannot_take_all_the_transactions() {
     let mut options = ClientOptions::default();
     let allow = "send:FIELD.WELL7/q,receive:q";
     options.token = Some(node.run(&["user", "create", "ada", "--allow", allow]).into());
-    let (mut clients, mut open, mut at_once) = (Vec::new(), Vec::new(), ReceiveOptions::default());
+    let mut clients = Vec::new();
+    let mut open = Vec::new();
+    let mut at_once = ReceiveOptions::default();
     at_once.wait = Some(Default::default());
     for _ in 0..65 {
         clients.push(Client::connect_with(&node.address, options.clone()).await.unwrap());
@@ -181,23 +187,26 @@ enum Mischief {
 #[test]
 fn a_capture_holds_no_text_and_an_altered_or_replayed_frame_is_refused_and_logged() {
     for mischief in [Mischief::Alter, Mischief::Repeat] {
-        let (hub, well, listener) =
-            (hub(), Node::start("FIELD.WELL7", &[]), TcpListener::bind("127.0.0.1:0").unwrap());
+        let hub = hub();
+        let well = Node::start("FIELD.WELL7", &[]);
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let invitation =
             invite(&hub, "FIELD.WELL7", &listener.local_addr().unwrap().to_string(), &[]);
         let tap = Arc::new(Mutex::new((Mischief::None, Vec::new())));
-        let (shared, address) = (tap.clone(), hub.address.clone());
+        let shared = tap.clone();
+        let address = hub.address.clone();
         std::thread::spawn(move || {
             for mut near in listener.incoming().flatten() {
                 let Ok(mut far) = TcpStream::connect(&address) else { return };
-                let (mut back, mut to) = (far.try_clone().unwrap(), near.try_clone().unwrap());
+                let mut back = far.try_clone().unwrap();
+                let mut to = near.try_clone().unwrap();
                 std::thread::spawn(move || {
                     (std::io::copy(&mut back, &mut to), to.shutdown(Shutdown::Both))
                 });
                 let mut buffer = vec![0; 1 << 20];
                 while let Ok(length @ 1..) = near.read(&mut buffer) {
-                    let (mut piece, (mischief, capture)) =
-                        (buffer[..length].to_vec(), &mut *shared.lock().unwrap());
+                    let mut piece = buffer[..length].to_vec();
+                    let (mischief, capture) = &mut *shared.lock().unwrap();
                     capture.extend(&piece);
                     match if length > 1000 { std::mem::take(mischief) } else { Mischief::None } {
                         Mischief::Alter => piece[500] ^= 1,
@@ -225,7 +234,8 @@ fn a_capture_holds_no_text_and_an_altered_or_replayed_frame_is_refused_and_logge
 
 #[test]
 fn what_a_peer_may_not_send_is_logged_and_kept_until_it_may() {
-    let (hub, well) = (hub(), Node::start("FIELD.WELL7", &["--forward", "HQ.HUB"]));
+    let hub = hub();
+    let well = Node::start("FIELD.WELL7", &["--forward", "HQ.HUB"]);
     pair(&hub, &well, &["--allow", "send:other"]);
     well.run(&["send", "HQ.HUB/q", "early"]);
     well.import(&readings(0..10));
@@ -250,7 +260,8 @@ fn keys_can_be_listed_and_a_restored_node_keeps_its_own_in_private_files() {
     use std::os::unix::fs::PermissionsExt;
 
     let mut well = Node::start("FIELD.WELL7", &[]);
-    let (key_file, config) = (well.beside("factory.key"), well.beside("hub.toml"));
+    let key_file = well.beside("factory.key");
+    let config = well.beside("hub.toml");
     let key = text(&postroad(&["key", "generate", &key_file]).output().unwrap().stdout);
     assert_fails(
         postroad(&["key", "generate", &key_file]).output().unwrap(),
@@ -346,7 +357,8 @@ fn over_tls_a_user_does_what_it_is_allowed_and_each_refusal_is_logged() {
         &["queue", "show", "payroll", "--json"],
     )))
     .unwrap();
-    let (backup, file) = (node.beside("backup"), node.beside("readings.csv"));
+    let backup = node.beside("backup");
+    let file = node.beside("readings.csv");
     std::fs::write(&file, readings(0..3)).unwrap();
     node.restart();
     for (arguments, permission) in [
@@ -394,10 +406,8 @@ async fn a_receipt_or_an_open_connection_gives_a_user_nothing_more() {
     let mut options = ClientOptions::default();
     options.token = Some(node.run(&["user", "create", "ada", "--allow", "send:q"]).into());
     options.certificate = std::fs::read_to_string(node.folder().join("tls.crt")).ok();
-    let (mut owner, mut ada) = (
-        Client::connect(&node.address).await.unwrap(),
-        Client::connect_with(&node.address, options).await.unwrap(),
-    );
+    let mut owner = Client::connect(&node.address).await.unwrap();
+    let mut ada = Client::connect_with(&node.address, options).await.unwrap();
     let messages = owner.receive("q", &ReceiveOptions::default()).await.unwrap();
     assert_eq!(ada.acknowledge(&messages).await.unwrap_err().kind(), ErrorKind::Forbidden);
     let large = vec![7; 4_000_000];
@@ -415,10 +425,8 @@ fn keys_and_users_come_from_the_directory() {
     let timers = ["--set", "HELLO_INTERVAL=2s", "--set", "REPLICATION_INTERVAL=200ms"];
     let start = |name, more: &[&str]| Node::start(name, &[&KEYS[..], &timers, more].concat());
     let mut pec = start("HQ.PEC", &["--role", "pec"]);
-    let (east, till) = (
-        start("EAST.PSC", &["--role", "psc", "--controller", "HQ.PEC"]),
-        start("EAST.TILL", &["--controller", "EAST.PSC"]),
-    );
+    let east = start("EAST.PSC", &["--role", "psc", "--controller", "HQ.PEC"]);
+    let till = start("EAST.TILL", &["--controller", "EAST.PSC"]);
     pair(&pec, &east, &[]);
     eventually("a plain peer may not be a controller", || {
         east.run(&["status"]).contains("not permitted")
@@ -454,7 +462,8 @@ fn a_client_past_a_limit_is_refused_and_the_others_carry_on() {
         let _ = stream.read_to_end(&mut bytes);
         text(&bytes)
     };
-    let (silent, trickling) = (open(b"POST"), open(&[0xB7]));
+    let silent = open(b"POST");
+    let trickling = open(&[0xB7]);
     assert!(last_words(open(b"POSTROAD\0\0\x10\0")).contains("larger than the limit"));
     // Each says hello, and then sends most of the largest request.
     let hoard = |client| {
@@ -502,7 +511,8 @@ async fn a_thousand_paired_sites_forward_at_once_in_256_kib_each() {
             .unwrap()
     };
     let mut client = Client::connect(&hub.address).await.unwrap();
-    let (mut machines, key) = (Vec::new(), client.keys().await.unwrap().own.parse().unwrap());
+    let mut machines = Vec::new();
+    let key = client.keys().await.unwrap().own.parse().unwrap();
     for number in 0..SITES {
         let name = format!("FIELD.S{number}");
         // An invitation's bytes start with its secret.
@@ -520,8 +530,8 @@ async fn a_thousand_paired_sites_forward_at_once_in_256_kib_each() {
         machines.push(machine);
     }
     let connect = |machine: &mut Machine| {
-        let (stream, mut options) =
-            (TcpStream::connect(&hub.address).unwrap(), LinkOptions::default());
+        let stream = TcpStream::connect(&hub.address).unwrap();
+        let mut options = LinkOptions::default();
         stream.set_nonblocking(true).unwrap();
         options.expect = machine.commit(|node| node.add_peer(&"HQ.HUB".parse().unwrap())).ok();
         (stream, machine.commit(|node| node.open_link(options)).unwrap(), Vec::new(), Vec::new())
@@ -546,7 +556,8 @@ async fn a_thousand_paired_sites_forward_at_once_in_256_kib_each() {
             });
         turns.filter(|is_busy| *is_busy).count() == 0
     });
-    let (peak_kib, status) = (memory_kib("VmHWM:"), client.status().await.unwrap());
+    let peak_kib = memory_kib("VmHWM:");
+    let status = client.status().await.unwrap();
     assert_eq!(
         status
             .peers

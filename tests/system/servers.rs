@@ -80,7 +80,8 @@ impl Postgres {
     }
 
     pub fn start(&mut self) {
-        let (mut command, log) = (self.program("postgres"), self.folder.path().join("log"));
+        let mut command = self.program("postgres");
+        let log = self.folder.path().join("log");
         command.args(["-D", "data", "-h", "127.0.0.1", "-p", &self.port.to_string()]);
         command.arg("-k").arg(self.folder.path());
         self.process = Some(command.stderr(appending(&log)).spawn().unwrap());

@@ -72,7 +72,8 @@ fn a_site_whose_database_is_full_goes_on_forwarding_and_sending_and_records_what
     let hub = Node::start(HUB, &[]);
     hub.run(&["queue", "create", "alarms"]);
     let mut well = site(&hub);
-    let (rounds, mut was_warned) = (30, false);
+    let rounds = 30;
+    let mut was_warned = false;
     for round in 0..rounds {
         well.import(&bulky(round));
         eventually("it is forwarded", || samples(&hub) == (round + 1) * ROWS);
@@ -94,7 +95,8 @@ fn a_site_whose_database_is_full_goes_on_forwarding_and_sending_and_records_what
     assert!(grow.args(["-o", "remount,size=400m"]).arg(well.folder()).status().unwrap().success());
     well.restart();
     well.import(&bulky(rounds));
-    let (exported, gaps) = (well.export(&[]), well.gaps());
+    let exported = well.export(&[]);
+    let gaps = well.gaps();
     let held: Vec<_> = exported.lines().map(|line| line.split(',').nth(1).unwrap()).collect();
     assert!(held.len() < rounds * ROWS && held.contains(&&*second(rounds * ROWS)));
     for time in (0..rounds * ROWS).map(second) {

@@ -42,7 +42,8 @@ fn salvage_keeps_samples_that_the_database_had_not_taken() {
     let mut node = Node::start(WELL, &["--set", "HISTORY_DATABASE=off"]);
     node.import(&readings(0..10));
     node.stop();
-    let (old, new) = (node.beside("old"), node.folder());
+    let old = node.beside("old");
+    let new = node.folder();
     std::fs::rename(&new, &old).unwrap();
     let salvage = postroad(&["salvage", &old, "--into"]).arg(new).output();
     assert!(salvage.unwrap().status.success());
@@ -92,7 +93,8 @@ async fn a_backups_database_is_of_the_same_moment_as_its_store() {
     let node = Node::start(WELL, &[]);
     node.import(&readings(0..50_000));
     node.export(&[]);
-    let (mut database, mut is_first) = (Vec::new(), true);
+    let mut database = Vec::new();
+    let mut is_first = true;
     let save = |name: &str, bytes: &[u8]| {
         if std::mem::take(&mut is_first) {
             node.import(&readings(50_000..50_010));

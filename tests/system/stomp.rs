@@ -112,7 +112,8 @@ fn properties_travel_as_headers_and_text_stays_text() {
     node.run(&[&["send", "q", "second"][..], &forged].concat());
     assert_eq!(node.objects(&["browse", "q"])[0]["headers"], serde_json::json!({ "x:": "a\nb" }));
     stomp.done("SUBSCRIBE\nid:s\ndestination:/queue/q\n\n");
-    let (first, second) = (stomp.hear(), stomp.hear());
+    let first = stomp.hear();
+    let second = stomp.hear();
     assert_eq!(
         ["subscription", "priority", "reply-to", "x\\c"].map(|it| header(&first, it)),
         ["s", "6", "/queue/FIELD.WELL7/q", "a\\nb"]

@@ -77,7 +77,8 @@ fn whichever_file_is_zeroed_emptied_or_deleted_verify_says_what_the_node_then_do
             let verified = tool(&node, &["verify", "--json"]);
             assert_eq!(verified.status.code(), Some(1), "{path:?}");
             node.restart();
-            let (foretold, reported) = (report(&verified), node.status()["damage"].clone());
+            let foretold = report(&verified);
+            let reported = node.status()["damage"].clone();
             assert!(
                 foretold["damage"].as_array().unwrap().contains(&reported[0]),
                 "{foretold} {reported}"
@@ -140,7 +141,8 @@ fn verify_finds_damage_to_the_database_and_to_a_saved_queue() {
     let [queue, database] = names.map(|name| node.folder().join(name));
     for (path, name) in [&queue, &database].into_iter().zip(names) {
         let whole = fs::read(path).unwrap();
-        let (mut overwritten, half) = (whole.clone(), whole.len() / 2);
+        let mut overwritten = whole.clone();
+        let half = whole.len() / 2;
         overwritten[half..half + half / 2].fill(0x55);
         for damaged in [&overwritten[..], &whole[..half], &vec![0; whole.len()]] {
             fs::write(path, damaged).unwrap();
@@ -162,9 +164,10 @@ fn verify_finds_damage_to_the_database_and_to_a_saved_queue() {
 #[test]
 fn salvage_gets_every_good_message_out_even_when_no_node_will_start() {
     let mut node = used_node();
-    let (storage, bodies) = (node.folder().join("Storage"), |found: &[Value]| {
+    let storage = node.folder().join("Storage");
+    let bodies = |found: &[Value]| {
         found.iter().map(|it| format!("{}\n", it["body"].as_str().unwrap())).collect::<String>()
-    });
+    };
     let mut bytes = fs::read(storage.join("p0000001.mq")).unwrap();
     let at = bytes.windows(10).position(|window| window == b"reading 50").unwrap();
     bytes[at] ^= 1;
@@ -190,7 +193,8 @@ fn salvage_gets_every_good_message_out_even_when_no_node_will_start() {
 #[test]
 fn a_queues_file_saved_by_notepad_is_obeyed_and_a_wrong_one_is_named_by_line() {
     let mut node = used_node();
-    let (path, original) = (lqs_file(&node), fs::read_to_string(lqs_file(&node)).unwrap());
+    let path = lqs_file(&node);
+    let original = fs::read_to_string(lqs_file(&node)).unwrap();
     let edited =
         format!("\u{feff}{}", original.replace("Label=", "LABEL=Süd").replace('\n', "\r\n"));
     fs::write(&path, edited.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).unwrap();
@@ -217,8 +221,9 @@ async fn a_backup_is_of_one_moment_though_the_node_empties_and_refills_its_files
     let mut node = Node::with_queue(&[]);
     let lines: String = (0..20_000).map(|number| format!("{number:0999}\n")).collect();
     node.send_lines("q", &lines);
-    let (mut client, copy, mut first) =
-        (Client::connect(&node.address).await.unwrap(), PathBuf::from(node.beside("copy")), true);
+    let mut client = Client::connect(&node.address).await.unwrap();
+    let copy = PathBuf::from(node.beside("copy"));
+    let mut first = true;
     fs::create_dir_all(copy.join("Lqs")).unwrap();
     let save = |name: &str, bytes: &[u8]| {
         if std::mem::take(&mut first) {

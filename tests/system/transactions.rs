@@ -11,8 +11,8 @@ const SEND: [&str; 5] = ["send", "q", "--transaction", "--lines", "-"];
 
 #[test]
 fn lines_are_sent_all_or_none_though_they_are_larger_than_the_log() {
-    let (mut node, lines) =
-        (Node::with_queue(&[]), format!("{}\n", "x".repeat(999)).repeat(20_000));
+    let mut node = Node::with_queue(&[]);
+    let lines = format!("{}\n", "x".repeat(999)).repeat(20_000);
     for kill_the_node in [false, true] {
         let mut sender = Running(
             node.command(&SEND).stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap(),
@@ -55,9 +55,10 @@ async fn work_done_in_transactions_is_done_exactly_once_while_the_node_is_killed
     let mut node = Node::with_queue(&[]);
     node.run(&["queue", "create", "done"]);
     node.send_lines("q", &numbered_lines(0..3000));
-    let (mut client, mut options) =
-        (Client::connect(&node.address).await.unwrap(), ReceiveOptions::default());
-    (options.count, options.wait) = (3, Some(std::time::Duration::ZERO));
+    let mut client = Client::connect(&node.address).await.unwrap();
+    let mut options = ReceiveOptions::default();
+    options.count = 3;
+    options.wait = Some(std::time::Duration::ZERO);
     let killer = std::thread::spawn(move || {
         for done in [300, 900, 1500, 2100] {
             eventually("some are done", || node.queue("done")["messages"].as_u64() >= Some(done));

@@ -24,8 +24,10 @@ fn good_lines(numbers: std::ops::Range<u64>) -> String {
 
 #[test]
 fn lines_that_influxdb_takes_are_kept_with_the_rest_of_their_batch() {
-    let (long, text) = ("k".repeat(1100), "x".repeat(66_000));
-    let (long_line, text_line) = (format!("c,t={long} f=1"), format!("d s=\"{text}\""));
+    let long = "k".repeat(1100);
+    let text = "x".repeat(66_000);
+    let long_line = format!("c,t={long} f=1");
+    let text_line = format!("d s=\"{text}\"");
     let odd: [&[u8]; 5] = [
         b"a s=\"caf\xe9\"",
         b"b,t=\xe9 f=1",
@@ -92,7 +94,8 @@ fn a_body_that_stops_or_breaks_off_gets_a_status_that_telegraf_retries() {
     let start = |path| {
         begin(&address_of(&node), &format!("POST {path}"), "Content-Length: 99\r\n", b"m f=1")
     };
-    let (stopped, broken) = (PATHS.map(start), PATHS.map(start));
+    let stopped = PATHS.map(start);
+    let broken = PATHS.map(start);
     broken.iter().for_each(|stream| stream.shutdown(std::net::Shutdown::Write).unwrap());
     for reply in broken.into_iter().chain(stopped).map(Reply::to) {
         assert_eq!((reply.status, reply.header("retry-after")), (503, Some("1")));

@@ -154,7 +154,8 @@ fn write(path: &Path, bytes: &[u8]) -> Result<()> {
 
 pub async fn run(Backup { to, common }: Backup) -> Result<()> {
     let mut client = common.connect_as_owner().await?;
-    let (node, taken) = (client.status().await?.name, in_json::time(Some(SystemTime::now())));
+    let node = client.status().await?.name;
+    let taken = in_json::time(Some(SystemTime::now()));
     let mut folder = NewFolder::begin(&to)?;
     let mut manifest =
         Manifest { format: FORMAT_VERSION, node, taken, files: BTreeMap::new(), database: None };
@@ -209,7 +210,8 @@ pub fn restore(Restore { backup, dir, json }: &Restore) -> Result<()> {
     if manifest.database.is_some() {
         let path = backup.join(DATABASE_FILE);
         let cannot = || format!("cannot read {}", path.display());
-        let (mut file, mut piece) = (File::open(&path).with_context(cannot)?, vec![0; PIECE_BYTES]);
+        let mut file = File::open(&path).with_context(cannot)?;
+        let mut piece = vec![0; PIECE_BYTES];
         folder.add_to_database(&[])?;
         while let length @ 1.. = file.read(&mut piece).with_context(cannot)? {
             folder.add_to_database(&piece[..length])?;
@@ -225,12 +227,13 @@ pub fn restore(Restore { backup, dir, json }: &Restore) -> Result<()> {
 }
 
 fn report(as_json: bool, verb: &str, manifest: &Manifest, bytes: u64, folder: &Path) -> Result<()> {
-    let (Manifest { node, taken, files, database, .. }, folder) =
-        (manifest, folder.display().to_string());
+    let Manifest { node, taken, files, database, .. } = manifest;
+    let folder = folder.display().to_string();
     let files = files.len() + usize::from(database.is_some());
     let value =
         json!({ "node": node, "taken": taken, "files": files, "bytes": bytes, "folder": folder });
-    let (taken, size) = (taken.as_deref().unwrap_or("an unknown time"), show::size(bytes));
+    let taken = taken.as_deref().unwrap_or("an unknown time");
+    let size = show::size(bytes);
     show::report(
         as_json,
         &value,

@@ -101,7 +101,8 @@ struct SiteFlags {
 impl From<SiteFlags> for ObjectSettings {
     fn from(flags: SiteFlags) -> Self {
         let mut settings = Self::default();
-        (settings.label, settings.psc) = (flags.label, flags.psc.map(|psc| psc.to_string()));
+        settings.label = flags.label;
+        settings.psc = flags.psc.map(|psc| psc.to_string());
         settings
     }
 }
@@ -153,8 +154,11 @@ pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
             )
         }
         Action::Find { name, label, queue_type, on } => {
-            (query.kind, query.node) = (Some(ObjectKind::Queue), on.map(|node| node.to_string()));
-            (query.name, query.label, query.queue_type) = (name, label, queue_type);
+            query.kind = Some(ObjectKind::Queue);
+            query.node = on.map(|node| node.to_string());
+            query.name = name;
+            query.label = label;
+            query.queue_type = queue_type;
             let queues = find(&mut client, &query).await?;
             let row = |it: &ObjectInfo| {
                 [path(it), format!("PUBLIC={}", it.id), property(it, "type"), property(it, "label")]

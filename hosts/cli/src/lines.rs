@@ -93,8 +93,8 @@ mod tests {
     use super::*;
 
     fn read(bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
-        let (mut lines, mut all) =
-            (Lines::new(Box::new(io::Cursor::new(bytes.to_vec())), 20), Vec::new());
+        let mut lines = Lines::new(Box::new(io::Cursor::new(bytes.to_vec())), 20);
+        let mut all = Vec::new();
         while let Some(block) = lines.next_block()? {
             all.extend(block.lines().map(<[u8]>::to_vec));
         }

@@ -123,11 +123,12 @@ fn read_text(path: &Path) -> Result<String> {
 impl Common {
     fn client_options(&self) -> Result<ClientOptions> {
         let mut options = ClientOptions::default();
-        (options.retry_for, options.in_flight) = (self.retry_for, send::IN_FLIGHT);
+        options.retry_for = self.retry_for;
+        options.in_flight = send::IN_FLIGHT;
         let token = self.token_file.as_deref().map(read_text).transpose()?;
         options.token = token.or_else(|| std::env::var("POSTROAD_TOKEN").ok()).map(Into::into);
-        (options.certificate, options.insecure) =
-            (self.tls_cert.as_deref().map(read_text).transpose()?, self.insecure);
+        options.certificate = self.tls_cert.as_deref().map(read_text).transpose()?;
+        options.insecure = self.insecure;
         Ok(options)
     }
 

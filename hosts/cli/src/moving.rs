@@ -63,9 +63,11 @@ async fn transfer(
     to: Option<&str>,
     Which { count, reason, expired, selection, common }: Which,
 ) -> Result<()> {
-    let (mut client, mut options) = (common.connect().await?, MoveOptions::default());
-    (options.count, options.id, options.correlation_id) =
-        (count, selection.id, selection.correlation_id);
+    let mut client = common.connect().await?;
+    let mut options = MoveOptions::default();
+    options.count = count;
+    options.id = selection.id;
+    options.correlation_id = selection.correlation_id;
     options.reason = reason;
     options.expired = expired;
     if let Some(to) = to {

@@ -187,7 +187,8 @@ pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
                 client.configure_peer(name.as_str(), &quota.0.unwrap_or_default()).await?;
             }
             let peer = find(&mut client, name).await?;
-            let (quota, cap) = (quota::describe(&peer.quota), describe_cap(&peer));
+            let quota = quota::describe(&peer.quota);
+            let cap = describe_cap(&peer);
             let silence = peer.silence_max_ms.map_or("ever".to_owned(), |ms| show::age(Some(ms)));
             let text = format!("the quota for {name} is {quota}, and its cap is {cap}");
             (json!(peer), format!("{text}; it may be silent for {silence}"))

@@ -119,7 +119,8 @@ pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
 
 pub fn table(queues: &[QueueInfo]) -> String {
     let row = |queue: &QueueInfo| {
-        let (messages, leased) = (queue.messages.to_string(), queue.leased.to_string());
+        let messages = queue.messages.to_string();
+        let leased = queue.leased.to_string();
         [
             queue.name.clone(),
             queue.kind.to_string(),

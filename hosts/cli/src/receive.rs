@@ -63,7 +63,8 @@ pub struct Browse {
 
 fn options_for(selection: &Selection) -> ReceiveOptions {
     let mut options = ReceiveOptions::default();
-    (options.id, options.correlation_id) = (selection.id, selection.correlation_id.clone());
+    options.id = selection.id;
+    options.correlation_id = selection.correlation_id.clone();
     options
 }
 
@@ -79,11 +80,14 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     // At least one is asked for, so that a queue which cannot be read gives its error.
     let mut wanted =
         if *all { client.queue(queue).await?.messages.max(1) } else { arguments.count };
-    let (mut out, mut received) = (BufWriter::with_capacity(256 * 1024, io::stdout()), 0);
-    let (mut messages, mut cursor) = (Vec::new(), Cursor::default());
+    let mut out = BufWriter::with_capacity(256 * 1024, io::stdout());
+    let mut received = 0;
+    let mut messages = Vec::new();
+    let mut cursor = Cursor::default();
     let format = Format { raw: *raw, json: arguments.common.json };
     // The first `acknowledged` of `messages` have been removed already.
-    let (mut pipe, mut acknowledged) = (OutputPipe::open().filter(|_| !peek), 0);
+    let mut pipe = OutputPipe::open().filter(|_| !peek);
+    let mut acknowledged = 0;
     while received < wanted {
         options.count = BATCH.min(wanted - received) as usize;
         messages = match peek {
@@ -166,9 +170,11 @@ impl Format {
 }
 
 pub async fn browse(Browse { queue, count, selection, common }: Browse) -> Result<()> {
-    let (mut client, mut options) = (common.connect().await?, options_for(&selection));
-    let (mut cursor, mut left, mut out) =
-        (Cursor::default(), count.unwrap_or(u64::MAX), BufWriter::new(io::stdout()));
+    let mut client = common.connect().await?;
+    let mut options = options_for(&selection);
+    let mut cursor = Cursor::default();
+    let mut left = count.unwrap_or(u64::MAX);
+    let mut out = BufWriter::new(io::stdout());
     let mut heading = (!common.json)
         .then(|| columns(["ID", "PRI", "SIZE", "ARRIVED", "STATE", "CONTENTS"].map(String::from)));
     while left > 0 {
@@ -194,7 +200,8 @@ fn line(message: &Message, json: bool) -> String {
     if json {
         return in_json::browsed(message).to_string();
     }
-    let (body, label) = (message.body(), message.attributes().label);
+    let body = message.body();
+    let label = message.attributes().label;
     let start = String::from_utf8_lossy(&body[..body.len().min(PREVIEW_BYTES)]);
     let mut contents = format!("{start}{}", if body.len() > PREVIEW_BYTES { "..." } else { "" });
     if !label.is_empty() {

@@ -91,12 +91,14 @@ pub async fn warn_if_unknown(client: &mut Client, address: &str) -> Result<()> {
 pub async fn run(arguments: Arguments) -> Result<()> {
     let Arguments { address, body, file, lines, transaction, idempotency_key, options, common } =
         arguments;
-    let (mut client, options) = (common.connect().await?, options.0);
+    let mut client = common.connect().await?;
+    let options = options.0;
     warn_if_unknown(&mut client, &address).await?;
     if !options.notify_to.is_empty() && !options.notify_to.contains(['/', '\\']) {
         client.queue(&options.notify_to).await.context("--notify")?;
     }
-    let (limit, mut id) = (client.body_bytes_max(), None);
+    let limit = client.body_bytes_max();
+    let mut id = None;
     if let Some(key) = idempotency_key {
         let given = || Ok(body.unwrap_or_default().into_encoded_bytes());
         let body = file.map_or_else(given, |path| read_whole(&path, limit))?;

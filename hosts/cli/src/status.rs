@@ -7,7 +7,8 @@ use crate::{Common, directory, history, peer, queue, quota, show};
 
 pub async fn run(common: Common) -> Result<()> {
     let status = common.connect().await?.status().await?;
-    let (used, limit) = (show::size(status.store_bytes), show::size(status.store_bytes_max));
+    let used = show::size(status.store_bytes);
+    let limit = show::size(status.store_bytes_max);
     let mut parts = vec![
         format!("{} ({}), store {used} of {limit}", status.name, status.guid),
         queue::table(&status.queues),

@@ -51,7 +51,8 @@ pub fn grants(text: &str) -> Result<String, GrantsError> {
 impl Settings {
     fn for_client(&self) -> ObjectSettings {
         let mut settings = ObjectSettings::default();
-        (settings.label, settings.email) = (self.label.clone(), self.email.clone());
+        settings.label = self.label.clone();
+        settings.email = self.email.clone();
         settings.allow = (!self.allow.is_empty()).then(|| self.allow.join(","));
         settings
     }

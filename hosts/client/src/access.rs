@@ -38,8 +38,9 @@ impl Client {
         address: &str,
         allow: Option<&str>,
     ) -> Result<String, Error> {
-        let (peer, address, allow) =
-            (peer.to_owned(), address.to_owned(), allow.map(str::to_owned));
+        let peer = peer.to_owned();
+        let address = address.to_owned();
+        let allow = allow.map(str::to_owned);
         self.command(Command::Invite { peer, address, allow }, true).await
     }
 

@@ -111,7 +111,8 @@ impl Connection {
         let (Response::Welcome { body_bytes_max, mount, .. }, tail) = interpret(&payload)? else {
             return Err(garbled());
         };
-        (connection.body_bytes_max, connection.mount) = (body_bytes_max as usize, mount);
+        connection.body_bytes_max = body_bytes_max as usize;
+        connection.mount = mount;
         connection.mark = wire::decode(tail).map(|(mark, _)| mark);
         Ok(connection)
     }
@@ -250,7 +251,9 @@ impl Client {
         call: Call,
     ) -> Result<Bytes, Error> {
         self.forget_unflushed();
-        let (mut frame, mut backoff, mut sent) = (BytesMut::new(), Backoff::default(), false);
+        let mut frame = BytesMut::new();
+        let mut backoff = Backoff::default();
+        let mut sent = false;
         wire::put(&mut frame, request, tail);
         loop {
             let connection = self.take_connection(&mut backoff).await;

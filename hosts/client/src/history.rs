@@ -43,7 +43,8 @@ impl Page {
 
     /// The page's samples.
     pub fn samples(&self) -> impl Iterator<Item = Exported<'_>> {
-        let (mut rest, mut owner) = (&self.items[..], ("", "", None));
+        let mut rest = &self.items[..];
+        let mut owner = ("", "", None);
         std::iter::from_fn(move || {
             loop {
                 let (item, after) = wire::decode(rest)?;
@@ -76,14 +77,17 @@ impl Export<'_> {
         if self.is_over {
             return Ok(None);
         }
-        let (query, resume) = (self.query.clone(), self.resume.clone());
+        let query = self.query.clone();
+        let resume = self.resume.clone();
         let answer = self.client.ask_history(&HistoryRequest::Export { query, resume }).await?;
         let (head, items): (PageHead, _) = wire::decode(&answer).ok_or_else(garbled)?;
         if self.cursor.is_none() || self.query.after.is_some() {
             self.cursor = Some(head.cursor);
         }
-        (self.is_over, self.resume) = (head.resume.is_none(), head.resume);
-        let (has_several_sources, items) = (head.has_several_sources, answer.slice_ref(items));
+        self.is_over = head.resume.is_none();
+        self.resume = head.resume;
+        let has_several_sources = head.has_several_sources;
+        let items = answer.slice_ref(items);
         Ok(Some(Page { has_several_sources, items }))
     }
 
@@ -142,7 +146,8 @@ impl Client {
         destination: &str,
         range: RangeInclusive<i64>,
     ) -> Result<(), Error> {
-        let (destination, (from, to)) = (destination.to_owned(), range.into_inner());
+        let destination = destination.to_owned();
+        let (from, to) = range.into_inner();
         self.command(Command::ResendHistory { destination, from, to }, true).await
     }
 
@@ -152,7 +157,8 @@ impl Client {
         source: &str,
         range: RangeInclusive<i64>,
     ) -> Result<(), Error> {
-        let (source, (from, to)) = (source.to_owned(), range.into_inner());
+        let source = source.to_owned();
+        let (from, to) = range.into_inner();
         self.command(Command::RequestHistory { source, from, to }, true).await
     }
 

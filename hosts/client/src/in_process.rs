@@ -25,7 +25,9 @@ pub type Keyed<'m> = (&'m str, &'m [u8], &'m SendOptions);
 impl Client {
     /// A client that never connects again, and so need not number its sends.
     pub async fn in_process(pipe: DuplexStream, token: Option<String>) -> Result<Self, Error> {
-        let (retry_for, token, id) = (Duration::ZERO, token.map(Into::into), crate::random());
+        let retry_for = Duration::ZERO;
+        let token = token.map(Into::into);
+        let id = crate::random();
         let options = ClientOptions { retry_for, token, ..ClientOptions::default() };
         let connection =
             Connection::greet(Stream::Right(Box::new(pipe)), None, id, &options).await?;
@@ -90,7 +92,9 @@ impl Client {
         messages: &[Keyed<'_>],
     ) -> Result<(Vec<Sent>, Option<Error>), Error> {
         self.forget_unflushed();
-        let (mut frames, mut target, mut refusal) = (BytesMut::new(), BytesMut::new(), None);
+        let mut frames = BytesMut::new();
+        let mut target = BytesMut::new();
+        let mut refusal = None;
         let mut count = 0;
         for (key, body, options) in messages {
             refusal = check_size(body, self.body_bytes_max)

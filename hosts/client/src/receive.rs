@@ -129,11 +129,12 @@ impl Client {
         show: Option<(&Cursor, bool)>,
     ) -> Result<(Vec<Message>, Bytes), Error> {
         self.forget_unflushed();
-        let (start, mut backoff) = (Instant::now(), Backoff::default());
+        let start = Instant::now();
+        let mut backoff = Backoff::default();
         loop {
             let mut connection = self.take_connection(&mut backoff).await?;
-            let (asked, wait) =
-                (Instant::now(), options.wait.map(|wait| wait.saturating_sub(start.elapsed())));
+            let asked = Instant::now();
+            let wait = options.wait.map(|wait| wait.saturating_sub(start.elapsed()));
             let request = options.request(queue, wait, show);
             match batch(&mut connection, done, &request, wait).await {
                 Err(error) if error.kind() == ErrorKind::Unavailable => {
@@ -184,7 +185,8 @@ pub(crate) async fn batch(
     request: &Request<'_>,
     wait: Option<Duration>,
 ) -> Result<(Vec<Message>, Bytes), Error> {
-    let (mut frame, mut messages) = (BytesMut::new(), Vec::new());
+    let mut frame = BytesMut::new();
+    let mut messages = Vec::new();
     if !done.is_empty() {
         wire::begin(&mut frame, &Request::Acknowledge, done.len() * Receipt::BYTES);
         done.iter().for_each(|message| frame.extend_from_slice(message.receipt()));

@@ -46,7 +46,8 @@ impl Recorder<'_> {
             self.pipeline.send(&self.encoded[..length]).await?;
             self.pipeline.drain(WRITES_IN_FLIGHT).await?;
             self.totals.drain(..(self.pipeline.accepted() - self.settled) as usize);
-            (self.settled, samples) = (self.pipeline.accepted(), &samples[count..]);
+            self.settled = self.pipeline.accepted();
+            samples = &samples[count..];
         }
         Ok(())
     }

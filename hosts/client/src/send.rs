@@ -126,12 +126,14 @@ impl Outbox {
     }
 
     fn accept(&mut self, count: usize) {
-        let (mut bytes, mut last_target) = (0, 0..0);
+        let mut bytes = 0;
+        let mut last_target = 0..0;
         for (target_bytes, length) in self.lengths.drain(..count) {
             if target_bytes > 0 {
                 last_target = bytes..bytes + target_bytes;
             }
-            (bytes, self.first_id) = (bytes + length, self.first_id.next());
+            bytes = bytes + length;
+            self.first_id = self.first_id.next();
         }
         if !last_target.is_empty() {
             self.front.clear();
@@ -139,7 +141,8 @@ impl Outbox {
         }
         self.frames.advance(bytes);
         self.written = (self.written.0.saturating_sub(count), self.written.1.saturating_sub(bytes));
-        (self.next.1, self.accepted) = (self.next.1 + count as u64, self.accepted + count as u64);
+        self.next.1 = self.next.1 + count as u64;
+        self.accepted = self.accepted + count as u64;
     }
 
     /// Finds out which of the messages in doubt the node has accepted.
@@ -169,7 +172,8 @@ impl Outbox {
         if self.in_doubt {
             self.settle_doubt(connection).await?;
         }
-        (self.mount, self.mark) = (connection.mount, connection.mark);
+        self.mount = connection.mount;
+        self.mark = connection.mark;
         loop {
             self.write(connection).await?;
             if self.lengths.len() <= keep && self.frames.len() < IN_FLIGHT_BYTES_MAX {
@@ -186,7 +190,8 @@ impl Outbox {
     }
 
     async fn write(&mut self, connection: &mut Connection) -> Result<(), Error> {
-        let (unwritten, (producer, first)) = (&self.frames[self.written.1..], self.next);
+        let unwritten = &self.frames[self.written.1..];
+        let (producer, first) = self.next;
         if unwritten.is_empty() {
             return Ok(());
         }
@@ -223,7 +228,8 @@ impl Pipeline<'_> {
         {
             return self.flush().await.and(Err(error));
         }
-        let (outbox, in_flight) = (&mut self.client.outbox, self.client.options.in_flight.max(1));
+        let outbox = &mut self.client.outbox;
+        let in_flight = self.client.options.in_flight.max(1);
         let id = outbox.push(body);
         if outbox.lengths.len() >= in_flight || outbox.frames.len() >= IN_FLIGHT_BYTES_MAX {
             self.client.drain_outbox(in_flight - 1).await?;
@@ -290,7 +296,8 @@ impl Client {
         body: &[u8],
         options: &SendOptions,
     ) -> Result<Sent, Error> {
-        let (mut backoff, mut in_doubt) = (Backoff::default(), false);
+        let mut backoff = Backoff::default();
+        let mut in_doubt = false;
         loop {
             match self.send_each_once(address, &[(key, body, options)]).await {
                 // These come before the node looks for the key.

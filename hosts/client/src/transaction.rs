@@ -57,7 +57,8 @@ impl Client {
         self.connection.take_if(|connection| connection.has_ended());
         let mut connection = self.take_connection(&mut Backoff::default()).await?;
         connection.expecting = None;
-        let (mut unwritten, next_id) = (BytesMut::new(), MessageId::new(random(), 1));
+        let mut unwritten = BytesMut::new();
+        let next_id = MessageId::new(random(), 1);
         wire::put(&mut unwritten, &Request::Open { id: next_id }, &[]);
         Ok(Transaction {
             client: self,

@@ -91,7 +91,8 @@ fn connector(pem: Option<&str>) -> Result<TlsConnector, Error> {
     if pinned.as_ref().is_some_and(Vec::is_empty) {
         return Err(invalid("the certificate to trust is not in PEM"));
     }
-    let (provider, mut roots) = (tls_provider(), RootCertStore::empty());
+    let provider = tls_provider();
+    let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(
         pinned.clone().unwrap_or_else(|| rustls_native_certs::load_native_certs().certs),
     );

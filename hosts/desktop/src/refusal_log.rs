@@ -62,7 +62,8 @@ mod tests {
 
     #[test]
     fn a_flood_slows_the_log_and_does_not_stop_it() {
-        let (mut refusals, start) = (RefusalLog::default(), Instant::now());
+        let mut refusals = RefusalLog::default();
+        let start = Instant::now();
         assert_eq!(
             (0..5000).filter(|number| refusals.is_news(&number.to_string(), start)).count(),
             1000

@@ -64,7 +64,8 @@ impl Config {
     /// Makes what the folder lacks, keeping any damaged file aside, and says what was lost.
     /// `advertised` is where the node says that it can be dialled.
     pub(crate) fn prepare_keys(&self, advertised: &str) -> Result<Vec<String>, String> {
-        let (path, lost) = (|name: &str| self.dir.join(name), lost_keys(&self.dir));
+        let path = |name: &str| self.dir.join(name);
+        let lost = lost_keys(&self.dir);
         let keep = |name: &str| {
             _ = std::fs::rename(path(name), path(name).with_added_extension("damaged"))
         };

@@ -274,13 +274,16 @@ async fn mount_and_serve(
     let mut memory = HeapMemory::new(limits, &storage.geometry(), storage.message_files_found());
     let clock = config.trust_clock.map_or_else(SystemClock::detect, SystemClock::new);
     let mut settings = postroad_core::Config::default();
-    (settings.name, settings.routes, settings.relay) =
-        (config.name.clone(), &config.routes, config.relay);
-    (settings.retry_ms_max, settings.body_bytes_max) =
-        (config.reconnect_ms_max, config.message_bytes_max);
-    (settings.quota, settings.peer_quota) = (config.quota, config.peer_quota);
+    settings.name = config.name.clone();
+    settings.routes = &config.routes;
+    settings.relay = config.relay;
+    settings.retry_ms_max = config.reconnect_ms_max;
+    settings.body_bytes_max = config.message_bytes_max;
+    settings.quota = config.quota;
+    settings.peer_quota = config.peer_quota;
     let forward = config.history.destinations();
-    (settings.forward, settings.peer_bandwidth) = (&forward, config.peer_bandwidth);
+    settings.forward = &forward;
+    settings.peer_bandwidth = config.peer_bandwidth;
     settings.health = config.health.peers;
     settings.has_database = config.database().is_some();
     let key = config.private_key().map_err(|cause| Ended::Host(ServerError(cause)))?;

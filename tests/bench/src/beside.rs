@@ -91,7 +91,8 @@ impl Load {
 }
 
 async fn receive_reply(address: &str, number: usize) -> Result<()> {
-    let (mut client, mut options) = (Client::connect(address).await?, ReceiveOptions::default());
+    let mut client = Client::connect(address).await?;
+    let mut options = ReceiveOptions::default();
     options.correlation_id = Some(number.to_string());
     let reply = client.receive(QUEUE, &options).await?;
     Ok(client.acknowledge(&reply).await?)
@@ -120,7 +121,8 @@ fn join<T>(thread: JoinHandle<Result<T>>) -> Result<T> {
 fn send_meanwhile(address: String, is_over: Arc<AtomicBool>) -> JoinHandle<Result<Vec<Duration>>> {
     std::thread::spawn(move || {
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-            let (mut client, mut waits) = (Client::connect(&address).await?, Vec::new());
+            let mut client = Client::connect(&address).await?;
+            let mut waits = Vec::new();
             while waits.is_empty() || !is_over.load(Ordering::Relaxed) {
                 let start = Instant::now();
                 client.send(QUEUE, &body()).await?;
@@ -137,14 +139,16 @@ async fn measure(binary: &Path, load: Load) -> Result<bool> {
     let mut client = Client::connect(&address).await?;
     client.create_queue(QUEUE, &QueueSettings::default()).await?;
     load.prepare(&mut client).await?;
-    let (is_over, start) = (Arc::new(AtomicBool::new(false)), Instant::now());
+    let is_over = Arc::new(AtomicBool::new(false));
+    let start = Instant::now();
     let sender = send_meanwhile(address.clone(), is_over.clone());
     load.run(&mut client, &address).await?;
     let took = start.elapsed();
     is_over.store(true, Ordering::Relaxed);
     let mut waits = join(sender)?;
     waits.sort();
-    let (median, longest) = (waits[waits.len() / 2], waits[waits.len() - 1]);
+    let median = waits[waits.len() / 2];
+    let longest = waits[waits.len() - 1];
     println!(
         "Beside {} ({took:.1?}): {} sends, median {median:.1?}, longest {longest:.1?}, {}",
         load.describe(),
@@ -155,7 +159,8 @@ async fn measure(binary: &Path, load: Load) -> Result<bool> {
 }
 
 pub async fn run() -> Result<bool> {
-    let (binary, mut met) = (node::build()?, true);
+    let binary = node::build()?;
+    let mut met = true;
     println!(
         "A sender's waits, one durable message at a time; the target is {WAIT_MAX:?} at most."
     );

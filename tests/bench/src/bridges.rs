@@ -37,8 +37,8 @@ async fn renew(context: &Context, replicas: usize) -> Result<stream::Stream> {
 
 /// Each has a `Nats-Msg-Id`, without which a retry would be a duplicate.
 async fn publish(context: &Context, count: usize) -> Result<()> {
-    let (mut answers, message) =
-        (VecDeque::new(), PublishMessage::build().payload(body().to_vec().into()));
+    let mut answers = VecDeque::new();
+    let message = PublishMessage::build().payload(body().to_vec().into());
     for number in 0..count {
         let message = message.clone().message_id(number.to_string());
         answers.push_back(context.send_publish("bench", message).await?);
@@ -54,7 +54,8 @@ async fn publish(context: &Context, count: usize) -> Result<()> {
 
 /// It keeps nothing. With `AckPolicy::All` it acknowledges one message in a thousand.
 async fn consume(stream: &stream::Stream, count: usize, ack_policy: AckPolicy) -> Result<()> {
-    let (durable_name, max_ack_pending) = (Some(format!("{ack_policy:?}")), 8 * IN_FLIGHT as i64);
+    let durable_name = Some(format!("{ack_policy:?}"));
+    let max_ack_pending = 8 * IN_FLIGHT as i64;
     let config = pull::Config { durable_name, ack_policy, max_ack_pending, ..Default::default() };
     let consumer = stream.create_consumer(config).await?;
     let mut messages = consumer.stream().max_messages_per_batch(2 * IN_FLIGHT).messages().await?;
@@ -119,7 +120,8 @@ async fn round(binary: &Path, context: &Context, url: &str) -> Result<[[f64; 2];
 }
 
 pub async fn run() -> Result<bool> {
-    let (binary, mut rounds) = (node::build()?, Vec::new());
+    let binary = node::build()?;
+    let mut rounds = Vec::new();
     let cluster = Nats::cluster(|| node::scratch().expect("the build's folder can be written"));
     let url = cluster[0].url();
     let context = jetstream::new(async_nats::connect(&url).await?);

@@ -25,7 +25,8 @@ fn bytes(mesh: &Mesh, chosen: impl Fn(&Sent) -> bool) -> impl Iterator<Item = us
 }
 
 fn measure(sites: usize) -> bool {
-    let (mut mesh, last) = (Mesh::with_sites(1, sites, QUEUES), sites - 1);
+    let mut mesh = Mesh::with_sites(1, sites, QUEUES);
+    let last = sites - 1;
     let backup = mesh.add("S1.BSC", Role::Bsc, Some(1), false);
     mesh.run_for(60_000);
     mesh.converge(60_000);

@@ -16,7 +16,9 @@ pub async fn rate(count: usize, work: impl AsyncFnOnce() -> Result<()>) -> Resul
 pub fn spread(values: impl Iterator<Item = f64>) -> (f64, String) {
     let mut values: Vec<f64> = values.collect();
     values.sort_by(f64::total_cmp);
-    let (median, least, most) = (values[values.len() / 2], values[0], values[values.len() - 1]);
+    let median = values[values.len() / 2];
+    let least = values[0];
+    let most = values[values.len() - 1];
     (median, format!("{median:.0} ({least:.0}-{most:.0})"))
 }
 

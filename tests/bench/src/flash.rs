@@ -87,8 +87,8 @@ impl ReadNorFlash for Lenient {
     async fn read(&mut self, offset: u32, buffer: &mut [u8]) -> Result<(), NorFlashErrorKind> {
         let (bytes, counts, _) = &mut *self.0.borrow_mut();
         buffer.copy_from_slice(&bytes[offset as usize..][..buffer.len()]);
-        (counts.reads, counts.read_bytes) =
-            (counts.reads + 1, counts.read_bytes + buffer.len() as u64);
+        counts.reads = counts.reads + 1;
+        counts.read_bytes = counts.read_bytes + buffer.len() as u64;
         Ok(())
     }
 
@@ -105,7 +105,8 @@ impl NorFlash for Lenient {
         let (bytes, counts, wear) = &mut *self.0.borrow_mut();
         bytes[from as usize..to as usize].fill(0xFF);
         for erases in &mut wear[from as usize / BLOCK_BYTES..to as usize / BLOCK_BYTES] {
-            (*erases, counts.erases) = (*erases + 1, counts.erases + 1);
+            *erases = *erases + 1;
+            counts.erases = counts.erases + 1;
         }
         Ok(())
     }
@@ -113,8 +114,8 @@ impl NorFlash for Lenient {
     async fn write(&mut self, offset: u32, new: &[u8]) -> Result<(), NorFlashErrorKind> {
         let (bytes, counts, _) = &mut *self.0.borrow_mut();
         bytes[offset as usize..].iter_mut().zip(new).for_each(|(old, new)| *old &= new);
-        (counts.programs, counts.programmed_bytes) =
-            (counts.programs + 1, counts.programmed_bytes + new.len() as u64);
+        counts.programs = counts.programs + 1;
+        counts.programmed_bytes = counts.programmed_bytes + new.len() as u64;
         Ok(())
     }
 }
@@ -193,15 +194,17 @@ fn measure(subject: &mut dyn Subject) -> Result<[f64; 10]> {
         })
     };
     (0..BACKLOG).try_for_each(|_| subject.push())?;
-    let (start, mut messages) = (subject.counts(), 0);
+    let start = subject.counts();
+    let mut messages = 0;
     while subject.counts().erases < PASSES * BLOCKS as u64 {
         subject.push().and(subject.pop())?;
         messages += 1;
     }
-    let (end, wear) = (subject.counts(), subject.wear());
+    let end = subject.counts();
+    let wear = subject.wear();
     subject.remount()?;
-    let ([programmed, programs, erases, reads, read], mount) =
-        (since(end, start, messages), since(subject.counts(), end, 1));
+    let [programmed, programs, erases, reads, read] = since(end, start, messages);
+    let mount = since(subject.counts(), end, 1);
     let worst = wear.iter().max().copied().unwrap_or(0) as f64 * BLOCKS as f64
         / wear.iter().sum::<u64>() as f64;
     Ok([

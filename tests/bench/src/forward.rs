@@ -22,7 +22,8 @@ async fn round(binary: &Path, is_encrypted: bool) -> Result<f64> {
     let (_hub, address) = node::serve(binary, folders.0.path(), &["--name", "HQ.HUB"])?;
     let flags = ["--name", "FIELD.WELL7", "--peer", &format!("HQ.HUB={address}")];
     let (_well, well) = node::serve(binary, folders.1.path(), &flags)?;
-    let (mut hub, mut well) = (Client::connect(&address).await?, Client::connect(&well).await?);
+    let mut hub = Client::connect(&address).await?;
+    let mut well = Client::connect(&well).await?;
     hub.create_queue("bench", &QueueSettings::default()).await?;
     if is_encrypted {
         well.join(&hub.invite("FIELD.WELL7", &address, None).await?, Duration::from_secs(10))
@@ -48,7 +49,8 @@ async fn round(binary: &Path, is_encrypted: bool) -> Result<f64> {
 
 /// A hub's stream mirrors one at a leaf, which is how NATS stores and forwards. Neither syncs.
 async fn leaf_round() -> Result<f64> {
-    let (port, count) = (free_port(), MESSAGES / 2);
+    let port = free_port();
+    let count = MESSAGES / 2;
     let start = |name: &str, leaves: String| {
         let settings =
             format!("jetstream {{ store_dir: data, domain: {name} }}\nleafnodes {{ {leaves} }}");
@@ -57,10 +59,8 @@ async fn leaf_round() -> Result<f64> {
     let hub = start("hub", format!("listen: 127.0.0.1:{port}"))?;
     let leaf = start("leaf", format!("remotes: [{{ url: 'nats://127.0.0.1:{port}' }}]"))?;
     JetStream::with_stream(&leaf)?.send(count, IN_FLIGHT)?;
-    let (mut hub, source) = (
-        JetStream::connect(&hub)?,
-        json!({ "name": "bench", "external": { "api": "$JS.leaf.API" } }),
-    );
+    let mut hub = JetStream::connect(&hub)?;
+    let source = json!({ "name": "bench", "external": { "api": "$JS.leaf.API" } });
     hub.call("STREAM.CREATE.bench", json!({ "name": "bench", "mirror": source }))?;
     // The clock starts with its first message, so that it is not charged for setting up.
     let mut wait_for = async |least: usize| loop {
@@ -73,7 +73,8 @@ async fn leaf_round() -> Result<f64> {
 }
 
 pub async fn run() -> Result<bool> {
-    let (binary, mut rounds) = (node::build()?, Vec::new());
+    let binary = node::build()?;
+    let mut rounds = Vec::new();
     for _ in 0..ROUNDS {
         rounds.push([
             round(&binary, true).await?,

@@ -22,7 +22,8 @@ const PACKET_BYTES: usize = 1400;
 fn carry(mut from: TcpStream, mut to: TcpStream, bits: u32, carried: Arc<AtomicU64>) {
     let (line, arrivals) = mpsc::channel::<(Instant, Vec<u8>)>();
     spawn(move || {
-        let (mut packet, mut free_at) = ([0; PACKET_BYTES], Instant::now());
+        let mut packet = [0; PACKET_BYTES];
+        let mut free_at = Instant::now();
         while let Ok(length @ 1..) = from.read(&mut packet) {
             free_at = free_at.max(Instant::now()) + Duration::from_secs(8 * length as u64) / bits;
             let _ = line.send((free_at + DELAY, packet[..length].to_vec()));
@@ -39,11 +40,14 @@ fn carry(mut from: TcpStream, mut to: TcpStream, bits: u32, carried: Arc<AtomicU
 
 /// Returns where to dial, and the count of bytes that have reached `far`.
 fn lay(far: String, bits: u32) -> Result<(String, Arc<AtomicU64>)> {
-    let (listener, carried) = (TcpListener::bind("127.0.0.1:0")?, Arc::<AtomicU64>::default());
-    let (address, count) = (listener.local_addr()?.to_string(), carried.clone());
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let carried = Arc::<AtomicU64>::default();
+    let address = listener.local_addr()?.to_string();
+    let count = carried.clone();
     spawn(move || {
         listener.incoming().try_for_each(|near| {
-            let (near, far) = (near?, TcpStream::connect(&far)?);
+            let near = near?;
+            let far = TcpStream::connect(&far)?;
             near.set_nodelay(true).and(far.set_nodelay(true))?;
             carry(near.try_clone()?, far.try_clone()?, bits, count.clone());
             carry(far, near, bits, Arc::default());
@@ -58,7 +62,8 @@ async fn fill(binary: &std::path::Path, bits: u32) -> Result<[f64; 2]> {
     let folders = (node::scratch()?, node::scratch()?);
     let (_hub, address) = node::serve(binary, folders.0.path(), &["--name", "HQ.HUB"])?;
     let (_well, well) = node::serve(binary, folders.1.path(), &["--name", "FIELD.WELL7"])?;
-    let (mut hub, mut well) = (Client::connect(&address).await?, Client::connect(&well).await?);
+    let mut hub = Client::connect(&address).await?;
+    let mut well = Client::connect(&well).await?;
     let (via, carried) = lay(address, bits)?;
     hub.create_queue("bench", &QueueSettings::default()).await?;
     well.join(&hub.invite("FIELD.WELL7", &via, None).await?, Duration::from_secs(30)).await?;

@@ -45,7 +45,8 @@ async fn postroad(binary: &Path, backlog: usize) -> Result<Row> {
     for round in 1..=ROUNDS {
         drop(process);
         let (start, address);
-        (start, (process, address)) = (Instant::now(), node::serve(binary, folder.path(), &[])?);
+        start = Instant::now();
+        (process, address) = node::serve(binary, folder.path(), &[])?;
         client = Client::connect(&address).await?;
         send_to(&mut client, "bench", 1).await?;
         let time = ms(start);
@@ -95,7 +96,8 @@ pub async fn run() -> Result<bool> {
     let ten = postroad(&binary, 10 * MILLION).await?.print("Postroad, 10 million");
     let nats = nats()?.print("NATS, 1 million");
     redis()?.print("Redis, 1 million");
-    let (growth, is_small) = ((ten[0] / one[0]).max(ten[1] / one[1]), one[1] <= RESIDENT_MIB_MAX);
+    let growth = (ten[0] / one[0]).max(ten[1] / one[1]);
+    let is_small = one[1] <= RESIDENT_MIB_MAX;
     println!("Memory after a restart, target {RESIDENT_MIB_MAX} {}", verdict(is_small));
     println!(
         "Memory for 10 million to that for 1: {growth:.2}, target 1.1 {}",

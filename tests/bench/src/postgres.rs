@@ -26,7 +26,8 @@ const SAMPLES: usize = 1_200_000;
 type Row = (usize, i64, f64);
 
 fn rows(pads: usize, scans: usize) -> Vec<Row> {
-    let (mut pad, mut rows) = (Pad::new(), Vec::new());
+    let mut pad = Pad::new();
+    let mut rows = Vec::new();
     for message in 0..SAMPLES / POINTS / scans {
         let start = rows.len();
         for second in message / pads * scans..(message / pads + 1) * scans {
@@ -49,7 +50,8 @@ async fn round(
     rows: &[Row],
     message_rows: usize,
 ) -> Result<[f64; 3]> {
-    let (folder, url) = (node::scratch()?, server.url("postgres"));
+    let folder = node::scratch()?;
+    let url = server.url("postgres");
     let names: Vec<_> =
         (0..=rows.iter().map(|it| it.0).max().unwrap_or(0)).map(|at| format!("P{at:06}")).collect();
     let record = async |address: &str, rows: &[Row]| {
@@ -99,10 +101,8 @@ async fn round(
         for (arrival, rows) in (1_i64 << 40..).zip(rows.chunks(TRANSACTION_ROWS)) {
             let mut writer = pin!(BinaryCopyInWriter::new(plain.copy_in(sql).await?, &types));
             for (point, second, value) in rows {
-                let (time, point) = (
-                    SystemTime::UNIX_EPOCH + Duration::from_secs(*second as u64),
-                    *point as i32 + 1,
-                );
+                let time = SystemTime::UNIX_EPOCH + Duration::from_secs(*second as u64);
+                let point = *point as i32 + 1;
                 writer
                     .as_mut()
                     .write(&[&time, value, &0_i64, &arrival, &arrival, &point, &0_i16, &0_i16])
@@ -118,12 +118,15 @@ async fn round(
 }
 
 pub async fn run() -> Result<bool> {
-    let (binary, server, mut is_met) = (node::build()?, Postgres::new(node::scratch()?), true);
+    let binary = node::build()?;
+    let server = Postgres::new(node::scratch()?);
+    let mut is_met = true;
     println!(
         "Samples a second into PostgreSQL, of {SAMPLES}: a hub, a plain binary COPY, and the ratio."
     );
     for (name, pads, scans) in SHAPES {
-        let (rows, mut rounds) = (rows(pads, scans), Vec::new());
+        let rows = rows(pads, scans);
+        let mut rounds = Vec::new();
         for _ in 0..ROUNDS {
             rounds.push(round(&binary, &server, &rows, scans * POINTS).await?);
         }

@@ -32,8 +32,8 @@ impl Bench {
     async fn start(binary: &Path, queues: usize) -> Result<Self> {
         let folder = node::scratch()?;
         let (process, address) = node::serve(binary, folder.path(), &[])?;
-        let (mut client, names) =
-            (Client::connect(&address).await?, (0..queues).map(|it| format!("bench{it}")));
+        let mut client = Client::connect(&address).await?;
+        let names = (0..queues).map(|it| format!("bench{it}"));
         let names: Vec<_> = names.collect();
         for name in &names {
             client.create_queue(name, &QueueSettings::default()).await?;
@@ -49,7 +49,8 @@ impl Bench {
         body: &[u8],
         choose: impl Fn(usize) -> usize,
     ) -> Result<()> {
-        let (mut pipeline, mut last) = (self.client.pipeline(&self.names[0], options), 0);
+        let mut pipeline = self.client.pipeline(&self.names[0], options);
+        let mut last = 0;
         for queue in (0..count).map(choose) {
             if std::mem::replace(&mut last, queue) != queue {
                 pipeline.switch(&self.names[queue], options).await?;
@@ -61,7 +62,9 @@ impl Bench {
 
     /// Takes `batch` messages from each queue in turn, until `count` have been taken.
     async fn drain(&mut self, mut count: usize, batch: usize) -> Result<()> {
-        let (mut options, mut messages, body) = (ReceiveOptions::default(), Vec::new(), body());
+        let mut options = ReceiveOptions::default();
+        let mut messages = Vec::new();
+        let body = body();
         options.count = batch;
         for name in self.names.iter().cycle() {
             messages = self.client.acknowledge_and_receive(&messages, name, &options).await?;
@@ -76,7 +79,9 @@ impl Bench {
 }
 
 pub async fn express() -> Result<bool> {
-    let (binary, mut options, mut rounds) = (node::build()?, SendOptions::default(), Vec::new());
+    let binary = node::build()?;
+    let mut options = SendOptions::default();
+    let mut rounds = Vec::new();
     options.express = true;
     for _ in 0..ROUNDS {
         let mut bench = Bench::start(&binary, 1).await?;
@@ -88,8 +93,8 @@ pub async fn express() -> Result<bool> {
         rounds.push((ours, rate(EXPRESS, async || broker.send(EXPRESS, IN_FLIGHT)).await?));
         broker.check_queued()?;
     }
-    let ((ours, our_text), (theirs, their_text)) =
-        (spread(rounds.iter().map(|it| it.0)), spread(rounds.iter().map(|it| it.1)));
+    let (ours, our_text) = spread(rounds.iter().map(|it| it.0));
+    let (theirs, their_text) = spread(rounds.iter().map(|it| it.1));
     let ratio = ours / theirs;
     println!(
         "Messages a second into RAM: {BODY_BYTES} bytes, {IN_FLIGHT} in flight, median (least-most)."
@@ -100,7 +105,9 @@ pub async fn express() -> Result<bool> {
 }
 
 pub async fn interleaved() -> Result<bool> {
-    let (binary, options, mut rounds) = (node::build()?, SendOptions::default(), Vec::new());
+    let binary = node::build()?;
+    let options = SendOptions::default();
+    let mut rounds = Vec::new();
     for _ in 0..ROUNDS {
         let mut round = Vec::new();
         for queues in [1, QUEUES] {
@@ -136,17 +143,18 @@ async fn read_scattered(
     others: usize,
     body_bytes: usize,
 ) -> Result<(u64, (f64, String))> {
-    let (mut bench, gap) =
-        (Bench::start(binary, 1 + CROWDING_QUEUES).await?, others / SCATTERED + 1);
+    let mut bench = Bench::start(binary, 1 + CROWDING_QUEUES).await?;
+    let gap = others / SCATTERED + 1;
     // In runs, which makes the filling quicker and the reading no easier.
     let choose =
         |number: usize| if number % gap == gap / 2 { 0 } else { 1 + number / 16 % CROWDING_QUEUES };
     bench
         .send(others + SCATTERED, &SendOptions::default(), &vec![b'x'; body_bytes], choose)
         .await?;
-    let (files, mut process) =
-        (bench.client.status().await?.store_bytes >> 22, Some(bench.process));
-    let (mut options, mut times) = (ReceiveOptions::default(), Vec::new());
+    let files = bench.client.status().await?.store_bytes >> 22;
+    let mut process = Some(bench.process);
+    let mut options = ReceiveOptions::default();
+    let mut times = Vec::new();
     options.count = SCATTERED;
     for _ in 0..ROUNDS {
         drop(process.take());
@@ -164,7 +172,8 @@ async fn read_scattered(
 }
 
 pub async fn sparse() -> Result<bool> {
-    let (binary, mut costs) = (node::build()?, Vec::new());
+    let binary = node::build()?;
+    let mut costs = Vec::new();
     println!("Reading a queue of {SCATTERED} messages scattered among others, after a restart.");
     println!("{:>12}{:>8}{:>26}", "others", "files", "microseconds");
     for (others, body_bytes) in [(1_000_000, 32), (1_000_000, 850), (10_000_000, 32)] {

@@ -35,7 +35,8 @@ const SYSTEMS: [(&str, bool, usize); 7] = [
 ];
 
 pub async fn send_to(client: &mut Client, address: &str, count: usize) -> Result<()> {
-    let (mut pipeline, body) = (client.pipeline(address, &SendOptions::default()), body());
+    let mut pipeline = client.pipeline(address, &SendOptions::default());
+    let body = body();
     for _ in 0..count {
         pipeline.send(&body).await?;
     }
@@ -51,8 +52,8 @@ struct Postroad<'r> {
 
 impl<'r> Postroad<'r> {
     fn start(runtime: &'r Runtime, binary: &Path, folder: &Path, in_flight: usize) -> Result<Self> {
-        let ((_process, address), mut options) =
-            (node::serve(binary, folder, &[])?, ClientOptions::default());
+        let (_process, address) = node::serve(binary, folder, &[])?;
+        let mut options = ClientOptions::default();
         options.in_flight = in_flight;
         let mut client = runtime.block_on(Client::connect_with(&address, options))?;
         runtime.block_on(client.create_queue("bench", &QueueSettings::default()))?;
@@ -66,7 +67,9 @@ impl Queue for Postroad<'_> {
     }
 
     fn drain(&mut self, mut count: usize, in_flight: usize) -> Result<()> {
-        let (mut options, body, mut messages) = (ReceiveOptions::default(), body(), Vec::new());
+        let mut options = ReceiveOptions::default();
+        let body = body();
+        let mut messages = Vec::new();
         options.count = in_flight;
         self.runtime.block_on(async {
             while count > 0 {
@@ -102,7 +105,8 @@ impl Race<'_> {
     /// The rates of sending and of draining, on a new store, so that no file is used again.
     fn heat(&self, system: &str, count: usize, in_flight: usize) -> Result<[f64; 2]> {
         let scratch = node::scratch()?;
-        let (folder, nats) = (scratch.path(), (system == "NATS").then(node::scratch).transpose()?);
+        let folder = scratch.path();
+        let nats = (system == "NATS").then(node::scratch).transpose()?;
         let nats = nats.map(|folder| Nats::new(folder, "bench", ""));
         let mut queue: Box<dyn Queue> = match (system, &nats) {
             ("Postroad", _) => {
@@ -121,8 +125,8 @@ impl Race<'_> {
     }
 
     fn round(&self, (system, _, count): (&str, bool, usize)) -> Result<[f64; 5]> {
-        let [few, many] =
-            [self.heat(system, count, WINDOWS[0])?, self.heat(system, count, WINDOWS[1])?];
+        let few = self.heat(system, count, WINDOWS[0])?;
+        let many = self.heat(system, count, WINDOWS[1])?;
         Ok([few[0], many[0], few[1], many[1], self.heat(system, SINGLES, 1)?[0]])
     }
 
@@ -141,15 +145,16 @@ impl Race<'_> {
 }
 
 pub fn run(runtime: &Runtime) -> Result<bool> {
-    let (binary, folder, count) = (node::build()?, node::scratch()?, SYSTEMS[0].2);
-    let (race, path) = (
-        Race { runtime, binary: &binary, rabbit: RabbitMq::start(folder.path())? },
-        folder.path().join("lines"),
-    );
+    let binary = node::build()?;
+    let folder = node::scratch()?;
+    let count = SYSTEMS[0].2;
+    let race = Race { runtime, binary: &binary, rabbit: RabbitMq::start(folder.path())? };
+    let path = folder.path().join("lines");
     let mut file = std::fs::File::create(&path)?;
     file.write_all(&[&body()[..], b"\n"].concat().repeat(count)).and(file.sync_all())?;
     drop(race.rabbit.channel()?);
-    let (mut rounds, mut lines) = (Vec::new(), Vec::new());
+    let mut rounds = Vec::new();
+    let mut lines = Vec::new();
     for _ in 0..ROUNDS {
         rounds.push(SYSTEMS.iter().map(|it| race.round(*it)).collect::<Result<Vec<_>>>()?);
         lines.push(race.lines(&path, count)?);

@@ -17,7 +17,8 @@ const RATIO_MIN: f64 = 3.0;
 
 /// The same frames go to both, but for the destination.
 async fn send(address: SocketAddr, destination: &str) -> Result<f64> {
-    let (mut stream, mut frame) = (BufReader::new(node::connect(address)?), Vec::new());
+    let mut stream = BufReader::new(node::connect(address)?);
+    let mut frame = Vec::new();
     stream
         .get_mut()
         .write_all(b"CONNECT\naccept-version:1.2\nhost:/\nlogin:guest\npasscode:guest\n\n\0")?;
@@ -25,7 +26,8 @@ async fn send(address: SocketAddr, destination: &str) -> Result<f64> {
     let head =
         format!("SEND\ndestination:{destination}\npersistent:true\ncontent-length:{BODY_BYTES}");
     rate(MESSAGES, async || {
-        let (mut sent, mut frames) = (0, Vec::new());
+        let mut sent = 0;
+        let mut frames = Vec::new();
         for answered in 0..MESSAGES {
             if stream.buffer().trim_ascii().is_empty() {
                 while sent < MESSAGES.min(answered + IN_FLIGHT) {
@@ -57,7 +59,9 @@ async fn postroad_round(binary: &Path) -> Result<f64> {
 }
 
 pub async fn run() -> Result<bool> {
-    let (binary, folder, mut rounds) = (node::build()?, node::scratch()?, Vec::new());
+    let binary = node::build()?;
+    let folder = node::scratch()?;
+    let mut rounds = Vec::new();
     let rabbit = RabbitMq::start(folder.path())?;
     let mut channel = rabbit.channel()?;
     for _ in 0..ROUNDS {

@@ -208,7 +208,8 @@ impl Database {
             }
             Entry::Gap { source, destination, extent, cause, version, .. } => {
                 if !self.gaps.iter().any(|it| it.source == source && it.version == version) {
-                    let (source, destination) = (source.into(), destination.into());
+                    let source = source.into();
+                    let destination = destination.into();
                     let is_filled = false;
                     self.gaps.push(Gap { source, destination, extent, cause, version, is_filled });
                 }
@@ -261,7 +262,8 @@ impl Database {
             return Ok(());
         };
         if let Some(mut first) = left.first_entry() {
-            let ((source, version), readings) = (first.key(), first.get());
+            let (source, version) = first.key();
+            let readings = first.get();
             let samples: Vec<_> = readings.iter().map(Reading::sample).collect();
             let sent =
                 node.retry(|node| node.refill_history(destination, (source, *version), &samples))?;
@@ -279,7 +281,8 @@ impl Database {
         node.retry(|node| node.end_refill(destination, *range, version))?;
         node.commit()?;
         gaps.pop();
-        let (destination, range) = (destination.clone(), *range);
+        let destination = destination.clone();
+        let range = *range;
         self.settle(node.name().as_str(), destination.as_str(), range, version);
         Ok(())
     }

@@ -132,7 +132,9 @@ impl Disk {
                     }
                 }
             }
-            (file.cached, file.listed, file.written) = (file.durable.clone(), true, Vec::new());
+            file.cached = file.durable.clone();
+            file.listed = true;
+            file.written = Vec::new();
         }
         *syncing = None;
     }
@@ -271,8 +273,8 @@ impl Storage for Disk {
 
     fn write(&mut self, id: SegmentId, offset: u32, bytes: &[u8]) -> Result<(), StorageError> {
         self.change(|state| {
-            let (file, offset) =
-                (state.files.get_mut(&id).ok_or(StorageError::Missing)?, offset as usize);
+            let file = state.files.get_mut(&id).ok_or(StorageError::Missing)?;
+            let offset = offset as usize;
             let end = offset + bytes.len();
             file.written.resize(file.written.len().max(end), false);
             if !state.allows_overwrites && file.written[offset..end].contains(&true) {
@@ -334,7 +336,8 @@ impl Storage for Disk {
 
     fn write_text(&mut self, id: SegmentId, text: &[u8]) -> Result<(), StorageError> {
         self.change(|state| {
-            let (cached, durable) = (text.to_vec(), text.to_vec());
+            let cached = text.to_vec();
+            let durable = text.to_vec();
             state.files.insert(id, File { cached, durable, listed: true, ..File::default() });
             Ok(())
         })
@@ -365,7 +368,8 @@ impl Disk {
     /// A process has stopped. Any sync that it left running is forgotten.
     pub(crate) fn reopen(&self) {
         let state = &mut *self.state();
-        (state.syncing, state.has_failed) = (None, false);
+        state.syncing = None;
+        state.has_failed = false;
     }
 
     /// Whether it has given the present process a reason to stop.

@@ -104,8 +104,10 @@ impl Mesh {
 /// Changes a small enterprise at random through every fault, heals it, and checks that it converges
 /// within two hello periods. It panics if not.
 pub fn run_enterprise(seed: u64) -> Tally {
-    let (mut mesh, mut tally) = (Mesh::new(seed, 12, 400), Tally::default());
-    (mesh.settings.hello_ms, mesh.settings.purge_ms) = (60_000, mesh.random.u64(1..200_000));
+    let mut mesh = Mesh::new(seed, 12, 400);
+    let mut tally = Tally::default();
+    mesh.settings.hello_ms = 60_000;
+    mesh.settings.purge_ms = mesh.random.u64(1..200_000);
     mesh.add_sites(3);
     for (name, role, psc) in [
         ("S0.B", Role::Bsc, 0),
@@ -117,11 +119,13 @@ pub fn run_enterprise(seed: u64) -> Tally {
     }
     mesh.converge(120_000);
     // Whether each user exists, where that is certain.
-    let (mut users, mut backups) = (BTreeMap::new(), BTreeMap::new());
-    let (is_rough, mut is_history_kept) = (mesh.random.bool(), true);
+    let mut users = BTreeMap::new();
+    let mut backups = BTreeMap::new();
+    let is_rough = mesh.random.bool();
+    let mut is_history_kept = true;
     for step in 0..150 {
-        let (at, name) =
-            (mesh.random.usize(..mesh.machines.len()), format!("n{}", mesh.random.u8(..24)));
+        let at = mesh.random.usize(..mesh.machines.len());
+        let name = format!("n{}", mesh.random.u8(..24));
         if !mesh.machines[at].is_running() {
             mesh.start(at);
         }
@@ -160,7 +164,8 @@ pub fn run_enterprise(seed: u64) -> Tally {
             29 => _ = backups.insert(at, mesh.machines[at].hardware.copy()),
             30 if is_rough && backups.contains_key(&at) => {
                 mesh.crash(at);
-                (mesh.machines[at].hardware, is_history_kept) = (backups[&at].copy(), false);
+                mesh.machines[at].hardware = backups[&at].copy();
+                is_history_kept = false;
                 tally.add("restores", true);
             }
             31 if is_rough => {

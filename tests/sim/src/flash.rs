@@ -164,7 +164,8 @@ impl Chip {
     /// Leaves the words of `range` as a cut does, having reached `intended` in some.
     fn tear(&self, range: Range<usize>, intended: impl Fn(usize) -> u8) {
         let State { bytes, words, random, ecc, .. } = &mut *self.state.borrow_mut();
-        let (done, style) = (random.usize(range.start..=range.end), random.u8(..4));
+        let done = random.usize(range.start..=range.end);
+        let style = random.u8(..4);
         for start in range.step_by(self.write_bytes) {
             let mut changed = false;
             for (at, old) in (start..).zip(&mut bytes[start..start + self.write_bytes]) {
@@ -197,8 +198,9 @@ impl<const WRITE: usize, const ERASE: usize> ReadNorFlash for Flash<WRITE, ERASE
 
     fn read(&mut self, offset: u32, buffer: &mut [u8]) -> Result<(), NorFlashErrorKind> {
         nor_flash::check_read(self, offset, buffer.len()).expect("a legal read");
-        let (state, start, unit) =
-            (&mut *self.0.state.borrow_mut(), offset as usize, self.0.write_bytes);
+        let state = &mut *self.0.state.borrow_mut();
+        let start = offset as usize;
+        let unit = self.0.write_bytes;
         let misread =
             state.misreads.as_ref().filter(|it| it.0.contains(&state.counts.reads)).map(|it| it.1);
         state.counts.reads += 1;
@@ -229,7 +231,8 @@ impl<const WRITE: usize, const ERASE: usize> NorFlash for Flash<WRITE, ERASE> {
 
     fn erase(&mut self, from: u32, to: u32) -> Result<(), NorFlashErrorKind> {
         nor_flash::check_erase(self, from, to).expect("a legal erase");
-        let (from, to) = (from as usize, to as usize);
+        let from = from as usize;
+        let to = to as usize;
         match self.0.power.draw() {
             Supply::On => {}
             Supply::Failing => {
@@ -248,7 +251,8 @@ impl<const WRITE: usize, const ERASE: usize> NorFlash for Flash<WRITE, ERASE> {
 
     fn write(&mut self, offset: u32, bytes: &[u8]) -> Result<(), NorFlashErrorKind> {
         nor_flash::check_write(self, offset, bytes.len()).expect("a legal write");
-        let (start, end) = (offset as usize, offset as usize + bytes.len());
+        let start = offset as usize;
+        let end = offset as usize + bytes.len();
         let supply = self.0.power.draw();
         if supply == Supply::Off {
             return Err(NorFlashErrorKind::Other);

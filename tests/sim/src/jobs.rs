@@ -98,8 +98,10 @@ impl Workload for Jobs {
         let random = &mut self.random;
         for machine in &mut world.machines[..2] {
             let mut jobs = QueueOptions::default();
-            (jobs.journal, jobs.deliveries_max) = (true, Some(DELIVERIES_MAX));
-            (jobs.retry_delay_ms, jobs.quota.messages) = (random.u64(..2) * 300, Some(60));
+            jobs.journal = true;
+            jobs.deliveries_max = Some(DELIVERIES_MAX);
+            jobs.retry_delay_ms = random.u64(..2) * 300;
+            jobs.quota.messages = Some(60);
             machine.makes_copies = true;
             machine.create_with("jobs", jobs).expect("there is room");
             for queue in ["notices", "ring", "express"] {
@@ -115,7 +117,8 @@ impl Workload for Jobs {
     }
 
     fn storm(&mut self, world: &mut World) {
-        let (at, choice) = (self.random.usize(..2), self.random.u8(..10));
+        let at = self.random.usize(..2);
+        let choice = self.random.u8(..10);
         self.on(world, at, |run, world| match choice {
             0..=4 => (0..3).try_for_each(|_| run.transact(world, at, true)),
             5..=6 if at == 0 => run.stream(world),
@@ -228,7 +231,8 @@ impl Jobs {
             let transaction =
                 Some(machine.with(|node| node.retry(|node| node.begin_transaction(Consumer(0))))?);
             self.numbers += 1;
-            let (start, number) = (machine.starts, self.numbers);
+            let start = machine.starts;
+            let number = self.numbers;
             self.pending[at] = Some(Pending {
                 transaction,
                 start,
@@ -252,8 +256,8 @@ impl Jobs {
                 Ok(())
             }
             _ => {
-                let (pending, mut transaction) =
-                    (self.pending[at].as_mut().expect("it is open"), transaction);
+                let pending = self.pending[at].as_mut().expect("it is open");
+                let mut transaction = transaction;
                 let sequence = Some(Sequence { producer: JOB_PRODUCER, number: pending.number });
                 pending.transaction = None;
                 machine.commit(|node| node.commit_transaction(&mut transaction, sequence))?;
@@ -271,14 +275,18 @@ impl Jobs {
         transaction: Transaction,
     ) -> Result<(), Error> {
         self.numbers += 1;
-        let (id, to, bytes) =
-            (MessageId::new(0, self.numbers), self.random.usize(..2), body(self.numbers));
-        let (mut attributes, mut options) = (Attributes::default(), SendOptions::default());
+        let id = MessageId::new(0, self.numbers);
+        let to = self.random.usize(..2);
+        let bytes = body(self.numbers);
+        let mut attributes = Attributes::default();
+        let mut options = SendOptions::default();
         attributes.notify = "notices";
-        (options.id, options.transaction, options.attributes) =
-            (Some(id), Some(transaction), Some(&attributes));
-        (options.notify.arrival, options.notify.receipt, options.notify.failure) =
-            (true, true, true);
+        options.id = Some(id);
+        options.transaction = Some(transaction);
+        options.attributes = Some(&attributes);
+        options.notify.arrival = true;
+        options.notify.receipt = true;
+        options.notify.failure = true;
         options.priority = Priority::new([3, 3, 6][self.random.usize(..3)]).expect("a priority");
         options.is_unique = at == 0 && self.random.u8(..4) == 0;
         let queue = address(&format!("{}/jobs", NAMES[to]));
@@ -300,7 +308,8 @@ impl Jobs {
         transaction: Transaction,
     ) -> Result<(), Error> {
         let Some((delivery, bytes)) = world.machines[at].lease("jobs")? else { return Ok(()) };
-        let (id, receipt) = (delivery.id(), delivery.receipt());
+        let id = delivery.id();
+        let receipt = delivery.receipt();
         assert_eq!(id, MessageId::new(0, number_in(&bytes)));
         // A full disk may leave no room to make it a dead letter.
         let is_excused = world.machines[at].has_been_full;
@@ -328,7 +337,8 @@ impl Jobs {
         let [ring, express] =
             ["ring", "express"].map(|queue| address(&format!("{}/{queue}", NAMES[1])));
         for _ in 0..self.random.u8(..6) {
-            let (machine, mut options) = (&mut world.machines[0], SendOptions::default());
+            let machine = &mut world.machines[0];
+            let mut options = SendOptions::default();
             let number = machine.with(|node| node.last_sent(RING_PRODUCER)) + 1;
             options.sequence = Some(Sequence { producer: RING_PRODUCER, number });
             machine.with(|node| match self.random.u8(..4) {
@@ -336,7 +346,8 @@ impl Jobs {
                 _ => node.retry(|node| node.send(&ring, &options, &body(number))),
             })?;
             self.numbers += 1;
-            (options.sequence, options.express) = (None, true);
+            options.sequence = None;
+            options.express = true;
             machine.with(|node| {
                 node.retry(|node| node.send(&express, &options, &body(self.numbers)))
             })?;
@@ -359,7 +370,8 @@ impl Jobs {
                     machine.with(|node| node.release(Consumer(0), &delivery.receipt()));
                     break;
                 }
-                let (mut buffer, id) = ([0; 128], delivery.id());
+                let mut buffer = [0; 128];
+                let id = delivery.id();
                 let attributes = machine.with(|node| node.attributes(&delivery, &mut buffer))?;
                 let taken = machine.commit(|node| node.acknowledge(&delivery.receipt()));
                 // If that failed it may come again, so only what is surely gone must not.
@@ -380,8 +392,8 @@ impl Jobs {
                         !std::mem::replace(&mut job.done, taken.is_ok())
                     }
                     _ => {
-                        let (last, number) =
-                            (self.taken.entry(queue).or_default(), number_in(&bytes));
+                        let last = self.taken.entry(queue).or_default();
+                        let number = number_in(&bytes);
                         let is_new = number > *last;
                         // An express message is never delivered twice, acknowledged or not.
                         *last = if taken.is_ok() || delivery.is_express() { number } else { *last };

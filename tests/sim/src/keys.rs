@@ -28,7 +28,8 @@ impl Machine {
     /// Lists a peer's key in the settings that it will start with.
     pub fn list_key(&mut self, name: &str, key: PublicKey, grants: Option<Grants<'static>>) {
         let mut listed = Trusted::default();
-        (listed.name, listed.key) = (name.parse().expect("a valid name"), key);
+        listed.name = name.parse().expect("a valid name");
+        listed.key = key;
         listed.grants = grants;
         self.config.keys.trusted = [self.config.keys.trusted, &[listed]].concat().leak();
     }

@@ -24,7 +24,9 @@ pub(crate) fn listing(node: &Node) -> Listing {
 
 /// The public queues that a node has, with their ids and labels.
 fn public_queues(node: &mut Node) -> Vec<(String, Guid, String)> {
-    let (mut found, mut number, own) = (Vec::new(), 0, node.name().clone());
+    let mut found = Vec::new();
+    let mut number = 0;
+    let own = node.name().clone();
     while let Some(next) = node.next_queue(number) {
         number = next;
         let describe = |node: &mut Node| {
@@ -41,8 +43,10 @@ fn public_queues(node: &mut Node) -> Vec<(String, Guid, String)> {
 impl Machine {
     /// Creates a public queue, or changes its label.
     pub(crate) fn publish(&mut self, queue: &str, label: &str) -> Result<(), Error> {
-        let (mut options, queue) = (QueueOptions::default(), address(queue));
-        (options.public, options.label) = (true, label);
+        let mut options = QueueOptions::default();
+        let queue = address(queue);
+        options.public = true;
+        options.label = label;
         self.commit(|node| match node.create_queue(queue.queue(), options) {
             Err(Error::QueueExists) => node.configure_queue(&queue, options),
             result => result,
@@ -77,7 +81,8 @@ pub(crate) fn disagreement(machines: &mut [Machine]) -> Option<String> {
     }
     let expected = machines[first].with(|node| listing(node));
     for at in running {
-        let (name, role) = (machines[at].with(|node| node.name().to_string()), machines[at].role());
+        let name = machines[at].with(|node| node.name().to_string());
+        let role = machines[at].role();
         let text = |key: &(Kind, String), which| {
             Some(expected.get(key)?.1.get(&which).cloned().unwrap_or_default())
         };

@@ -145,13 +145,28 @@ fn small_limits() -> Limits {
 #[cfg(feature = "server")]
 pub(crate) fn small_limits() -> Limits {
     let mut limits = Limits::default();
-    (limits.write_buffer, limits.read_buffer, limits.index) = (1024, 320, 1024);
-    (limits.lanes, limits.marks, limits.queues, limits.leases, limits.producers) =
-        (64, 8, 16, 32, 16);
-    (limits.peers, limits.links, limits.outbound, limits.inbound) = (4, 4, 24, 32);
-    (limits.express, limits.attempts, limits.transactions, limits.enlisted) = (0, 64, 4, 32);
-    (limits.samples, limits.text, limits.history_buffer, limits.destinations) = (256, 512, 2048, 4);
-    (limits.credentials, limits.unique) = (8, 16);
+    limits.write_buffer = 1024;
+    limits.read_buffer = 320;
+    limits.index = 1024;
+    limits.lanes = 64;
+    limits.marks = 8;
+    limits.queues = 16;
+    limits.leases = 32;
+    limits.producers = 16;
+    limits.peers = 4;
+    limits.links = 4;
+    limits.outbound = 24;
+    limits.inbound = 32;
+    limits.express = 0;
+    limits.attempts = 64;
+    limits.transactions = 4;
+    limits.enlisted = 32;
+    limits.samples = 256;
+    limits.text = 512;
+    limits.history_buffer = 2048;
+    limits.destinations = 4;
+    limits.credentials = 8;
+    limits.unique = 16;
     limits.without_directory()
 }
 
@@ -304,7 +319,8 @@ impl Machine {
                 &config,
             )
         });
-        (self.running, self.starts) = (Some(running?), self.starts + 1);
+        self.running = Some(running?);
+        self.starts = self.starts + 1;
         self.with(|_| ());
         #[cfg(feature = "history")]
         self.load_saved()?;
@@ -413,7 +429,8 @@ impl Machine {
 
     /// All that a queue holds, which stays there.
     pub fn browse(&mut self, queue: &str) -> Vec<(Delivery, Vec<u8>)> {
-        let (queue, mut cursor) = (address(queue), Cursor::default());
+        let queue = address(queue);
+        let mut cursor = Cursor::default();
         let mut next = |node: &mut Node| {
             let found = node.retry(|node| node.browse(&queue, &mut cursor))?;
             found.map(|delivery| with_body(node, delivery)).transpose()
@@ -471,7 +488,8 @@ impl Machine {
     pub fn describe(&mut self) -> String {
         let mut lines = self.with(|node| {
             let mut lines = vec![format!("{} uses {:?}", node.name(), node.space())];
-            let (mut peer, mut queue) = (None, 0);
+            let mut peer = None;
+            let mut queue = 0;
             while let Some(next) = node.next_peer(peer) {
                 lines.push(format!("{:?}", node.peer_status(*peer.insert(next))));
             }

@@ -24,7 +24,8 @@ fn report_failure(flags: &str, seed: u64) {
 
 /// Names a seed that never ends. It counts its own sleeps, so a suspended process is not accused.
 fn watch(flags: &str) {
-    let (mut last, mut seconds) = (0, 0);
+    let mut last = 0;
+    let mut seconds = 0;
     while seconds < HUNG_SECONDS {
         std::thread::sleep(Duration::from_secs(1));
         let seed = RUNNING.load(Ordering::Relaxed);
@@ -57,7 +58,8 @@ fn main() -> ExitCode {
         }
     };
     std::thread::spawn(move || watch(flags));
-    let (mut total, mut failed) = (Tally::default(), 0);
+    let mut total = Tally::default();
+    let mut failed = 0;
     for done in 1..=count {
         let seed = first.wrapping_add(done - 1);
         RUNNING.store(seed, Ordering::Relaxed);

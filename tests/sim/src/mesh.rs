@@ -93,8 +93,13 @@ impl Mesh {
     /// No machines yet, but room in each for this many `nodes` and `objects`.
     pub fn new(seed: u64, nodes: usize, objects: usize) -> Self {
         let mut limits = small_limits();
-        (limits.peers, limits.links, limits.partitions) = (nodes, 2 * nodes + 4, nodes + 1);
-        (limits.objects, limits.requests, limits.parcels, limits.queues) = (objects, 8, 64, 128);
+        limits.peers = nodes;
+        limits.links = 2 * nodes + 4;
+        limits.partitions = nodes + 1;
+        limits.objects = objects;
+        limits.requests = 8;
+        limits.parcels = 64;
+        limits.queues = 128;
         Self {
             machines: Vec::new(),
             limits,
@@ -127,11 +132,13 @@ impl Mesh {
         machine.share_time(&self.now);
         machine.config.relay = true;
         machine.set_wall(WallTime::Trusted(1_700_000_000_000));
-        (machine.limits, machine.config.directory) = (self.limits.clone(), self.settings);
-        let (at, controller) = (self.machines.len(), controller.map(|it| self.name(it)));
+        machine.limits = self.limits.clone();
+        machine.config.directory = self.settings;
+        let at = self.machines.len();
+        let controller = controller.map(|it| self.name(it));
         let settings = &mut machine.config.directory;
-        (settings.role, settings.controller) =
-            (Some(role), controller.map(|it| &*Box::leak(it.into())));
+        settings.role = Some(role);
+        settings.controller = controller.map(|it| &*Box::leak(it.into()));
         settings.address = if behind_nat { "" } else { name.to_owned().leak() };
         self.places.insert(name.to_owned(), at);
         self.machines.push(machine);
@@ -140,7 +147,8 @@ impl Mesh {
         let key = self.has_keys.then(|| self.machines[at].give_key(self.random.u64(..)));
         self.start(at);
         if let Some((key, controller)) = key.zip(self.machines[at].config.directory.controller) {
-            let (name, host) = (self.name(at), self.places[controller.as_str()]);
+            let name = self.name(at);
+            let host = self.places[controller.as_str()];
             let grants = if role == Role::Member {
                 Grants::PEER
             } else {
@@ -197,7 +205,9 @@ impl Mesh {
         for (at, host) in self.hosts.iter_mut().enumerate() {
             for end in host.ends.values_mut().filter(|end| self.sides[end.other] != self.sides[at])
             {
-                (end.is_orphaned, end.arriving, host.wake_at) = (true, Vec::new(), Some(0));
+                end.is_orphaned = true;
+                end.arriving = Vec::new();
+                host.wake_at = Some(0);
             }
         }
     }
@@ -236,18 +246,21 @@ impl Mesh {
 
     fn orphan(&mut self, at: usize, number: u64) {
         if let Some(end) = self.hosts[at].ends.get_mut(&number) {
-            (end.is_orphaned, self.hosts[at].wake_at) = (true, Some(0));
+            end.is_orphaned = true;
+            self.hosts[at].wake_at = Some(0);
         }
     }
 
     /// One round of a host's loop.
     fn round(&mut self, at: usize) -> Result<(), Error> {
-        let (host, machine) = (&mut self.hosts[at], &mut self.machines[at]);
+        let host = &mut self.hosts[at];
+        let machine = &mut self.machines[at];
         if !machine.is_running() {
             host.wake_at = None;
             return Ok(());
         }
-        let (mut over, mut output) = (Vec::new(), Vec::new());
+        let mut over = Vec::new();
+        let mut output = Vec::new();
         let idle_ms = machine.with(|node| {
             for end in host.ends.values_mut().filter(|end| !end.input.is_empty()) {
                 let used = node.link_receive(end.link, &mut end.input)?;
@@ -306,7 +319,8 @@ impl Mesh {
     }
 
     fn dial(&mut self, at: usize) {
-        let (controller, now) = (self.machines[at].config.directory.controller, self.now());
+        let controller = self.machines[at].config.directory.controller;
+        let now = self.now();
         let wanted: Vec<(PeerId, usize)> = self.machines[at].with(|node| {
             let peers = std::iter::successors(node.next_peer(None), |it| node.next_peer(Some(*it)));
             let place = |peer| {
@@ -324,7 +338,8 @@ impl Mesh {
                     + 4 * STEP_MS
                     + u64::from(self.machines[at].with(|node| node.redial_ms(peer)));
             }
-            let (dial_at, host) = (*dial_at, &mut self.hosts[at]);
+            let dial_at = *dial_at;
+            let host = &mut self.hosts[at];
             host.wake_at = Some(host.wake_at.map_or(dial_at, |it| it.min(dial_at)));
             let is_reachable =
                 self.sides[at] == self.sides[other] && self.machines[other].is_running();
@@ -338,7 +353,8 @@ impl Mesh {
 
     fn open(&mut self, at: usize, other: usize, expect: Option<PeerId>) {
         let mut options = LinkOptions::default();
-        (options.expect, options.keep_alive_ms) = (expect, 3_600_000);
+        options.expect = expect;
+        options.keep_alive_ms = 3_600_000;
         let link =
             self.wake(at).with(|node| node.open_link(options)).expect("there is room for it");
         let end = End { other, link, input: Vec::new(), arriving: Vec::new(), is_orphaned: false };

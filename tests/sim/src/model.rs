@@ -87,8 +87,8 @@ impl Model {
         reason: Option<Reason>,
         body: &[u8],
     ) -> (usize, u64) {
-        let (index, number) =
-            (usize::from(body[0]), u64::from_le_bytes(body[1..9].try_into().expect("8 bytes")));
+        let index = usize::from(body[0]);
+        let number = u64::from_le_bytes(body[1..9].try_into().expect("8 bytes"));
         assert!(body == self.body(index, number), "flow {index} message {number} has wrong bytes");
         let flow = &mut self.flows[index];
         assert!(number <= flow.offered, "flow {index} message {number} was never sent");

@@ -57,12 +57,17 @@ impl Publishers {
                 _ => [Role::Member, Role::Bsc, Role::Psc][random.usize(..3)],
             };
             let limits = &mut machine.limits;
-            (limits.objects, limits.partitions, limits.requests, limits.parcels) = (64, 4, 6, 6);
+            limits.objects = 64;
+            limits.partitions = 4;
+            limits.requests = 6;
+            limits.parcels = 6;
             let settings = &mut machine.config.directory;
-            (settings.role, settings.site, settings.address) =
-                (Some(role), ["WELL", "GATE", "HUB"][at], NAMES[at]);
+            settings.role = Some(role);
+            settings.site = ["WELL", "GATE", "HUB"][at];
+            settings.address = NAMES[at];
             settings.controller = (at != pec).then(|| &PARSED_NAMES[controller]);
-            (settings.hello_ms, settings.gather_ms) = (HELLO_MS, [50, 150]);
+            settings.hello_ms = HELLO_MS;
+            settings.gather_ms = [50, 150];
             settings.purge_ms = random.u64(1..10_000);
         }
         Self {
@@ -77,7 +82,8 @@ impl Publishers {
     }
 
     fn change_user(&mut self, world: &mut World, at: usize) -> Result<(), Error> {
-        let (name, exists) = (format!("user{}", self.random.u8(..4)), self.random.u8(..3) != 0);
+        let name = format!("user{}", self.random.u8(..4));
+        let exists = self.random.u8(..3) != 0;
         let change = match exists {
             true => Change::Create(Kind::User, &name, &[]),
             false => Change::Delete(Kind::User, &name),
@@ -90,7 +96,8 @@ impl Publishers {
 
     fn take_outcome(&mut self, world: &mut World) {
         let Some(Asked { at, start, ticket, .. }) = self.asked else { return };
-        let (machine, mut is_done) = (&mut world.machines[at], false);
+        let machine = &mut world.machines[at];
+        let mut is_done = false;
         if machine.is_running() && machine.starts == start {
             let Some((ended, outcome)) = machine.with(|node| node.next_outcome()) else { return };
             assert_eq!(ended, ticket);

@@ -80,8 +80,8 @@ impl Workload for Samples {
             self.operate(world, at);
         }
         if self.random.f64() < self.pace.0 {
-            let (at, size) =
-                (if self.random.bool() { 0 } else { at }, self.random.usize(1..self.pace.1));
+            let at = if self.random.bool() { 0 } else { at };
+            let size = self.random.usize(1..self.pace.1);
             self.compose(at, size);
             self.write(world, at);
         }
@@ -138,7 +138,8 @@ impl Workload for Samples {
 
 impl Samples {
     pub fn new(world: &mut World, mut random: Rng, steps: usize, is_alone: bool) -> Self {
-        let (count, is_lossless) = (world.machines.len(), random.u8(..5) < 2);
+        let count = world.machines.len();
+        let is_lossless = random.u8(..5) < 2;
         // Full stores that pass history on in a circle would wait for each other, so those have room.
         let has_cycles = random.u8(..3) == 0;
         for (at, machine) in world.machines.iter_mut().enumerate() {
@@ -165,8 +166,8 @@ impl Samples {
             #[cfg(feature = "server")]
             if is_alone && random.u8(..6) == 0 {
                 let quota = &mut machine.config.peer_quota;
-                (quota.messages, quota.overflow) =
-                    (Some(random.u64(1..20)), postroad_core::Overflow::DropOldest);
+                quota.messages = Some(random.u64(1..20));
+                quota.overflow = postroad_core::Overflow::DropOldest;
             }
         }
         let writers = (0..count).map(|_| Writer::default()).collect();
@@ -179,7 +180,8 @@ impl Samples {
 
     /// Makes up a write, in which some samples are late and replace earlier ones.
     fn compose(&mut self, at: usize, size: usize) {
-        let (writer, random) = (&mut self.writers[at], &mut self.random);
+        let writer = &mut self.writers[at];
+        let random = &mut self.random;
         if !writer.unanswered.is_empty() {
             return;
         }
@@ -201,7 +203,8 @@ impl Samples {
     }
 
     fn write(&mut self, world: &mut World, at: usize) {
-        let (writer, machine) = (&mut self.writers[at], &mut world.machines[at]);
+        let writer = &mut self.writers[at];
+        let machine = &mut world.machines[at];
         if writer.unanswered.is_empty() || !machine.is_running() {
             return;
         }
@@ -222,7 +225,8 @@ impl Samples {
 
     /// Does one of the things that an operator or a host may.
     fn operate(&mut self, world: &mut World, at: usize) {
-        let (machine, random) = (&mut world.machines[at], &mut self.random);
+        let machine = &mut world.machines[at];
+        let random = &mut self.random;
         if !machine.is_running() {
             return;
         }

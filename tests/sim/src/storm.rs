@@ -27,7 +27,8 @@ impl World {
         world.has_false_clocks = random.u8(..4) == 0;
         for (at, name) in NAMES[..count].iter().enumerate() {
             // A checkpoint must fit in one slot of a flash, so a node that does it all has large ones.
-            let (own_seed, ecc) = (random.u64(..), random.bool());
+            let own_seed = random.u64(..);
+            let ecc = random.bool();
             let hardware = match (random.u8(..5), is_mixed) {
                 _ if !cfg!(feature = "server") => {
                     Hardware::Flash(device_flash(own_seed, ecc, random))
@@ -55,7 +56,8 @@ impl World {
             world.tally.add("nodes on flash", matches!(hardware, Hardware::Flash(_)));
             world.tally.add("nodes on disks", matches!(hardware, Hardware::Disk(_)));
             let machine = world.add(name, hardware);
-            (machine.config.relay, machine.config.retry_ms_max) = (true, 500);
+            machine.config.relay = true;
+            machine.config.retry_ms_max = 500;
             machine.limits.marks = [4, 8, 64][random.usize(..3)];
             machine.limits.write_buffer = [32, 1024, 8192][random.usize(..3)];
             #[cfg(feature = "server")]
@@ -65,7 +67,10 @@ impl World {
             }
             if is_mixed {
                 let limits = &mut machine.limits;
-                (limits.queues, limits.lanes, limits.outbound, limits.inbound) = (32, 96, 32, 40);
+                limits.queues = 32;
+                limits.lanes = 96;
+                limits.outbound = 32;
+                limits.inbound = 40;
                 machine.makes_copies = true;
             }
             match random.u8(..4) {
@@ -91,13 +96,14 @@ impl World {
             let mut wire =
                 if random.u8(..3) == 0 { Wire::serial(one, other) } else { Wire::new(one, other) };
             if wire.options.noisy && is_mixed {
-                (wire.options.frame_bytes, wire.buffer_bytes) = (least, least);
+                wire.options.frame_bytes = least;
+                wire.buffer_bytes = least;
                 wire.options.window_bytes = 2 * least as u32;
             } else if !wire.options.noisy {
-                (wire.options.frame_bytes, wire.buffer_bytes) =
-                    (random.usize(least..3000), random.usize(least..8000));
-                (wire.options.window_bytes, wire.options.timeout_ms) =
-                    (random.u32(100..20_000), 2000);
+                wire.options.frame_bytes = random.usize(least..3000);
+                wire.buffer_bytes = random.usize(least..8000);
+                wire.options.window_bytes = random.u32(100..20_000);
+                wire.options.timeout_ms = 2000;
                 if random.bool() {
                     world.wires.push(Wire::new(other, one));
                 }
@@ -149,7 +155,8 @@ impl World {
                     Misread::Error(NorFlashErrorKind::Other),
                     Misread::Error(NorFlashErrorKind::OutOfBounds),
                 ];
-                let (after, kind) = (random.u64(..200), kinds[random.usize(..3)]);
+                let after = random.u64(..200);
+                let kind = kinds[random.usize(..3)];
                 machine.chip().misread(after..after + 1, kind);
                 tally.add("misreads of a flash", true);
             }
@@ -237,7 +244,9 @@ impl World {
             self.tally.add("power cuts", machine.power_cuts);
         }
         for wire in &mut self.wires {
-            (wire.plugged, wire.swallows, wire.noise) = (true, [false; 2], 0.0);
+            wire.plugged = true;
+            wire.swallows = [false; 2];
+            wire.noise = 0.0;
         }
         self.restart_some(1.0);
     }
@@ -284,7 +293,8 @@ fn device_flash(seed: u64, ecc: bool, random: &mut Rng) -> Chip {
 fn lose_checkpoint(machine: &mut Machine, random: &mut Rng) -> bool {
     machine.cut_power();
     let original = machine.hardware.copy();
-    let (events, starts) = (machine.events.len(), machine.starts);
+    let events = machine.events.len();
+    let starts = machine.starts;
     // Only a mount can tell, so one is tried and then undone.
     let are_whole = machine.start().is_ok()
         && !machine.events[events..].iter().any(|event| {
@@ -292,7 +302,8 @@ fn lose_checkpoint(machine: &mut Machine, random: &mut Rng) -> bool {
         });
     machine.kill();
     machine.events.truncate(events);
-    (machine.hardware, machine.starts) = (original, starts);
+    machine.hardware = original;
+    machine.starts = starts;
     if are_whole {
         let file = [SegmentId::Checkpoint, SegmentId::Transactions][random.usize(..2)];
         machine.disk().damage(file(random.u8(..2)), None);

@@ -46,10 +46,12 @@ impl Workload for Traffic {
         if self.random.u16(..300) == 0 {
             self.purge(world);
         }
-        let (flow, count) = (self.random.usize(..self.model.flows.len()), self.random.u64(..4));
+        let flow = self.random.usize(..self.model.flows.len());
+        let count = self.random.u64(..4);
         self.send(world, flow, count);
         if self.random.f64() < self.appetite {
-            let (at, queue) = (self.random.usize(..world.machines.len()), self.random.usize(..4));
+            let at = self.random.usize(..world.machines.len());
+            let queue = self.random.usize(..4);
             let count = self.random.usize(..12);
             self.receive(world, at, QUEUES.get(queue).unwrap_or(&DEAD_LETTERS), count);
             self.answer(world, false);
@@ -87,7 +89,8 @@ impl Traffic {
         let count = world.machines.len();
         let mut model = Model::default();
         for _ in 0..random.usize(1..8) {
-            let (from, to) = (random.usize(..count), random.usize(..count));
+            let from = random.usize(..count);
+            let to = random.usize(..count);
             let queue = if from != to && random.u8(..6) == 0 {
                 MISSING_QUEUE
             } else {
@@ -122,7 +125,8 @@ impl Traffic {
     /// makes `more` new ones.
     fn send(&mut self, world: &mut World, index: usize, more: u64) {
         let flow = &self.model.flows[index];
-        let (at, to) = (flow.from, address(&format!("{}/{}", NAMES[flow.to], flow.queue)));
+        let at = flow.from;
+        let to = address(&format!("{}/{}", NAMES[flow.to], flow.queue));
         if !world.machines[at].is_running() {
             return;
         }
@@ -134,10 +138,12 @@ impl Traffic {
         {
             options.is_unique = is_unique;
         }
-        let (mut staged, last) = (flow.accepted, flow.offered.max(flow.accepted + more));
+        let mut staged = flow.accepted;
+        let last = flow.offered.max(flow.accepted + more);
         staged = staged.saturating_sub((self.random.u8(..4) == 0).into());
         while staged < last {
-            let (body, chunk) = (self.model.body(index, staged + 1), self.random.usize(1..3000));
+            let body = self.model.body(index, staged + 1);
+            let chunk = self.random.usize(1..3000);
             match is_unique {
                 true => options.id = Some(MessageId::new(1 + index as u64, staged + 1)),
                 false => {
@@ -216,8 +222,8 @@ impl Traffic {
         }
         let mut rest = VecDeque::from(std::mem::take(&mut self.held));
         while let Some(held) = rest.pop_front() {
-            let (machine, choice) =
-                (&mut world.machines[held.machine], if all { 9 } else { self.random.u8(..10) });
+            let machine = &mut world.machines[held.machine];
+            let choice = if all { 9 } else { self.random.u8(..10) };
             if !machine.is_running() || choice < 2 {
                 self.held.push(held);
             } else if choice == 2 {

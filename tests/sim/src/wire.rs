@@ -86,10 +86,12 @@ impl Wire {
     /// A serial line, with a microcontroller's buffers and quick timers.
     pub fn serial(one: usize, other: usize) -> Self {
         let mut wire = Self::new(one, other);
-        (wire.options.noisy, wire.options.frame_bytes, wire.options.window_bytes) =
-            (true, 512, 1024);
-        (wire.options.timeout_ms, wire.options.keep_alive_ms, wire.buffer_bytes) =
-            (1000, 2000, 512);
+        wire.options.noisy = true;
+        wire.options.frame_bytes = 512;
+        wire.options.window_bytes = 1024;
+        wire.options.timeout_ms = 1000;
+        wire.options.keep_alive_ms = 2000;
+        wire.buffer_bytes = 512;
         wire
     }
 
@@ -127,7 +129,8 @@ impl Wire {
     /// Opens and closes links as the hosts and their systems would.
     pub(crate) fn maintain(&mut self, machines: &mut [Machine], now: u64) {
         for side in 0..2 {
-            let (mine, theirs) = (self.link(side, machines), self.link(1 - side, machines));
+            let mine = self.link(side, machines);
+            let theirs = self.link(1 - side, machines);
             // An end hears that the other has gone once it has had what was sent before.
             let orphaned =
                 theirs.is_none() && self.ends[side].arriving.is_empty() && !self.swallows[1 - side];
@@ -174,7 +177,8 @@ impl Wire {
         machines: &mut [Machine],
         now: u64,
     ) -> Result<(), Error> {
-        let (link, end) = (self.link(side, machines), &mut self.ends[side]);
+        let link = self.link(side, machines);
+        let end = &mut self.ends[side];
         while let Some((_, bytes)) = end.arriving.pop_front_if(|(at, _)| *at <= now) {
             end.input.extend(bytes.iter().filter(|_| link.is_some()));
         }

@@ -34,7 +34,8 @@ fn an_order_becomes_an_invoice_or_stays_where_it_was() {
 fn an_embedded_node_keeps_its_history_private_in_a_folder_that_others_can_read() {
     use std::os::unix::fs::PermissionsExt;
 
-    let (folder, mut config) = (tempfile::tempdir().unwrap(), postroad_desktop::Config::default());
+    let folder = tempfile::tempdir().unwrap();
+    let mut config = postroad_desktop::Config::default();
     std::fs::write(folder.path().join("the program's own"), "").unwrap();
     std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o755)).unwrap();
     config.dir = folder.path().into();

@@ -51,8 +51,8 @@ fn a_slow_reader_gets_all_that_is_there_after_a_crash() {
     node.restart();
     let mut command = node.command(&["receive", "q", "--all"]);
     let mut receive = command.stdout(Stdio::piped()).spawn().unwrap();
-    let (reader, pipe) =
-        ("while read it; do sleep 0.2; echo $it; done", receive.stdout.take().unwrap());
+    let reader = "while read it; do sleep 0.2; echo $it; done";
+    let pipe = receive.stdout.take().unwrap();
     let output = Command::new("sh").args(["-c", reader]).stdin(pipe).output().unwrap();
     assert!(receive.wait().unwrap().success());
     assert_eq!(text(&output.stdout), numbered_lines(0..3));

@@ -70,7 +70,8 @@ fn a_node_starts_and_loads_with_a_url_that_has_most_of_libpqs_parameters() {
 fn logging_in_obeys_the_password_file_the_service_require_auth_and_requirepeer() {
     let rules = "host postgres hub 127.0.0.1/32 scram-sha-256\nhost template1 hub 127.0.0.1/32 password\nlocal all hub trust";
     let server = restarted_with(server(), rules);
-    let (port, folder) = (server.port, server.folder.path().display());
+    let port = server.port;
+    let folder = server.folder.path().display();
     server.put("right", "*:*:other:hub:wrong\n*:*:*:hub:s3\\:cret\n");
     let shared = server.put("shared", "*:*:*:hub:s3\\:cret\n");
     std::fs::set_permissions(shared, std::os::unix::fs::PermissionsExt::from_mode(0o644)).unwrap();
@@ -105,7 +106,8 @@ fn logging_in_obeys_the_password_file_the_service_require_auth_and_requirepeer()
 
 #[test]
 fn a_standby_is_passed_over_for_the_primary() {
-    let (primary, mut standby) = (server(), server());
+    let primary = server();
+    let mut standby = server();
     standby.sql("postgres", "CHECKPOINT");
     standby.crash();
     standby.put("data/standby.signal", "");

@@ -25,8 +25,8 @@ pub fn generate() -> Vec<u8> {
     let mut text = "time,pressure,temperature\n".to_owned();
     for second in 0..GENERATED_ROWS {
         let time = format_time((1_700_000_000 + second) * 1_000_000_000);
-        let (pressure, temperature) =
-            (38.0 + (second as f64 / 90.0).sin(), 68.0 + (second as f64 / 700.0).cos());
+        let pressure = 38.0 + (second as f64 / 90.0).sin();
+        let temperature = 68.0 + (second as f64 / 700.0).cos();
         let _ = writeln!(text, "{time},{pressure:.4},{temperature:.3}");
     }
     text.into_bytes()
@@ -49,8 +49,8 @@ pub enum Cargo {
 
 impl Cargo {
     pub fn lines(file: &[u8]) -> Result<Self> {
-        let (mut source, mut lines) =
-            (Lines::new(Box::new(Cursor::new(file.to_vec())), 4 << 20), Vec::new());
+        let mut source = Lines::new(Box::new(Cursor::new(file.to_vec())), 4 << 20);
+        let mut lines = Vec::new();
         while let Some(block) = source.next_block()? {
             lines.extend(block.lines().map(<[u8]>::to_vec));
         }
@@ -137,8 +137,10 @@ impl Cargo {
 }
 
 async fn compare_lines(client: &mut Client, lines: &[Vec<u8>]) -> Result<()> {
-    let (mut options, mut expected) = (ReceiveOptions::default(), lines.iter().enumerate());
-    (options.count, options.wait) = (1000, Some(Duration::ZERO));
+    let mut options = ReceiveOptions::default();
+    let mut expected = lines.iter().enumerate();
+    options.count = 1000;
+    options.wait = Some(Duration::ZERO);
     loop {
         let messages = client.receive(QUEUE, &options).await?;
         if messages.is_empty() {
@@ -163,8 +165,8 @@ async fn compare_lines(client: &mut Client, lines: &[Vec<u8>]) -> Result<()> {
 async fn compare_samples(client: &mut Client, samples: &[Owned]) -> Result<usize> {
     let latest: BTreeMap<_, _> =
         samples.iter().map(Owned::sample).map(|it| ((it.point, it.time), it)).collect();
-    let (mut export, mut expected) =
-        (client.export_history(&HistoryQuery::default()), latest.values());
+    let mut export = client.export_history(&HistoryQuery::default());
+    let mut expected = latest.values();
     while let Some(page) = export.next_page().await? {
         for found in page.samples().map(|it| it.sample) {
             let sent = expected.next();

@@ -23,9 +23,10 @@ pub async fn run(http: &str) -> Result<()> {
         is_local,
         "the demo has no tokens, so --http must be on loopback, as 127.0.0.1:7802 is"
     );
-    let (folder, stopping) =
-        (tempfile::Builder::new().prefix("postroad-demo").tempdir()?, serve::stop_signal()?);
-    let (mut nodes, mut work) = (Vec::new(), JoinSet::new());
+    let folder = tempfile::Builder::new().prefix("postroad-demo").tempdir()?;
+    let stopping = serve::stop_signal()?;
+    let mut nodes = Vec::new();
+    let mut work = JoinSet::new();
     let result = tokio::select! {
         biased;
         () = stopping => Ok(()),
@@ -93,7 +94,8 @@ async fn furnish(hub: &mut Client) -> Result<()> {
     ];
     for (name, label, deliveries_max) in queues {
         let mut settings = QueueSettings::default();
-        (settings.label, settings.deliveries_max) = (Some(label.to_owned()), deliveries_max);
+        settings.label = Some(label.to_owned());
+        settings.deliveries_max = deliveries_max;
         hub.create_queue(name, &settings).await?;
     }
     let messages: [(&str, &str, &[u8]); 6] = [

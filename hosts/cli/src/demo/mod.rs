@@ -44,8 +44,8 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         return live::run(arguments.http.as_deref().unwrap_or("127.0.0.1:0")).await;
     }
     let file = arguments.file.as_deref().map_or_else(|| Ok(cargo::generate()), cargo::read)?;
-    let (folder, stopping) =
-        (tempfile::Builder::new().prefix("postroad-demo").tempdir()?, serve::stop_signal()?);
+    let folder = tempfile::Builder::new().prefix("postroad-demo").tempdir()?;
+    let stopping = serve::stop_signal()?;
     let both_acts = async {
         perform(&folder.path().join("messages"), &Cargo::lines(&file)?).await?;
         match Cargo::samples(&file) {
@@ -81,7 +81,9 @@ impl Show<'_> {
     async fn report(&mut self) -> Result<u64> {
         let peer = self.at_sender.status().await?.peers.pop().context("the sender has no peer")?;
         let arrived = self.cargo.arrived(&mut self.at_receiver).await?;
-        let (sent, backlog, state) = (self.sent, peer.backlog, peer.state);
+        let sent = self.sent;
+        let backlog = peer.backlog;
+        let state = peer.state;
         self.say(&format!(
             "    sent {sent:>7}   backlog {backlog:>7}   arrived {arrived:>7}   link {state}"
         ))?;
@@ -101,12 +103,14 @@ impl Show<'_> {
     }
 
     async fn drain(&mut self) -> Result<()> {
-        let (mut least, mut since) = (u64::MAX, Instant::now());
+        let mut least = u64::MAX;
+        let mut since = Instant::now();
         while least > 0 {
             sleep(BEAT).await;
             let backlog = self.report().await?;
             if backlog < least {
-                (least, since) = (backlog, Instant::now());
+                least = backlog;
+                since = Instant::now();
             }
             ensure!(since.elapsed() < STALL_LIMIT, "the backlog stopped draining at {backlog}");
         }
@@ -120,8 +124,9 @@ async fn perform(folder: &Path, cargo: &Cargo) -> Result<()> {
         Cable::lay(&receiver.address, (cargo.bytes() / CROSSING_SECONDS).max(20_000)).await?;
     let flags = ["--peer", &format!("{RECEIVER}={}", cable.address), "--forward", RECEIVER];
     let mut sender = Process::start(folder, SENDER, &flags).await?;
-    let (producer, at_sender, at_receiver) =
-        (sender.client().await?, sender.client().await?, receiver.client().await?);
+    let producer = sender.client().await?;
+    let at_sender = sender.client().await?;
+    let at_receiver = receiver.client().await?;
     let mut show = Show { cargo, start: Instant::now(), producer, at_sender, at_receiver, sent: 0 };
     show.at_receiver.create_queue(QUEUE, &QueueSettings::default()).await?;
     let part = |from: usize, to: usize| cargo.count() * from / 10..cargo.count() * to / 10;
@@ -167,7 +172,8 @@ async fn perform(folder: &Path, cargo: &Cargo) -> Result<()> {
     let verdict = cargo.compare(&mut show.at_receiver).await?;
     show.say(&format!("Compared: {verdict}."))?;
     if let Cargo::Samples(_) = cargo {
-        let (bytes, each) = (cable.carried(), cable.carried() as f64 / cargo.count() as f64);
+        let bytes = cable.carried();
+        let each = cable.carried() as f64 / cargo.count() as f64;
         show.say(&format!(
             "The link carried {bytes} bytes, both ways and repeats included: {each:.2} bytes per sample."
         ))?;

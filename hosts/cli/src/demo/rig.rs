@@ -82,14 +82,17 @@ pub struct Cable {
 impl Cable {
     pub async fn lay(to: &str, bytes_per_second: usize) -> Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
-        let (address, to) = (listener.local_addr()?.to_string(), to.to_owned());
+        let address = listener.local_addr()?.to_string();
+        let to = to.to_owned();
         let (plugged, state) = watch::channel(true);
         let piece_bytes = (bytes_per_second as f64 * TICK.as_secs_f64()) as usize;
         let carried = Arc::new(AtomicUsize::new(0));
         let meter = carried.clone();
         tokio::spawn(async move {
             while let Ok((near, _)) = listener.accept().await {
-                let (to, mut state, meter) = (to.clone(), state.clone(), meter.clone());
+                let to = to.clone();
+                let mut state = state.clone();
+                let meter = meter.clone();
                 tokio::spawn(async move {
                     tokio::select! {
                         biased;
@@ -120,7 +123,8 @@ async fn carry(
 ) -> std::io::Result<()> {
     let mut far = TcpStream::connect(to).await?;
     near.set_nodelay(true).and(far.set_nodelay(true))?;
-    let ((near_in, near_out), (far_in, far_out)) = (near.split(), far.split());
+    let (near_in, near_out) = near.split();
+    let (far_in, far_out) = far.split();
     let one_way = async |mut from: ReadHalf<'_>, mut to: WriteHalf<'_>| {
         let mut piece = vec![0; piece_bytes];
         while let length @ 1.. = from.read(&mut piece).await? {

@@ -85,9 +85,11 @@ impl Site {
 
     /// Each second it measures, sends readings, and takes the commands that the hub sends it.
     pub async fn work(&self, mut client: Client, mut hub: Client, cable: Cable) -> Result<()> {
-        let (start, mut ticks) = (Instant::now(), interval(Duration::from_secs(1)));
+        let start = Instant::now();
+        let mut ticks = interval(Duration::from_secs(1));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-        let (up, down) = (format!("{RECEIVER}/{QUEUE}"), format!("{}/{COMMANDS}", self.name));
+        let up = format!("{RECEIVER}/{QUEUE}");
+        let down = format!("{}/{COMMANDS}", self.name);
         loop {
             ticks.tick().await;
             cable.set_plugged(!self.outage.contains(&(start.elapsed().as_secs() % CYCLE_SECONDS)));
@@ -123,7 +125,8 @@ async fn send(client: &mut Client, to: &str, bodies: impl Iterator<Item = String
 /// Consumes what is in a queue now.
 pub async fn discard(client: &mut Client, queue: &str) -> Result<()> {
     let mut options = ReceiveOptions::default();
-    (options.count, options.wait) = (1000, Some(Duration::ZERO));
+    options.count = 1000;
+    options.wait = Some(Duration::ZERO);
     let messages = client.receive(queue, &options).await?;
     Ok(client.acknowledge(&messages).await?)
 }

@@ -114,12 +114,16 @@ impl Output {
 pub async fn run(arguments: Arguments, common: &Common) -> Result<()> {
     let range = arguments.times.range(arguments.from.as_deref(), arguments.to.as_deref())?;
     let mut query = HistoryQuery::default();
-    (query.from, query.to) = (Some(*range.start()), Some(*range.end()));
-    (query.point, query.source) = (arguments.point, arguments.source.map(|name| name.to_string()));
+    query.from = Some(*range.start());
+    query.to = Some(*range.end());
+    query.point = arguments.point;
+    query.source = arguments.source.map(|name| name.to_string());
     query.after = arguments.after.or(arguments.follow.then(|| "0".to_owned()));
     query.undated = arguments.undated;
 
-    let (mut client, mut output, mut cursor) = (common.connect().await?, None, None);
+    let mut client = common.connect().await?;
+    let mut output = None;
+    let mut cursor = None;
     if query.source.is_some() && query.after.is_some() {
         check_source(&mut client, &query, arguments.follow).await?;
     }
@@ -158,7 +162,9 @@ pub async fn run(arguments: Arguments, common: &Common) -> Result<()> {
 /// By arrival the node takes any source, so this asks by point, for a range with nothing in it.
 async fn check_source(client: &mut Client, query: &HistoryQuery, waits: bool) -> Result<()> {
     let mut probe = query.clone();
-    (probe.after, probe.from, probe.to) = (None, Some(1), Some(0));
+    probe.after = None;
+    probe.from = Some(1);
+    probe.to = Some(0);
     match client.export_history(&probe).next_page().await {
         Err(error) if waits && error.kind() == postroad_client::ErrorKind::NotFound => {
             eprintln!("note: {error}; waiting for the first");

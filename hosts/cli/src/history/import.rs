@@ -61,10 +61,14 @@ struct Reading {
 impl Reading {
     fn options(self) -> Options {
         let mut options = self.times.options();
-        (options.decimal, options.format) = (self.decimal, self.format);
-        (options.time_column, options.missing) = (self.time_column, self.missing);
-        (options.point_columns, options.value_columns) = (self.point_column, self.value_column);
-        (options.quality_scale, options.keep_last) = (self.quality_scale, self.keep_last);
+        options.decimal = self.decimal;
+        options.format = self.format;
+        options.time_column = self.time_column;
+        options.missing = self.missing;
+        options.point_columns = self.point_column;
+        options.value_columns = self.value_column;
+        options.quality_scale = self.quality_scale;
+        options.keep_last = self.keep_last;
         options
     }
 }
@@ -81,7 +85,8 @@ fn open(path: &Path) -> Result<File> {
 }
 
 pub async fn run(arguments: Arguments, common: &Common) -> Result<(Value, String)> {
-    let (options, name) = (arguments.reading.options(), arguments.file.display());
+    let options = arguments.reading.options();
+    let name = arguments.file.display();
     let client = if arguments.dry_run { None } else { Some(common.connect().await?) };
     let mut file = open(&arguments.file)?;
 
@@ -98,7 +103,9 @@ pub async fn run(arguments: Arguments, common: &Common) -> Result<(Value, String
     bar.set_message("importing");
     let kept_from = client.status().await?.retained_from_ms;
     let kept_from = kept_from.map_or(i64::MIN, |ms| ms.saturating_mul(1_000_000));
-    let (mut recorder, total, mut too_old) = (client.recorder(), plan.samples(), 0);
+    let mut recorder = client.recorder();
+    let total = plan.samples();
+    let mut too_old = 0;
     let count_old = |time| too_old += u64::from(time < kept_from);
     let recorded = record(plan.reader(bar.wrap_read(&file)), &mut recorder, count_old).await;
     let too_old = too_old.min(plan.distinct_samples());
@@ -121,8 +128,8 @@ pub async fn run(arguments: Arguments, common: &Common) -> Result<(Value, String
     };
     let is_unsure = error.downcast_ref::<postroad_client::Error>();
     let is_unsure = is_unsure.is_some_and(|error| error.kind() == ErrorKind::OutcomeUnknown);
-    let (accepted, rest) =
-        (recorder.accepted(), if is_unsure { "more may have" } else { "no others" });
+    let accepted = recorder.accepted();
+    let rest = if is_unsure { "more may have" } else { "no others" };
     file.rewind()?;
     let mut reader = plan.reader(&file);
     (0..accepted).for_each(|_| drop(reader.next_sample()));
@@ -141,7 +148,8 @@ pub async fn run(arguments: Arguments, common: &Common) -> Result<(Value, String
 fn preview(plan: &Plan) -> (Value, String) {
     let mut points: Vec<_> = plan.points().iter().collect();
     points.sort_by_key(|point| &point.name);
-    let (samples, time) = (plan.distinct_samples(), |time| format_time(time).to_string());
+    let samples = plan.distinct_samples();
+    let time = |time| format_time(time).to_string();
     let unlisted = samples - points.iter().map(|point| point.samples).sum::<u64>();
     let mut lines = plan.description();
     lines.extend(plan.notes().iter().map(|note| format!("note: {note}")));
@@ -150,8 +158,8 @@ fn preview(plan: &Plan) -> (Value, String) {
         .map(|it| [show::plain(&it.name), it.samples.to_string(), time(it.first), time(it.last)]);
     lines.extend(["".into(), show::titled(["POINT", "SAMPLES", "FIRST", "LAST"], rows), "".into()]);
     let more = if unlisted > 0 { "more than " } else { "" };
-    let (total, of) =
-        (show::counted(samples, "sample"), show::counted(points.len() as u64, "point"));
+    let total = show::counted(samples, "sample");
+    let of = show::counted(points.len() as u64, "point");
     lines.push(format!("would import {total} of {more}{of}; nothing was imported"));
     let points = points.iter().map(|it| json!({ "point": it.name, "samples": it.samples, "first": time(it.first), "last": time(it.last) }));
     let value = json!({

@@ -68,7 +68,8 @@ struct TimeFlags {
 impl TimeFlags {
     fn options(&self) -> Options {
         let mut options = Options::default();
-        (options.precision, options.timezone) = (self.precision, self.timezone.clone());
+        options.precision = self.precision;
+        options.timezone = self.timezone.clone();
         options.date_order = self.date_order;
         options
     }
@@ -129,8 +130,10 @@ async fn again(
     common: &Common,
 ) -> Result<(Value, String)> {
     let range = range.times.range(Some(&range.from), Some(&range.to))?;
-    let (mut client, name) = (common.connect().await?, other.as_str());
-    let (from, to) = (time(*range.start()), time(*range.end()));
+    let mut client = common.connect().await?;
+    let name = other.as_str();
+    let from = time(*range.start());
+    let to = time(*range.end());
     let (role, text) = if outward {
         client.resend_history(name, range).await?;
         ("destination", format!("sending {from} to {to} again to {name}"))
@@ -154,7 +157,8 @@ async fn warn_if_unknown(client: &mut Client, name: &str) -> Result<()> {
 fn points(points: &[PointInfo]) -> (Value, String) {
     let row = |it: &PointInfo| {
         let [first, last] = [it.first, it.last].map(|it| it.map_or("-".to_owned(), time));
-        let (samples, undated) = (it.samples.to_string(), it.undated.to_string());
+        let samples = it.samples.to_string();
+        let undated = it.undated.to_string();
         [it.source.clone(), show::plain(&it.point), samples, first, last, undated]
     };
     let heading = ["SOURCE", "POINT", "SAMPLES", "FIRST", "LAST", "UNDATED"];

@@ -57,7 +57,9 @@ pub async fn write(
     earlier: u64,
 ) -> Result<Progress> {
     let mut progress = Progress { taken: 0, acknowledged: 0, error: None };
-    let (mut bytes, mut ends, mut acknowledged_at) = (Vec::new(), Vec::new(), Instant::now());
+    let mut bytes = Vec::new();
+    let mut ends = Vec::new();
+    let mut acknowledged_at = Instant::now();
     while progress.taken < messages.len() && progress.error.is_none() {
         let first = progress.taken;
         let count = ((earlier + first as u64) / STEP_SHARE).max(1) as usize;

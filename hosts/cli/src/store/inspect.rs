@@ -59,7 +59,8 @@ struct Use {
 
 impl Use {
     fn add(&mut self, count: u64, bytes: u64) {
-        (self.count, self.bytes) = (self.count + count, self.bytes + bytes);
+        self.count = self.count + count;
+        self.bytes = self.bytes + bytes;
     }
 }
 
@@ -70,7 +71,8 @@ struct Operation {
 }
 
 pub fn run(Arguments { target, log }: &Arguments) -> Result<()> {
-    let (mut opened, mut found) = (target.open()?, Inspection::default());
+    let mut opened = target.open()?;
+    let mut found = Inspection::default();
     if opened.storage.is_in_use() {
         eprintln!(
             "warning: a node is running on this folder, so what is changing may look damaged"
@@ -148,7 +150,8 @@ fn explain(
             format!("where the live messages of file {file:07x} are, in {} rows", report.records),
         ),
         _ => {
-            let (mut live, mut all) = (BTreeMap::<u32, Use>::new(), Use::default());
+            let mut live = BTreeMap::<u32, Use>::new();
+            let mut all = Use::default();
             audit.usage(id, &mut |queue, bytes| {
                 live.entry(queue).or_default().add(1, bytes.into())
             })?;

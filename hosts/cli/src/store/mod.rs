@@ -35,7 +35,8 @@ impl Target {
             self.dir.join("Storage").is_dir(),
             "{dir} is not a node's folder: it has no Storage in it"
         );
-        let (storage, mut limits) = (Preview::open(&self.dir)?, Limits::default());
+        let storage = Preview::open(&self.dir)?;
+        let mut limits = Limits::default();
         ensure!(
             storage.segments().next().is_some(),
             "{dir} is not a node's folder: its Storage is empty"

@@ -53,15 +53,15 @@ struct Found {
 impl Found {
     fn read(audit: &mut Audit, delivery: Delivery) -> Result<Self> {
         let node = audit.node();
-        let (mut attributes, mut body) =
-            (vec![0; delivery.attribute_bytes() as usize], vec![0; delivery.body_bytes() as usize]);
+        let mut attributes = vec![0; delivery.attribute_bytes() as usize];
+        let mut body = vec![0; delivery.body_bytes() as usize];
         node.attributes(&delivery, &mut attributes)?;
         node.read_body(&delivery, 0, &mut body)?;
         let own = node.name().clone();
         let properties = node.properties(&delivery)?;
         let remote = Some(properties.node).filter(|name| *name != own.as_str()).map(str::to_owned);
-        let (sender, destination) =
-            (properties.origin.to_owned(), (remote, properties.queue.to_owned()));
+        let sender = properties.origin.to_owned();
+        let destination = (remote, properties.queue.to_owned());
         Ok(Self {
             queue: String::new(),
             certain: true,
@@ -97,8 +97,8 @@ impl Found {
     }
 
     fn options(&self) -> SendOptions {
-        let (attributes, mut options) =
-            (Attributes::decode(&self.attributes), SendOptions::default());
+        let attributes = Attributes::decode(&self.attributes);
+        let mut options = SendOptions::default();
         [options.label, options.correlation_id, options.reply_to] =
             [attributes.label, attributes.correlation_id, attributes.reply_to].map(str::to_owned);
         options.headers =
@@ -226,11 +226,15 @@ pub async fn run(Arguments { target, into, all }: &Arguments) -> Result<()> {
         }
         None => Output::Printed(BufWriter::new(io::stdout())),
     };
-    let (scan, mut seen) = (*all || audit.recovery().is_err(), HashSet::new());
-    let (mut certain, mut lost, mut uncertain) = (0, 0, 0);
+    let scan = *all || audit.recovery().is_err();
+    let mut seen = HashSet::new();
+    let mut certain = 0;
+    let mut lost = 0;
+    let mut uncertain = 0;
     for (queue, expected) in queues(&audit) {
-        let (name, mut cursor, before) =
-            (audit.queue_name(queue).to_string(), Cursor::default(), certain + uncertain);
+        let name = audit.queue_name(queue).to_string();
+        let mut cursor = Cursor::default();
+        let before = certain + uncertain;
         while let Some(delivery) = audit.next_message(queue, &mut cursor)? {
             seen.extend(scan.then_some((delivery.id(), name.ends_with(";journal"))));
             // In a damaged store, a transaction's own record may be what is missing.
@@ -289,7 +293,8 @@ fn others(
     for &file in
         segments.iter().filter(|id| matches!(id, SegmentId::Messages(_) | SegmentId::Journal(_)))
     {
-        let (mut before, mut offset) = (0, 0);
+        let mut before = 0;
+        let mut offset = 0;
         while let Some(delivery) = audit.next_stored(file, &mut offset)? {
             if seen.insert((delivery.id(), matches!(file, SegmentId::Journal(_)))) {
                 positions.push((

@@ -112,7 +112,8 @@ fn check_history(dir: &Path, node: Option<&Node>, findings: &mut Findings) -> Re
     let destinations = node.iter().flat_map(|node| node.history_destinations());
     let mut awaited: Vec<_> =
         destinations.filter(|to| node.is_some_and(|it| it.awaits_saved_history(to))).collect();
-    let (mut damage, mut has_database) = (Vec::new(), false);
+    let mut damage = Vec::new();
+    let mut has_database = false;
     for name in list(dir, "", 3)?.into_keys().filter(|name| !name.starts_with("Storage/")) {
         let path = dir.join(&name);
         if let (Some((to, ".dat")), Some(node)) = (saved_queue_named(&name), node) {
@@ -193,15 +194,18 @@ fn read_everything(target: &Target, findings: &mut Findings) -> Result<()> {
         }
     }
     for (queue, expected) in queues(&audit) {
-        let (mut cursor, mut found) = (Cursor::default(), 0);
+        let mut cursor = Cursor::default();
+        let mut found = 0;
         while audit.next_message(queue, &mut cursor)?.is_some() {
             found += 1;
         }
-        let (name, lost) = (audit.queue_name(queue), expected.saturating_sub(found));
+        let name = audit.queue_name(queue);
+        let lost = expected.saturating_sub(found);
         findings.damage.extend(
             (lost > 0).then(|| format!("{name} has lost {lost} of {}", show::messages(expected))),
         );
-        (findings.messages, findings.lost) = (findings.messages + found, findings.lost + lost);
+        findings.messages = findings.messages + found;
+        findings.lost = findings.lost + lost;
     }
     match findings.lost {
         0 => findings

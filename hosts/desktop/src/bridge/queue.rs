@@ -76,11 +76,14 @@ impl Source for Queue {
     type Item = Leased;
 
     async fn take(&mut self, may_wait: bool) -> Result<Vec<Leased>, String> {
-        let (mut options, address) = (ReceiveOptions::default(), self.address.clone());
-        (options.count, options.lease) = (self.batch_max, Duration::MAX);
+        let mut options = ReceiveOptions::default();
+        let address = self.address.clone();
+        options.count = self.batch_max;
+        options.lease = Duration::MAX;
         options.wait = Some(if may_wait { WAIT } else { Duration::ZERO });
         let messages = async { self.client().await?.receive(&address, &options).await }.await;
-        let (messages, taken_at) = (messages.map_err(|error| error.to_string())?, Instant::now());
+        let messages = messages.map_err(|error| error.to_string())?;
+        let taken_at = Instant::now();
         Ok(messages.into_iter().map(|message| Leased { message, taken_at }).collect())
     }
 

@@ -105,9 +105,12 @@ impl DirectoryConfig {
 
     pub fn settings<'c>(&'c self, address: &'c str) -> Settings<'c> {
         let mut settings = Settings::default();
-        (settings.role, settings.controller) = (self.role, self.controller.as_ref());
-        (settings.site, settings.address) = (&self.site, address);
-        (settings.hello_ms, settings.purge_ms) = (self.hello_ms, self.keep_deletes_ms);
+        settings.role = self.role;
+        settings.controller = self.controller.as_ref();
+        settings.site = &self.site;
+        settings.address = address;
+        settings.hello_ms = self.hello_ms;
+        settings.purge_ms = self.keep_deletes_ms;
         settings.gather_ms = [
             self.site_replication_ms.unwrap_or(self.replication_ms.min(settings.gather_ms[0])),
             self.replication_ms,

@@ -201,7 +201,8 @@ mod tests {
 
     fn load(bytes: &[u8]) -> Result<Config, String> {
         let folder = tempfile::tempdir().unwrap();
-        let (path, mut config) = (folder.path().join("node.toml"), Config::default());
+        let path = folder.path().join("node.toml");
+        let mut config = Config::default();
         std::fs::write(&path, bytes).unwrap();
         config.load(&path).map(|()| config).map_err(|error| error.0)
     }

@@ -48,10 +48,12 @@ fn check_room(database: &Path) -> Result<(), DatabaseError> {
 impl DatabaseCopy {
     /// Begins a copy of the database as it is now.
     pub fn begin(database: &Path) -> Self {
-        let (path, cancelled) = (clear(database), Arc::new(AtomicBool::new(false)));
+        let path = clear(database);
+        let cancelled = Arc::new(AtomicBool::new(false));
         let started =
             check_room(database).and_then(|()| Snapshot::take(database)).and_then(|snapshot| {
-                let (path, cancelled) = (path.clone(), cancelled.clone());
+                let path = path.clone();
+                let cancelled = cancelled.clone();
                 postroad_std::write_private(&path, &[])?;
                 let copy =
                     move || snapshot.write(&path, &cancelled).and_then(|()| Ok(File::open(path)?));

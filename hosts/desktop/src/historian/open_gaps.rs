@@ -32,11 +32,13 @@ impl OpenGaps {
     }
 
     pub fn count(&mut self, database: &mut dyn Database) -> Result<Vec<GapCount>, DatabaseError> {
-        let (start, mut counts) = (Instant::now(), BTreeMap::new());
+        let start = Instant::now();
+        let mut counts = BTreeMap::new();
         for gap in open_gaps(database.notes()?) {
             *counts.entry((gap.source, gap.destination)).or_default() += 1;
         }
-        (self.due, self.rested_at) = (None, start + start.elapsed() * TIME_SHARE);
+        self.due = None;
+        self.rested_at = start + start.elapsed() * TIME_SHARE;
         let count = |((source, destination), gaps)| GapCount { source, destination, gaps };
         Ok(counts.into_iter().map(count).collect())
     }

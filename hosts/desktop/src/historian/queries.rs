@@ -131,8 +131,10 @@ pub(super) fn gaps(told: Vec<Note>, untold: &[Note]) -> Vec<u8> {
 
 fn describe_point(point: Point) -> PointInfo {
     let mut info = PointInfo::default();
-    (info.source, info.point) = (point.source, point.name);
-    (info.samples, info.undated) = (point.samples, point.undated);
+    info.source = point.source;
+    info.point = point.name;
+    info.samples = point.samples;
+    info.undated = point.undated;
     info.first = point.range.as_ref().map(|range| *range.start());
     info.last = point.range.map(|range| *range.end());
     info
@@ -140,7 +142,8 @@ fn describe_point(point: Point) -> PointInfo {
 
 fn describe_gap(note: Note) -> Gap {
     let mut gap = Gap::default();
-    (gap.source, gap.destination) = (note.source, note.destination);
+    gap.source = note.source;
+    gap.destination = note.destination;
     gap.from = *note.range.start();
     gap.to = *note.range.end();
     if let Some((cause, samples)) = note.gap {
@@ -163,7 +166,8 @@ fn interpret(
     filter.source =
         query.source.as_deref().map(parse_node_name).transpose()?.map(|it| it.to_string());
     filter.range = Some(range);
-    (filter.point, filter.undated) = (query.point, query.undated);
+    filter.point = query.point;
+    filter.undated = query.undated;
     if filter.point.as_ref().is_some_and(|glob| glob.len() > GLOB_BYTES_MAX) {
         return Err(RequestError::invalid(format!("a pattern is at most {GLOB_BYTES_MAX} bytes")));
     }
@@ -212,7 +216,8 @@ fn export(
     order: Order,
     summary: &Summary,
 ) -> Result<Vec<u8>, DatabaseError> {
-    let (mut items, mut last) = (Vec::new(), (String::new(), String::new(), None));
+    let mut items = Vec::new();
+    let mut last = (String::new(), String::new(), None);
     let next = database.read(filter, order, &mut |Stored { source, boot, sample, .. }| {
         let Sample { point, time, value, quality } = sample;
         if (&*last.0, &*last.1, last.2) != (source, point, boot) {

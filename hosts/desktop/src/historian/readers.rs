@@ -24,7 +24,8 @@ pub(super) fn admit_to_files(group: Group, database: &Path) -> io::Result<()> {
 /// The folders from the database's up to the node's. There are none if the database is elsewhere.
 fn folders(database: &Path, dir: &Path) -> io::Result<Vec<PathBuf>> {
     let database = std::path::absolute(database)?;
-    let (own, dir) = (database.parent().unwrap_or(&database).canonicalize()?, dir.canonicalize()?);
+    let own = database.parent().unwrap_or(&database).canonicalize()?;
+    let dir = dir.canonicalize()?;
     Ok(own.ancestors().take_while(|it| it.starts_with(&dir)).map(Path::to_owned).collect())
 }
 
@@ -62,12 +63,14 @@ fn close(database: &Path, dir: &Path) -> io::Result<()> {
 
 /// Gives the access that `HISTORY_GROUP` asks for, or takes back what it once gave.
 pub(crate) fn prepare_readers(config: &Config) -> Result<(), String> {
-    let (group, dir) = (config.history.group, &config.dir);
+    let group = config.history.group;
+    let dir = &config.dir;
     let Some(database) = config.database_file() else {
         let cause = "HISTORY_GROUP needs HISTORY_DATABASE to be a file";
         return group.map_or(Ok(()), |_| Err(cause.to_owned()));
     };
-    let (mark, name) = (beside(&database, MARK), database.display());
+    let mark = beside(&database, MARK);
+    let name = database.display();
     match group {
         Some(group) => {
             let marked = if mark.exists() { Ok(()) } else { write_private(&mark, &[]) };

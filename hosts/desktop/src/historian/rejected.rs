@@ -58,9 +58,10 @@ impl RejectedSamples {
     /// A store that has no room for the dead letter holds nothing up, since the database has a copy.
     pub fn make_dead_letter(&self, node: &mut Node) -> Result<(), Error> {
         let Self { source, cause, samples, body } = self;
-        let (mut attributes, headers) = (Attributes::default(), [("cause", &**cause)]);
-        (attributes.label, attributes.headers) =
-            ("samples that the database rejected", Headers::new(&headers));
+        let mut attributes = Attributes::default();
+        let headers = [("cause", &**cause)];
+        attributes.label = "samples that the database rejected";
+        attributes.headers = Headers::new(&headers);
         let origin = source.parse().unwrap_or_default();
         let place = match node.retry(|node| node.add_dead_letter(&origin, &attributes, body)) {
             Ok(()) => "a dead letter".to_owned(),

@@ -25,7 +25,8 @@ fn create(path: &Path) -> io::Result<File> {
 
 pub(super) fn save_queues(node: &mut Node, folder: &Path) -> Result<(), Error> {
     for destination in destinations(node) {
-        let (path, mut file) = (folder.join(saved_queue_name(&destination)), None);
+        let path = folder.join(saved_queue_name(&destination));
+        let mut file = None;
         let temporary = path.with_extension("tmp");
         node.save_history(&destination, &mut |bytes| {
             let file = file.get_or_insert_with(|| create(&temporary).map(io::BufWriter::new));

@@ -82,7 +82,8 @@ impl Upkeep {
         &mut self,
         database: &mut dyn Database,
     ) -> Result<Option<i64>, DatabaseError> {
-        let (now, wall) = (Instant::now(), wall());
+        let now = Instant::now();
+        let wall = wall();
         let elapsed = now - std::mem::replace(&mut self.clock_read_at, now);
         let time = self.clock.advance(database, wall, elapsed)?;
         self.lag = Duration::from_nanos(time.map_or(0, |time| wall.abs_diff(time)));

@@ -31,13 +31,16 @@ fn monthly_megabytes(bytes: u64) -> f64 {
 
 /// The bytes in both directions, with their headers. With no interval nothing is recorded.
 fn simulate(interval_ms: Option<u64>, keep_alive_ms: u32) -> Result<u64> {
-    let (mut world, mut pad) = (World::chain(1, &["FIELD.WELL7", "HQ.HUB"]), Pad::new());
+    let mut world = World::chain(1, &["FIELD.WELL7", "HQ.HUB"]);
+    let mut pad = Pad::new();
     world.give_keys(1);
     world.machines[1].start()?;
     let mut forward = Forward::default();
-    (forward.to, forward.interval_ms) = ("HQ.HUB".parse()?, interval_ms);
+    forward.to = "HQ.HUB".parse()?;
+    forward.interval_ms = interval_ms;
     let well = &mut world.machines[0];
-    (well.forward, well.limits) = (vec![forward], Limits::default());
+    well.forward = vec![forward];
+    well.limits = Limits::default();
     well.limits.express = 0;
     well.set_wall(WallTime::Trusted(START_SECONDS as u64 * 1000));
     well.start()?;
@@ -64,7 +67,9 @@ fn simulate(interval_ms: Option<u64>, keep_alive_ms: u32) -> Result<u64> {
 
 /// The same batches as gzipped line protocol, each with a one-byte answer and nothing else.
 fn peer(interval_ms: u64) -> Result<u64> {
-    let (mut pad, mut total, scans) = (Pad::new(), 0, interval_ms.div_ceil(SCAN_MS));
+    let mut pad = Pad::new();
+    let mut total = 0;
+    let scans = interval_ms.div_ceil(SCAN_MS);
     for first in (0..SIMULATED_MS / SCAN_MS).step_by(scans as usize) {
         let mut batch = Vec::new();
         for scan in first..first + scans {

@@ -77,11 +77,14 @@ fn gzipped(samples: &[Sample]) -> Result<usize> {
 /// Imports a file at a new source, which dials the hub at `via`, and waits until the hub's database
 /// has all of it. Returns how long that took, and how many samples it has.
 async fn forward(binary: &Path, file: &Path, hub: &str, via: &str) -> Result<(Duration, u64)> {
-    let (folder, peer) = (node::scratch()?, format!("HQ.HUB={via}"));
+    let folder = node::scratch()?;
+    let peer = format!("HQ.HUB={via}");
     let flags = ["--name", "FIELD.WELL7", "--peer", &peer, "--forward", "HQ.HUB"];
     let (_process, address) = node::serve(binary, folder.path(), &flags)?;
-    let (mut source, mut hub) = (Client::connect(&address).await?, Client::connect(hub).await?);
-    let (mut import, start) = (Command::new(binary), Instant::now());
+    let mut source = Client::connect(&address).await?;
+    let mut hub = Client::connect(hub).await?;
+    let mut import = Command::new(binary);
+    let start = Instant::now();
     import.args(["history", "import", "--keep-last", "--node", &address]).arg(file);
     let imported = import.stdout(Stdio::null()).stderr(Stdio::null()).status()?;
     ensure!(imported.success(), "cannot import {}", file.display());
@@ -124,8 +127,11 @@ async fn plain_inserts(values: &[f64]) -> Result<f64> {
 }
 
 pub async fn import() -> Result<bool> {
-    let (binary, folder, mut pad) = (node::build()?, node::scratch()?, Pad::new());
-    let (mut text, mut values) = (format!("time,{}", pad.names.join(",")), Vec::new());
+    let binary = node::build()?;
+    let folder = node::scratch()?;
+    let mut pad = Pad::new();
+    let mut text = format!("time,{}", pad.names.join(","));
+    let mut values = Vec::new();
     for second in 0..SCANS as i64 {
         let scan = pad.scan(second);
         write!(text, "\n{}", postroad_formats::format_time(scan[0].time))?;
@@ -146,8 +152,8 @@ pub async fn import() -> Result<bool> {
         drop((hub, folder));
         rounds.push((SAMPLES as f64 / elapsed.as_secs_f64(), plain_inserts(&values).await?));
     }
-    let (ours, theirs) =
-        (spread(rounds.iter().map(|it| it.0)), spread(rounds.iter().map(|it| it.1)));
+    let ours = spread(rounds.iter().map(|it| it.0));
+    let theirs = spread(rounds.iter().map(|it| it.1));
     let ratio = ours.0 / theirs.0;
     println!("Samples a second, of {SAMPLES}. Median (least-most) of {ROUNDS} alternating rounds.");
     println!("{:44}{:>28}", "from a CSV file to both nodes' databases", ours.1);

@@ -20,9 +20,11 @@ const CODEC_BYTES_MAX: f64 = 1.1;
 const WIRE_RATIO_MAX: f64 = 1.0 / 3.0;
 
 fn read(path: &Path) -> Result<Vec<Owned>> {
-    let (mut file, mut options) = (File::open(path)?, Options::default());
+    let mut file = File::open(path)?;
+    let mut options = Options::default();
     options.keep_last = true;
-    let (mut reader, mut samples) = (Plan::survey(&mut file, &options)?.reader(file), Vec::new());
+    let mut reader = Plan::survey(&mut file, &options)?.reader(file);
+    let mut samples = Vec::new();
     while let Some(sample) = reader.next_sample()? {
         samples.push(Owned::new(&sample, samples.last()));
     }
@@ -31,7 +33,9 @@ fn read(path: &Path) -> Result<Vec<Owned>> {
 
 /// The bytes of all the batches without their names, and with. Each is checked by unpacking it.
 fn packed(samples: &[Sample]) -> Result<[usize; 2]> {
-    let (mut memory, mut message, mut total) = (BatchMemory::default(), vec![0; 1 << 20], [0; 2]);
+    let mut memory = BatchMemory::default();
+    let mut message = vec![0; 1 << 20];
+    let mut total = [0; 2];
     let mut batch = memory.lend();
     for samples in samples.chunks(BATCH_SAMPLES) {
         batch.clear();
@@ -48,7 +52,8 @@ fn packed(samples: &[Sample]) -> Result<[usize; 2]> {
 
 /// Carries one connection to `to`. Returns its own address, and what will have counted the bytes.
 fn meter(to: &str) -> Result<(String, JoinHandle<Result<u64>>)> {
-    let (listener, to) = (TcpListener::bind("127.0.0.1:0")?, to.to_owned());
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let to = to.to_owned();
     let address = listener.local_addr()?.to_string();
     let carry = |mut from: &TcpStream, mut to: &TcpStream| {
         let bytes = copy(&mut from, &mut to);
@@ -56,7 +61,8 @@ fn meter(to: &str) -> Result<(String, JoinHandle<Result<u64>>)> {
         bytes
     };
     let counting = thread::spawn(move || {
-        let (near, far) = (listener.accept()?.0, TcpStream::connect(to)?);
+        let near = listener.accept()?.0;
+        let far = TcpStream::connect(to)?;
         thread::scope(|scope| {
             let back = scope.spawn(|| carry(&far, &near));
             Ok(carry(&near, &far)? + back.join().ok().context("the meter failed")??)
@@ -82,7 +88,8 @@ pub async fn run(folder: Option<&Path>) -> Result<bool> {
     ensure!(!files.is_empty(), "{} has no .csv, .tsv or .lp file", folder.display());
     files.sort();
 
-    let (binary, mut logarithms) = (node::build()?, [0.0; 5]);
+    let binary = node::build()?;
+    let mut logarithms = [0.0; 5];
     let print = |name: &str, row: [f64; 5]| {
         println!("{name:40}{}", row.map(|bytes| format!("{bytes:>12.3}")).concat());
     };

@@ -27,7 +27,8 @@ impl Sqlite {
 
 impl Queue for Sqlite {
     fn send(&mut self, count: usize, in_flight: usize) -> Result<()> {
-        let (mut insert, body) = (self.0.prepare("INSERT INTO queue VALUES (NULL, ?)")?, body());
+        let mut insert = self.0.prepare("INSERT INTO queue VALUES (NULL, ?)")?;
+        let body = body();
         for _ in 0..count / in_flight {
             self.0.execute_batch("BEGIN")?;
             (0..in_flight).try_for_each(|_| insert.execute([body]).map(drop))?;
@@ -37,10 +38,11 @@ impl Queue for Sqlite {
     }
 
     fn drain(&mut self, count: usize, in_flight: usize) -> Result<()> {
-        let (mut select, body) =
-            (self.0.prepare("SELECT * FROM queue ORDER BY id LIMIT ?")?, body());
+        let mut select = self.0.prepare("SELECT * FROM queue ORDER BY id LIMIT ?")?;
+        let body = body();
         for _ in 0..count / in_flight {
-            let (mut rows, mut last) = (select.query([in_flight as i64])?, 0_i64);
+            let mut rows = select.query([in_flight as i64])?;
+            let mut last = 0_i64;
             while let Some(row) = rows.next()? {
                 ensure!(row.get_ref(1)?.as_blob()? == body, "a body was wrong");
                 last = row.get(0)?;

@@ -24,7 +24,8 @@ pub struct Mosquitto {
 }
 
 fn packet(kind: u8, parts: &[&[u8]]) -> Vec<u8> {
-    let (rest, mut packet) = (parts.concat(), vec![kind]);
+    let rest = parts.concat();
+    let mut packet = vec![kind];
     let mut length = rest.len();
     while length >= 128 {
         packet.push(length as u8 | 128);
@@ -39,7 +40,8 @@ fn text(bytes: &[u8]) -> Vec<u8> {
 
 /// Opens a session that the broker keeps, with what is published for it, while the client is away.
 fn connect(address: SocketAddr, client: &str) -> Result<TcpStream> {
-    let (mut stream, mut answer) = (node::connect(address)?, [0; 4]);
+    let mut stream = node::connect(address)?;
+    let mut answer = [0; 4];
     stream
         .write_all(&packet(CONNECT, &[&text(b"MQTT"), &[4, 0, 0, 0], &text(client.as_bytes())]))?;
     stream.read_exact(&mut answer)?;
@@ -50,7 +52,8 @@ fn connect(address: SocketAddr, client: &str) -> Result<TcpStream> {
 impl Mosquitto {
     /// Starts a broker that queues, in RAM, for one subscriber that is away.
     pub fn start(folder: &Path) -> Result<Self> {
-        let (address, settings) = (node::free_address()?, folder.join("mosquitto.conf"));
+        let address = node::free_address()?;
+        let settings = folder.join("mosquitto.conf");
         let lines = "allow_anonymous true\npersistence false\nmax_queued_messages 0\nmax_inflight_messages 100\nset_tcp_nodelay true\nlog_dest none";
         std::fs::write(&settings, format!("listener {} 127.0.0.1\n{lines}\n", address.port()))?;
         let start = |program| Command::new(program).arg("-c").arg(&settings).spawn();
@@ -81,7 +84,8 @@ impl Queue for Mosquitto {
             )
         };
         if in_flight == 1 {
-            let (one, publisher) = (publish(1), &mut self.publisher);
+            let one = publish(1);
+            let publisher = &mut self.publisher;
             return Ok((0..count).try_for_each(|_| {
                 publisher.write_all(&one).and(publisher.read_exact(&mut [0; 4]))
             })?);
@@ -89,7 +93,8 @@ impl Queue for Mosquitto {
         // In halves, so that the broker always has work.
         let halves = [1..=in_flight / 2, in_flight / 2 + 1..=in_flight]
             .map(|ids| ids.flat_map(publish).collect::<Vec<_>>());
-        let (rounds, mut answers) = (2 * count / in_flight, vec![0; 4 * in_flight / 2]);
+        let rounds = 2 * count / in_flight;
+        let mut answers = vec![0; 4 * in_flight / 2];
         for round in 0..=rounds {
             if round < rounds {
                 self.publisher.write_all(&halves[round % 2])?;
@@ -109,7 +114,8 @@ impl Queue for Mosquitto {
     fn drain(&mut self, count: usize, _: usize) -> Result<()> {
         let mut stream = BufReader::with_capacity(1 << 20, connect(self.address, "subscriber")?);
         let mut one = packet(PUBLISH_ONCE_OR_MORE, &[&text(TOPIC), &[0, 0], &crate::body()]);
-        let (id, mut answers) = (one.len() - crate::BODY_BYTES - 2, Vec::new());
+        let id = one.len() - crate::BODY_BYTES - 2;
+        let mut answers = Vec::new();
         for _ in 0..count {
             stream.read_exact(&mut one)?;
             ensure!(one.ends_with(&crate::body()), "a body was wrong");

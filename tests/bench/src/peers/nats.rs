@@ -85,7 +85,8 @@ impl JetStream {
 impl Queue for JetStream {
     fn send(&mut self, count: usize, in_flight: usize) -> Result<()> {
         let one = [format!("PUB bench i {BODY_BYTES}\r\n").as_bytes(), &body(), b"\r\n"].concat();
-        let (all, mut sent) = (one.repeat(in_flight), 0);
+        let all = one.repeat(in_flight);
+        let mut sent = 0;
         for answered in 0..count {
             if self.stream.buffer().is_empty() {
                 let more = count.min(answered + in_flight) - sent;

@@ -81,7 +81,8 @@ impl Queue for Channel {
         let header = [&BASIC.to_be_bytes()[..], &[0, 0], &size, &[0x10, 0, 2]].concat();
         let publish = method(BASIC, 40, &[&[0, 0, 0], &short("bench"), &[0]]);
         let one = [publish, frame(2, 1, &header), frame(3, 1, &body())].concat();
-        let (all, end) = (one.repeat(in_flight), self.published + count as u64);
+        let all = one.repeat(in_flight);
+        let end = self.published + count as u64;
         while self.confirmed < end {
             let more = (self.confirmed + in_flight as u64).min(end) - self.published;
             if self.stream.buffer().is_empty() {
@@ -116,7 +117,9 @@ impl Queue for Channel {
 impl RabbitMq {
     pub fn start(folder: &Path) -> Result<Self> {
         let [amqp, stomp, epmd, cluster] = [(); 4].map(|()| node::free_address());
-        let (amqp, stomp, epmd) = (amqp?, stomp?, epmd?.port().to_string());
+        let amqp = amqp?;
+        let stomp = stomp?;
+        let epmd = epmd?.port().to_string();
         let settings = format!(
             "listeners.tcp.1 = {amqp}\nstomp.listeners.tcp.1 = {stomp}\n\
              distribution.listener.interface = 127.0.0.1\nlog.file.level = error\n"

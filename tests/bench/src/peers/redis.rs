@@ -76,7 +76,8 @@ impl Redis {
     }
 
     fn call(&mut self, words: &[&[u8]]) -> Result<Vec<Vec<u8>>> {
-        let (mut request, mut strings) = (Vec::new(), Vec::new());
+        let mut request = Vec::new();
+        let mut strings = Vec::new();
         command(&mut request, words);
         self.stream.get_mut().write_all(&request)?;
         self.reply(&mut strings).map(|()| strings)
@@ -85,7 +86,8 @@ impl Redis {
 
 impl Queue for Redis {
     fn send(&mut self, count: usize, in_flight: usize) -> Result<()> {
-        let (mut batch, mut ids) = (Vec::new(), Vec::new());
+        let mut batch = Vec::new();
+        let mut ids = Vec::new();
         (0..in_flight)
             .for_each(|_| command(&mut batch, &[b"XADD", b"bench", b"*", b"b", &crate::body()]));
         for _ in 0..count / in_flight {
@@ -100,7 +102,8 @@ impl Queue for Redis {
     /// which would cost Redis more.
     fn drain(&mut self, count: usize, in_flight: usize) -> Result<()> {
         self.call(&[b"XGROUP", b"CREATE", b"bench", b"g", b"0"])?;
-        let (batch, mut request) = (in_flight.to_string(), Vec::new());
+        let batch = in_flight.to_string();
+        let mut request = Vec::new();
         // Each acknowledgement shares a round trip with the next read, as Postroad's does.
         for round in 0..count / in_flight {
             let mut strings = Vec::new();

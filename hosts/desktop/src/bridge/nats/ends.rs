@@ -108,7 +108,8 @@ impl Sink<Leased> for Stream {
             Some(publisher) => Ok(publisher),
             None => Publisher::connect(&self.endpoint, &self.signature).await,
         };
-        let (publisher, mut verdicts) = (publisher.map_err(wait)?, Vec::new());
+        let publisher = publisher.map_err(wait)?;
+        let mut verdicts = Vec::new();
         let known = self.known_outcomes(&publisher, items).await.map_err(wait)?;
         let live = items.iter().zip(&known).filter(|(_, outcome)| outcome.is_none());
         let published =

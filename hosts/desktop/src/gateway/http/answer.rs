@@ -81,7 +81,8 @@ pub(super) fn in_pieces<T: Send + Sync + 'static>(
     charge: Charge,
     pieces: for<'d> fn(&'d T) -> Pieces<'d>,
 ) -> Response {
-    let (mut whole, mut length) = (Vec::new(), 0);
+    let mut whole = Vec::new();
+    let mut length = 0;
     for piece in pieces(&data) {
         length += piece.len();
         if length <= WHOLE_BYTES_MAX {
@@ -93,7 +94,9 @@ pub(super) fn in_pieces<T: Send + Sync + 'static>(
     }
     let (sender, response) = channel(Some(length as u64));
     tokio::spawn(async move {
-        let (_charge, mut pieces, mut write) = (charge, pieces(&data).peekable(), Vec::new());
+        let _charge = charge;
+        let mut pieces = pieces(&data).peekable();
+        let mut write = Vec::new();
         while let Some(piece) = pieces.next() {
             write.extend_from_slice(&piece);
             if (write.len() >= WRITE_BYTES || pieces.peek().is_none())
@@ -136,7 +139,8 @@ pub(super) async fn charge(response: Response, memory: &Memory) -> HttpResult<Re
     if bytes <= SMALL_BYTES_MAX || response.extensions().get::<Charged>().is_some() {
         return Ok(response);
     }
-    let (charge, (head, body)) = (memory.for_answer(bytes)?, response.into_parts());
+    let charge = memory.for_answer(bytes)?;
+    let (head, body) = response.into_parts();
     let whole = axum::body::to_bytes(body, usize::MAX).await.map_err(|error| {
         HttpError::new(axum::http::StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
     })?;

@@ -125,7 +125,8 @@ fn is_loopback(host: &str) -> bool {
 
 /// A browser lets any page send to loopback, and any name can be made to resolve there.
 fn intrusion(request: &Request, connection: &HttpConnection) -> Option<&'static str> {
-    let (headers, uri) = (request.headers(), request.uri());
+    let headers = request.headers();
+    let uri = request.uri();
     let host = header(headers, "host");
     let is_trusted = connection.origin.channel.is_local && connection.shared.trusts_loopback;
     if is_trusted && token_in(uri, headers).is_none() && !host.is_none_or(is_loopback) {
@@ -186,8 +187,8 @@ impl<S: Sync> FromRequestParts<S> for Caller {
             .get::<Arc<HttpConnection>>()
             .expect("each request is given its connection")
             .clone();
-        let (token, mut idle) =
-            (token_in(&parts.uri, &parts.headers), lock(&connection.idle).take());
+        let token = token_in(&parts.uri, &parts.headers);
+        let mut idle = lock(&connection.idle).take();
         let client = match idle.take_if(|(last, client)| *last == token && client.is_connected()) {
             Some((_, client)) => client,
             None => connection
@@ -228,7 +229,8 @@ impl Caller {
         more: &[u8],
         limit: usize,
     ) -> Result<(), HttpError> {
-        let (length, capacity) = (body.len() + more.len(), body.capacity());
+        let length = body.len() + more.len();
+        let capacity = body.capacity();
         if length > capacity {
             let wanted = length.max(2 * capacity).min(limit.max(length));
             let counted = |bytes: usize| bytes.saturating_sub(SMALL_BYTES_MAX);
@@ -243,7 +245,8 @@ impl Caller {
 
     pub async fn read(&mut self, mut body: Body, limit: usize) -> Result<Vec<u8>, HttpError> {
         let declared = body.size_hint().exact().map_or(limit, |it| it.min(limit as u64) as usize);
-        let (mut bytes, mut length) = (Ok(Vec::new()), 0);
+        let mut bytes = Ok(Vec::new());
+        let mut length = 0;
         loop {
             if body.size_hint().lower().saturating_add(length) > limit as u64 {
                 return Err(HttpError::too_large(limit));

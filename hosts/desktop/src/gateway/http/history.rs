@@ -88,10 +88,12 @@ struct GapList<'g> {
 
 async fn samples(mut caller: Caller, mut params: Params) -> HttpResult<Response> {
     let mut query = HistoryQuery::default();
-    (query.source, query.point) = (params.take("source")?, params.take("point")?);
-    (query.from, query.to) = (params.time("from")?, params.time("to")?);
-    (query.after, query.undated) =
-        (params.take("after")?, params.take("undated")?.unwrap_or(false));
+    query.source = params.take("source")?;
+    query.point = params.take("point")?;
+    query.from = params.time("from")?;
+    query.to = params.time("to")?;
+    query.after = params.take("after")?;
+    query.undated = params.take("undated")?.unwrap_or(false);
     let page = params.take::<String>("page")?;
     let page = page.map(|text| {
         decode_bytes(&text).ok_or(HttpError::invalid("page is an earlier answer's next"))
@@ -135,7 +137,8 @@ async fn next_points(caller: &mut Caller, after: &mut (String, String)) -> HttpR
 
 /// There may be millions of points, so each page is asked for only when the client has taken the last.
 async fn points(mut caller: Caller, _: NoParams) -> HttpResult<Response> {
-    let (mut after, turn) = (Default::default(), caller.memory().for_query().await?);
+    let mut after = Default::default();
+    let turn = caller.memory().for_query().await?;
     let first = next_points(&mut caller, &mut after).await?;
     let second = next_points(&mut caller, &mut after).await?;
     let start = [b"{\"points\":[", first.get(1..).unwrap_or_default(), &second].concat();
@@ -144,7 +147,8 @@ async fn points(mut caller: Caller, _: NoParams) -> HttpResult<Response> {
         return Ok(([(CONTENT_TYPE, "application/json")], whole).into_response());
     }
     let charge = caller.memory().for_answer(start.len())?;
-    let (mut piece, (sender, response)) = (held(start, charge), channel(None));
+    let mut piece = held(start, charge);
+    let (sender, response) = channel(None);
     drop(turn);
     tokio::spawn(async move {
         while sender.send(Ok(piece)).await.is_ok() {
@@ -180,7 +184,8 @@ async fn gaps(mut caller: Caller, mut params: Params) -> HttpResult<Response> {
 }
 
 async fn search(mut caller: Caller, mut params: Params) -> HttpResult<impl IntoResponse> {
-    let (text, most) = (params.take("text")?.unwrap_or_default(), params.count(&SEARCH_COUNT)?);
+    let text = params.take("text")?.unwrap_or_default();
+    let most = params.count(&SEARCH_COUNT)?;
     params.finish()?;
     let _permit = caller.memory().for_query().await?;
     let found = caller.ask_history(&HistoryRequest::Search { text, most }).await?;
@@ -188,8 +193,8 @@ async fn search(mut caller: Caller, mut params: Params) -> HttpResult<impl IntoR
 }
 
 async fn request(mut caller: Caller, mut params: Params) -> HttpResult<StatusCode> {
-    let (source, range) =
-        (params.required("source")?, params.time("from")?.zip(params.time("to")?));
+    let source = params.required("source")?;
+    let range = params.time("from")?.zip(params.time("to")?);
     params.finish()?;
     let (from, to) = range.ok_or(HttpError::invalid("from and to are required"))?;
     caller.request_history(&source, from..=to).await?;

@@ -189,7 +189,8 @@ async fn write(
     headers: HeaderMap,
     body: Body,
 ) -> Response {
-    let (report, from) = (&connection.shared.writes, &connection.origin.from);
+    let report = &connection.shared.writes;
+    let from = &connection.origin.from;
     let survey = match async { take(caller?, params, &headers, body).await }.await {
         Ok(survey) => survey,
         Err(error) => {
@@ -227,7 +228,8 @@ async fn take(
     body: Body,
 ) -> HttpResult<Survey> {
     let bytes = unpack(&mut caller, headers, body).await?;
-    let (unit, bucket) = (unit(&mut params)?, bucket(&mut params));
+    let unit = unit(&mut params)?;
+    let bucket = bucket(&mut params);
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
     let parser_bytes = (12 * bytes.len()).min(PARSER_BYTES_MAX);
     let work = caller.memory().for_work(parser_bytes).await?;
@@ -308,8 +310,8 @@ async fn unpack(caller: &mut Caller, headers: &HeaderMap, body: Body) -> HttpRes
         None | Some(b"" | b"identity") => {}
         Some(b"gzip" | b"x-gzip") => {
             let packed = std::mem::take(&mut bytes);
-            let (mut gzip, mut piece) =
-                (flate2::read::MultiGzDecoder::new(&packed[..]), vec![0; 32 * 1024]);
+            let mut gzip = flate2::read::MultiGzDecoder::new(&packed[..]);
+            let mut piece = vec![0; 32 * 1024];
             let broken = |error| HttpError::invalid(format!("the body is not whole gzip: {error}"));
             while let length @ 1.. = gzip.read(&mut piece).map_err(broken)? {
                 if bytes.len() + length > BODY_BYTES_MAX {
@@ -372,7 +374,8 @@ fn explain_time(time: i64, unit: i64) -> String {
 async fn survey(mut lines: WriteBody<'_>, unit: i64) -> Survey {
     let mut survey = Survey::default();
     while let Some(line) = lines.next_line() {
-        let (mut samples, mut time) = (0, PLAUSIBLE.start);
+        let mut samples = 0;
+        let mut time = PLAUSIBLE.start;
         while let Some(sample) = lines.next_sample() {
             samples += 1;
             survey.sample_bytes += weight(&sample);
@@ -398,7 +401,9 @@ async fn survey(mut lines: WriteBody<'_>, unit: i64) -> Survey {
 
 /// If it fails part-way, the client's retry writes the same samples again, which changes nothing.
 async fn record(caller: &mut Caller, mut lines: WriteBody<'_>) -> HttpResult<()> {
-    let (mut recorder, mut held, mut held_bytes) = (caller.recorder(), Vec::new(), 0);
+    let mut recorder = caller.recorder();
+    let mut held = Vec::new();
+    let mut held_bytes = 0;
     while lines.next_line().is_some() {
         while let Some(sample) = lines.next_sample() {
             held_bytes += weight(&sample);

@@ -92,7 +92,8 @@ impl Drop for HttpGateway {
 }
 
 async fn accept(listener: TcpListener, tls: TlsAcceptor, shared: Arc<Shared>) {
-    let (limit, routes) = (connections_max(), super::routes());
+    let limit = connections_max();
+    let routes = super::routes();
     let room = Arc::new(Semaphore::new(limit));
     loop {
         let Ok((stream, from)) = listener.accept().await else {
@@ -123,16 +124,15 @@ async fn serve(
     stream.set_nodelay(true)?;
     timeout(GREETING_TIMEOUT, stream.peek(&mut first)).await??;
     origin.channel.is_encrypted = first == [TLS_START];
-    let (stream, account) = (WriteTimeout::new(stream), Account::new(&shared.memory.answers));
+    let stream = WriteTimeout::new(stream);
+    let account = Account::new(&shared.memory.answers);
     origin.account = Some(account.clone());
     let stream: Box<dyn ByteStream> = match origin.channel.is_encrypted {
         true => Box::new(timeout(GREETING_TIMEOUT, tls.accept(stream)).await??),
         false => Box::new(stream),
     };
-    let (connection, routes) = (
-        Arc::new(HttpConnection { origin, account, shared, idle: Mutex::new(None) }),
-        TowerToHyperService::new(routes),
-    );
+    let connection = Arc::new(HttpConnection { origin, account, shared, idle: Mutex::new(None) });
+    let routes = TowerToHyperService::new(routes);
     let service = service_fn(move |mut request: hyper::Request<_>| {
         request.extensions_mut().insert(connection.clone());
         routes.call(request)

@@ -159,7 +159,8 @@ async fn send(
     headers: HeaderMap,
     body: Body,
 ) -> HttpResult<impl IntoResponse> {
-    let (options, limit) = (send_options(params, &headers)?, caller.body_bytes_max());
+    let options = send_options(params, &headers)?;
+    let limit = caller.body_bytes_max();
     let body = caller.read(body, limit).await?;
     // The client has one copy, and the node's buffer may be twice as large.
     let _work = caller.memory().for_work(3 * body.len()).await?;
@@ -185,7 +186,8 @@ async fn send(
 fn selection(params: &mut Params, count: &CountParam) -> HttpResult<ReceiveOptions> {
     let mut options = ReceiveOptions::default();
     options.count = params.count(count)?;
-    (options.id, options.correlation_id) = (params.take("id")?, params.take("correlation_id")?);
+    options.id = params.take("id")?;
+    options.correlation_id = params.take("correlation_id")?;
     Ok(options)
 }
 

@@ -151,8 +151,10 @@ fn put<'t, T: 't>(
 }
 
 async fn metrics(mut caller: Caller) -> HttpResult<impl IntoResponse> {
-    let (status, mut all) = (caller.status().await?, String::new());
-    let (text, own) = (&mut all, labels(&[("node", &status.name), ("version", &status.version)]));
+    let status = caller.status().await?;
+    let mut all = String::new();
+    let text = &mut all;
+    let own = labels(&[("node", &status.name), ("version", &status.version)]);
     put(text, ("", &[("info", "The node's name and version.", |_| flag(true))]), [(own, &status)]);
     put(text, ("", NODE), [(String::new(), &status)]);
     put(text, ("messages_", LEDGER), [(String::new(), &status.ledger)]);

@@ -73,7 +73,8 @@ impl WriteReport {
     }
 
     pub fn describe(&self, status: &mut NodeStatus) {
-        let (tallies, mut writes) = (self.lock(), WritesInfo::default());
+        let tallies = self.lock();
+        let mut writes = WritesInfo::default();
         let count = |finding: Finding| tallies[finding as usize].count;
         writes.refused_requests = count(Finding::RefusedRequest);
         writes.refused_lines = count(Finding::RefusedLine);

@@ -95,7 +95,8 @@ impl Leaving {
         if connection.was_reset || self.timeout <= now {
             connection.is_closing = true;
         } else if state != self.state || state == State::Writing {
-            (self.state, self.due) = (state, now + wait);
+            self.state = state;
+            self.due = now + wait;
         } else if self.due <= now {
             self.due = now + wait;
             self.look(connection);
@@ -122,7 +123,8 @@ impl Leaving {
             (Some(1..), _) => {}
             (Some(0), _) => {
                 connection.write_directly(&self.receipt.split());
-                (self.state, connection.is_closing) = (State::Read, false);
+                self.state = State::Read;
+                connection.is_closing = false;
             }
             (None, _) if !connection.has_ended => {}
             (None, false) => {
