@@ -19,6 +19,7 @@ mod owner;
 mod plain_http;
 mod relays;
 mod security;
+mod settings_page;
 #[cfg(unix)]
 mod shortened;
 mod sqlite;
