@@ -54,9 +54,11 @@ fn a_worker_that_takes_ten_and_dies_on_one_loses_only_that_one() {
             block_on(async {
                 let mut worker = Client::connect(&node.address).await.unwrap();
                 let batch = worker.receive("q", &options).await.unwrap();
-                if batch.iter().all(|it| it.body() != poison.as_bytes()) {
+                if batch.iter().all(|message| message.body() != poison.as_bytes()) {
                     worker.acknowledge(&batch).await.unwrap();
-                    done.extend(batch.iter().map(|it| crate::support::text(it.body()) + "\n"));
+                    done.extend(
+                        batch.iter().map(|message| crate::support::text(message.body()) + "\n"),
+                    );
                 }
             });
             eventually("the worker has gone", || node.queue("q")["leased"] == 0);

@@ -6,13 +6,13 @@ use std::sync::{Arc, Mutex};
 use crate::support::{Node, assert_fails, eventually, postroad, text};
 
 /// A way to a node that can be cut. While it is whole, it has the connections that it carries.
-struct Gate(Arc<Mutex<Option<Vec<TcpStream>>>>);
+struct Proxy(Arc<Mutex<Option<Vec<TcpStream>>>>);
 
-impl Gate {
+impl Proxy {
     fn new(listener: TcpListener, to: &Node) -> Self {
-        let gate = Self(Arc::new(Mutex::new(Some(Vec::new()))));
+        let proxy = Self(Arc::new(Mutex::new(Some(Vec::new()))));
         let to = to.address.clone();
-        let carried = gate.0.clone();
+        let carried = proxy.0.clone();
         std::thread::spawn(move || {
             for near in listener.incoming().flatten() {
                 let (Some(carried), Ok(far)) =
@@ -30,7 +30,7 @@ impl Gate {
                 carried.extend([near, far]);
             }
         });
-        gate
+        proxy
     }
 
     fn set(&self, is_whole: bool) {
@@ -59,7 +59,7 @@ fn five_processes_converge_after_a_partition_and_a_kill_and_a_message_finds_its_
     let mut east = Node::in_directory("EAST.PSC", "psc", Some(&pec), &[]);
     let backup = Node::in_directory("EAST.BSC", "bsc", Some(&east), &[]);
     let shop = Node::in_directory("SHOP.TILL", "member", Some(&east), &[]);
-    // All that goes to or from the west passes a gate.
+    // All that goes to or from the west passes a proxy.
     let [to_west, to_pec, to_east] = [(); 3].map(|()| listener());
     let flags = [
         format!("ADVERTISE={}", to_west.1),
@@ -72,12 +72,12 @@ fn five_processes_converge_after_a_partition_and_a_kill_and_a_message_finds_its_
         Some(&pec),
         &["--set", &flags[0], "--peer", &flags[1], "--peer", &flags[2]],
     );
-    let gates =
-        [Gate::new(to_west.0, &west), Gate::new(to_pec.0, &pec), Gate::new(to_east.0, &east)];
+    let proxies =
+        [Proxy::new(to_west.0, &west), Proxy::new(to_pec.0, &pec), Proxy::new(to_east.0, &east)];
     converge(&[&pec, &east, &west, &backup, &shop], 3 + 5);
     assert_eq!(pec.object("SHOP.TILL").unwrap()["site"], "EAST");
 
-    gates.iter().for_each(|gate| gate.set(false));
+    proxies.iter().for_each(|proxy| proxy.set(false));
     eventually("the PEC names the pairs", || {
         pec.run(&["status"]).contains("EAST.PSC and WEST.PSC cannot reach")
     });
@@ -103,7 +103,7 @@ fn five_processes_converge_after_a_partition_and_a_kill_and_a_message_finds_its_
     east.restart();
     east.run(&["queue", "delete", "doomed"]);
     assert_eq!(pec.object("orders"), None);
-    gates.iter().for_each(|gate| gate.set(true));
+    proxies.iter().for_each(|proxy| proxy.set(true));
     eventually("the delete spreads", || {
         west.object("receipts").is_some() && west.object("doomed").is_none()
     });
@@ -114,7 +114,7 @@ fn five_processes_converge_after_a_partition_and_a_kill_and_a_message_finds_its_
     let guid = found[0]["id"].as_str().unwrap();
     let file = format!("{}.", guid.replace('-', ""));
     let mut files = std::fs::read_dir(west.folder().join("Storage/Lqs")).unwrap();
-    assert!(files.any(|it| it.unwrap().file_name().to_str().unwrap().starts_with(&file)));
+    assert!(files.any(|entry| entry.unwrap().file_name().to_str().unwrap().starts_with(&file)));
     shop.run(&["send", &format!("PUBLIC={guid}"), "by its GUID"]);
     assert_eq!(west.receive("orders", 1), "by its GUID\n");
     let by_name = backup.attempt(&["send", "SHOP.TILL/receipts", "by its name"]);
@@ -144,7 +144,7 @@ fn a_bsc_is_promoted_and_a_member_carries_on_with_what_it_knows() {
 
     pec.kill();
     backup.kill();
-    // Its folder remembers its part.
+    // The node's folder remembers its role.
     well.forget_flags();
     well.restart();
     assert!(

@@ -102,7 +102,7 @@ fn acknowledged_samples_outlive_kills_at_both_ends_and_none_is_doubled() {
     assert!(hub.gaps().is_empty() && well.gaps().is_empty());
     assert!(!(hub.log() + &well.log()).contains("lacks history"));
     eventually("the stores let go", || {
-        [&hub, &well].map(|it| it.status()["ledger"]["queued"] == 0) == [true; 2]
+        [&hub, &well].map(|node| node.status()["ledger"]["queued"] == 0) == [true; 2]
     });
 }
 
@@ -134,7 +134,7 @@ async fn every_kind_of_value_crosses_to_the_bit_and_can_be_queried_in_sql() {
     copy.import(&hub.export(&[]));
     let mut client = Client::connect(&copy.address).await.unwrap();
     let page = client.export_history(&HistoryQuery::default()).next_page().await.unwrap().unwrap();
-    assert_eq!(page.samples().map(|it| it.sample).collect::<Vec<_>>(), samples);
+    assert_eq!(page.samples().map(|sourced| sourced.sample).collect::<Vec<_>>(), samples);
 
     assert_eq!(
         database::ask_for_the_sample_at_3_ns(&hub),
@@ -448,7 +448,7 @@ fn a_site_started_without_its_destination_says_so_and_later_sends_what_it_record
     hub.catches_up_with(&well);
     let forwarding = well.arguments.clone();
     let mut without = forwarding.clone();
-    let at = without.iter().position(|it| it == "--forward").unwrap();
+    let at = without.iter().position(|flag| flag == "--forward").unwrap();
     without.drain(at..at + 2);
     let stop_forwarding = |well: &mut Node| {
         well.arguments = without.clone();

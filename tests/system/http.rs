@@ -12,7 +12,7 @@ pub struct Http(String);
 pub const FLAGS: [&str; 2] = ["--http", "127.0.0.1:0"];
 
 impl Http {
-    /// Its address changes each time that it starts.
+    /// The node's HTTP address, which changes each time that it starts.
     pub fn of(node: &Node) -> Self {
         let log = node.log();
         let line = log.rsplit_once("console are at http://").unwrap().1;
@@ -21,13 +21,15 @@ impl Http {
 
     fn begin(&self, request: &str, headers: &[&str], body: &[u8]) -> TcpStream {
         let mut stream = TcpStream::connect(&self.0).unwrap();
-        let has = |name| headers.iter().any(|it| it.starts_with(name));
+        let has = |name| headers.iter().any(|header| header.starts_with(name));
         let mut head = format!("{request} HTTP/1.1\r\nConnection: close\r\n");
-        head.extend((!has("Host")).then(|| format!("Host: {}\r\n", self.0)));
-        head.extend(
-            (!has("Content-Length")).then(|| format!("Content-Length: {}\r\n", body.len())),
-        );
-        head.extend(headers.iter().map(|it| format!("{it}\r\n")));
+        if !has("Host") {
+            head += &format!("Host: {}\r\n", self.0);
+        }
+        if !has("Content-Length") {
+            head += &format!("Content-Length: {}\r\n", body.len());
+        }
+        head.extend(headers.iter().map(|header| format!("{header}\r\n")));
         stream.write_all(&[head.as_bytes(), b"\r\n", body].concat()).unwrap();
         stream
     }
@@ -69,7 +71,8 @@ fn start(more: &[&str]) -> (Node, Http) {
 }
 
 fn receipts(received: &Value) -> String {
-    let all = received["messages"].as_array().unwrap().iter().map(|it| it["receipt"].clone());
+    let all =
+        received["messages"].as_array().unwrap().iter().map(|message| message["receipt"].clone());
     json!({ "receipts": all.collect::<Value>() }).to_string()
 }
 

@@ -53,7 +53,7 @@ fn nothing_is_lost_or_doubled_while_the_database_restarts_and_a_leader_and_a_hub
         }
         let site = Node::start(
             &format!("FIELD.WELL{at}"),
-            &flags.iter().map(|it| &**it).collect::<Vec<_>>(),
+            &flags.iter().map(|flag| &**flag).collect::<Vec<_>>(),
         );
         site.run(&["queue", "create", "commands"]);
         site
@@ -61,7 +61,7 @@ fn nothing_is_lost_or_doubled_while_the_database_restarts_and_a_leader_and_a_hub
     let sites: Vec<_> = sites.collect();
 
     for round in 0..ROUNDS {
-        // It gathers behind paused links, so that it is all in flight when the fault comes.
+        // The data gathers behind paused links, so that it is all in flight when the fault comes.
         let link = |verb| {
             sites
                 .iter()
@@ -85,11 +85,16 @@ fn nothing_is_lost_or_doubled_while_the_database_restarts_and_a_leader_and_a_hub
                 database.start();
             }
             1 => {
-                let server = cluster.iter_mut().find(|it| it.name == leader).unwrap();
+                let server = cluster.iter_mut().find(|server| server.name == leader).unwrap();
                 server.kill();
                 eventually("another leads", || {
-                    ["up", "down"].iter().all(|it| {
-                        streams.info(it).cluster.unwrap().leader.is_some_and(|it| it != leader)
+                    ["up", "down"].iter().all(|stream| {
+                        streams
+                            .info(stream)
+                            .cluster
+                            .unwrap()
+                            .leader
+                            .is_some_and(|new_leader| new_leader != leader)
                     })
                 });
                 server.start();
@@ -99,12 +104,12 @@ fn nothing_is_lost_or_doubled_while_the_database_restarts_and_a_leader_and_a_hub
     }
 
     eventually("the sites are drained", || {
-        sites
-            .iter()
-            .all(|it| it.status()["peers"].as_array().unwrap().iter().all(|it| it["backlog"] == 0))
+        sites.iter().all(|site| {
+            site.status()["peers"].as_array().unwrap().iter().all(|peer| peer["backlog"] == 0)
+        })
     });
     eventually("the hubs are drained", || {
-        hubs.iter().all(|it| it.queue("readings")["messages"] == 0)
+        hubs.iter().all(|hub| hub.queue("readings")["messages"] == 0)
     });
     let mut arrived: BTreeMap<_, String> = BTreeMap::new();
     for message in streams.read("up") {
@@ -129,8 +134,10 @@ fn nothing_is_lost_or_doubled_while_the_database_restarts_and_a_leader_and_a_hub
     for site in &sites[..2] {
         assert!(site.receive("commands", ROUNDS * MESSAGES) == lines(site, 0..ROUNDS));
     }
-    eventually("all is well", || hubs.iter().all(|it| it.status()["healthy"] == true));
+    eventually("all is well", || hubs.iter().all(|hub| hub.status()["healthy"] == true));
     assert!(
-        sites[..2].iter().all(|it| it.queue("commands")["ledger"]["accepted"] == ROUNDS * MESSAGES)
+        sites[..2]
+            .iter()
+            .all(|site| site.queue("commands")["ledger"]["accepted"] == ROUNDS * MESSAGES)
     );
 }

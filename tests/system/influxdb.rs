@@ -54,7 +54,7 @@ fn endings() -> Vec<Vec<u8>> {
         9223372036854775807i 9223372036854775808i -9223372036854775808i t T true True TRUE tRUE f F false no
         "" "a" "a,b=c" "a\"b" "a\\" "a\b" "a "a"b"c" "a""b" "a"b 'a' "é" 1,f=2 1, 1,g 1,g= 1,=2"#;
     let mut endings: Vec<_> =
-        values.split_whitespace().map(|it| format!(" f={it}").into_bytes()).collect();
+        values.split_whitespace().map(|value| format!(" f={value}").into_bytes()).collect();
     let others: [&[u8]; _] = [
         b"",
         b" ",
@@ -129,8 +129,9 @@ fn lines_are_kept_and_refused_as_influxdb_does_and_have_the_same_values() {
         refused += 2 * u64::from(expected == 400);
         for request in ["POST /write?db=plant", "POST /api/v2/write?bucket=plant"] {
             let status = call(&http, request, &line).status;
-            differences
-                .extend((status != expected).then(|| format!("{status} for {:.80}", text(&line))));
+            if status != expected {
+                differences.push(format!("{status} for {:.80}", text(&line)));
+            }
         }
     }
     assert_eq!(differences, [""; 0]);
@@ -143,7 +144,7 @@ fn lines_are_kept_and_refused_as_influxdb_does_and_have_the_same_values() {
     let mut compared = 0;
     for row in node.objects(&["history", "export"]) {
         let name = row["point"].as_str().unwrap().strip_suffix(" f");
-        let Some(name) = name.filter(|it| it.bytes().all(|byte| byte.is_ascii_alphanumeric()))
+        let Some(name) = name.filter(|name| name.bytes().all(|byte| byte.is_ascii_alphanumeric()))
         else {
             continue;
         };
@@ -180,7 +181,9 @@ fn what_influxdb_keeps_of_lines_with_odd_names_and_texts_is_kept() {
         }
         if influx.takes(&line) {
             kept += 1;
-            lost.extend((call(&http, "POST /write", &line).status != 204).then(|| text(&line)));
+            if call(&http, "POST /write", &line).status != 204 {
+                lost.push(text(&line));
+            }
         }
     }
     assert!(lost.is_empty() && kept > 800, "of {kept}:\n{}", lost.join("\n"));

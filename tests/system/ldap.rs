@@ -33,7 +33,7 @@ fn pipe(command: &mut Command, input: &str) -> String {
 }
 
 impl Slapd {
-    /// It gives at most 250 entries at once, unless they are asked for in pages.
+    /// Starts a server that gives at most 250 entries at once, unless they are asked for in pages.
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         ["config", "data"]
@@ -168,7 +168,7 @@ fn the_bridge_keeps_ldap_and_the_other_sites_in_step_both_ways() {
     slapd.apply(&(0..600).map(|number| user(&format!("user{number}"))).collect::<String>());
     east.run(&["queue", "create", "orders (a+b, #1)", "--public", "--label", "first"]);
     eventually("the site has LDAP's users", || {
-        east.directory().iter().filter(|it| it["kind"] == "user").count() == 601
+        east.directory().iter().filter(|object| object["kind"] == "user").count() == 601
     });
     eventually("LDAP has the site's queue", || {
         slapd.has("(&(objectClass=postroadQueue)(description=first))")
@@ -200,13 +200,13 @@ fn the_bridge_keeps_ldap_and_the_other_sites_in_step_both_ways() {
         east.object("stock").unwrap()["properties"]["label"] == "edited"
     });
 
-    // One more edit makes one change, and after it the bridge has done several rounds.
+    // A further edit makes one change, and after it the bridge has done several rounds.
     let number = || {
         pec.status()["directory"]["partitions"]
             .as_array()
             .unwrap()
             .iter()
-            .map(|it| it["number"].as_u64().unwrap())
+            .map(|partition| partition["number"].as_u64().unwrap())
             .sum::<u64>()
     };
     let before = number();
@@ -269,7 +269,9 @@ fn moved_users(slapd: &Slapd, names: &[&str]) -> (Node, Vec<String>) {
     let create = |name: &&str| pec.run(&["user", "create", name, "--allow", "send:q"]);
     let tokens = names.iter().map(create).collect();
     pec.run(&["directory", "move-to-ldap"]);
-    eventually("LDAP has the users", || names.iter().all(|it| slapd.has(&format!("(cn={it})"))));
+    eventually("LDAP has the users", || {
+        names.iter().all(|name| slapd.has(&format!("(cn={name})")))
+    });
     // Once an edit has come back, the move is complete.
     slapd.apply(&user("marker"));
     eventually("edits come in", || pec.object("marker").is_some());
@@ -315,7 +317,10 @@ fn many_deletes_are_done_once_the_owner_accepts_them() {
     eventually("they are held", || pec.run(&["status"]).contains("2 of 4 users"));
     pec.run(&["directory", "accept-deletes"]);
     eventually("they are deleted", || pec.object("ada").is_none() && !has_problem(&pec));
-    assert_eq!(Vec::from_iter(tokens.iter().map(|it| may_send(&pec, it))), [false, false, true]);
+    assert_eq!(
+        Vec::from_iter(tokens.iter().map(|token| may_send(&pec, token))),
+        [false, false, true]
+    );
     assert!(pec.log().contains(r#"LDAP no longer has the user "bob""#));
 
     // The acceptance was for that one time.

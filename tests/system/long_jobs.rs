@@ -20,7 +20,7 @@ fn sends_during(node: &Node, job: &[&str], queue: &str) -> usize {
         let mut sends_part_way = 0;
         while job.0.try_wait().unwrap().is_none() {
             let queues = client.status().await.unwrap().queues;
-            let held = queues.iter().find(|it| it.name == queue).unwrap().messages as usize;
+            let held = queues.iter().find(|info| info.name == queue).unwrap().messages as usize;
             if (1..MANY).contains(&held) {
                 sends_part_way = sends;
                 client.send("q", b"meanwhile").await.unwrap();
@@ -57,7 +57,7 @@ fn a_sender_carries_on_while_a_peer_with_a_large_backlog_is_removed() {
 fn a_sender_carries_on_while_many_receivers_search_a_backlog() {
     const RECEIVERS: usize = 200;
     let node = Node::with_queue(&[]);
-    // One receiver alone would get through this in one turn of the node.
+    // A single receiver would get through this in one turn of the node.
     node.send_lines("q", &numbered_lines(0..4000));
     let sends = block_on(async {
         let mut sender = Client::connect(&node.address).await.unwrap();

@@ -208,7 +208,10 @@ async fn a_pipeline_that_changes_its_address_doubles_nothing_across_kills() {
     }
     pipeline.flush().await.unwrap();
     let ids = |queue| {
-        node.objects(&["browse", queue]).iter().map(|it| it["id"].clone()).collect::<Vec<_>>()
+        node.objects(&["browse", queue])
+            .iter()
+            .map(|message| message["id"].clone())
+            .collect::<Vec<_>>()
     };
     assert!(["q", "other"].map(ids) == expected);
 }

@@ -86,7 +86,8 @@ fn unread_http_answers_are_bounded_and_the_excess_gets_503_with_nothing_leased()
     assert!(growth < GROWTH_MIB_MAX, "{growth} MiB");
     let mut served = None;
     eventually("the memory is back", || {
-        served = Some(call(&http, "POST /v1/queues/q/receive", b"")).filter(|it| it.status == 200);
+        served = Some(call(&http, "POST /v1/queues/q/receive", b""))
+            .filter(|answer| answer.status == 200);
         served.is_some()
     });
     assert!(served.unwrap().json()["messages"][0]["body"] == body);
@@ -193,7 +194,9 @@ fn a_listing_of_many_points_is_whole_and_takes_little_memory() {
     assert_eq!(call(&http, "GET /v1/history/search?count=1", b"").status, 200);
     let growth = growth_mib(&node, || {
         let listing = call(&http, "GET /v1/history/points", b"").json();
-        assert!(listing["points"].as_array().unwrap().iter().map(|it| &it["point"]).eq(&names));
+        assert!(
+            listing["points"].as_array().unwrap().iter().map(|point| &point["point"]).eq(&names)
+        );
     });
     assert!(growth < 32, "{growth} MiB");
 }

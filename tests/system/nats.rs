@@ -71,19 +71,19 @@ impl Streams {
     }
 
     pub fn set(&self, config: &Config) {
-        self.with(async |it| match it.create_stream(config).await {
+        self.with(async |jetstream| match jetstream.create_stream(config).await {
             Ok(_) => Ok(()),
-            Err(_) => Ok(it.update_stream(config).await.map(drop)?),
+            Err(_) => Ok(jetstream.update_stream(config).await.map(drop)?),
         })
     }
 
     pub fn info(&self, stream: &str) -> Info {
-        self.with(async |it| Ok(it.get_stream(stream).await?.cached_info().clone()))
+        self.with(async |jetstream| Ok(jetstream.get_stream(stream).await?.cached_info().clone()))
     }
 
     pub fn read(&self, stream: &str) -> Vec<async_nats::Message> {
-        self.with(async |it| {
-            let stream = it.get_stream(stream).await?;
+        self.with(async |jetstream| {
+            let stream = jetstream.get_stream(stream).await?;
             let mut all = Vec::new();
             let mut messages =
                 stream.create_consumer(OrderedConfig::default()).await?.messages().await?;
@@ -98,14 +98,15 @@ impl Streams {
 
     /// Each body is its own id, so a retry doubles none.
     pub fn publish(&self, subject: &str, headers: &[(&str, &str)], lines: &str) {
-        self.with(async |it| {
+        self.with(async |jetstream| {
             let mut answers = Vec::new();
             for body in lines.lines() {
                 let mut all = HeaderMap::new();
                 all.insert("Nats-Msg-Id", format!("{subject} {body:.40}"));
                 headers.iter().for_each(|(name, value)| all.append(*name, *value));
                 answers.push(
-                    it.publish_with_headers(subject.to_owned(), all, body.to_owned().into())
+                    jetstream
+                        .publish_with_headers(subject.to_owned(), all, body.to_owned().into())
                         .await?,
                 );
             }
@@ -193,7 +194,8 @@ fn messages_wait_for_a_missing_or_full_stream_and_one_that_is_too_large_is_a_dea
     eventually("it drains again", || {
         hub.queue("out")["messages"] == 0 && hub.status()["healthy"] == true
     });
-    let bodies: String = streams.read("a").iter().map(|it| text(&it.payload) + "\n").collect();
+    let bodies: String =
+        streams.read("a").iter().map(|message| text(&message.payload) + "\n").collect();
     assert_eq!(bodies, numbered_lines(0..30));
 }
 
@@ -233,7 +235,7 @@ fn a_message_that_the_node_can_never_take_is_named_and_stays_in_its_stream(versi
     let bridge = streams.bridge("from_nats", "in", "a.b");
     hub.configure(&format!("MESSAGE_SIZE_MAX = 2000\n{bridge}"));
     await_error(&hub, "message 2 of the stream cannot be taken");
-    streams.with(async |it| Ok(it.get_stream("a").await?.delete_message(2).await?));
+    streams.with(async |jetstream| Ok(jetstream.get_stream("a").await?.delete_message(2).await?));
     assert_eq!(hub.receive("in", 2), "one\nthree\n");
 }
 
@@ -297,8 +299,8 @@ fn a_consumer_that_was_made_with_a_list_of_filters_is_used() {
             json!({ "durable_name": name, "ack_policy": "explicit", "filter_subjects": filters });
         let request = json!({ "stream_name": "a", "config": config });
         let subject = format!("CONSUMER.CREATE.a.{name}");
-        let made: Value =
-            streams.with(async |it| Ok(it.request(subject.clone(), &request).await?));
+        let made: Value = streams
+            .with(async |jetstream| Ok(jetstream.request(subject.clone(), &request).await?));
         assert!(made["error"].is_null(), "{made}");
     }
     (1..=4).for_each(|number| streams.publish(&format!("a.{number}"), &[], &number.to_string()));
@@ -340,13 +342,14 @@ fn what_a_stream_took_before_a_crash_is_not_published_again_after_its_duplicate_
     hub.restart();
     hub.send_lines("out", &numbered_lines(1500..1510));
     eventually("the rest have crossed", || hub.queue("out")["messages"] == 0);
-    // One that is sent again on purpose is published again.
+    // A message that is sent again on purpose is published again.
     hub.run(&["resend", "out;journal", "--count", "1"]);
     eventually("that has crossed", || hub.queue("out")["messages"] == 0);
     let all = streams.read("a").into_iter();
-    let own = all.filter(|it| it.headers.as_ref().unwrap().get("Postroad-Sender").is_some());
+    let own =
+        all.filter(|message| message.headers.as_ref().unwrap().get("Postroad-Sender").is_some());
     assert!(
-        own.map(|it| text(&it.payload) + "\n").collect::<String>()
+        own.map(|message| text(&message.payload) + "\n").collect::<String>()
             == numbered_lines(0..1510) + "reading 0\n"
     );
 }

@@ -166,8 +166,8 @@ async fn the_client_repeats_sends_and_acknowledgements_across_kills_and_doubles_
     let mut kills = 0;
     while kills < 8 {
         pipeline.send(format!("{sent}").as_bytes()).await.unwrap();
-        sent = sent + 1;
-        kills = kills + restarts.try_iter().count();
+        sent += 1;
+        kills += restarts.try_iter().count();
     }
     pipeline.flush().await.unwrap();
     let mut options = ReceiveOptions::default();

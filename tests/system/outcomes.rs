@@ -135,7 +135,7 @@ fn a_first_send_or_commit_that_the_node_has_forgotten_is_of_unknown_outcome_and_
             }
         });
         assert!(
-            told.as_ref().is_err_and(|it| it.contains("outcome unknown")),
+            told.as_ref().is_err_and(|error| error.contains("outcome unknown")),
             "{flags:?}: {told:?}"
         );
         assert_eq!(node.run(&["receive", "q", "--all"]), "precious\n", "{flags:?}");
@@ -148,7 +148,7 @@ fn a_node_that_is_forgetting_older_producers_still_tells_the_truth_across_a_kill
     others_send(&node, CROWD);
     for (flags, lost) in [&[][..], &["--transaction"]]
         .into_iter()
-        .flat_map(|it| [(it, Lost::Request), (it, Lost::Answer)])
+        .flat_map(|flags| [(flags, Lost::Request), (flags, Lost::Answer)])
     {
         let told = send_through_a_cut(&mut node, flags, lost, |node| {
             node.restart();
@@ -170,7 +170,7 @@ fn a_send_that_was_done_is_not_reported_as_refused_when_its_queue_has_gone_or_it
     std::fs::write(&token, node.run(&["user", "create", "ada", "--allow", "send:q"])).unwrap();
     let delete = |node: &mut Node| drop(node.run(&["user", "delete", "ada"]));
     let told = send_through_a_cut(&mut node, &["--token-file", &token], Lost::Answer, delete);
-    assert!(told.as_ref().is_err_and(|it| it.contains("outcome unknown")), "{told:?}");
+    assert!(told.as_ref().is_err_and(|error| error.contains("outcome unknown")), "{told:?}");
     let delete = |node: &mut Node| drop(node.run(&["queue", "delete", "q"]));
     assert_eq!(send_through_a_cut(&mut node, &[], Lost::Answer, delete), Ok(()));
 }
@@ -195,7 +195,7 @@ fn an_aborted_transaction_is_not_answered_as_done_whatever_its_number() {
         let answer = raw.answer();
         let code = ErrorKind::Aborted as u8;
         assert!(
-            matches!(wire::decode(&answer), Some((Response::Refused { code: it, .. }, _)) if it == code)
+            matches!(wire::decode(&answer), Some((Response::Refused { code: actual, .. }, _)) if actual == code)
         );
     }
 }

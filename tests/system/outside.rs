@@ -193,8 +193,9 @@ fn readings_and_commands_cross_a_gateway_through_power_cuts(program: &str, seed:
     });
     device.cut_power();
     let peers = gate.status()["peers"].as_array().unwrap().clone();
-    let is_reported =
-        |it: &serde_json::Value| it["name"] == "FIELD.WELL7" && it["reported_backlog"].is_u64();
+    let is_reported = |peer: &serde_json::Value| {
+        peer["name"] == "FIELD.WELL7" && peer["reported_backlog"].is_u64()
+    };
     assert!(peers.iter().any(is_reported), "{peers:?}");
     let commands = |device: &Device| device.logged("command of ");
     let acknowledged = device.acknowledged() as usize;

@@ -20,9 +20,10 @@ pub fn address_of(node: &Node) -> String {
 pub fn begin(address: &str, request: &str, headers: &str, body: &[u8]) -> TcpStream {
     let mut stream = TcpStream::connect(address).unwrap();
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
-    let length = match headers.contains("Content-Length") {
-        true => String::new(),
-        false => format!("Content-Length: {}\r\n", body.len()),
+    let length = if headers.contains("Content-Length") {
+        String::new()
+    } else {
+        format!("Content-Length: {}\r\n", body.len())
     };
     let head = format!("{request} HTTP/1.1\r\nHost: {address}\r\n{length}{headers}\r\n");
     stream.write_all(head.as_bytes()).and_then(|()| stream.write_all(body)).unwrap();
@@ -61,7 +62,8 @@ impl Reply {
     }
 
     pub fn bytes(mut self) -> Vec<u8> {
-        let mut body = vec![0; self.header("content-length").map_or(0, |it| it.parse().unwrap())];
+        let mut body =
+            vec![0; self.header("content-length").map_or(0, |length| length.parse().unwrap())];
         self.rest.read_exact(&mut body).unwrap();
         while self.header("transfer-encoding") == Some("chunked") {
             let mut line = String::new();

@@ -196,10 +196,10 @@ fn describe(database: &mut dyn Database) -> Vec<String> {
     }
     let mut after = (String::new(), String::new());
     while let Some(page) =
-        Some(database.points((&after.0, &after.1)).unwrap()).filter(|it| !it.is_empty())
+        Some(database.points((&after.0, &after.1)).unwrap()).filter(|page| !page.is_empty())
     {
-        after = page.last().map(|it| (it.source.clone(), it.name.clone())).unwrap();
-        lines.extend(page.iter().map(|it| format!("{it:?}")));
+        after = page.last().map(|point| (point.source.clone(), point.name.clone())).unwrap();
+        lines.extend(page.iter().map(|point| format!("{point:?}")));
     }
     let chart =
         postroad_sql::Chart::step(database, ("A.B", "p\\1"), -5000..=2_000_000, 40, -5000).unwrap();
@@ -255,11 +255,12 @@ fn random_writes_in_any_order_leave_it_the_same_as_sqlite() {
         }
     }
     for _ in 0..2 {
-        let [ours, theirs] = both.each_mut().map(|it| describe(&mut **it));
+        let [ours, theirs] = both.each_mut().map(|database| describe(&mut **database));
         assert!(ours.len() > 100_000);
-        assert_eq!(ours.iter().zip(&theirs).find(|it| it.0 != it.1), None);
+        assert_eq!(ours.iter().zip(&theirs).find(|pair| pair.0 != pair.1), None);
         assert_eq!(ours.len(), theirs.len());
-        both.iter_mut().for_each(|it| while it.expire(-1000, 1 << 14).unwrap().has_more {});
+        both.iter_mut()
+            .for_each(|database| while database.expire(-1000, 1 << 14).unwrap().has_more {});
     }
 }
 

@@ -51,7 +51,9 @@ fn a_group_reads_the_database_and_nothing_else_while_the_node_runs_and_after_it_
         let may =
             |test| as_nobody(&group, &["test", test, path.to_str().unwrap()]).status.success();
         assert!(!may("-w"), "{path:?}");
-        readable.extend(may("-r").then(|| path.file_name().unwrap().to_owned()));
+        if may("-r") {
+            readable.push(path.file_name().unwrap().to_owned());
+        }
     }
     assert_eq!(readable, ["history.db", "history.db-shm", "history.db-wal"]);
     assert!(postroad(&["verify"]).arg(&folder).output().unwrap().status.success());

@@ -6,7 +6,7 @@ use crate::support::{Node, eventually, text};
 
 fn peer(node: &Node, name: &str) -> Value {
     let status = node.status();
-    status["peers"].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap().clone()
+    status["peers"].as_array().unwrap().iter().find(|peer| peer["name"] == name).unwrap().clone()
 }
 
 /// Sends lines of a kilobyte until the node refuses, and returns those that it took.

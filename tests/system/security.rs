@@ -142,7 +142,7 @@ async fn a_search_among_a_nodes_own_users_finds_only_the_one_that_is_named() {
     query.kind = Some(postroad_client::ObjectKind::User);
     query.name = Some("Writer".to_owned());
     let found = Client::connect(&node.address).await.unwrap().find_objects(&query).await.unwrap();
-    assert_eq!(Vec::from_iter(found.objects.iter().map(|it| &it.name)), ["writer"]);
+    assert_eq!(Vec::from_iter(found.objects.iter().map(|object| &object.name)), ["writer"]);
 }
 
 #[test]
@@ -169,7 +169,7 @@ async fn one_user_cannot_take_all_the_transactions() {
     for (number, client) in clients.iter_mut().enumerate() {
         let transaction = open.push_mut(client.transaction().await.unwrap());
         transaction.send("q", b"hers").await.unwrap();
-        let refusal = transaction.receive("q", &at_once).await.err().map(|it| it.kind());
+        let refusal = transaction.receive("q", &at_once).await.err().map(|error| error.kind());
         assert_eq!(refusal, (number == 64).then_some(ErrorKind::Full));
     }
     node.run(&["send", "q", "another's", "--transaction"]);
@@ -396,7 +396,7 @@ fn over_tls_a_user_does_what_it_is_allowed_and_each_refusal_is_logged() {
     let newer = done(with_token(&node, &owner, &["user", "token", "ada"]));
     assert_fails(with_token(&node, &token, &["status"]), 1, "token is not valid");
     done(with_token(&node, &newer, &["status"]));
-    assert!([&token, &newer, &owner].iter().all(|it| !node.log().contains(&it[14..40])));
+    assert!([&token, &newer, &owner].iter().all(|secret| !node.log().contains(&secret[14..40])));
 }
 
 #[tokio::test]

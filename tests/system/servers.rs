@@ -40,7 +40,7 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    /// It trusts the user `admin`, and wants a password of any other.
+    /// A server that trusts the user `admin`, and wants a password of any other.
     pub fn new(folder: TempDir) -> Self {
         let mut server = Self { port: free_port(), process: None, folder };
         // Any file will do: writing it gives the folder to the server's user.
@@ -65,15 +65,15 @@ impl Postgres {
         std::fs::write(&path, text).unwrap();
         std::fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o600))
             .unwrap();
-        [&path, self.folder.path()].iter().for_each(|it| chown(it, self.user(), None).unwrap());
+        [&path, self.folder.path()].iter().for_each(|path| chown(path, self.user(), None).unwrap());
         path
     }
 
     fn program(&self, name: &str) -> Command {
         let versions =
             std::fs::read_dir("/usr/lib/postgresql").expect("install Debian's postgresql");
-        let paths = versions.map(|it| it.unwrap().path().join("bin").join(name));
-        let mut command = Command::new(paths.filter(|it| it.exists()).max().unwrap());
+        let paths = versions.map(|version| version.unwrap().path().join("bin").join(name));
+        let mut command = Command::new(paths.filter(|path| path.exists()).max().unwrap());
         self.user().into_iter().for_each(|user| _ = command.uid(user).gid(user));
         command.current_dir(&self.folder);
         command
@@ -136,7 +136,7 @@ pub struct Nats {
 }
 
 impl Nats {
-    /// One server with JetStream, and more lines for its configuration.
+    /// A server with JetStream, and more lines for its configuration.
     pub fn new(folder: TempDir, name: &str, more: &str) -> Self {
         Self::of_version(NatsVersion::Installed, folder, name, more)
     }

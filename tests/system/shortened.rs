@@ -12,7 +12,7 @@ fn a_message_file_that_is_shortened_while_it_is_read_is_reported_and_the_rest_is
         let node = Node::with_queue(&[]);
         node.send_lines("q", &numbered_lines(0..MESSAGES));
         assert_eq!(node.receive("q", TAKEN_FIRST), numbered_lines(0..TAKEN_FIRST));
-        let files: Vec<_> = node.files().into_iter().filter(|it| it.starts_with('p')).collect();
+        let files: Vec<_> = node.files().into_iter().filter(|name| name.starts_with('p')).collect();
         assert!(files.len() > 1, "{files:?}");
         let first = node.folder().join("Storage").join(files.iter().min().unwrap());
         std::fs::File::options().write(true).open(first).unwrap().set_len(length).unwrap();
@@ -26,9 +26,11 @@ fn a_message_file_that_is_shortened_while_it_is_read_is_reported_and_the_rest_is
         assert!(numbers[kept..].iter().copied().eq(numbers[kept]..MESSAGES));
         let lost = MESSAGES - TAKEN_FIRST - numbers.len();
         let status = node.status();
-        let reports = status["damage"].as_array().unwrap().iter().filter_map(|it| it.as_str());
-        let counts = reports.filter_map(|it| it.strip_prefix("q lost messages to damage: "));
-        assert_eq!(counts.map(|it| it.parse::<usize>().unwrap()).sum::<usize>(), lost);
+        let reports =
+            status["damage"].as_array().unwrap().iter().filter_map(|report| report.as_str());
+        let counts =
+            reports.filter_map(|report| report.strip_prefix("q lost messages to damage: "));
+        assert_eq!(counts.map(|count| count.parse::<usize>().unwrap()).sum::<usize>(), lost);
         assert!(node.log().contains("is damaged"), "{}", node.log());
 
         node.run(&["send", "q", "afterwards"]);
@@ -41,7 +43,7 @@ fn messages_that_are_sent_after_the_open_file_was_shortened_are_delivered() {
     let mut node = Node::with_queue(&[]);
     node.send_lines("q", &numbered_lines(0..20_000));
     node.receive("q", TAKEN_FIRST);
-    for name in node.files().iter().filter(|it| it.starts_with(['p', 'l'])) {
+    for name in node.files().iter().filter(|name| name.starts_with(['p', 'l'])) {
         let path = node.folder().join("Storage").join(name);
         std::fs::File::options().write(true).open(path).unwrap().set_len(0).unwrap();
     }

@@ -55,7 +55,7 @@ fn salvage_keeps_samples_that_the_database_had_not_taken() {
 #[test]
 fn a_restored_source_has_its_samples_and_gaps_and_can_fill_them() {
     let (mut hub, mut well) = outage(&["HISTORY_DATABASE=own.db"]);
-    // That is several pieces of database.
+    // The range covers several pieces of database.
     well.lose(0..100_000);
     hub.restart();
     eventually("it is told", || hub.gaps() == [gap(0, 99_999, "purged")]);

@@ -44,7 +44,7 @@ impl Stomp {
         self.0.get_mut().write_all(format!("{frame}\0").as_bytes()).unwrap();
     }
 
-    /// It is empty once the node has closed.
+    /// The next frame, which is empty once the node has closed.
     pub fn hear(&mut self) -> String {
         let mut bytes = Vec::new();
         self.0.read_until(0, &mut bytes).unwrap();
@@ -115,7 +115,7 @@ fn properties_travel_as_headers_and_text_stays_text() {
     let first = stomp.hear();
     let second = stomp.hear();
     assert_eq!(
-        ["subscription", "priority", "reply-to", "x\\c"].map(|it| header(&first, it)),
+        ["subscription", "priority", "reply-to", "x\\c"].map(|name| header(&first, name)),
         ["s", "6", "/queue/FIELD.WELL7/q", "a\\nb"]
     );
     assert!(header(&second, "label") == "one\\nmessage-id\\c2" && !second.contains("forged"));
@@ -158,9 +158,9 @@ fn prefetch_bounds_what_is_unacknowledged_and_the_rest_comes_back() {
 fn subscribers_share_a_queue_and_one_that_stops_reading_holds_little() {
     let node = Node::with_queue(&FLAGS);
     let mut both = [(); 2].map(|()| Stomp::connect(&node, ""));
-    both.iter_mut().for_each(|it| drop(it.done("SUBSCRIBE\nid:s\ndestination:/queue/q\n\n")));
+    both.iter_mut().for_each(|stomp| drop(stomp.done("SUBSCRIBE\nid:s\ndestination:/queue/q\n\n")));
     ["a", "b"].iter().for_each(|body| drop(node.run(&["send", "q", body])));
-    assert_eq!(both.each_mut().map(|it| body(&it.hear()).to_owned()), ["a", "b"]);
+    assert_eq!(both.each_mut().map(|stomp| body(&stomp.hear()).to_owned()), ["a", "b"]);
     let [mut slow, mut other] = both;
     other.done("DISCONNECT\n\n");
     node.send_lines("q", &format!("{}\n", "x".repeat(500_000)).repeat(100));
@@ -185,7 +185,8 @@ fn a_transaction_is_all_or_nothing() {
         stomp.answer("ACK", &order, "transaction:t\n");
         stomp
     };
-    let counts = |node: &Node| ["q", "out"].map(|it| node.queue(it)["messages"].as_u64().unwrap());
+    let counts =
+        |node: &Node| ["q", "out"].map(|queue| node.queue(queue)["messages"].as_u64().unwrap());
     let open = work(&node);
     node.restart();
     drop(open);

@@ -87,7 +87,8 @@ fn whichever_file_is_zeroed_emptied_or_deleted_verify_says_what_the_node_then_do
                 + &node.run(&["receive", "q", "--all"]);
             assert_eq!(foretold["messages"], found.lines().count(), "{path:?}");
             assert!(
-                path.extension().is_some_and(|it| it == "mq") || found == numbered_lines(0..100)
+                path.extension().is_some_and(|extension| extension == "mq")
+                    || found == numbered_lines(0..100)
             );
             node.run(&["send", "q", "new"]);
             node.kill();
@@ -116,7 +117,7 @@ fn inspect_knows_historys_files_and_verify_reads_a_database_that_a_crash_left() 
         let kinds = |node: &Node| {
             let found = report(&tool(node, &["inspect", "--json"]));
             assert!(!found["files"].to_string().contains("not Postroad's"), "{found}");
-            ["history database", "saved history"].map(|it| found["kinds"][it]["count"].as_u64())
+            ["history database", "saved history"].map(|kind| found["kinds"][kind]["count"].as_u64())
         };
         assert_eq!(kinds(&node), [Some(2), Some(1)], "the database and its ballast");
         node.restart();
@@ -166,7 +167,10 @@ fn salvage_gets_every_good_message_out_even_when_no_node_will_start() {
     let mut node = used_node();
     let storage = node.folder().join("Storage");
     let bodies = |found: &[Value]| {
-        found.iter().map(|it| format!("{}\n", it["body"].as_str().unwrap())).collect::<String>()
+        found
+            .iter()
+            .map(|message| format!("{}\n", message["body"].as_str().unwrap()))
+            .collect::<String>()
     };
     let mut bytes = fs::read(storage.join("p0000001.mq")).unwrap();
     let at = bytes.windows(10).position(|window| window == b"reading 50").unwrap();

@@ -111,7 +111,7 @@ impl Node {
         node
     }
 
-    /// One that has not started, and has no folder yet.
+    /// A node that has not started, and has no folder yet.
     pub fn new(name: &str, more: &[&str]) -> Self {
         let arguments = [&["--name", name][..], &COMMON_FLAGS, more].concat();
         let arguments = arguments.into_iter().map(str::to_owned).collect();
@@ -271,7 +271,7 @@ impl Node {
             .stderr(Stdio::piped())
             .spawn()
             .unwrap();
-        // It may refuse before it has read everything.
+        // The command may refuse before it has read everything.
         let _ = child.stdin.take().unwrap().write_all(input);
         child.wait_with_output().unwrap()
     }

@@ -20,7 +20,7 @@ pub struct Stage<'t, 'n> {
 
 /// The node and the sessions.
 impl<'n> Stage<'_, 'n> {
-    /// The same stage, for a shorter time.
+    /// Borrows the stage for a shorter time.
     pub fn reborrow(&mut self) -> Stage<'_, 'n> {
         Stage { broker: self.broker, node: self.node }
     }

@@ -53,7 +53,7 @@ struct Manifest {
     taken: Option<String>,
     /// The CRC-32C of each file in `Storage`, and of the node's keys.
     files: BTreeMap<String, u32>,
-    /// That of the database of history, if there is one.
+    /// The checksum of the history database, if there is one.
     #[serde(default)]
     database: Option<u32>,
 }

@@ -38,10 +38,10 @@ enum Action {
         /// The queue's name
         #[arg(long)]
         name: Option<String>,
-        /// Its label
+        /// The queue's label
         #[arg(long, value_name = "TEXT")]
         label: Option<String>,
-        /// Its type
+        /// The queue's type
         #[arg(long = "type", value_name = "TEXT")]
         queue_type: Option<String>,
         /// The node that it is on
@@ -160,8 +160,13 @@ pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
             query.label = label;
             query.queue_type = queue_type;
             let queues = find(&mut client, &query).await?;
-            let row = |it: &ObjectInfo| {
-                [path(it), format!("PUBLIC={}", it.id), property(it, "type"), property(it, "label")]
+            let row = |object: &ObjectInfo| {
+                [
+                    path(object),
+                    format!("PUBLIC={}", object.id),
+                    property(object, "type"),
+                    property(object, "label"),
+                ]
             };
             (
                 json!(queues),
@@ -214,15 +219,20 @@ fn path(object: &ObjectInfo) -> String {
 
 fn list_row(object: &ObjectInfo) -> [String; 5] {
     let guid = (object.kind == ObjectKind::Queue).then(|| format!("guid={}", object.id));
-    let shown =
-        object.properties.iter().filter(|it| !["node", "store", "key"].contains(&it.0.as_str()));
-    let quoted = |(name, text): (_, &String)| match text.contains([' ', '"']) {
-        true => format!("{name}={text:?}"),
-        false => format!("{name}={}", show::plain(text)),
+    let shown = object
+        .properties
+        .iter()
+        .filter(|property| !["node", "store", "key"].contains(&property.0.as_str()));
+    let quoted = |(name, text): (_, &String)| {
+        if text.contains([' ', '"']) {
+            format!("{name}={text:?}")
+        } else {
+            format!("{name}={}", show::plain(text))
+        }
     };
     let properties: Vec<_> = guid.into_iter().chain(shown.map(quoted)).collect();
     let [site, owner] =
-        [&object.site, &object.owner].map(|it| it.clone().unwrap_or("-".to_owned()));
+        [&object.site, &object.owner].map(|name| name.clone().unwrap_or("-".to_owned()));
     [object.kind.to_string(), path(object), site, owner, properties.join(" ")]
 }
 
@@ -255,17 +265,22 @@ pub fn describe(directory: &DirectoryInfo) -> String {
         .map(|[one, other]| format!("directory: {one} and {other} cannot reach each other"));
     let problems =
         directory.problems.iter().map(|problem| format!("directory: {}", show::plain(problem)));
-    let row = |it: &PartitionInfo| {
-        let owner =
-            it.owner.clone().unwrap_or("-".to_owned()) + if it.in_ldap { " (LDAP)" } else { "" };
-        let site = it.site.clone().unwrap_or("(enterprise)".to_owned());
-        [site, owner, format!("{:08x}.{}", it.term, it.number), it.behind.to_string()]
+    let row = |partition: &PartitionInfo| {
+        let owner = partition.owner.clone().unwrap_or("-".to_owned())
+            + if partition.in_ldap { " (LDAP)" } else { "" };
+        let site = partition.site.clone().unwrap_or("(enterprise)".to_owned());
+        [
+            site,
+            owner,
+            format!("{:08x}.{}", partition.term, partition.number),
+            partition.behind.to_string(),
+        ]
     };
     let table = show::titled(
         ["SITE", "OWNER", "LAST CHANGE", "BEHIND"],
         directory.partitions.iter().map(row),
     );
-    let table = Some(table).filter(|_| !directory.partitions.is_empty());
+    let table = if directory.partitions.is_empty() { None } else { Some(table) };
     [first].into_iter().chain(pairs).chain(problems).chain(table).collect::<Vec<_>>().join("\n")
 }
 

@@ -8,7 +8,8 @@ use crate::{Common, show};
 
 pub async fn run(common: Common) -> Result<()> {
     let status = common.connect().await?.status().await?;
-    let mut lines: Vec<_> = status.problems.iter().map(|it| show::plain(&it.message)).collect();
+    let mut lines: Vec<_> =
+        status.problems.iter().map(|problem| show::plain(&problem.message)).collect();
     if status.healthy {
         lines.push(format!("{} is healthy", status.name));
     }
@@ -32,5 +33,9 @@ pub fn warnings(status: &NodeStatus) -> Vec<String> {
             "warning: something needs attention; seeing what takes the permission monitor".into(),
         ];
     }
-    status.warnings.iter().map(|it| format!("warning: {}", show::plain(&it.message))).collect()
+    status
+        .warnings
+        .iter()
+        .map(|warning| format!("warning: {}", show::plain(&warning.message)))
+        .collect()
 }

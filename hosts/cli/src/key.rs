@@ -36,7 +36,7 @@ fn row(peer: &KeyInfo) -> [String; 4] {
         (peer.key.is_some() && !peer.revoked && !peer.joining, "trusted"),
         (peer.invited, "invited"),
     ];
-    let state: Vec<_> = states.into_iter().filter(|it| it.0).map(|it| it.1).collect();
+    let state: Vec<_> = states.into_iter().filter(|state| state.0).map(|state| state.1).collect();
     [
         peer.name.clone(),
         peer.key.clone().unwrap_or("-".to_owned()),

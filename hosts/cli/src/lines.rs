@@ -60,7 +60,8 @@ impl Lines {
             let ended = self.ended;
             if self.ending.is_none() {
                 let seen = |byte| memchr::memchr(byte, &self.pending).map(|_| byte);
-                self.ending = seen(b'\n').or_else(|| seen(b'\r').filter(|_| over || ended));
+                self.ending =
+                    seen(b'\n').or_else(|| if over || ended { seen(b'\r') } else { None });
             }
             let ending = self.ending.unwrap_or(b'\n');
             if ended && self.pending.last().is_some_and(|last| *last != ending) {

@@ -163,8 +163,8 @@ fn advise(error: postroad_client::Error) -> anyhow::Error {
 }
 
 fn host_and_port(text: &str) -> Result<String, &'static str> {
-    let sound = postroad_std::split_address(text).is_some_and(|(host, _)| !host.contains('/'));
-    sound.then(|| text.to_owned()).ok_or("write HOST:PORT, such as 127.0.0.1:7801")
+    let is_valid = postroad_std::split_address(text).is_some_and(|(host, _)| !host.contains('/'));
+    if is_valid { Ok(text.to_owned()) } else { Err("write HOST:PORT, such as 127.0.0.1:7801") }
 }
 
 /// Checks an address here, so that a wrong one is wrong usage whether or not a node is running.

@@ -47,7 +47,7 @@ struct Which {
 }
 
 fn reason() -> impl TypedValueParser<Value = Reason> {
-    PossibleValuesParser::new(Reason::all().map(Reason::keyword)).try_map(|it| it.parse())
+    PossibleValuesParser::new(Reason::all().map(Reason::keyword)).try_map(|keyword| keyword.parse())
 }
 
 pub async fn run(Move { from, to, which }: Move) -> Result<()> {

@@ -136,7 +136,7 @@ pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
             (json!(peers), table(&peers))
         }
         Action::Invite { name, address, allow } => {
-            let allow = (!allow.is_empty()).then(|| allow.join(","));
+            let allow = if allow.is_empty() { None } else { Some(allow.join(",")) };
             let invitation = client.invite(name.as_str(), address, allow.as_deref()).await?;
             eprintln!("note: keep this secret, and at {name} give it to `postroad peer join`");
             (json!({ "name": name.as_str(), "invitation": invitation }), invitation)
@@ -158,7 +158,7 @@ pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
         }
         Action::Allow { name, permissions } => {
             let allow = permissions.join(",");
-            let has_key = client.keys().await?.peers.iter().any(|it| it.name == name.as_str());
+            let has_key = client.keys().await?.peers.iter().any(|key| key.name == name.as_str());
             if !has_key && find(&mut client, name).await?.name.is_empty() {
                 eprintln!(
                     "warning: this node has not met {name}, nor has it its key. Check the name."
@@ -180,7 +180,8 @@ pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
                 client.expect_peer(name.as_str(), silence).await?;
             }
             if let Some(rate) = *bandwidth {
-                let rate = (rate != u64::MAX).then(|| rate.try_into().unwrap_or(u32::MAX));
+                let rate =
+                    if rate == u64::MAX { None } else { Some(rate.try_into().unwrap_or(u32::MAX)) };
                 client.cap_peer(name.as_str(), rate).await?;
             }
             if quota.0.is_some() || bandwidth.is_none() && silence.is_none() {
@@ -203,7 +204,13 @@ pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
         Action::Remove { name } => {
             let dialled = find(&mut client, name).await?.address.is_some();
             let dead = client.remove_peer(name.as_str()).await?;
-            if client.keys().await?.peers.iter().any(|it| it.name == name.as_str() && !it.revoked) {
+            if client
+                .keys()
+                .await?
+                .peers
+                .iter()
+                .any(|key| key.name == name.as_str() && !key.revoked)
+            {
                 eprintln!(
                     "note: the configuration or the directory may still admit {name}, so it keeps its permissions; `postroad peer revoke` shuts it out"
                 );

@@ -104,7 +104,10 @@ pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
             )
         }
         Action::Delete(Name { name }) => {
-            let copies = client.queue(&format!("{name};journal")).await.map_or(0, |it| it.messages);
+            let copies = client
+                .queue(&format!("{name};journal"))
+                .await
+                .map_or(0, |journal_info| journal_info.messages);
             let journal =
                 if copies > 0 { format!(", and its journal of {copies}") } else { String::new() };
             let removed = client.delete_queue(&name).await?;

@@ -86,7 +86,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let mut cursor = Cursor::default();
     let format = Format { raw: *raw, json: arguments.common.json };
     // The first `acknowledged` of `messages` have been removed already.
-    let mut pipe = OutputPipe::open().filter(|_| !peek);
+    let mut pipe = if *peek { None } else { OutputPipe::open() };
     let mut acknowledged = 0;
     while received < wanted {
         options.count = BATCH.min(wanted - received) as usize;
@@ -117,7 +117,8 @@ pub async fn run(arguments: Arguments) -> Result<()> {
                 (progress.taken, progress.error)
             }
             None => {
-                let written = messages.iter().try_for_each(|it| format.write(&mut out, it));
+                let written =
+                    messages.iter().try_for_each(|message| format.write(&mut out, message));
                 (0, written.and_then(|()| out.flush()).err())
             }
         };
@@ -180,8 +181,10 @@ pub async fn browse(Browse { queue, count, selection, common }: Browse) -> Resul
     while left > 0 {
         options.count = BATCH.min(left) as usize;
         let messages = client.browse(&queue, &mut cursor, &options).await?;
-        let mut lines =
-            heading.take().into_iter().chain(messages.iter().map(|it| line(it, common.json)));
+        let mut lines = heading
+            .take()
+            .into_iter()
+            .chain(messages.iter().map(|message| line(message, common.json)));
         if let Err(error) =
             lines.try_for_each(|line| writeln!(out, "{line}")).and_then(|()| out.flush())
         {

@@ -112,18 +112,24 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         }
         return Ok(());
     }
-    let mut sink = match transaction {
-        true => Sink::Transaction(client.transaction().await?.into(), &address, &options, 0),
-        false => Sink::Pipeline(client.pipeline(&address, &options)),
+    let mut sink = if transaction {
+        Sink::Transaction(client.transaction().await?.into(), &address, &options, 0)
+    } else {
+        Sink::Pipeline(client.pipeline(&address, &options))
     };
     let sent = match (&lines, &file) {
         (Some(path), _) => send_lines(&mut sink, Lines::new(lines::open(path)?, limit)).await,
-        (_, Some(path)) => sink.send(&read_whole(path, limit)?).await.map(|it| id = Some(it)),
-        _ => sink.send(body.unwrap_or_default().as_encoded_bytes()).await.map(|it| id = Some(it)),
+        (_, Some(path)) => {
+            sink.send(&read_whole(path, limit)?).await.map(|sent_id| id = Some(sent_id))
+        }
+        _ => sink
+            .send(body.unwrap_or_default().as_encoded_bytes())
+            .await
+            .map(|sent_id| id = Some(sent_id)),
     };
     let (accepted, result) = sink.finish(sent).await;
     if common.json {
-        let id = id.filter(|_| result.is_ok()).map(|id| id.to_string());
+        let id = if result.is_ok() { id.map(|id| id.to_string()) } else { None };
         show::json(&json!({ "accepted": accepted, "complete": result.is_ok(), "id": id }))?;
     } else if lines.is_some() && result.is_ok() {
         eprintln!("{} accepted", show::messages(accepted));

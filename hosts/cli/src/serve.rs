@@ -97,8 +97,8 @@ impl Arguments {
 
 /// Whether text looks like a URL with a password in it, even one that is too wrong to parse.
 fn has_password(text: &str) -> bool {
-    let rest = text.split_once("://").map_or("", |it| it.1);
-    rest.contains("password=") || rest.rsplit_once('@').is_some_and(|it| it.0.contains(':'))
+    let rest = text.split_once("://").map_or("", |parts| parts.1);
+    rest.contains("password=") || rest.rsplit_once('@').is_some_and(|parts| parts.0.contains(':'))
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {

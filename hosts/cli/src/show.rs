@@ -22,9 +22,8 @@ pub fn report(as_json: bool, value: &impl serde::Serialize, text: &str) -> anyho
 
 /// Text from a message, with anything that a terminal would act on spelt out.
 pub fn plain(text: &str) -> String {
-    let spell = |letter: char| match letter.is_control() {
-        true => letter.escape_default().to_string(),
-        false => letter.to_string(),
+    let spell = |letter: char| {
+        if letter.is_control() { letter.escape_default().to_string() } else { letter.to_string() }
     };
     text.chars().map(spell).collect()
 }

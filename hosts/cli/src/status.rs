@@ -13,8 +13,12 @@ pub async fn run(common: Common) -> Result<()> {
         format!("{} ({}), store {used} of {limit}", status.name, status.guid),
         queue::table(&status.queues),
     ];
-    parts.extend((!status.peers.is_empty()).then(|| peer::table(&status.peers)));
-    parts.extend((!status.forwarding.is_empty()).then(|| history::table(&status.forwarding)));
+    if !status.peers.is_empty() {
+        parts.push(peer::table(&status.peers));
+    }
+    if !status.forwarding.is_empty() {
+        parts.push(history::table(&status.forwarding));
+    }
     parts.extend(status.directory.as_ref().map(directory::describe));
 
     let mut notes = vec![format!("ledger: {}", quota::ledger(&status.ledger))];
@@ -30,7 +34,9 @@ pub async fn run(common: Common) -> Result<()> {
         ("lines altered to fit", status.writes.altered_lines),
         ("samples with implausible times", status.writes.implausible_samples),
     ] {
-        notes.extend((count > 0).then(|| format!("{what}: {count}")));
+        if count > 0 {
+            notes.push(format!("{what}: {count}"));
+        }
     }
     notes.extend(status.writes.latest.iter().map(|remark| format!("writes: {remark}")));
     notes.extend(status.main_bucket.iter().map(|bucket| format!("main bucket: {bucket}")));
@@ -38,18 +44,19 @@ pub async fn run(common: Common) -> Result<()> {
         |ms, whose: &str| format!("idempotency keys of {whose} reach back {}", show::age(Some(ms)));
     notes.extend(status.key_reach_ms.map(|ms| reach(ms, "every queue")));
     let mut shortest: Vec<_> =
-        status.queues.iter().filter_map(|it| Some((it.key_reach_ms?, &it.name))).collect();
+        status.queues.iter().filter_map(|queue| Some((queue.key_reach_ms?, &queue.name))).collect();
     shortest.sort();
     notes.extend(shortest.into_iter().take(5).map(|(ms, name)| reach(ms, name)));
     let resets = status.peers.iter().filter_map(|peer| Some((&peer.name, peer.reset.as_ref()?)));
     notes.extend(resets.map(|(name, reset)| format!("reset: {name}: {reset}")));
     notes.extend(status.damage.iter().map(|damage| format!("damage: {damage}")));
     notes.extend(status.database_error.iter().map(|error| format!("database: {error}")));
-    let carried =
-        |it: &BridgeInfo| format!("bridge: {} at {}, carried {}", it.name, it.url, it.carried);
+    let carried = |bridge: &BridgeInfo| {
+        format!("bridge: {} at {}, carried {}", bridge.name, bridge.url, bridge.carried)
+    };
     notes.extend(status.bridges.iter().map(carried));
-    let problems = status.problems.iter().filter(|it| it.kind != ProblemKind::Database);
-    notes.extend(problems.map(|it| format!("unhealthy: {}", it.message)));
+    let problems = status.problems.iter().filter(|problem| problem.kind != ProblemKind::Database);
+    notes.extend(problems.map(|problem| format!("unhealthy: {}", problem.message)));
     notes.extend(crate::health::warnings(&status));
     notes.extend(status.http.iter().map(|address| format!("console: http://{address}/")));
     parts.push(notes.join("\n"));

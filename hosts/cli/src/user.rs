@@ -53,7 +53,7 @@ impl Settings {
         let mut settings = ObjectSettings::default();
         settings.label = self.label.clone();
         settings.email = self.email.clone();
-        settings.allow = (!self.allow.is_empty()).then(|| self.allow.join(","));
+        settings.allow = if self.allow.is_empty() { None } else { Some(self.allow.join(",")) };
         settings
     }
 }
@@ -61,13 +61,14 @@ impl Settings {
 async fn act(client: &mut Client, action: Action) -> Result<(Value, String)> {
     let with_token = |name, token: String| (json!({ "name": name, "token": token }), token);
     Ok(match action {
-        Action::Create(it) => {
-            with_token(&it.name, client.create_user(&it.name, &it.for_client()).await?)
-        }
+        Action::Create(new_user) => with_token(
+            &new_user.name,
+            client.create_user(&new_user.name, &new_user.for_client()).await?,
+        ),
         Action::Token { name } => with_token(&name, client.replace_token(&name).await?),
-        Action::Set(it) => {
-            client.configure_object(ObjectKind::User, &it.name, &it.for_client()).await?;
-            directory::done("changed", "user", &it.name)
+        Action::Set(changes) => {
+            client.configure_object(ObjectKind::User, &changes.name, &changes.for_client()).await?;
+            directory::done("changed", "user", &changes.name)
         }
         Action::Delete { name } => {
             client.delete_object(ObjectKind::User, &name).await?;
@@ -77,11 +78,11 @@ async fn act(client: &mut Client, action: Action) -> Result<(Value, String)> {
             let mut query = ObjectQuery::default();
             query.kind = Some(ObjectKind::User);
             let users = directory::find(client, &query).await?;
-            let row = |it: &ObjectInfo| {
+            let row = |user: &ObjectInfo| {
                 [
-                    show::plain(&it.name),
-                    directory::property(it, "allow"),
-                    directory::property(it, "label"),
+                    show::plain(&user.name),
+                    directory::property(user, "allow"),
+                    directory::property(user, "label"),
                 ]
             };
             (json!(users), show::titled(["USER", "ALLOW", "LABEL"], users.iter().map(row)))

@@ -54,16 +54,17 @@ impl Client {
             if let Some(cause) = join_refusal {
                 return Err(Error::new(ErrorKind::Forbidden, cause));
             }
-            let admitted =
-                peers.iter().any(|it| it.name == peer && it.key.is_some() && !it.joining);
+            let admitted = peers
+                .iter()
+                .any(|listed| listed.name == peer && listed.key.is_some() && !listed.joining);
             let last_error = self
                 .status()
                 .await?
                 .peers
                 .into_iter()
-                .find(|it| it.name == peer)
-                .and_then(|it| it.last_error);
-            let last_error = last_error.filter(|_| !admitted);
+                .find(|info| info.name == peer)
+                .and_then(|info| info.last_error);
+            let last_error = if admitted { None } else { last_error };
             if admitted || start.elapsed() >= timeout {
                 return Ok(Joined { peer, admitted, last_error, key_replaced });
             }

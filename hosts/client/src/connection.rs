@@ -1,4 +1,4 @@
-//! One TCP connection, and getting another when it is lost.
+//! A TCP connection, and getting another when it is lost.
 
 use std::fmt::Display;
 use std::pin::Pin;
@@ -102,7 +102,7 @@ impl Connection {
             &Request::Hello {
                 version: wire::VERSION,
                 client,
-                token: options.token.as_ref().map_or("", |it| it.0.trim()),
+                token: options.token.as_ref().map_or("", |token| token.0.trim()),
             },
             &[],
         );
@@ -275,7 +275,11 @@ impl Client {
                 }
                 Err(refusal)
                     if refusal.kind() == ErrorKind::Forbidden
-                        && self.options.token.as_ref().is_none_or(|it| it.0.trim().is_empty())
+                        && self
+                            .options
+                            .token
+                            .as_ref()
+                            .is_none_or(|token| token.0.trim().is_empty())
                         && connection.local_ends.is_some()
                         && !connection.is_owner
                         && call.needs_owner =>

@@ -35,7 +35,7 @@ impl Client {
     }
 
     pub fn is_connected(&mut self) -> bool {
-        self.connection.as_mut().is_some_and(|it| !it.has_ended())
+        self.connection.as_mut().is_some_and(|connection| !connection.has_ended())
     }
 
     /// Gives back its buffers, which have grown to the largest message that it has carried.

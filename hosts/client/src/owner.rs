@@ -39,8 +39,8 @@ impl LocalEnds {
     /// `None` if the addresses are of different machines.
     pub fn new(client: SocketAddr, node: SocketAddr) -> Option<Self> {
         // A listener on `[::]` sees an IPv4 address in another form than its client does.
-        let [client, node] =
-            [client, node].map(|it| SocketAddr::new(it.ip().to_canonical(), it.port()));
+        let [client, node] = [client, node]
+            .map(|address| SocketAddr::new(address.ip().to_canonical(), address.port()));
         let is_loopback = client.ip().is_loopback() && node.ip().is_loopback();
         (is_loopback || client.ip() == node.ip()).then_some(Self { client, node })
     }

@@ -132,7 +132,7 @@ impl Outbox {
             if target_bytes > 0 {
                 last_target = bytes..bytes + target_bytes;
             }
-            bytes = bytes + length;
+            bytes += length;
             self.first_id = self.first_id.next();
         }
         if !last_target.is_empty() {
@@ -141,8 +141,8 @@ impl Outbox {
         }
         self.frames.advance(bytes);
         self.written = (self.written.0.saturating_sub(count), self.written.1.saturating_sub(bytes));
-        self.next.1 = self.next.1 + count as u64;
-        self.accepted = self.accepted + count as u64;
+        self.next.1 += count as u64;
+        self.accepted += count as u64;
     }
 
     /// Finds out which of the messages in doubt the node has accepted.
@@ -183,7 +183,10 @@ impl Outbox {
                 Response::Accepted { count } if count as usize <= self.written.0 => {
                     self.accept(count as usize)
                 }
-                Response::Forgotten => (self.next, self.written) = ((random(), 1), (0, 0)),
+                Response::Forgotten => {
+                    self.next = (random(), 1);
+                    self.written = (0, 0);
+                }
                 _ => return Err(garbled()),
             }
         }

@@ -116,12 +116,13 @@ pub(crate) async fn secure(
     address: &str,
     options: &ClientOptions,
 ) -> Result<Stream, Error> {
-    let is_local = stream.peer_addr().is_ok_and(|it| it.ip().to_canonical().is_loopback());
+    let is_local =
+        stream.peer_addr().is_ok_and(|address| address.ip().to_canonical().is_loopback());
     // An owner is on the node's machine, whichever of its addresses it has dialled.
     if options.certificate.is_none() && (is_local || options.insecure || options.as_owner) {
         return Ok(Either::Left(stream));
     }
-    let host = address.rsplit_once(':').map_or(address, |it| it.0).trim_matches(['[', ']']);
+    let host = address.rsplit_once(':').map_or(address, |parts| parts.0).trim_matches(['[', ']']);
     let name = ServerName::try_from(host.to_owned())
         .map_err(|error| Error::new(ErrorKind::Invalid, format!("{host}: {error}")))?;
     let shaking = connector(options.certificate.as_deref())?.connect(name, stream);

@@ -61,7 +61,9 @@ impl Account {
 
     /// Whether the budget has room for a batch of this size.
     pub fn has_room(&self, bytes: usize) -> bool {
-        self.with(|it| it.budget.used_bytes.load(Relaxed) + bytes <= it.budget.bytes_max)
+        self.with(|shared| {
+            shared.budget.used_bytes.load(Relaxed) + bytes <= shared.budget.bytes_max
+        })
     }
 
     /// Adds a batch for which there [was room](Self::has_room).

@@ -22,7 +22,7 @@ pub(crate) const TLS_START: u8 = 0x16;
 /// A certificate for clients to pin, and its key, in PEM. It lasts until the year 4096, since
 /// clocks may be wrong.
 pub(crate) fn sign_own(advertised: &str) -> Result<(String, String), String> {
-    let host = advertised.rsplit_once(':').map(|it| it.0.trim_matches(['[', ']']));
+    let host = advertised.rsplit_once(':').map(|parts| parts.0.trim_matches(['[', ']']));
     let names: Vec<_> =
         ["localhost", "127.0.0.1"].into_iter().chain(host).map(str::to_owned).collect();
     let made = rcgen::generate_simple_self_signed(names)
@@ -36,13 +36,14 @@ pub(crate) fn acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor, St
         .collect::<Result<Vec<_>, _>>()
         .ok();
     let chain = chain
-        .filter(|it| !it.is_empty())
+        .filter(|chain| !chain.is_empty())
         .ok_or_else(|| unusable(certificate, "it holds no certificate in PEM"))?;
     let secret = PrivateKeyDer::from_pem_slice(read(key)?.as_bytes());
     let secret = secret.map_err(|_| unusable(key, "it holds no unencrypted private key in PEM"))?;
     let builder =
         ServerConfig::builder_with_provider(tls_provider()).with_safe_default_protocol_versions();
-    let config = builder.and_then(|it| it.with_no_client_auth().with_single_cert(chain, secret));
+    let config =
+        builder.and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, secret));
     Ok(Arc::new(config.map_err(|error| unusable(certificate, error))?).into())
 }
 

@@ -78,7 +78,7 @@ pub struct PageHead {
     pub resume: Option<Vec<u8>>,
 }
 
-/// One entry of a page of samples.
+/// An entry in a page of samples.
 #[derive(Debug, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the fields are those of a sample")]
 pub enum PageItem<'a> {

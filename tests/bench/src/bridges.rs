@@ -52,7 +52,7 @@ async fn publish(context: &Context, count: usize) -> Result<()> {
     Ok(())
 }
 
-/// It keeps nothing. With `AckPolicy::All` it acknowledges one message in a thousand.
+/// Reads and discards messages. With `AckPolicy::All` it acknowledges one in a thousand.
 async fn consume(stream: &stream::Stream, count: usize, ack_policy: AckPolicy) -> Result<()> {
     let durable_name = Some(format!("{ack_policy:?}"));
     let max_ack_pending = 8 * IN_FLIGHT as i64;
@@ -62,9 +62,9 @@ async fn consume(stream: &stream::Stream, count: usize, ack_policy: AckPolicy) -
     for left in (0..count).rev() {
         let message = messages.next().await.context("the consumer ended")??;
         if left == 0 {
-            message.double_ack().await.map_err(|it| anyhow!(it))?;
+            message.double_ack().await.map_err(|error| anyhow!(error))?;
         } else if ack_policy == AckPolicy::Explicit || left % IN_FLIGHT == 0 {
-            message.ack().await.map_err(|it| anyhow!(it))?;
+            message.ack().await.map_err(|error| anyhow!(error))?;
         }
     }
     Ok(())

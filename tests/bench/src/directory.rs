@@ -21,7 +21,7 @@ fn row(name: &str, ours: usize, theirs: usize) -> bool {
 }
 
 fn bytes(mesh: &Mesh, chosen: impl Fn(&Sent) -> bool) -> impl Iterator<Item = usize> {
-    mesh.sent.iter().filter(move |it| chosen(it)).map(|it| it.bytes)
+    mesh.sent.iter().filter(move |sent| chosen(sent)).map(|sent| sent.bytes)
 }
 
 fn measure(sites: usize) -> bool {
@@ -33,7 +33,7 @@ fn measure(sites: usize) -> bool {
     mesh.sent.clear();
     mesh.run_for(HOUR_MS);
     let hello = |from, to| {
-        bytes(&mesh, |it| (it.topic, it.from, it.to) == (Topic::HELLO, from, to))
+        bytes(&mesh, |sent| (sent.topic, sent.from, sent.to) == (Topic::HELLO, from, to))
             .max()
             .unwrap_or(usize::MAX)
     };
@@ -59,7 +59,7 @@ fn measure(sites: usize) -> bool {
         mesh.converge(HOUR_MS);
         met &= row(
             name,
-            bytes(&mesh, |it| it.from == at || it.to == at).sum(),
+            bytes(&mesh, |sent| sent.from == at || sent.to == at).sum(),
             objects * OBJECT_BYTES,
         );
     };

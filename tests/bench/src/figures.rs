@@ -28,7 +28,7 @@ pub fn judge(name: &str, ratio: f64, least: f64) -> bool {
     ratio >= least
 }
 
-/// Likewise for the medians of rounds of two rates.
+/// Prints the ratio of the medians of two rates, and says whether it meets its target.
 pub fn compare(name: &str, rounds: impl Iterator<Item = [f64; 2]> + Clone, least: f64) -> bool {
     let [ours, theirs] = [0, 1].map(|at| spread(rounds.clone().map(|round| round[at])));
     judge(&format!("{name}, {} to {}", ours.1, theirs.1), ours.0 / theirs.0, least)

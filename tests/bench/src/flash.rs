@@ -45,7 +45,7 @@ impl Postroad {
 
 impl Subject for Postroad {
     fn push(&mut self) -> Result<()> {
-        // So that each send records the time too, as it would on a device.
+        // Time passes, so that each send records the time too, as it would on a device.
         self.0.wait(10_000);
         Ok(self.0.send("readings", &body())?)
     }
@@ -74,7 +74,7 @@ impl Subject for Postroad {
 #[derive(Clone)]
 struct Lenient(std::rc::Rc<std::cell::RefCell<Part>>);
 
-/// Its bytes, its counts, and each block's wear.
+/// A flash part's bytes, its counts, and each block's wear.
 type Part = (Vec<u8>, FlashCounts, Vec<u64>);
 
 impl ErrorType for Lenient {
@@ -87,8 +87,8 @@ impl ReadNorFlash for Lenient {
     async fn read(&mut self, offset: u32, buffer: &mut [u8]) -> Result<(), NorFlashErrorKind> {
         let (bytes, counts, _) = &mut *self.0.borrow_mut();
         buffer.copy_from_slice(&bytes[offset as usize..][..buffer.len()]);
-        counts.reads = counts.reads + 1;
-        counts.read_bytes = counts.read_bytes + buffer.len() as u64;
+        counts.reads += 1;
+        counts.read_bytes += buffer.len() as u64;
         Ok(())
     }
 
@@ -105,8 +105,8 @@ impl NorFlash for Lenient {
         let (bytes, counts, wear) = &mut *self.0.borrow_mut();
         bytes[from as usize..to as usize].fill(0xFF);
         for erases in &mut wear[from as usize / BLOCK_BYTES..to as usize / BLOCK_BYTES] {
-            *erases = *erases + 1;
-            counts.erases = counts.erases + 1;
+            *erases += 1;
+            counts.erases += 1;
         }
         Ok(())
     }
@@ -114,8 +114,8 @@ impl NorFlash for Lenient {
     async fn write(&mut self, offset: u32, new: &[u8]) -> Result<(), NorFlashErrorKind> {
         let (bytes, counts, _) = &mut *self.0.borrow_mut();
         bytes[offset as usize..].iter_mut().zip(new).for_each(|(old, new)| *old &= new);
-        counts.programs = counts.programs + 1;
-        counts.programmed_bytes = counts.programmed_bytes + new.len() as u64;
+        counts.programs += 1;
+        counts.programmed_bytes += new.len() as u64;
         Ok(())
     }
 }

@@ -85,6 +85,10 @@ pub async fn run() -> Result<bool> {
     println!(
         "Messages a second: a backlog of {BODY_BYTES} bytes each, which Postroad syncs at both ends."
     );
-    Ok(compare("Encrypted to in the clear", rounds.iter().map(|it| [it[0], it[1]]), 0.7)
-        & compare("In the clear to a NATS leaf", rounds.iter().map(|it| [it[1], it[2]]), 2.0))
+    Ok(compare("Encrypted to in the clear", rounds.iter().map(|round| [round[0], round[1]]), 0.7)
+        & compare(
+            "In the clear to a NATS leaf",
+            rounds.iter().map(|round| [round[1], round[2]]),
+            2.0,
+        ))
 }

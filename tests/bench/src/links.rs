@@ -18,8 +18,8 @@ const DELAY: Duration = Duration::from_millis(300);
 const LENGTH: Duration = Duration::from_secs(60);
 const PACKET_BYTES: usize = 1400;
 
-/// One direction: each packet waits its turn on the line, and then takes [`DELAY`] to arrive.
-fn carry(mut from: TcpStream, mut to: TcpStream, bits: u32, carried: Arc<AtomicU64>) {
+/// Relays one direction: each packet waits its turn on the line, and then takes [`DELAY`].
+fn relay(mut from: TcpStream, mut to: TcpStream, bits: u32, carried: Arc<AtomicU64>) {
     let (line, arrivals) = mpsc::channel::<(Instant, Vec<u8>)>();
     spawn(move || {
         let mut packet = [0; PACKET_BYTES];
@@ -49,8 +49,8 @@ fn lay(far: String, bits: u32) -> Result<(String, Arc<AtomicU64>)> {
             let near = near?;
             let far = TcpStream::connect(&far)?;
             near.set_nodelay(true).and(far.set_nodelay(true))?;
-            carry(near.try_clone()?, far.try_clone()?, bits, count.clone());
-            carry(far, near, bits, Arc::default());
+            relay(near.try_clone()?, far.try_clone()?, bits, count.clone());
+            relay(far, near, bits, Arc::default());
             std::io::Result::Ok(())
         })
     });
@@ -74,7 +74,7 @@ async fn fill(binary: &std::path::Path, bits: u32) -> Result<[f64; 2]> {
     let before = carried.load(Ordering::Relaxed);
     tokio::time::sleep(LENGTH).await;
     let bytes = carried.load(Ordering::Relaxed) - before;
-    Ok([bytes, hub.queue("bench").await?.bytes].map(|it| it as f64 / capacity))
+    Ok([bytes, hub.queue("bench").await?.bytes].map(|bytes| bytes as f64 / capacity))
 }
 
 pub async fn run() -> Result<bool> {

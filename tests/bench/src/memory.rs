@@ -25,7 +25,8 @@ struct Row {
 impl Row {
     /// Returns the medians.
     fn print(&self, name: &str) -> [f64; 3] {
-        let [resident, ms] = [0, 1].map(|at| spread(self.restarts.iter().map(|it| it[at])));
+        let [resident, ms] =
+            [0, 1].map(|at| spread(self.restarts.iter().map(|restart| restart[at])));
         println!("{name:24}{:>14.1}{:>14.1}{:>22}", self.filled, resident.0, ms.1);
         [self.filled, resident.0, ms.0]
     }
@@ -44,9 +45,9 @@ async fn postroad(binary: &Path, backlog: usize) -> Result<Row> {
     let mut row = Row { filled: node::resident_mib(&process.0)?, restarts: Vec::new() };
     for round in 1..=ROUNDS {
         drop(process);
-        let (start, address);
-        start = Instant::now();
-        (process, address) = node::serve(binary, folder.path(), &[])?;
+        let start = Instant::now();
+        let (restarted, address) = node::serve(binary, folder.path(), &[])?;
+        process = restarted;
         client = Client::connect(&address).await?;
         send_to(&mut client, "bench", 1).await?;
         let time = ms(start);

@@ -52,14 +52,15 @@ async fn round(
 ) -> Result<[f64; 3]> {
     let folder = node::scratch()?;
     let url = server.url("postgres");
-    let names: Vec<_> =
-        (0..=rows.iter().map(|it| it.0).max().unwrap_or(0)).map(|at| format!("P{at:06}")).collect();
+    let names: Vec<_> = (0..=rows.iter().map(|row| row.0).max().unwrap_or(0))
+        .map(|at| format!("P{at:06}"))
+        .collect();
     let record = async |address: &str, rows: &[Row]| {
         let mut client = Client::connect(address).await?;
         let mut recorder = client.recorder();
         for rows in rows.chunks(message_rows) {
             let sample =
-                |it: &Row| Sample::new(&names[it.0], it.1 * 1_000_000_000, Value::Float(it.2));
+                |row: &Row| Sample::new(&names[row.0], row.1 * 1_000_000_000, Value::Float(row.2));
             recorder.record(&rows.iter().map(sample).collect::<Vec<_>>()).await?;
         }
         recorder.flush().await?;
@@ -130,7 +131,7 @@ pub async fn run() -> Result<bool> {
         for _ in 0..ROUNDS {
             rounds.push(round(&binary, &server, &rows, scans * POINTS).await?);
         }
-        is_met &= compare(name, rounds.iter().map(|it| [it[0], it[1]]), RATIO_MIN);
+        is_met &= compare(name, rounds.iter().map(|round| [round[0], round[1]]), RATIO_MIN);
         println!("  {:.0} bytes a sample in the database, with its indexes", rounds[0][2]);
     }
     Ok(is_met)

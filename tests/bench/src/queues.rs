@@ -13,7 +13,7 @@ use crate::peers::Queue;
 use crate::peers::mosquitto::Mosquitto;
 use crate::{BODY_BYTES, IN_FLIGHT, body, verdict};
 
-/// They fit in the default allowance of RAM.
+/// This many messages fit in the default allowance of RAM.
 const EXPRESS: usize = 200_000;
 const INTERLEAVED: usize = 500_000;
 const QUEUES: usize = 1000;
@@ -33,7 +33,7 @@ impl Bench {
         let folder = node::scratch()?;
         let (process, address) = node::serve(binary, folder.path(), &[])?;
         let mut client = Client::connect(&address).await?;
-        let names = (0..queues).map(|it| format!("bench{it}"));
+        let names = (0..queues).map(|index| format!("bench{index}"));
         let names: Vec<_> = names.collect();
         for name in &names {
             client.create_queue(name, &QueueSettings::default()).await?;
@@ -93,8 +93,8 @@ pub async fn express() -> Result<bool> {
         rounds.push((ours, rate(EXPRESS, async || broker.send(EXPRESS, IN_FLIGHT)).await?));
         broker.check_queued()?;
     }
-    let (ours, our_text) = spread(rounds.iter().map(|it| it.0));
-    let (theirs, their_text) = spread(rounds.iter().map(|it| it.1));
+    let (ours, our_text) = spread(rounds.iter().map(|round| round.0));
+    let (theirs, their_text) = spread(rounds.iter().map(|round| round.1));
     let ratio = ours / theirs;
     println!(
         "Messages a second into RAM: {BODY_BYTES} bytes, {IN_FLIGHT} in flight, median (least-most)."
@@ -114,7 +114,7 @@ pub async fn interleaved() -> Result<bool> {
             let mut bench = Bench::start(&binary, queues).await?;
             // A stride that is prime to their number visits the queues in no helpful order.
             let send = rate(INTERLEAVED, async || {
-                bench.send(INTERLEAVED, &options, &body(), |it| it * 377 % queues).await
+                bench.send(INTERLEAVED, &options, &body(), |index| index * 377 % queues).await
             });
             let send = 1e9 / send.await?;
             let drain = 1e9
@@ -129,7 +129,7 @@ pub async fn interleaved() -> Result<bool> {
     let mut ratio = 0.0;
     for (row, name) in ["send", "drain", "both"].into_iter().enumerate() {
         let [(one, one_text), (many, many_text)] =
-            [0, 1].map(|which| spread(rounds.iter().map(|it| it[which][row])));
+            [0, 1].map(|which| spread(rounds.iter().map(|round| round[which][row])));
         ratio = many / one;
         println!("{name:8}{one_text:>20}{many_text:>20}{ratio:>7.2}");
     }

@@ -97,7 +97,7 @@ fn settle() -> Result<()> {
 struct Race<'r> {
     runtime: &'r Runtime,
     binary: &'r Path,
-    /// It takes too long to start for each round.
+    /// RabbitMQ takes too long to start for each round.
     rabbit: RabbitMq,
 }
 
@@ -156,23 +156,23 @@ pub fn run(runtime: &Runtime) -> Result<bool> {
     let mut rounds = Vec::new();
     let mut lines = Vec::new();
     for _ in 0..ROUNDS {
-        rounds.push(SYSTEMS.iter().map(|it| race.round(*it)).collect::<Result<Vec<_>>>()?);
+        rounds.push(SYSTEMS.iter().map(|system| race.round(*system)).collect::<Result<Vec<_>>>()?);
         lines.push(race.lines(&path, count)?);
     }
 
     println!(
         "Messages a second, of {BODY_BYTES} bytes. Median (least-most) of {ROUNDS} rounds in turn."
     );
-    println!("{:10}{:7}{}", "", "synced", COLUMNS.map(|it| format!("{it:>28}")).concat());
+    println!("{:10}{:7}{}", "", "synced", COLUMNS.map(|column| format!("{column:>28}")).concat());
     let mut medians = Vec::new();
     for (at, (name, is_synced, _)) in SYSTEMS.into_iter().enumerate() {
         let row: [_; 5] =
-            std::array::from_fn(|column| spread(rounds.iter().map(|it| it[at][column])));
+            std::array::from_fn(|column| spread(rounds.iter().map(|round| round[at][column])));
         println!(
             "{name:10}{is_synced:<7}{}",
-            row.each_ref().map(|it| format!("{:>28}", it.1)).concat()
+            row.each_ref().map(|cell| format!("{:>28}", cell.1)).concat()
         );
-        medians.push(row.map(|it| it.0));
+        medians.push(row.map(|cell| cell.0));
     }
     let [ours, redis, rabbit, .., disk] = medians[..] else { unreachable!("there are seven") };
     let best = |row: [f64; 5], first: usize| row[first].max(row[first + 1]);

@@ -15,7 +15,7 @@ use crate::{BODY_BYTES, IN_FLIGHT, body, node, verdict};
 const MESSAGES: usize = 100_000;
 const RATIO_MIN: f64 = 3.0;
 
-/// The same frames go to both, but for the destination.
+/// Both servers get the same frames, but for the destination.
 async fn send(address: SocketAddr, destination: &str) -> Result<f64> {
     let mut stream = BufReader::new(node::connect(address)?);
     let mut frame = Vec::new();

@@ -31,7 +31,7 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// One of good quality.
+    /// A reading of good quality.
     pub fn new(point: &str, time: i64, value: Held) -> Self {
         Self { point: point.into(), time, value, quality: 0 }
     }
@@ -97,7 +97,7 @@ type Samples = BTreeMap<(i64, String), (u64, Reading)>;
 /// All that a node has recorded or been sent.
 #[derive(Clone, Default)]
 pub struct Database {
-    /// Its gaps, in the order that it heard of them.
+    /// The gaps, in the order that the database heard of them.
     pub gaps: Vec<Gap>,
     /// The times and the size of each message of samples, in order and with any repeats.
     pub messages: Vec<(Extent, usize)>,
@@ -141,7 +141,9 @@ impl Database {
     /// Those that still have only their uptime.
     pub fn undated(&self, source: &str) -> Vec<Reading> {
         let boots = self.undated.iter().filter(|((name, _), _)| name == source);
-        boots.flat_map(|(_, samples)| samples.values().map(|(_, it)| it.clone())).collect()
+        boots
+            .flat_map(|(_, samples)| samples.values().map(|(_, reading)| reading.clone()))
+            .collect()
     }
 
     /// What it has of a source's point at one time.
@@ -207,7 +209,7 @@ impl Database {
                 self.clocks.insert((source.into(), boot), offset);
             }
             Entry::Gap { source, destination, extent, cause, version, .. } => {
-                if !self.gaps.iter().any(|it| it.source == source && it.version == version) {
+                if !self.gaps.iter().any(|gap| gap.source == source && gap.version == version) {
                     let source = source.into();
                     let destination = destination.into();
                     let is_filled = false;
@@ -246,7 +248,8 @@ impl Database {
     fn plan(&mut self, own: &str, destination: &str, range: Extent) {
         let mut left = BTreeMap::<_, Vec<_>>::new();
         for (source, samples) in self.dated.iter().filter(|(source, _)| *source != destination) {
-            let wanted = |(_, it): &&(u64, Reading)| (range.from..=range.to).contains(&it.time);
+            let wanted =
+                |(_, reading): &&(u64, Reading)| (range.from..=range.to).contains(&reading.time);
             for (version, reading) in samples.values().filter(wanted) {
                 let version = if source == own { self.own_version } else { *version };
                 left.entry((parse(source), version)).or_default().push(reading.clone());

@@ -20,7 +20,7 @@ struct File {
     cached: Vec<u8>,
     durable: Vec<u8>,
     unsynced: Vec<(usize, Vec<u8>)>,
-    /// Its entry in the folder is durable.
+    /// Whether the file's entry in the folder is durable.
     listed: bool,
     /// Which bytes have been written since it was created.
     written: Vec<bool>,
@@ -39,7 +39,7 @@ struct State {
     read_only: bool,
     message_files_max: usize,
     syncs_until_failure: Option<u64>,
-    /// It has failed a change since it was last opened.
+    /// Whether a change has failed since the disk was last opened.
     has_failed: bool,
     syncs: u64,
     bytes_read: u64,
@@ -87,7 +87,7 @@ impl Disk {
         self.state.borrow_mut()
     }
 
-    /// Its power supply.
+    /// The disk's power supply.
     pub fn power(&self) -> &Power {
         &self.power
     }

@@ -23,7 +23,7 @@ impl Mesh {
     pub fn add_sites(&mut self, sites: usize) {
         for site in 0..sites {
             let role = if site == 0 { Role::Pec } else { Role::Psc };
-            self.add(&format!("S{site}.PSC"), role, Some(0).filter(|_| site > 0), false);
+            self.add(&format!("S{site}.PSC"), role, if site > 0 { Some(0) } else { None }, false);
         }
     }
 
@@ -43,7 +43,7 @@ impl Mesh {
         self.outcome(at, ticket.expect("there is room for the request"))
     }
 
-    /// The same for a look-up.
+    /// Makes a look-up at a node, and waits for the outcome.
     pub fn look_up(&mut self, at: usize, filter: &Filter) -> Option<Outcome> {
         let ticket = self.wake(at).with(|node| node.look_up(filter));
         self.outcome(at, ticket.expect("there is room for the request"))
@@ -52,7 +52,7 @@ impl Mesh {
     fn outcome(&mut self, at: usize, ticket: Ticket) -> Option<Outcome> {
         for _ in 0..600 {
             self.run_for(50);
-            let machine = Some(&mut self.machines[at]).filter(|it| it.is_running())?;
+            let machine = Some(&mut self.machines[at]).filter(|machine| machine.is_running())?;
             if let Some((ended, outcome)) = machine.with(|node| node.next_outcome()) {
                 assert_eq!(ended, ticket);
                 return Some(outcome);
@@ -84,9 +84,11 @@ impl Mesh {
 
     /// Each machine's part in the directory, for a failure's report.
     fn describe(&mut self) -> String {
-        let each = self.machines.iter_mut().filter(|it| it.is_running());
-        each.map(|it| it.with(|node| format!("\n{}: {:?}", node.name(), node.directory_status())))
-            .collect()
+        let each = self.machines.iter_mut().filter(|machine| machine.is_running());
+        each.map(|machine| {
+            machine.with(|node| format!("\n{}: {:?}", node.name(), node.directory_status()))
+        })
+        .collect()
     }
 
     /// Runs until there is no disagreement, and returns how long that took. Panics after `limit_ms`.
@@ -142,7 +144,7 @@ pub fn run_enterprise(seed: u64) -> Tally {
                 } else {
                     Change::Delete(Kind::User, &name)
                 };
-                match mesh.change(at, change).map(|it| it.result) {
+                match mesh.change(at, change).map(|changed| changed.result) {
                     Some(Err(Refusal::Unreachable)) => {
                         tally.add("changes whose owner was away", true)
                     }
@@ -189,7 +191,7 @@ pub fn run_enterprise(seed: u64) -> Tally {
     assert_eq!(mesh.disagreement(), None, "{}", mesh.describe());
     let roles: Vec<_> = (0..mesh.machines.len()).map(|at| mesh.role(at)).collect();
     assert_eq!(
-        [Role::Pec, Role::Psc].map(|role| roles.iter().filter(|it| **it == role).count()),
+        [Role::Pec, Role::Psc].map(|role| roles.iter().filter(|actual| **actual == role).count()),
         [1, 2]
     );
     let listed = mesh.names(0, Kind::User);
@@ -197,8 +199,9 @@ pub fn run_enterprise(seed: u64) -> Tally {
         !is_history_kept || users.iter().all(|(name, exists)| listed.contains(name) == *exists),
         "{users:?} {listed:?}"
     );
-    tally.add("reloads", mesh.sent.iter().filter(|it| it.topic == Topic::RELOAD).count() as u64);
-    mesh.machines.iter().for_each(|it| tally.add("power cuts", it.power_cuts));
+    tally
+        .add("reloads", mesh.sent.iter().filter(|sent| sent.topic == Topic::RELOAD).count() as u64);
+    mesh.machines.iter().for_each(|machine| tally.add("power cuts", machine.power_cuts));
     tally.add("runs of an enterprise", true);
     tally
 }

@@ -137,7 +137,7 @@ impl Chip {
         self.state.borrow().bytes.clone()
     }
 
-    /// Its power supply.
+    /// The flash's power supply.
     pub fn power(&self) -> &Power {
         &self.power
     }
@@ -201,8 +201,11 @@ impl<const WRITE: usize, const ERASE: usize> ReadNorFlash for Flash<WRITE, ERASE
         let state = &mut *self.0.state.borrow_mut();
         let start = offset as usize;
         let unit = self.0.write_bytes;
-        let misread =
-            state.misreads.as_ref().filter(|it| it.0.contains(&state.counts.reads)).map(|it| it.1);
+        let misread = state
+            .misreads
+            .as_ref()
+            .filter(|misreads| misreads.0.contains(&state.counts.reads))
+            .map(|misreads| misreads.1);
         state.counts.reads += 1;
         state.counts.read_bytes += buffer.len() as u64;
         if let Some(Misread::Error(kind)) = misread {

@@ -36,7 +36,7 @@ struct Job {
     to: usize,
     committed: bool,
     was_delivered: bool,
-    /// It was received by a transaction that committed, or taken from the dead letters.
+    /// Whether a committed transaction received the job, or it was taken from the dead letters.
     done: bool,
     dead: bool,
     journalled: bool,
@@ -75,10 +75,10 @@ fn number_in(bytes: &[u8]) -> u64 {
 
 /// How many notices have arrived, and how many were left out for want of room.
 fn notices(world: &mut World) -> [u64; 2] {
-    world.machines[..2].iter_mut().fold([0; 2], |[arrived, left_out], it| {
+    world.machines[..2].iter_mut().fold([0; 2], |[arrived, left_out], machine| {
         [
-            arrived + it.account("notices").accepted,
-            left_out + it.with(|node| node.notices_dropped()),
+            arrived + machine.account("notices").accepted,
+            left_out + machine.with(|node| node.notices_dropped()),
         ]
     })
 }
@@ -183,7 +183,7 @@ impl Jobs {
             return;
         }
         machine.check_ledger();
-        if let Some(pending) = self.pending[at].take_if(|it| it.start != machine.starts) {
+        if let Some(pending) = self.pending[at].take_if(|pending| pending.start != machine.starts) {
             let committed = machine.with(|node| node.last_sent(JOB_PRODUCER)) == pending.number;
             assert!(
                 !committed || pending.transaction.is_none(),
@@ -217,7 +217,8 @@ impl Jobs {
 
     /// A job that has been seen, which shows that its transaction committed.
     fn job(&mut self, id: MessageId) -> &mut Job {
-        let is_open = |it: &Pending| it.transaction.is_some() && it.sent.contains(&id);
+        let is_open =
+            |pending: &Pending| pending.transaction.is_some() && pending.sent.contains(&id);
         assert!(!self.pending.iter().flatten().any(is_open), "{id} was seen before its commit");
         let job = self.jobs.get_mut(&id).unwrap_or_else(|| panic!("{id} was sent and aborted"));
         job.committed = true;
@@ -227,7 +228,8 @@ impl Jobs {
     /// Takes one step in the machine's transaction. In the calm, no new jobs are made.
     fn transact(&mut self, world: &mut World, at: usize, stormy: bool) -> Result<(), Error> {
         let machine = &mut world.machines[at];
-        let Some(transaction) = self.pending[at].as_ref().and_then(|it| it.transaction) else {
+        let Some(transaction) = self.pending[at].as_ref().and_then(|pending| pending.transaction)
+        else {
             let transaction =
                 Some(machine.with(|node| node.retry(|node| node.begin_transaction(Consumer(0))))?);
             self.numbers += 1;
@@ -366,7 +368,7 @@ impl Jobs {
                 if delivery.reason().is_some()
                     && delivery.id() != MessageId::new(0, number_of(&bytes))
                 {
-                    // It is another workload's.
+                    // The message belongs to another workload.
                     machine.with(|node| node.release(Consumer(0), &delivery.receipt()));
                     break;
                 }

@@ -11,13 +11,14 @@ use crate::{Machine, address};
 pub type Listing = BTreeMap<(Kind, String), (Guid, BTreeMap<Property, String>)>;
 
 pub(crate) fn listing(node: &Node) -> Listing {
-    let current = node
-        .objects()
-        .filter_map(|it| node.object(it.id()).filter(|best| best.partition() == it.partition()));
-    let entries = current.filter_map(|it| {
-        let name = format!("{}/{}", it.get(Property::NODE), it.get(Property::NAME));
-        let properties = it.properties().map(|(which, text)| (which, text.to_owned())).collect();
-        Some(((it.kind()?, name.trim_start_matches('/').to_owned()), (it.id(), properties)))
+    let current = node.objects().filter_map(|object| {
+        node.object(object.id()).filter(|best| best.partition() == object.partition())
+    });
+    let entries = current.filter_map(|object| {
+        let name = format!("{}/{}", object.get(Property::NODE), object.get(Property::NAME));
+        let properties =
+            object.properties().map(|(which, text)| (which, text.to_owned())).collect();
+        Some(((object.kind()?, name.trim_start_matches('/').to_owned()), (object.id(), properties)))
     });
     entries.collect()
 }
@@ -30,10 +31,10 @@ fn public_queues(node: &mut Node) -> Vec<(String, Guid, String)> {
     while let Some(next) = node.next_queue(number) {
         number = next;
         let describe = |node: &mut Node| {
-            let it = node.queue_status(number)?;
-            Ok(it
-                .guid
-                .map(|guid| (format!("{own}/{}", it.name), guid, it.options.label.to_owned())))
+            let status = node.queue_status(number)?;
+            Ok(status.guid.map(|guid| {
+                (format!("{own}/{}", status.name), guid, status.options.label.to_owned())
+            }))
         };
         found.extend(node.retry(describe).expect("the queue can be read"));
     }
@@ -55,7 +56,7 @@ impl Machine {
 
     /// What it is now.
     pub(crate) fn role(&mut self) -> Role {
-        self.with(|node| node.directory_status().map_or(Role::Off, |it| it.role))
+        self.with(|node| node.directory_status().map_or(Role::Off, |status| status.role))
     }
 }
 
@@ -70,12 +71,16 @@ pub(crate) fn disagreement(machines: &mut [Machine]) -> Option<String> {
     let first = *controllers.first()?;
     let mut positions = |at: usize| {
         machines[at].with(|node| {
-            node.partitions().map(|it| (it.id, it.term, it.number, it.is_whole)).collect::<Vec<_>>()
+            node.partitions()
+                .map(|partition| {
+                    (partition.id, partition.term, partition.number, partition.is_whole)
+                })
+                .collect::<Vec<_>>()
         })
     };
     let expected = positions(first);
     if let Some((at, other)) =
-        controllers.iter().map(|at| (at, positions(*at))).find(|it| it.1 != expected)
+        controllers.iter().map(|at| (at, positions(*at))).find(|found| found.1 != expected)
     {
         return Some(format!("machine {first} is at {expected:?}, and {at} at {other:?}"));
     }

@@ -1,4 +1,4 @@
-//! One simulated computer: storage, a clock, and a node that can be started and stopped.
+//! A simulated computer: storage, a clock, and a node that can be started and stopped.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -30,7 +30,7 @@ pub enum Hardware {
 }
 
 impl Hardware {
-    /// Its power supply.
+    /// The machine's power supply.
     pub fn power(&self) -> &Power {
         match self {
             Self::Disk(disk) => disk.power(),
@@ -172,7 +172,7 @@ pub(crate) fn small_limits() -> Limits {
 
 /// A computer that runs a node.
 pub struct Machine {
-    /// Its storage. Replace it only while it is stopped.
+    /// The storage. Replace it only while the machine is stopped.
     pub hardware: Hardware,
     /// The memory it will start with.
     pub limits: Limits,
@@ -198,11 +198,11 @@ pub struct Machine {
     pub starts: u64,
     /// How many times its power has failed while a node was running or starting.
     pub power_cuts: u64,
-    /// Its disk has run out of space at some time, and then even a removal may be refused.
+    /// Whether the disk has ever run out of space, after which even a removal may be refused.
     pub(crate) has_been_full: bool,
     /// The tag of a slot of its flash has been damaged.
     pub(crate) has_lost_tags: bool,
-    /// Its nodes write notices and copies, so a call may erase more than one block.
+    /// Whether the node writes notices and copies, so that a call may erase more than one block.
     pub makes_copies: bool,
     clock: SimulatedClock,
     random: Rng,
@@ -262,7 +262,7 @@ impl Machine {
         self.clock.wall.get()
     }
 
-    /// Its disk, if that is what it has.
+    /// The machine's disk, if that is its storage.
     pub fn disk(&self) -> Disk {
         let Hardware::Disk(disk) = &self.hardware else { panic!("this machine has flash") };
         disk.clone()
@@ -289,8 +289,9 @@ impl Machine {
     pub fn start(&mut self) -> Result<(), Error> {
         self.running = None;
         let segments = MutBorrow::new([Segment::default(); FLASH_SEGMENTS]);
-        let storage = Opened::try_new(segments, |it| self.hardware.open(it.borrow_mut()))?;
-        let geometry = storage.with_dependent(|_, it| it.geometry());
+        let storage =
+            Opened::try_new(segments, |segments| self.hardware.open(segments.borrow_mut()))?;
+        let geometry = storage.with_dependent(|_, storage| storage.geometry());
         let memory = HeapMemory::new(&self.limits, &geometry, 0);
         self.clock.booted = self.clock.now.get();
         let parts = Parts {
@@ -310,7 +311,8 @@ impl Machine {
                 config.forward = &parts.forward;
                 config.has_database = self.database.is_some();
             }
-            let storage = parts.storage.with_dependent_mut(|_, it| &mut **it as &mut dyn Storage);
+            let storage =
+                parts.storage.with_dependent_mut(|_, storage| &mut **storage as &mut dyn Storage);
             Node::mount(
                 storage,
                 &parts.clock,
@@ -320,7 +322,7 @@ impl Machine {
             )
         });
         self.running = Some(running?);
-        self.starts = self.starts + 1;
+        self.starts += 1;
         self.with(|_| ());
         #[cfg(feature = "history")]
         self.load_saved()?;
@@ -394,7 +396,8 @@ impl Machine {
     /// Does housekeeping as a host does before it sleeps, and returns how long it may. Checks that
     /// it is not told to spin, and that it has left nothing undone.
     pub fn doze(&mut self) -> Result<Option<u64>, Error> {
-        let is_syncing = |it: &Hardware| matches!(it, Hardware::Disk(disk) if disk.is_syncing());
+        let is_syncing =
+            |hardware: &Hardware| matches!(hardware, Hardware::Disk(disk) if disk.is_syncing());
         for steps in 0.. {
             assert!(steps < 100_000, "housekeeping never ends");
             if !self.turn(|node| node.work())? && !is_syncing(&self.hardware) {
@@ -422,7 +425,7 @@ impl Machine {
         self.send_with(to, &SendOptions::default(), body)
     }
 
-    /// The same, with options.
+    /// Sends a message with options.
     pub fn send_with(&mut self, to: &str, options: &SendOptions, body: &[u8]) -> Result<(), Error> {
         self.commit(|node| node.send(&address(to), options, body))
     }
@@ -446,7 +449,7 @@ impl Machine {
         })
     }
 
-    /// The same, with as many as `more` of those that are stored after it.
+    /// Leases a message, with as many as `more` of those that are stored after it.
     #[cfg(feature = "server")]
     pub fn lease_many(
         &mut self,
@@ -454,11 +457,11 @@ impl Machine {
         more: u32,
     ) -> Result<Vec<(Delivery, Vec<u8>)>, Error> {
         let mut leased = Vec::from_iter(self.lease(queue)?);
-        let Some(last) = leased.first().map(|it| it.0).filter(|_| more > 0) else {
+        let Some(last) = leased.first().map(|lease| lease.0).filter(|_| more > 0) else {
             return Ok(leased);
         };
-        let mut take = |it: &Delivery, _: &postroad_core::Properties, stored: &[u8]| {
-            leased.push((*it, stored[it.attribute_bytes() as usize..].to_vec()));
+        let mut take = |delivery: &Delivery, _: &postroad_core::Properties, stored: &[u8]| {
+            leased.push((*delivery, stored[delivery.attribute_bytes() as usize..].to_vec()));
             true
         };
         match self.with(|node| node.receive_after(&last, Consumer(0), None, more, &mut take)) {
@@ -484,7 +487,7 @@ impl Machine {
         std::iter::from_fn(|| self.take(queue).expect("the queue can be read")).collect()
     }
 
-    /// Its peers, its queues and its last events, for a failure's report.
+    /// The node's peers, queues and last events, for a failure's report.
     pub fn describe(&mut self) -> String {
         let mut lines = self.with(|node| {
             let mut lines = vec![format!("{} uses {:?}", node.name(), node.space())];
@@ -496,7 +499,10 @@ impl Machine {
             while let Some(next) = node.next_queue(queue) {
                 queue = next;
                 let status = node.queue_status(queue);
-                lines.push(format!("{:?}", status.map(|it| (it.node, it.name, it.messages))));
+                lines.push(format!(
+                    "{:?}",
+                    status.map(|status| (status.node, status.name, status.messages))
+                ));
             }
             lines
         });
@@ -522,20 +528,20 @@ impl Machine {
     /// Checks that the node's account adds up, and returns it. A device counts only what is queued.
     #[track_caller]
     pub fn check_ledger(&mut self) -> Account {
-        let it = self.with(|node| node.account());
+        let account = self.with(|node| node.account());
         let fates = [
-            it.delivered,
-            it.queued,
-            it.expired,
-            it.dropped,
-            it.purged,
-            it.dead_lettered,
-            it.in_doubt,
-            it.lost,
+            account.delivered,
+            account.queued,
+            account.expired,
+            account.dropped,
+            account.purged,
+            account.dead_lettered,
+            account.in_doubt,
+            account.lost,
         ];
         if cfg!(feature = "server") {
-            assert_eq!(it.accepted, fates.iter().sum::<u64>(), "{it:?}");
+            assert_eq!(account.accepted, fates.iter().sum::<u64>(), "{account:?}");
         }
-        it
+        account
     }
 }

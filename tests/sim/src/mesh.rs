@@ -42,11 +42,11 @@ pub struct Sent {
     pub to: usize,
     /// What it was.
     pub topic: Topic,
-    /// Its whole size on the link.
+    /// The whole size on the link.
     pub bytes: usize,
 }
 
-/// One machine's end of a connection.
+/// A machine's end of a connection.
 struct End {
     other: usize,
     link: LinkId,
@@ -70,7 +70,7 @@ pub struct Mesh {
     pub machines: Vec<Machine>,
     /// What new machines are given.
     pub limits: Limits,
-    /// Likewise.
+    /// The directory's settings that new machines are given.
     pub settings: postroad_core::directory::Settings<'static>,
     /// Whether each is given a key and paired with its controller. Its messages cannot then be seen.
     pub has_keys: bool,
@@ -135,10 +135,10 @@ impl Mesh {
         machine.limits = self.limits.clone();
         machine.config.directory = self.settings;
         let at = self.machines.len();
-        let controller = controller.map(|it| self.name(it));
+        let controller = controller.map(|controller| self.name(controller));
         let settings = &mut machine.config.directory;
         settings.role = Some(role);
-        settings.controller = controller.map(|it| &*Box::leak(it.into()));
+        settings.controller = controller.map(|name| &*Box::leak(name.into()));
         settings.address = if behind_nat { "" } else { name.to_owned().leak() };
         self.places.insert(name.to_owned(), at);
         self.machines.push(machine);
@@ -230,7 +230,8 @@ impl Mesh {
         while self.now() < end {
             let due = self.hosts.iter().filter_map(|host| host.wake_at).min().unwrap_or(end);
             self.now.set(due.min(end).next_multiple_of(STEP_MS).max(self.now() + STEP_MS));
-            let is_due = |at: &usize| self.hosts[*at].wake_at.is_some_and(|it| it <= self.now());
+            let is_due =
+                |at: &usize| self.hosts[*at].wake_at.is_some_and(|wake_at| wake_at <= self.now());
             let due: Vec<_> = (0..self.hosts.len()).filter(is_due).collect();
             for end in self.hosts.iter_mut().flat_map(|host| host.ends.values_mut()) {
                 end.input.append(&mut end.arriving);
@@ -251,7 +252,7 @@ impl Mesh {
         }
     }
 
-    /// One round of a host's loop.
+    /// Runs one round of a host's loop.
     fn round(&mut self, at: usize) -> Result<(), Error> {
         let host = &mut self.hosts[at];
         let machine = &mut self.machines[at];
@@ -322,10 +323,12 @@ impl Mesh {
         let controller = self.machines[at].config.directory.controller;
         let now = self.now();
         let wanted: Vec<(PeerId, usize)> = self.machines[at].with(|node| {
-            let peers = std::iter::successors(node.next_peer(None), |it| node.next_peer(Some(*it)));
+            let peers =
+                std::iter::successors(node.next_peer(None), |peer| node.next_peer(Some(*peer)));
             let place = |peer| {
-                let given = controller.filter(|it| node.peer_name(peer) == Some(it));
-                let address = given.map(|it| it.as_str()).or(node.address_to_dial(peer))?;
+                let given =
+                    controller.filter(|controller| node.peer_name(peer) == Some(controller));
+                let address = given.map(|name| name.as_str()).or(node.address_to_dial(peer))?;
                 Some((peer, self.places[address]))
             };
             peers.filter(|peer| !node.is_connected(*peer)).filter_map(place).collect()
@@ -340,7 +343,7 @@ impl Mesh {
             }
             let dial_at = *dial_at;
             let host = &mut self.hosts[at];
-            host.wake_at = Some(host.wake_at.map_or(dial_at, |it| it.min(dial_at)));
+            host.wake_at = Some(host.wake_at.map_or(dial_at, |wake_at| wake_at.min(dial_at)));
             let is_reachable =
                 self.sides[at] == self.sides[other] && self.machines[other].is_running();
             if is_due && is_reachable && host.ends.values().all(|end| end.other != other) {

@@ -15,7 +15,7 @@ struct Seen {
     id: MessageId,
     /// The machine that offered it, and why it was a dead letter there, if it was.
     place: (usize, Option<Reason>),
-    /// Its acknowledgement is known to be durable.
+    /// Whether the acknowledgement is known to be durable.
     removed: bool,
 }
 
@@ -26,7 +26,7 @@ pub struct Flow {
     pub priority: u8,
     pub time_to_live_ms: Option<u64>,
     pub body_bytes_max: usize,
-    /// Its sends are made safe to repeat by their ids, and not by a sequence.
+    /// Whether sends are made safe to repeat by their ids, and not by a sequence.
     pub is_unique: bool,
     /// When each message was first given to the node.
     pub offered_at: BTreeMap<u64, u64>,
@@ -106,7 +106,7 @@ impl Model {
                 !seen.removed,
                 "flow {index} message {number} came back after it was acknowledged"
             );
-            // It may expire where it lies, but it is never in two places.
+            // A message may expire where it lies, but it is never in two places.
             let expired_here = seen.place.0 == at && reason == Some(Reason::Expired);
             assert!(
                 seen.place == (at, reason) || expired_here,

@@ -84,9 +84,10 @@ impl Publishers {
     fn change_user(&mut self, world: &mut World, at: usize) -> Result<(), Error> {
         let name = format!("user{}", self.random.u8(..4));
         let exists = self.random.u8(..3) != 0;
-        let change = match exists {
-            true => Change::Create(Kind::User, &name, &[]),
-            false => Change::Delete(Kind::User, &name),
+        let change = if exists {
+            Change::Create(Kind::User, &name, &[])
+        } else {
+            Change::Delete(Kind::User, &name)
         };
         let machine = &mut world.machines[at];
         let ticket = machine.with(|node| node.retry(|node| node.request_change(&change)))?;
@@ -155,7 +156,10 @@ impl Workload for Publishers {
         let listed = world.machines[pec].with(|node| listing(node));
         for (name, exists) in &self.users {
             let is_listed = listed.contains_key(&(Kind::User, name.clone()));
-            assert!(exists.is_none_or(|it| it == is_listed), "{name} is listed: {is_listed}");
+            assert!(
+                exists.is_none_or(|exists| exists == is_listed),
+                "{name} is listed: {is_listed}"
+            );
         }
     }
 }

@@ -11,7 +11,7 @@ impl Machine {
         self.record_with(&RecordOptions::default(), readings)
     }
 
-    /// The same, with options.
+    /// Records samples with options.
     pub fn record_with(
         &mut self,
         options: &RecordOptions,
@@ -21,7 +21,7 @@ impl Machine {
         self.commit(|node| node.record(&samples, options))
     }
 
-    /// Its database.
+    /// The machine's history database.
     #[track_caller]
     pub fn database(&mut self) -> &mut Database {
         self.database.as_mut().expect("the machine has a database")
@@ -87,7 +87,8 @@ impl Machine {
     /// Whether nothing is pending, queued or untold, and its database has caught up.
     pub fn is_history_idle(&mut self) -> bool {
         let database = self.database.take();
-        let followed = database.as_ref().is_none_or(|it| self.with(|node| it.is_idle(node)));
+        let followed =
+            database.as_ref().is_none_or(|database| self.with(|node| database.is_idle(node)));
         self.database = database;
         let kept = self.kept_notes();
         followed

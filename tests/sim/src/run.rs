@@ -1,4 +1,4 @@
-//! One seed's run: applications on a random network, a storm of faults, and then calm, in which
+//! The run of a seed: applications on a random network, a storm of faults, and then calm, in which
 //! everything must drain.
 
 use fastrand::Rng;
@@ -101,14 +101,14 @@ impl Plan {
         let count = random.usize(if self.work == Work::Traffic { 1 } else { 2 }..=NODES_MAX);
         let mut world = World::random(seed, count, is_mixed, &mut random);
         let mut workloads = self.workloads(&mut world, &mut random);
-        world.machines.iter_mut().for_each(|it| it.start().expect("a new store mounts"));
-        workloads.iter_mut().for_each(|it| it.open(&mut world));
+        world.machines.iter_mut().for_each(|machine| machine.start().expect("a new store mounts"));
+        workloads.iter_mut().for_each(|workload| workload.open(&mut world));
 
         for _ in 0..self.steps {
             if random.f64() < self.fault_chance {
                 world.inject_fault();
             }
-            workloads.iter_mut().for_each(|it| it.storm(&mut world));
+            workloads.iter_mut().for_each(|workload| workload.storm(&mut world));
             if random.u8(..8) == 0 {
                 world.sleep(random.usize(..count), random.u64(1..150));
             }
@@ -117,7 +117,7 @@ impl Plan {
         }
         world.heal();
         drain(&mut world, &mut workloads);
-        workloads.iter_mut().for_each(|it| it.check(&mut world));
+        workloads.iter_mut().for_each(|workload| workload.check(&mut world));
         world.check_reports();
         world.tally.add("runs with every feature", is_mixed);
         world.tally
@@ -153,7 +153,7 @@ fn drain(world: &mut World, workloads: &mut [Box<dyn Workload>]) {
     for _ in 0..CALM_STEPS_MAX {
         world.step(CALM_STEP_MS);
         done.clear();
-        done.extend(workloads.iter_mut().map(|it| it.calm(world)));
+        done.extend(workloads.iter_mut().map(|workload| workload.calm(world)));
         if !done.contains(&false) && world.machines.iter_mut().all(is_empty) {
             return;
         }

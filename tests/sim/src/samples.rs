@@ -48,7 +48,7 @@ fn name(at: usize) -> NodeName {
 /// Whether a note may be waiting for room in a queue that is now empty.
 fn is_blocked(machine: &mut Machine) -> bool {
     let forward = machine.forward.clone();
-    forward.iter().any(|it| machine.forwarding(it.to.as_str()).blocked.is_some())
+    forward.iter().any(|forward| machine.forwarding(forward.to.as_str()).blocked.is_some())
 }
 
 fn random_forward(to: NodeName, is_lossless: bool, random: &mut Rng) -> Forward {
@@ -92,14 +92,14 @@ impl Workload for Samples {
         for at in 0..self.writers.len() {
             self.write(world, at);
             let machine = &mut world.machines[at];
-            machine.database.iter_mut().for_each(|it| it.is_stalled = false);
+            machine.database.iter_mut().for_each(|database| database.is_stalled = false);
             if is_first && self.is_alone {
                 // Removing a peer leaves requests and other nodes' notes there.
                 let purged = machine.commit(|node| node.purge_queue(&address(DEAD_LETTERS)));
                 assert!(purged.expect("the storage is healed") == 0 || !self.is_lossless);
             }
             // With no interval, the last samples would be pending for good.
-            if machine.forward.iter().any(|it| it.interval_ms.is_none()) {
+            if machine.forward.iter().any(|forward| forward.interval_ms.is_none()) {
                 let result = machine.commit(|node| node.flush_history());
                 assert!(matches!(result, Ok(()) | Err(Error::StoreFull | Error::PeerFull)));
             }
@@ -119,7 +119,7 @@ impl Workload for Samples {
                 assert!(!self.is_lossless || database.gaps.is_empty(), "{context}: a gap");
                 for held in database.readings(NAMES[source]) {
                     let written = writer.written.get(&(held.time, held.point.clone()));
-                    let is_real = written.is_some_and(|it| it.contains(&held));
+                    let is_real = written.is_some_and(|readings| readings.contains(&held));
                     assert!(is_real, "{context}: nobody wrote {held:?}");
                 }
                 for ((time, point), all) in writer.written.iter().filter(|_| reached.contains(&at))
@@ -240,7 +240,7 @@ impl Samples {
             (3, _) => machine.commit(|node| node.flush_history()),
             (4, _) => {
                 let followed = machine.with(|node| node.history_followed());
-                machine.database.iter_mut().for_each(|it| it.position = followed);
+                machine.database.iter_mut().for_each(|database| database.position = followed);
                 Ok(())
             }
             // What a relay holds for others leaves no gap, so only the first machine does this.
@@ -253,7 +253,10 @@ impl Samples {
                 })
             }
             (6, _) => {
-                machine.database.iter_mut().for_each(|it| it.is_stalled = !it.is_stalled);
+                machine
+                    .database
+                    .iter_mut()
+                    .for_each(|database| database.is_stalled = !database.is_stalled);
                 Ok(())
             }
             (7, _) => {
@@ -274,7 +277,7 @@ impl Samples {
         let mut reached = vec![source];
         while let Some(next) = (0..self.writers.len()).find(|to| {
             let mut forward = reached.iter().flat_map(|at| &world.machines[*at].forward);
-            !reached.contains(to) && forward.any(|it| it.to == name(*to))
+            !reached.contains(to) && forward.any(|forward| forward.to == name(*to))
         }) {
             reached.push(next);
         }

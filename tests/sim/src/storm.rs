@@ -10,7 +10,7 @@ use crate::{Chip, Disk, Hardware, Machine, Misread, Wire, World};
 
 pub(crate) const NAMES: [&str; 3] = ["FIELD.WELL", "FIELD.GATE", "HQ.HUB"];
 pub(crate) static PARSED_NAMES: LazyLock<[NodeName; 3]> =
-    LazyLock::new(|| NAMES.map(|it| it.parse().expect("a name")));
+    LazyLock::new(|| NAMES.map(|name| name.parse().expect("a name")));
 
 /// A directory sends nothing on a link whose frames are much smaller.
 const DIRECTORY_FRAME_BYTES: usize = 1400;
@@ -120,8 +120,8 @@ impl World {
         for at in 0..self.machines.len() {
             let key = self.machines[at].give_key(seed << 8 | at as u64);
             let name = self.machines[at].config.name.clone().expect("machines have names");
-            self.machines.iter_mut().for_each(|it| {
-                it.list_key(name.as_str(), key, Some(postroad_core::access::Grants::ALL))
+            self.machines.iter_mut().for_each(|machine| {
+                machine.list_key(name.as_str(), key, Some(postroad_core::access::Grants::ALL))
             });
         }
     }
@@ -163,9 +163,10 @@ impl World {
             (21, None, _) => {
                 let chip = machine.chip();
                 let start = random.choice(chip.slot_starts()).expect("a flash has slots");
-                match random.bool() {
-                    true => chip.make_unreadable(start),
-                    false => (0..3).for_each(|at| chip.flip(start + 8 * at + random.usize(..8))),
+                if random.bool() {
+                    chip.make_unreadable(start)
+                } else {
+                    (0..3).for_each(|at| chip.flip(start + 8 * at + random.usize(..8)))
                 }
                 machine.has_lost_tags = true;
                 tally.add("tags of slots damaged", true);

@@ -8,7 +8,7 @@ use std::fmt;
 pub struct Tally(BTreeMap<&'static str, u64>);
 
 impl Tally {
-    /// One count, which is zero if nothing was added to it.
+    /// The count of that name, which is zero if nothing was added to it.
     pub fn get(&self, name: &str) -> u64 {
         self.0.get(name).copied().unwrap_or(0)
     }

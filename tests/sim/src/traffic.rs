@@ -101,7 +101,7 @@ impl Traffic {
             flow.time_to_live_ms = (random.u8(..4) == 0).then(|| random.u64(10..8000));
             flow.body_bytes_max = [20, 300, 2500][random.usize(..3)];
             // A node remembers few ids, so each has one sender of them. On the first it is `Jobs`.
-            let is_free = model.flows.iter().all(|it| it.from != from || !it.is_unique);
+            let is_free = model.flows.iter().all(|flow| flow.from != from || !flow.is_unique);
             flow.is_unique =
                 cfg!(feature = "server") && is_free && (is_alone || from > 0) && random.bool();
             model.flows.push(flow);
@@ -114,7 +114,7 @@ impl Traffic {
         let at = self.random.usize(..world.machines.len());
         if world.machines[at].is_running() {
             let flows =
-                self.model.flows.iter_mut().filter(|it| (it.to, it.queue) == (at, "purged"));
+                self.model.flows.iter_mut().filter(|flow| (flow.to, flow.queue) == (at, "purged"));
             flows.for_each(|flow| flow.purged = flow.offered);
             let result = world.machines[at].commit(|node| node.purge_queue(&address("purged")));
             world.survive_if_full(at, result);
@@ -144,20 +144,22 @@ impl Traffic {
         while staged < last {
             let body = self.model.body(index, staged + 1);
             let chunk = self.random.usize(1..3000);
-            match is_unique {
-                true => options.id = Some(MessageId::new(1 + index as u64, staged + 1)),
-                false => {
-                    options.sequence = Some(Sequence { producer: index as u64, number: staged + 1 })
-                }
+            if is_unique {
+                options.id = Some(MessageId::new(1 + index as u64, staged + 1))
+            } else {
+                options.sequence = Some(Sequence { producer: index as u64, number: staged + 1 })
             }
             self.model.flows[index].offered_at.entry(staged + 1).or_insert(world.now());
             let offered = self.model.flows[index].offered;
             self.model.flows[index].offered = offered.max(staged + 1);
             // An upload needs space even to find out that it is a repeat.
             let chunked = chunk < 300 && staged >= offered && !is_unique;
-            let result = world.machines[at].with(|node| match chunked {
-                true => upload(node, &to, &options, &body, chunk),
-                false => node.retry(|node| node.send(&to, &options, &body)),
+            let result = world.machines[at].with(|node| {
+                if chunked {
+                    upload(node, &to, &options, &body, chunk)
+                } else {
+                    node.retry(|node| node.send(&to, &options, &body))
+                }
             });
             if let Err(refusal @ (Error::StoreFull | Error::QueueFull)) = result {
                 assert!(staged >= self.model.flows[index].accepted, "a repeat was refused");
@@ -190,13 +192,15 @@ impl Traffic {
                 Err(Error::Limit(Limit::Leases) | Error::StoreFull) => break,
                 result => result,
             };
-            let Some(leased) = world.survive(at, result).filter(|it| !it.is_empty()) else { break };
+            let Some(leased) = world.survive(at, result).filter(|leased| !leased.is_empty()) else {
+                break;
+            };
             world.tally.add("messages received in bulk", leased.len() as u64 - 1);
             let mut leased = leased.into_iter();
             while let Some((delivery, body)) = leased.next() {
                 if delivery.reason() == Some(Reason::TooManyDeliveries) {
-                    // It is a job.
-                    for unwanted in leased.map(|it| it.0).chain([delivery]) {
+                    // The message is a job.
+                    for unwanted in leased.map(|lease| lease.0).chain([delivery]) {
                         world.machines[at]
                             .with(|node| node.release(Consumer(0), &unwanted.receipt()));
                     }
@@ -229,9 +233,10 @@ impl Traffic {
             } else if choice == 2 {
                 machine.with(|node| node.release(Consumer(0), &held.receipt));
             } else {
-                let more = rest.iter().take_while(|it| choice > 6 && it.machine == held.machine);
+                let more =
+                    rest.iter().take_while(|other| choice > 6 && other.machine == held.machine);
                 let receipts: Vec<_> =
-                    [&held].into_iter().chain(more).map(|it| it.receipt).collect();
+                    [&held].into_iter().chain(more).map(|one| one.receipt).collect();
                 let result = machine.commit(|node| match choice > 6 {
                     #[cfg(feature = "server")]
                     true => node.acknowledge_first(&receipts),
@@ -244,7 +249,7 @@ impl Traffic {
                 let Some(count) = world.survive(held.machine, result) else { continue };
                 world.tally.add("messages acknowledged in bulk", count as u64 - 1);
                 for Held { message, .. } in [held].into_iter().chain(rest.drain(..count - 1)) {
-                    // One whose lease ended may have expired since, and be a dead letter now.
+                    // A message whose lease ended may have expired since, and be a dead letter now.
                     if self.model.flows[message.0].time_to_live_ms.is_none() {
                         self.model.removed(message);
                     }

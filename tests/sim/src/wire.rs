@@ -10,7 +10,7 @@ use crate::Machine;
 /// A kind of frame that no node knows.
 pub(crate) const UNKNOWN_FRAME: u8 = 126;
 
-/// One machine's side of a wire.
+/// A machine's side of a wire.
 #[derive(Default)]
 struct End {
     /// The link, and which start of the machine it belongs to.
@@ -180,7 +180,9 @@ impl Wire {
         let link = self.link(side, machines);
         let end = &mut self.ends[side];
         while let Some((_, bytes)) = end.arriving.pop_front_if(|(at, _)| *at <= now) {
-            end.input.extend(bytes.iter().filter(|_| link.is_some()));
+            if link.is_some() {
+                end.input.extend(bytes.iter());
+            }
         }
         let Some(link) = link else { return Ok(()) };
         loop {
@@ -213,7 +215,10 @@ impl Wire {
             self.imitate_device(side, &mut bytes);
         }
         self.transmitted[side] += bytes.len() as u64;
-        if let Some(capture) = self.capture.as_mut().filter(|_| side == 0 && !bytes.is_empty()) {
+        if let Some(capture) = &mut self.capture
+            && side == 0
+            && !bytes.is_empty()
+        {
             capture.push(bytes.clone());
         }
         if let Some(kept) = self.bytes_before_cut(&bytes) {
@@ -231,7 +236,7 @@ impl Wire {
             let arriving = &mut self.ends[1 - side].arriving;
             // A piece is what the bottleneck passes in 10 ms.
             let (piece_bytes, piece_ms) =
-                self.bytes_per_second.map_or((usize::MAX, 0), |it| (it as usize / 100, 10));
+                self.bytes_per_second.map_or((usize::MAX, 0), |rate| (rate as usize / 100, 10));
             for piece in bytes.chunks(piece_bytes) {
                 let at = arriving.back().map_or(0, |(at, _)| *at).max(now + self.latency_ms);
                 arriving.push_back((

@@ -94,7 +94,7 @@ impl World {
                 self.tally.add("power cuts within a write, an erase or a sync", true);
                 machine.cut_power();
             }
-            Err(Error::Storage) if matches!(&machine.hardware, Hardware::Disk(it) if it.has_failed()) =>
+            Err(Error::Storage) if matches!(&machine.hardware, Hardware::Disk(disk) if disk.has_failed()) =>
             {
                 self.tally.add("stops for a failed sync or write", true);
                 machine.kill();
@@ -104,7 +104,7 @@ impl World {
         None
     }
 
-    /// The same, for a removal, which only a disk that has run out of space may refuse.
+    /// As `survive`, for a removal, which only a disk that has run out of space may refuse.
     pub(crate) fn survive_if_full<T>(&mut self, at: usize, result: Result<T, Error>) {
         if !(self.machines[at].has_been_full && matches!(result, Err(Error::StoreFull))) {
             self.survive(at, result);

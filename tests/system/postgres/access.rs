@@ -15,7 +15,8 @@ use crate::support::{Node, eventually, readings, text};
 
 fn open(url: &str) -> Result<postroad_sql::Postgres, String> {
     let url = url.parse().map_err(|error| format!("{error}"))?;
-    postroad_sql::Postgres::open(&url, HUB, "store", Arc::default()).map_err(|it| it.to_string())
+    postroad_sql::Postgres::open(&url, HUB, "store", Arc::default())
+        .map_err(|error| error.to_string())
 }
 
 /// Each is a URL's parameters, and what its failure must say, or nothing if it must work.
@@ -114,10 +115,10 @@ fn a_standby_is_passed_over_for_the_primary() {
     standby.start();
     let [first, second] = [standby.port, primary.port].map(|port| format!("127.0.0.1:{port}"));
     let works = ["primary", "read-write", "any", "prefer-standby"]
-        .map(|it| format!("target_session_attrs={it}"));
+        .map(|value| format!("target_session_attrs={value}"));
     check(
         &format!("postgres://admin@{first},{second}/postgres"),
-        &works.each_ref().map(|it| (&**it, "")),
+        &works.each_ref().map(|query| (&**query, "")),
     );
     check(&format!("postgres://admin@{first}/postgres"), &[(&works[0], "it is a standby")]);
     check(
@@ -194,14 +195,15 @@ fn tls_obeys_revocations_versions_channel_binding_and_the_certificates_mode() {
 /// The manual's block of SQL that holds this text.
 fn from_the_manual(text: &str) -> &'static str {
     let blocks = include_str!("../../../docs/postgresql.md").split("```sql").skip(1);
-    blocks.map(|it| it.split("```").next().unwrap()).find(|it| it.contains(text)).unwrap()
+    blocks.map(|block| block.split("```").next().unwrap()).find(|sql| sql.contains(text)).unwrap()
 }
 
 #[test]
 fn the_manuals_grants_let_a_reader_only_read_and_a_second_hub_write() {
     let server = server();
-    let statements =
-        from_the_manual("CREATE DATABASE").split(';').filter(|it| !it.trim().is_empty());
+    let statements = from_the_manual("CREATE DATABASE")
+        .split(';')
+        .filter(|statement| !statement.trim().is_empty());
     statements.for_each(|statement| drop(server.sql("postgres", statement)));
     let start = |name: &str, user: &str| {
         let mut hub = Node::new(name, &[]);

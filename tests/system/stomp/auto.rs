@@ -54,10 +54,12 @@ fn no_more_is_kept_than_the_sockets_can_hold() {
     (0..350).for_each(|at| assert_eq!(body(&stomp.hear())[..3], format!("{at:03}")));
     drop(stomp);
     let left = || {
-        let all = [DEAD_LETTERS, "q"].map(|it| node.run(&["browse", it]));
-        let numbers = all.iter().flat_map(|it| it.lines().skip(1));
+        let all = [DEAD_LETTERS, "q"].map(|queue| node.run(&["browse", queue]));
+        let numbers = all.iter().flat_map(|listing| listing.lines().skip(1));
         numbers
-            .map(|it| it.split_once('x').unwrap().0.rsplit(' ').next().unwrap().parse().unwrap())
+            .map(|line| {
+                line.split_once('x').unwrap().0.rsplit(' ').next().unwrap().parse().unwrap()
+            })
             .collect::<Vec<usize>>()
     };
     eventually("the dead letters are made", || {
@@ -161,7 +163,7 @@ fn messages_go_to_a_peer_while_a_subscriber_keeps_up() {
     let hub = Node::start("HQ.HUB", &[]);
     hub.run(&["queue", "create", "alarms"]);
     let node = Node::with_queue(&[&FLAGS[..], &["--peer", &hub.as_peer()]].concat());
-    // One at a time, this backlog gives every turn a message for far longer than a link needs.
+    // Taken one at a time, this backlog gives every turn a message for far longer than a link needs.
     node.send_lines("q", &"x\n".repeat(300_000));
     let mut stomp = subscriber(&node, "prefetch-count:1\n");
     let socket = stomp.0.get_ref().try_clone().unwrap();

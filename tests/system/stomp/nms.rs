@@ -100,7 +100,7 @@ fn text_has_no_content_length_and_bytes_have() {
     assert!(node.feed(&["send", "q", "--lines", "-"], b"not UTF-8: \xff\n").status.success());
     let mut stomp = consumer(&node, 1000);
     let all = [(); 7].map(|()| stomp.hear());
-    let lengths = all.each_ref().map(|it| has(it, "content-length"));
+    let lengths = all.each_ref().map(|frame| has(frame, "content-length"));
     assert_eq!(lengths, [false, true, true, false, true, false, true], "{all:?}");
     assert_eq!((body(&all[0]), header(&all[0], "timestamp")), ("text é", "1700000000000"));
     assert_eq!(header(&all[3], "transformation"), "jms-map-xml");
@@ -128,7 +128,7 @@ fn all_ten_priorities_are_taken_and_come_back_as_they_were_sent() {
     }
     producer.fails("SEND\ndestination:/queue/q\npriority:10\n\n", "0 to 9");
     let mut stomp = consumer(&node, 1000);
-    for priority in (0..10).rev().map(|it| it.to_string()) {
+    for priority in (0..10).rev().map(|priority| priority.to_string()) {
         let message = stomp.hear();
         assert_eq!([header(&message, "priority"), body(&message)], [&priority; 2]);
     }

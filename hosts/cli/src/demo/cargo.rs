@@ -114,7 +114,9 @@ impl Cargo {
     pub async fn arrived(&self, client: &mut Client) -> Result<u64> {
         Ok(match self {
             Self::Lines(_) => client.queue(QUEUE).await?.messages,
-            Self::Samples(_) => client.history_points().await?.iter().map(|it| it.samples).sum(),
+            Self::Samples(_) => {
+                client.history_points().await?.iter().map(|point| point.samples).sum()
+            }
         })
     }
 
@@ -163,12 +165,15 @@ async fn compare_lines(client: &mut Client, lines: &[Vec<u8>]) -> Result<()> {
 
 /// Returns how many there are, once later ones have replaced earlier.
 async fn compare_samples(client: &mut Client, samples: &[Owned]) -> Result<usize> {
-    let latest: BTreeMap<_, _> =
-        samples.iter().map(Owned::sample).map(|it| ((it.point, it.time), it)).collect();
+    let latest: BTreeMap<_, _> = samples
+        .iter()
+        .map(Owned::sample)
+        .map(|sample| ((sample.point, sample.time), sample))
+        .collect();
     let mut export = client.export_history(&HistoryQuery::default());
     let mut expected = latest.values();
     while let Some(page) = export.next_page().await? {
-        for found in page.samples().map(|it| it.sample) {
+        for found in page.samples().map(|sourced| sourced.sample) {
             let sent = expected.next();
             ensure!(sent == Some(&found), "DIFFERENT: {found:?} arrived, and {sent:?} was sent");
         }

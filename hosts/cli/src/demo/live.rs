@@ -18,7 +18,7 @@ const RETENTION: &str = "HISTORY_RETENTION=2d";
 
 pub async fn run(http: &str) -> Result<()> {
     let is_local = http.starts_with("localhost:")
-        || http.parse::<SocketAddr>().is_ok_and(|it| it.ip().is_loopback());
+        || http.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_loopback());
     ensure!(
         is_local,
         "the demo has no tokens, so --http must be on loopback, as 127.0.0.1:7802 is"
@@ -40,7 +40,7 @@ pub async fn run(http: &str) -> Result<()> {
     result.and(folder.close().context("cannot remove the demo's folder"))
 }
 
-/// It returns only if something fails. What it starts is the caller's to stop.
+/// Returns only if something fails. The caller must stop what this starts.
 async fn perform(
     folder: &Path,
     http: &str,

@@ -97,7 +97,7 @@ impl Cable {
                     tokio::select! {
                         biased;
                         _ = state.wait_for(|plugged| !plugged) => {}
-                        _ = carry(near, &to, piece_bytes, &meter) => {}
+                        _ = relay(near, &to, piece_bytes, &meter) => {}
                     }
                 });
             }
@@ -115,7 +115,7 @@ impl Cable {
     }
 }
 
-async fn carry(
+async fn relay(
     mut near: TcpStream,
     to: &str,
     piece_bytes: usize,

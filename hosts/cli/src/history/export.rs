@@ -89,7 +89,8 @@ impl Output {
     fn write(&mut self, page: &Page) -> io::Result<()> {
         match self {
             Self::Json(output) => {
-                page.samples().try_for_each(|it| writeln!(output, "{}", json::sample(&it)))?;
+                page.samples()
+                    .try_for_each(|sourced| writeln!(output, "{}", json::sample(&sourced)))?;
                 output.flush()
             }
             Self::Csv(output, naming) => {
@@ -137,11 +138,10 @@ pub async fn run(arguments: Arguments, common: &Common) -> Result<()> {
             tokio::time::sleep(FOLLOW_PAUSE).await;
         }
     };
-    let result = match arguments.follow {
-        true => {
-            tokio::select! { result = printing => result, () = serve::stop_signal()? => Ok(()) }
-        }
-        false => printing.await,
+    let result = if arguments.follow {
+        tokio::select! { result = printing => result, () = serve::stop_signal()? => Ok(()) }
+    } else {
+        printing.await
     };
     if result.is_ok()
         && !arguments.follow
@@ -149,7 +149,9 @@ pub async fn run(arguments: Arguments, common: &Common) -> Result<()> {
     {
         eprintln!("note: this may lack the latest samples; {}", crate::show::plain(&cause));
     }
-    if let Some(cursor) = cursor.filter(|_| query.after.is_some()) {
+    if let Some(cursor) = cursor
+        && query.after.is_some()
+    {
         eprintln!("cursor: {cursor}");
     }
     // A reader that has had enough, as `head` does, is no error.

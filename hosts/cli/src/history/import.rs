@@ -153,15 +153,15 @@ fn preview(plan: &Plan) -> (Value, String) {
     let unlisted = samples - points.iter().map(|point| point.samples).sum::<u64>();
     let mut lines = plan.description();
     lines.extend(plan.notes().iter().map(|note| format!("note: {note}")));
-    let rows = points
-        .iter()
-        .map(|it| [show::plain(&it.name), it.samples.to_string(), time(it.first), time(it.last)]);
+    let rows = points.iter().map(|point| {
+        [show::plain(&point.name), point.samples.to_string(), time(point.first), time(point.last)]
+    });
     lines.extend(["".into(), show::titled(["POINT", "SAMPLES", "FIRST", "LAST"], rows), "".into()]);
     let more = if unlisted > 0 { "more than " } else { "" };
     let total = show::counted(samples, "sample");
     let of = show::counted(points.len() as u64, "point");
     lines.push(format!("would import {total} of {more}{of}; nothing was imported"));
-    let points = points.iter().map(|it| json!({ "point": it.name, "samples": it.samples, "first": time(it.first), "last": time(it.last) }));
+    let points = points.iter().map(|point| json!({ "point": point.name, "samples": point.samples, "first": time(point.first), "last": time(point.last) }));
     let value = json!({
         "dry_run": true,
         "samples": samples,

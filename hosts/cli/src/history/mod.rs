@@ -155,19 +155,20 @@ async fn warn_if_unknown(client: &mut Client, name: &str) -> Result<()> {
 }
 
 fn points(points: &[PointInfo]) -> (Value, String) {
-    let row = |it: &PointInfo| {
-        let [first, last] = [it.first, it.last].map(|it| it.map_or("-".to_owned(), time));
-        let samples = it.samples.to_string();
-        let undated = it.undated.to_string();
-        [it.source.clone(), show::plain(&it.point), samples, first, last, undated]
+    let row = |point: &PointInfo| {
+        let [first, last] =
+            [point.first, point.last].map(|time_ns| time_ns.map_or("-".to_owned(), time));
+        let samples = point.samples.to_string();
+        let undated = point.undated.to_string();
+        [point.source.clone(), show::plain(&point.point), samples, first, last, undated]
     };
     let heading = ["SOURCE", "POINT", "SAMPLES", "FIRST", "LAST", "UNDATED"];
     (points.iter().map(in_json::point).collect(), show::titled(heading, points.iter().map(row)))
 }
 
 fn gaps(gaps: &[Gap]) -> (Value, String) {
-    let row = |it: &Gap| {
-        let Gap { source, destination, from, to, samples, cause, .. } = it.clone();
+    let row = |gap: &Gap| {
+        let Gap { source, destination, from, to, samples, cause, .. } = gap.clone();
         [source, destination, time(from), time(to), samples.to_string(), cause]
     };
     let heading = ["SOURCE", "DESTINATION", "FROM", "TO", "AT MOST", "CAUSE"];
@@ -176,17 +177,17 @@ fn gaps(gaps: &[Gap]) -> (Value, String) {
 }
 
 pub fn table(forwarding: &[ForwardInfo]) -> String {
-    let row = |it: &ForwardInfo| {
+    let row = |forward: &ForwardInfo| {
         [
-            it.destination.clone(),
-            it.storage.to_string(),
-            it.interval_ms.map_or("off".to_owned(), |ms| show::age(Some(ms))),
-            it.pending.to_string(),
-            it.messages.to_string(),
-            show::size(it.bytes),
-            show::age(it.oldest_ms),
-            it.dropped.to_string(),
-            it.blocked.clone().unwrap_or("-".to_owned()),
+            forward.destination.clone(),
+            forward.storage.to_string(),
+            forward.interval_ms.map_or("off".to_owned(), |ms| show::age(Some(ms))),
+            forward.pending.to_string(),
+            forward.messages.to_string(),
+            show::size(forward.bytes),
+            show::age(forward.oldest_ms),
+            forward.dropped.to_string(),
+            forward.blocked.clone().unwrap_or("-".to_owned()),
         ]
     };
     let heading = [

@@ -59,8 +59,8 @@ struct Use {
 
 impl Use {
     fn add(&mut self, count: u64, bytes: u64) {
-        self.count = self.count + count;
-        self.bytes = self.bytes + bytes;
+        self.count += count;
+        self.bytes += bytes;
     }
 }
 
@@ -109,9 +109,9 @@ pub(super) fn list(folder: &Path, prefix: &str, depth: u8) -> Result<BTreeMap<St
         let entry = entry?;
         let name = format!("{prefix}{}", entry.file_name().to_string_lossy());
         match fs::metadata(entry.path()) {
-            Ok(it) if it.is_dir() && depth > 1 => files
+            Ok(metadata) if metadata.is_dir() && depth > 1 => files
                 .extend(list(&entry.path(), &format!("{name}/"), depth - 1).unwrap_or_default()),
-            it => files.extend([(name, it.map_or(0, |it| it.len()))]),
+            other => files.extend([(name, other.map_or(0, |metadata| metadata.len()))]),
         }
     }
     Ok(files)
@@ -137,7 +137,8 @@ fn explain(
         ));
     }
     let report = audit.examine(id)?;
-    let generation = report.generation.map_or(String::new(), |it| format!(", generation {it}"));
+    let generation =
+        report.generation.map_or(String::new(), |generation| format!(", generation {generation}"));
     let (kind, text) = match id {
         SegmentId::Checkpoint(_) => {
             ("checkpoint", format!("a checkpoint of queues and incoming streams{generation}"))
@@ -219,12 +220,14 @@ fn explain_other(name: &str) -> (&'static str, String) {
 }
 
 fn describe(found: &Inspection) -> String {
-    let file = |it: &FileEntry| {
-        [show::plain(&it.name), it.kind.to_owned(), show::size(it.bytes), it.holds.clone()]
+    let file = |file: &FileEntry| {
+        [show::plain(&file.name), file.kind.to_owned(), show::size(file.bytes), file.holds.clone()]
     };
-    let usage =
-        |(name, it): (&str, &Use)| [show::plain(name), it.count.to_string(), show::size(it.bytes)];
-    let operation = |it: &Operation| [it.commit.to_string(), show::plain(&it.operation)];
+    let usage = |(name, usage_of_one): (&str, &Use)| {
+        [show::plain(name), usage_of_one.count.to_string(), show::size(usage_of_one.bytes)]
+    };
+    let operation =
+        |operation: &Operation| [operation.commit.to_string(), show::plain(&operation.operation)];
     let parts = [
         format!(
             "The store of {}",
@@ -233,11 +236,11 @@ fn describe(found: &Inspection) -> String {
         show::titled(["FILE", "KIND", "SIZE", "HOLDS"], found.files.iter().map(file)),
         show::titled(
             ["KIND", "FILES", "SIZE"],
-            found.kinds.iter().map(|(kind, it)| usage((kind, it))),
+            found.kinds.iter().map(|(kind, used)| usage((kind, used))),
         ),
         show::titled(
             ["QUEUE", "MESSAGES", "SIZE ON DISK"],
-            found.queues.iter().map(|(name, it)| usage((name, it))),
+            found.queues.iter().map(|(name, used)| usage((name, used))),
         ),
         format!(
             "The log holds {} operations. These are the last {}:",

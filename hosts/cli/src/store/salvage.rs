@@ -99,8 +99,9 @@ impl Found {
     fn options(&self) -> SendOptions {
         let attributes = Attributes::decode(&self.attributes);
         let mut options = SendOptions::default();
-        [options.label, options.correlation_id, options.reply_to] =
-            [attributes.label, attributes.correlation_id, attributes.reply_to].map(str::to_owned);
+        options.label = attributes.label.to_owned();
+        options.correlation_id = attributes.correlation_id.to_owned();
+        options.reply_to = attributes.reply_to.to_owned();
         options.headers =
             attributes.headers.iter().map(|(name, value)| (name.into(), value.into())).collect();
         options.priority = self.delivery.priority();
@@ -149,7 +150,10 @@ impl NewStore {
         let settings =
             [("listen", "127.0.0.1:0"), ("STORE_SIZE", "1TiB"), ("HISTORY_DATABASE", "off")];
         for (key, value) in settings.into_iter().chain([("name", name)]) {
-            Some(value).filter(|it| !it.is_empty()).map(|it| config.set(key, it)).transpose()?;
+            Some(value)
+                .filter(|text| !text.is_empty())
+                .map(|text| config.set(key, text))
+                .transpose()?;
         }
         let server = Server::start(config).await?;
         let client = Client::connect(&server.address().to_string()).await?;
@@ -212,7 +216,8 @@ impl Output {
 pub async fn run(Arguments { target, into, all }: &Arguments) -> Result<()> {
     let mut opened = target.open_stopped()?;
     if let Some(dir) = into {
-        let existing = std::path::absolute(dir)?.ancestors().find_map(|it| it.canonicalize().ok());
+        let existing =
+            std::path::absolute(dir)?.ancestors().find_map(|ancestor| ancestor.canonicalize().ok());
         ensure!(
             !existing.unwrap_or_default().starts_with(target.dir.canonicalize()?),
             "--into must be outside {}",
@@ -267,7 +272,9 @@ pub async fn run(Arguments { target, into, all }: &Arguments) -> Result<()> {
     summary.extend(
         (uncertain > 0).then(|| format!(", of which {uncertain} may have been delivered already")),
     );
-    summary.extend((lost > 0).then(|| format!("; {lost} more cannot be read")));
+    if lost > 0 {
+        summary += &format!("; {lost} more cannot be read");
+    }
     if into.is_none() {
         eprintln!("{summary}");
         return Ok(());

@@ -111,13 +111,13 @@ fn check_history(dir: &Path, node: Option<&Node>, findings: &mut Findings) -> Re
     let followed = node.map(Node::history_followed).unwrap_or_default();
     let destinations = node.iter().flat_map(|node| node.history_destinations());
     let mut awaited: Vec<_> =
-        destinations.filter(|to| node.is_some_and(|it| it.awaits_saved_history(to))).collect();
+        destinations.filter(|to| node.is_some_and(|node| node.awaits_saved_history(to))).collect();
     let mut damage = Vec::new();
     let mut has_database = false;
     for name in list(dir, "", 3)?.into_keys().filter(|name| !name.starts_with("Storage/")) {
         let path = dir.join(&name);
         if let (Some((to, ".dat")), Some(node)) = (saved_queue_named(&name), node) {
-            awaited.retain(|it| **it != to);
+            awaited.retain(|destination| **destination != to);
             let is_needed = node.awaits_saved_history(&to);
             let cause = match fs::read(path).map(|file| node.check_saved_history(&to, &file)) {
                 Ok(Ok(())) => None,
@@ -157,9 +157,9 @@ fn check_history(dir: &Path, node: Option<&Node>, findings: &mut Findings) -> Re
         let note = "the node has had a database of history, and none is in this folder to check";
         findings.notes.push(note.to_owned());
     }
-    damage.extend(postroad_desktop::lost_keys(dir).into_iter().map(|it| it.1));
+    damage.extend(postroad_desktop::lost_keys(dir).into_iter().map(|lost| lost.1));
     findings.damage_beside = damage.len();
-    findings.damage.extend(damage.iter().map(|it| show::plain(it)));
+    findings.damage.extend(damage.iter().map(|damage| show::plain(damage)));
     Ok(())
 }
 
@@ -204,13 +204,13 @@ fn read_everything(target: &Target, findings: &mut Findings) -> Result<()> {
         findings.damage.extend(
             (lost > 0).then(|| format!("{name} has lost {lost} of {}", show::messages(expected))),
         );
-        findings.messages = findings.messages + found;
-        findings.lost = findings.lost + lost;
+        findings.messages += found;
+        findings.lost += lost;
     }
     match findings.lost {
-        0 => findings
-            .notes
-            .extend(in_message_files.into_iter().map(|it| it + ", where no live message is")),
+        0 => findings.notes.extend(
+            in_message_files.into_iter().map(|problem| problem + ", where no live message is"),
+        ),
         _ => findings.damage.append(&mut in_message_files),
     }
     Ok(())

@@ -36,7 +36,6 @@ use peers::PeerRemovals;
 /// A request's reply, encoded as the request's type says, or why it failed.
 pub(crate) type Reply = Result<Vec<u8>, RequestError>;
 
-#[expect(clippy::large_enum_variant, reason = "a request is made once, and is not kept")]
 pub(crate) enum AdminRequest {
     Command(Command),
     History(HistoryRequest),

@@ -24,7 +24,7 @@ pub(super) enum Outcome {
 
 /// Why a sink has stopped short.
 pub(super) enum SinkError {
-    /// The same messages may be taken later.
+    /// The refusal may pass, so the same messages are offered again.
     Transient(String),
     /// The messages will not be taken unless someone changes them, so the source must start again.
     Permanent(String),

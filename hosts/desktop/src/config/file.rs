@@ -26,7 +26,7 @@ struct Entry<'t> {
     value: &'t Spanned<DeValue<'t>>,
 }
 
-/// One table of a list, such as a `[[forward]]`.
+/// A table in a list, such as a `[[forward]]`.
 struct ListItem<'t> {
     list: &'static str,
     offset: usize,
@@ -229,8 +229,10 @@ mod tests {
         config.set("FORWARDING_INTERVAL", "1m").unwrap();
         config.add_forward("HQ.HUB", &[]).unwrap();
         let all = config.history.destinations();
-        let all: Vec<_> =
-            all.iter().map(|it| (it.to.as_str(), it.interval_ms, it.backlog_max)).collect();
+        let all: Vec<_> = all
+            .iter()
+            .map(|forward| (forward.to.as_str(), forward.interval_ms, forward.backlog_max))
+            .collect();
         assert_eq!(all, [("HQ.HUB", None, Some(9)), ("HQ.SPARE", Some(60_000), Some(9))]);
     }
 

@@ -22,7 +22,7 @@ const STORE_BYTES_MAX: u64 = 1 << 40;
 /// The largest message that fits in a message file.
 const MESSAGE_BYTES_MAX: u64 = (4 << 20) - 1024;
 
-/// One top-level key of the configuration file.
+/// A top-level key of the configuration file.
 pub struct Setting {
     /// The key, which may be written in any letter case.
     pub key: &'static str,

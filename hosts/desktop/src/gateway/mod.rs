@@ -83,7 +83,7 @@ pub(crate) struct Service {
     pub admits_links: bool,
 }
 
-/// One client's state in a protocol that is served in the reactor's turn.
+/// A client's state in a protocol that is served in the reactor's turn.
 pub(crate) trait Protocol {
     /// Makes the requests that are whole in the connection's input, and adds their replies to its
     /// output, which is written after the commit. An error means that the storage has failed.

@@ -35,13 +35,14 @@ fn check_room(database: &Path) -> Result<(), DatabaseError> {
     let Some(room) = Room::for_file(database, Usage::default()) else { return Ok(()) };
     let needed =
         bytes_beside(database, "") + bytes_beside(database, "-wal") + room.reserve_bytes / 2;
-    match room.free_bytes >= needed {
-        true => Ok(()),
-        false => Err(DatabaseError::new(format!(
+    if room.free_bytes >= needed {
+        Ok(())
+    } else {
+        Err(DatabaseError::new(format!(
             "that needs {} MiB free on its disk, which has {} MiB",
             needed.div_ceil(1 << 20),
             room.free_bytes >> 20
-        ))),
+        )))
     }
 }
 

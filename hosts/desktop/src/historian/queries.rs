@@ -103,7 +103,7 @@ fn chart(
     count: usize,
     resume: Option<i64>,
 ) -> Result<Reply, DatabaseError> {
-    let Some((first, last)) = database.extent(point)?.map(|it| it.into_inner()) else {
+    let Some((first, last)) = database.extent(point)?.map(|extent| extent.into_inner()) else {
         let cause = "the database has no samples of that source and point".to_owned();
         return Ok(Err(RequestError::refused(ErrorKind::NotFound, cause)));
     };
@@ -119,8 +119,9 @@ fn chart(
 /// The answer to [`HistoryRequest::Gaps`].
 pub(super) fn gaps(told: Vec<Note>, untold: &[Note]) -> Vec<u8> {
     // A gap that was reported while the query waited is in both.
-    let is_told =
-        |gap: &&Note| told.iter().any(|it| Note { version: gap.version, ..it.clone() } == **gap);
+    let is_told = |gap: &&Note| {
+        told.iter().any(|note| Note { version: gap.version, ..note.clone() } == **gap)
+    };
     let untold: Vec<_> = untold.iter().filter(|gap| !is_told(gap)).cloned().collect();
     let mut gaps = open_gaps([told, untold].concat());
     gaps.sort_by_key(|gap| *gap.range.start());
@@ -164,7 +165,7 @@ fn interpret(
     }
     let mut filter = Filter::default();
     filter.source =
-        query.source.as_deref().map(parse_node_name).transpose()?.map(|it| it.to_string());
+        query.source.as_deref().map(parse_node_name).transpose()?.map(|name| name.to_string());
     filter.range = Some(range);
     filter.point = query.point;
     filter.undated = query.undated;

@@ -26,7 +26,7 @@ fn folders(database: &Path, dir: &Path) -> io::Result<Vec<PathBuf>> {
     let database = std::path::absolute(database)?;
     let own = database.parent().unwrap_or(&database).canonicalize()?;
     let dir = dir.canonicalize()?;
-    Ok(own.ancestors().take_while(|it| it.starts_with(&dir)).map(Path::to_owned).collect())
+    Ok(own.ancestors().take_while(|folder| folder.starts_with(&dir)).map(Path::to_owned).collect())
 }
 
 /// Closes all else in each folder before the group is let through that folder.

@@ -37,7 +37,7 @@ pub(super) fn collect(database: &mut dyn Database) -> Result<Vec<RejectedSamples
         for samples in samples.chunk_by(fits) {
             let mut body = Vec::new();
             let mut writer = CsvWriter::new(&mut body);
-            samples.iter().try_for_each(|it| writer.write(&it.sample()))?;
+            samples.iter().try_for_each(|sample| writer.write(&sample.sample()))?;
             writer.flush().map(|()| drop(writer))?;
             database.reject(&source, &body, &cause)?;
             letters.push(RejectedSamples {

@@ -136,7 +136,7 @@ pub(super) fn keep_ballast(database: &Path) {
 /// Deletes a database's ballast if the disk has no room for retention to work in.
 pub(crate) fn drop_ballast_if_full(database: &Path) {
     let room = Room::for_file(database, Usage::default());
-    if room.is_some_and(|it| !it.can_write())
+    if room.is_some_and(|room| !room.can_write())
         && fs::remove_file(beside(database, "-ballast")).is_ok()
     {
         tracing::warn!("the disk is full, so retention is using the room that was set aside");

@@ -115,7 +115,7 @@ impl Upkeep {
             None => Expired::default(),
         };
         database.commit()?;
-        if let Some(cause) = expired.refusal.filter(|it| self.refusal.as_ref() != Some(it)) {
+        if let Some(cause) = expired.refusal.filter(|cause| self.refusal.as_ref() != Some(cause)) {
             tracing::warn!("the database will not delete some old samples, which stay: {cause}");
             self.refusal = Some(cause);
         }

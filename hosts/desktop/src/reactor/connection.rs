@@ -1,4 +1,4 @@
-//! One byte stream and its buffers.
+//! A byte stream and its buffers.
 
 use std::net::SocketAddr;
 use std::pin::Pin;

@@ -109,7 +109,7 @@ impl<'n> Reactor<'n> {
                     Poll::Pending
                 }
             });
-            // One turn serves every connection, so tokio's budget for a task does not apply.
+            // A turn serves every connection, so tokio's budget for a task does not apply.
             if !tokio::task::unconstrained(goes_on).await? {
                 return self.stop();
             }

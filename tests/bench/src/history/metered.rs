@@ -65,7 +65,7 @@ fn simulate(interval_ms: Option<u64>, keep_alive_ms: u32) -> Result<u64> {
     Ok(total)
 }
 
-/// The same batches as gzipped line protocol, each with a one-byte answer and nothing else.
+/// Measures the same batches as gzipped line protocol, each with only a one-byte answer.
 fn peer(interval_ms: u64) -> Result<u64> {
     let mut pad = Pad::new();
     let mut total = 0;

@@ -89,7 +89,7 @@ async fn forward(binary: &Path, file: &Path, hub: &str, via: &str) -> Result<(Du
     let imported = import.stdout(Stdio::null()).stderr(Stdio::null()).status()?;
     ensure!(imported.success(), "cannot import {}", file.display());
     source.flush_history().await?;
-    while source.status().await?.forwarding.iter().any(|it| it.messages > 0) {
+    while source.status().await?.forwarding.iter().any(|forward| forward.messages > 0) {
         ensure!(start.elapsed() < Duration::from_secs(600), "the backlog does not drain");
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
@@ -97,7 +97,7 @@ async fn forward(binary: &Path, file: &Path, hub: &str, via: &str) -> Result<(Du
     ensure!(hub.history_gaps().await?.is_empty() && source.history_gaps().await?.is_empty());
     let elapsed = start.elapsed();
     let count = async |client: &mut Client| {
-        anyhow::Ok(client.history_points().await?.iter().map(|it| it.samples).sum::<u64>())
+        anyhow::Ok(client.history_points().await?.iter().map(|point| point.samples).sum::<u64>())
     };
     let arrived = count(&mut hub).await?;
     ensure!(arrived == count(&mut source).await?, "the hub lacks some of {}", file.display());
@@ -152,8 +152,8 @@ pub async fn import() -> Result<bool> {
         drop((hub, folder));
         rounds.push((SAMPLES as f64 / elapsed.as_secs_f64(), plain_inserts(&values).await?));
     }
-    let ours = spread(rounds.iter().map(|it| it.0));
-    let theirs = spread(rounds.iter().map(|it| it.1));
+    let ours = spread(rounds.iter().map(|round| round.0));
+    let theirs = spread(rounds.iter().map(|round| round.1));
     let ratio = ours.0 / theirs.0;
     println!("Samples a second, of {SAMPLES}. Median (least-most) of {ROUNDS} alternating rounds.");
     println!("{:44}{:>28}", "from a CSV file to both nodes' databases", ours.1);

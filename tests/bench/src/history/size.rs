@@ -55,7 +55,7 @@ fn meter(to: &str) -> Result<(String, JoinHandle<Result<u64>>)> {
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let to = to.to_owned();
     let address = listener.local_addr()?.to_string();
-    let carry = |mut from: &TcpStream, mut to: &TcpStream| {
+    let relay = |mut from: &TcpStream, mut to: &TcpStream| {
         let bytes = copy(&mut from, &mut to);
         let _ = to.shutdown(Shutdown::Write);
         bytes
@@ -64,8 +64,8 @@ fn meter(to: &str) -> Result<(String, JoinHandle<Result<u64>>)> {
         let near = listener.accept()?.0;
         let far = TcpStream::connect(to)?;
         thread::scope(|scope| {
-            let back = scope.spawn(|| carry(&far, &near));
-            Ok(carry(&near, &far)? + back.join().ok().context("the meter failed")??)
+            let back = scope.spawn(|| relay(&far, &near));
+            Ok(relay(&near, &far)? + back.join().ok().context("the meter failed")??)
         })
     });
     Ok((address, counting))
@@ -83,8 +83,10 @@ pub async fn run(folder: Option<&Path>) -> Result<bool> {
     let folder = folder.context("`size` needs a folder of CSV or line protocol files")?;
     let mut files =
         folder.read_dir()?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<PathBuf>>>()?;
-    files
-        .retain(|path| path.extension().is_some_and(|it| it == "csv" || it == "tsv" || it == "lp"));
+    files.retain(|path| {
+        path.extension()
+            .is_some_and(|extension| extension == "csv" || extension == "tsv" || extension == "lp")
+    });
     ensure!(!files.is_empty(), "{} has no .csv, .tsv or .lp file", folder.display());
     files.sort();
 

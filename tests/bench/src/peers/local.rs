@@ -73,7 +73,7 @@ impl Queue for Disk {
             .try_for_each(|_| self.0.write_all(&batch).and(self.0.sync_data()))?)
     }
 
-    /// It records only how far it has got.
+    /// Records only how far the reader has got.
     fn drain(&mut self, count: usize, in_flight: usize) -> Result<()> {
         self.0.rewind()?;
         self.send(count / in_flight, 1)

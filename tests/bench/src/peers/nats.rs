@@ -61,14 +61,14 @@ impl JetStream {
         Ok(self.stream.get_mut().write_all(frame.as_bytes())?)
     }
 
-    /// It tries again while the server is starting.
+    /// Calls the API, and tries again while the server is starting.
     pub fn call(&mut self, method: &str, request: Value) -> Result<Value> {
         let start = Instant::now();
         loop {
             self.put(&format!("$JS.API.{method}"), &request.to_string())?;
             self.next()?;
             let answer = serde_json::from_slice::<Value>(&self.payload).ok();
-            if let Some(answer) = answer.filter(|it| it["error"].is_null()) {
+            if let Some(answer) = answer.filter(|answer| answer["error"].is_null()) {
                 return Ok(answer);
             }
             ensure!(start.elapsed().as_secs() < 60, "NATS said {}", self.payload.escape_ascii());
@@ -99,7 +99,7 @@ impl Queue for JetStream {
         Ok(())
     }
 
-    /// One acknowledgement serves for a batch, and the stream keeps its messages.
+    /// Acknowledges once for each batch. The stream keeps its messages.
     fn drain(&mut self, count: usize, in_flight: usize) -> Result<()> {
         let config = json!({ "durable_name": "c", "ack_policy": "all", "max_ack_pending": -1 });
         self.call(

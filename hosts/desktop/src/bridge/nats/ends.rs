@@ -174,7 +174,9 @@ fn options(message: &Pulled) -> SendOptions {
             && SendOption::named(name).is_some_and(|option| option.set(&mut tried, value).is_ok())
             && tried.encode_attributes().is_ok()
             && (name != "reply-to"
-                || value.parse::<postroad_core::Address>().is_ok_and(|it| !it.is_journal()));
+                || value
+                    .parse::<postroad_core::Address>()
+                    .is_ok_and(|address| !address.is_journal()));
         if is_valid {
             options = tried;
         }
@@ -196,7 +198,7 @@ impl Sink<Pulled> for Queue {
         let messages: Vec<_> = items
             .iter()
             .zip(&options)
-            .map(|(it, options)| (&*it.key, &*it.body, options))
+            .map(|(message, options)| (&*message.key, &*message.body, options))
             .collect();
         self.send(&messages, outcomes).await.map_err(|error| {
             match (error, items.get(outcomes.len())) {

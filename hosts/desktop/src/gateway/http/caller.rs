@@ -108,7 +108,7 @@ fn token_in(uri: &Uri, headers: &HeaderMap) -> Option<String> {
     });
     if !influx::is_path(uri.path()) {
         // The node takes an empty token for none, so it must not pass for one here.
-        return given.filter(|it| !it.is_empty());
+        return given.filter(|token| !token.is_empty());
     }
     let passwords =
         query_pairs(uri).filter(|(name, _)| name == "p").map(|(_, value)| value.into_owned());
@@ -119,7 +119,7 @@ fn is_loopback(host: &str) -> bool {
     host.parse::<Authority>().is_ok_and(|authority| {
         let host = authority.host().trim_matches(['[', ']']);
         host.eq_ignore_ascii_case("localhost")
-            || host.parse::<IpAddr>().is_ok_and(|it| it.to_canonical().is_loopback())
+            || host.parse::<IpAddr>().is_ok_and(|address| address.to_canonical().is_loopback())
     })
 }
 
@@ -244,7 +244,8 @@ impl Caller {
     }
 
     pub async fn read(&mut self, mut body: Body, limit: usize) -> Result<Vec<u8>, HttpError> {
-        let declared = body.size_hint().exact().map_or(limit, |it| it.min(limit as u64) as usize);
+        let declared =
+            body.size_hint().exact().map_or(limit, |exact| exact.min(limit as u64) as usize);
         let mut bytes = Ok(Vec::new());
         let mut length = 0;
         loop {
@@ -256,10 +257,10 @@ impl Caller {
             let frame = match frame.map_err(|_| cut_short("the body stopped coming".into()))? {
                 None => return bytes,
                 Some(frame) => {
-                    frame.map_err(|it| cut_short(format!("the body broke off: {it}")))?
+                    frame.map_err(|error| cut_short(format!("the body broke off: {error}")))?
                 }
             };
-            let more = frame.data_ref().map_or(&[][..], |it| it);
+            let more = frame.data_ref().map_or(&[][..], |data| data);
             length += more.len() as u64;
             // A body with no room is read to its end, since most clients look for no answer sooner.
             if let Ok(kept) = &mut bytes

@@ -115,7 +115,7 @@ async fn samples(mut caller: Caller, mut params: Params) -> HttpResult<Response>
     let charge = caller.memory().for_answer(page.as_ref().map_or(0, Page::bytes))?;
     Ok(in_pieces((page, rest), charge, |(page, rest)| {
         let samples = page.iter().flat_map(Page::samples);
-        listing("samples", samples.map(|it| one_piece(&in_json::sample(&it))), rest)
+        listing("samples", samples.map(|sourced| one_piece(&in_json::sample(&sourced))), rest)
     }))
 }
 
@@ -175,11 +175,13 @@ async fn gaps(mut caller: Caller, mut params: Params) -> HttpResult<Response> {
     params.finish()?;
     let _permit = caller.memory().for_query().await?;
     let mut gaps = caller.history_gaps().await?;
-    gaps.retain(|gap| source.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(&gap.source)));
+    gaps.retain(|gap| {
+        source.as_ref().is_none_or(|source| source.eq_ignore_ascii_case(&gap.source))
+    });
     gaps.shrink_to_fit();
     let charge = caller.memory().for_answer(GAP_BYTES * gaps.len())?;
     Ok(in_pieces(gaps, charge, |gaps| {
-        listing("gaps", gaps.iter().map(|it| one_piece(&in_json::gap(it))), GapList::default())
+        listing("gaps", gaps.iter().map(|gap| one_piece(&in_json::gap(gap))), GapList::default())
     }))
 }
 

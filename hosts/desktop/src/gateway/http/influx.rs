@@ -259,7 +259,7 @@ async fn take(
 
 /// The bucket that a write names. As in InfluxDB 1.8, the organization is no part of it.
 fn bucket(params: &mut Params) -> Option<String> {
-    let mut first = |name| params.all(name).into_iter().find(|it| !it.is_empty());
+    let mut first = |name| params.all(name).into_iter().find(|value| !value.is_empty());
     let given = match (first("bucket"), first("db"), first("rp")) {
         (None, Some(database), Some(policy)) => format!("{database}/{policy}"),
         (bucket, database, _) => bucket.or(database)?,
@@ -306,7 +306,11 @@ fn unit(params: &mut Params) -> HttpResult<i64> {
 
 async fn unpack(caller: &mut Caller, headers: &HeaderMap, body: Body) -> HttpResult<Vec<u8>> {
     let mut bytes = caller.read(body, BODY_BYTES_MAX).await?;
-    match headers.get("content-encoding").map(|it| it.as_bytes().to_ascii_lowercase()).as_deref() {
+    match headers
+        .get("content-encoding")
+        .map(|encoding| encoding.as_bytes().to_ascii_lowercase())
+        .as_deref()
+    {
         None | Some(b"" | b"identity") => {}
         Some(b"gzip" | b"x-gzip") => {
             let packed = std::mem::take(&mut bytes);
@@ -364,10 +368,13 @@ fn weight(sample: &Sample) -> usize {
 /// What an implausible time came to, and which `precision` would have made sense of it.
 fn explain_time(time: i64, unit: i64) -> String {
     let units = [("s", 1_000_000_000), ("ms", 1_000_000), ("us", 1000), ("ns", 1)];
-    let fits =
-        |it: &(_, i64)| (time / unit).checked_mul(it.1).is_some_and(|it| PLAUSIBLE.contains(&it));
-    let advice =
-        units.into_iter().find(fits).map(|it| format!("; should it have precision={}?", it.0));
+    let fits = |candidate: &(_, i64)| {
+        (time / unit).checked_mul(candidate.1).is_some_and(|time_ns| PLAUSIBLE.contains(&time_ns))
+    };
+    let advice = units
+        .into_iter()
+        .find(fits)
+        .map(|candidate| format!("; should it have precision={}?", candidate.0));
     format!("its time is {}{}", format_time(time), advice.unwrap_or_default())
 }
 

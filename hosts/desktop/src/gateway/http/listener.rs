@@ -105,7 +105,9 @@ async fn accept(listener: TcpListener, tls: TlsAcceptor, shared: Arc<Shared>) {
             shared.log_refusal(&from.to_string(), &cause);
             let head = "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConnection: close";
             let answer = format!("{head}\r\nContent-Length: {}\r\n\r\n{cause}", cause.len());
-            let _ = stream.into_std().map(|mut it| io::Write::write(&mut it, answer.as_bytes()));
+            let _ = stream
+                .into_std()
+                .map(|mut stream| io::Write::write(&mut stream, answer.as_bytes()));
             continue;
         };
         let serving = serve(stream, from.into(), tls.clone(), shared.clone(), routes.clone());
@@ -127,9 +129,10 @@ async fn serve(
     let stream = WriteTimeout::new(stream);
     let account = Account::new(&shared.memory.answers);
     origin.account = Some(account.clone());
-    let stream: Box<dyn ByteStream> = match origin.channel.is_encrypted {
-        true => Box::new(timeout(GREETING_TIMEOUT, tls.accept(stream)).await??),
-        false => Box::new(stream),
+    let stream: Box<dyn ByteStream> = if origin.channel.is_encrypted {
+        Box::new(timeout(GREETING_TIMEOUT, tls.accept(stream)).await??)
+    } else {
+        Box::new(stream)
     };
     let connection = Arc::new(HttpConnection { origin, account, shared, idle: Mutex::new(None) });
     let routes = TowerToHyperService::new(routes);

@@ -60,9 +60,10 @@ impl Memory {
     /// Room for an answer until its client has read it.
     pub fn for_answer(&self, bytes: usize) -> HttpResult<Charge> {
         let mut charge = self.answers.open();
-        match bytes <= SMALL_BYTES_MAX || charge.try_add(bytes) {
-            true => Ok(charge),
-            false => Err(busy("the node holds all that it may of unread answers")),
+        if bytes <= SMALL_BYTES_MAX || charge.try_add(bytes) {
+            Ok(charge)
+        } else {
+            Err(busy("the node holds all that it may of unread answers"))
         }
     }
 

@@ -138,8 +138,8 @@ fn send_options(mut params: Params, headers: &HeaderMap) -> HttpResult<SendOptio
         }
     }
     // curl calls any body a form.
-    let kind =
-        text(headers, "content-type")?.filter(|it| *it != "application/x-www-form-urlencoded");
+    let kind = text(headers, "content-type")?
+        .filter(|content_type| *content_type != "application/x-www-form-urlencoded");
     options.headers.extend(kind.map(|kind| ("content-type".to_owned(), kind.to_owned())));
     for header in params.all("header") {
         let (name, value) =
@@ -168,7 +168,7 @@ async fn send(
         None => (caller.send_with(&address, &body, &options).await?, false),
         Some(key) => {
             // The draft standard has it in quotes, and most clients do not.
-            let key = key.strip_prefix('"').and_then(|it| it.strip_suffix('"')).unwrap_or(key);
+            let key = key.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(key);
             let sent = caller.send_once(&address, key, &body, &options).await;
             let sent = sent.map_err(|error| match error.kind() {
                 ErrorKind::Exists => {
@@ -208,7 +208,7 @@ fn with_body<'m>(mut message: MessageJson<'m>, body: &'m [u8]) -> Pieces<'m> {
             ("body", Box::new(std::iter::from_fn(next)))
         }
         Err(_) => {
-            let pieces = body.chunks(PIECE_BYTES).map(|it| hex(it).into_bytes());
+            let pieces = body.chunks(PIECE_BYTES).map(|piece| hex(piece).into_bytes());
             ("body_hex", Box::new(pieces))
         }
     };

@@ -33,7 +33,7 @@ pub(super) fn add_operations(api: &mut Api) {
 type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
 fn whole(number: impl Into<Option<u64>>) -> Option<f64> {
-    number.into().map(|it| it as f64)
+    number.into().map(|number| number as f64)
 }
 
 fn seconds(ms: Option<u64>) -> Option<f64> {
@@ -161,22 +161,27 @@ async fn metrics(mut caller: Caller) -> HttpResult<impl IntoResponse> {
     let queues = status
         .queues
         .iter()
-        .map(|it| (labels(&[("queue", &it.name), ("kind", it.kind.as_str())]), it));
+        .map(|queue| (labels(&[("queue", &queue.name), ("kind", queue.kind.as_str())]), queue));
     put(text, ("queue_", QUEUE), queues.clone());
-    put(text, ("queue_", LEDGER), queues.map(|(labels, it)| (labels, &it.ledger)));
-    put(text, ("peer_", PEER), status.peers.iter().map(|it| (labels(&[("peer", &it.name)]), it)));
-    let destination = |it: &ForwardInfo| labels(&[("destination", &it.destination)]);
+    put(text, ("queue_", LEDGER), queues.map(|(labels, queue)| (labels, &queue.ledger)));
+    put(
+        text,
+        ("peer_", PEER),
+        status.peers.iter().map(|peer| (labels(&[("peer", &peer.name)]), peer)),
+    );
+    let destination = |forward: &ForwardInfo| labels(&[("destination", &forward.destination)]);
     put(
         text,
         ("forwarding_", FORWARDING),
-        status.forwarding.iter().map(|it| (destination(it), it)),
+        status.forwarding.iter().map(|forward| (destination(forward), forward)),
     );
-    let bridges = status.bridges.iter().map(|it| (labels(&[("bridge", &it.name)]), it));
+    let bridges = status.bridges.iter().map(|bridge| (labels(&[("bridge", &bridge.name)]), bridge));
     put(text, ("bridge_", BRIDGE), bridges);
-    let site =
-        |it: &PartitionInfo| labels(&[("site", it.site.as_deref().unwrap_or("(enterprise)"))]);
-    let sites = status.directory.iter().flat_map(|it| &it.partitions);
-    put(text, ("directory_", SITE), sites.map(|it| (site(it), it)));
+    let site = |partition: &PartitionInfo| {
+        labels(&[("site", partition.site.as_deref().unwrap_or("(enterprise)"))])
+    };
+    let sites = status.directory.iter().flat_map(|directory| &directory.partitions);
+    put(text, ("directory_", SITE), sites.map(|partition| (site(partition), partition)));
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], all))
 }
 

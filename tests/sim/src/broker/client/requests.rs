@@ -19,7 +19,7 @@ use crate::broker::output::Promise;
 /// No lease runs out within a run.
 const LEASE_MS: u64 = 86_400_000;
 
-/// One client's part of a turn's staging.
+/// A client's part of a turn's staging.
 pub(super) struct Requests<'r, 't, 'n> {
     pub stage: &'r mut Stage<'t, 'n>,
     pub session: SessionId,
