@@ -2,7 +2,8 @@
 
 use crc::{CRC_32_ISCSI, Crc};
 
-/// A microcontroller outruns its flash and its line with no table; a server pays 16 KiB for one.
+/// A microcontroller outruns its flash and its line with no look-up table. A server has room for one
+/// of 16 KiB.
 #[cfg(not(feature = "files"))]
 type Table = crc::NoTable;
 #[cfg(feature = "files")]
@@ -17,7 +18,12 @@ pub(crate) fn extend(previous: u32, bytes: &[u8]) -> u32 {
     digest.finalize()
 }
 
-/// Folds `value` into `seed`. Unlike a CRC it is not linear, so two inputs cannot cancel.
+/// A way to compute [`extend`] that may use a processor's instruction for it.
+pub(crate) trait Crc32c {
+    fn crc32c(&self, previous: u32, bytes: &[u8]) -> u32;
+}
+
+/// Mixes `value` into `seed`. Unlike a CRC the mixing is not linear, so two inputs cannot cancel.
 pub(crate) fn mix(seed: u32, value: u32) -> u32 {
     let mut mixed = seed.rotate_left(13) ^ value.wrapping_mul(0x9E37_79B1);
     mixed = (mixed ^ (mixed >> 16)).wrapping_mul(0x85EB_CA6B);

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Half the size of an `Option<u64>`, and the earlier of two is just their `min`.
+/// A deadline is half the size of an `Option<u64>`, and the earlier of two is just their `min`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "u64", into = "u64")]
 pub(crate) struct Deadline(u64);
@@ -19,6 +19,11 @@ impl Deadline {
         Self(now.saturating_add(wait_ms.unwrap_or(u64::MAX)))
     }
 
+    /// The earliest of some deadlines, or never if there are none.
+    pub fn earliest(deadlines: impl Iterator<Item = Self>) -> Self {
+        deadlines.fold(Self::NEVER, Self::min)
+    }
+
     pub fn is_due(self, now: u64) -> bool {
         self.0 <= now
     }
@@ -27,18 +32,17 @@ impl Deadline {
         self != Self::NEVER
     }
 
-    /// How long there is to go, unless it is never.
+    /// How long there is to go, unless the deadline is never.
     pub fn remaining(self, now: u64) -> Option<u64> {
         self.is_set().then(|| self.0.saturating_sub(now))
     }
 
-    /// Brings it forward to `other`, if that is earlier.
-    #[cfg_attr(target_os = "none", inline(never))]
+    /// Brings the deadline forward to `other`, if that is earlier.
     pub fn tighten(&mut self, other: Self) {
         *self = other.min(*self);
     }
 
-    /// If it is due, clears it and says so.
+    /// Clears the deadline if it is due, and says whether it was.
     pub fn fire(&mut self, now: u64) -> bool {
         let due = self.is_due(now);
         if due {
@@ -54,7 +58,7 @@ impl Default for Deadline {
     }
 }
 
-/// Stored as one more than it is, so that never takes one byte.
+/// A deadline is stored as one more than it is, so that never takes one byte.
 impl From<Deadline> for u64 {
     fn from(deadline: Deadline) -> u64 {
         deadline.0.wrapping_add(1)

@@ -24,7 +24,7 @@ pub enum Error {
     /// Receive or purge messages, and send again.
     #[error("the node is at its quota")]
     NodeFull,
-    /// It exceeds [`Node::body_bytes_max`](crate::Node::body_bytes_max), or the whole of a
+    /// The message exceeds [`Node::body_bytes_max`](crate::Node::body_bytes_max), or the whole of a
     /// quota. No retry will help.
     #[error("the message is too large")]
     TooLarge,
@@ -53,26 +53,24 @@ pub enum Error {
     /// Bytes that were given to the node, or that it had stored, are not what they should be.
     #[error("{0} is malformed")]
     Malformed(Encoding),
-    /// One of the [`Attributes`](crate::Attributes) is too long or is not an address, or notices
+    /// A field of the [`Attributes`](crate::Attributes) is too long or is not an address, or notices
     /// are asked for with nowhere to go.
     #[error("a label, correlation id, header, reply queue or queue for notices is not valid")]
     Attributes,
-    /// It was aborted, perhaps because a message that it received was purged. Begin another.
+    /// The transaction was aborted, perhaps because a message that it received was purged. Begin another.
     #[error("the transaction was aborted")]
     Aborted,
-    /// That has sent to the queue, or with the unique id. Try again once it commits or aborts.
+    /// An open transaction has sent to the queue, or with the unique id. Try again once it commits or aborts.
     #[error("an open transaction has sent to it")]
     InTransaction,
     /// A unique send repeats an id with another body. No retry will help.
     #[error("that id was used for a different message")]
-    #[cfg(feature = "full")]
     IdReused,
-    /// Turn on the `full` feature.
+    /// Turn on the Cargo feature that the call, the setting or the store needs.
     #[error("this build does not have that feature")]
     Unsupported,
-    /// Give it a role or a controller.
+    /// Give the node a role or a controller.
     #[error("this node takes no part in a directory")]
-    #[cfg(feature = "directory")]
     NoDirectory,
     /// A table or buffer that the caller lent is too small.
     #[error("the node is at its limit of {0}")]
@@ -94,11 +92,9 @@ pub enum Error {
     BadRecord,
     /// The node has no destination for samples. Make room for its database, and record again.
     #[error("the database of history is full")]
-    #[cfg(feature = "history")]
     DatabaseFull,
     /// The node has no destination for samples. Mend its database, and record again.
     #[error("the database of history is unusable, and no more samples can wait for it")]
-    #[cfg(feature = "history")]
     DatabaseDown,
 }
 
@@ -221,19 +217,14 @@ pub enum Limit {
     #[error("destinations for history")]
     Destinations,
     #[error("objects in the directory")]
-    #[cfg(feature = "directory")]
     Objects,
     #[error("sites and controllers")]
-    #[cfg(feature = "directory")]
     Sites,
     #[error("requests to the directory")]
-    #[cfg(feature = "directory")]
     Requests,
     #[error("paired peers and users")]
-    #[cfg(feature = "keys")]
     Credentials,
     #[error("unique sends in open transactions")]
-    #[cfg(feature = "full")]
     Unique,
 }
 

@@ -6,43 +6,42 @@
 //!
 //! # Features
 //!
-//! Each includes the next. None changes a format or a check, and nodes with and without them work
-//! together, but a store that was used with `full` cannot be mounted without it.
+//! A feature adds components to the node. None changes an algorithm, a format or a check, so nodes
+//! with and without a feature work together. What a build lacks is [`Error::Unsupported`]. So is
+//! mounting a store that has used `full`, `history` or `directory` without that feature.
 //!
-//! - `files`: needed to mount [`Medium::Files`]. A device with flash alone leaves it out.
-//! - `full`: transactions, unique sends, express messages, journals, notices, browsing, limits on deliveries,
-//!   quotas beyond a queue's bytes, accounts, and managing and watching peers. Without it those are
-//!   [`Error::Unsupported`], and what a peer's message asks for is ignored.
-//! - `hub`: for a node whose peers and queues are not known in advance. It relays, makes room in
-//!   full tables by retiring idle peers, producers and outgoing queues, and finds queues by number.
-//!   Without it a full table is an error.
+//! | Feature | Includes | Adds |
+//! |---|---|---|
+//! | `hub` | | Relaying, and making room in full tables by retiring idle peers, producers and outgoing queues |
+//! | `full` | `hub` | Transactions, unique sends, express messages, attributes, journals, notices, limits on deliveries, quotas beyond a queue's bytes, accounts, and managing and watching peers |
+//! | `files` | `full` | Stores on [`Medium::Files`], with their indexes and `Lqs` files |
+//! | `history` | | Recording measurements and forwarding them: see the module `history` |
+//! | `keys` | | Encrypted links and permissions, and with `full` invitations and users: see the module `access` |
+//! | `directory` | `files`, `keys` | The replicated directory. It serves `postroad-desktop`, so its items are hidden |
+//! | `defmt` | | `defmt::Format` for errors and events |
 //!
-//! `history` goes with any of them or none. It records measurements and forwards them: see the
-//! module of that name. A store that has had history cannot be mounted without it.
-//!
-//! `keys` goes with any too. It encrypts links and checks permissions: see `access`.
-//!
-//! `directory` includes `files` and `keys`, and is needed by a store that has used it. It serves
-//! `postroad-desktop`, so its items are hidden, and like all hidden items may change in any release.
-//!
-//! With `defmt`, errors and events implement `defmt::Format`.
+//! A node without `full` ignores the notices and journal copies that a peer's message asks for.
+//! Hidden items may change in any release.
 
 #![no_std]
 #![forbid(unsafe_code)]
+// Every build checks the code of every component, and only the fullest uses all of it.
+#![cfg_attr(not(all(feature = "directory", feature = "history")), allow(dead_code, unused_imports))]
 
 #[cfg(feature = "keys")]
 pub mod access;
 mod checksum;
 mod deadline;
-mod decode;
 #[cfg(feature = "directory")]
 #[doc(hidden)]
 pub mod directory;
-mod encode;
 mod error;
-mod full;
+mod event;
+mod feature;
+mod format;
 #[cfg(feature = "history")]
 pub mod history;
+mod ids;
 mod link;
 mod name;
 mod node;
@@ -50,32 +49,29 @@ mod platform;
 mod queue;
 mod store;
 mod table;
+#[cfg(test)]
+mod testing;
 mod time;
 #[doc(hidden)]
 pub mod units;
 
-/// Whether the `hub` feature is on. What it guards is left out of a device's image.
-const HUB: bool = cfg!(feature = "hub");
-/// Likewise for `history`.
-const HISTORY: bool = cfg!(feature = "history");
-/// Whether to prefer small code to fast code, where both give the same result. The choice goes by a
-/// feature and not by the target, so that the simulator can run what a device runs.
-const SMALL_CODE: bool = !cfg!(feature = "files");
-
 pub use error::{Argument, Encoding, Error, Limit};
-pub use link::{
-    BANDWIDTH_MIN, Backlog, Caution, Concern, FRAME_BYTES_MAX, FRAME_BYTES_MIN, LinkError, LinkId,
-    LinkOptions, PeerHealth, PeerId, PeerState, PeerStatus, Route, Trouble,
-};
+pub use event::Event;
+pub use format::frame::{FRAME_BYTES_MAX, FRAME_BYTES_MIN};
+pub use ids::Priority;
 #[cfg(feature = "keys")]
-pub use link::{RECORD_BYTES, Rejection};
+pub use link::secure::{RECORD_BYTES, Rejection};
+pub use link::{
+    BANDWIDTH_MIN, Backlog, Caution, Concern, LinkError, LinkId, LinkOptions, PeerHealth, PeerId,
+    PeerState, PeerStatus, Route, Trouble,
+};
 pub use name::{Address, Guid, NameError, NodeName, QueueName};
-pub use node::{Body, Config, Event, FullMemory, Memory, Node};
+pub use node::{Body, Config, FullMemory, Memory, Node};
 pub use platform::{Clock, Entropy, Geometry, Medium, SegmentId, Storage, StorageError, WallTime};
 pub use queue::{
     Attributes, Consumer, Cursor, Delivery, Headers, MessageId, MoveOutcome, Notice, Notify,
-    Overflow, Priority, Properties, QueueKind, QueueOptions, QueueStatus, Quota, Reason, Receipt,
-    Revive, SendOptions, Sequence, Transaction, Upload,
+    Overflow, Properties, QueueKind, QueueOptions, QueueStatus, Quota, Reason, Receipt, Revive,
+    SendOptions, Sequence, Transaction, Upload,
 };
 pub use store::{Account, Damage, Reset, TextFault};
 pub use time::ClockChange;
@@ -83,15 +79,18 @@ pub use time::ClockChange;
 // These serve Postroad's own hosts, and may change in any release.
 #[doc(hidden)]
 pub use {
-    link::is_link_start,
+    format::frame::is_link_start,
+    format::segment::{SegmentHeader, is_newer_segment},
     node::Audit,
     queue::{Unconfirmed, UnconfirmedPosition},
-    store::{FileReport, Health, SegmentHeader, is_newer_segment},
+    store::{FileReport, Health},
 };
 
 /// The rows of the tables in [`Memory`]. Each is opaque, and starts as its default.
 pub mod slot {
+    pub use crate::format::index::IndexSlot as IndexEntry;
+    pub use crate::format::store::Mark;
     pub use crate::link::{Inbound, Link, Outbound, Peer};
     pub use crate::queue::{Attempt, Enlistment, Lease, OpenTransaction, Producer, Queue, Unique};
-    pub use crate::store::{File, IndexSlot as IndexEntry, Lane, Mark};
+    pub use crate::store::{File, Lane};
 }

@@ -7,7 +7,7 @@ use heapless::String;
 
 const SITE_AND_SERVICE_BYTES_MAX: usize = 48;
 const NODE_NAME_BYTES_MAX: usize = "[0000]".len() + SITE_AND_SERVICE_BYTES_MAX;
-/// As in MSMQ.
+/// The longest name of a queue, as in MSMQ.
 const QUEUE_NAME_BYTES_MAX: usize = 124;
 const DEAD_LETTERS: &str = "system$;deadletter";
 /// The queue that history waits in, here and for each destination. No address can name it.
@@ -40,7 +40,7 @@ pub enum NameError {
 
 /// The name of a node: `SITE.SERVICE`, perhaps after a domain, as in `[5410]FIELD.WELL7`.
 ///
-/// It is kept in upper case and without the default domain, so equal names are equal text.
+/// A name is kept in upper case and without the default domain, so equal names are equal text.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeName(String<NODE_NAME_BYTES_MAX, u8>);
 
@@ -84,7 +84,7 @@ impl FromStr for NodeName {
     }
 }
 
-/// The name of a queue. It keeps its letter case, and comparisons ignore that.
+/// The name of a queue. A name keeps its letter case, and comparisons ignore that.
 #[derive(Clone, Debug, Default, Eq)]
 pub struct QueueName(String<QUEUE_NAME_BYTES_MAX, u8>);
 
@@ -129,12 +129,10 @@ pub(crate) fn path_hash(name: &str) -> u32 {
     hash_path(b"\\private$\\", name)
 }
 
-#[cfg(feature = "files")]
 pub(crate) fn public_path_hash(name: &str) -> u32 {
     hash_path(b"\\", name)
 }
 
-#[inline(always)]
 fn hash_path(prefix: &[u8], name: &str) -> u32 {
     prefix.iter().chain(name.as_bytes()).fold(0, |hash: u32, byte| {
         hash.wrapping_mul(33).wrapping_add(byte.to_ascii_lowercase().into())
@@ -155,9 +153,10 @@ impl FromStr for QueueName {
             return Ok(Self::dead_letters());
         }
         let legal = |byte: u8| (b' '..=b'~').contains(&byte) && !b"/\\;=\"".contains(&byte);
-        let sound =
-            !text.is_empty() && text.trim_ascii().len() == text.len() && text.bytes().all(legal);
-        Self::unchecked(text).filter(|_| sound).ok_or(NameError::Queue)
+        if text.is_empty() || text.trim_ascii().len() != text.len() || !text.bytes().all(legal) {
+            return Err(NameError::Queue);
+        }
+        Self::unchecked(text).ok_or(NameError::Queue)
     }
 }
 
@@ -168,7 +167,6 @@ impl FromStr for QueueName {
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Guid(pub(crate) [u64; 2]);
 
-#[cfg(feature = "files")]
 impl Guid {
     /// A public queue's GUID ends in its number on its node.
     pub(crate) fn queue_number(self) -> u32 {
@@ -181,7 +179,8 @@ impl FromStr for Guid {
 
     fn from_str(text: &str) -> Result<Self, NameError> {
         let text = text.strip_prefix('{').and_then(|text| text.strip_suffix('}')).unwrap_or(text);
-        let (mut halves, mut digits) = ([0; 2], text.chars().filter(|digit| *digit != '-'));
+        let mut digits = text.chars().filter(|digit| *digit != '-');
+        let mut halves = [0; 2];
         for at in 0..32 {
             let digit = digits.next().and_then(|digit| digit.to_digit(16));
             halves[at / 16] = halves[at / 16] << 4 | u64::from(digit.ok_or(NameError::FormatName)?);
@@ -199,6 +198,25 @@ impl fmt::Display for Guid {
     }
 }
 
+/// A queue by its names, as an envelope has them.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Target<'b> {
+    /// The queue's node, which is empty for this one.
+    pub node: &'b str,
+    pub queue: &'b str,
+}
+
+impl Target<'_> {
+    pub fn is_local(&self) -> bool {
+        self.node.is_empty()
+    }
+
+    pub fn is_history(&self) -> bool {
+        self.queue == HISTORY
+    }
+}
+
+/// How an address names its node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Host {
     Here,
@@ -217,7 +235,7 @@ pub(crate) enum Host {
 pub struct Address {
     pub(crate) host: Host,
     pub(crate) queue: QueueName,
-    /// It means that queue's journal. The dead-letter queue's is the node's own.
+    /// The address is of the queue's journal. The dead-letter queue's is the node's own.
     pub(crate) journal: bool,
 }
 
@@ -237,7 +255,7 @@ impl Address {
         if let Host::Named(node) = &self.host { Some(node) } else { None }
     }
 
-    /// The GUID, if it is a `PUBLIC=` address. Its node and queue are then not known.
+    /// The GUID, if this is a `PUBLIC=` address. The node and the queue are then not known.
     pub fn public_id(&self) -> Option<Guid> {
         if let Host::Public(id) = self.host { Some(id) } else { None }
     }
@@ -247,7 +265,7 @@ impl Address {
         &self.queue
     }
 
-    /// Whether it is the address of a journal.
+    /// Whether this is the address of a journal.
     pub fn is_journal(&self) -> bool {
         self.journal
     }

@@ -5,11 +5,11 @@
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum SegmentId {
-    /// One of the checkpoint pair, 0 or 1: `MQInSeqs.lg1` or `.lg2`.
+    /// A checkpoint of the pair, 0 or 1: `MQInSeqs.lg1` or `.lg2`.
     Checkpoint(u8),
-    /// Its companion, `MQTrans.lg1` or `.lg2`. Only on [`Medium::Files`].
+    /// A checkpoint's companion, `MQTrans.lg1` or `.lg2`. Only on [`Medium::Files`].
     Transactions(u8),
-    /// One part of the ring that makes up `QMLog`.
+    /// A part of the ring that makes up `QMLog`.
     Log(u8),
     /// A `p` file of recoverable messages.
     Messages(u32),
@@ -21,28 +21,28 @@ pub enum SegmentId {
     Index {
         /// The number of that file.
         file: u32,
-        /// How many times removals have been folded in.
+        /// How many times removals have been merged in.
         generation: u32,
     },
     /// A queue's properties as text, in `Lqs`. Only on [`Medium::Files`].
     Queue {
         /// The queue's number.
         number: u32,
-        /// The hash of its path.
+        /// The hash of the queue's path.
         hash: u32,
     },
-    /// The same for a public queue.
+    /// A public queue's properties as text, in `Lqs`.
     #[cfg(feature = "files")]
     PublicQueue {
         /// The queue's GUID.
         guid: crate::Guid,
-        /// The hash of its path.
+        /// The hash of the queue's path.
         hash: u32,
     },
 }
 
 impl SegmentId {
-    /// The number of the queue, if it is an `Lqs` file.
+    /// The number of the queue, if the segment is an `Lqs` file.
     pub fn queue_number(self) -> Option<u32> {
         match self {
             Self::Queue { number, .. } => Some(number),
@@ -52,7 +52,7 @@ impl SegmentId {
         }
     }
 
-    /// Its name in `Lqs`, which is empty if it is some other file.
+    /// The segment's name in `Lqs`, which is empty for any other kind of segment.
     #[cfg(feature = "files")]
     #[doc(hidden)]
     pub fn lqs_name(self) -> impl core::fmt::Display {
@@ -65,7 +65,7 @@ impl SegmentId {
         })
     }
 
-    /// Whether it is a `p`, `j` or `r` file.
+    /// Whether the segment is a `p`, `j` or `r` file.
     pub fn holds_messages(self) -> bool {
         matches!(self, Self::Messages(_) | Self::Journal(_) | Self::Express(_))
     }
@@ -103,7 +103,7 @@ pub struct Geometry {
 }
 
 impl Geometry {
-    /// A shape. Each pair is the size of one, and how many there are.
+    /// A shape. Each pair is the size of a segment, and how many there are.
     #[inline]
     pub const fn new(
         medium: Medium,
@@ -137,8 +137,7 @@ impl Geometry {
     }
 
     pub(crate) fn is_valid(&self) -> bool {
-        (cfg!(feature = "files") || self.medium == Medium::Flash)
-            && self.write_bytes.is_power_of_two()
+        self.write_bytes.is_power_of_two()
             && self.write_bytes <= 32
             && (2048..=4 << 20).contains(&self.message_file_bytes)
             && self.message_file_bytes.is_multiple_of(self.write_bytes)
@@ -148,7 +147,6 @@ impl Geometry {
     }
 
     /// Rounds up to a whole number of write units.
-    #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn align(&self, bytes: u32) -> u32 {
         (bytes + self.write_bytes - 1) & !(self.write_bytes - 1)
     }
@@ -178,7 +176,7 @@ pub enum StorageError {
 ///
 /// # What the store promises
 ///
-/// It writes each byte of a segment at most once after [`create`](Self::create), in whole write
+/// The store writes each byte of a segment at most once after [`create`](Self::create), in whole write
 /// units, and only to segments that it created since it was mounted. Writes go in ascending order,
 /// except that the space of a message that arrives in chunks is skipped and filled in later. On
 /// [`Medium::Files`] alone, recovery writes some bytes again with the values they already had.
@@ -188,7 +186,7 @@ pub enum StorageError {
 /// - Each write since the segment's last successful sync may be lost, land in part, or leave
 ///   arbitrary or unreadable bytes in its own range, whatever became of the others.
 /// - A `create` that was not followed by a sync, and any `discard`, may be undone.
-/// - It must not change bytes that were synced.
+/// - A power cut must not change bytes that were synced.
 ///
 /// Bytes that were never written may read as anything. After a failed write or sync the store
 /// trusts nothing that was unsynced, even if a later sync succeeds.
@@ -213,7 +211,6 @@ pub trait Storage {
     fn read(&mut self, id: SegmentId, offset: u32, buffer: &mut [u8]) -> Result<(), StorageError>;
 
     /// Hints that a message at `offset` will be read next. It must not wait for anything.
-    #[cfg(feature = "files")]
     #[doc(hidden)]
     fn expect_read(&mut self, id: SegmentId, offset: u32) {
         let _ = (id, offset);
@@ -284,9 +281,9 @@ pub trait Storage {
 pub enum WallTime {
     /// There is no such clock.
     Unknown,
-    /// It is stamped on messages, and decides nothing.
+    /// The time is stamped on messages, and decides nothing.
     Untrusted(u64),
-    /// The host vouches for it, so time spent switched off counts toward lifetimes.
+    /// The host vouches for the time, so time spent switched off counts toward lifetimes.
     Trusted(u64),
 }
 
@@ -309,7 +306,7 @@ pub trait Clock {
 
 /// A source of randomness.
 ///
-/// Its values must differ between starts and between devices, even when storage is copied or
+/// The values must differ between starts and between devices, even when storage is copied or
 /// restored: they are what tells a new message from an old one with the same number.
 pub trait Entropy {
     /// 64 random bits.

@@ -1,30 +1,36 @@
-//! A sorted table in a slice that the caller lends.
+//! A sorted table in a slice that the host lends.
+//!
+//! # Invariants
+//!
+//! - Rows are in the order of their keys.
+//! - Only [`Table::insert`] can give two rows the same key.
 
 use core::cell::Cell;
+use core::mem;
 use core::ops::{Deref, DerefMut, Range};
 
-use crate::full::{FULL, Full};
 use crate::{Error, Limit};
 
 /// A row that knows its place in a [`Table`].
 pub(crate) trait Keyed {
+    type Key: Copy + Ord;
+
     /// The limit to name when the table is full.
     const LIMIT: Limit;
 
-    fn key(&self) -> u64;
+    fn key(&self) -> Self::Key;
 }
 
-/// Rows in the order of their keys. Only [`Table::insert`] can give two the same key.
 pub(crate) struct Table<'a, T> {
     slots: &'a mut [T],
     length: usize,
-    /// The row that was last found, which is nearly always the one that is wanted next.
-    recent: Full<Cell<usize>>,
+    /// The position of the row that was last found, which is nearly always wanted next.
+    recent: Cell<usize>,
 }
 
 impl<'a, T: Keyed> Table<'a, T> {
     pub fn new(slots: &'a mut [T]) -> Self {
-        Self { slots, length: 0, recent: Full::default() }
+        Self { slots, length: 0, recent: Cell::new(0) }
     }
 
     pub fn capacity(&self) -> usize {
@@ -36,50 +42,47 @@ impl<'a, T: Keyed> Table<'a, T> {
     }
 
     /// Where the first row with `key` is, or would go.
-    pub fn position(&self, key: u64) -> usize {
-        if crate::SMALL_CODE {
-            // A device's tables have a handful of rows, and this is the least code.
-            return self.iter().take_while(|row| row.key() < key).count();
-        }
+    pub fn position(&self, key: T::Key) -> usize {
         self.partition_point(|row| row.key() < key)
     }
 
     /// The positions of the rows whose keys are in `keys`.
-    pub fn span(&self, keys: Range<u64>) -> Range<usize> {
+    pub fn span(&self, keys: Range<T::Key>) -> Range<usize> {
         self.position(keys.start)..self.position(keys.end)
     }
 
-    pub fn find(&self, key: impl Into<u64>) -> Option<&T> {
-        self.slots.get(self.locate(key.into()))
+    /// The first row whose key is above `key`.
+    pub fn first_after(&self, key: T::Key) -> Option<&T> {
+        self.get(self.partition_point(|row| row.key() <= key))
     }
 
-    pub fn find_mut(&mut self, key: impl Into<u64>) -> Option<&mut T> {
-        self.slots.get_mut(self.locate(key.into()))
+    #[inline]
+    pub fn find(&self, key: T::Key) -> Option<&T> {
+        self.slots.get(self.index_of(key)?)
     }
 
-    /// Where `key` is, or a position that no slot has.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    fn locate(&self, key: u64) -> usize {
-        if FULL && self.get(self.recent.get()).is_some_and(|row| row.key() == key) {
-            return self.recent.get();
+    #[inline]
+    pub fn find_mut(&mut self, key: T::Key) -> Option<&mut T> {
+        self.slots.get_mut(self.index_of(key)?)
+    }
+
+    /// The position of a row that has `key`.
+    #[inline]
+    pub fn index_of(&self, key: T::Key) -> Option<usize> {
+        let has_key = |at: usize| self.get(at).is_some_and(|row| row.key() == key);
+        if !has_key(self.recent.get()) {
+            let at = self.position(key);
+            if !has_key(at) {
+                return None;
+            }
+            self.recent.set(at);
         }
-        self.search(key)
-    }
-
-    fn search(&self, key: u64) -> usize {
-        let at = self.position(key);
-        if self.get(at).is_none_or(|row| row.key() != key) {
-            return usize::MAX;
-        }
-        self.expect(at);
-        at
+        Some(self.recent.get())
     }
 
     /// Has the next search try this position first.
     pub fn expect(&self, at: usize) {
-        if FULL {
-            self.recent.set(at);
-        }
+        self.recent.set(at);
     }
 
     /// Adds `row`, or replaces the row that has its key.
@@ -91,65 +94,64 @@ impl<'a, T: Keyed> Table<'a, T> {
         Ok(())
     }
 
-    /// The row with this key, which is added if there is none.
-    pub fn find_or_put(
-        &mut self,
-        key: impl Into<u64>,
-        new: impl FnOnce() -> T,
-    ) -> Result<&mut T, Error> {
-        let key = key.into();
-        let mut at = self.locate(key);
-        if at == usize::MAX {
-            at = self.position(key);
-            self.insert(at, new())?;
-        }
+    /// The row with this key, which `new` makes if there is none.
+    #[inline]
+    pub fn find_or_put(&mut self, key: T::Key, new: impl FnOnce() -> T) -> Result<&mut T, Error> {
+        let at = match self.index_of(key) {
+            Some(at) => at,
+            None => {
+                let at = self.position(key);
+                self.insert(at, new())?;
+                at
+            }
+        };
         Ok(&mut self.slots[at])
     }
 
     /// Adds `row` at a position that the caller has worked out.
-    pub fn insert(&mut self, at: usize, row: T) -> Result<(), Error> {
-        *self.slots.get_mut(self.length).ok_or(Error::Limit(T::LIMIT))? = row;
-        if crate::SMALL_CODE {
-            (at..self.length).rev().for_each(|index| self.exchange(index, index + 1));
-        } else {
-            self.slots[at..=self.length].rotate_right(1);
+    pub fn insert(&mut self, at: usize, mut row: T) -> Result<(), Error> {
+        debug_assert!(at == 0 || self[at - 1].key() <= row.key(), "rows stay in order");
+        debug_assert!(self.get(at).is_none_or(|next| row.key() <= next.key()));
+        if self.is_full() {
+            return Err(Error::Limit(T::LIMIT));
         }
         self.length += 1;
+        for slot in &mut self[at..] {
+            mem::swap(slot, &mut row);
+        }
         Ok(())
     }
 
-    /// A swap that does not bring in `memmove`, which is 1.5 KiB of a small part's flash.
-    fn exchange(&mut self, low: usize, high: usize) {
-        if let Some([low, .., high]) = self.slots.get_mut(low..=high) {
-            core::mem::swap(low, high);
-        }
-    }
-
     pub fn remove_at(&mut self, at: usize) {
-        self.length -= 1;
-        if crate::SMALL_CODE {
-            (at..self.length).for_each(|index| self.exchange(index, index + 1));
-        } else {
-            self.slots[at..=self.length].rotate_left(1);
+        if let [earlier @ .., last] = &mut self[at..] {
+            for slot in earlier.iter_mut().rev() {
+                mem::swap(slot, last);
+            }
+            self.length -= 1;
         }
     }
 
-    pub fn remove(&mut self, key: impl Into<u64>) {
-        let at = self.locate(key.into());
-        if at < self.length {
+    pub fn remove(&mut self, key: T::Key) {
+        if let Some(at) = self.index_of(key) {
             self.remove_at(at);
         }
     }
 
     pub fn retain(&mut self, mut keep: impl FnMut(&T) -> bool) {
         let mut kept = 0;
-        for index in 0..self.length {
-            if keep(&self.slots[index]) {
-                self.exchange(kept, index);
+        for at in 0..self.length {
+            if keep(&self.slots[at]) {
+                if let [free, .., row] = &mut self.slots[kept..at + 1] {
+                    mem::swap(free, row);
+                }
                 kept += 1;
             }
         }
         self.length = kept;
+    }
+
+    pub fn clear(&mut self) {
+        self.length = 0;
     }
 }
 
@@ -164,5 +166,47 @@ impl<T> Deref for Table<'_, T> {
 impl<T> DerefMut for Table<'_, T> {
     fn deref_mut(&mut self) -> &mut [T] {
         &mut self.slots[..self.length]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    impl Keyed for (u8, char) {
+        type Key = u8;
+        const LIMIT: Limit = Limit::Lanes;
+
+        fn key(&self) -> u8 {
+            self.0
+        }
+    }
+
+    #[test]
+    fn rows_stay_in_order_through_every_change() {
+        let mut slots = [(0, '?'); 4];
+        let mut table = Table::new(&mut slots);
+        for row in [(5, 'a'), (1, 'b'), (9, 'c'), (5, 'd'), (3, 'e')] {
+            table.put(row).unwrap();
+        }
+        assert_eq!(*table, [(1, 'b'), (3, 'e'), (5, 'd'), (9, 'c')]);
+        assert_eq!(table.put((7, 'f')), Err(Error::Limit(Limit::Lanes)));
+        assert_eq!(table.span(2..9), 1..3);
+        assert_eq!(table.first_after(5), Some(&(9, 'c')));
+
+        table.remove(3);
+        assert_eq!(*table, [(1, 'b'), (5, 'd'), (9, 'c')]);
+        table.retain(|row| row.0 != 1);
+        assert_eq!(*table, [(5, 'd'), (9, 'c')]);
+    }
+
+    #[test]
+    fn a_row_that_was_removed_is_not_found_by_its_old_position() {
+        let mut slots = [(0, '?'); 2];
+        let mut table = Table::new(&mut slots);
+        table.put((4, 'a')).unwrap();
+        assert!(table.find(4).is_some());
+        table.remove(4);
+        assert_eq!(table.find(4), None);
     }
 }

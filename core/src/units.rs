@@ -26,23 +26,18 @@ pub fn parse_size(text: &str) -> Result<u64, UnitError> {
 }
 
 fn scaled(text: &str, units: &[(&str, u64)], expected: &'static str) -> Result<u64, UnitError> {
-    let parse = || {
-        let text = text.trim();
-        let (number, unit) = text.split_at(
-            text.find(|letter: char| !letter.is_ascii_digit() && letter != '.')
-                .unwrap_or(text.len()),
-        );
-        let (_, scale) =
-            units.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit.trim_start()))?;
-        match number.parse::<u64>() {
-            Ok(whole) => whole.checked_mul(*scale),
-            Err(_) => {
-                let value = number.parse::<f64>().ok().filter(|_| *scale > 1)? * *scale as f64;
-                (value < u64::MAX as f64).then_some((value + 0.5) as u64)
-            }
-        }
-    };
-    parse().ok_or(UnitError { expected })
+    let error = UnitError { expected };
+    let text = text.trim();
+    let is_unit = |letter: char| !letter.is_ascii_digit() && letter != '.';
+    let (number, unit) = text.split_at(text.find(is_unit).unwrap_or(text.len()));
+    let known = units.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit.trim_start()));
+    let (_, scale) = *known.ok_or(error)?;
+    if let Ok(whole) = number.parse::<u64>() {
+        return whole.checked_mul(scale).ok_or(error);
+    }
+    // The smallest unit has no fractions, so "1.000" there would be a thousand.
+    let value = number.parse::<f64>().map_err(|_| error)? * scale as f64;
+    if scale > 1 && value < u64::MAX as f64 { Ok((value + 0.5) as u64) } else { Err(error) }
 }
 
 #[cfg(test)]

@@ -1,12 +1,11 @@
 //! What an operator has decided about peers' keys and about users, in the log and the checkpoints.
 
 use heapless::String;
-use serde::{Deserialize, Serialize};
 
-use super::{Digest, GRANTS_BYTES_MAX, Grants, PrivateKey, PublicKey, Secret, Settings, Trusted};
-use crate::checksum::extend;
-use crate::full::{FULL, Full};
-use crate::store::{Snapshot, Store, decode, section};
+use super::{Digest, GRANTS_BYTES_MAX, Grants, PublicKey, Secret};
+use crate::checksum::{extend, mix};
+use crate::format::access::{AccessRecord, Pairing};
+use crate::store::{OPERATION_BYTES, Snapshot, Store};
 use crate::table::{Keyed, Table};
 use crate::{Argument, Error, Limit};
 
@@ -16,29 +15,61 @@ pub const USER_BYTES_MAX: usize = 124;
 pub const ADDRESS_BYTES_MAX: usize = 120;
 const RECORD_BYTES_MAX: usize = USER_BYTES_MAX + GRANTS_BYTES_MAX + 2 * ADDRESS_BYTES_MAX + 168;
 
-/// All that is kept of one peer or user. One that has only its name is no more.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(crate) struct Record<'b> {
-    pub is_user: bool,
-    pub name: &'b str,
-    pub grants: Option<&'b str>,
-    pub key: Option<PublicKey>,
-    /// No key is good, until it is given one or uses an invitation.
-    pub is_revoked: bool,
-    /// Of a user's token, or of the invitation that a peer has yet to use.
-    pub digest: Option<Digest>,
-    /// The peer's invitation to this node, until it has been admitted.
-    pub secret: Option<Secret>,
-    /// Where that said to dial it.
-    pub address: &'b str,
-    /// While it has that invitation: the key, whether it was revoked, and the address before.
-    pub before: (Option<PublicKey>, bool, &'b str),
+pub(crate) fn lower_case(name: &str) -> impl Iterator<Item = char> {
+    name.chars().flat_map(char::to_lowercase)
+}
+
+/// Whether two names, or two labels, differ in letter case at most.
+pub fn is_same_text(one: &str, other: &str) -> bool {
+    lower_case(one).eq(lower_case(other))
+}
+
+fn to_text<const BYTES: usize>(text: &str) -> Result<String<BYTES, u8>, Error> {
+    text.try_into().map_err(|_| Error::Invalid(Argument::Credential))
+}
+
+/// Whom a decision is about, by name. Letter case does not count in the name of a user.
+#[derive(Clone, Copy)]
+pub(crate) enum Subject<'n> {
+    Peer(&'n str),
+    User(&'n str),
+}
+
+impl<'n> Subject<'n> {
+    fn of(record: &AccessRecord<'n>) -> Self {
+        if record.is_user { Self::User(record.name) } else { Self::Peer(record.name) }
+    }
+
+    /// The record that decides nothing about the subject.
+    fn blank_record(self) -> AccessRecord<'n> {
+        let (Self::Peer(name) | Self::User(name)) = self;
+        AccessRecord { is_user: matches!(self, Self::User(_)), name, ..AccessRecord::default() }
+    }
+
+    /// Whether the subject is a user, and a hash of its name.
+    fn key(self) -> (bool, u32) {
+        match self {
+            Self::Peer(name) => (false, extend(0, name.as_bytes())),
+            Self::User(name) => {
+                (true, lower_case(name).fold(0, |hash, letter| mix(hash, letter.into())))
+            }
+        }
+    }
+
+    fn has_name(self, other: &str) -> bool {
+        match self {
+            Self::Peer(name) => name == other,
+            Self::User(name) => is_same_text(name, other),
+        }
+    }
 }
 
 /// Room for one peer that has been paired, invited, revoked or given permissions, or one user.
 #[derive(Default)]
 pub struct Credential {
-    id: u64,
+    is_user: bool,
+    /// Rows with one hash lie together, and their names tell them apart.
+    hash: u32,
     name: String<USER_BYTES_MAX, u8>,
     grants: Option<String<GRANTS_BYTES_MAX, u8>>,
     address: String<ADDRESS_BYTES_MAX, u8>,
@@ -46,230 +77,191 @@ pub struct Credential {
     pub(crate) is_revoked: bool,
     pub(crate) digest: Option<Digest>,
     secret: Option<Secret>,
-    before: (Option<PublicKey>, bool, String<ADDRESS_BYTES_MAX, u8>),
+    before: Pairing<String<ADDRESS_BYTES_MAX, u8>>,
 }
 
 impl Keyed for Credential {
+    type Key = (bool, u32);
     const LIMIT: Limit = Limit::Credentials;
 
-    fn key(&self) -> u64 {
-        self.id
+    fn key(&self) -> Self::Key {
+        (self.is_user, self.hash)
     }
 }
 
 impl Credential {
-    fn new(record: &Record) -> Result<Self, Error> {
-        let Record { is_user, name, key, is_revoked, digest, secret, .. } = *record;
-        let (id, name) = (
-            id_of(is_user, name),
-            name.try_into().map_err(|_| Error::Invalid(Argument::Credential))?,
-        );
-        let mut row = Self { id, name, key, is_revoked, digest, secret, ..Self::default() };
-        let (key, was_revoked, address) = record.before;
-        row.before = (
-            key,
-            was_revoked,
-            address.try_into().map_err(|_| Error::Invalid(Argument::Credential))?,
-        );
-        row.set_grants(record.grants.map(Grants))?;
-        row.set_address(record.address).map(|()| row)
+    fn new(record: &AccessRecord) -> Result<Self, Error> {
+        let (is_user, hash) = Subject::of(record).key();
+        let Pairing { key, is_revoked, address } = record.before;
+        Ok(Self {
+            is_user,
+            hash,
+            name: to_text(record.name)?,
+            grants: record.grants.map(to_text).transpose()?,
+            address: to_text(record.address)?,
+            key: record.key,
+            is_revoked: record.is_revoked,
+            digest: record.digest,
+            secret: record.secret,
+            before: Pairing { key, is_revoked, address: to_text(address)? },
+        })
+    }
+
+    fn record(&self) -> AccessRecord<'_> {
+        let Pairing { key, is_revoked, ref address } = self.before;
+        AccessRecord {
+            is_user: self.is_user,
+            name: &self.name,
+            grants: self.grants.as_deref(),
+            key: self.key,
+            is_revoked: self.is_revoked,
+            digest: self.digest,
+            secret: self.secret,
+            address: &self.address,
+            before: Pairing { key, is_revoked, address },
+        }
+    }
+
+    fn is_blank(&self) -> bool {
+        self.grants.is_none() && self.key.is_none() && !self.is_revoked && self.digest.is_none()
     }
 
     pub(crate) fn set_grants(&mut self, grants: Option<Grants>) -> Result<(), Error> {
-        self.grants = grants
-            .map(|it| it.as_str().try_into())
-            .transpose()
-            .map_err(|_| Error::Invalid(Argument::Credential))?;
+        self.grants = grants.map(|grants| to_text(grants.as_str())).transpose()?;
         Ok(())
     }
 
     pub(crate) fn set_address(&mut self, address: &str) -> Result<(), Error> {
-        address
-            .try_into()
-            .map(|address| self.address = address)
-            .map_err(|_| Error::Invalid(Argument::Credential))
+        self.address = to_text(address)?;
+        Ok(())
     }
 
-    /// Takes up an invitation, and keeps what to go back to if that is refused.
+    /// Gives the peer a key, in place of any other, revoked or not.
+    pub(crate) fn pair(&mut self, key: PublicKey) {
+        self.key = Some(key);
+        self.is_revoked = false;
+    }
+
+    /// Takes up the peer's invitation, and keeps what to go back to if that is refused.
     pub(crate) fn begin_joining(&mut self, secret: Secret) {
         if self.secret.replace(secret).is_none() {
-            self.before = (self.key, self.is_revoked, self.address.clone());
+            self.before = Pairing {
+                key: self.key,
+                is_revoked: self.is_revoked,
+                address: self.address.clone(),
+            };
         }
     }
 
-    pub(crate) fn end_joining(&mut self, is_refused: bool) {
-        let before = core::mem::take(&mut self.before);
-        if self.secret.take().is_some() && is_refused {
-            (self.key, self.is_revoked, self.address) = before;
+    /// Forgets the peer's invitation, and keeps what it brought.
+    pub(crate) fn finish_joining(&mut self) {
+        self.secret = None;
+        self.before = Pairing::default();
+    }
+
+    /// Gives up the peer's invitation, and goes back to what was known before it.
+    pub(crate) fn undo_joining(&mut self) {
+        if self.secret.is_some() {
+            self.key = self.before.key;
+            self.is_revoked = self.before.is_revoked;
+            self.address = self.before.address.clone();
         }
-    }
-
-    fn record(&self) -> Record<'_> {
-        let Self { key, is_revoked, digest, secret, .. } = *self;
-        let (is_user, name, grants) = (self.id >> 63 == 1, &self.name, self.grants.as_deref());
-        let (address, before) = (&*self.address, (self.before.0, self.before.1, &*self.before.2));
-        Record { is_user, name, grants, key, is_revoked, digest, secret, address, before }
+        self.finish_joining();
     }
 }
 
-pub(crate) fn folded(name: &str) -> impl Iterator<Item = char> {
-    name.chars().flat_map(char::to_lowercase)
+pub(crate) struct Credentials<'a> {
+    rows: Table<'a, Credential>,
+    /// Changes whenever a row does. The count wraps.
+    changes: u32,
 }
 
-/// Whether two names, or two labels, differ in letter case at most.
-pub fn is_same_text(one: &str, other: &str) -> bool {
-    folded(one).eq(folded(other))
-}
-
-/// Rows with one id lie together, and their names tell them apart.
-fn id_of(is_user: bool, name: &str) -> u64 {
-    let hash = match is_user {
-        true => folded(name).fold(0, |hash, letter| crate::checksum::mix(hash, letter.into())),
-        false => extend(0, name.as_bytes()),
-    };
-    u64::from(is_user) << 63 | u64::from(hash)
-}
-
-/// What is known here of a peer's key and its permissions, the directory aside.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct PeerAccess<'b> {
-    /// The peer's name.
-    pub name: &'b str,
-    /// Its key, or the one that was revoked.
-    pub key: Option<PublicKey>,
-    /// It is refused, whatever key it has.
-    pub is_revoked: bool,
-    /// It has an invitation that it has not used.
-    pub is_invited: bool,
-    /// It has invited this node, and has not yet admitted it.
-    pub is_joining: bool,
-    /// What it may do.
-    pub grants: Grants<'b>,
-    /// Where its invitation said to dial it, or nothing.
-    pub address: &'b str,
-}
-
-impl PeerAccess<'_> {
-    /// Whether that is the key that was revoked.
-    pub fn has_revoked(&self, key: PublicKey) -> bool {
-        self.is_revoked && self.key == Some(key)
-    }
-}
-
-pub(crate) struct Access<'a> {
-    pub own: Option<(PrivateKey, fn() -> u64)>,
-    trusted: &'a [Trusted<'a>],
-    rows: Full<Table<'a, Credential>>,
-    /// Changes whenever what some user may do might have. It wraps.
-    pub changes: u32,
-}
-
-impl<'a> Access<'a> {
+impl<'a> Credentials<'a> {
     pub fn new(rows: &'a mut [Credential]) -> Self {
-        Self { own: None, trusted: &[], rows: Full::new(|| Table::new(rows)), changes: 0 }
+        Self { rows: Table::new(rows), changes: 0 }
     }
 
-    pub fn settle_in(&mut self, settings: &Settings<'a>) {
-        (self.own, self.trusted) =
-            (settings.own.map(|(key, random)| (key.clone(), random)), settings.trusted);
+    pub fn changes(&self) -> u32 {
+        self.changes
     }
 
-    pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
-        FULL.then(|| self.rows.iter()).into_iter().flatten().map(Credential::record)
+    pub fn records(&self) -> impl Iterator<Item = AccessRecord<'_>> {
+        self.rows.iter().map(Credential::record)
     }
 
-    fn position(&self, is_user: bool, name: &str) -> Option<usize> {
-        let id = id_of(is_user, name);
-        let is_it = |row: &Credential| row.name == name || is_user && is_same_text(&row.name, name);
-        self.rows.span(id..id + 1).find(|at| is_it(&self.rows[*at]))
+    fn position(&self, subject: Subject) -> Option<usize> {
+        let key = subject.key();
+        let mut alike =
+            (self.rows.position(key)..self.rows.len()).take_while(|at| self.rows[*at].key() == key);
+        alike.find(|at| subject.has_name(&self.rows[*at].name))
     }
 
-    pub fn find(&self, is_user: bool, name: &str) -> Option<Record<'_>> {
-        FULL.then(|| self.position(is_user, name).map(|at| self.rows[at].record())).flatten()
+    pub fn find(&self, subject: Subject) -> Option<AccessRecord<'_>> {
+        self.position(subject).map(|at| self.rows[at].record())
     }
 
-    /// A decision comes before the configuration, so that a key which that lists can be revoked.
-    pub fn peer<'s>(&'s self, name: &'s str) -> PeerAccess<'s> {
-        let (row, listed) = (self.find(false, name).unwrap_or_default(), self.listed(name));
-        PeerAccess {
-            name,
-            key: row.key.or(listed.map(|it| it.key)),
-            is_revoked: row.is_revoked,
-            is_invited: row.digest.is_some(),
-            is_joining: row.secret.is_some(),
-            grants: self.grants(name),
-            address: row.address,
-        }
-    }
-
-    pub fn listed(&self, name: &str) -> Option<&Trusted<'a>> {
-        self.trusted.iter().find(|it| it.name.as_str() == name)
-    }
-
-    pub fn grants(&self, peer: &str) -> Grants<'_> {
-        let decided = self.find(false, peer).and_then(|row| row.grants).map(Grants);
-        decided.or_else(|| self.listed(peer)?.grants).unwrap_or(Grants::PEER)
-    }
-
-    pub fn peers(&self) -> impl Iterator<Item = PeerAccess<'_>> {
-        let listed = self
-            .trusted
-            .iter()
-            .map(|it| it.name.as_str())
-            .filter(|it| self.find(false, it).is_none());
-        self.records()
-            .filter(|it| !it.is_user)
-            .map(|it| it.name)
-            .chain(listed)
-            .map(|name| self.peer(name))
-    }
-
-    pub fn replay(&mut self, bytes: &mut &[u8]) -> Result<(), Error> {
-        self.apply(&decode(bytes)?)
-    }
-
-    fn apply(&mut self, record: &Record) -> Result<(), Error> {
-        let (Record { is_user, name, .. }, row) = (*record, Credential::new(record)?);
-        let is_void =
-            row.grants.is_none() && row.key.is_none() && !row.is_revoked && row.digest.is_none();
-        match self.position(is_user, name) {
-            Some(at) if is_void => self.rows.remove_at(at),
+    pub fn apply(&mut self, record: &AccessRecord) -> Result<(), Error> {
+        let row = Credential::new(record)?;
+        match self.position(Subject::of(record)) {
+            Some(at) if row.is_blank() => self.rows.remove_at(at),
             Some(at) => self.rows[at] = row,
-            None if is_void => {}
-            None => {
-                let at = self.rows.position(row.id);
-                self.rows.insert(at, row)?;
-            }
+            None if row.is_blank() => {}
+            None => self.rows.insert(self.rows.position(row.key()), row)?,
         }
         self.changes = self.changes.wrapping_add(1);
         Ok(())
     }
 
-    /// Stages a row as `change` leaves it.
+    /// Stages a subject's row as `change` leaves it.
     pub fn stage(
         &mut self,
-        (is_user, name): (bool, &str),
         store: &mut Store,
+        subject: Subject,
         change: impl FnOnce(&mut Credential) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        if !FULL {
-            return Err(Error::Unsupported);
-        }
         // What follows the redeeming of an invitation must fit in the same commit.
-        store.reserve(RECORD_BYTES_MAX + 2 * crate::store::OPERATION_BYTES)?;
-        let mut row = Credential::new(&self.find(is_user, name).unwrap_or(Record {
-            is_user,
-            name,
-            ..Record::default()
-        }))?;
+        store.reserve(RECORD_BYTES_MAX + 2 * OPERATION_BYTES)?;
+        let mut row = Credential::new(&self.find(subject).unwrap_or(subject.blank_record()))?;
         change(&mut row)?;
         self.apply(&row.record())?;
-        store.log(section::ACCESS, &row.record());
+        store.log(&row.record());
         Ok(())
     }
 
     pub fn save(&self, snapshot: &mut Snapshot) -> Result<(), Error> {
-        self.records().try_for_each(|record| snapshot.put(section::ACCESS, &record))
+        self.records().try_for_each(|record| snapshot.put(&record))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::rows;
+
+    #[test]
+    fn a_user_and_a_peer_of_one_name_are_apart_and_a_blank_record_deletes() {
+        let mut credentials = Credentials::new(rows(2));
+        for subject in [Subject::User("A.B"), Subject::Peer("A.B")] {
+            credentials
+                .apply(&AccessRecord { grants: Some("admin"), ..subject.blank_record() })
+                .unwrap();
+        }
+        assert!(credentials.find(Subject::Peer("a.b")).is_none());
+        credentials.apply(&Subject::User("a.b").blank_record()).unwrap();
+        assert!(credentials.find(Subject::User("A.B")).is_none());
+        assert!(credentials.find(Subject::Peer("A.B")).is_some());
+    }
+
+    #[test]
+    fn an_invitation_that_is_given_up_restores_what_was_known_before_the_first() {
+        let mut row =
+            Credential { key: Some(PublicKey([1; 32])), is_revoked: true, ..Default::default() };
+        for byte in [2, 3] {
+            row.begin_joining(Secret([byte; 32]));
+            row.pair(PublicKey([byte; 32]));
+        }
+        row.undo_joining();
+        assert_eq!((row.key, row.is_revoked), (Some(PublicKey([1; 32])), true));
+        assert!(row.secret.is_none());
     }
 }

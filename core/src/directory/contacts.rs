@@ -59,10 +59,11 @@ pub struct Contact {
 }
 
 impl Keyed for Contact {
+    type Key = PeerId;
     const LIMIT: Limit = Limit::Sites;
 
-    fn key(&self) -> u64 {
-        self.peer.into()
+    fn key(&self) -> PeerId {
+        self.peer
     }
 }
 

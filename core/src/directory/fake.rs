@@ -6,7 +6,6 @@ use std::vec;
 use std::vec::Vec;
 
 use super::contacts::Contacts;
-use super::format::{Claim, DirectoryMessage, DirectoryRecord};
 use super::outbox::Outbox;
 use super::owner::{Owner, Writer};
 use super::port::{PeerLookUps, PeerRoute, Peers, Port, PublicQueue};
@@ -14,7 +13,8 @@ use super::replica::Replica;
 use super::requests::Requests;
 use super::{Kind, Object, PartitionId, Property, Role, sites};
 use crate::access::{Action, PublicKey};
-use crate::decode::decode;
+use crate::format::decode;
+use crate::format::directory::{Claim, DirectoryMessage, DirectoryRecord};
 use crate::{Error, Guid, NodeName, PeerId, Trouble};
 
 /// A peer that was admitted by a key, and has no permissions.
@@ -54,11 +54,11 @@ impl FakePort {
     }
 
     pub fn state(&mut self, peer: PeerId) -> &mut FakePeer {
-        &mut self.peers[peer.number() as usize]
+        &mut self.peers[peer.0 as usize]
     }
 
     fn get(&self, peer: PeerId) -> &FakePeer {
-        &self.peers[peer.number() as usize]
+        &self.peers[peer.0 as usize]
     }
 }
 
@@ -177,12 +177,12 @@ impl Peers for FakePort {
 
     fn named(&self, name: &str) -> Option<PeerId> {
         let at = self.peers.iter().position(|peer| peer.name.as_str() == name)?;
-        Some(PeerId::numbered(at as u32))
+        Some(PeerId(at as u32))
     }
 
     fn next_after(&self, peer: Option<PeerId>) -> Option<PeerId> {
-        let next = peer.map_or(0, |peer| peer.number() + 1);
-        ((next as usize) < self.peers.len()).then_some(PeerId::numbered(next))
+        let next = peer.map_or(0, |peer| peer.0 + 1);
+        ((next as usize) < self.peers.len()).then_some(PeerId(next))
     }
 }
 

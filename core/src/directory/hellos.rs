@@ -10,7 +10,6 @@
 
 use super::Settings;
 use super::contacts::{CUT_OFF_MAX, Contacts, PeerRole};
-use super::format::{Claim, DirectoryMessage, Hello, Ids, PartitionHead, Position};
 use super::object::{PartitionId, stir};
 use super::outbox::Outbox;
 use super::page::{Page, each};
@@ -20,6 +19,7 @@ use super::replica::Replica;
 use super::replicator::FAR;
 use super::trust;
 use crate::deadline::Deadline;
+use crate::format::directory::{Claim, DirectoryMessage, Hello, Ids, PartitionHead, Position};
 use crate::{Error, PeerId, Trouble};
 
 /// The rounds of hellos that this node sends.
@@ -108,7 +108,8 @@ impl Hellos {
         let mut page = Page::new(out);
         let mut round = 0;
         let mut next = None;
-        let rest = &replica.partitions[replica.partitions.position(from)..];
+        let rest = &replica.partitions
+            [replica.partitions.partition_point(|row| u64::from(row.id) < from)..];
         for partition in rest.iter().filter(|row| row.goes_to(role) && row.is_servable()) {
             let Position { term, head, .. } = partition.position;
             if !page.push(&PartitionHead { id: partition.id, term, head }) {

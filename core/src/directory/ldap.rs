@@ -10,11 +10,11 @@
 //! - An imported edit counts as exported in the same commit, so it is never sent back as news.
 
 use super::Refusal;
-use super::format::DirectoryRecord;
 use super::object::{Fields, Kind, OBJECT_BYTES_MAX, Object, PartitionId, Property, hex};
 use super::operations::{self, Failure};
 use super::owner::Writer;
 use super::partition::Partition;
+use crate::format::directory::DirectoryRecord;
 use crate::{Error, Guid};
 
 /// Acts for the host's bridge on one partition, for the length of one call.

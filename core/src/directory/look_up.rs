@@ -1,12 +1,12 @@
 //! The pages of a look-up: writing them on a controller, and caching them on a member.
 
-use super::format::{DirectoryMessage, Found, Ids, Query, Update};
 use super::object::{Filter, OBJECT_BYTES_MAX, Object, PartitionId, merge};
 use super::page::{Page, each};
 use super::partition::Partition;
 use super::port::Port;
 use super::replica::Replica;
 use crate::Error;
+use crate::format::directory::{DirectoryMessage, Found, Ids, Query, Update};
 
 /// With more incomplete partitions than this, a page says that it is unsure of everything.
 const UNSURE_MAX: usize = 16;
@@ -89,7 +89,7 @@ mod tests {
     use super::super::Role;
     use super::super::fake::{Site, replica, user};
     use super::*;
-    use crate::decode::decode;
+    use crate::format::decode;
 
     #[test]
     fn a_look_up_caches_what_it_finds_and_forgets_the_rest_unless_the_controller_is_unsure() {

@@ -9,7 +9,6 @@
 use heapless::String;
 
 use super::contacts::{Contacts, PeerRole};
-use super::format::{Claim, DirectoryMessage, Identity, Operation, Role, Welcome};
 use super::object::{
     FieldBuffer, Fields, Filter, Kind, OBJECT_BYTES_MAX, Object, PartitionId, Property, hex, stir,
 };
@@ -22,6 +21,7 @@ use super::requests::{Purpose, Requests};
 use super::{Refusal, Settings, trust};
 use crate::access::PublicKey;
 use crate::deadline::Deadline;
+use crate::format::directory::{Claim, DirectoryMessage, Identity, Operation, Role, Welcome};
 use crate::{Error, PeerId};
 
 /// What this node knows of its own place in the directory.

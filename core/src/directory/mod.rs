@@ -18,12 +18,12 @@
 mod contacts;
 #[cfg(test)]
 mod fake;
-mod format;
 mod hellos;
+mod layers;
 mod ldap;
 mod look_up;
 mod membership;
-mod object;
+pub(crate) mod object;
 mod objects;
 mod operations;
 mod outbox;
@@ -43,8 +43,8 @@ mod sites;
 mod status;
 mod trust;
 
+pub use crate::format::directory::Role;
 pub use contacts::Contact;
-pub use format::Role;
 pub use object::{Filter, Kind, OBJECT_BYTES_MAX, Object, PartitionId, Property};
 pub use objects::ObjectSlot;
 pub use outbox::Parcel;
@@ -54,22 +54,23 @@ pub use requests::{Change, Request};
 pub use settings::{DirectoryMemory, Settings};
 pub use status::{PartitionStatus, Status};
 
-pub(crate) use format::DirectoryRecord;
-pub(crate) use port::{Port, has_changed_queues, own_queue_name, port};
+pub(crate) use layers::{Layers, PeerLayers};
 
 use crate::access::{Digest, Grants, PublicKey};
 use crate::deadline::Deadline;
-use crate::decode::decode;
+use crate::format::decode;
+use crate::format::directory::{
+    Answer, Ask, Claim, DirectoryMessage, Found, Hello, Operation, Welcome,
+};
 use crate::{Argument, Error, Guid, LinkError, NodeName, PeerId, Trouble};
 use contacts::Contacts;
-use format::{Answer, Ask, Claim, DirectoryMessage, Found, Hello, Operation, Welcome};
 use hellos::Hellos;
 use ldap::Bridge;
 use membership::Membership;
 use outbox::Outbox;
 use owner::{Owner, Writer};
 use page::write_alone;
-use port::{Checkpoint, Peers};
+use port::{Checkpoint, Peers, Port};
 use replica::Replica;
 use replicator::{Received, Replicator};
 use requests::{Hop, Purpose, Requests, Step};
@@ -116,7 +117,7 @@ impl<'a> Directory<'a> {
     }
 
     pub fn replay(&mut self, bytes: &mut &[u8]) -> Result<(), Error> {
-        self.replica.apply(&DirectoryRecord::take(bytes)?)
+        self.replica.apply(&crate::format::take_record(bytes)?)
     }
 
     pub fn save(&self, checkpoint: &mut dyn Checkpoint) -> Result<(), Error> {
@@ -124,7 +125,7 @@ impl<'a> Directory<'a> {
     }
 
     /// Completes the tables after recovery. The checkpoints that follow make that durable.
-    pub fn settle_in(
+    pub fn after_recovery(
         &mut self,
         settings: &Settings<'a>,
         log_was_whole: bool,
@@ -391,7 +392,7 @@ impl Directory<'_> {
 // Messages.
 impl Directory<'_> {
     /// The least room that a link's frames must have.
-    pub const FRAME_BYTES_MIN: usize = format::MESSAGE_BYTES;
+    pub const FRAME_BYTES_MIN: usize = crate::format::directory::MESSAGE_BYTES;
 
     /// Acts on a peer's message. After [`Error::Busy`] the same message comes again.
     pub fn take(
@@ -790,9 +791,9 @@ impl<'a> Directory<'a> {
     pub fn key_for_admission(
         &mut self,
         node: &NodeName,
-        port: &dyn Port,
+        now: u64,
     ) -> Option<Result<PublicKey, LinkError>> {
-        self.router.look_up_caller(node, &self.replica, &mut self.requests, port.now());
+        self.router.look_up_caller(node, &self.replica, &mut self.requests, now);
         self.listed_key(node.as_str())
     }
 

@@ -6,19 +6,19 @@
 use heapless::Vec;
 use serde::{Deserialize, Serialize};
 
-use super::format::Claim;
-use crate::access::{folded, is_same_text};
-use crate::decode::decode;
-use crate::encode::encode;
+use crate::access::{is_same_text, lower_case};
+use crate::format::decode;
+use crate::format::directory::Claim;
+use crate::format::encode;
 use crate::{Argument, Error, Guid};
 
 /// The most that an object's properties take, counting two bytes more for each.
 pub const OBJECT_BYTES_MAX: usize = 900;
 const PROPERTIES_MAX: usize = 24;
 /// The most that an object's properties take with the number of each one's last change.
-pub(super) const STORED_BYTES_MAX: usize = OBJECT_BYTES_MAX + 8 * PROPERTIES_MAX;
+pub(crate) const STORED_BYTES_MAX: usize = OBJECT_BYTES_MAX + 8 * PROPERTIES_MAX;
 /// The kind of a record of a delete.
-pub(super) const DELETED: u8 = 0;
+pub(crate) const DELETED: u8 = 0;
 
 /// What an object is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -47,7 +47,7 @@ impl Kind {
     /// The id of the site, node or user that has this name, in any letter case.
     pub fn id_of(self, name: &str) -> Guid {
         let mut halves = [self as u64, !(self as u64)];
-        for letter in folded(name) {
+        for letter in lower_case(name) {
             halves =
                 [stir(halves[0], letter.into()), stir(halves[1], halves[0] ^ u64::from(letter))];
         }
@@ -56,7 +56,7 @@ impl Kind {
 }
 
 /// Takes one step of a 64-bit hash, which spreads names well and does not stand up to an attacker.
-pub(super) fn stir(hash: u64, word: u64) -> u64 {
+pub(crate) fn stir(hash: u64, word: u64) -> u64 {
     let step = |value: u64, factor: u64| (value ^ value >> 31).wrapping_mul(factor);
     let mixed = step(hash.wrapping_add(0x9E37_79B9_7F4A_7C15) ^ word, 0xBF58_476D_1CE4_E5B9);
     step(step(mixed, 0x94D0_49BB_1331_11EB), 1)
@@ -64,7 +64,7 @@ pub(super) fn stir(hash: u64, word: u64) -> u64 {
 
 /// Names one of an object's properties.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Property(pub(super) u8);
+pub struct Property(pub(crate) u8);
 
 impl Property {
     /// Every object has one, and it never changes.
@@ -98,13 +98,13 @@ impl Property {
     /// Not empty while LDAP lacks the object as it is here, and has refused or lost it.
     pub const UNSENT: Self = Self(132);
     /// Orders the claims to be a site's PSC.
-    pub(super) const REIGN: Self = Self(128);
+    pub(crate) const REIGN: Self = Self(128);
     /// Sums up what a node last registered.
-    pub(super) const DIGEST: Self = Self(129);
+    pub(crate) const DIGEST: Self = Self(129);
     /// When a node came to its site, which tells its entry there from one that it left behind.
-    pub(super) const JOINED: Self = Self(130);
+    pub(crate) const JOINED: Self = Self(130);
     /// When a former user vanished, in its PEC's running time.
-    pub(super) const LEFT: Self = Self(133);
+    pub(crate) const LEFT: Self = Self(133);
 
     /// The property in one word, unless it is the directory's own business or is from a newer version.
     pub fn name(self) -> Option<&'static str> {
@@ -131,7 +131,7 @@ impl Property {
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
-pub struct PartitionId(pub(super) u32);
+pub struct PartitionId(pub(crate) u32);
 
 impl PartitionId {
     /// The sites and the users.
@@ -142,7 +142,7 @@ impl PartitionId {
         Self::of_id(Kind::Site.id_of(name))
     }
 
-    pub(super) fn of_id(site: Guid) -> Self {
+    pub(crate) fn of_id(site: Guid) -> Self {
         Self((site.0[0] as u32).max(1))
     }
 }
@@ -156,13 +156,13 @@ impl From<PartitionId> for u64 {
 /// An object as this node has it, or the record of its deletion.
 #[derive(Clone, Copy, Debug)]
 pub struct Object<'d> {
-    pub(super) id: Guid,
-    pub(super) partition: PartitionId,
-    pub(super) kind: u8,
+    pub(crate) id: Guid,
+    pub(crate) partition: PartitionId,
+    pub(crate) kind: u8,
     /// The numbers of its last change, and of one since which all of it must be sent.
-    pub(super) number: u64,
-    pub(super) created: u64,
-    pub(super) stored: &'d [u8],
+    pub(crate) number: u64,
+    pub(crate) created: u64,
+    pub(crate) stored: &'d [u8],
 }
 
 impl<'d> Object<'d> {
@@ -213,12 +213,12 @@ impl<'d> Object<'d> {
     }
 
     /// Whether the object is a node that is one of its site's controllers.
-    pub(super) fn is_controller(&self) -> bool {
+    pub(crate) fn is_controller(&self) -> bool {
         self.kind() == Some(Kind::Node) && !self.get(Property::ROLE).is_empty()
     }
 
     /// Who the PSC is, by a site's object.
-    pub(super) fn claim(&self) -> Claim<'d> {
+    pub(crate) fn claim(&self) -> Claim<'d> {
         Claim {
             site: self.get(Property::NAME),
             psc: self.get(Property::PSC),
@@ -227,7 +227,7 @@ impl<'d> Object<'d> {
         }
     }
 
-    pub(super) fn number_in(&self, property: Property) -> u64 {
+    pub(crate) fn number_in(&self, property: Property) -> u64 {
         u64::from_str_radix(self.get(property), 16).unwrap_or(0)
     }
 
@@ -238,15 +238,15 @@ impl<'d> Object<'d> {
 }
 
 /// A number as a property's text.
-pub(super) fn hex(number: u64) -> heapless::String<16> {
+pub(crate) fn hex(number: u64) -> heapless::String<16> {
     heapless::format!("{number:x}").unwrap_or_default()
 }
 
 /// Properties as they travel.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(super) struct Fields<'b>(pub &'b [u8]);
+pub(crate) struct Fields<'b>(pub &'b [u8]);
 
-pub(super) type FieldBuffer = [u8; OBJECT_BYTES_MAX];
+pub(crate) type FieldBuffer = [u8; OBJECT_BYTES_MAX];
 
 impl<'b> Fields<'b> {
     pub fn new<'t>(
@@ -270,11 +270,11 @@ impl<'b> Fields<'b> {
     }
 }
 
-pub(super) type Stored = Vec<u8, STORED_BYTES_MAX>;
+pub(crate) type Stored = Vec<u8, STORED_BYTES_MAX>;
 
 /// The `old` properties with `changes` made to them as change `number`. A copy counts one that
 /// changes nothing too, since the property may have had another value that a third copy has seen.
-pub(super) fn merge<'t>(
+pub(crate) fn merge<'t>(
     old: Option<&Object>,
     changes: impl Iterator<Item = (Property, &'t str)> + Clone,
     number: u64,
@@ -313,7 +313,7 @@ pub struct Filter<'b> {
     pub label: Option<&'b str>,
     pub queue_type: Option<&'b str>,
     /// Only that site's own object and its controllers.
-    pub(super) controllers_of: Option<PartitionId>,
+    pub(crate) controllers_of: Option<PartitionId>,
 }
 
 impl Filter<'_> {

@@ -6,11 +6,11 @@
 //!   would make a repeat come out otherwise.
 
 use super::Refusal;
-use super::format::{Claim, Operation, Registration};
 use super::object::{Fields, Kind, Object, PartitionId, Property, hex};
 use super::owner::{Writer, is_queue_of};
 use super::page::each;
 use super::replica::{Replica, reign_after};
+use crate::format::directory::{Claim, Operation, Registration};
 use crate::{Error, Guid};
 
 /// Why an operation was not done.

@@ -7,10 +7,10 @@
 
 use heapless::Vec;
 
-use super::format::{DirectoryMessage, MESSAGE_BYTES};
 use super::port::{Peers, Port};
 use crate::PeerId;
-use crate::encode::encode;
+use crate::format::directory::{DirectoryMessage, MESSAGE_BYTES};
+use crate::format::encode;
 
 /// A peer that has stopped reading must not take every slot.
 const MESSAGES_PER_PEER_MAX: usize = 16;

@@ -7,12 +7,12 @@
 //! - The first change to a partition in each mount, or after it has changed hands, has a new term.
 //! - Every object that is written is valid.
 
-use super::format::{DirectoryRecord, Position};
 use super::object::{DELETED, Kind, Object, PartitionId, Property, merge, stir};
 use super::partition::is_site_name;
 use super::port::Port;
 use super::replica::Replica;
 use crate::access::{ADDRESS_BYTES_MAX, USER_BYTES_MAX};
+use crate::format::directory::{DirectoryRecord, Position};
 use crate::{Argument, Error, Guid, NodeName, QueueName};
 
 const TEXT_BYTES_MAX: usize = 254;

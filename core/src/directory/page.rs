@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::format::DirectoryMessage;
-use crate::decode::decode;
-use crate::encode::encode;
+use crate::format::decode;
+use crate::format::directory::DirectoryMessage;
+use crate::format::encode;
 
 /// Writes a message that has no values after it, and returns its length.
 pub(super) fn write_alone(message: &DirectoryMessage, out: &mut [u8]) -> usize {

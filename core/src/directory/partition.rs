@@ -7,10 +7,10 @@
 use heapless::String;
 
 use super::contacts::PeerRole;
-use super::format::{Claim, Past, Position};
 use super::object::PartitionId;
 use super::objects::List;
 use crate::access::ADDRESS_BYTES_MAX;
+use crate::format::directory::{Claim, Past, Position};
 use crate::table::Keyed;
 use crate::{Limit, NodeName, PeerId};
 
@@ -72,10 +72,11 @@ pub struct Partition {
 }
 
 impl Keyed for Partition {
+    type Key = PartitionId;
     const LIMIT: Limit = Limit::Sites;
 
-    fn key(&self) -> u64 {
-        self.id.into()
+    fn key(&self) -> PartitionId {
+        self.id
     }
 }
 

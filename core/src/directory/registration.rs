@@ -11,12 +11,12 @@
 //! - Until the last page, the entry has a digest that nothing else has.
 
 use super::Refusal;
-use super::format::{MESSAGE_BYTES, Operation, Registration};
 use super::object::{FieldBuffer, Fields, OBJECT_BYTES_MAX, PartitionId, Property, stir};
 use super::port::{Port, PublicQueue};
 use super::requests::{Purpose, Requests};
 use crate::Error;
-use crate::encode::encode;
+use crate::format::directory::{MESSAGE_BYTES, Operation, Registration};
+use crate::format::encode;
 
 const ALL_QUEUES: (u32, u32) = (0, u32::MAX);
 /// What a registration takes besides its two runs of properties, with a path of the longest.

@@ -11,11 +11,11 @@
 //! - Every object is in one partition.
 //! - A member lists no objects under partitions. It has only a cache of what it has been told.
 
-use super::format::{Claim, DirectoryRecord, Identity, Position, Role};
 use super::object::{Kind, Object, PartitionId, Property};
 use super::objects::{List, NO_ROOM, ObjectSlot, Objects};
 use super::partition::Partition;
 use super::port::{Checkpoint, Port};
+use crate::format::directory::{Claim, DirectoryRecord, Identity, Position, Role};
 use crate::table::Table;
 use crate::{Encoding, Error, Guid, NodeName};
 

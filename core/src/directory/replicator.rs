@@ -12,13 +12,13 @@
 
 use super::Settings;
 use super::contacts::{Contact, Contacts, PeerRole};
-use super::format::{DirectoryMessage, DirectoryRecord, Offer, Position, Update, Want};
 use super::object::{Kind, OBJECT_BYTES_MAX, Object, PartitionId, Property, merge};
 use super::page::{Page, each, write_alone};
 use super::partition::Partition;
 use super::port::{Peers, Port};
 use super::replica::Replica;
 use crate::deadline::Deadline;
+use crate::format::directory::{DirectoryMessage, DirectoryRecord, Offer, Position, Update, Want};
 use crate::{Error, PeerId};
 
 /// Indexes the window and the timer for this site's BSCs.
@@ -93,7 +93,9 @@ impl Replicator {
 pub(super) fn write_push(follower: &mut Contact, replica: &Replica, out: &mut [u8]) -> usize {
     let Some(from) = follower.push_from.take() else { return 0 };
     let which = if follower.role == PeerRole::Bsc { NEAR } else { FAR };
-    for partition in &replica.partitions[replica.partitions.position(from)..] {
+    for partition in
+        &replica.partitions[replica.partitions.partition_point(|row| u64::from(row.id) < from)..]
+    {
         if let Some(start) = partition.windows[which].start {
             follower.push_from = Some(u64::from(partition.id) + 1);
             let want = Want { partition: partition.id, position: start, floor: start.cursor };
@@ -291,7 +293,7 @@ mod tests {
     use super::super::fake::{FakePort, Site, claim, contacts, replica};
     use super::super::{Role, sites};
     use super::*;
-    use crate::decode::decode;
+    use crate::format::decode;
 
     /// Brings a copy of the enterprise up to date in small pages, and counts the reloads.
     fn catch_up(copy: &mut Replica, owner: &Replica) -> usize {

@@ -9,15 +9,17 @@
 use heapless::Vec;
 
 use super::contacts::Contacts;
-use super::format::{Answer, Ask, DirectoryMessage, Found, Ids, MESSAGE_BYTES, Operation, Query};
 use super::object::{Fields, Filter, Kind, OBJECT_BYTES_MAX, PartitionId, Property};
 use super::outbox::Outbox;
 use super::port::{Peers, Port};
 use super::replica::Replica;
 use super::{Outcome, Refusal, Ticket, look_up};
 use crate::deadline::Deadline;
-use crate::decode::decode;
-use crate::encode::encode;
+use crate::format::decode;
+use crate::format::directory::{
+    Answer, Ask, DirectoryMessage, Found, Ids, MESSAGE_BYTES, Operation, Query,
+};
+use crate::format::encode;
 use crate::table::{Keyed, Table};
 use crate::{Encoding, Error, Limit, NodeName, PeerId};
 
@@ -79,10 +81,11 @@ pub struct Request {
 }
 
 impl Keyed for Request {
+    type Key = u32;
     const LIMIT: Limit = Limit::Requests;
 
-    fn key(&self) -> u64 {
-        self.ticket.into()
+    fn key(&self) -> u32 {
+        self.ticket
     }
 }
 
@@ -146,7 +149,7 @@ pub(super) fn pass_on(
         return false;
     }
     let mut buffer = [0; 4 * HOPS_MAX];
-    let path = Ids::new([from.number()].into_iter().chain(ask.path.iter()), &mut buffer);
+    let path = Ids::new([from.0].into_iter().chain(ask.path.iter()), &mut buffer);
     outbox.send(to, &DirectoryMessage::Ask(Ask { path, ..*ask }), port);
     true
 }
@@ -154,7 +157,7 @@ pub(super) fn pass_on(
 /// Passes an answer back to the peer that its request came from.
 pub(super) fn pass_back(answer: &Answer, outbox: &mut Outbox, port: &mut dyn Port) {
     let Some((first, rest)) = answer.path.0.split_first_chunk() else { return };
-    let peer = PeerId::numbered(u32::from_le_bytes(*first));
+    let peer = PeerId(u32::from_le_bytes(*first));
     if port.peers().is_ready(peer) {
         outbox.send(peer, &DirectoryMessage::Answer(Answer { path: Ids(rest), ..*answer }), port);
     }

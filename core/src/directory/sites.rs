@@ -1,11 +1,11 @@
 //! Keeping a controller's partitions in step with the enterprise's list of sites.
 
-use super::format::DirectoryRecord;
 use super::object::{Kind, Object, PartitionId, Property, Stored};
 use super::partition::Partition;
 use super::port::Port;
 use super::replica::Replica;
 use crate::Error;
+use crate::format::directory::DirectoryRecord;
 
 /// Takes the claims in the sites' objects, notes which partitions are in LDAP, and drops the
 /// partitions of sites that have been deleted.

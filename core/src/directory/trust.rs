@@ -6,11 +6,11 @@
 //!   one of that site's controllers.
 //! - Each node on the way to an owner judges the node before it.
 
-use super::format::{Ask, Operation};
 use super::object::{Kind, Object, PartitionId, Property};
 use super::port::Peers;
 use super::replica::Replica;
 use crate::access::{Action, Digest, Grants, PublicKey};
+use crate::format::directory::{Ask, Operation};
 use crate::{LinkError, PeerId};
 
 /// Stands in place of a key that its owner has revoked.
@@ -96,9 +96,9 @@ pub(super) fn may_ask(peer: PeerId, ask: &Ask, replica: &Replica, peers: &dyn Pe
 #[cfg(test)]
 mod tests {
     use super::super::fake::{Site, named};
-    use super::super::format::{Ids, Registration};
     use super::super::object::{Fields, OBJECT_BYTES_MAX};
     use super::*;
+    use crate::format::directory::{Ids, Registration};
 
     #[test]
     fn a_member_may_register_only_itself_and_only_as_a_member() {

@@ -6,11 +6,12 @@
 //! - A limit never drops a note, a refill, or a message that is on its way.
 //! - A saved file holds all that is queued in memory, or its token has been voided.
 
-use super::format::{HEAD_BYTES_MAX, Head, HistoryRecord, kind};
 use super::gaps::Gaps;
-use super::port::{Addition, Arrival, Lane, Message, OutgoingQueue, Port, Priority, Removal};
+use super::port::{Addition, Arrival, Message, OutgoingQueue, Port, Priority, Removal};
 use super::{Cause, ExpireType, Forward, MESSAGES_PER_STEP, QueueStorage, unless_blocked};
 use crate::deadline::Deadline;
+use crate::format::history::{HEAD_BYTES_MAX, Head, HistoryRecord, kind};
+use crate::ids::LaneId;
 use crate::{Error, NodeName};
 
 /// The lanes that limits apply to.
@@ -50,7 +51,7 @@ pub(super) struct Backlog {
 }
 
 /// Every lane of a queue that holds samples.
-pub(super) fn sample_lanes(queue: OutgoingQueue) -> impl Iterator<Item = Lane> {
+pub(super) fn sample_lanes(queue: OutgoingQueue) -> impl Iterator<Item = LaneId> {
     LIMITED.iter().chain(&[Priority::REFILL]).map(move |priority| queue.lane(*priority))
 }
 
@@ -85,7 +86,7 @@ fn message_at(
         loop {
             if let Some(message) = port.next_staged(lane, from)? {
                 found = Some((message, port.arrival(&message)?));
-                from = message.number + 1;
+                from = message.number() + 1;
                 if !wants_newest {
                     break;
                 }
@@ -322,10 +323,10 @@ impl Backlog {
         }
         let mut has_moved = false;
         if let Some((newest, _)) = message_at(ExpireType::End, queue, port)? {
-            let is_in_memory = newest.lane == queue.lane(Priority::BACKLOG_IN_MEMORY);
-            let is_backlog = is_in_memory || newest.lane == queue.lane(Priority::BACKLOG);
-            let least_bytes = OVERTAKEN_BYTES_MIN + u64::from(newest.body_bytes);
-            if is_backlog && port.lane_state(newest.lane).body_bytes >= least_bytes {
+            let is_in_memory = newest.lane() == queue.lane(Priority::BACKLOG_IN_MEMORY);
+            let is_backlog = is_in_memory || newest.lane() == queue.lane(Priority::BACKLOG);
+            let least_bytes = OVERTAKEN_BYTES_MIN + u64::from(newest.body_bytes());
+            if is_backlog && port.lane_state(newest.lane()).body_bytes >= least_bytes {
                 let fresh = if is_in_memory { Priority::FRESH_IN_MEMORY } else { Priority::FRESH };
                 // If there is no room for the lane, there is no other try in this session.
                 let lane = port.make_lane(to, fresh);
@@ -351,7 +352,7 @@ impl Backlog {
                 port.remove(&message, Removal::Recalled)?;
                 self.gaps.add(Cause::from_code(code.min(Cause::Other as u8)), &head.extent, port);
             }
-            from = message.number + 1;
+            from = message.number() + 1;
         }
         Ok(())
     }

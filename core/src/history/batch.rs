@@ -3,8 +3,8 @@
 //! Rows are in the order that they were added, and those of one point are also chained together, so
 //! nothing is ever sorted or moved.
 
-use super::format::{HEAD_BYTES_MAX, Head, kind as message_kind};
 use super::{Extent, POINT_BYTES_MAX, Sample, TEXT_BYTES_MAX, Value, codec, plain};
+use crate::format::history::{HEAD_BYTES_MAX, Head, kind as message_kind};
 use crate::{Argument, Encoding, Error, Limit};
 
 /// The most samples in one message. A receiver must have room for this many.
@@ -336,7 +336,7 @@ impl<'a> Batch<'a> {
 }
 
 /// Four bytes at a time, since a writer hashes a name for every sample.
-pub(super) fn hash(bytes: &[u8]) -> u32 {
+pub(crate) fn hash(bytes: &[u8]) -> u32 {
     let step = |hash: u32, word: u32| (hash.rotate_left(7) ^ word).wrapping_mul(0x9E37_79B1);
     let (words, rest) = bytes.as_chunks();
     let hash = words.iter().fold(0, |hash, word| step(hash, u32::from_le_bytes(*word)));

@@ -7,8 +7,8 @@
 //! - After a mount the cursor is not beyond the end of the inbox.
 
 use super::Position;
-use super::format::{HistoryRecord, Progress};
 use super::port::{Port, WRITTEN};
+use crate::format::history::{HistoryRecord, Progress};
 
 /// A destination's place in the inbox.
 #[derive(Default)]

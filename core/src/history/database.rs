@@ -9,11 +9,11 @@
 //! - The cursor is not beyond the end of the inbox.
 //! - A message's samples join the missed extent in the same commit as the message is skipped.
 
-use super::format::{Head, HistoryRecord, kind};
 use super::intake::Intake;
 use super::port::{Checkpoint, Message, Port, Removal};
 use super::{Cause, Extent, Position};
 use crate::Error;
+use crate::format::history::{Head, HistoryRecord, kind};
 
 /// A database that takes no samples, at a time when the store cannot keep them all for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -140,8 +140,9 @@ impl Database {
 #[cfg(test)]
 mod tests {
     use super::super::fake::{FakePort, head_at};
-    use super::super::port::{Lane, WRITTEN};
     use super::*;
+    use crate::history::port::WRITTEN;
+    use crate::ids::LaneId;
 
     #[test]
     fn what_a_stalled_database_misses_becomes_a_gap_when_the_stall_ends() {
@@ -152,12 +153,12 @@ mod tests {
         database
             .set_stall(Some(Stall { error: Error::StoreFull, waiting_bytes_max: 0 }), &mut port);
         assert!(database.is_overdue(&port));
-        let message = port.find(Lane(0), 0).unwrap().unwrap();
+        let message = port.find(LaneId(0), 0).unwrap().unwrap();
         database.skip(&message, &mut port).unwrap();
         assert_eq!(database.report_missed(&mut intake, &mut port), Ok(false));
         database.set_stall(None, &mut port);
         assert_eq!(database.report_missed(&mut intake, &mut port), Ok(true));
-        assert_eq!(port.heads(Lane(1))[0].extent, head_at(3).extent);
+        assert_eq!(port.heads(LaneId(1))[0].extent, head_at(3).extent);
     }
 
     #[test]

@@ -9,7 +9,6 @@
 
 use super::backlog::{self, Backlog, Source};
 use super::cursor::Cursor;
-use super::format::{Head, HistoryRecord, Phase, Progress, kind};
 use super::intake::Intake;
 use super::packer::Packer;
 use super::port::{ARRIVED, Checkpoint, Port, Priority, WRITTEN};
@@ -21,6 +20,7 @@ use super::{
     Cause, Extent, Forward, ForwardStatus, Position, StoppedDestination, reset, unless_blocked,
 };
 use crate::deadline::Deadline;
+use crate::format::history::{Head, HistoryRecord, Phase, Progress, kind};
 use crate::table::Keyed;
 use crate::{Error, Limit, NodeName};
 
@@ -62,10 +62,11 @@ pub struct Destination {
 }
 
 impl Keyed for Destination {
+    type Key = u32;
     const LIMIT: Limit = Limit::Destinations;
 
-    fn key(&self) -> u64 {
-        self.id.into()
+    fn key(&self) -> u32 {
+        self.id
     }
 }
 
@@ -331,7 +332,7 @@ impl Destination {
             let mut extent = port.extent_of(&message)?;
             extent.samples = extent.samples.saturating_sub(progress.skipped.into());
             self.backlog.gaps.add(Cause::Purged, &extent, port);
-            progress.position[WRITTEN] = message.number + 1;
+            progress.position[WRITTEN] = message.number() + 1;
             progress.skipped = 0;
             progress.taken = progress.taken.wrapping_add(extent.samples);
             self.cursor.advance(progress, port);
@@ -455,8 +456,8 @@ impl Destination {
 mod tests {
     use super::super::RecordOptions;
     use super::super::fake::{FakePort, QUEUE, packer, samples, settings};
-    use super::super::format::RESET_BOOT;
     use super::*;
+    use crate::format::history::RESET_BOOT;
 
     fn with_pending(count: i64, port: &mut FakePort) -> (Destination, Intake) {
         let mut intake = Intake::default();

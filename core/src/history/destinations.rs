@@ -7,9 +7,9 @@
 
 use core::ops::{Deref, DerefMut};
 
-use super::format::{HistoryRecord, Progress};
 use super::port::Port;
 use super::{Destination, Forward, Position};
+use crate::format::history::{HistoryRecord, Progress};
 use crate::table::Table;
 use crate::{Error, NodeName};
 

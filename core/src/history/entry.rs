@@ -1,7 +1,7 @@
 //! What a history message means to a database.
 
-use super::format::{Head, RESET_BOOT, kind};
 use super::{Batch, Cause, Extent};
+use crate::format::history::{Head, RESET_BOOT, kind};
 use crate::{Encoding, Error, NodeName};
 
 /// A message from [`Node::next_history`](crate::Node::next_history). An entry may come more than once.

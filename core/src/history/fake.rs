@@ -6,16 +6,17 @@ use std::collections::BTreeMap;
 use std::string::String;
 use std::vec::Vec;
 
-use super::format::{HEAD_BYTES_MAX, Head, HistoryRecord};
 use super::packer::Packer;
 use super::port::*;
 use super::{Batch, Extent, Forward, Row, Sample, Series, Value};
 use crate::deadline::Deadline;
-use crate::encode::encode;
+use crate::format::encode;
+use crate::format::history::{HEAD_BYTES_MAX, Head, HistoryRecord};
+use crate::ids::LaneId;
 use crate::{Error, NodeName, PeerId, Sequence};
 
 /// Every destination shares one queue, whose lanes start here. The inbox's lanes start at zero.
-pub const QUEUE: OutgoingQueue = OutgoingQueue { first_lane: 1000, is_connected: false };
+pub const QUEUE: OutgoingQueue = OutgoingQueue { id: crate::ids::QueueId(60), is_connected: false };
 
 struct Stored {
     arrival: Arrival,
@@ -40,13 +41,13 @@ pub struct FakePort {
 
 impl FakePort {
     /// The heads of the messages in a lane.
-    pub fn heads(&self, lane: Lane) -> Vec<Head<'_>> {
+    pub fn heads(&self, lane: LaneId) -> Vec<Head<'_>> {
         let messages = self.messages.range((lane.0, 0)..(lane.0 + 1, 0));
         messages.map(|(_, stored)| Head::take(&mut &stored.body[..]).unwrap()).collect()
     }
 
     pub fn records(&self) -> impl Iterator<Item = HistoryRecord<'_>> {
-        self.log.iter().map(|bytes| HistoryRecord::take(&mut &bytes[..]).unwrap())
+        self.log.iter().map(|bytes| crate::format::take_record(&mut &bytes[..]).unwrap())
     }
 
     /// Puts a message in the inbox.
@@ -61,7 +62,7 @@ impl FakePort {
     }
 
     fn get(&self, message: &Message) -> &Stored {
-        &self.messages[&(message.lane.0, message.number)]
+        &self.messages[&(message.lane().0, message.number())]
     }
 }
 
@@ -88,7 +89,7 @@ pub fn packer() -> Packer<'static> {
 
 #[rustfmt::skip]
 impl Port for FakePort {
-    type Delivery = (Lane, u64);
+    type Delivery = (LaneId, u64);
 
     fn now(&self) -> u64 { self.now }
     fn own_name(&self) -> &NodeName { &self.name }
@@ -108,16 +109,16 @@ impl Port for FakePort {
     fn spend_budget(&mut self) -> Result<(), Error> { Ok(()) }
     fn is_repeat(&self, _: Option<Sequence>) -> Result<bool, Error> { Ok(false) }
     fn await_transactions(&mut self) -> Result<(), Error> { Ok(()) }
-    fn inbox_lane(&self, which: usize) -> Option<Lane> { Some(Lane(which as u32)) }
+    fn inbox_lane(&self, which: usize) -> Option<LaneId> { Some(LaneId(which as u32)) }
     fn outgoing_totals(&mut self, _: &NodeName) -> Result<QueueTotals, Error> { Ok(QueueTotals::default()) }
-    fn find_staged(&mut self, lane: Lane, from: u64) -> Result<Option<Message>, Error> { self.find(lane, from) }
+    fn find_staged(&mut self, lane: LaneId, from: u64) -> Result<Option<Message>, Error> { self.find(lane, from) }
     fn load(&mut self, _: &Message) -> Result<bool, Error> { Ok(true) }
     fn load_if_intact(&mut self, _: &Message) -> Result<bool, Error> { Ok(true) }
-    fn is_queued(&self, message: &Message) -> bool { self.messages.contains_key(&(message.lane.0, message.number)) }
+    fn is_queued(&self, message: &Message) -> bool { self.messages.contains_key(&(message.lane().0, message.number())) }
     fn arrival(&self, message: &Message) -> Result<Arrival, Error> { Ok(self.get(message).arrival) }
     fn sender(&self, message: &Message) -> Result<&str, Error> { Ok(&self.get(message).sender) }
-    fn delivery(&self, message: &Message) -> Result<(Lane, u64), Error> { Ok((message.lane, message.number)) }
-    fn make_lane(&mut self, _: &NodeName, priority: Priority) -> Result<Lane, Error> { Ok(QUEUE.lane(priority)) }
+    fn delivery(&self, message: &Message) -> Result<(LaneId, u64), Error> { Ok((message.lane(), message.number())) }
+    fn make_lane(&mut self, _: &NodeName, priority: Priority) -> Result<LaneId, Error> { Ok(QUEUE.lane(priority)) }
     fn next_hop(&mut self, _: &NodeName) -> Option<PeerId> { None }
     fn is_relayed(&mut self, _: &NodeName) -> bool { self.is_relayed }
     fn quota_bytes_toward(&self, _: &NodeName) -> Option<u64> { None }
@@ -136,7 +137,7 @@ impl Port for FakePort {
         Some(OutgoingQueue { is_connected: self.is_connected, ..QUEUE })
     }
 
-    fn lane_state(&self, lane: Lane) -> LaneState {
+    fn lane_state(&self, lane: LaneId) -> LaneState {
         let held = self.messages.range((lane.0, 0)..(lane.0 + 1, 0));
         LaneState {
             messages: held.clone().count() as u64,
@@ -149,15 +150,15 @@ impl Port for FakePort {
     }
 
     fn add(&mut self, addition: &Addition) -> Result<(), Error> {
-        let first_lane = if addition.to.is_empty() { 0 } else { QUEUE.first_lane };
+        let first_lane = if addition.to.is_empty() { 0 } else { QUEUE.id.first_lane().0 };
         let time = addition.queued_at.unwrap_or(self.now);
         let arrival = Arrival { time, serial: self.last_numbers.values().sum() };
         let body = [addition.head.encode(&mut [0; HEAD_BYTES_MAX]), addition.payload].concat();
-        self.push(first_lane + addition.lane, Stored { arrival, sender: self.sender.into(), body });
+        self.push(first_lane + addition.class.index() as u32, Stored { arrival, sender: self.sender.into(), body });
         Ok(())
     }
 
-    fn find(&mut self, lane: Lane, from: u64) -> Result<Option<Message>, Error> {
+    fn find(&mut self, lane: LaneId, from: u64) -> Result<Option<Message>, Error> {
         let first = self.messages.range((lane.0, from)..(lane.0 + 1, 0)).next();
         Ok(first.map(|(key, stored)| Message::fake(lane, key.1, stored.body.len() as u32)))
     }
@@ -168,12 +169,12 @@ impl Port for FakePort {
     }
 
     fn remove(&mut self, message: &Message, _: Removal) -> Result<(), Error> {
-        self.messages.remove(&(message.lane.0, message.number)).unwrap();
+        self.messages.remove(&(message.lane().0, message.number())).unwrap();
         Ok(())
     }
 
-    fn move_to(&mut self, message: &Message, lane: Lane) -> Result<(), Error> {
-        let stored = self.messages.remove(&(message.lane.0, message.number)).unwrap();
+    fn move_to(&mut self, message: &Message, lane: LaneId) -> Result<(), Error> {
+        let stored = self.messages.remove(&(message.lane().0, message.number())).unwrap();
         self.push(lane.0, stored);
         Ok(())
     }

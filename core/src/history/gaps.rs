@@ -9,10 +9,10 @@
 //! - A gap grows in the same commit as the removal that caused it.
 //! - Every sample that is queued in memory is within [`Gaps::in_memory`].
 
-use super::format::HistoryRecord;
 use super::port::{Checkpoint, Port};
 use super::{Cause, Extent};
 use crate::Error;
+use crate::format::history::HistoryRecord;
 
 /// How many causes a destination keeps a gap for: those up to [`Cause::Other`].
 pub(super) const CAUSES: usize = 5;

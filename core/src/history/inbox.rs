@@ -15,10 +15,11 @@
 //! - Messages leave from the front, but for the notes that are kept.
 
 use super::database::Database;
-use super::format::{HEAD_BYTES_MAX, kind};
-use super::port::{ARRIVED, Lane, Message, Port, Removal, WRITTEN};
+use super::port::{ARRIVED, Message, Port, Removal, WRITTEN};
 use super::{Batch, Entry, Extent, MESSAGES_PER_STEP};
 use crate::Error;
+use crate::format::history::{HEAD_BYTES_MAX, kind};
+use crate::ids::LaneId;
 
 const NOTES_KEPT_MAX: u32 = 256;
 /// The limit while a database is stalled, when the notes of thousands of sites may wait for it.
@@ -100,9 +101,9 @@ impl Trimmer {
             let Some(lane) = port.inbox_lane(which) else { break };
             let has_notes = which == ARRIVED;
             while let Some(message) = port.find(lane, if has_notes { self.kept_end } else { 0 })?
-                && message.number < passed.0[which]
+                && message.number() < passed.0[which]
             {
-                let is_unread = message.number >= followed.0[which];
+                let is_unread = message.number() >= followed.0[which];
                 if has_notes && !is_followed && is_unread && self.keep(&message, database, port)? {
                     continue;
                 }
@@ -142,10 +143,10 @@ impl Trimmer {
         }
         if self.kept_notes < notes_max {
             self.kept_notes += 1;
-        } else if let Some(oldest) = port.find(message.lane, 0)? {
+        } else if let Some(oldest) = port.find(message.lane(), 0)? {
             port.remove(&oldest, Removal::Consumed)?;
         }
-        self.kept_end = message.number + 1;
+        self.kept_end = message.number() + 1;
         Ok(true)
     }
 }
@@ -173,17 +174,17 @@ fn is_note(message: &Message, port: &mut impl Port) -> Result<bool, Error> {
 
 /// The times of the samples in a lane's messages below a number.
 pub(super) fn extent_below(
-    lane: Option<Lane>,
+    lane: Option<LaneId>,
     end: u64,
     port: &mut impl Port,
 ) -> Result<Extent, Error> {
     let mut extent = Extent::default();
     let mut from = 0;
     while let Some(message) = port.next(lane, from)?
-        && message.number < end
+        && message.number() < end
     {
         extent.cover(&port.extent_of(&message)?);
-        from = message.number + 1;
+        from = message.number() + 1;
     }
     Ok(extent)
 }
@@ -201,7 +202,7 @@ pub(crate) fn next_delivery<P: Port>(
         if let Some(message) = port.next(port.inbox_lane(which), position.0[which])? {
             let time = port.arrival(&message)?.time;
             if time <= first_time {
-                first = Some((which, message.number, port.delivery(&message)?));
+                first = Some((which, message.number(), port.delivery(&message)?));
                 first_time = time;
             }
         } else if !port.has_staged() {
@@ -221,12 +222,12 @@ pub(super) fn visit_notes(
     port: &mut impl Port,
 ) -> Result<(), Error> {
     while let Some(message) = port.next(port.inbox_lane(ARRIVED), position.0[ARRIVED])? {
-        position.0[ARRIVED] = message.number + 1;
+        position.0[ARRIVED] = message.number() + 1;
         if !is_own_note(&message, port)? {
             continue;
         }
         let mut body = [0; NOTE_BYTES_MAX];
-        let body = &mut body[..NOTE_BYTES_MAX.min(message.body_bytes as usize)];
+        let body = &mut body[..NOTE_BYTES_MAX.min(message.body_bytes() as usize)];
         port.read_body(&message, 0, body)?;
         let sender = match port.sender(&message)? {
             "" => port.own_name().as_str(),
@@ -244,7 +245,7 @@ pub(super) fn has_lost_any_since(followed: Position, port: &mut impl Port) -> Re
     for which in [WRITTEN, ARRIVED] {
         let lane = port.inbox_lane(which);
         for number in followed.0[which].max(1)..port.inbox_end().0[which] {
-            let next = port.next(lane, number)?.filter(|message| message.number == number);
+            let next = port.next(lane, number)?.filter(|message| message.number() == number);
             let Some(message) = next else { return Ok(true) };
             // Only a kept note can have a hole behind it.
             if !is_note(&message, port)? {
@@ -258,8 +259,8 @@ pub(super) fn has_lost_any_since(followed: Position, port: &mut impl Port) -> Re
 #[cfg(test)]
 mod tests {
     use super::super::fake::{FakePort, head_at};
-    use super::super::format::Head;
     use super::*;
+    use crate::format::history::Head;
 
     #[test]
     fn a_message_leaves_only_when_every_reader_has_passed_it() {
@@ -285,7 +286,7 @@ mod tests {
         }
         let end = Some(port.inbox_end());
         Trimmer::default().trim(end, true, &mut Database::default(), &mut port).unwrap();
-        assert!(port.heads(Lane(1)).iter().map(|head| head.extent.from).eq(44..300));
+        assert!(port.heads(LaneId(1)).iter().map(|head| head.extent.from).eq(44..300));
     }
 
     #[test]
@@ -297,6 +298,6 @@ mod tests {
         }
         let mut position = Position::default();
         let order = core::iter::from_fn(|| next_delivery(&mut position, &mut port).unwrap());
-        assert!(order.eq([(Lane(1), 1), (Lane(0), 1), (Lane(1), 2)]));
+        assert!(order.eq([(LaneId(1), 1), (LaneId(0), 1), (LaneId(1), 2)]));
     }
 }

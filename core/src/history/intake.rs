@@ -10,9 +10,9 @@
 
 use super::Extent;
 use super::dating::Dating;
-use super::format::{Head, HistoryRecord, kind};
 use super::packer::Packer;
 use super::port::{ARRIVED, Addition, Checkpoint, Port, WRITTEN};
+use crate::format::history::{Head, HistoryRecord, kind};
 use crate::{Argument, Error, Sequence};
 
 /// How to record samples.
@@ -166,8 +166,8 @@ impl Intake {
 #[cfg(test)]
 mod tests {
     use super::super::fake::{FakePort, packer, samples};
-    use super::super::port::Lane;
     use super::*;
+    use crate::ids::LaneId;
 
     fn record(intake: &mut Intake, uptime: bool, port: &mut FakePort) {
         let mut packer = packer();
@@ -196,7 +196,7 @@ mod tests {
         port.clock_offset_ms = Some(2);
         assert_eq!(intake.date_earlier_samples(&mut port), Ok(true));
         assert_eq!(intake.date_earlier_samples(&mut port), Ok(false));
-        let note = port.heads(Lane(1))[0];
-        assert_eq!((note.boot, note.extent.from), (port.heads(Lane(0))[0].boot, 2_000_000));
+        let note = port.heads(LaneId(1))[0];
+        assert_eq!((note.boot, note.extent.from), (port.heads(LaneId(0))[0].boot, 2_000_000));
     }
 }

@@ -25,11 +25,11 @@ mod entry;
 mod extent;
 #[cfg(test)]
 mod fake;
-mod format;
 mod forward;
 mod gaps;
 mod inbox;
 mod intake;
+mod layers;
 mod packer;
 mod plain;
 mod port;
@@ -40,10 +40,10 @@ mod saved;
 mod schedule;
 mod stopped;
 
+pub use crate::format::history::MESSAGE_BYTES_MAX;
 pub use batch::{BATCH_TEXT_BYTES_MAX, Batch, Row, SAMPLES_MAX, Series};
 pub use destination::Destination;
 pub use extent::{Cause, Extent};
-pub use format::MESSAGE_BYTES_MAX;
 pub use forward::{ExpireType, Forward, ForwardStatus, QueueStorage, StoppedDestination};
 pub use intake::RecordOptions;
 pub use sample::{POINT_BYTES_MAX, Sample, TEXT_BYTES_MAX, Value};
@@ -53,16 +53,20 @@ pub use saved::Loaded;
 #[doc(hidden)]
 pub use {batch::Packed, database::Stall, entry::Entry, inbox::Position, saved::is_newer_saved};
 
-pub(crate) use format::HistoryRecord;
+pub(crate) use batch::hash;
+pub(crate) use codec::{unzigzag, zigzag};
 pub(crate) use inbox::next_delivery;
-pub(crate) use port::{Port, node_of_queue, port};
+pub(crate) use layers::Layers;
+pub(crate) use port::Port;
 
 use crate::deadline::Deadline;
+use crate::format::history::{Head, HistoryRecord, kind};
+use crate::format::take_record;
+use crate::queue::history::Purpose;
 use crate::{Argument, Error, NodeName, PeerId};
 use database::Database;
 use destination::Readers;
 use destinations::Destinations;
-use format::{Head, kind};
 use inbox::Trimmer;
 use intake::Intake;
 use packer::Packer;
@@ -110,7 +114,7 @@ impl<'a> History<'a> {
     }
 
     pub fn replay(&mut self, bytes: &mut &[u8]) -> Result<(), Error> {
-        let record = HistoryRecord::take(bytes)?;
+        let record = take_record(bytes)?;
         match record {
             HistoryRecord::Written { version, samples } => self.intake.restore(version, samples),
             HistoryRecord::MainBucket(name) => self.intake.restore_main_bucket(name),
@@ -143,7 +147,7 @@ impl<'a> History<'a> {
     }
 
     /// Completes the tables after recovery. The checkpoints that follow make that durable.
-    pub fn settle_in(
+    pub fn after_recovery(
         &mut self,
         forward: &[Forward],
         has_database: bool,
@@ -182,26 +186,20 @@ impl<'a> History<'a> {
         self.destinations.iter().map(Destination::deadline).min().unwrap_or(Deadline::NEVER)
     }
 
-    /// The permission that a peer's message needs, given how the message starts, and the source
-    /// that it names. A request is for reading, which a destination does anyway. Other nodes judge
-    /// a request that only passes through.
-    #[cfg(feature = "keys")]
-    pub fn needs<'b>(
+    /// What a peer's message is for, given how it starts, and the source that it names. Other nodes
+    /// judge a request that only passes through.
+    pub fn purpose<'b>(
         &self,
         origin: &str,
         mut start: &'b [u8],
         is_local: bool,
-    ) -> (crate::access::Action<'b>, &'b str) {
-        use crate::access::Action;
+    ) -> (Purpose, &'b str) {
         let is_destination = self.names().any(|name| name.as_str() == origin);
         match Head::take(&mut start) {
-            Ok(head) if head.kind != kind::REQUEST || !is_local => {
-                (Action::WriteHistory, head.source)
-            }
-            Ok(head) if start.is_empty() && is_destination => (Action::Relay(""), head.source),
-            Ok(head) if start.is_empty() => (Action::ReadHistory, head.source),
-            // A request that names another node to send to is the node's own affair.
-            _ => (Action::Administer, ""),
+            Ok(head) if head.kind != kind::REQUEST || !is_local => (Purpose::Write, head.source),
+            Ok(head) if start.is_empty() && is_destination => (Purpose::Refill, head.source),
+            Ok(head) if start.is_empty() => (Purpose::Read, head.source),
+            _ => (Purpose::Other, ""),
         }
     }
 }

@@ -10,9 +10,9 @@
 //! - Nothing in the batch or the buffer is needed after the call that put it there has been used.
 
 use super::batch::NO_ROOM;
-use super::format::{HEAD_BYTES_MAX, Head, Progress, kind};
 use super::port::{Port, WRITTEN};
 use super::{Batch, Extent, Forward, Sample, codec, plain};
+use crate::format::history::{HEAD_BYTES_MAX, Head, Progress, kind};
 use crate::{Argument, Error};
 
 /// What has been put in the batch.
@@ -146,8 +146,8 @@ impl<'a> Packer<'a> {
         let progress = &mut gathered.progress;
         self.batch.clear();
         while let Some(message) = port.next(written, progress.position[WRITTEN])? {
-            if progress.position[WRITTEN] != message.number {
-                progress.position[WRITTEN] = message.number;
+            if progress.position[WRITTEN] != message.number() {
+                progress.position[WRITTEN] = message.number();
                 progress.skipped = 0;
             }
             let before = self.batch.len();
@@ -168,7 +168,7 @@ impl<'a> Packer<'a> {
                 gathered.boot = head.boot;
             }
             if is_read || self.batch.is_empty() {
-                progress.position[WRITTEN] = message.number + 1;
+                progress.position[WRITTEN] = message.number() + 1;
                 progress.skipped = 0;
                 progress.taken = progress.taken.wrapping_add(left);
             }

@@ -9,8 +9,8 @@ use serde::Deserialize;
 use super::Value;
 use super::batch::{Batch, NO_ROOM, kind, string};
 use super::codec::{unzigzag, zigzag};
-use crate::decode::decode;
-use crate::encode::encode;
+use crate::format::decode;
+use crate::format::encode;
 use crate::{Encoding, Error};
 
 const NAMED: u32 = 4;

@@ -1,53 +1,55 @@
 //! All that history needs from the store, the queues and the links.
 //!
-//! No other file of history knows those layers. Tests use `fake::FakePort` in their place.
+//! `layers.rs` implements it, and no other file of history knows those layers. Tests use
+//! `fake::FakePort` in their place.
 
-use super::format::{HEAD_BYTES_MAX, Head, HistoryRecord};
 use super::{Extent, Position};
 use crate::deadline::Deadline;
-use crate::link::{Below, HISTORY_LANE, HISTORY_NOTES_LANE, Links};
-use crate::name::HISTORY;
-use crate::queue::{Envelope, Glance, Onward, Outcome, Queues, Router, Target};
-use crate::store::{
-    EXPRESS_LANE, Fate, LANES_PER_QUEUE, OPERATION_BYTES, Place, Snapshot, section,
-};
-use crate::{Delivery, Error, NodeName, PeerId, Reason, Sequence};
+use crate::format::history::{HEAD_BYTES_MAX, Head, HistoryRecord};
+use crate::ids::{LaneClass, LaneId, QueueId};
+use crate::queue::history::{FROM_PEERS, NOTES, OWN_WRITES};
+use crate::store::Location;
+use crate::{Error, NodeName, PeerId, Sequence};
 
 /// The lane of the inbox that holds samples as they were written here.
 pub(super) const WRITTEN: usize = 0;
 /// The lane of the inbox that holds what arrived from peers, and this node's own notes.
-pub(super) const ARRIVED: usize = HISTORY_LANE as usize;
+pub(super) const ARRIVED: usize = 1;
 
-/// A sequence of numbered messages in the inbox or in a destination's queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Lane(pub(super) u32);
+pub(super) fn inbox_class(which: usize) -> LaneClass {
+    if which == WRITTEN { OWN_WRITES } else { FROM_PEERS }
+}
 
 /// Chooses a lane of a destination's queue. Higher priorities go first, and ordinary messages have 3.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Priority(pub(super) u32);
+pub(crate) struct Priority(pub(super) LaneClass);
 
 impl Priority {
     /// Samples that were asked for again. No limit applies to them, nor to notes.
-    pub const REFILL: Self = Self(0);
-    pub const BACKLOG: Self = Self(1);
+    pub const REFILL: Self = Self::new(0, false);
+    pub const BACKLOG: Self = Self::new(1, false);
     /// The latest samples, while a backlog drains.
-    pub const FRESH: Self = Self(2);
-    pub const NOTES: Self = Self(HISTORY_NOTES_LANE);
-    pub const BACKLOG_IN_MEMORY: Self = Self(1 | EXPRESS_LANE);
-    pub const FRESH_IN_MEMORY: Self = Self(2 | EXPRESS_LANE);
+    pub const FRESH: Self = Self::new(2, false);
+    pub const NOTES: Self = Self(NOTES);
+    pub const BACKLOG_IN_MEMORY: Self = Self::new(1, true);
+    pub const FRESH_IN_MEMORY: Self = Self::new(2, true);
+
+    const fn new(level: u8, is_in_memory: bool) -> Self {
+        Self(LaneClass::new(crate::Priority::from_bits(level), is_in_memory))
+    }
 }
 
 /// A destination's queue as it is now.
 #[derive(Clone, Copy)]
 pub(crate) struct OutgoingQueue {
-    pub(super) first_lane: u32,
+    pub(super) id: QueueId,
     /// Messages are flowing to the next node on the way.
     pub is_connected: bool,
 }
 
 impl OutgoingQueue {
-    pub fn lane(self, priority: Priority) -> Lane {
-        Lane(self.first_lane + priority.0)
+    pub fn lane(self, priority: Priority) -> LaneId {
+        self.id.lane(priority.0)
     }
 }
 
@@ -76,23 +78,27 @@ pub(crate) struct QueueTotals {
 
 /// A message that has been found in a lane.
 #[derive(Clone, Copy)]
-pub(crate) struct Message {
-    pub lane: Lane,
-    pub number: u64,
-    pub body_bytes: u32,
-    place: Place,
-}
+pub(crate) struct Message(pub(super) Location);
 
 impl Message {
-    fn at(place: Place) -> Self {
-        let label = place.label();
-        let body_bytes = place.footprint.body_bytes;
-        Self { lane: Lane(label.lane), number: label.number, body_bytes, place }
+    pub fn lane(&self) -> LaneId {
+        self.0.key().lane
+    }
+
+    pub fn number(&self) -> u64 {
+        self.0.key().number
+    }
+
+    pub fn body_bytes(&self) -> u32 {
+        self.0.body_bytes()
     }
 
     #[cfg(test)]
-    pub fn fake(lane: Lane, number: u64, body_bytes: u32) -> Self {
-        Self { lane, number, body_bytes, place: Place::default() }
+    pub fn fake(lane: LaneId, number: u64, body_bytes: u32) -> Self {
+        let mut location = Location::default();
+        location.footprint.key = crate::ids::MessageKey { lane, number };
+        location.footprint.body_bytes = body_bytes;
+        Self(location)
     }
 }
 
@@ -121,7 +127,7 @@ pub(crate) struct Addition<'b> {
     /// The node that the message is for, or nothing for the inbox.
     pub to: &'b str,
     /// Which of that queue's lanes takes the message.
-    pub lane: u32,
+    pub class: LaneClass,
     pub head: &'b Head<'b>,
     pub payload: &'b [u8],
     pub sequence: Option<Sequence>,
@@ -131,11 +137,11 @@ pub(crate) struct Addition<'b> {
 
 impl<'b> Addition<'b> {
     pub fn to_inbox(lane: usize, head: &'b Head<'b>, payload: &'b [u8]) -> Self {
-        Self { to: "", lane: lane as u32, head, payload, sequence: None, queued_at: None }
+        Self { to: "", class: inbox_class(lane), head, payload, sequence: None, queued_at: None }
     }
 
     pub fn to_node(to: &'b NodeName, at: Priority, head: &'b Head<'b>, payload: &'b [u8]) -> Self {
-        Self { to: to.as_str(), lane: at.0, head, payload, sequence: None, queued_at: None }
+        Self { to: to.as_str(), class: at.0, head, payload, sequence: None, queued_at: None }
     }
 }
 
@@ -201,17 +207,17 @@ pub(crate) trait Port {
     // Queues and their messages.
 
     /// A lane of the inbox, if the inbox has been made.
-    fn inbox_lane(&self, which: usize) -> Option<Lane>;
+    fn inbox_lane(&self, which: usize) -> Option<LaneId>;
     /// The queue that holds history for a node, if that queue has been made.
     fn outgoing_queue(&mut self, to: &NodeName) -> Option<OutgoingQueue>;
     fn outgoing_totals(&mut self, to: &NodeName) -> Result<QueueTotals, Error>;
-    fn lane_state(&self, lane: Lane) -> LaneState;
+    fn lane_state(&self, lane: LaneId) -> LaneState;
     /// Stages a message. If that succeeds, there is room for two of history's records too.
     fn add(&mut self, addition: &Addition) -> Result<(), Error>;
     /// The first committed message from this number on.
-    fn find(&mut self, lane: Lane, from: u64) -> Result<Option<Message>, Error>;
+    fn find(&mut self, lane: LaneId, from: u64) -> Result<Option<Message>, Error>;
     /// The first message from this number on, committed or not.
-    fn find_staged(&mut self, lane: Lane, from: u64) -> Result<Option<Message>, Error>;
+    fn find_staged(&mut self, lane: LaneId, from: u64) -> Result<Option<Message>, Error>;
     /// Makes a message ready to be read. A damaged message is removed, and gives false.
     fn load(&mut self, message: &Message) -> Result<bool, Error>;
     /// Like [`Port::load`], but a damaged message is left where it is.
@@ -226,8 +232,8 @@ pub(crate) trait Port {
     fn read_body(&mut self, message: &Message, offset: u32, into: &mut [u8]) -> Result<(), Error>;
     fn remove(&mut self, message: &Message, why: Removal) -> Result<(), Error>;
     /// The lane of a destination's queue that has this priority, which is made if there is none.
-    fn make_lane(&mut self, to: &NodeName, priority: Priority) -> Result<Lane, Error>;
-    fn move_to(&mut self, message: &Message, lane: Lane) -> Result<(), Error>;
+    fn make_lane(&mut self, to: &NodeName, priority: Priority) -> Result<LaneId, Error>;
+    fn move_to(&mut self, message: &Message, lane: LaneId) -> Result<(), Error>;
 
     // Peers.
 
@@ -261,7 +267,7 @@ pub(crate) trait Port {
     }
 
     /// Loads the first intact, committed message from this number on.
-    fn next(&mut self, lane: Option<Lane>, from: u64) -> Result<Option<Message>, Error> {
+    fn next(&mut self, lane: Option<LaneId>, from: u64) -> Result<Option<Message>, Error> {
         let Some(lane) = lane else { return Ok(None) };
         while let Some(message) = self.find(lane, from)? {
             if self.load(&message)? {
@@ -272,7 +278,7 @@ pub(crate) trait Port {
     }
 
     /// Loads the first intact message from this number on, committed or not.
-    fn next_staged(&mut self, lane: Lane, from: u64) -> Result<Option<Message>, Error> {
+    fn next_staged(&mut self, lane: LaneId, from: u64) -> Result<Option<Message>, Error> {
         while let Some(message) = self.find_staged(lane, from)? {
             if self.load(&message)? {
                 return Ok(Some(message));
@@ -288,7 +294,7 @@ pub(crate) trait Port {
         message: &Message,
         buffer: &'b mut [u8],
     ) -> Result<(Option<Head<'b>>, Option<&'b [u8]>), Error> {
-        let whole = message.body_bytes as usize;
+        let whole = message.body_bytes() as usize;
         let length = whole.min(buffer.len());
         self.read_body(message, 0, &mut buffer[..length])?;
         let mut rest = &buffer[..length];
@@ -304,276 +310,5 @@ pub(crate) trait Port {
         let mut start = [0; HEAD_BYTES_MAX];
         let (head, _) = self.read(message, &mut start)?;
         Ok(head.filter(Head::has_samples).unwrap_or_default().extent)
-    }
-}
-
-/// Joins a node's lower layers into the port that history is called with.
-pub(crate) fn port<'b, 'a>(
-    queues: &'b mut Queues<'a>,
-    links: &'b mut Links<'a>,
-) -> impl Port<Delivery = Delivery> + use<'b, 'a> {
-    Below { queues, links }
-}
-
-/// The node that a queue holds history for, if the queue holds history.
-pub(crate) fn node_of_queue<'q>(queues: &'q Queues, queue: u32) -> Option<&'q NodeName> {
-    let queue = queues.queue(queue).ok()?;
-    queue.is_history().then_some(&queue.node)
-}
-
-fn target(to: &str) -> Target<'_> {
-    Target { node: to, queue: HISTORY }
-}
-
-impl Checkpoint for Snapshot<'_, '_> {
-    fn put(&mut self, record: &HistoryRecord) -> Result<(), Error> {
-        Snapshot::put(self, section::HISTORY, record)
-    }
-}
-
-impl Port for Below<'_, '_> {
-    type Delivery = Delivery;
-
-    fn now(&self) -> u64 {
-        self.queues.now
-    }
-
-    fn own_name(&self) -> &NodeName {
-        &self.queues.tables.name
-    }
-
-    fn clock_offset_ms(&self) -> Option<u64> {
-        self.links.own_anchor.or(self.links.peer_anchor)
-    }
-
-    fn undoubted_clock_offset_ms(&self) -> Option<u64> {
-        self.links.vouched_anchor().or(self.links.peer_anchor)
-    }
-
-    fn end_of_lifetime(&self, start: u64, lifetime_ms: u64) -> Deadline {
-        self.queues.tables.timeline.deadline(start, Some(lifetime_ms))
-    }
-
-    fn mounts(&self) -> u32 {
-        self.queues.store.lineage.mounts
-    }
-
-    fn epoch(&self) -> u64 {
-        self.queues.store.lineage.epoch().id
-    }
-
-    fn commits(&self) -> u64 {
-        self.queues.store.lineage.epoch().commits
-    }
-
-    fn is_on_files(&self) -> bool {
-        self.queues.store.disk.on_files()
-    }
-
-    fn can_queue_in_memory(&self) -> bool {
-        self.queues.store.keeps_express()
-    }
-
-    fn capacity_bytes(&self) -> u64 {
-        self.queues.store.space().1
-    }
-
-    fn body_bytes_max(&self) -> u32 {
-        self.queues.body_bytes_max
-    }
-
-    fn has_staged(&self) -> bool {
-        self.queues.store.has_staged()
-    }
-
-    fn has_housekeeping(&self) -> bool {
-        self.queues.store.has_chores()
-    }
-
-    fn reserve(&self) -> Result<(), Error> {
-        self.queues.store.reserve(OPERATION_BYTES)
-    }
-
-    fn log(&mut self, record: &HistoryRecord) {
-        self.queues.store.log(section::HISTORY, record);
-    }
-
-    fn spend_budget(&mut self) -> Result<(), Error> {
-        self.queues.budget.spend()
-    }
-
-    fn is_repeat(&self, sequence: Option<Sequence>) -> Result<bool, Error> {
-        self.queues.store.disk.healthy()?;
-        sequence.map_or(Ok(false), |sequence| self.queues.is_repeat(sequence))
-    }
-
-    fn await_transactions(&mut self) -> Result<(), Error> {
-        self.queues.await_short_transactions()
-    }
-
-    fn inbox_lane(&self, which: usize) -> Option<Lane> {
-        self.queues.tables.history.map(|queue| Lane(queue * LANES_PER_QUEUE + which as u32))
-    }
-
-    fn outgoing_queue(&mut self, to: &NodeName) -> Option<OutgoingQueue> {
-        let queue = self.queues.look_up(target(to.as_str())).ok()?;
-        // A queue in memory has no lanes after a restart, and so no hop.
-        let hop = self.links.hop_of(queue).or_else(|| self.links.peer_toward(to));
-        let is_connected = hop.is_some_and(|hop| self.links.is_flowing(hop));
-        Some(OutgoingQueue { first_lane: queue * LANES_PER_QUEUE, is_connected })
-    }
-
-    fn outgoing_totals(&mut self, to: &NodeName) -> Result<QueueTotals, Error> {
-        let Ok(queue) = self.queues.look_up(target(to.as_str())) else {
-            return Ok(QueueTotals::default());
-        };
-        let crate::QueueStatus { messages, body_bytes, oldest_ms, .. } =
-            self.queues.status(queue)?;
-        Ok(QueueTotals { messages, body_bytes, oldest_ms })
-    }
-
-    fn lane_state(&self, lane: Lane) -> LaneState {
-        let Some(lane) = self.queues.store.lane(lane.0) else { return LaneState::default() };
-        LaneState {
-            messages: lane.messages,
-            body_bytes: lane.body_bytes,
-            start: lane.floor,
-            first_untransmitted: lane.untouched,
-            end: lane.tail,
-            has_unoffered: lane.messages > 0 && lane.offered < lane.tail,
-        }
-    }
-
-    fn add(&mut self, addition: &Addition) -> Result<(), Error> {
-        let Addition { to, lane, head, payload, sequence, queued_at } = *addition;
-        let is_outgoing = !to.is_empty();
-        let mut id = self.links.lane_for(target(to), lane, self.queues)?;
-        if !is_outgoing {
-            id = id - id % LANES_PER_QUEUE + lane;
-        }
-        // The file that is kept for incoming messages takes a note, or a queue's only message.
-        // Otherwise a store that pending samples had filled could never begin to send them.
-        let is_first = is_outgoing && self.queues.contents(id / LANES_PER_QUEUE).messages == 0;
-        let may_use_spare = is_first || !head.has_samples();
-        let mut way = self.links.way(id, self.queues);
-        // Only `full` has a quota for the whole node.
-        if crate::full::FULL {
-            way.within_node = is_outgoing || !head.has_samples();
-        }
-        let mut buffer = [0; HEAD_BYTES_MAX];
-        let body = [head.encode(&mut buffer), payload];
-        let envelope = self.queues.history_envelope(to, queued_at.unwrap_or(self.queues.now));
-        self.queues.enqueue_history(id, &envelope, body, sequence, &way, may_use_spare)?;
-        self.links.nudge(id);
-        Ok(())
-    }
-
-    fn find(&mut self, lane: Lane, from: u64) -> Result<Option<Message>, Error> {
-        Ok(self.queues.store.find(lane.0, from)?.map(Message::at))
-    }
-
-    fn find_staged(&mut self, lane: Lane, from: u64) -> Result<Option<Message>, Error> {
-        Ok(self.queues.store.find_staged(lane.0, from)?.map(Message::at))
-    }
-
-    fn load(&mut self, message: &Message) -> Result<bool, Error> {
-        self.queues.store.load(&message.place)
-    }
-
-    fn load_if_intact(&mut self, message: &Message) -> Result<bool, Error> {
-        self.queues.store.check(&message.place)
-    }
-
-    fn is_queued(&self, message: &Message) -> bool {
-        self.queues.store.is_live(message.place.label())
-    }
-
-    fn arrival(&self, message: &Message) -> Result<Arrival, Error> {
-        let (time, serial) = Glance::decode(self.queues.store.envelope(&message.place))?.order();
-        Ok(Arrival { time, serial })
-    }
-
-    fn sender(&self, message: &Message) -> Result<&str, Error> {
-        Ok(Envelope::decode(self.queues.store.envelope(&message.place))?.origin)
-    }
-
-    fn delivery(&self, message: &Message) -> Result<Delivery, Error> {
-        let glance = Glance::decode(self.queues.store.envelope(&message.place))?;
-        Ok(self.queues.delivery(&message.place, &glance, None, false))
-    }
-
-    fn read_body(&mut self, message: &Message, offset: u32, into: &mut [u8]) -> Result<(), Error> {
-        self.queues.store.read_body(&message.place, offset, into)
-    }
-
-    fn remove(&mut self, message: &Message, why: Removal) -> Result<(), Error> {
-        // A message that has been transmitted may have arrived. Only `full` keeps that account.
-        let may_have_arrived = crate::full::FULL
-            && self.queues.store.lane(message.lane.0).is_some_and(|lane| {
-                message.number < lane.untouched && lane.can_doubt(message.number)
-            });
-        let outcome = match why {
-            Removal::Consumed => Outcome::Received,
-            Removal::Recalled => Outcome::Gone(Fate::Purged, Reason::Purged),
-            _ if may_have_arrived => Outcome::Gone(Fate::InDoubt, Reason::Quota),
-            Removal::Expired => Outcome::Gone(Fate::Expired, Reason::Quota),
-            Removal::Purged => Outcome::Gone(Fate::Purged, Reason::Quota),
-            Removal::Dropped => Outcome::Gone(Fate::Dropped, Reason::Quota),
-        };
-        self.queues.depart(&message.place, outcome)
-    }
-
-    fn make_lane(&mut self, to: &NodeName, priority: Priority) -> Result<Lane, Error> {
-        self.links.lane_for(target(to.as_str()), priority.0, self.queues).map(Lane)
-    }
-
-    fn move_to(&mut self, message: &Message, lane: Lane) -> Result<(), Error> {
-        self.queues.store.relabel(&message.place, Fate::Delivered, lane.0, 0, Deadline::NEVER)?;
-        self.links.nudge(lane.0);
-        Ok(())
-    }
-
-    fn next_hop(&mut self, to: &NodeName) -> Option<PeerId> {
-        let queue = self.queues.look_up(target(to.as_str())).ok();
-        queue.and_then(|queue| self.links.hop_of(queue)).or_else(|| self.links.peer_toward(to))
-    }
-
-    fn is_relayed(&mut self, to: &NodeName) -> bool {
-        let hop = self.next_hop(to).and_then(|peer| self.links.peers.find(peer));
-        hop.is_some_and(|peer| peer.name != *to)
-    }
-
-    fn quota_bytes_toward(&self, to: &NodeName) -> Option<u64> {
-        self.links.quota_bytes_toward(to)
-    }
-
-    fn next_reset(&mut self) -> Option<PeerReset> {
-        // Only `full` watches peers.
-        if !crate::full::FULL {
-            return None;
-        }
-        let found = self.links.unnoted_reset()?;
-        Some(PeerReset {
-            peer: found.peer,
-            name: found.name,
-            epoch: found.epoch,
-            time_ms: found.time_ms,
-        })
-    }
-
-    fn end_reset(&mut self, peer: PeerId) {
-        self.links.end_reset(peer);
-    }
-
-    fn set_destinations(&mut self, first: Option<&NodeName>, second: Option<&NodeName>) {
-        self.queues.onward = match (first, second) {
-            (None, _) => Onward::Nowhere,
-            (Some(only), None) => Onward::to(only.as_str()),
-            (Some(_), Some(_)) => Onward::Several,
-        };
-    }
-
-    fn set_database_stalled(&mut self, is_stalled: bool) {
-        self.links.is_database_stalled = is_stalled;
     }
 }

@@ -10,9 +10,9 @@
 use super::backlog::{Backlog, Source};
 use super::batch::hash;
 use super::cursor::Cursor;
-use super::format::{HEAD_BYTES_MAX, PATH_MAX, kind};
 use super::port::{ARRIVED, Addition, Message, Port, Priority};
 use super::{Cause, Forward, MESSAGES_PER_STEP};
+use crate::format::history::{HEAD_BYTES_MAX, PATH_MAX, kind};
 use crate::{Error, NodeName};
 
 /// Moves a destination's cursor over some arrived messages, and says whether there were any.
@@ -34,10 +34,10 @@ pub(super) fn relay(
         if next.is_none() && (progress.position[ARRIVED] >= end || port.has_staged()) {
             return Ok(step > 0);
         }
-        progress.position[ARRIVED] = next.as_ref().map_or(end, |message| message.number + 1);
+        progress.position[ARRIVED] = next.as_ref().map_or(end, |message| message.number() + 1);
         port.reserve()?;
         if let Some(message) = &next {
-            let source = if message.number + 1 == end { Source::Latest } else { Source::Earlier };
+            let source = if message.number() + 1 == end { Source::Latest } else { Source::Earlier };
             pass_on(message, source, settings, backlog, buffer, port)?;
         }
         cursor.advance(progress, port);
@@ -99,8 +99,8 @@ fn pass_on(
 #[cfg(test)]
 mod tests {
     use super::super::fake::{FakePort, QUEUE, head_at, settings};
-    use super::super::format::Head;
     use super::*;
+    use crate::format::history::Head;
 
     fn relayed(sender: &'static str, head: &Head) -> (Backlog, FakePort) {
         let mut port = FakePort::default();

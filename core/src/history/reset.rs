@@ -10,8 +10,8 @@
 //! A reset is a note of a clock whose boot has `RESET_BOOT` set. A node that knows no resets
 //! passes the note on, and finds no samples for it to date.
 
-use super::format::{Head, RESET_BOOT, kind};
 use super::port::{ARRIVED, Addition, Port, Priority};
+use crate::format::history::{Head, RESET_BOOT, kind};
 use crate::{Error, NodeName};
 
 /// `epoch` is that of the source's mount, so a database that is told twice knows the repeat.

@@ -9,9 +9,9 @@
 //!   is never loaded twice.
 
 use super::backlog::IN_MEMORY;
-use super::format::{Head, SAVED_MAGIC};
 use super::port::Port;
 use crate::checksum::extend;
+use crate::format::history::{Head, SAVED_MAGIC};
 use crate::{Encoding, Error, NodeName};
 
 /// What [`Node::load_history`](crate::Node::load_history) made of a file.
@@ -59,15 +59,15 @@ pub(super) fn write_file(
     for priority in IN_MEMORY {
         let mut from = 0;
         while let Some(message) = port.next(queue.map(|queue| queue.lane(*priority)), from)? {
-            put(&message.body_bytes.to_le_bytes());
+            put(&message.body_bytes().to_le_bytes());
             put(&port.arrival(&message)?.time.to_le_bytes());
-            for offset in (0..message.body_bytes).step_by(step) {
-                let length = step.min((message.body_bytes - offset) as usize);
+            for offset in (0..message.body_bytes()).step_by(step) {
+                let length = step.min((message.body_bytes() - offset) as usize);
                 let piece = buffer.get_mut(..length).ok_or(Error::TooLarge)?;
                 port.read_body(&message, offset, piece)?;
                 put(piece);
             }
-            from = message.number + 1;
+            from = message.number() + 1;
         }
     }
     write(&crc.to_le_bytes());

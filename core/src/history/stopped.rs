@@ -11,11 +11,11 @@
 //! - The unsent extent is emptied only in the commit that notes its gap or its request.
 
 use super::cursor::Cursor;
-use super::format::{HEAD_BYTES_MAX, Head, HistoryRecord, Phase, kind};
 use super::intake::Intake;
 use super::port::{ARRIVED, Message, Port, WRITTEN};
 use super::{Cause, Extent, MESSAGES_PER_STEP};
 use crate::deadline::Deadline;
+use crate::format::history::{HEAD_BYTES_MAX, Head, HistoryRecord, Phase, kind};
 use crate::{Error, NodeName};
 
 /// Samples are passed over this long after they come, so that many writes share one commit.
@@ -125,7 +125,7 @@ impl Stoppage {
                 };
                 let extent = extent_due_to(to, &message, port)?;
                 unsent.cover(&extent);
-                progress.position[which] = message.number + 1;
+                progress.position[which] = message.number() + 1;
                 if which == WRITTEN {
                     progress.taken = progress.taken.wrapping_add(extent.samples);
                 }
@@ -166,8 +166,8 @@ impl Stoppage {
 #[cfg(test)]
 mod tests {
     use super::super::fake::{FakePort, head_at, settings};
-    use super::super::port::Lane;
     use super::*;
+    use crate::ids::LaneId;
 
     #[test]
     fn what_is_passed_over_becomes_a_gap_and_then_a_request() {
@@ -184,7 +184,7 @@ mod tests {
 
         stoppage.restart();
         while stoppage.report_unsent(&to, true, &mut Intake::default(), &mut port).unwrap() {}
-        let notes = port.heads(Lane(1));
+        let notes = port.heads(LaneId(1));
         assert!(
             notes
                 .iter()

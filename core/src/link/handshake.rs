@@ -3,155 +3,182 @@
 //! Each side sends a nonce, and the session stands once each has heard its own echoed. The rule is
 //! the same for both, so it does not matter who called, or whether the other has just restarted.
 
-use super::frame::{FRAME_BYTES_MAX, FRAME_BYTES_MIN, Hello};
-use super::{LinkError, LinkId, Links, PeerId, Record, Trouble};
-use crate::full::{FULL, Full};
+use serde::Serialize;
+
+use super::{Context, LinkError, LinkId, Links, PeerId, Trouble, lifecycle, routing};
+use crate::format::frame::{
+    self, FRAME_BYTES_MIN, Frame, HELLO_SEED, Hello, PROTOCOL_VERSION, Terms,
+};
+use crate::format::link::LinkRecord;
 use crate::queue::Queues;
-use crate::store::OPERATION_BYTES;
+use crate::store::{OPERATION_BYTES, Store};
 use crate::{Encoding, Error, Event, NodeName};
 
-impl<'a> Links<'a> {
-    #[cfg_attr(not(feature = "keys"), expect(unused_variables, reason = "they are for keys"))]
-    pub(super) fn take_hello(
-        &mut self,
-        id: LinkId,
-        hello: &Hello,
-        tail: &[u8],
-        queues: &mut Queues<'a>,
-        rider: &mut impl super::Rider,
-    ) -> Result<(), Error> {
-        let name: NodeName = hello.name.parse().map_err(|_| Error::Malformed(Encoding::Frame))?;
-        if hello.version == 0
-            || hello.nonce == 0
-            || (hello.terms.frame_bytes as usize) < FRAME_BYTES_MIN
-        {
-            return Err(Error::Malformed(Encoding::Frame));
-        }
-        queues.store.reserve(OPERATION_BYTES)?;
-        if hello.nonce != self.session(id).theirs {
-            self.end_session(id, None, queues.now);
-            let session = self.session(id);
-            (session.theirs, session.hello_due) = (hello.nonce, true);
-        }
-        let link = self.link(id);
-        if hello.echo != link.nonce || link.session.confirmed {
-            return Ok(());
-        }
-        // Before anything is changed, since taking an invitation may have to wait.
-        #[cfg(feature = "keys")]
-        let standing = self.authenticate(id, &name, tail, queues, rider)?;
-        let session = self.session(id);
-        (session.confirmed, session.epoch, session.terms) =
-            (true, hello.lineage.epoch().id, hello.terms);
-        session.terms.frame_bytes = session.terms.frame_bytes.min(FRAME_BYTES_MAX as u32);
-        #[cfg(feature = "keys")]
-        match standing {
-            Ok(standing) => session.standing = standing,
-            Err(error) => {
-                session.goodbye = Some(error);
-                self.note_refusal(id, Some(&name), error);
-                return Ok(());
-            }
-        }
-        match self.admit(id, &name, hello, queues) {
-            Ok(peer) => self.attach(id, peer, hello, queues),
-            Err(error) => {
-                if error != LinkError::Duplicate {
-                    let expected = self.link(id).options.and_then(|options| options.expect);
-                    let peer = expected.or(self.peer_named(name.as_str()));
-                    let trouble = Trouble::Link(error);
-                    let is_news = match peer.and_then(|peer| self.peers.find_mut(peer)) {
-                        Some(entry) => entry.note(trouble, 0, queues.now),
-                        None => self.stranger.replace(trouble) != Some(trouble),
-                    };
-                    if is_news {
-                        self.report(Event::PeerRefused { peer, error });
-                    }
-                }
-                self.session(id).goodbye = Some(error);
-                Ok(())
-            }
-        }
-    }
+/// Writes this side's hello with `tail` after its fields, and returns the size of the frame.
+pub(crate) fn write_hello(
+    links: &mut Links,
+    queues: &Queues,
+    store: &Store,
+    id: LinkId,
+    tail: &impl Serialize,
+    out: &mut [u8],
+) -> usize {
+    let link = &mut links.table[id];
+    link.session.due.hello = false;
+    let hello = Hello {
+        version: PROTOCOL_VERSION,
+        nonce: link.nonce,
+        echo: link.session.their_nonce,
+        name: queues.catalogue.node_name.as_str(),
+        identity: *store.identity(),
+        terms: Terms {
+            frame_bytes: (link.options.frame_bytes - link.tunnel.overhead_bytes()) as u32,
+            window_bytes: link.options.window_bytes,
+            body_bytes: queues.body_bytes_max,
+            keep_alive_ms: link.options.keep_alive_ms,
+        },
+        time_ms: links.clocks.vouched_time(queues.now).unwrap_or(0),
+    };
+    let Some(length) = frame::begin(out, &Frame::Hello(hello)) else { return 0 };
+    let length = frame::append(out, length, tail);
+    frame::finish(out, length, HELLO_SEED, store)
+}
 
-    fn admit(
-        &mut self,
-        id: LinkId,
-        name: &NodeName,
-        hello: &Hello,
-        queues: &mut Queues,
-    ) -> Result<PeerId, LinkError> {
-        let expected = self.link(id).options.and_then(|options| options.expect);
-        if *name == queues.tables.name {
-            return Err(LinkError::SameName);
-        }
-        if expected.is_some() && expected != self.peer_named(name.as_str()) {
-            return Err(LinkError::WrongNode);
-        }
-        let peer = self.ensure_peer(name, queues).map_err(|_| LinkError::TooManyPeers)?;
-        let nonce_at = self.link(id).nonce_at;
-        let entry = self.peers.find(peer).ok_or(LinkError::TooManyPeers)?;
-        let Some(seen) = entry.seen else { return Ok(peer) };
-        let same_mount = seen.epoch.id == hello.lineage.epoch().id;
-        let is_reset = !same_mount && hello.lineage.reset_since(&seen).is_some();
-        if is_reset && nonce_at < entry.met_before {
-            // A hello from before the peer restarted may have been overtaken on another link. A store
-            // that really has been restored greets again, and is reported then.
-            return Err(LinkError::Duplicate);
-        }
-        let Some(old) = entry.link else { return Ok(peer) };
-        if is_reset {
-            // If the first has in fact stopped, its link times out and the second gets in.
-            return Err(LinkError::Clone);
-        }
-        // When both dial at once, both keep the call that the lesser name made.
-        let old_was_ours = self.link(old).options.is_some_and(|options| options.expect.is_some());
-        if same_mount
-            && old_was_ours != expected.is_some()
-            && old_was_ours == (queues.tables.name < *name)
-        {
-            return Err(LinkError::Duplicate);
-        }
-        self.fail(old, LinkError::Duplicate, queues.now);
-        Ok(peer)
+/// Reads a hello. Returns the sender's name if this is the hello that completes the greeting, after
+/// which the session must be [admitted](admit) or refused.
+pub(crate) fn take_hello(
+    links: &mut Links,
+    store: &Store,
+    id: LinkId,
+    hello: &Hello,
+    now: u64,
+) -> Result<Option<NodeName>, Error> {
+    let is_sound = hello.version != 0
+        && hello.nonce != 0
+        && hello.terms.frame_bytes as usize >= FRAME_BYTES_MIN;
+    let (true, Ok(name)) = (is_sound, hello.name.parse()) else {
+        return Err(Error::Malformed(Encoding::Frame));
+    };
+    store.reserve(OPERATION_BYTES)?;
+    if hello.nonce != links.table[id].session.their_nonce {
+        lifecycle::end_session(links, id, None, now);
+        let session = &mut links.table[id].session;
+        session.their_nonce = hello.nonce;
+        session.due.hello = true;
     }
+    let link = &links.table[id];
+    Ok((hello.echo == link.nonce && link.session.is_greeting()).then_some(name))
+}
 
-    fn attach(
-        &mut self,
-        id: LinkId,
-        peer: PeerId,
-        hello: &Hello,
-        queues: &mut Queues,
-    ) -> Result<(), Error> {
-        let entry = self.peers.find_mut(peer).ok_or(Error::Malformed(Encoding::Frame))?;
-        let (before, seen) = (entry.seen, hello.lineage.sighting());
-        let reset = before.and_then(|before| hello.lineage.reset_since(&before));
-        entry.link = Some(id);
-        if before.is_none_or(|before| before.epoch.id != seen.epoch.id) {
-            entry.reset = reset.or(entry.reset);
-            entry.restarted = Full::new(|| true);
-            entry.met_before = queues.now + 1;
-            // Bytes on one link keep their order, so a later hello on this one is not late.
-            self.link(id).nonce_at = queues.now + 1;
-            self.drop_partial(peer, queues);
-            self.stage(queues, &Record::Met { peer, name: hello.name, seen })?;
-            if let Some(reset) = reset {
-                self.report(Event::PeerReset { peer, reset });
-                #[cfg(feature = "history")]
-                if FULL {
-                    self.begin_reset(peer, hello.time_ms);
-                }
+/// Gives the link a session with the node that has greeted it, unless that node is not welcome.
+pub(crate) fn admit<'a>(
+    links: &mut Links<'a>,
+    queues: &mut Queues<'a>,
+    store: &mut Store<'a>,
+    id: LinkId,
+    name: &NodeName,
+    hello: &Hello,
+) -> Result<(), Error> {
+    let verdict = judge(links, queues, store, id, name, hello);
+    links.table[id].session.conclude_greeting(hello, verdict);
+    match verdict {
+        Ok(peer) => attach(&mut Context { links, queues, store, link: id, peer }, hello),
+        Err(LinkError::Duplicate) => Ok(()),
+        Err(error) => {
+            let peer = links.table[id].options.expect.or(links.peers.named(name.as_str()));
+            let is_news = match peer.and_then(|peer| links.peers.find_mut(peer)) {
+                Some(row) => row.troubles.note(Trouble::Link(error), None, queues.now),
+                None => links.peers.note_refused_stranger(error),
+            };
+            if is_news {
+                links.events.report(Event::PeerRefused { peer, error });
             }
+            Ok(())
         }
-        self.take_time(hello.time_ms, queues.now);
-        if before.is_none() {
-            self.reroute(queues);
-        }
-        let link = self.link(id);
-        (link.session.peer, link.session.announce_from) = (Some(peer), Some(0));
-        if FULL {
-            self.begin_watch(id, peer, queues.now);
-        }
-        Ok(())
     }
+}
+
+/// The peer that has greeted the link, or why it is refused. An older session of that peer ends.
+fn judge(
+    links: &mut Links,
+    queues: &Queues,
+    store: &mut Store,
+    id: LinkId,
+    name: &NodeName,
+    hello: &Hello,
+) -> Result<PeerId, LinkError> {
+    let own_name = &queues.catalogue.node_name;
+    let expected = links.table[id].options.expect;
+    if name == own_name {
+        return Err(LinkError::SameName);
+    }
+    if expected.is_some() && expected != links.peers.named(name.as_str()) {
+        return Err(LinkError::WrongNode);
+    }
+    let peer = routing::ensure_peer(links, store, name).map_err(|_| LinkError::TooManyPeers)?;
+    let row = links.peers.find(peer).ok_or(LinkError::TooManyPeers)?;
+    let Some(seen) = &row.seen else { return Ok(peer) };
+    let is_same_mount = seen.epoch.id == hello.identity.epoch().id;
+    let is_reset = !is_same_mount && hello.identity.reset_since(seen).is_some();
+    if is_reset && links.table[id].nonce_at < row.met_before {
+        // A hello from before the peer restarted may have been overtaken on another link. A store
+        // that really has been restored greets again, and is reported then.
+        return Err(LinkError::Duplicate);
+    }
+    let Some(old) = row.link else { return Ok(peer) };
+    if is_reset {
+        // If the first store has in fact stopped, its link times out and the second gets in.
+        return Err(LinkError::Clone);
+    }
+    // When both sides dial at once, both keep the call that the lesser name made.
+    let was_old_dialled = links.table[old].was_dialled();
+    if is_same_mount
+        && was_old_dialled != expected.is_some()
+        && was_old_dialled == (own_name < name)
+    {
+        return Err(LinkError::Duplicate);
+    }
+    lifecycle::fail(links, old, LinkError::Duplicate, queues.now);
+    Ok(peer)
+}
+
+fn attach(context: &mut Context, hello: &Hello) -> Result<(), Error> {
+    let link = context.link;
+    let peer = context.peer();
+    debug_assert!(peer.link.is_none(), "a peer has at most one session");
+    peer.link = Some(link);
+    let before = peer.seen;
+    if before.is_none_or(|before| before.epoch.id != hello.identity.epoch().id) {
+        meet_new_mount(context, hello)?;
+    }
+    let Context { links, queues, store, peer, .. } = context;
+    links.clocks.hear(hello.time_ms, queues.now);
+    if before.is_none() {
+        routing::reroute(links, queues, store);
+    }
+    if let Some(health) = &mut links.optional.health {
+        health.begin_session(&links.table[link], links.peers.in_session(*peer), queues.now);
+    }
+    Ok(())
+}
+
+/// Stages that the peer's store has been mounted since it was last met, or was never met.
+fn meet_new_mount(context: &mut Context, hello: &Hello) -> Result<(), Error> {
+    let Context { links, queues, store, link, peer } = context;
+    let row = links.peers.in_session(*peer);
+    let reset = row.seen.and_then(|before| hello.identity.reset_since(&before));
+    row.has_restarted = true;
+    row.met_before = queues.now + 1;
+    // Bytes on one link keep their order, so a later hello on this one is not late.
+    links.table[*link].nonce_at = queues.now + 1;
+    row.drop_partial(store);
+    if let Some(reset) = reset {
+        row.reset = Some(reset);
+        links.events.report(Event::PeerReset { peer: *peer, reset });
+        if let Some(health) = &mut links.optional.health {
+            health.note_reset(row, links.clocks.own_anchor, hello.time_ms);
+        }
+    }
+    let seen = hello.identity.as_seen();
+    links.stage(store, &LinkRecord::Met { peer: *peer, name: hello.name, seen })
 }

@@ -1,8 +1,26 @@
 //! Links: carrying outgoing queues to other nodes, exactly once and in order.
 //!
-//! A *link* is a byte stream that the host provides. A *session* is one conversation on it; a
-//! noisy line simply starts another. A *stream* is one lane of an outgoing queue, seen from both
+//! A *link* is a byte stream that the host provides. A *session* is one conversation on a link, and
+//! a noisy line simply starts another. A *stream* is one lane of an outgoing queue, seen from both
 //! ends, and its messages keep their lane numbers.
+//!
+//! [`Links`] holds the parts.
+//!
+//! | Part | State | Feature |
+//! |---|---|---|
+//! | `LinkTable` | Each link, with its timers and its `Session` | |
+//! | `Peers` | The other nodes, and the routes to them | |
+//! | `OutboundStreams` | The sending end of each stream | |
+//! | `InboundStreams` | The receiving end of each stream | |
+//! | `Clocks` | The time of day, here and at peers | |
+//! | `Backoff` | The waits between retries | |
+//! | `Hub` | Relaying, and making room in full tables | `hub` |
+//! | `PeerControl` | What an operator has decided about peers | `full` |
+//! | `Health` | When peers were last heard, and what they reported | `full` |
+//! | `Deadlocks` | Full nodes that wait for each other | `full` |
+//!
+//! The node reads each frame, and hands it to [`handshake`], [`sender`] or [`receiver`]. Frames go
+//! out by [`answers`] and [`transmit`].
 //!
 //! # Invariants
 //!
@@ -17,321 +35,249 @@
 //!   if it comes twice, so it is sent again instead, and a receiver always stores it durably.
 //! - A peer has at most one session.
 
+pub(crate) mod answers;
+mod backoff;
+mod clocks;
+mod connection;
+mod context;
+pub(crate) mod control;
+mod custody;
 mod deadlock;
-mod frame;
-mod handshake;
+mod error;
+pub(crate) mod handshake;
 mod health;
+pub(crate) mod hub;
 mod inbound;
-mod manage;
+pub(crate) mod lifecycle;
 mod outbound;
 mod pace;
-mod peer;
-#[cfg(feature = "keys")]
-mod permit;
-mod report;
-#[cfg(feature = "history")]
-mod reset;
-mod rider;
+mod peers;
+pub(crate) mod receiver;
+pub(crate) mod routing;
+pub(crate) mod sender;
 mod session;
+pub(crate) mod status;
 mod throttle;
-mod transmit;
+pub(crate) mod transmit;
 mod trouble;
-#[cfg(feature = "keys")]
-mod tunnel;
-mod watch;
 
-pub use frame::{FRAME_BYTES_MAX, FRAME_BYTES_MIN, is_link_start};
+cfg_select! {
+    feature = "keys" => {
+        pub(crate) mod secure;
+        use secure::Tunnel;
+    }
+    _ => { use connection::NoTunnel as Tunnel; }
+}
+
+pub(crate) use connection::{Front, LinkTable};
+pub use connection::{Link, LinkId, LinkOptions};
+pub(crate) use context::Context;
+pub(crate) use control::PeerControl;
+pub(crate) use deadlock::Deadlocks;
+pub use error::LinkError;
+pub(crate) use health::Health;
 pub use health::{Backlog, Caution, Concern, PeerHealth};
+pub(crate) use hub::Hub;
 pub use inbound::Inbound;
-pub(crate) use manage::Record as PeerRecord;
+pub(crate) use inbound::InboundStreams;
 pub use outbound::Outbound;
-pub use peer::{Peer, PeerId, PeerState, PeerStatus, Route};
-#[cfg(feature = "keys")]
-pub(crate) use permit::Standing;
-pub(crate) use rider::{Below, Rider};
-pub use session::{Link, LinkError, LinkId, LinkOptions};
+pub(crate) use outbound::OutboundStreams;
+pub(crate) use peers::Peers;
+pub use peers::{Peer, PeerId, Route};
+pub(crate) use session::Grounds;
+pub use status::{PeerState, PeerStatus};
 pub use throttle::BANDWIDTH_MIN;
 pub(crate) use throttle::check_bandwidth;
 pub use trouble::Trouble;
-#[cfg(feature = "keys")]
-pub use {permit::Rejection, tunnel::RECORD_BYTES};
 
-use heapless::Deque;
-use serde::{Deserialize, Serialize};
-
-use crate::checksum::mix;
 use crate::deadline::Deadline;
-use crate::full::{FULL, Full};
+use crate::event::Events;
+use crate::feature::{self, full, require};
+use crate::format::link::{LinkRecord, PeerRecord};
+use crate::format::take_record;
+use crate::ids::LaneId;
 use crate::queue::Queues;
-use crate::store::plausible::{SERIAL_MAX, require};
-use crate::store::{Sighting, Snapshot, decode, is_express, section};
-use crate::table::Table;
-use crate::{Error, Event, Quota};
-use outbound::Custody;
+use crate::store::{Snapshot, Store};
+use crate::{Error, Event};
 
-/// The lane of the history queue that takes what peers send to it, whatever its priority was.
-pub(crate) const HISTORY_LANE: u32 = 1;
-/// The priority of the messages of history that hold no samples.
-#[cfg(feature = "history")]
-pub(crate) const HISTORY_NOTES_LANE: u32 = 4;
-
-/// Variants are numbered by position. New ones go at the end.
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Record<'b> {
-    Met {
-        peer: PeerId,
-        name: &'b str,
-        seen: Sighting,
-    },
-    /// The peer has made this many commits in the epoch in which it was last met.
-    Seen {
-        peer: PeerId,
-        commits: u64,
-    },
-    Accepted(Inbound),
-    Closed {
-        peer: PeerId,
-        lane: u32,
-    },
-    Bound {
-        lane: u32,
-        custody: Custody,
-    },
-    Unbound {
-        queue: u32,
-    },
-    Forgotten {
-        peer: PeerId,
-    },
+/// The parts that a node may lack.
+pub(crate) struct OptionalParts {
+    pub hub: Option<feature::hub::Part<Hub>>,
+    pub control: Option<full::Part<PeerControl>>,
+    pub health: Option<full::Part<Health>>,
+    pub deadlocks: Option<full::Part<Deadlocks>>,
 }
 
-/// The link layer's share of [`Memory`](crate::Memory), and its settings.
 pub(crate) struct Links<'a> {
-    pub links: &'a mut [Link],
-    /// Slots from here on have never been used.
-    links_used: usize,
-    pub peers: Table<'a, Peer>,
-    outbound: Table<'a, Outbound>,
-    inbound: Table<'a, Inbound>,
-    #[cfg(feature = "keys")]
-    pub access: crate::access::Access<'a>,
-    pub routes: &'a [Route],
-    pub relay: bool,
-    pub retry_ms_max: u32,
-    pub events: Deque<Event, 8>,
-    pub random: u32,
-    /// For each peer that has none of its own.
-    pub peer_quota: Full<Quota>,
-    pub peer_bandwidth: Full<Option<u32>>,
-    /// The time of day less the running time: by a trusted clock here, and by the last peer that
-    /// had one.
-    pub own_anchor: Option<u64>,
-    pub peer_anchor: Option<u64>,
-    /// This node's own clock may be wrong, so peers are not told its time.
-    pub is_clock_in_doubt: bool,
-    /// The database of history takes no samples, so those that would go no further are refused.
-    #[cfg(feature = "history")]
-    pub is_database_stalled: bool,
+    pub table: LinkTable<'a>,
+    pub peers: Peers<'a>,
+    pub outbound: OutboundStreams<'a>,
+    pub inbound: InboundStreams<'a>,
+    pub clocks: clocks::Clocks,
+    pub backoff: backoff::Backoff,
+    pub events: Events,
+    pub optional: OptionalParts,
     /// Counts the sessions that have begun or ended, and the new outgoing lanes. It wraps.
-    pub changes: Full<u32>,
-    pub watching: Full<watch::Watching>,
-    keeps_express: Full<bool>,
-    /// The stream whose position is logged when another's changes, or at the commit.
-    unlogged: Option<Inbound>,
-    /// Some lane's custody may not be what it should be.
-    custody_stale: bool,
-    /// Some peer has been seen further on than the log says.
-    sightings_stale: bool,
-    /// Why a node that is not a peer was last refused, so that a repeat goes unreported.
-    stranger: Option<Trouble>,
-    /// No paused lane resumes sooner.
-    resume_at: Deadline,
-    /// When to look for partial messages that have been given up.
-    partials_until: Deadline,
+    changes: u32,
 }
 
 impl<'a> Links<'a> {
     pub fn new(
-        links: &'a mut [Link],
-        peers: &'a mut [Peer],
-        outbound: &'a mut [Outbound],
-        inbound: &'a mut [Inbound],
-        #[cfg(feature = "keys")] credentials: &'a mut [crate::access::Credential],
+        table: LinkTable<'a>,
+        peers: Peers<'a>,
+        outbound: OutboundStreams<'a>,
+        inbound: InboundStreams<'a>,
+        optional: OptionalParts,
     ) -> Self {
         Self {
-            #[cfg(feature = "keys")]
-            access: crate::access::Access::new(credentials),
-            links,
-            links_used: 0,
-            peers: Table::new(peers),
-            outbound: Table::new(outbound),
-            inbound: Table::new(inbound),
-            routes: &[],
-            relay: false,
-            retry_ms_max: 0,
-            events: Deque::new(),
-            random: 0,
-            peer_quota: Full::default(),
-            peer_bandwidth: Full::default(),
-            own_anchor: None,
-            peer_anchor: None,
-            is_clock_in_doubt: false,
-            #[cfg(feature = "history")]
-            is_database_stalled: false,
-            changes: Full::default(),
-            watching: Full::default(),
-            keeps_express: Full::default(),
-            unlogged: None,
-            stranger: None,
-            custody_stale: false,
-            sightings_stale: false,
-            resume_at: Deadline::NEVER,
-            partials_until: Deadline::NEVER,
+            table,
+            peers,
+            outbound,
+            inbound,
+            clocks: clocks::Clocks::default(),
+            backoff: backoff::Backoff::default(),
+            events: Events::default(),
+            optional,
+            changes: 0,
         }
     }
 
+    /// Takes a record of streams off the front of `bytes`, and applies it.
     pub fn replay(&mut self, bytes: &mut &[u8]) -> Result<(), Error> {
-        let record = decode(bytes)?;
-        require(|| match record {
-            Record::Met { peer, .. } => peer.0 <= SERIAL_MAX,
-            Record::Accepted(stream) => stream.lane != u32::MAX && stream.peer.0 <= SERIAL_MAX,
-            _ => true,
-        })?;
-        self.apply(&record)
+        self.apply(&take_record(bytes)?)
     }
 
-    fn apply(&mut self, record: &Record) -> Result<(), Error> {
+    /// Takes a record of a peer's policy or health off the front of `bytes`, and applies it.
+    pub fn replay_peer(&mut self, bytes: &mut &[u8]) -> Result<(), Error> {
+        let control = require(&mut self.optional.control)?;
+        let health = require(&mut self.optional.health)?;
+        match take_record(bytes)? {
+            PeerRecord::Heard { peer, last_seen } => {
+                health.replay(&mut self.peers, peer, last_seen)
+            }
+            record => control.replay(&mut self.peers, &record)?,
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, record: &LinkRecord) -> Result<(), Error> {
         match *record {
-            Record::Met { peer, name, seen } => {
-                let entry = self
-                    .peers
-                    .find_or_put(peer, || Peer::new(peer, name.parse().unwrap_or_default()))?;
-                entry.seen = Some(seen);
-                entry.reinstate();
+            LinkRecord::Met { peer, name, seen } => self.peers.restore(peer, name)?.meet(seen),
+            LinkRecord::Seen { peer, commits } => self.peers.restore_commits(peer, commits),
+            LinkRecord::Accepted(position) => self.inbound.restore(position)?,
+            LinkRecord::Closed { peer, lane } => self.inbound.close(peer, lane),
+            LinkRecord::Bound { lane, custody } => {
+                self.outbound.open(lane)?.custody = Some(custody)
             }
-            Record::Seen { peer, commits } => {
-                if let Some(seen) = self.peers.find_mut(peer).and_then(|peer| peer.seen.as_mut()) {
-                    seen.epoch.commits = commits;
-                }
-            }
-            Record::Accepted(stream) => self.inbound.put(stream)?,
-            Record::Closed { peer, lane } => self.inbound.remove(inbound::key(peer, lane)),
-            Record::Bound { lane, custody } => {
-                self.outbound.find_or_put(lane, || Outbound::new(lane))?.custody = Some(custody)
-            }
-            Record::Unbound { queue } => self.outbound.retain(|outbound| outbound.queue() != queue),
-            Record::Forgotten { peer } => {
+            LinkRecord::Unbound { queue } => self.outbound.remove_queue(queue),
+            LinkRecord::Forgotten { peer } => {
                 self.peers.remove(peer);
-                self.inbound.retain(|stream| stream.peer != peer);
+                self.inbound.retain_peers(&|other| other != peer);
             }
         }
         Ok(())
     }
 
-    /// Applies a record and stages it. Room has been reserved.
-    fn stage(&mut self, queues: &mut Queues, record: &Record) -> Result<(), Error> {
+    /// Applies a record and stages it. Room in the log has been reserved.
+    fn stage(&mut self, store: &mut Store, record: &LinkRecord) -> Result<(), Error> {
         self.apply(record)?;
-        queues.store.log(section::LINK, record);
+        store.log(record);
         Ok(())
     }
 
     pub fn save(&self, snapshot: &mut Snapshot) -> Result<(), Error> {
-        let mut put = |record: Record| snapshot.put(section::LINK, &record);
-        for peer in self.peers.iter() {
-            if let Some(seen) = peer.seen {
-                put(Record::Met { peer: peer.id, name: peer.name.as_str(), seen })?;
-            }
+        self.peers.save(snapshot)?;
+        self.outbound.save(snapshot)?;
+        self.inbound.save(snapshot)?;
+        if let Some(control) = &self.optional.control {
+            control.save(&self.peers, snapshot)?;
         }
-        for outbound in self.outbound.iter() {
-            if let Some(custody) = outbound.custody {
-                put(Record::Bound { lane: outbound.lane, custody })?;
-            }
-        }
-        let mut streams = self.inbound.iter().filter(|stream| !self.is_volatile(stream.lane));
-        streams.try_for_each(|stream| put(Record::Accepted(*stream)))?;
-        if FULL {
-            self.save_policies(snapshot).and_then(|()| self.save_memos(snapshot))
-        } else {
-            Ok(())
-        }
-    }
-
-    /// Whether the messages of a peer's lane are kept only in memory here.
-    fn is_volatile(&self, lane: u32) -> bool {
-        is_express(lane) && *self.keeps_express
-    }
-
-    /// Stages what was held back, and what may as well share the commit.
-    pub fn before_commit(&mut self, queues: &mut Queues) -> Result<(), Error> {
-        self.flush_position(queues);
-        self.update_custody(queues)?;
-        if FULL {
-            self.log_memos(queues);
-        }
-        if self.sightings_stale && queues.store.has_staged() {
-            self.log_sightings(queues);
+        if let Some(health) = &self.optional.health {
+            health.save(&self.peers, snapshot)?;
         }
         Ok(())
     }
 
+    /// Completes the tables after recovery. The mount's checkpoints make that durable.
+    pub fn after_recovery(&mut self, queues: &Queues, store: &mut Store) -> Result<(), Error> {
+        self.inbound.keeps_express = store.keeps_express();
+        if let Some(health) = &self.optional.health {
+            health.resume(&mut self.peers, queues.now);
+        }
+        self.inbound.retain_peers(&|peer| self.peers.find(peer).is_some());
+        custody::after_recovery(self, queues, store)
+    }
+
+    /// Stages what was held back, and what may as well share the commit.
+    pub fn before_commit(&mut self, store: &mut Store, now: u64) -> Result<(), Error> {
+        self.inbound.flush(store);
+        custody::update(self, store)?;
+        if let Some(health) = &mut self.optional.health {
+            health.log_changes(&mut self.peers, store, now);
+        }
+        self.peers.log_commits_seen(store);
+        Ok(())
+    }
+
     /// Acts on the timers that are due, and says whether any were.
-    pub fn work(&mut self, queues: &mut Queues) -> Result<bool, Error> {
-        let mut worked = self.resume_lanes(queues.now);
-        for at in 0..self.links_used {
-            worked |= self.check_timers(LinkId(at as u16), queues);
+    pub fn work(&mut self, queues: &mut Queues, store: &mut Store) -> Result<bool, Error> {
+        let now = queues.now;
+        let mut worked =
+            self.outbound.resume(now, |peer| self.table.wake(self.peers.link_of(peer)));
+        for id in self.table.ids() {
+            worked |= lifecycle::run_timer(self, id, now);
         }
-        if FULL {
-            worked |= self.review_sessions(queues)?;
-            self.log_memos(queues);
+        worked |= health::review_sessions(self, queues, store)?;
+        if let Some(health) = &mut self.optional.health {
+            health.log_changes(&mut self.peers, store, now);
         }
-        self.update_custody(queues)?;
-        Ok(worked || self.drop_stale_partials(queues) || queues.store.has_staged())
+        custody::update(self, store)?;
+        Ok(worked || self.peers.drop_stale_partials(store, now) || store.has_staged())
     }
 
+    /// When [`Links::work`] next has something to do.
     pub fn deadline(&self) -> Deadline {
-        let links = self.links[..self.links_used].iter();
-        let first = self.resume_at.min(self.partials_until);
-        let first = if FULL { first.min(self.watching.deadline()) } else { first };
-        links.fold(first, |first, link| first.min(link.deadline()))
+        let health = self.optional.health.as_deref().map_or(Deadline::NEVER, Health::deadline);
+        health.min(self.table.deadline()).min(self.outbound.resume_at).min(self.peers.deadline())
     }
 
-    /// The anchor of this node's own clock, if samples may be dated by it.
-    pub fn vouched_anchor(&self) -> Option<u64> {
-        self.own_anchor.filter(|_| !self.is_clock_in_doubt)
-    }
-
-    /// Tells every peer the time of day again, since it is not what the hellos said.
-    pub fn announce_time(&mut self) {
-        for link in &mut self.links[..self.links_used] {
-            link.session.time_due = true;
-            link.awake = true;
-        }
-    }
-
-    /// Notes a peer's time of day, which is zero if the peer does not vouch for its clock.
-    fn take_time(&mut self, time_ms: u64, now: u64) {
-        if time_ms != 0 {
-            self.peer_anchor = Some(time_ms.wrapping_sub(now));
-        }
+    /// Differs whenever a session or an outgoing lane has come or gone.
+    pub fn changes(&self) -> u32 {
+        self.changes
     }
 
     fn note_change(&mut self) {
-        if FULL {
-            *self.changes = self.changes.wrapping_add(1);
+        self.changes = self.changes.wrapping_add(1);
+    }
+
+    /// Whether the peer has a session in which it has given its positions.
+    pub fn is_ready(&self, peer: PeerId) -> bool {
+        self.peers.link_of(peer).is_some_and(|link| self.table[link].session.is_open())
+    }
+
+    /// Whether what is queued for the peer would be sent now.
+    pub fn is_flowing(&self, peer: PeerId) -> bool {
+        self.is_ready(peer) && self.peers.find(peer).is_some_and(|peer| !peer.policy.is_paused)
+    }
+
+    /// Has the peer's link look for something to transmit.
+    pub fn wake(&mut self, peer: PeerId) {
+        self.table.wake(self.peers.link_of(peer));
+    }
+
+    /// Gets a lane going after a message has been added to it, if the lane is an outgoing one.
+    pub fn wake_lane(&mut self, lane: LaneId) {
+        if let Some(hop) = self.outbound.find(lane).map(|stream| stream.hop) {
+            self.outbound.is_custody_stale = true;
+            self.wake(hop);
         }
     }
 
-    /// For nonces and jitter, which need to differ and need not be secret. Never zero.
-    fn random(&mut self) -> u32 {
-        self.random = self.random.wrapping_add(1);
-        mix(self.random, 1).max(1)
-    }
-
-    /// When events pile up unread, the latest are kept.
-    pub fn report(&mut self, event: Event) {
-        if self.events.is_full() {
-            self.events.pop_front();
+    /// Records what went wrong with a peer, and reports it unless it is more of the same. `lane` is
+    /// the outgoing lane that the trouble concerns.
+    pub fn note_trouble(&mut self, peer: PeerId, trouble: Trouble, lane: Option<LaneId>, now: u64) {
+        if self.peers.find_mut(peer).is_some_and(|row| row.troubles.note_news(trouble, lane, now)) {
+            self.events.report(Event::PeerTrouble { peer, trouble });
         }
-        let _ = self.events.push_back(event);
     }
 }

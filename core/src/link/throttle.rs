@@ -3,9 +3,8 @@
 //! A frame may go once all before it are paid for, so the cap is exceeded by at most one frame and
 //! what was saved up. Answers and pings are not counted, and never wait.
 
-use super::{FRAME_BYTES_MIN, Links, Peer, PeerId};
 use crate::deadline::Deadline;
-use crate::full::FULL;
+use crate::format::frame::FRAME_BYTES_MIN;
 use crate::{Argument, Error};
 
 /// The lowest cap, in bytes a second. Below it a backlog would move too seldom to be seen to.
@@ -14,40 +13,42 @@ pub const BANDWIDTH_MIN: u32 = 128;
 const BURST_MS: u64 = 100;
 
 pub(crate) fn check_bandwidth(bandwidth: Option<u32>) -> Result<Option<u32>, Error> {
-    if bandwidth.is_some_and(|it| it < BANDWIDTH_MIN) {
-        Err(Error::Invalid(Argument::Bandwidth))
-    } else {
-        Ok(bandwidth)
+    match bandwidth {
+        Some(..BANDWIDTH_MIN) => Err(Error::Invalid(Argument::Bandwidth)),
+        _ => Ok(bandwidth),
     }
 }
 
-impl Links<'_> {
-    pub(super) fn bandwidth_of(&self, peer: &Peer) -> Option<u32> {
-        if FULL { peer.policy.bandwidth.or(*self.peer_bandwidth) } else { None }
+/// The size to cut the next frame to, or the time at which the earlier frames will be paid for.
+pub(super) fn allowance(paid_at_us: u64, rate: u32, now: u64) -> Result<usize, Deadline> {
+    let paid_at = Deadline::at(paid_at_us / 1000);
+    if !paid_at.is_due(now) {
+        return Err(paid_at);
     }
+    Ok(FRAME_BYTES_MIN.max((u64::from(rate) * BURST_MS / 1000) as usize))
+}
 
-    /// The size to cut the peer's next frame to, or `None` if it must wait, with a timer set.
-    #[inline(always)]
-    pub(super) fn allowance(&mut self, peer: PeerId, now: u64) -> Option<usize> {
-        let capped = |peer| Some((self.bandwidth_of(peer)?, *peer.paid_at_us / 1000));
-        match self.peers.find(peer).filter(|_| FULL).and_then(capped) {
-            None => Some(usize::MAX),
-            Some((_, paid_at)) if paid_at > now => {
-                self.resume_at.tighten(Deadline::at(paid_at));
-                None
-            }
-            Some((rate, _)) => {
-                Some(FRAME_BYTES_MIN.max((u64::from(rate) * BURST_MS / 1000) as usize))
+/// Moves `paid_at_us` on by what a frame costs at this rate.
+pub(super) fn charge(paid_at_us: &mut u64, rate: u32, frame_bytes: usize, now: u64) {
+    let since_us = (*paid_at_us).max(now.saturating_sub(BURST_MS) * 1000);
+    *paid_at_us = since_us + (frame_bytes as u64 * 1_000_000).div_ceil(rate.into());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sender_gets_its_rate_and_saves_up_no_more_than_a_burst() {
+        let rate = 10_000;
+        let mut paid_at_us = 0;
+        let mut sent = 0;
+        for now in 60_000..70_000 {
+            while let Ok(frame_bytes) = allowance(paid_at_us, rate, now) {
+                charge(&mut paid_at_us, rate, frame_bytes, now);
+                sent += frame_bytes;
             }
         }
-    }
-
-    pub(super) fn charge(&mut self, peer: PeerId, bytes: usize, now: u64) {
-        if let Some(rate) = self.peers.find(peer).and_then(|peer| self.bandwidth_of(peer))
-            && let Some(peer) = self.peers.find_mut(peer)
-        {
-            let since = (*peer.paid_at_us).max(now.saturating_sub(BURST_MS) * 1000);
-            *peer.paid_at_us = since + (bytes as u64 * 1_000_000).div_ceil(rate.into());
-        }
+        assert!((100_000..=102_000).contains(&sent), "{sent}");
     }
 }

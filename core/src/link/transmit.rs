@@ -1,464 +1,361 @@
-//! Filling the host's buffer with frames: answers first, then messages by priority.
+//! Filling the host's buffer with a peer's messages, by priority.
 
-use super::frame::{
-    self, Data, FRAME_BYTES_MIN, FRAMING_BYTES, Frame, HELLO_SEED, Hello, PREFIX_BYTES,
-    PROTOCOL_VERSION, Progress, Terms,
+use super::{Context, LinkError, Outbound, Trouble, lifecycle};
+use crate::format::envelope::Envelope;
+use crate::format::frame::{
+    self, Data, FRAME_BYTES_MIN, FRAMING_BYTES, Frame, PREFIX_BYTES, Progress,
 };
-use super::session::Reply;
-use super::{Below, LinkId, Links, PeerId, Rider, Trouble, inbound};
-use crate::full::FULL;
-use crate::queue::{Envelope, Outcome, Queues};
-use crate::store::{ENVELOPE_BYTES_MAX, Label, PRIORITIES, Place};
-use crate::{Encoding, Error, Reason};
+use crate::format::message::ENVELOPE_BYTES_MAX;
+use crate::ids::{LaneId, MessageKey, PRIORITIES};
+use crate::queue::{Outcome, applying, departure, receive};
+use crate::store::Location;
+use crate::{Encoding, Error, Priority, Reason};
 
 /// How many frames a lane sends before the others of its priority have a turn.
 const BURST_FRAMES: usize = 64;
 
-const RIDER_BYTES_MAX: usize = 4096;
-
 /// What became of an attempt to transmit from a lane.
-enum Sent {
-    Frame(usize),
+enum Attempt {
+    Written,
     /// Messages were given up, and the lane may have more.
     PassedOver,
     /// The lane has nothing that can go now.
     Nothing,
-    /// The buffer or the window is full.
+    /// The buffer or the window is full, or a commit must come first.
     NoRoom,
 }
 
-impl<'a> Links<'a> {
-    pub fn transmit(
-        &mut self,
-        id: LinkId,
-        out: &mut [u8],
-        queues: &mut Queues<'a>,
-        rider: &mut impl Rider,
-    ) -> Result<usize, Error> {
-        #[cfg(feature = "keys")]
-        if let link = self.link(id)
-            && link.tunnel.is_on()
-            && link.awake
-            && link.failure.is_none()
-        {
-            return self.transmit_sealed(id, out, queues, rider);
-        }
-        self.transmit_frames(id, out, queues, rider)
+/// The order in which lanes have their turns: down the priorities, and round the lanes of each from
+/// where the last call left off.
+struct Turns {
+    last_lane: LaneId,
+    /// The lanes up to this rank have had their turn.
+    passed: u64,
+    /// A lane of this priority had more to send when its turn ended.
+    unfinished: Option<Priority>,
+}
+
+impl Turns {
+    fn new(last_lane: LaneId) -> Self {
+        Self { last_lane, passed: 0, unfinished: None }
     }
 
-    #[cfg_attr(not(feature = "keys"), inline(always))]
-    pub(super) fn transmit_frames(
-        &mut self,
-        id: LinkId,
-        out: &mut [u8],
-        queues: &mut Queues<'a>,
-        rider: &mut impl Rider,
-    ) -> Result<usize, Error> {
-        let link = self.link(id);
-        if !link.awake || link.failure.is_some() || link.options.is_none() {
-            return Ok(0);
-        }
-        queues.store.disk.healthy()?;
-        let mut used = 0;
+    fn first_rank(priority: Priority) -> u64 {
+        u64::from(PRIORITIES - u32::from(priority.level())) << 32
+    }
+
+    fn rank(&self, lane: LaneId) -> u64 {
+        Self::first_rank(lane.priority())
+            | u64::from(lane.0.wrapping_sub(self.last_lane.0).wrapping_sub(1))
+    }
+
+    /// The lane whose turn is next. A priority with more to send has another round before any lower
+    /// one has a turn.
+    fn next(&mut self, lanes: impl Iterator<Item = LaneId> + Clone) -> Option<LaneId> {
         loop {
-            if queues.store.has_staged()
-                || self.unlogged.is_some()
-                || out.len() - used < FRAME_BYTES_MIN
-            {
-                return Ok(used);
-            }
-            match self.transmit_control(id, &mut out[used..], queues) {
-                0 => break,
-                bytes => used += bytes,
-            }
-        }
-        let Some(peer) = self.peer_on(id) else {
-            self.link(id).awake = false;
-            return Ok(used);
-        };
-        if cfg!(feature = "directory") {
-            used += self.transmit_rider(id, peer, &mut out[used..], queues, rider);
-        }
-        self.session(id).buffer_fresh = used == 0;
-        match self.transmit_messages(id, peer, out, &mut used, queues) {
-            Ok(()) | Err(Error::Busy | Error::StoreFull) => Ok(used),
-            Err(error) => Err(error),
-        }
-    }
-
-    /// These frames are outside the window, so only a few go in each call, ahead of messages.
-    fn transmit_rider<R: Rider>(
-        &mut self,
-        id: LinkId,
-        peer: PeerId,
-        out: &mut [u8],
-        queues: &mut Queues<'a>,
-        rider: &mut R,
-    ) -> usize {
-        let (frame_bytes, mut used) = (self.session(id).terms.frame_bytes as usize, 0);
-        while let room = frame_bytes.min(out.len() - used).saturating_sub(FRAMING_BYTES + 1)
-            && room >= R::FRAME_BYTES_MIN
-            && used < RIDER_BYTES_MAX
-        {
-            let is_first = !core::mem::replace(&mut *self.session(id).has_ridden, true);
-            let body = &mut out[used + PREFIX_BYTES + 1..][..room];
-            let length @ 1.. = rider.give(peer, is_first, body, &mut Below { queues, links: self })
-            else {
-                break;
-            };
-            out[used + PREFIX_BYTES] = frame::RIDER;
-            used += self.seal(id, &mut out[used..], length + 1, queues);
-        }
-        used
-    }
-
-    /// Whether the link owes its peer an answer.
-    pub fn owes_answer(&self) -> bool {
-        self.links[..self.links_used].iter().any(|link| {
-            let session = &link.session;
-            session.acks_due
-                || session.consumed != session.reported
-                || !session.replies.is_empty()
-                || FULL && session.pong_due && session.exchange.told_backlog
-        })
-    }
-
-    fn put(&mut self, id: LinkId, out: &mut [u8], frame: &Frame, queues: &Queues) -> usize {
-        frame::begin(out, frame).map_or(0, |length| self.seal(id, out, length, queues))
-    }
-
-    fn seal(&mut self, id: LinkId, out: &mut [u8], length: usize, queues: &Queues) -> usize {
-        let link = self.link(id);
-        let seed = link.seed(true);
-        link.session.frames_sent = link.session.frames_sent.wrapping_add(1);
-        frame::finish(out, length, seed, &queues.store.disk)
-    }
-
-    /// Writes the most pressing frame that is not a message, if there is one.
-    fn transmit_control(&mut self, id: LinkId, out: &mut [u8], queues: &mut Queues) -> usize {
-        let anchor = self.vouched_anchor();
-        #[cfg(feature = "keys")]
-        let invitation = self.session(id).hello_due.then(|| self.invitation_for(id)).flatten();
-        let link = self.link(id);
-        let frame_bytes = link.frame_bytes();
-        let (options, session) = (link.options.unwrap_or_default(), &mut link.session);
-        if core::mem::take(&mut session.hello_due) {
-            let terms = Terms {
-                frame_bytes: frame_bytes as u32,
-                window_bytes: options.window_bytes,
-                body_bytes: queues.body_bytes_max,
-                keep_alive_ms: options.keep_alive_ms,
-            };
-            let (name, lineage) = (queues.tables.name.as_str(), queues.store.lineage);
-            let hello = Hello {
-                version: PROTOCOL_VERSION,
-                nonce: link.nonce,
-                echo: session.theirs,
-                name,
-                lineage,
-                terms,
-                time_ms: anchor.map_or(0, |anchor| anchor + queues.now),
-            };
-            let length = frame::begin(out, &Frame::Hello(hello));
-            #[cfg(feature = "keys")]
-            let length = length.and_then(|length| {
-                Some(
-                    length + crate::encode::encode(&invitation, &mut out[PREFIX_BYTES + length..])?,
-                )
-            });
-            let disk = &queues.store.disk;
-            return length.map_or(0, |length| frame::finish(out, length, HELLO_SEED, disk));
-        }
-        if let Some(error) = session.goodbye {
-            let bytes = self.put(id, out, &Frame::Goodbye { code: error as u8 }, queues);
-            self.fail(id, error, queues.now);
-            return bytes;
-        }
-        let Some(peer) = session.peer else { return 0 };
-        let Some(frame) = self.next_answer(id, peer, queues) else { return 0 };
-        let Some(length) = frame::begin(out, &frame) else { return 0 };
-        let length = self.add_report(id, peer, &frame, out, length, queues);
-        let length = if FULL { self.add_chain(peer, &frame, out, length, queues) } else { length };
-        self.seal(id, out, length, queues)
-    }
-
-    fn next_answer(&mut self, id: LinkId, peer: PeerId, queues: &Queues) -> Option<Frame<'static>> {
-        let anchor = self.vouched_anchor();
-        let session = &mut self.links[usize::from(id.0)].session;
-        if let Some(lane) = session.announce_from.take()
-            && let Some(stream) = self.inbound[self.inbound.span(inbound::keys(peer, lane))].first()
-        {
-            session.announce_from = Some(stream.lane + 1);
-            let (lane, epoch, number) = (stream.lane, stream.epoch, stream.number);
-            return Some(Frame::Position { lane, epoch, number, reclaim: session.ready_sent });
-        }
-        if !core::mem::replace(&mut session.ready_sent, true) {
-            let partial = self.peers.find(peer)?.partial.as_ref().map(|partial| partial.progress);
-            session.continuing = partial.is_some();
-            return Some(Frame::Ready { partial });
-        }
-        let consumed = session.consumed;
-        if session.acks_due {
-            let streams = self.inbound.span(inbound::keys(peer, 0));
-            if let Some(stream) = self.inbound[streams]
-                .iter_mut()
-                .find(|stream| stream.ack_due && stream.epoch == session.epoch)
-            {
-                (stream.ack_due, session.reported) = (false, consumed);
-                let commits = queues.store.lineage.epoch().commits;
-                return Some(Frame::Ack {
-                    lane: stream.lane,
-                    number: stream.number,
-                    consumed,
-                    commits,
-                });
-            }
-            session.acks_due = false;
-        }
-        Some(match session.replies.pop_front() {
-            Some(Reply::Refuse(refusal)) => Frame::Refuse(refusal),
-            Some(Reply::Close { lane }) => Frame::Close { lane },
-            None if core::mem::replace(&mut session.reported, consumed) != consumed => {
-                Frame::Credit { consumed }
-            }
-            None if core::mem::take(&mut session.pong_due) => Frame::Pong,
-            None if core::mem::take(&mut session.ping_due) => Frame::Ping,
-            None if core::mem::take(&mut session.time_due) => {
-                Frame::Time { time_ms: anchor? + queues.now }
-            }
-            None => return None,
-        })
-    }
-
-    fn transmit_messages(
-        &mut self,
-        id: LinkId,
-        peer: PeerId,
-        out: &mut [u8],
-        used: &mut usize,
-        queues: &mut Queues,
-    ) -> Result<(), Error> {
-        queues.await_short_transactions()?;
-        // Each pass goes down the priorities, and round the lanes of each from where it left off.
-        let mut passed = 0;
-        let last_lane = self.session(id).last_lane;
-        let rank = |lane: u32| {
-            u64::from(PRIORITIES - lane % PRIORITIES) << 32
-                | u64::from(lane.wrapping_sub(last_lane).wrapping_sub(1))
-        };
-        let mut again = None;
-        loop {
-            let ready = self
-                .outbound
-                .iter()
-                .enumerate()
-                .filter(|(_, outbound)| outbound.hop == peer && rank(outbound.lane) > passed);
-            let next = ready
-                .min_by_key(|(_, outbound)| rank(outbound.lane))
-                .map(|(at, outbound)| (at, outbound.lane));
-            // A priority with more to send has another round before any lower one has a turn.
-            if let Some(priority) = again
-                .take_if(|priority| next.is_none_or(|(_, lane)| lane % PRIORITIES != *priority))
-            {
-                passed = (u64::from(PRIORITIES - priority) << 32) - 1;
-                continue;
-            }
-            let Some((at, lane)) = next else { break };
-            passed = rank(lane);
-            for frames in 1.. {
-                match self.transmit_from(id, peer, at, &mut out[*used..], queues)? {
-                    Sent::Frame(bytes) => {
-                        (*used, self.session(id).last_lane) = (*used + bytes, lane)
-                    }
-                    Sent::PassedOver => {}
-                    Sent::Nothing => break,
-                    Sent::NoRoom => return Ok(()),
+            let waiting = lanes.clone().filter(|lane| self.rank(*lane) > self.passed);
+            let next = waiting.min_by_key(|lane| self.rank(*lane));
+            match self.unfinished {
+                Some(priority) if next.is_none_or(|lane| lane.priority() != priority) => {
+                    self.unfinished = None;
+                    self.passed = Self::first_rank(priority) - 1;
                 }
-                // Nothing in a sealed record is credited until all of it has come, so one that
-                // filled the window would leave the line idle for a round trip.
-                #[cfg(feature = "keys")]
-                if FULL
-                    && let link = self.link(id)
-                    && link.tunnel.is_on()
-                    && *used >= link.session.pace.window_bytes as usize / 8
-                {
+                _ => {
+                    self.passed = self.rank(next?);
+                    return next;
+                }
+            }
+        }
+    }
+}
+
+struct Transmitter<'t, 'c, 'a> {
+    context: &'t mut Context<'c, 'a>,
+    out: &'t mut [u8],
+    /// How much of `out` has been filled.
+    used: usize,
+}
+
+/// Adds frames of messages to the `used` bytes in `out`, and returns how many bytes that makes.
+pub(crate) fn write_messages(
+    context: &mut Context,
+    out: &mut [u8],
+    used: usize,
+) -> Result<usize, Error> {
+    let mut transmitter = Transmitter { context, out, used };
+    match transmitter.fill() {
+        Ok(()) | Err(Error::Busy | Error::StoreFull) => Ok(transmitter.used),
+        Err(error) => Err(error),
+    }
+}
+
+impl Transmitter<'_, '_, '_> {
+    fn room(&self) -> usize {
+        self.out.len() - self.used
+    }
+
+    fn fill(&mut self) -> Result<(), Error> {
+        applying::await_short(self.context.queues)?;
+        let peer = self.context.peer;
+        let mut turns = Turns::new(self.context.session().outflow.last_lane);
+        while let Some(lane) =
+            turns.next(self.context.links.outbound.to(peer).map(|stream| stream.lane))
+        {
+            for frames in 1.. {
+                match self.attempt(lane)? {
+                    Attempt::Written => self.context.session().outflow.last_lane = lane,
+                    Attempt::PassedOver => {}
+                    Attempt::Nothing => break,
+                    Attempt::NoRoom => return Ok(()),
+                }
+                if self.has_filled_record() {
                     return Ok(());
                 }
                 if frames == BURST_FRAMES {
-                    again = Some(lane % PRIORITIES);
+                    turns.unfinished = Some(lane.priority());
                     break;
                 }
             }
         }
-        let sending = self.session(id).sending;
-        if sending.is_some_and(|sending| {
-            self.outbound.find(sending.lane).is_none_or(|outbound| outbound.hop != peer)
-        }) {
-            *used += self.abandon(id, &mut out[*used..], queues);
+        if let Some(sending) = self.context.session().outflow.sending
+            && self
+                .context
+                .links
+                .outbound
+                .find(sending.lane)
+                .is_none_or(|stream| stream.hop != peer)
+        {
+            self.abandon();
         }
         // A lane may have stood aside for a message that has just been finished.
-        self.link(id).awake = *used > 0 || queues.store.has_staged();
+        self.context.link().is_awake = self.used > 0 || self.context.store.has_staged();
         Ok(())
     }
 
-    /// Gives up the message that is part-way out. If the lane lives on, the session ends instead,
-    /// because the peer would take the message for settled.
-    fn abandon(&mut self, id: LinkId, out: &mut [u8], queues: &Queues) -> usize {
-        let Some(Progress { lane, number, .. }) = self.session(id).sending else { return 0 };
-        if queues.store.has_staged() {
-            return 0;
-        }
-        if queues.store.is_live(Label { lane, number }) {
-            self.fail(id, super::LinkError::Closed, queues.now);
-            return 0;
-        }
-        let bytes = self.put(id, out, &Frame::Abandon, queues);
-        if bytes > 0 {
-            self.session(id).sending = None;
-        }
-        bytes
+    /// Whether enough has been written for one encrypted record. Nothing in a record is credited
+    /// until all of it has come, so one that filled the window would idle the line for a round trip.
+    fn has_filled_record(&mut self) -> bool {
+        let link = self.context.link();
+        link.tunnel.overhead_bytes() > 0
+            && self.used >= link.session.outflow.pace.window_bytes as usize / 8
     }
 
-    fn transmit_from(
-        &mut self,
-        id: LinkId,
-        peer: PeerId,
-        at: usize,
-        out: &mut [u8],
-        queues: &mut Queues,
-    ) -> Result<Sent, Error> {
-        let paused = FULL && self.peers.find(peer).is_some_and(|peer| peer.policy().paused);
-        let (outbound, session) = (self.outbound[at], self.session(id));
-        let sending = session.sending.filter(|sending| sending.lane == outbound.lane);
-        let (terms, in_flight) = (session.terms, session.sent.wrapping_sub(session.credited));
-        let frame_bytes = (terms.frame_bytes.min(terms.window_bytes) as usize).max(FRAME_BYTES_MIN);
-        let paced = if FULL { session.pace.window_bytes } else { u32::MAX };
-        let credit = match in_flight {
-            0 => frame_bytes,
-            _ => terms.window_bytes.min(paced).saturating_sub(in_flight) as usize,
+    /// Gives up the message that is part-way out, and says whether the peer has been told. If the
+    /// message lives on, the session ends instead, because the peer would take it for settled.
+    fn abandon(&mut self) -> bool {
+        let Context { links, queues, store, link, .. } = self.context;
+        let Some(key) = links.table[*link].session.outflow.sending_key() else { return false };
+        if store.has_staged() {
+            return false;
+        }
+        if store.is_live(key) {
+            lifecycle::fail(links, *link, LinkError::Closed, queues.now);
+            return false;
+        }
+        let link = &mut links.table[*link];
+        let size = link.write_frame(&mut self.out[self.used..], &Frame::Abandon, *store);
+        self.used += size;
+        if size > 0 {
+            link.session.outflow.sending = None;
+        }
+        size > 0
+    }
+
+    /// Tries to write the next frame of a lane.
+    fn attempt(&mut self, lane: LaneId) -> Result<Attempt, Error> {
+        if self.room() < FRAME_BYTES_MIN || self.context.store.has_staged() {
+            return Ok(Attempt::NoRoom);
+        }
+        let context = &mut *self.context;
+        let sending = context.session().outflow.sending_from(lane);
+        let is_paused = context.peer().policy.is_paused;
+        let may_go = |stream: &Outbound| {
+            stream.has_custody(context.store)
+                && (sending.is_some() || !is_paused && !stream.is_held_back())
         };
-        if out.len() < FRAME_BYTES_MIN || queues.store.has_staged() {
-            return Ok(Sent::NoRoom);
+        if !context.links.outbound.find(lane).is_some_and(may_go) {
+            return Ok(Attempt::Nothing);
         }
-        if !outbound.has_custody(queues) || sending.is_none() && (paused || outbound.is_held_back())
-        {
-            return Ok(Sent::Nothing);
-        }
-        let place = match sending {
-            Some(Progress { lane, number, .. }) => {
-                match queues.store.find_exact(Label { lane, number })? {
-                    Some(place) if self.session(id).checked || queues.store.load(&place)? => place,
-                    _ => {
-                        let bytes = self.abandon(id, out, queues);
-                        return Ok(if bytes == 0 { Sent::NoRoom } else { Sent::Frame(bytes) });
-                    }
-                }
-            }
-            None => match queues.next_available(outbound.lane)? {
-                Some((place, _)) => place,
-                None => return Ok(Sent::Nothing),
+        let location = match sending {
+            Some(Progress { number, .. }) => match self.find_again(MessageKey { lane, number })? {
+                Some(location) => location,
+                None => return Ok(if self.abandon() { Attempt::Written } else { Attempt::NoRoom }),
+            },
+            None => match receive::next_available(context.queues, context.store, lane)? {
+                Some(message) => message.location,
+                None => return Ok(Attempt::Nothing),
             },
         };
-        // This only saves bandwidth, since the peer would refuse it.
-        if place.footprint.body_bytes > terms.body_bytes && !queues.holds_history(outbound.lane) {
-            // With all that follow it, so that one commit does for them.
-            let mut next = Some(place);
-            while let Some(place) =
-                next.filter(|place| place.footprint.body_bytes > terms.body_bytes)
-            {
-                queues.budget.spend()?;
-                queues.depart(&place, Outcome::Dead(Reason::TooLarge))?;
-                let trouble = Trouble::DeadLetter(Reason::TooLarge);
-                self.note_trouble(peer, trouble, outbound.lane, queues.now);
-                next = queues.next_available(outbound.lane)?.map(|(place, _)| place);
-            }
-            return Ok(Sent::PassedOver);
+        if self.dead_letter_oversized(&location)? {
+            return Ok(Attempt::PassedOver);
         }
         // What was expired on the way must be durable before the peer hears it passed over.
-        if queues.store.has_staged() {
-            return Ok(Sent::NoRoom);
+        if self.context.store.has_staged() {
+            return Ok(Attempt::NoRoom);
         }
-
-        let Some(allowed) = self.allowance(peer, queues.now) else { return Ok(Sent::NoRoom) };
-        let offset = sending.map_or(0, |sending| sending.offset);
-        let head = match sending {
-            Some(_) => frame::begin(out, &Frame::More).ok_or(Error::Malformed(Encoding::Frame))?,
-            None => self.begin_data(peer, &place, outbound.previous, out, queues)?,
-        };
-        let remaining = (place.footprint.body_bytes - offset) as usize;
-        let mut wanted = (FRAMING_BYTES + head + remaining).min(frame_bytes);
-        // Small fragments let others in, but only one message at a time can be in fragments.
-        if FULL
-            && (sending.is_some() || wanted > paced as usize && self.session(id).sending.is_none())
-        {
-            wanted = wanted.min(paced as usize / 4);
-        }
-        if FULL && (sending.is_some() || self.session(id).sending.is_none()) {
-            wanted = wanted.min(allowed);
-        }
-        // Cutting a frame short is for a buffer that could never hold it, not one that is filling.
-        let size =
-            if wanted > out.len() && self.session(id).buffer_fresh { out.len() } else { wanted };
-        if size > out.len() || size > credit {
-            if FULL {
-                self.session(id).pace.limiting |= size > credit;
-            }
-            return Ok(Sent::NoRoom);
-        }
-        let chunk = size - FRAMING_BYTES - head;
-        if chunk < remaining && sending.is_none() && self.session(id).sending.is_some() {
-            return Ok(Sent::Nothing);
-        }
-        queues.store.read_body(&place, offset, &mut out[PREFIX_BYTES + head..][..chunk])?;
-        let Label { lane, number } = place.label();
-        queues.handed_out(place.label())?;
-        self.outbound[at].previous = number;
-        let link = self.link(id);
-        if in_flight == 0 && !link.pinged {
-            link.quiet_since = queues.now;
-        }
-        let session = &mut link.session;
-        if chunk < remaining || sending.is_some() {
-            let progress = Progress { lane, number, offset: offset + chunk as u32 };
-            (session.sending, session.checked) =
-                (Some(progress).filter(|_| chunk < remaining), true);
-        }
-        (session.sent, session.buffer_fresh) = (session.sent.wrapping_add(size as u32), false);
-        if FULL {
-            session.pace.transmitted(session.sent, session.credited, queues.now);
-            self.charge(peer, size, queues.now);
-        }
-        Ok(Sent::Frame(self.seal(id, out, head + chunk, queues)))
+        self.write_frame(&location, sending)
     }
 
-    /// Writes the start of the first frame of a message that was just loaded.
-    fn begin_data(
-        &self,
-        peer: PeerId,
-        place: &Place,
-        previous: u64,
-        out: &mut [u8],
-        queues: &Queues,
-    ) -> Result<usize, Error> {
-        let mut stored = Envelope::decode(queues.store.envelope(place))?;
-        stored.keep_if_leapt(&queues.tables.timeline);
-        let is_for_peer =
-            self.peers.find(peer).is_some_and(|peer| peer.name.as_str() == stored.node);
-        let envelope = Envelope {
-            arrived: 0,
-            lifetime: stored.deadline(&queues.tables.timeline).remaining(queues.now),
-            node: if is_for_peer { "" } else { stored.node },
-            ..stored
+    /// The message that is part-way out, unless it has been removed or is damaged.
+    fn find_again(&mut self, key: MessageKey) -> Result<Option<Location>, Error> {
+        let Some(location) = self.context.store.find_exact(key)? else { return Ok(None) };
+        let is_sound =
+            self.context.session().outflow.is_checked || self.context.store.load(&location)?;
+        Ok(is_sound.then_some(location))
+    }
+
+    /// Makes a dead letter of a message that is too large for the peer, and says whether it is. The
+    /// peer would refuse the message, so this only saves bandwidth.
+    fn dead_letter_oversized(&mut self, first: &Location) -> Result<bool, Error> {
+        let context = &mut *self.context;
+        let lane = first.key().lane;
+        let body_bytes_max = context.session().terms.body_bytes;
+        if first.body_bytes() <= body_bytes_max || context.queues.catalogue.holds_history(lane) {
+            return Ok(false);
+        }
+        // All such messages that follow go too, so that one commit does for them.
+        let mut location = *first;
+        while location.body_bytes() > body_bytes_max {
+            context.queues.budget.spend()?;
+            departure::depart(
+                context.queues,
+                context.store,
+                &location,
+                Outcome::Dead(Reason::TooLarge),
+            )?;
+            let trouble = Trouble::DeadLetter(Reason::TooLarge);
+            context.links.note_trouble(context.peer, trouble, Some(lane), context.queues.now);
+            let Some(next) = receive::next_available(context.queues, context.store, lane)? else {
+                break;
+            };
+            location = next.location;
+        }
+        Ok(true)
+    }
+
+    /// The size to cut the peer's next frame to, or `None` if its cap makes it wait.
+    #[inline]
+    fn allowance(&mut self) -> Option<usize> {
+        let Context { links, queues, peer, .. } = self.context;
+        let Some(control) = &links.optional.control else { return Some(usize::MAX) };
+        let allowed = control.allowance(links.peers.in_session(*peer), queues.now);
+        allowed.map_err(|paid_at| links.outbound.resume_at.tighten(paid_at)).ok()
+    }
+
+    /// Writes the first frame of a message, or with `sending` the next, if there is room.
+    fn write_frame(
+        &mut self,
+        location: &Location,
+        sending: Option<Progress>,
+    ) -> Result<Attempt, Error> {
+        let Some(allowed) = self.allowance() else { return Ok(Attempt::NoRoom) };
+        let head_bytes = match sending {
+            Some(_) => frame::begin(&mut self.out[self.used..], &Frame::More),
+            None => self.begin_data(location)?,
         };
-        let (Label { lane, number }, mut buffer) = (place.label(), [0; ENVELOPE_BYTES_MAX]);
+        let head_bytes = head_bytes.ok_or(Error::Malformed(Encoding::Frame))?;
+        let offset = sending.map_or(0, |sending| sending.offset);
+        let remaining = (location.body_bytes() - offset) as usize;
+        let room = self.room();
+
+        let session = self.context.session();
+        // Only one message at a time can be in fragments.
+        let may_split = sending.is_some() || session.outflow.sending.is_none();
+        let mut size = (FRAMING_BYTES + head_bytes + remaining).min(session.frame_bytes_max());
+        if may_split {
+            // Small fragments let other messages in.
+            let window_bytes = session.outflow.pace.window_bytes as usize;
+            if sending.is_some() || size > window_bytes {
+                size = size.min(window_bytes / 4);
+            }
+            size = size.min(allowed);
+        }
+        // Cutting a frame short is for a buffer that could never hold it, not one that is filling.
+        if self.used == 0 {
+            size = size.min(room);
+        }
+        let is_beyond_window = size > session.window_room();
+        session.outflow.pace.is_limiting |= is_beyond_window;
+        if size > room || is_beyond_window {
+            return Ok(Attempt::NoRoom);
+        }
+        let chunk_bytes = size - FRAMING_BYTES - head_bytes;
+        if chunk_bytes < remaining && !may_split {
+            return Ok(Attempt::Nothing);
+        }
+
+        let out = &mut self.out[self.used..];
+        let chunk = &mut out[PREFIX_BYTES + head_bytes..][..chunk_bytes];
+        self.context.store.read_body(location, offset, chunk)?;
+        let link = &mut self.context.links.table[self.context.link];
+        self.used += link.finish_frame(out, head_bytes + chunk_bytes, self.context.store);
+        if may_split {
+            let MessageKey { lane, number } = location.key();
+            let progress = Progress { lane, number, offset: offset + chunk_bytes as u32 };
+            link.session.outflow.sending = (chunk_bytes < remaining).then_some(progress);
+            link.session.outflow.is_checked = true;
+        }
+        self.count_sent(location.key(), size);
+        Ok(Attempt::Written)
+    }
+
+    fn count_sent(&mut self, key: MessageKey, frame_bytes: usize) {
+        let Context { links, queues, store, link, peer } = self.context;
+        receive::pass(store, key);
+        if let Some(stream) = links.outbound.find_mut(key.lane) {
+            stream.previous = key.number;
+        }
+        let link = &mut links.table[*link];
+        link.expect_answer(queues.now);
+        link.session.outflow.count_sent(frame_bytes, queues.now);
+        if let Some(control) = &links.optional.control {
+            control.charge(links.peers.in_session(*peer), frame_bytes, queues.now);
+        }
+    }
+
+    /// Writes the start of the first frame of a message that was just loaded, and returns its length.
+    fn begin_data(&mut self, location: &Location) -> Result<Option<usize>, Error> {
+        let Context { links, queues, store, peer, .. } = self.context;
+        let mut envelope = Envelope::decode(store.envelope(location))?;
+        envelope.keep_if_leapt(&queues.timeline);
+        envelope.prefix.lifetime_ms =
+            envelope.prefix.deadline(&queues.timeline).remaining(queues.now);
+        envelope.prefix.arrived = 0;
+        if links.peers.in_session(*peer).name.as_str() == envelope.node {
+            envelope.node = "";
+        }
+        let MessageKey { lane, number } = location.key();
+        let previous = links.outbound.find(lane).map_or(0, |stream| stream.previous);
+        let mut buffer = [0; ENVELOPE_BYTES_MAX];
         let data = Data {
             lane,
             number,
             gap: if previous == 0 { 0 } else { number - previous },
-            commits: queues.store.lineage.epoch().commits,
-            body_bytes: place.footprint.body_bytes,
+            commits: store.identity().epoch().commits,
+            body_bytes: location.body_bytes(),
             envelope: envelope.encode(&mut buffer)?,
         };
-        frame::begin(out, &Frame::Data(data)).ok_or(Error::Malformed(Encoding::Frame))
+        Ok(frame::begin(&mut self.out[self.used..], &Frame::Data(data)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lanes_of_one_priority_take_turns_until_they_are_done_and_only_then_does_a_lower_one() {
+        let lanes = [33, 35, 51, 67, 70].map(LaneId);
+        let mut turns = Turns::new(LaneId(51));
+        let mut next = |has_more: bool| {
+            let lane = turns.next(lanes.into_iter())?;
+            if has_more {
+                turns.unfinished = Some(lane.priority());
+            }
+            Some(lane.0)
+        };
+        let order = [false, true, false, false, false, false, false, false, false].map(&mut next);
+        assert_eq!(order[..8], [70, 67, 35, 51, 67, 35, 51, 33].map(Some));
+        assert_eq!(order[8], None);
     }
 }

@@ -4,12 +4,12 @@
 //! messages and has not moved. Anything else is an incident, which is shown for a minute, or until
 //! its lane moves.
 
-use super::{LinkError, Links, Outbound, Peer, PeerId};
-use crate::queue::Queues;
-use crate::{Event, Reason};
+use super::LinkError;
+use crate::Reason;
+use crate::ids::LaneId;
 
 /// How long an incident is shown, and how long a repeat of any trouble goes unreported.
-const LINGER_MS: u64 = 60_000;
+pub(super) const LINGER_MS: u64 = 60_000;
 
 /// What is wrong with a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -30,10 +30,8 @@ pub enum Trouble {
     #[error(
         "it wrote to a queue, to history or to the directory without permission, and was refused"
     )]
-    #[cfg(feature = "keys")]
     MayNotWrite,
     #[error("it passed on what is another node's without permission to relay, and was refused")]
-    #[cfg(feature = "keys")]
     MayNotRelay,
     #[error("that node's backlog for the next one is at its quota; its messages wait here")]
     BacklogFull,
@@ -47,90 +45,114 @@ pub enum Trouble {
     #[error(
         "it may run under another account, so the directory ignores it until the two are paired"
     )]
-    #[cfg(feature = "directory")]
     OtherAccount,
 }
 
 /// A [`Trouble`], and when it last happened.
 #[derive(Clone, Copy)]
-pub(super) struct Incident {
-    pub trouble: Trouble,
-    pub at: u64,
-    /// The outgoing lane that it concerns, or zero.
-    lane: u32,
-    /// Something has since shown that it no longer holds.
+struct Incident {
+    trouble: Trouble,
+    at: u64,
+    /// The outgoing lane that the trouble concerns.
+    lane: Option<LaneId>,
+    /// Something has since shown that the trouble no longer holds.
     is_over: bool,
 }
 
-impl Peer {
-    pub(super) fn last_trouble(&self) -> Option<Trouble> {
-        self.incident.map(|it| it.trouble)
+/// What has gone wrong with one peer.
+#[derive(Default)]
+pub(super) struct Troubles {
+    last: Option<Incident>,
+    /// A bit for each [`LinkError`] that has come in this outage.
+    outage_errors: u16,
+}
+
+impl Troubles {
+    pub fn last(&self) -> Option<Trouble> {
+        self.last.map(|last| last.trouble)
     }
 
     /// Records what went wrong, and says whether it differs from what was last recorded.
-    pub(super) fn note(&mut self, trouble: Trouble, lane: u32, now: u64) -> bool {
-        let last = self.incident.replace(Incident { trouble, at: now, lane, is_over: false });
-        last.is_none_or(|last| last.trouble != trouble)
+    pub fn note(&mut self, trouble: Trouble, lane: Option<LaneId>, now: u64) -> bool {
+        let differs = self.last() != Some(trouble);
+        self.last = Some(Incident { trouble, at: now, lane, is_over: false });
+        differs
     }
 
-    /// Ends the incident that concerns this outgoing lane, or with zero no lane.
-    pub(super) fn end_incident(&mut self, lane: u32) {
-        if let Some(incident) = self.incident.as_mut().filter(|it| it.lane == lane) {
-            incident.is_over = true;
+    /// Like [`Troubles::note`], but a repeat is news too if it comes long after the last.
+    pub fn note_news(&mut self, trouble: Trouble, lane: Option<LaneId>, now: u64) -> bool {
+        let has_lapsed = self.last.is_some_and(|last| now - last.at > LINGER_MS);
+        self.note(trouble, lane, now) || has_lapsed
+    }
+
+    /// Records why there is no session, and says whether that is news in this outage. A dead peer's
+    /// calls close and time out by turns, so those two errors are news only as the first.
+    pub fn note_down(&mut self, error: LinkError, now: u64) -> bool {
+        let bit = 1 << (error as u8).min(15);
+        let is_vague = matches!(error, LinkError::Closed | LinkError::Silent);
+        let is_new = self.outage_errors & if is_vague { u16::MAX } else { bit } == 0;
+        self.outage_errors |= bit;
+        self.note(Trouble::Link(error), None, now) && is_new
+    }
+
+    pub fn end_outage(&mut self) {
+        self.outage_errors = 0;
+    }
+
+    /// Ends the incident that concerns this outgoing lane, or with `None` no lane.
+    pub fn end(&mut self, lane: Option<LaneId>) {
+        if let Some(last) = &mut self.last
+            && last.lane == lane
+        {
+            last.is_over = true;
         }
+    }
+
+    pub fn clear(&mut self) {
+        self.last = None;
+    }
+
+    /// Why the peer has no session, and since when.
+    pub fn link_error(&self) -> Option<(Trouble, u64)> {
+        let last = self.last?;
+        (!last.is_over && matches!(last.trouble, Trouble::Link(_)))
+            .then_some((last.trouble, last.at))
+    }
+
+    /// The incident that is still to be shown, and its time. A refusal for now is no incident.
+    pub fn recent_incident(&self, now: u64) -> Option<(Trouble, u64)> {
+        let last = self.last?;
+        let is_refusal = last.lane.is_some() && !matches!(last.trouble, Trouble::DeadLetter(_));
+        (!last.is_over && now - last.at <= LINGER_MS && !is_refusal)
+            .then_some((last.trouble, last.at))
     }
 }
 
-impl Links<'_> {
-    /// Records what went wrong, and reports it unless it is more of the same. `lane` is the outgoing
-    /// lane that it concerns, or zero.
-    pub fn note_trouble(&mut self, peer: PeerId, trouble: Trouble, lane: u32, now: u64) {
-        let Some(entry) = self.peers.find_mut(peer) else { return };
-        let has_lapsed = entry.incident.is_some_and(|last| now - last.at > LINGER_MS);
-        if entry.note(trouble, lane, now) || has_lapsed {
-            self.report(Event::PeerTrouble { peer, trouble });
-        }
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_outage_is_reported_again_only_for_a_new_and_definite_cause() {
+        use LinkError::{Closed, Silent, WrongKey};
+        let mut troubles = Troubles::default();
+        let news =
+            [Closed, Silent, WrongKey, Closed, WrongKey].map(|error| troubles.note_down(error, 0));
+        assert_eq!(news, [true, false, true, false, false]);
+        troubles.end_outage();
+        assert!(troubles.note_down(Silent, 0));
     }
 
-    /// The peer's lanes that have messages which it refuses for now.
-    pub(super) fn refused_lanes<'s>(
-        &'s self,
-        peer: PeerId,
-        queues: &'s Queues,
-    ) -> impl Iterator<Item = &'s Outbound> {
-        self.outbound.iter().filter(move |outbound| {
-            outbound.hop == peer
-                && outbound.refusals > 0
-                && queues.store.lane(outbound.lane).is_some_and(|lane| lane.messages > 0)
-        })
-    }
-
-    /// What is wrong now, and when that was last seen. With a backlog that `is_stalled`, it is only
-    /// what could be the cause of that.
-    pub(super) fn present_trouble(
-        &self,
-        peer: &Peer,
-        is_stalled: bool,
-        queues: &Queues,
-    ) -> Option<(Trouble, u64)> {
-        let last = peer.incident.filter(|it| !it.is_over);
-        if peer.link.is_none_or(|link| self.peer_on(link).is_none()) {
-            let last = last.filter(|it| matches!(it.trouble, Trouble::Link(_)));
-            return last.map(|it| (it.trouble, it.at));
-        }
-        // A refusal that still holds is repeated at each retry.
-        let is_fresh = |at: u64| queues.now - at <= u64::from(self.retry_ms_max) + LINGER_MS;
-        let refusals = self.refused_lanes(peer.id, queues).filter_map(|it| it.refusal);
-        let refusals = refusals.filter(|(_, at)| is_fresh(*at));
-        let rank = |(trouble, at): &(Trouble, u64)| (matches!(trouble, Trouble::Cycle(_)), *at);
-        if let found @ Some(_) = refusals.max_by_key(rank) {
-            return found;
-        }
-        if is_stalled {
-            return if crate::full::FULL { peer.watch.refused } else { None };
-        }
-        let last = last.filter(|it| queues.now - it.at <= LINGER_MS)?;
-        let is_refusal = last.lane != 0 && !matches!(last.trouble, Trouble::DeadLetter(_));
-        (!is_refusal).then_some((last.trouble, last.at))
+    #[test]
+    fn an_incident_is_shown_for_a_minute_or_until_its_own_lane_moves() {
+        let mut troubles = Troubles::default();
+        let trouble = Trouble::DeadLetter(Reason::TooLarge);
+        assert!(troubles.note_news(trouble, Some(LaneId(35)), 0));
+        assert!(!troubles.note_news(trouble, Some(LaneId(35)), 10));
+        troubles.end(Some(LaneId(36)));
+        assert_eq!(troubles.recent_incident(LINGER_MS + 10), Some((trouble, 10)));
+        assert_eq!(troubles.recent_incident(LINGER_MS + 11), None);
+        troubles.end(Some(LaneId(35)));
+        assert_eq!(troubles.recent_incident(20), None);
     }
 }

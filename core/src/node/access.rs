@@ -1,55 +1,60 @@
 //! Keys, invitations, users and permissions.
 
-use super::{Node, supported};
+use super::Node;
+use super::security::KeyDirectory;
 use crate::access::{
-    Credential, Digest, Grants, PeerAccess, PrivateKey, PublicKey, Secret, USER_BYTES_MAX,
+    Credential, Digest, Grants, PeerAccess, PrivateKey, PublicKey, Secret, Subject, USER_BYTES_MAX,
+    admission,
 };
-use crate::link::{Rejection, Standing};
+use crate::feature::require;
+use crate::link::secure::Rejection;
+use crate::link::{Grounds, lifecycle};
 use crate::{Address, Argument, Error, LinkId, NodeName, PeerId, Receipt};
 
 impl Node<'_> {
-    /// The public half of its key. It is worked out each time.
+    /// The public half of the node's key. Each call works it out anew.
     pub fn public_key(&self) -> Option<PublicKey> {
-        self.links.access.own.as_ref().map(|(key, _)| key.public())
+        self.access.own.as_ref().map(|own| own.key.public())
     }
 
-    /// Uses another key, and ends its sessions with paired peers, so that any which has not been
-    /// given it shows at once. The host must keep it for the next mount.
+    /// Uses another key, and ends the sessions with paired peers, so that any peer which has not been
+    /// given the new key shows at once. The host must keep the key for the next mount.
     pub fn replace_key(&mut self, key: &PrivateKey) -> Result<(), Error> {
-        #[cfg(feature = "directory")]
-        self.directory.note_new_key(key.public());
-        self.links.access.own.as_mut().ok_or(Error::Invalid(Argument::NoKey))?.0 = key.clone();
+        self.access.own.as_mut().ok_or(Error::Invalid(Argument::NoKey))?.key = key.clone();
+        self.directory.note_own_key(|| key.public());
         self.tick();
-        self.links.end_paired_sessions(self.queues.now);
+        admission::end_paired_sessions(&mut self.links, self.queues.now);
         Ok(())
     }
 
     /// What is known of one peer's key.
     pub fn peer_access<'s>(&'s self, name: &'s NodeName) -> PeerAccess<'s> {
-        self.links.access.peer(name.as_str())
+        self.access.peer(name.as_str())
     }
 
-    /// The same for each peer of which anything is, in no order.
+    /// What is known of the key of each peer of which anything is known, in no order.
     pub fn peers_access(&self) -> impl Iterator<Item = PeerAccess<'_>> {
-        self.links.access.peers()
+        self.access.peers()
     }
 
     /// The key by which a peer was admitted to its present session, if it needed one.
     pub fn session_key(&self, peer: PeerId) -> Option<PublicKey> {
-        self.links.standing_of(peer).filter(|it| it.0 != Standing::Open)?.1
+        let link = admission::link_of(&self.links, peer)?;
+        if link.session.grounds == Grounds::TrustedLink { None } else { link.tunnel.their_key() }
     }
 
     /// Whether a link's other side has been admitted.
     pub fn is_admitted(&self, link: LinkId) -> bool {
-        self.links.is_admitted(link)
+        self.links.table[link].session.peer().is_some()
     }
 
-    /// Whom this node turned away on a link that has failed, if it was over a key. On a noisy link
-    /// that is an [`Event`](crate::Event) instead.
+    /// Whom this node turned away on a link that has failed, if that was over a key. On a noisy link
+    /// a rejection is an [`Event`](crate::Event) instead.
     pub fn link_rejection(&self, link: LinkId) -> Option<&Rejection> {
-        self.links.rejection(link)
+        self.links.table[link].tunnel.rejection.as_ref()
     }
 
+    /// Stages a change to what is decided about a peer, and ends the sessions that it rules out.
     fn decide(
         &mut self,
         peer: &NodeName,
@@ -59,10 +64,9 @@ impl Node<'_> {
         if peer == self.name() {
             return Err(Error::Invalid(Argument::OwnName));
         }
-        self.links.access.stage((false, peer.as_str()), &mut self.queues.store, change)?;
-        self.links.review(self.queues.now, |_| None, Standing::Paired);
-        #[cfg(feature = "directory")]
-        self.directory.note_decision();
+        require(&mut self.access.credentials)?.stage(&mut self.store, Subject::Peer(peer.as_str()), change)?;
+        admission::review_sessions(&self.access, &mut self.links, None, self.queues.now);
+        self.directory.note_peer_decided();
         Ok(())
     }
 
@@ -75,8 +79,8 @@ impl Node<'_> {
         })
     }
 
-    /// Stages a peer's key, in place of any other, revoked or not. If that is from an invitation,
-    /// its secret is shown to the peer until that admits this node, and its address is kept. An
+    /// Stages a peer's key, in place of any other, revoked or not. If the key is from an invitation,
+    /// the secret is shown to the peer until the peer admits this node, and the address is kept. An
     /// invitation with a key that this node has revoked is [`Error::Invalid`].
     pub fn trust(
         &mut self,
@@ -84,20 +88,25 @@ impl Node<'_> {
         key: PublicKey,
         invitation: Option<(Secret, &str)>,
     ) -> Result<(), Error> {
-        if invitation.is_some() && self.peer_access(peer).has_revoked(key) {
+        let Some((secret, address)) = invitation else {
+            return self.decide(peer, |row| {
+                row.finish_joining();
+                row.pair(key);
+                Ok(())
+            });
+        };
+        if self.peer_access(peer).has_revoked(key) {
             return Err(Error::Invalid(Argument::RevokedKey));
         }
         self.decide(peer, |row| {
-            match invitation {
-                Some((secret, _)) => row.begin_joining(secret),
-                None => row.end_joining(false),
-            }
-            (row.key, row.is_revoked) = (Some(key), false);
-            invitation.map_or(Ok(()), |(_, address)| row.set_address(address))
+            row.begin_joining(secret);
+            row.pair(key);
+            row.set_address(address)
         })?;
-        // A session that has begun would never show it.
-        if let Some(peer) = self.links.peer_named(peer.as_str()).filter(|_| invitation.is_some()) {
-            self.links.start_over(peer, self.queues.now);
+        // A session that has begun would never show the secret.
+        if let Some(peer) = self.links.peers.named(peer.as_str()) {
+            lifecycle::disconnect(&mut self.links, peer, self.queues.now);
+            self.links.peers.find_mut(peer).ok_or(Error::UnknownNode)?.forget_failures();
         }
         Ok(())
     }
@@ -105,36 +114,37 @@ impl Node<'_> {
     /// Stages giving up a peer's invitation, and going back to what was known of the peer before.
     pub fn stop_joining(&mut self, peer: &NodeName) -> Result<(), Error> {
         self.decide(peer, |row| {
-            row.end_joining(true);
+            row.undo_joining();
             Ok(())
         })
     }
 
-    /// Ends a peer's session, and stages that it is refused until it is trusted or invited again.
-    /// What waits for it stays.
+    /// Ends a peer's session, and stages that the peer is refused until it is trusted or invited
+    /// again. What waits for the peer stays.
     pub fn revoke(&mut self, peer: &NodeName) -> Result<(), Error> {
-        let held = self.links.peer_named(peer.as_str()).and_then(|peer| self.session_key(peer));
-        let key = self.peer_access(peer).key.or(held);
-        #[cfg(feature = "directory")]
-        let key = key.or_else(|| self.directory.listed_key(peer.as_str())?.ok());
+        let held = self.links.peers.named(peer.as_str()).and_then(|peer| self.session_key(peer));
+        let key = self.peer_access(peer).key.or(held).or_else(|| self.directory.key_of(peer.as_str())?.ok());
         self.decide(peer, |row| {
-            row.end_joining(false);
-            (row.key, row.is_revoked, row.digest) = (key, true, None);
+            row.finish_joining();
+            row.key = key;
+            row.is_revoked = true;
+            row.digest = None;
             Ok(())
         })
     }
 
     /// Stages forgetting all that was decided about a peer's key and permissions, but a revocation.
-    /// If the configuration or the directory would still admit it, its permissions stay too, since
-    /// the default ones may be wider.
+    /// If the configuration or the directory would still admit the peer, its permissions stay too,
+    /// since the default ones may be wider.
     pub fn unpair(&mut self, peer: &NodeName) -> Result<(), Error> {
-        let is_listed = self.links.access.listed(peer.as_str()).is_some();
-        #[cfg(feature = "directory")]
-        let is_listed = is_listed || self.directory.is_on();
+        let may_be_admitted = self.access.configured(peer.as_str()).is_some() || self.directory.is_in_use();
         self.decide(peer, |row| {
-            row.end_joining(true);
-            (row.key, row.digest) = (row.key.filter(|_| row.is_revoked), None);
-            if !is_listed {
+            row.undo_joining();
+            row.digest = None;
+            if !row.is_revoked {
+                row.key = None;
+            }
+            if !may_be_admitted {
                 row.set_grants(None)?;
             }
             row.set_address("")
@@ -159,47 +169,46 @@ impl Node<'_> {
         {
             return Err(Error::Invalid(Argument::UserName));
         }
-        let grants = grants.or(self.links.access.find(true, name).is_none().then(Grants::default));
-        self.links.access.stage((true, name), &mut self.queues.store, |row| {
+        let credentials = require(&mut self.access.credentials)?;
+        let is_new = credentials.find(Subject::User(name)).is_none();
+        credentials.stage(&mut self.store, Subject::User(name), |row| {
             row.digest = token.or(row.digest);
-            grants.map_or(Ok(()), |grants| row.set_grants(Some(grants)))
+            if grants.is_some() || is_new {
+                row.set_grants(Some(grants.unwrap_or_default()))?;
+            }
+            Ok(())
         })
     }
 
-    /// Stages that it is no more.
+    /// Stages the deletion of one of the node's own users.
     pub fn delete_user(&mut self, name: &str) -> Result<(), Error> {
-        self.links.access.stage((true, name), &mut self.queues.store, |row| {
+        require(&mut self.access.credentials)?.stage(&mut self.store, Subject::User(name), |row| {
             row.digest = None;
             row.set_grants(None)
         })
     }
 
-    /// The node's own users, in no order. While it has a part in a directory, they do not count.
+    /// The node's own users, in no order. While the node has a part in a directory, they do not count.
     pub fn users(&self) -> impl Iterator<Item = (&str, Grants<'_>)> {
-        let users = self.links.access.records().filter(|it| it.is_user);
-        users.map(|it| (it.name, Grants(it.grants.unwrap_or_default())))
+        let users = self.access.decisions().filter(|record| record.is_user);
+        users.map(|user| (user.name, Grants(user.grants.unwrap_or_default())))
     }
 
-    /// What a user may do, if that is the digest of its token. A member goes by what it last learned.
+    /// What a user may do, if `token` is the digest of its token. A member of a directory goes by
+    /// what it last learned.
     pub fn authenticate(&self, name: &str, token: Digest) -> Option<Grants<'_>> {
-        #[cfg(feature = "directory")]
-        if self.directory.is_on() {
-            return self.directory.authenticate(name, token);
+        if self.directory.is_in_use() {
+            return self.directory.grants_of(name, token);
         }
-        self.links
-            .access
-            .find(true, name)
-            .filter(|it| it.digest == Some(token))
-            .map(|it| Grants(it.grants.unwrap_or_default()))
+        let user = self.access.decision(Subject::User(name))?;
+        (user.digest == Some(token)).then(|| Grants(user.grants.unwrap_or_default()))
     }
 
-    /// Changes whenever the answer to that may have.
+    /// Changes whenever an answer of [`authenticate`](Self::authenticate) may have.
     #[doc(hidden)]
     pub fn users_changed(&self) -> u32 {
-        #[cfg(feature = "directory")]
-        return self.links.access.changes.wrapping_add(self.directory.user_changes());
-        #[cfg(not(feature = "directory"))]
-        return self.links.access.changes;
+        let own = self.access.credentials.as_ref().map_or(0, |credentials| credentials.changes());
+        own.wrapping_add(self.directory.changes_to_users())
     }
 
     /// The node and the queue that permissions go by, however the address spells them.
@@ -208,24 +217,21 @@ impl Node<'_> {
         &'s mut self,
         address: &'s Address,
     ) -> Result<(&'s str, &'s str), Error> {
-        supported()?;
         let mut found = NodeName::default();
         let target = self.target(address, &mut found)?;
         if !target.is_local() {
-            let peer = self.links.peer_named(target.node).and_then(|peer| self.peer_name(peer));
-            return Ok((
-                address.node().or(peer).map_or("", NodeName::as_str),
-                address.queue().as_str(),
-            ));
+            let peer = self.links.peers.named(target.node).and_then(|peer| self.peer_name(peer));
+            return Ok((address.node().or(peer).map_or("", NodeName::as_str), address.queue().as_str()));
         }
-        let queue = self.queues.look_up(target).and_then(|number| self.queues.queue(number));
-        Ok(("", queue.map_or(address.queue(), |it| &it.name).as_str()))
+        let catalogue = &mut self.queues.catalogue;
+        let queue = catalogue.look_up(target).and_then(|id| catalogue.get(id));
+        Ok(("", queue.map_or(address.queue(), |queue| queue.name()).as_str()))
     }
 
-    /// The same for the queue that a receipt claims to be from, if there is such a queue.
+    /// The node and the queue that a receipt claims to be from, if there is such a queue.
     #[doc(hidden)]
     pub fn receipt_names(&self, receipt: &Receipt) -> Option<(&str, &str)> {
-        let queue = self.queues.queue(receipt.queue() & !crate::queue::JOURNAL_QUEUE).ok()?;
-        Some((queue.node.as_str(), queue.name.as_str()))
+        let target = self.queues.catalogue.get(receipt.queue()).ok()?.target();
+        Some((target.node, target.queue))
     }
 }

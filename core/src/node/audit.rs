@@ -3,111 +3,107 @@
 use core::fmt;
 
 use super::narrate::{LaneName, narrate};
-use super::{Memory, Node, Tenants, supported};
-use crate::queue::Glance;
-use crate::store::LANES_PER_QUEUE;
+use super::{Memory, Node};
+use crate::format::envelope::EnvelopePrefix;
+use crate::ids::QueueId;
+use crate::queue::receive::{self, Loaded};
+use crate::queue::{Usage, browse};
+use crate::store::{self, Inspector, Lane, Recovered};
 use crate::{Clock, Cursor, Delivery, Error, FileReport, SegmentId, Storage};
 
 /// A store as recovery finds it, before a mount would write its checkpoints and discard its strays.
 ///
-/// Recovery itself writes, so give it a storage whose writes go nowhere.
+/// Recovery itself writes, so give an audit a storage whose writes go nowhere.
 pub struct Audit<'a> {
     node: Node<'a>,
-    recovery: Result<(), Error>,
+    recovery: Result<Recovered, Error>,
 }
 
 impl<'a> Audit<'a> {
-    /// Recovers as much as it can. It needs the `full` feature.
+    /// Recovers as much as can be.
     pub fn open(
         storage: &'a mut dyn Storage,
         clock: &'a dyn Clock,
-        memory: Memory<'a>,
+        mut memory: Memory<'a>,
     ) -> Result<Self, Error> {
-        supported()?;
-        let mut node = Node::assemble(storage, clock, memory)?;
-        let Node { queues, links, history, directory, .. } = &mut node;
-        match queues.store.recover(&mut Tenants(&mut queues.tables, links, history, directory)) {
-            recovery @ (Ok(_) | Err(Error::NoCheckpoint)) => {
-                node.queues.recover_transactions()?;
-                Ok(Self { node, recovery: recovery.map(drop) })
+        let mut node = Node::assemble(storage, clock, &mut memory)?;
+        let (store, mut tables) = node.store_and_tables();
+        let recovery = store::recover(store, &mut tables);
+        match recovery {
+            Ok(_) | Err(Error::NoCheckpoint) => {
+                if let Some(transactions) = &mut node.queues.optional.transactions {
+                    transactions.recover(&node.store)?;
+                }
             }
-            Err(Error::BadRecord) => {
-                node.queues.store.forget_messages();
-                Ok(Self { node, recovery: Err(Error::BadRecord) })
-            }
-            Err(error) => Err(error),
+            Err(Error::BadRecord) => Inspector::new(&mut node.store).forget_messages(),
+            Err(error) => return Err(error),
         }
+        Ok(Self { node, recovery })
     }
 
-    /// Why a node would not start on it, if it would not. Its queues are then empty.
+    /// Why a node would not start on the store, if it would not. The queues are then empty.
     pub fn recovery(&self) -> Result<(), Error> {
-        self.recovery
+        self.recovery.map(drop)
     }
 
-    /// The node, for reading the messages that are found here. It cannot be run.
+    /// The node, for reading the messages that are found here. The node cannot be run.
     pub fn node(&mut self) -> &mut Node<'a> {
         &mut self.node
     }
 
     /// Checks every checksum of a segment other than an `Lqs` file.
     pub fn examine(&mut self, id: SegmentId) -> Result<FileReport, Error> {
-        self.node.queues.store.examine(id)
+        Inspector::new(&mut self.node.store).examine(id, &self.recovery.unwrap_or_default())
     }
 
     /// The least number above `after` of a queue that should hold messages, and how many. Journals
     /// count, and so do messages on their way out of a committed transaction.
     pub fn next_queue(&self, after: u32) -> Option<(u32, u64)> {
-        let queues = &self.node.queues;
-        let lanes = queues.store.all_lanes();
-        let later = &lanes[lanes.partition_point(|lane| lane.id / LANES_PER_QUEUE <= after)..];
-        let lane =
-            later.iter().find(|lane| lane.messages > 0 && !queues.is_uncommitted(lane.id))?;
-        Some((lane.id / LANES_PER_QUEUE, queues.contents(lane.id / LANES_PER_QUEUE).messages))
+        let Node { store, queues, .. } = &self.node;
+        let transactions = queues.optional.transactions.as_ref();
+        let is_uncommitted =
+            |lane: &Lane| transactions.is_some_and(|part| part.is_uncommitted(lane.id()));
+        let lanes = store.lanes();
+        let later = &lanes[lanes.partition_point(|lane| lane.id().queue() <= QueueId(after))..];
+        let queue =
+            later.iter().find(|lane| lane.messages() > 0 && !is_uncommitted(lane))?.id().queue();
+        Some((queue.0, Usage::of_queue(store, queue).messages))
     }
 
-    /// That queue's address, or if it has none, a description in parentheses.
+    /// A queue's address, or if it has none, a description in parentheses.
     pub fn queue_name(&self, queue: u32) -> impl fmt::Display {
-        LaneName(&self.node.queues.tables, queue.saturating_mul(LANES_PER_QUEUE))
+        LaneName { catalogue: &self.node.queues.catalogue, lane: QueueId(queue).first_lane() }
     }
 
-    /// That queue's next message that is whole.
+    /// A queue's next message that is whole.
     pub fn next_message(
         &mut self,
         queue: u32,
         cursor: &mut Cursor,
     ) -> Result<Option<Delivery>, Error> {
-        queue.checked_mul(LANES_PER_QUEUE).ok_or(Error::UnknownQueue)?;
-        self.node.queues.next_sound(queue, cursor)
+        if !QueueId(queue).has_lanes() {
+            return Err(Error::UnknownQueue);
+        }
+        browse::next_sound(&self.node.queues, &mut self.node.store, QueueId(queue), cursor)
     }
 
     /// Tells `visit` the queue of each live message in a message file, and the bytes that it takes.
     pub fn usage(&mut self, id: SegmentId, visit: &mut dyn FnMut(u32, u32)) -> Result<(), Error> {
-        self.node
-            .queues
-            .store
-            .visit_live(id, &mut |lane, bytes| visit(lane / LANES_PER_QUEUE, bytes))
+        Inspector::new(&mut self.node.store)
+            .visit_live(id, &mut |lane, bytes| visit(lane.queue().0, bytes))
     }
 
     /// Tells `visit` of each operation that the log still holds, oldest first, with a count of the
     /// commits before its own.
     pub fn history(&mut self, visit: &mut dyn FnMut(u64, fmt::Arguments)) -> Result<(), Error> {
-        let Node { queues, links, .. } = &mut self.node;
-        let (store, tables, mut commits, mut last) = (&mut queues.store, &queues.tables, 0, None);
-        loop {
-            let mut next = None;
-            for part in 0..store.disk.geometry.log_segments {
-                let found = store.log_sequence(part)?.map(|sequence| (sequence, part));
-                next = [next, found.filter(|_| found > last)].into_iter().flatten().min();
-            }
-            let Some((_, part)) = next else { return Ok(()) };
-            last = next;
-            store.read_log(SegmentId::Log(part), &mut |mut records| {
-                while narrate(&mut records, tables, links, &mut |text| visit(commits, text)).is_ok()
-                {
-                }
-                commits += 1;
-            })?;
-        }
+        let Node { store, queues, links, .. } = &mut self.node;
+        let mut commits = 0;
+        Inspector::new(store).read_whole_log(&mut |mut records| {
+            let say = &mut |text: fmt::Arguments| visit(commits, text);
+            // A record that cannot be read ends the commit, since nothing says where the next starts.
+            while narrate(&mut records, &queues.catalogue, &links.peers, say).is_ok() {}
+            commits += 1;
+        })
     }
 
     /// The next whole message of a message file from `offset`, which starts at zero, whether or not
@@ -117,9 +113,11 @@ impl<'a> Audit<'a> {
         id: SegmentId,
         offset: &mut u32,
     ) -> Result<Option<Delivery>, Error> {
-        let queues = &mut self.node.queues;
-        let Some(place) = queues.store.next_stored(id, offset)? else { return Ok(None) };
-        let glance = Glance::decode(queues.store.envelope(&place))?;
-        Ok(Some(queues.delivery(&place, &glance, None, false)))
+        let Node { store, queues, .. } = &mut self.node;
+        let Some(location) = Inspector::new(store).next_stored(id, offset)? else {
+            return Ok(None);
+        };
+        let prefix = EnvelopePrefix::decode(store.envelope(&location))?;
+        Ok(Some(receive::delivery(queues, store, &Loaded { location, prefix }, None)))
     }
 }

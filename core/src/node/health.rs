@@ -7,7 +7,7 @@ use crate::{QueueKind, QueueStatus};
 const DISK_BYTES_MIN: u64 = 64 << 20;
 
 impl Node<'_> {
-    /// Whether 95% or more of its [space](Self::space) is in use.
+    /// Whether 95% or more of the node's [space](Self::space) is in use.
     #[doc(hidden)]
     pub fn is_nearly_full(&self) -> bool {
         let (used, most) = self.space();
@@ -22,7 +22,7 @@ impl Node<'_> {
 }
 
 impl QueueStatus<'_> {
-    /// Whether a message has waited for a consumer here for longer than that.
+    /// Whether a message has waited for a consumer here for longer than `age_max_ms`.
     #[doc(hidden)]
     pub fn is_late(&self, age_max_ms: u64) -> bool {
         self.kind == QueueKind::Local && self.oldest_ms > Some(age_max_ms)

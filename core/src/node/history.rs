@@ -1,26 +1,90 @@
 //! Recording history, following it into a database, and managing its forwarding.
 
-use super::Node;
+use core::fmt::Arguments;
+
+use super::layer::{Forwarding, Layer};
+use super::{Config, Memory, Node};
+use crate::deadline::Deadline;
+use crate::format::history::HistoryRecord;
+use crate::format::take_record;
 use crate::history::{
-    self, Entry, Extent, ForwardStatus, History, Loaded, Port, Position, QueueStorage,
+    self, Entry, Extent, ForwardStatus, History, Layers, Loaded, Port, Position, QueueStorage,
     RecordOptions, Sample, Stall, StoppedDestination,
 };
+use crate::queue::history::Purpose;
+use crate::store::{Recovered, Snapshot};
 use crate::{Argument, Delivery, Error, NodeName, PeerId};
 
+impl<'a> Layer<'a> for History<'a> {
+    fn assemble(memory: &mut Memory<'a>) -> Self {
+        Self::new(core::mem::take(&mut memory.history))
+    }
+
+    fn replay(&mut self, bytes: &mut &[u8]) -> Result<(), Error> {
+        self.replay(bytes)
+    }
+
+    fn narrate(bytes: &mut &[u8], say: &mut dyn FnMut(Arguments)) -> Result<(), Error> {
+        match take_record(bytes)? {
+            HistoryRecord::Written { samples, .. } => say(format_args!("record history, up to sample {samples}")),
+            HistoryRecord::Removed { .. } => say(format_args!("forget a destination")),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn save(&self, snapshot: &mut Snapshot) -> Result<(), Error> {
+        self.save(snapshot)
+    }
+
+    fn start(node: &mut Node<'a>, config: &Config<'a>, _: &Recovered) -> Result<(), Error> {
+        node.history.set_running_offset(node.time_offset);
+        let (history, mut port) = node.history_and_port();
+        history.after_recovery(config.forward, config.has_database, &mut port)
+    }
+
+    fn work(node: &mut Node<'a>) -> Result<bool, Error> {
+        let (history, mut port) = node.history_and_port();
+        history.work(&mut port)
+    }
+
+    fn deadline(&self) -> Deadline {
+        self.deadline()
+    }
+}
+
+impl Forwarding for History<'_> {
+    fn purge_destinations(node: &mut Node, peer: PeerId, leaving: bool) -> Result<(), Error> {
+        let (history, mut port) = node.history();
+        history.purge_for_peer(peer, leaving, &mut port)
+    }
+
+    fn is_destination(&self, node: &NodeName) -> bool {
+        self.settings(node).is_ok()
+    }
+
+    fn purpose<'b>(&self, origin: &str, start: &'b [u8], is_local: bool) -> (Purpose, &'b str) {
+        self.purpose(origin, start, is_local)
+    }
+}
+
 impl<'a> Node<'a> {
-    /// History, and the layers below it as they are now.
-    pub(super) fn history(
-        &mut self,
-    ) -> (&mut History<'a>, impl Port<Delivery = Delivery> + use<'_, 'a>) {
+    fn history_and_port(&mut self) -> (&mut History<'a>, Layers<'_, 'a>) {
+        let Self { store, queues, links, history, .. } = self;
+        (history, Layers { store, queues, links })
+    }
+
+    /// History, and the layers below it at the present running time.
+    fn history(&mut self) -> (&mut History<'a>, Layers<'_, 'a>) {
         self.tick();
-        (&mut self.history, history::port(&mut self.queues, &mut self.links))
+        self.history_and_port()
     }
 
     /// Stages samples, all or none. Once committed they reach the database and every destination,
     /// or are in a gap. There must be at least one, and they must fit in the
     /// [`HistoryMemory`](crate::history::HistoryMemory) together, or it is [`Error::TooLarge`].
     pub fn record(&mut self, samples: &[Sample], options: &RecordOptions) -> Result<(), Error> {
-        self.anchor();
+        self.read_clocks();
         let (history, mut port) = self.history();
         history.record(samples, options, &mut port)
     }
@@ -28,7 +92,7 @@ impl<'a> Node<'a> {
     /// Like [`record`](Self::record), for what [`Batch::encode`](crate::history::Batch::encode) wrote.
     #[doc(hidden)]
     pub fn record_encoded(&mut self, encoded: &[u8], options: &RecordOptions) -> Result<(), Error> {
-        self.anchor();
+        self.read_clocks();
         let (history, mut port) = self.history();
         history.record_encoded(encoded, options, &mut port)
     }
@@ -78,18 +142,6 @@ impl<'a> Node<'a> {
     pub fn purge_history(&mut self, destination: &NodeName) -> Result<(), Error> {
         let (history, mut port) = self.history();
         history.purge(destination, &mut port)
-    }
-
-    /// Purges each destination whose messages wait for this peer, which may be `leaving`.
-    pub(super) fn purge_history_for(&mut self, peer: PeerId, leaving: bool) -> Result<(), Error> {
-        let (history, mut port) = self.history();
-        history.purge_for_peer(peer, leaving, &mut port)
-    }
-
-    /// Whether an outgoing queue is a destination's.
-    pub(super) fn is_destination(&self, queue: u32) -> bool {
-        let node = history::node_of_queue(&self.queues, queue);
-        node.is_some_and(|node| self.history.settings(node).is_ok())
     }
 
     /// Stages a request that this node's own database send a range again. The request comes back from

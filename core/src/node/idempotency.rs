@@ -6,7 +6,7 @@ use noise_protocol::Hash;
 use noise_rust_crypto::Sha256;
 
 use super::Node;
-use crate::access::folded;
+use crate::access::lower_case;
 use crate::{Address, Argument, Error, MessageId, SendOptions};
 
 const KEY_BYTES_MAX: usize = 255;
@@ -14,12 +14,12 @@ const KEY_BYTES_MAX: usize = 255;
 const SCOPE_BYTES_MAX: usize = 1024;
 
 fn lower(name: &str) -> impl Display {
-    fmt::from_fn(move |out| folded(name).try_for_each(|letter| out.write_char(letter)))
+    fmt::from_fn(move |out| lower_case(name).try_for_each(|letter| out.write_char(letter)))
 }
 
 impl Node<'_> {
-    /// Stages a message unless `user` has sent one to `address` with that `key`. Returns its id,
-    /// and whether it is a repeat. If its time to live was worked out from a time of day, give
+    /// Stages a message unless `user` has sent one to `address` with that `key`. Returns the
+    /// message's id, and whether the send is a repeat. If the time to live was worked out from a time of day, give
     /// that as `expires_ms`, and a repeat is compared by it.
     #[doc(hidden)]
     pub fn send_with_key(
@@ -31,7 +31,8 @@ impl Node<'_> {
         body: &[u8],
     ) -> Result<(MessageId, bool), Error> {
         let id = self.id_for_key(user, address, key)?;
-        let (is_repeat, lifetime) = (self.has_sent(id), expires_ms.or(options.time_to_live_ms));
+        let is_repeat = self.has_sent(id);
+        let lifetime = expires_ms.or(options.time_to_live_ms);
         let options = SendOptions { id: Some(id), ..*options };
         self.send_unique(user, lifetime, address, &options, body).map(|()| (id, is_repeat))
     }
@@ -47,9 +48,10 @@ impl Node<'_> {
         // With this node's name in it, two sites that use one key give a hub two ids.
         let own = self.name().clone();
         let (far, queue) = self.permission_names(address)?;
-        let (user, queue, mut buffer) = (lower(user), lower(queue), [0; SCOPE_BYTES_MAX]);
+        let [user, queue] = [user, queue].map(lower);
         let scope = (own.as_str(), format_args!("{user}"), far, format_args!("{queue}"), key);
-        let length = crate::encode::encode(&scope, &mut buffer)
+        let mut buffer = [0; SCOPE_BYTES_MAX];
+        let length = crate::format::encode(&scope, &mut buffer)
             .ok_or(Error::Invalid(Argument::IdempotencyKey))?;
         let hash = Sha256::hash(&buffer[..length]);
         let word = |at: usize| u64::from_le_bytes(hash.as_chunks().0[at]);

@@ -15,38 +15,37 @@ pub struct Memory<'a> {
     pub write_buffer: &'a mut [u8],
     /// At least 320 bytes. A message that fits is read once, and a larger one twice.
     pub read_buffer: &'a mut [u8],
-    /// One for each `p` file, so it caps the size of the store: at least 3. With journals or express
+    /// A row for each `p` file, so it caps the size of the store: at least 3. With journals or express
     /// messages it takes [`FullMemory::files`].
     pub files: &'a mut [slot::File],
-    /// One for each priority in use in each queue, express ones counting apart, and one each for dead
+    /// A row for each priority in use in each queue, express ones counting apart, and one each for dead
     /// letters, notices, a journal and a transaction.
     pub lanes: &'a mut [slot::Lane],
     /// At least 4. With more, acknowledging out of order and dead-lettering rewrite less.
     pub marks: &'a mut [slot::Mark],
     /// Twice as many as a file holds messages. Files that hold more are scanned, as all are on flash.
     pub index: &'a mut [slot::IndexEntry],
-    /// One for each local queue, each remote queue with messages waiting, and the dead-letter queue.
+    /// A row for each local queue, each remote queue with messages waiting, and the dead-letter queue.
     pub queues: &'a mut [slot::Queue],
-    /// One for each message that is received and not yet acknowledged.
+    /// A row for each message that is received and not yet acknowledged.
     pub leases: &'a mut [slot::Lease],
-    /// One for each producer that may repeat its sends.
+    /// A row for each producer that may repeat its sends.
     pub producers: &'a mut [slot::Producer],
-    /// One for each other node.
+    /// A row for each other node.
     pub peers: &'a mut [slot::Peer],
-    /// One for each open link.
+    /// A row for each open link.
     pub links: &'a mut [slot::Link],
-    /// One for each priority in use in each remote queue with messages waiting.
+    /// A row for each priority in use in each remote queue with messages waiting.
     pub outbound: &'a mut [slot::Outbound],
-    /// One for each queue and priority that each peer sends to.
+    /// A row for each queue and priority that each peer sends to.
     pub inbound: &'a mut [slot::Inbound],
     /// What the `full` feature needs.
-    #[cfg(feature = "full")]
     pub full: FullMemory<'a>,
     /// What the `history` feature needs.
     #[cfg(feature = "history")]
     pub history: crate::history::HistoryMemory<'a>,
-    /// One for each peer that is paired, invited, revoked or given permissions, and each user.
-    #[cfg(all(feature = "keys", feature = "full"))]
+    /// A row for each peer that is paired, invited, revoked or given permissions, and each user.
+    #[cfg(feature = "keys")]
     pub credentials: &'a mut [crate::access::Credential],
     /// What the `directory` feature needs.
     #[cfg(feature = "directory")]
@@ -54,24 +53,24 @@ pub struct Memory<'a> {
     pub directory: crate::directory::DirectoryMemory<'a>,
 }
 
-/// The part of [`Memory`] that only the `full` feature uses. Any of it may be left empty.
+/// The part of [`Memory`] that only the `full` feature uses. Any field may be left empty.
 #[derive(Default)]
 #[non_exhaustive]
 pub struct FullMemory<'a> {
     /// Like the write buffer, for `j` files. Without it, and on flash, journals share the `p` files.
     pub journal_buffer: &'a mut [u8],
-    /// Likewise for express messages. Without it they are made recoverable.
+    /// Like the write buffer, for express messages. Without this buffer they are made recoverable.
     pub express_buffer: &'a mut [u8],
     /// The allowance for express messages, used in blocks of the size of a message file. Beyond it
     /// they go to `r` files. Flash has none, and needs two blocks, of which one is a reserve.
     pub express: &'a mut [u8],
-    /// One for each message whose failed deliveries are remembered.
+    /// A row for each message whose failed deliveries are remembered.
     pub attempts: &'a mut [slot::Attempt],
-    /// One for each open transaction.
+    /// A row for each open transaction.
     pub transactions: &'a mut [slot::OpenTransaction],
-    /// One for each message that an open transaction has received.
+    /// A row for each message that an open transaction has received.
     pub enlisted: &'a mut [slot::Enlistment],
-    /// One for each of the latest unique sends, whose ids are remembered, and for each in an open
+    /// A row for each of the latest unique sends, whose ids are remembered, and for each in an open
     /// transaction. Of 32 or more, two thirds hold the very latest, and the rest are shared fairly
     /// among the queues for older ids. Those in use take up to 47 bytes of a checkpoint, and the
     /// rest are not touched.

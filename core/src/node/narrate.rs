@@ -2,210 +2,212 @@
 
 use core::fmt::{self, Arguments, Display};
 
-use crate::link::{self, Links, PeerRecord};
-use crate::queue::{
-    self, DEAD_LETTERS, JOURNAL_QUEUE, NOTICE_LANE, PolicyRecord, Tables, TransactionRecord,
-    UniqueRecord,
-};
-use crate::store::{
-    self, Arrival, Entry, Fate, LANES_PER_QUEUE, PRIORITIES, Removal, Run, STAGING_LANE, decode,
-    section,
-};
-use crate::{Error, PeerId};
+use super::layer::Layer;
+use super::{Access, Directory, History};
+use crate::Error;
+use crate::format::link::{LinkRecord, PeerRecord};
+use crate::format::queue::{DedupRecord, PolicyRecord, QueueRecord, TransactionRecord, UniqueSend};
+use crate::format::store::{AccountRecord, Disposition, Removal, Run, StoreRecord};
+use crate::format::{decode, section, take_record};
+use crate::ids::{LaneId, QueueId, TransactionSlot};
+use crate::link::Peers;
+use crate::queue::Catalogue;
 
 type Say<'s> = &'s mut dyn FnMut(Arguments);
 
 /// The name of the queue that a lane belongs to.
-pub(super) struct LaneName<'t, 'a>(pub &'t Tables<'a>, pub u32);
+pub(super) struct LaneName<'c, 'a> {
+    pub catalogue: &'c Catalogue<'a>,
+    pub lane: LaneId,
+}
 
 impl Display for LaneName<'_, '_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let (lane, number) = (self.1, self.1 / LANES_PER_QUEUE);
-        let suffix = if number & JOURNAL_QUEUE != 0 { ";journal" } else { "" };
-        match self.0.queues.find(number & !JOURNAL_QUEUE) {
-            _ if lane == NOTICE_LANE => write!(out, "(notices)"),
-            _ if queue::is_unconfirmed_lane(lane) => write!(out, "(possibly unread)"),
-            _ if lane & STAGING_LANE != 0 => {
-                write!(out, "(transaction {})", (lane - STAGING_LANE) / LANES_PER_QUEUE)
-            }
-            _ if number == DEAD_LETTERS | JOURNAL_QUEUE => write!(out, "system$;journal"),
-            Some(queue) if queue.is_outgoing() => write!(out, "{}/{}", queue.node, queue.name),
-            Some(queue) => write!(out, "{}{suffix}", queue.name),
-            None => write!(out, "(queue {:x}){suffix}", number & !JOURNAL_QUEUE),
+        let id = self.lane.queue();
+        let suffix = if id.is_journal() { ";journal" } else { "" };
+        if let Some(TransactionSlot(slot)) = self.lane.transaction() {
+            return write!(out, "(transaction {slot})");
+        }
+        match self.catalogue.get(id) {
+            _ if self.lane == LaneId::NOTICES => write!(out, "(notices)"),
+            _ if self.lane.unconfirmed_slot().is_some() => write!(out, "(possibly unread)"),
+            _ if id == QueueId::DEAD_LETTERS.journal() => write!(out, "system$;journal"),
+            Ok(queue) if queue.is_outgoing() => write!(out, "{}/{}", queue.node(), queue.name()),
+            Ok(queue) => write!(out, "{}{suffix}", queue.name()),
+            Err(_) => write!(out, "(queue {:x}){suffix}", id.owner().0),
         }
     }
 }
 
 /// Some messages, and their lane.
-struct Messages<'t, 'a>(&'t Tables<'a>, Run);
-
-impl Display for Messages<'_, '_> {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Run { lane, first, count, body_bytes, .. } = self.1;
-        write!(out, "{}", LaneName(self.0, lane))?;
-        if queue::is_ordinary_lane(lane) {
-            write!(out, " priority {}", lane % PRIORITIES)?;
+fn messages(catalogue: &Catalogue, run: Run) -> impl Display {
+    fmt::from_fn(move |out| {
+        let Run { lane, first, count, body_bytes, .. } = run;
+        write!(out, "{}", LaneName { catalogue, lane })?;
+        if lane.is_ordinary() {
+            write!(out, " priority {}", lane.priority().level())?;
         }
-        match count {
-            1 => write!(out, ", message {first}, {body_bytes} bytes"),
-            _ => {
-                let last = self.1.end().saturating_sub(1);
-                write!(out, ", messages {first} to {last}, {body_bytes} bytes")
-            }
+        if count == 1 {
+            write!(out, ", message {first}, {body_bytes} bytes")
+        } else {
+            write!(out, ", messages {first} to {}, {body_bytes} bytes", run.end().saturating_sub(1))
         }
-    }
+    })
 }
 
 /// Takes one record off the front of `bytes`, and says what it did unless it is only bookkeeping.
 pub(super) fn narrate(
     bytes: &mut &[u8],
-    tables: &Tables,
-    links: &Links,
+    catalogue: &Catalogue,
+    peers: &Peers,
     say: Say,
 ) -> Result<(), Error> {
-    let queue = |number: u32| LaneName(tables, number * LANES_PER_QUEUE);
-    let peer = |id: PeerId| links.peers.find(id).map_or("a former peer", |peer| peer.name.as_str());
-    match decode(bytes)? {
-        section::STORE => narrate_store(decode(bytes)?, tables, say),
-        section::ACCOUNT => match decode(bytes)? {
-            Entry::Shed { lane } => {
-                say(format_args!("no room in {} for a message", LaneName(tables, lane)))
-            }
-            Entry::Settled { lane, delivered, dropped } => say(format_args!(
-                "settle doubts in {}: {delivered} delivered, {dropped} dropped",
-                LaneName(tables, lane)
-            )),
-            Entry::Tally { .. } | Entry::Closed(_) => {}
-        },
-        section::QUEUE => match decode(bytes)? {
-            queue::Record::Defined(it) => {
-                let slash = if it.node.is_empty() { "" } else { "/" };
-                say(format_args!("define queue {:x} as {}{slash}{}", it.number, it.node, it.name));
-            }
-            queue::Record::Deleted { number } => say(format_args!("delete queue {number:x}")),
-            _ => {}
-        },
-        section::POLICY => {
-            if let PolicyRecord::Attempted(row) | PolicyRecord::Delivered { row, .. } =
-                decode(bytes)?
-                && row.failures > 0
-            {
-                let (name, number) = (queue(row.label.lane / LANES_PER_QUEUE), row.label.number);
-                say(format_args!("fail delivery {} of {name}, message {number}", row.failures));
-            }
-        }
-        section::TRANSACTION => match decode(bytes)? {
-            TransactionRecord::Enlisted(row) => {
-                let (name, number) = (LaneName(tables, row.label.lane), row.label.number);
-                say(format_args!("enlist in transaction {}: {name}, message {number}", row.slot));
-            }
-            TransactionRecord::Committed { slot, .. } => {
-                say(format_args!("commit transaction {slot}"))
-            }
-            TransactionRecord::Ended { slot } => say(format_args!("end transaction {slot}")),
-            TransactionRecord::Followed { slot, .. } => {
-                say(format_args!("send behind transaction {slot}"))
-            }
-            TransactionRecord::Open { .. } | TransactionRecord::Doubted { .. } => {}
-        },
-        section::UNIQUE => match decode(bytes)? {
-            UniqueRecord::Sent(sent) => say(format_args!("remember the id {}", sent.id)),
-            UniqueRecord::Claimed { sent, slot, .. } => {
-                say(format_args!("claim the id {} for transaction {slot}", sent.id))
-            }
-            UniqueRecord::SentUndated { id, .. } => say(format_args!("remember the id {id}")),
-            UniqueRecord::ClaimedUndated { id, slot, .. } => {
-                say(format_args!("claim the id {id} for transaction {slot}"))
-            }
-            UniqueRecord::Lost { .. } => {}
-        },
-        section::LINK => match decode(bytes)? {
-            link::Record::Met { name, seen, .. } => {
-                say(format_args!("meet {name}, in its start {}", seen.mounts))
-            }
-            link::Record::Accepted(stream) => say(format_args!(
-                "accept from {} its stream {:x} up to message {}",
-                peer(stream.peer),
-                stream.lane,
-                stream.number
-            )),
-            link::Record::Forgotten { .. } => say(format_args!("forget a peer")),
-            _ => {}
-        },
-        section::PEER => {
-            let PeerRecord::Set { name, policy, .. } = decode(bytes)? else { return Ok(()) };
-            let state = if policy.removed {
-                "removed"
-            } else if policy.paused {
-                "paused"
-            } else {
-                "running"
-            };
-            say(format_args!("set peer {name}: {state}"));
-        }
-        #[cfg(feature = "history")]
-        section::HISTORY => match decode(bytes)? {
-            crate::history::HistoryRecord::Written { samples, .. } => {
-                say(format_args!("record history, up to sample {samples}"))
-            }
-            crate::history::HistoryRecord::Removed { .. } => {
-                say(format_args!("forget a destination"))
-            }
-            _ => {}
-        },
-        #[cfg(feature = "directory")]
-        section::DIRECTORY => match decode(bytes)? {
-            crate::directory::DirectoryRecord::Put { id, kind: 0, .. } => {
-                say(format_args!("delete {id} from the directory"))
-            }
-            crate::directory::DirectoryRecord::Put { id, .. } => {
-                say(format_args!("put {id} in the directory"))
-            }
-            crate::directory::DirectoryRecord::Claimed(it) => {
-                say(format_args!("take {} for the PSC of {}", it.psc, it.site))
-            }
-            _ => {}
-        },
-        #[cfg(feature = "keys")]
-        section::ACCESS => {
-            let crate::access::Record { is_user, name, .. } = decode(bytes)?;
-            say(format_args!("set the access of {} {name}", if is_user { "user" } else { "peer" }));
-        }
-        _ => return Err(Error::NewerVersion),
+    match decode(bytes).ok_or(Error::BadRecord)? {
+        section::STORE => narrate_store(take_record(bytes)?, catalogue, say),
+        section::ACCOUNT => narrate_account(take_record(bytes)?, catalogue, say),
+        section::QUEUE => narrate_queue(take_record(bytes)?, say),
+        section::POLICY => narrate_policy(take_record(bytes)?, catalogue, say),
+        section::TRANSACTION => narrate_transaction(take_record(bytes)?, catalogue, say),
+        section::DEDUP => narrate_dedup(take_record(bytes)?, say),
+        section::LINK => narrate_link(take_record(bytes)?, peers, say),
+        section::PEER => narrate_peer(take_record(bytes)?, say),
+        section::HISTORY => History::narrate(bytes, say)?,
+        section::DIRECTORY => Directory::narrate(bytes, say)?,
+        section::ACCESS => Access::narrate(bytes, say)?,
+        _ => return Err(Error::BadRecord),
     }
     Ok(())
 }
 
-fn narrate_store(record: store::Record, tables: &Tables, say: Say) {
+fn narrate_store(record: StoreRecord, catalogue: &Catalogue, say: Say) {
     match record {
-        store::Record::Appended(Arrival { run, .. }) => {
-            say(format_args!("send to {}", Messages(tables, run)))
+        StoreRecord::Appended(arrival) => {
+            say(format_args!("send to {}", messages(catalogue, arrival.run)))
         }
-        store::Record::Adopted { arrival, .. } => {
-            say(format_args!("place in {}", Messages(tables, arrival.run)))
+        StoreRecord::Aliased(alias) => {
+            say(format_args!("place in {}", messages(catalogue, alias.arrival.run)))
         }
-        store::Record::Removed(Removal { run, fate, .. }) => {
-            let verb = match Fate::from_code(fate) {
-                Fate::Delivered => "deliver",
-                Fate::Expired => "expire",
-                Fate::Dropped => "drop",
-                Fate::Purged => "purge",
-                Fate::DeadLettered => "dead-letter",
-                Fate::InDoubt => "drop, in doubt,",
-                Fate::Lost => "lose to damage",
+        StoreRecord::Removed(Removal { run, disposition, .. }) => {
+            let verb = match Disposition::from_code(disposition) {
+                Disposition::Delivered => "deliver",
+                Disposition::Expired => "expire",
+                Disposition::Dropped => "drop",
+                Disposition::Purged => "purge",
+                Disposition::DeadLettered => "dead-letter",
+                Disposition::InDoubt => "drop, in doubt,",
+                Disposition::Lost => "lose to damage",
             };
-            say(format_args!("{verb} from {}", Messages(tables, run)));
+            say(format_args!("{verb} from {}", messages(catalogue, run)));
         }
-        store::Record::Cleared { lane, delete: false } => {
-            say(format_args!("purge {} priority {}", LaneName(tables, lane), lane % PRIORITIES));
+        StoreRecord::Cleared { lane, delete: false } => {
+            say(format_args!(
+                "purge {} priority {}",
+                LaneName { catalogue, lane },
+                lane.priority().level()
+            ));
         }
-        store::Record::File(_) => say(format_args!("compact a message file")),
-        store::Record::Folded { file, .. } => {
-            say(format_args!("index message file {:07x} anew", store::serial(file)))
+        StoreRecord::File(_) => say(format_args!("compact a message file")),
+        StoreRecord::Merged { file, .. } => {
+            say(format_args!("index message file {:07x} anew", file.serial()))
         }
-        store::Record::Retired { file } => {
-            say(format_args!("discard message file {:07x}", store::serial(file)))
+        StoreRecord::Retired { file } => {
+            say(format_args!("discard message file {:07x}", file.serial()))
         }
         _ => {}
     }
+}
+
+fn narrate_account(record: AccountRecord, catalogue: &Catalogue, say: Say) {
+    match record {
+        AccountRecord::LeftOut { lane } => {
+            say(format_args!("no room in {} for a message", LaneName { catalogue, lane }));
+        }
+        AccountRecord::Settled { lane, delivered, dropped } => {
+            let name = LaneName { catalogue, lane };
+            say(format_args!("settle doubts in {name}: {delivered} delivered, {dropped} dropped"));
+        }
+        AccountRecord::Tally { .. } | AccountRecord::Closed(_) => {}
+    }
+}
+
+fn narrate_queue(record: QueueRecord, say: Say) {
+    match record {
+        QueueRecord::Defined(queue) => {
+            let slash = if queue.node.is_empty() { "" } else { "/" };
+            say(format_args!(
+                "define queue {:x} as {}{slash}{}",
+                queue.id.0, queue.node, queue.name
+            ));
+        }
+        QueueRecord::Deleted { queue } => say(format_args!("delete queue {:x}", queue.0)),
+        _ => {}
+    }
+}
+
+fn narrate_policy(record: PolicyRecord, catalogue: &Catalogue, say: Say) {
+    if let PolicyRecord::Attempted(row) | PolicyRecord::Delivered { row, .. } = record
+        && row.failures > 0
+    {
+        let name = LaneName { catalogue, lane: row.key.lane };
+        say(format_args!("fail delivery {} of {name}, message {}", row.failures, row.key.number));
+    }
+}
+
+fn narrate_transaction(record: TransactionRecord, catalogue: &Catalogue, say: Say) {
+    match record {
+        TransactionRecord::Enlisted { slot, key } => {
+            let name = LaneName { catalogue, lane: key.lane };
+            say(format_args!("enlist in transaction {}: {name}, message {}", slot.0, key.number));
+        }
+        TransactionRecord::Committed { slot, .. } => {
+            say(format_args!("commit transaction {}", slot.0))
+        }
+        TransactionRecord::Ended { slot } => say(format_args!("end transaction {}", slot.0)),
+        TransactionRecord::Followed { slot, .. } => {
+            say(format_args!("send behind transaction {}", slot.0))
+        }
+        TransactionRecord::Open { .. } | TransactionRecord::Doubted { .. } => {}
+    }
+}
+
+fn narrate_dedup(record: DedupRecord, say: Say) {
+    match record {
+        DedupRecord::Sent(UniqueSend { id, .. }) | DedupRecord::SentUndated { id, .. } => {
+            say(format_args!("remember the id {id}"));
+        }
+        DedupRecord::Claimed { sent: UniqueSend { id, .. }, slot, .. }
+        | DedupRecord::ClaimedUndated { id, slot, .. } => {
+            say(format_args!("claim the id {id} for transaction {}", slot.0));
+        }
+        DedupRecord::Lost { .. } => {}
+    }
+}
+
+fn narrate_link(record: LinkRecord, peers: &Peers, say: Say) {
+    match record {
+        LinkRecord::Met { name, seen, .. } => {
+            say(format_args!("meet {name}, in its start {}", seen.mounts))
+        }
+        LinkRecord::Accepted(stream) => {
+            let peer = peers.find(stream.peer).map_or("a former peer", |peer| peer.name.as_str());
+            say(format_args!(
+                "accept from {peer} its stream {:x} up to message {}",
+                stream.lane.0, stream.number
+            ));
+        }
+        LinkRecord::Forgotten { .. } => say(format_args!("forget a peer")),
+        _ => {}
+    }
+}
+
+fn narrate_peer(record: PeerRecord, say: Say) {
+    let PeerRecord::Set { name, policy, .. } = record else { return };
+    let state = if policy.is_removed {
+        "removed"
+    } else if policy.is_paused {
+        "paused"
+    } else {
+        "running"
+    };
+    say(format_args!("set peer {name}: {state}"));
 }

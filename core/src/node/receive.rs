@@ -1,7 +1,9 @@
 //! Receiving, browsing and moving messages.
 
-use super::{Node, supported};
-use crate::queue::Demand;
+use super::Node;
+use crate::ids::QueueId;
+use crate::queue::receive::{self, LeaseRequest};
+use crate::queue::{Demand, Return, batch, browse, moving};
 use crate::{
     Address, Attributes, Consumer, Cursor, Delivery, Error, MoveOutcome, NodeName, Properties,
     Receipt, Revive,
@@ -27,40 +29,47 @@ impl embedded_io::Read for Body<'_, '_> {
 }
 
 impl<'a> Node<'a> {
-    /// Leases the first message of the highest priority that nobody else has. It is offered again
-    /// if it is released, if `lease_ms` pass, or after a restart.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    /// Leases the first message of the highest priority that nobody else has. The message is offered
+    /// again if it is released, if `lease_ms` pass, or after a restart.
+    #[inline]
     pub fn receive(
         &mut self,
         address: &Address,
         consumer: Consumer,
         lease_ms: Option<u64>,
     ) -> Result<Option<Delivery>, Error> {
-        self.tick();
-        let number = self.local_queue(address)?;
-        self.queues.receive(number, consumer, lease_ms, Demand::Asked)
+        self.lease_first(address, &LeaseRequest { consumer, lease_ms, demand: Demand::Asked })
     }
 
     /// Like [`receive`](Self::receive), for a message that the consumer may never look at: one after
     /// the first of a batch, or one that is pushed to it. If the consumer dies, that does not count
-    /// toward the queue's limit on deliveries the first time. Under such a limit a message that has failed
-    /// goes by itself, so there may be none for this consumer until it has answered for what it holds.
+    /// toward the queue's limit on deliveries the first time. Under such a limit a message that has
+    /// failed goes by itself, so there may be none for this consumer until it has answered for what
+    /// it holds.
+    #[inline]
     pub fn prefetch(
         &mut self,
         address: &Address,
         consumer: Consumer,
         lease_ms: Option<u64>,
     ) -> Result<Option<Delivery>, Error> {
+        self.lease_first(address, &LeaseRequest { consumer, lease_ms, demand: Demand::Prefetched })
+    }
+
+    fn lease_first(
+        &mut self,
+        address: &Address,
+        request: &LeaseRequest,
+    ) -> Result<Option<Delivery>, Error> {
         self.tick();
-        let number = self.local_queue(address)?;
-        self.queues.receive(number, consumer, lease_ms, Demand::Prefetched)
+        let queue = self.local_queue(address)?;
+        receive::receive(&mut self.queues, &mut self.store, queue, request)
     }
 
     /// Prefetches up to `most` more from the queue of the message that was `last` received, as far as
     /// they are stored next to it, which costs far less for each. `take` is given each with its
     /// encoded attributes followed by its body, and says whether to go on. Returns how many there
     /// were. If that is none, [`prefetch`](Self::prefetch) may still find some.
-    #[cfg(feature = "full")]
     #[doc(hidden)]
     pub fn receive_after(
         &mut self,
@@ -71,27 +80,27 @@ impl<'a> Node<'a> {
         take: &mut dyn FnMut(&Delivery, &Properties, &[u8]) -> bool,
     ) -> Result<u32, Error> {
         self.tick();
-        self.queues.receive_after(last, (consumer, lease_ms), most, take)
+        let request = LeaseRequest { consumer, lease_ms, demand: Demand::Prefetched };
+        batch::receive_after(&mut self.queues, &mut self.store, last, &request, most, take)
     }
 
     /// The cursor that has passed all that the queue of this number holds now, and nothing that
     /// comes later.
     pub fn queue_end(&self, queue: u32) -> Cursor {
-        self.queues.end_of(queue)
+        Cursor::end_of(&self.store, QueueId(queue))
     }
 
     /// Shows the next message of any queue, in the order of delivery, and moves `cursor` past it.
-    /// Nothing is leased, so its body should be read before anything else is done. For a remote
-    /// address these are the messages that wait here.
+    /// Nothing is leased, so read the body before doing anything else. For a remote address these
+    /// are the messages that wait here.
     pub fn browse(
         &mut self,
         address: &Address,
         cursor: &mut Cursor,
     ) -> Result<Option<Delivery>, Error> {
-        supported()?;
         self.tick();
-        let number = self.queue_number(address)?;
-        self.queues.browse(number, cursor)
+        let queue = self.any_queue(address)?;
+        browse::browse(&mut self.queues, &mut self.store, queue, cursor)
     }
 
     /// Leases a message that was browsed, if it is still there and free.
@@ -101,9 +110,9 @@ impl<'a> Node<'a> {
         consumer: Consumer,
         lease_ms: Option<u64>,
     ) -> Result<Option<Delivery>, Error> {
-        supported()?;
         self.tick();
-        self.queues.claim(browsed, consumer, lease_ms, Demand::Asked)
+        let request = LeaseRequest { consumer, lease_ms, demand: Demand::Asked };
+        browse::claim(&mut self.queues, &mut self.store, browsed, &request)
     }
 
     /// [Claims](Self::claim) a message as one that is [prefetched](Self::prefetch).
@@ -114,17 +123,17 @@ impl<'a> Node<'a> {
         consumer: Consumer,
         lease_ms: Option<u64>,
     ) -> Result<Option<Delivery>, Error> {
-        supported()?;
         self.tick();
-        self.queues.claim(browsed, consumer, lease_ms, Demand::Prefetched)
+        let request = LeaseRequest { consumer, lease_ms, demand: Demand::Prefetched };
+        browse::claim(&mut self.queues, &mut self.store, browsed, &request)
     }
 
     /// Stages the move of a browsed message to the tail of another queue, or with `None` of the one
-    /// that it was last sent or moved to. It keeps its id, and what is left of its time. A quota
-    /// refuses it, whatever its policy.
+    /// that it was last sent or moved to. The message keeps its id, and what is left of its time. A
+    /// quota refuses it, whatever the quota's policy.
     ///
-    /// Returns false if it is gone, is out with a consumer or a peer, or would go back to its own
-    /// queue and needs [reviving](Self::move_or_revive).
+    /// Returns false if the message is gone, is out with a consumer or a peer, or would go back to
+    /// its own queue and needs [reviving](Self::move_or_revive).
     pub fn move_message(
         &mut self,
         browsed: &Delivery,
@@ -141,15 +150,14 @@ impl<'a> Node<'a> {
         to: Option<&Address>,
         revive: Revive,
     ) -> Result<MoveOutcome, Error> {
-        supported()?;
         self.tick();
         let mut found = NodeName::default();
         let to = to.map(|address| self.destination(address, &mut found)).transpose()?;
-        self.queues.transfer(browsed, to, revive, &mut self.links)
+        moving::transfer(&mut self.queues, &mut self.store, &mut self.links, browsed, to, revive)
     }
 
-    /// [Moves](Self::move_or_revive) one of many. Where each goes back to its own queue, one that its
-    /// queue can never take stays, as if it were not free, and does not hold up the rest.
+    /// [Moves](Self::move_or_revive) one message of many. Where each goes back to its own queue, a
+    /// message that its queue can never take stays, as if it were not free, and holds up no others.
     #[doc(hidden)]
     pub fn move_or_skip(
         &mut self,
@@ -172,8 +180,8 @@ impl<'a> Node<'a> {
         if to.node().is_some_and(|name| name != self.name()) {
             return Ok(false);
         }
-        let number = self.queue_number(to)?;
-        Ok(self.queue_number(from) == Ok(number))
+        let queue = self.any_queue(to)?;
+        Ok(self.any_queue(from) == Ok(queue))
     }
 
     /// Changes whenever a message may have become receivable, so that a host with waiting
@@ -183,14 +191,14 @@ impl<'a> Node<'a> {
     }
 
     /// Copies the body from `offset` into `buffer`, and returns how many bytes that was.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[inline]
     pub fn read_body(
         &mut self,
         delivery: &Delivery,
         offset: u32,
         buffer: &mut [u8],
     ) -> Result<usize, Error> {
-        self.queues.read_body(delivery, offset, buffer)
+        receive::read_body(&mut self.store, delivery, offset, buffer)
     }
 
     /// The body as an [`embedded_io::Read`].
@@ -199,60 +207,58 @@ impl<'a> Node<'a> {
     }
 
     /// Where a received message came from and was going.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[inline]
     pub fn properties(&mut self, delivery: &Delivery) -> Result<Properties<'_>, Error> {
-        self.queues.properties(delivery)
+        receive::read_properties(&self.queues, &mut self.store, delivery)
     }
 
-    /// Its label and the like. `buffer` must hold [`Delivery::attribute_bytes`].
+    /// A message's label and the like. `buffer` must hold [`Delivery::attribute_bytes`].
     pub fn attributes<'b>(
         &mut self,
         delivery: &Delivery,
         buffer: &'b mut [u8],
     ) -> Result<Attributes<'b>, Error> {
-        self.queues.attributes(delivery, buffer)
+        receive::read_attributes(&mut self.store, delivery, buffer)
     }
 
-    /// Stages the removal of a received message. If it is gone already, that is no error.
+    /// Stages the removal of a received message. If the message is gone already, that is no error.
     pub fn acknowledge(&mut self, receipt: &Receipt) -> Result<(), Error> {
-        self.queues.acknowledge(receipt)
+        receive::acknowledge(&mut self.queues, &mut self.store, receipt)
     }
 
     /// Acknowledges the first receipt, and as many that follow as cost next to nothing more. Returns
     /// how many that was.
-    #[cfg(feature = "full")]
     #[doc(hidden)]
     pub fn acknowledge_first(&mut self, receipts: &[Receipt]) -> Result<usize, Error> {
-        self.queues.acknowledge_first(receipts)
+        batch::acknowledge_first(&mut self.queues, &mut self.store, receipts)
     }
 
     /// Stages that a received message is a dead letter, since whoever it was for will never take
-    /// it. It does nothing once the lease has ended.
-    #[cfg(feature = "full")]
+    /// it. This does nothing once the lease has ended.
     pub fn reject(&mut self, receipt: &Receipt) -> Result<(), Error> {
-        self.queues.reject(receipt)
+        receive::reject(&mut self.queues, &mut self.store, receipt)
     }
 
     /// Puts a received message back in its place, if `consumer` still has it. That counts as a
     /// failed delivery.
     pub fn release(&mut self, consumer: Consumer, receipt: &Receipt) {
-        self.queues.release(consumer, receipt);
+        receive::put_back(&mut self.queues, &mut self.store, consumer, receipt, Return::Released);
     }
 
     /// Puts back a message that `consumer` has given no answer for, as when it unsubscribes. Unlike
     /// a release, that is not held against a message that was [prefetched](Self::prefetch).
     pub fn abandon(&mut self, consumer: Consumer, receipt: &Receipt) {
-        self.queues.abandon(consumer, receipt);
+        receive::put_back(&mut self.queues, &mut self.store, consumer, receipt, Return::Abandoned);
     }
 
     /// Puts back a message that the host knows never reached `consumer`. That is no delivery at all.
     #[doc(hidden)]
     pub fn return_unread(&mut self, consumer: Consumer, receipt: &Receipt) {
-        self.queues.return_unread(consumer, receipt);
+        receive::put_back(&mut self.queues, &mut self.store, consumer, receipt, Return::Unread);
     }
 
     /// Puts back all that a consumer has, and aborts its transactions, as when it has died.
     pub fn release_all(&mut self, consumer: Consumer) {
-        self.queues.release_all(consumer);
+        receive::release_all(&mut self.queues, &mut self.store, consumer);
     }
 }

@@ -31,7 +31,7 @@ impl Node<'_> {
     }
 
     /// `renew` comes before each step of housekeeping, and says whether it let a long job go on.
-    #[inline(always)]
+    #[inline]
     fn retry_while<T>(
         &mut self,
         mut operation: impl FnMut(&mut Self) -> Result<T, Error>,

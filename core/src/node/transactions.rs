@@ -1,6 +1,9 @@
-//! A node's transactions.
+//! A node's transactions. Without the `full` feature, beginning one is [`Error::Unsupported`].
 
-use super::{Node, supported};
+use super::Node;
+use crate::feature::require;
+use crate::ids::QueueId;
+use crate::queue::{applying, commit};
 use crate::{Consumer, Error, Receipt, Sequence, Transaction};
 
 impl Node<'_> {
@@ -8,47 +11,46 @@ impl Node<'_> {
     /// receive in it with [`enlist`](Self::enlist). A restart aborts it, as does
     /// [`release_all`](Self::release_all) for its consumer.
     pub fn begin_transaction(&mut self, consumer: Consumer) -> Result<Transaction, Error> {
-        supported()?;
-        self.queues.begin(consumer)
+        require(&mut self.queues.optional.transactions)?.begin(&mut self.store, consumer)
     }
 
-    /// Acknowledges a message if the transaction commits. Its consumer must hold the lease, which
-    /// then lasts as long as the transaction does.
+    /// Acknowledges a message if the transaction commits. The transaction's consumer must hold the
+    /// lease, which then lasts as long as the transaction does.
     pub fn enlist(&mut self, transaction: Transaction, receipt: &Receipt) -> Result<(), Error> {
-        supported()?;
-        self.queues.enlist(transaction, receipt)
+        commit::enlist(&mut self.queues, &mut self.store, transaction, receipt)
     }
 
     /// Stages a transaction's commit. Its sends take their places now, in the order they were made.
     ///
-    /// A large one is [`Error::Busy`] for a while, and may be decided already: keep calling. If the
-    /// outcome is lost in a crash, [`last_sent`](Self::last_sent) has `sequence` if and only if it
-    /// committed. That need not be the producer's next number.
+    /// A large transaction is [`Error::Busy`] for a while, and may be decided already: keep calling.
+    /// If the outcome is lost in a crash, [`last_sent`](Self::last_sent) has `sequence` if and only
+    /// if the transaction committed. `sequence` need not be the producer's next number.
     pub fn commit_transaction(
         &mut self,
         transaction: &mut Transaction,
         sequence: Option<Sequence>,
     ) -> Result<(), Error> {
-        supported()?;
         self.tick();
-        self.queues.commit(transaction, sequence, &mut self.links)
+        commit::commit(&mut self.queues, &mut self.store, transaction, sequence, &mut self.links)
     }
 
     /// Throws away a transaction's sends and puts back what it received, unless it has committed.
     pub fn abort_transaction(&mut self, transaction: Transaction) {
-        if supported().is_ok() {
-            self.queues.abort(transaction);
-        }
+        commit::abort(&mut self.queues, transaction);
     }
 
     /// Is [`Error::Busy`] while a committed transaction is half applied to the queue with this
     /// number, when its [status](Self::queue_status) may count only some of that transaction's sends.
     pub fn await_transactions(&mut self, queue: u32) -> Result<(), Error> {
-        self.queues.await_transactions(queue)
+        applying::await_queue(&mut self.queues, QueueId(queue))
     }
 
-    /// How many have been begun, and neither committed nor aborted.
+    /// How many transactions have been begun, and neither committed nor aborted.
     pub fn open_transactions(&self) -> usize {
-        supported().map_or(0, |()| self.queues.open_transactions())
+        self.queues
+            .optional
+            .transactions
+            .as_ref()
+            .map_or(0, |transactions| transactions.open_count())
     }
 }

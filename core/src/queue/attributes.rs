@@ -1,20 +1,18 @@
 //! A message's optional text: label, correlation id, reply queue and headers.
 //!
-//! They are stored and forwarded as the first bytes of the body. So the envelope stays small enough
+//! Attributes are stored and forwarded as the first bytes of the body. So the envelope stays small enough
 //! for one frame of a serial line, and a node that has no use for them only has to skip them.
 
-use serde::{Deserialize, Serialize};
-
-use crate::decode::decode;
-use crate::encode::encode;
+use crate::format::envelope::AttributeTexts;
+use crate::format::{decode, encode};
 use crate::{Error, Reason};
 
-/// As in MSMQ.
+/// The longest label, as in MSMQ.
 const LABEL_BYTES_MAX: usize = 250;
 const CORRELATION_BYTES_MAX: usize = 255;
 /// The longest address that names a node and a queue.
 pub(crate) const ADDRESS_BYTES_MAX: usize = 190;
-/// All but the headers fit in this.
+/// Room for all the attributes but the headers.
 pub(super) const TEXTS_BYTES_MAX: usize =
     LABEL_BYTES_MAX + CORRELATION_BYTES_MAX + 2 * ADDRESS_BYTES_MAX + 9;
 
@@ -25,10 +23,10 @@ pub enum Notice {
     /// The message is in its queue.
     #[error("arrived")]
     Arrived,
-    /// A consumer has acknowledged it.
+    /// A consumer has acknowledged the message.
     #[error("received")]
     Received,
-    /// It will not be received.
+    /// The message will not be received.
     #[error("failed: {0}")]
     Failed(Reason),
 }
@@ -78,39 +76,29 @@ impl<'b> Headers<'b> {
 pub struct Attributes<'b> {
     /// A description for people: at most 250 bytes.
     pub label: &'b str,
-    /// What it is about, such as the id of the request that it answers: at most 255 bytes.
+    /// What the message is about, such as the id of the request that it answers: at most 255 bytes.
     pub correlation_id: &'b str,
     /// The address of the queue for answers. The first node adds its own name to a local one.
     pub reply_to: &'b str,
-    /// Likewise, the queue for the [`Notice`]s that the sender asks for.
+    /// The address of the queue for the [`Notice`]s that the sender asks for.
     pub notify: &'b str,
     /// Set on a notice, whose correlation id is the id of the message that it is about.
     pub notice: Option<Notice>,
-    /// The sender marked the body as bytes, whether or not it reads as text. A notice's never is.
+    /// The sender marked the body as bytes, whether or not it reads as text. A notice is never so marked.
     #[doc(hidden)]
     pub is_bytes: bool,
-    /// Anything else.
+    /// Names and values of the sender's choosing.
     pub headers: Headers<'b>,
 }
 
-/// In place of a notice's code. A build that does not know this one takes it for no notice.
+/// Marks a body as bytes, in place of a notice's code. A build that does not know this code takes it for no notice.
 const BYTES_CODE: u8 = 3;
 
-/// The headers follow it, each a name and a value, to the end.
-#[derive(Default, Serialize, Deserialize)]
-struct Texts<'b> {
-    label: &'b str,
-    correlation_id: &'b str,
-    reply_to: &'b str,
-    notify: &'b str,
-    notice: u8,
-}
-
 impl<'b> Attributes<'b> {
-    /// The most that they may encode to. They count toward the size of their message.
+    /// The most that attributes may encode to. They count toward the size of their message.
     pub const BYTES_MAX: usize = 16 * 1024;
 
-    /// Writes them at the start of `buffer`, and returns that part.
+    /// Writes the attributes at the start of `buffer`, and returns that part.
     pub fn encode<'o>(&self, buffer: &'o mut [u8]) -> Result<&'o [u8], Error> {
         let Self { label, correlation_id, reply_to, notify, notice, is_bytes, headers } = *self;
         if label.len() > LABEL_BYTES_MAX
@@ -120,12 +108,12 @@ impl<'b> Attributes<'b> {
             return Err(Error::Attributes);
         }
         let room = buffer.len().min(Self::BYTES_MAX);
-        let texts = Texts {
+        let texts = AttributeTexts {
             label,
             correlation_id,
             reply_to,
             notify,
-            notice: notice.map_or(if is_bytes { BYTES_CODE } else { 0 }, Notice::code),
+            kind: notice.map_or(if is_bytes { BYTES_CODE } else { 0 }, Notice::code),
         };
         let mut length = encode(&texts, &mut buffer[..room]).ok_or(Error::Attributes)?;
         for header in headers.iter() {
@@ -134,14 +122,17 @@ impl<'b> Attributes<'b> {
         Ok(&buffer[..length])
     }
 
-    /// The reverse of [`encode`](Self::encode). What is malformed or cut short is left out.
+    /// Reads what [`encode`](Self::encode) wrote. What is malformed or cut short is left out.
     pub fn decode(mut bytes: &'b [u8]) -> Self {
-        let Some(Texts { label, correlation_id, reply_to, notify, notice }) = decode(&mut bytes)
-        else {
-            return Self::default();
-        };
-        let is_bytes = notice == BYTES_CODE;
-        let (notice, headers) = (Notice::from_code(notice), Headers { given: &[], encoded: bytes });
-        Self { label, correlation_id, reply_to, notify, notice, is_bytes, headers }
+        let Some(texts) = decode::<AttributeTexts>(&mut bytes) else { return Self::default() };
+        Self {
+            label: texts.label,
+            correlation_id: texts.correlation_id,
+            reply_to: texts.reply_to,
+            notify: texts.notify,
+            notice: Notice::from_code(texts.kind),
+            is_bytes: texts.kind == BYTES_CODE,
+            headers: Headers { given: &[], encoded: bytes },
+        }
     }
 }

@@ -1,83 +1,106 @@
 //! Receiving and acknowledging many messages in one step.
 //!
-//! Each does exactly what that many single calls would, and stops short of any message for which
-//! those would do something more.
+//! Each function does exactly what that many single calls would, and stops short of any message for
+//! which those would do something more.
 
-use super::{Consumer, Delivery, Demand, Envelope, Lease, Properties, Queues, Receipt};
+use super::receive::{self, LeaseRequest, Loaded};
+use super::{Delivery, Lease, Properties, Queues, Receipt, departure, expiry, redelivery};
 use crate::Error;
 use crate::deadline::Deadline;
-use crate::store::{Fate, LANES_PER_QUEUE, Label, PRIORITIES};
+use crate::format::envelope::Envelope;
+use crate::format::store::Disposition;
+use crate::ids::MessageKey;
+use crate::store::{SequentialRead, Store};
 
-impl Queues<'_> {
-    /// Whether the queue's next message is the one after `label`, if that is there and free.
-    fn is_next_after(&self, label: Label) -> bool {
-        self.store.lanes_of(label.lane / LANES_PER_QUEUE).iter().all(|lane| {
-            match lane.id == label.lane {
-                true => lane.offered == label.number + 1,
-                false if lane.id % PRIORITIES < label.lane % PRIORITIES => true,
-                false => lane.offered.max(lane.floor) >= lane.tail,
-            }
-        })
-    }
-
-    pub fn receive_after(
-        &mut self,
-        last: &Delivery,
-        (consumer, lease_ms): (Consumer, Option<u64>),
-        most: u32,
-        mut take: impl FnMut(&Delivery, &Properties, &[u8]) -> bool,
-    ) -> Result<u32, Error> {
-        let (mut label, mut count) = (last.place.label(), 0);
-        self.await_moves(label.lane / LANES_PER_QUEUE)?;
-        let is_ours =
-            self.lease_of(&last.receipt()).is_some_and(|it| it.1.consumer == Some(consumer));
-        let stretch = self.store.stretch_after(&last.place, most)?;
-        let Some(mut stretch) =
-            stretch.filter(|_| is_ours && self.is_next_after(label) && !self.is_suspect(label))
-        else {
-            return Ok(0);
-        };
-        let (until, mut goes_on) = (Deadline::after(self.now, lease_ms), true);
-        let reach = self.durable_reach(label.lane);
-        while goes_on && self.store.read_ahead(&mut stretch)? {
-            while goes_on && let Some((place, payload)) = self.store.next_in(&mut stretch) {
-                goes_on = false;
-                let (envelope, body) = payload.split_at(place.envelope_bytes.into());
-                let Ok(envelope) = Envelope::decode(envelope) else { break };
-                let (glance, next) = (envelope.glance(), place.label());
-                if next.number >= reach
-                    || self.is_out(next)
-                    || self.is_suspect(next)
-                    || self.is_waiting(next)
-                    || self.must_hold_back(next)
-                    || self.deadline_of(&place, &glance).is_due(self.now)
-                {
-                    break;
-                }
-                let lease = Lease::new(consumer, &place, glance.id, until, Demand::Prefetched);
-                let Ok(slot) = self.leases.grant(lease) else { break };
-                let delivery = self.delivery(&place, &glance, Some(slot as u32), true);
-                goes_on = take(&delivery, &self.properties_of(next, &envelope), body);
-                (label, count) = (next, count + 1);
-            }
-            self.handed_out(label)?;
+/// Whether the queue's next message is the one after `key`, if that is there and free.
+fn is_next_after(store: &Store, key: MessageKey) -> bool {
+    store.lanes().of_queue(key.lane.queue()).iter().all(|lane| {
+        let next_offer = lane.reader.next_offer();
+        if lane.id() == key.lane {
+            next_offer == key.number + 1
+        } else {
+            lane.id().priority() < key.lane.priority()
+                || next_offer.max(lane.floor()) >= lane.tail()
         }
-        Ok(count)
-    }
+    })
+}
 
-    pub fn acknowledge_first(&mut self, receipts: &[Receipt]) -> Result<usize, Error> {
-        let Some(first) = receipts.first() else { return Ok(0) };
-        self.note_lease_ended(first);
-        let mut count = 0;
-        if !self.leaves_traces(first.label.lane) {
-            let (leases, attempts) = (&self.leases, &self.tables.full.attempts);
-            let footprints = receipts.iter().map_while(|receipt| {
-                let lease = leases.of(receipt).filter(|_| attempts.of(receipt.label).is_none());
-                lease.map(|lease| lease.footprint)
-            });
-            count = self.store.remove_stretch(footprints, Fate::Delivered)?;
-        }
-        receipts[..count].iter().for_each(|receipt| self.leases.end(receipt.slot as usize));
-        if count > 0 { Ok(count) } else { self.acknowledge(first).map(|()| 1) }
+/// Whether a message is free, and a single receive would do nothing but lease it.
+#[inline]
+fn is_plain(queues: &Queues, store: &Store, message: &Loaded) -> bool {
+    let key = message.key();
+    !(queues.is_out(store, key)
+        || redelivery::is_suspect(queues, key)
+        || queues.awaits_retry(key)
+        || redelivery::must_hold_back(queues, key)
+        || expiry::is_due(queues, store, message))
+}
+
+/// Leases up to `most` of the messages that are stored right after `last`, and returns how many.
+/// `take` is given each with its attributes and body, and says whether to go on.
+pub(crate) fn receive_after(
+    queues: &mut Queues,
+    store: &mut Store,
+    last: &Delivery,
+    request: &LeaseRequest,
+    most: u32,
+    take: &mut dyn FnMut(&Delivery, &Properties, &[u8]) -> bool,
+) -> Result<u32, Error> {
+    let mut key = last.location.key();
+    receive::await_moves(queues, store, key.lane.queue())?;
+    let Some(mut read) = SequentialRead::after(store, &last.location, most)? else { return Ok(0) };
+    let is_held =
+        queues.leases.of(&last.receipt).is_some_and(|lease| lease.consumer == request.consumer);
+    if !is_held || !is_next_after(store, key) || redelivery::is_suspect(queues, key) {
+        return Ok(0);
     }
+    let until = Deadline::after(queues.now, request.lease_ms);
+    let reach =
+        queues.optional.reach.as_ref().map_or(u64::MAX, |reach| reach.limit(store, key.lane));
+    let mut count = 0;
+    let mut goes_on = true;
+    while goes_on && read.read_ahead(store)? {
+        while goes_on && let Some((location, payload)) = read.next(store) {
+            goes_on = false;
+            let (envelope, body) = payload.split_at(location.envelope_bytes.into());
+            let Ok(envelope) = Envelope::decode(envelope) else { break };
+            let message = Loaded { location, prefix: envelope.prefix };
+            if message.key().number >= reach || !is_plain(queues, store, &message) {
+                break;
+            }
+            let lease =
+                Lease::new(request.consumer, &location, message.prefix.id, until, request.demand);
+            let Ok(slot) = queues.leases.grant(lease) else { break };
+            key = message.key();
+            count += 1;
+            let delivery = receive::delivery(queues, store, &message, Some(slot));
+            goes_on = take(&delivery, &receive::properties(queues, key.lane, &envelope), body);
+        }
+        receive::pass(store, key);
+    }
+    Ok(count)
+}
+
+/// Acknowledges the first receipt, and those after it that one record covers. Returns how many.
+pub(crate) fn acknowledge_first(
+    queues: &mut Queues,
+    store: &mut Store,
+    receipts: &[Receipt],
+) -> Result<usize, Error> {
+    let Some(first) = receipts.first() else { return Ok(0) };
+    redelivery::note_acknowledged(queues, first);
+    let mut count = 0;
+    if !departure::may_have_requests(queues, first.key.lane) {
+        let footprints = receipts.iter().map_while(|receipt| {
+            let lease = queues.leases.of(receipt)?;
+            redelivery::attempt_of(queues, receipt.key).is_none().then_some(lease.footprint)
+        });
+        count = store.remove_front(footprints, Disposition::Delivered)?;
+    }
+    if count == 0 {
+        receive::acknowledge(queues, store, first)?;
+        return Ok(1);
+    }
+    receipts[..count].iter().for_each(|receipt| queues.leases.end(receipt.slot()));
+    Ok(count)
 }

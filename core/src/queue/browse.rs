@@ -2,115 +2,134 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::envelope::Glance;
-use super::lease::Demand;
-use super::{Consumer, Delivery, Queues};
+use super::receive::{self, LeaseRequest, Loaded};
+use super::{Delivery, Queues, expiry};
 use crate::Error;
-use crate::store::{LANES_PER_QUEUE, Place};
+use crate::format::envelope::EnvelopePrefix;
+use crate::ids::{LANES_PER_QUEUE, LaneId, QueueId};
+use crate::store::Store;
 
-/// A position in a queue. The default is its start.
+/// A position in a queue. The default is the queue's start.
 ///
-/// It stays good whatever is added or removed, and a message that comes later is still ahead of
-/// it, even at a higher priority.
+/// A cursor stays good whatever is added or removed, and a message that comes later is still ahead
+/// of it, even at a higher priority.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor([u64; LANES_PER_QUEUE as usize]);
 
 impl Cursor {
-    /// Whether a message of its queue lies behind it.
-    pub fn has_passed(&self, message: &Delivery) -> bool {
-        let label = message.place.label();
-        label.number < self.0[(label.lane % LANES_PER_QUEUE) as usize]
-    }
-}
-
-impl Queues<'_> {
-    pub fn end_of(&self, queue: u32) -> Cursor {
-        let mut end = Cursor::default();
-        for lane in self.store.lanes_of(queue) {
-            end.0[(lane.id % LANES_PER_QUEUE) as usize] = lane.tail;
+    /// The cursor that has passed all that a queue holds now.
+    pub(crate) fn end_of(store: &Store, queue: QueueId) -> Self {
+        let mut end = Self::default();
+        for lane in store.lanes().of_queue(queue) {
+            *end.in_lane(lane.id()) = lane.tail();
         }
         end
     }
 
-    pub fn browse(&mut self, queue: u32, cursor: &mut Cursor) -> Result<Option<Delivery>, Error> {
-        self.await_moves(queue)?;
-        let found = self.first_of(queue, |queues, lane| {
-            queues.next_unexpired(lane, &mut cursor.0[(lane % LANES_PER_QUEUE) as usize])
-        })?;
-        let Some((place, glance)) = found else { return Ok(None) };
-        let label = place.label();
-        cursor.0[(label.lane % LANES_PER_QUEUE) as usize] = label.number + 1;
-        let available = !self.is_out(label) && !self.is_waiting(label);
-        Ok(Some(self.delivery(&place, &glance, None, available)))
+    /// Whether a message of the cursor's queue lies behind the cursor.
+    pub fn has_passed(&self, message: &Delivery) -> bool {
+        let key = message.location.key();
+        key.number < self.0[key.lane.class().index()]
     }
 
-    /// Like [`Queues::browse`], but it changes nothing and passes over only what is damaged.
-    pub fn next_sound(
-        &mut self,
-        queue: u32,
-        cursor: &mut Cursor,
-    ) -> Result<Option<Delivery>, Error> {
-        for (offset, from) in cursor.0.iter_mut().enumerate().rev() {
-            while let Some(place) =
-                self.store.find(queue * LANES_PER_QUEUE + offset as u32, *from)?
-            {
-                *from = place.label().number + 1;
-                if self.store.check(&place)? {
-                    let glance = Glance::decode(self.store.envelope(&place))?;
-                    return Ok(Some(self.delivery(&place, &glance, None, true)));
-                }
+    /// The least number in a lane that the cursor has not passed.
+    fn in_lane(&mut self, lane: LaneId) -> &mut u64 {
+        &mut self.0[lane.class().index()]
+    }
+}
+
+/// Shows the queue's next message in the order of delivery, and moves `cursor` past it.
+pub(crate) fn browse(
+    queues: &mut Queues,
+    store: &mut Store,
+    queue: QueueId,
+    cursor: &mut Cursor,
+) -> Result<Option<Delivery>, Error> {
+    receive::await_moves(queues, store, queue)?;
+    let next = |store: &mut Store, lane| next_unexpired(queues, store, lane, cursor.in_lane(lane));
+    let Some(message) = receive::first_of_queue(store, queue, next)? else { return Ok(None) };
+    let key = message.key();
+    *cursor.in_lane(key.lane) = key.number + 1;
+    let is_available = !queues.is_out(store, key) && !queues.awaits_retry(key);
+    Ok(Some(Delivery { is_available, ..receive::delivery(queues, store, &message, None) }))
+}
+
+/// Like [`browse`], but it changes nothing and passes over only what is damaged.
+pub(crate) fn next_sound(
+    queues: &Queues,
+    store: &mut Store,
+    queue: QueueId,
+    cursor: &mut Cursor,
+) -> Result<Option<Delivery>, Error> {
+    for lane in queue.lanes().rev() {
+        let from = cursor.in_lane(lane);
+        while let Some(location) = store.find(lane, *from)? {
+            *from = location.key().number + 1;
+            if store.check(&location)? {
+                let prefix = EnvelopePrefix::decode(store.envelope(&location))?;
+                return Ok(Some(receive::delivery(
+                    queues,
+                    store,
+                    &Loaded { location, prefix },
+                    None,
+                )));
             }
         }
-        Ok(None)
     }
+    Ok(None)
+}
 
-    fn next_unexpired(
-        &mut self,
-        lane: u32,
-        from: &mut u64,
-    ) -> Result<Option<(Place, Glance)>, Error> {
-        while let Some(place) = self.store.find(lane, *from)? {
-            if self.store.load(&place)? {
-                let glance = Glance::decode(self.store.envelope(&place))?;
-                if !self.deadline_of(&place, &glance).is_due(self.now) || self.is_out(place.label())
-                {
-                    return Ok(Some((place, glance)));
-                }
-            }
-            *from = place.label().number + 1;
-            self.budget.spend()?;
+fn next_unexpired(
+    queues: &mut Queues,
+    store: &mut Store,
+    lane: LaneId,
+    from: &mut u64,
+) -> Result<Option<Loaded>, Error> {
+    while let Some(location) = store.find(lane, *from)? {
+        if let Some(message) = Loaded::load(store, &location)?
+            && (!expiry::is_due(queues, store, &message) || queues.is_out(store, message.key()))
+        {
+            return Ok(Some(message));
         }
-        Ok(None)
+        *from = location.key().number + 1;
+        queues.budget.spend()?;
     }
+    Ok(None)
+}
 
-    /// The message as it is now, loaded, if it is still there and nobody has it.
-    pub(super) fn find_free(&mut self, seen: &Delivery) -> Result<Option<(Place, Glance)>, Error> {
-        let label = seen.place.label();
-        self.await_moves(label.lane / LANES_PER_QUEUE)?;
-        let Some(place) = self.store.find_exact(label)? else { return Ok(None) };
-        if self.is_out(label) || !self.store.load(&place)? {
-            return Ok(None);
-        }
-        let glance = Glance::decode(self.store.envelope(&place))?;
-        let is_due = self.deadline_of(&place, &glance).is_due(self.now);
-        Ok((glance.id == seen.id() && !is_due).then_some((place, glance)))
+/// A browsed message as it is now, if it is still there and nobody has it.
+pub(super) fn find_free(
+    queues: &mut Queues,
+    store: &mut Store,
+    browsed: &Delivery,
+) -> Result<Option<Loaded>, Error> {
+    let key = browsed.location.key();
+    receive::await_moves(queues, store, key.lane.queue())?;
+    let Some(location) = store.find_exact(key)? else { return Ok(None) };
+    if queues.is_out(store, key) {
+        return Ok(None);
     }
+    let is_same_and_alive = |message: &Loaded, store: &Store| {
+        message.prefix.id == browsed.id() && !expiry::is_due(queues, store, message)
+    };
+    Ok(Loaded::load(store, &location)?.filter(|message| is_same_and_alive(message, store)))
+}
 
-    pub fn claim(
-        &mut self,
-        seen: &Delivery,
-        consumer: Consumer,
-        lease_ms: Option<u64>,
-        demand: Demand,
-    ) -> Result<Option<Delivery>, Error> {
-        let label = seen.place.label();
-        if self.queue_of(label.lane)?.is_outgoing() {
-            return Err(Error::WrongQueue);
+/// Leases a message that was browsed, if it is still there and free.
+pub(crate) fn claim(
+    queues: &mut Queues,
+    store: &mut Store,
+    browsed: &Delivery,
+    request: &LeaseRequest,
+) -> Result<Option<Delivery>, Error> {
+    let key = browsed.location.key();
+    if queues.catalogue.get(key.lane.queue())?.is_outgoing() {
+        return Err(Error::WrongQueue);
+    }
+    match find_free(queues, store, browsed)? {
+        Some(message) if !queues.awaits_retry(key) => {
+            receive::lease(queues, store, &message, request)
         }
-        let Some((place, glance)) = self.find_free(seen)?.filter(|_| !self.is_waiting(label))
-        else {
-            return Ok(None);
-        };
-        self.lease(&place, &glance, consumer, lease_ms, demand)
+        _ => Ok(None),
     }
 }

@@ -6,7 +6,7 @@
 
 use crate::Error;
 
-/// How many messages a step goes through: some milliseconds' worth.
+/// How many messages a step goes through, which takes some milliseconds.
 pub(super) const MESSAGES_PER_STEP: u32 = 4096;
 /// What each later call still gets once the budget has run out, so that a long job holds up no
 /// short one.

@@ -1,160 +1,103 @@
-//! Creating, finding, changing and deleting queues.
+//! The table of queues: creating, finding, changing and deleting them.
+//!
+//! # Invariants
+//!
+//! - No queue's id is given again.
+//! - The log is what says which queues exist.
 
-use heapless::String;
-use serde::{Deserialize, Serialize};
-
-use super::departure::Outcome;
-use super::policy::{self, POLICY_BYTES, Policy};
-use super::{
-    DEAD_LETTER_LANE, DEAD_LETTERS, JOURNAL_QUEUE, LOOK_UP_SLOTS, Overflow, Queues, Quota, Reason,
-    Record, Tables, Target, Usage,
-};
-use crate::deadline::Deadline;
-use crate::full::{FULL, Full};
-use crate::name::{path_hash, queue_number};
-use crate::store::{EXPRESS_LANE, Fate, LANES_PER_QUEUE, OPERATION_BYTES, STAGING_LANE};
-use crate::table::Keyed;
+use super::Usage;
+use super::settings::{QueueOptions, Settings};
+use crate::checksum::mix;
+use crate::feature::full;
+use crate::format::queue::{Definition, PolicyRecord, QueueRecord};
+use crate::ids::{LaneId, QueueId};
+use crate::name::{HISTORY, Target, path_hash, queue_number};
+use crate::store::{Snapshot, Store};
+use crate::table::{Keyed, Table};
 use crate::{Argument, Error, Guid, Limit, NodeName, QueueName};
 
-/// As in MSMQ.
-pub(super) const LABEL_BYTES_MAX: usize = 124;
-/// The names, the label and a policy aside.
+/// The size of a definition's record, without its names and its label.
 const DEFINITION_BYTES: usize = 24;
-pub(super) const NUMBER_MAX: u32 = STAGING_LANE / LANES_PER_QUEUE - 1;
-
-/// The properties of a queue. Those after `expire_at_restart` need the `full` feature.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct QueueOptions<'b> {
-    /// A description for people: at most 124 bytes, without control characters.
-    pub label: &'b str,
-    /// The most that it holds. It is all that an outgoing queue or a journal can be given, and a
-    /// journal that would refuse leaves the new message out instead.
-    pub quota: Quota,
-    /// After a restart with no trusted clock, expire the messages that have a time to live, since
-    /// nobody knows how old they are. For commands that are dangerous when stale.
-    pub expire_at_restart: bool,
-    /// Keep a copy of each message that is received, in the queue's journal.
-    pub journal: bool,
-    /// A message that is delivered this often and not acknowledged becomes a dead letter.
-    pub deliveries_max: Option<u32>,
-    /// How long such a message waits before it is offered again. Others pass it meanwhile.
-    pub retry_delay_ms: u64,
-    /// Give it a GUID, and list it in the directory if the node is in one. Not on flash.
-    #[cfg(feature = "files")]
-    pub public: bool,
-    /// What it is for, to find it by: at most 40 bytes, without control characters or outer spaces.
-    #[cfg(feature = "files")]
-    pub queue_type: &'b str,
-}
-
-impl QueueOptions<'_> {
-    /// `guid` is for a queue that becomes public.
-    fn onto(&self, policy: Policy, guid: Guid) -> Result<Policy, Error> {
-        #[cfg(feature = "files")]
-        let (public, queue_type) = (self.public, self.queue_type);
-        #[cfg(not(feature = "files"))]
-        let (public, queue_type) = (false, "");
-        let policy = Policy {
-            guid: public.then(|| policy.guid.unwrap_or(guid)),
-            queue_type: queue_type.try_into()?,
-            ..policy
-        };
-        let Self { quota, journal, deliveries_max, retry_delay_ms, .. } = *self;
-        let (quota_messages, overflow) = (quota.messages, quota.overflow);
-        Ok(Policy { quota_messages, overflow, journal, deliveries_max, retry_delay_ms, ..policy })
-    }
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Definition<'b> {
-    pub number: u32,
-    pub node: &'b str,
-    pub name: &'b str,
-    pub label: &'b str,
-    pub quota_bytes: Option<u64>,
-    pub expire_at_restart: bool,
-}
-
-#[derive(Clone, Copy, Default)]
-pub(super) struct FullQueue {
-    pub policy: Policy,
-    /// What open transactions have sent to it.
-    pub pledged: Usage,
-    /// How many more unacknowledged messages than a batch it may hand out.
-    pub reach_extension: u64,
-    /// How many messages a purge that takes several steps has removed so far.
-    pub purged_so_far: u64,
-    pub lqs_stale: bool,
-    #[cfg(feature = "files")]
-    pub edited: bool,
-}
+/// A definition and the records of its settings never both reach their greatest sizes by this much.
+const OVERESTIMATE_BYTES: usize = 16;
 
 /// Room for one queue: a local one, the dead-letter queue, or the outgoing queue for a remote one.
 #[derive(Clone, Default)]
 pub struct Queue {
-    pub(crate) number: u32,
-    pub(super) hash: u32,
-    /// Empty unless it is an outgoing queue.
-    pub(crate) node: NodeName,
-    pub(crate) name: QueueName,
-    label: String<LABEL_BYTES_MAX, u8>,
-    pub(super) quota_bytes: Option<u64>,
-    pub(super) expire_at_restart: bool,
-    pub(super) full: Full<FullQueue>,
+    id: QueueId,
+    /// MSMQ's hash of the queue's path.
+    hash: u32,
+    node: NodeName,
+    name: QueueName,
+    pub(super) settings: Settings,
+    /// What open transactions have sent to the queue.
+    pub(super) reserved: Usage,
+    /// How many more unacknowledged messages than a batch the queue may hand out.
+    pub(super) reach_extension: u64,
+    /// How many messages a purge that takes several steps has removed so far.
+    pub(super) purged_so_far: u64,
+    /// The queue's `Lqs` file is out of date.
+    pub(super) is_lqs_stale: bool,
+    /// The queue's `Lqs` file changed it at this mount, and that has not been reported.
+    pub(super) is_edited: bool,
+    /// The rows double as the buckets of a hash table of names. These are the positions at which
+    /// the queues that hash to this row were last found, the latest first.
+    hints: [u16; 8],
 }
 
 impl Queue {
+    pub(crate) fn id(&self) -> QueueId {
+        self.id
+    }
+
+    pub(crate) fn name(&self) -> &QueueName {
+        &self.name
+    }
+
+    /// The node that an outgoing queue is for. The name is empty for any other queue.
+    pub(crate) fn node(&self) -> &NodeName {
+        &self.node
+    }
+
+    pub(crate) fn target(&self) -> Target<'_> {
+        Target { node: self.node.as_str(), queue: self.name.as_str() }
+    }
+
     pub(crate) fn is_outgoing(&self) -> bool {
-        !self.node.as_str().is_empty()
+        !self.target().is_local()
     }
 
     pub(crate) fn is_history(&self) -> bool {
-        Target { node: "", queue: self.name.as_str() }.is_history()
+        self.target().is_history()
     }
 
-    /// Whether it must be kept even while it is empty.
+    /// Whether the queue must be kept even while it is empty.
     pub(crate) fn is_wanted(&self) -> bool {
-        self.quota().is_set() || FULL && self.full.pledged.messages > 0
+        self.settings.quota().is_set() || self.reserved.messages > 0
     }
 
+    /// The queue's GUID, if it is public.
     pub(crate) fn guid(&self) -> Option<Guid> {
-        self.policy().guid
-    }
-
-    #[inline(always)]
-    fn policy(&self) -> Policy {
-        if FULL { self.full.policy } else { Policy::default() }
-    }
-
-    #[inline(always)]
-    pub(super) fn quota(&self) -> Quota {
-        let Policy { quota_messages: messages, overflow, .. } = self.policy();
-        Quota { bytes: self.quota_bytes, messages, overflow }
+        self.settings.policy.guid
     }
 
     pub(crate) fn options(&self) -> QueueOptions<'_> {
-        let Policy { journal, deliveries_max, retry_delay_ms, .. } = self.policy();
-        let (label, quota, expire_at_restart) =
-            (self.label.as_str(), self.quota(), self.expire_at_restart);
-        QueueOptions {
-            label,
-            quota,
-            expire_at_restart,
-            journal,
-            deliveries_max,
-            retry_delay_ms,
-            #[cfg(feature = "files")]
-            public: self.guid().is_some(),
-            #[cfg(feature = "files")]
-            queue_type: self.full.policy.queue_type.as_str(),
-        }
+        self.settings.options()
     }
 
-    pub(super) fn definition(&self) -> Definition<'_> {
-        let Self { number, quota_bytes, expire_at_restart, .. } = *self;
-        let (node, name, label) = (self.node.as_str(), self.name.as_str(), self.label.as_str());
-        Definition { number, node, name, label, quota_bytes, expire_at_restart }
+    pub(super) fn path_hash(&self) -> u32 {
+        self.hash
+    }
+
+    fn definition(&self) -> Definition<'_> {
+        Definition {
+            id: self.id,
+            node: self.node.as_str(),
+            name: self.name.as_str(),
+            label: &self.settings.label,
+            quota_bytes: self.settings.quota_bytes,
+            expire_at_restart: self.settings.expire_at_restart,
+        }
     }
 
     fn is(&self, target: Target) -> bool {
@@ -163,288 +106,420 @@ impl Queue {
 }
 
 impl Keyed for Queue {
+    type Key = QueueId;
     const LIMIT: Limit = Limit::Queues;
 
-    fn key(&self) -> u64 {
-        self.number.into()
+    fn key(&self) -> QueueId {
+        self.id
     }
 }
 
-impl Tables<'_> {
-    pub(super) fn define(&mut self, definition: &Definition) -> Result<(), Error> {
-        let Definition { number, node, name, label, quota_bytes, expire_at_restart } = *definition;
-        let full = Full::new(|| self.queues.find(number).map(|old| *old.full).unwrap_or_default());
-        self.queues.put(Queue {
-            number,
-            hash: if crate::HUB { path_hash(name) } else { 0 },
-            node: node.parse().unwrap_or_default(),
-            name: QueueName::unchecked(name).ok_or(Error::Invalid(Argument::Name))?,
-            label: label.try_into().map_err(|_| Error::Invalid(Argument::QueueLabel))?,
-            quota_bytes,
-            expire_at_restart,
-            full,
-        })?;
-        self.next_queue = self.next_queue.max(number + 1);
-        #[cfg(feature = "history")]
-        if node.is_empty() && name == crate::name::HISTORY {
-            self.history = Some(number);
-        }
-        Ok(())
+/// Keeps the settings that the `full` feature adds, and notes changes to public queues.
+#[derive(Default)]
+pub(crate) struct Policies {
+    /// The lowest and highest of the public queues that have changed since the directory looked.
+    published: Option<(QueueId, QueueId)>,
+}
+
+impl Policies {
+    fn note_published(&mut self, queue: QueueId) {
+        let (low, high) = self.published.unwrap_or((queue, queue));
+        self.published = Some((low.min(queue), high.max(queue)));
     }
 }
 
-impl Queues<'_> {
-    /// Completes the tables after recovery. The checkpoints that follow make that durable.
-    pub fn settle_in(&mut self, downtime_known: bool) -> Result<(), Error> {
-        if FULL {
-            self.tables.date_unique(self.now);
+pub(crate) struct Catalogue<'a> {
+    /// The name of this node.
+    pub node_name: NodeName,
+    /// Some queue's `Lqs` file is out of date, or is left over from a deleted queue.
+    pub(super) is_lqs_stale: bool,
+    queues: Table<'a, Queue>,
+    next_id: QueueId,
+    /// The position of the queue that was last looked up.
+    recent: usize,
+    history: Option<QueueId>,
+    policies: Option<full::Part<Policies>>,
+}
+
+impl<'a> Catalogue<'a> {
+    pub fn new(rows: &'a mut [Queue], policies: Option<full::Part<Policies>>) -> Self {
+        Self {
+            node_name: NodeName::default(),
+            is_lqs_stale: true,
+            queues: Table::new(rows),
+            next_id: QueueId::FIRST_ORDINARY,
+            recent: 0,
+            history: None,
+            policies,
         }
-        // Opened now, so that a full table cannot stop a message from dying.
-        self.store.open_lane(DEAD_LETTER_LANE)?;
-        if FULL && self.store.keeps_express() {
-            self.store.open_lane(DEAD_LETTER_LANE | EXPRESS_LANE)?;
-        }
-        self.adopt_orphans(downtime_known)?;
-        for at in 0..self.store.lanes().len() {
-            let id = self.store.lanes()[at].id;
-            if !downtime_known && self.queue_of(id).is_ok_and(|queue| queue.expire_at_restart) {
-                self.store.expire_all(id);
-            }
-        }
-        self.flag_repeats();
-        if !FULL {
-            return Ok(());
-        }
-        if !self.tables.full.attempts.0.is_empty() {
-            self.full.retry_due = Deadline::at(0);
-        }
-        self.full.downtime_known = downtime_known;
-        self.recover_transactions()
     }
 
-    /// The queue with this number, or whose journal has it.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub fn queue(&self, number: u32) -> Result<&Queue, Error> {
-        let number = if FULL { number & !JOURNAL_QUEUE } else { number };
-        self.tables.queues.find(number).ok_or(Error::UnknownQueue)
+    /// Every queue, in the order of their ids.
+    pub fn all(&self) -> &[Queue] {
+        &self.queues
     }
 
-    pub fn queue_of(&self, lane: u32) -> Result<&Queue, Error> {
-        self.queue(lane / LANES_PER_QUEUE)
+    pub(super) fn all_mut(&mut self) -> &mut [Queue] {
+        &mut self.queues
     }
 
-    #[inline(always)]
-    pub fn holds_history(&self, lane: u32) -> bool {
-        (FULL || crate::HISTORY) && self.queue_of(lane).is_ok_and(Queue::is_history)
+    pub fn first_after(&self, id: QueueId) -> Option<&Queue> {
+        self.queues.first_after(id)
     }
 
-    /// The number of the local or outgoing queue for `target`.
-    pub fn look_up(&mut self, target: Target) -> Result<u32, Error> {
-        let queues = &self.tables.queues;
-        if !crate::HUB {
-            return Ok(queues
-                .iter()
-                .find(|queue| queue.is(target))
-                .ok_or(Error::UnknownQueue)?
-                .number);
+    /// The queue with this id, or whose journal has it.
+    #[inline]
+    pub fn get(&self, id: QueueId) -> Result<&Queue, Error> {
+        self.queues.find(id.owner()).ok_or(Error::UnknownQueue)
+    }
+
+    /// The queue that has exactly this id.
+    pub(super) fn find_mut(&mut self, id: QueueId) -> Option<&mut Queue> {
+        self.queues.find_mut(id)
+    }
+
+    /// The queue with this id, if it is local, and is not the node's own or a journal.
+    pub fn ordinary(&self, id: QueueId) -> Result<&Queue, Error> {
+        let queue = self.get(id)?;
+        if queue.is_outgoing() || id == QueueId::DEAD_LETTERS || id.is_journal() {
+            return Err(Error::WrongQueue);
         }
-        if let Some(queue) = queues.get(self.recent).filter(|queue| queue.is(target)) {
-            return Ok(queue.number);
+        Ok(queue)
+    }
+
+    pub fn is_outgoing(&self, lane: LaneId) -> bool {
+        self.get(lane.queue()).is_ok_and(Queue::is_outgoing)
+    }
+
+    pub fn holds_history(&self, lane: LaneId) -> bool {
+        self.get(lane.queue()).is_ok_and(Queue::is_history)
+    }
+
+    /// The local queue of history, once there is one.
+    pub fn history_queue(&self) -> Option<QueueId> {
+        self.history
+    }
+
+    /// No queue has had this id, or any above it.
+    pub(super) fn next_id(&self) -> QueueId {
+        self.next_id
+    }
+
+    /// Sees that an id is never given out.
+    pub(super) fn use_up(&mut self, id: QueueId) {
+        self.next_id = self.next_id.max(id.next());
+    }
+
+    /// The id of the local or outgoing queue for `target`.
+    pub fn look_up(&mut self, target: Target) -> Result<QueueId, Error> {
+        if !self.queues.get(self.recent).is_some_and(|queue| queue.is(target)) {
+            self.recent = self.search(target).ok_or(Error::UnknownQueue)?;
+            self.queues.expect(self.recent);
         }
-        if let Some(number) = queue_number(target.queue).filter(|_| target.is_local()) {
-            let queue = queues.find(number).filter(|it| !it.is_outgoing() && !it.is_history());
-            return queue.map(|_| number).ok_or(Error::UnknownQueue);
+        Ok(self.queues[self.recent].id)
+    }
+
+    fn search(&mut self, target: Target) -> Option<usize> {
+        if target.is_local()
+            && let Some(number) = queue_number(target.queue)
+        {
+            let at = self.queues.index_of(QueueId(number))?;
+            let queue = &self.queues[at];
+            return (!queue.is_outgoing() && !queue.is_history()).then_some(at);
         }
         let hash = path_hash(target.queue);
-        let is_it = |at: &usize| queues.get(*at).is_some_and(|it| it.hash == hash && it.is(target));
-        let scan = || (0..queues.len()).find(is_it).ok_or(Error::UnknownQueue);
-        self.recent = if FULL {
-            let key = crate::checksum::mix(path_hash(target.node), hash) as usize;
-            let hints = &mut self.full.positions[key % (LOOK_UP_SLOTS - 3)..][..4];
-            match hints.iter().map(|at| usize::from(*at)).find(is_it) {
-                Some(at) => at,
-                None => {
-                    let at = scan()?;
-                    hints[hints.iter().position(|hint| *hint == 0).unwrap_or(at % 4)] = at as u16;
-                    at
-                }
-            }
-        } else {
-            scan()?
-        };
-        queues.expect(self.recent);
-        Ok(queues[self.recent].number)
+        // A power of two, so that a queue's bucket seldom changes as others are added.
+        let buckets = 1 << self.queues.len().checked_ilog2()?;
+        let bucket = mix(path_hash(target.node), hash) as usize % buckets;
+        let hinted = self.queues[bucket].hints.map(usize::from);
+        let is_it =
+            |at: &usize| self.queues.get(*at).is_some_and(|row| row.hash == hash && row.is(target));
+        if let Some(at) = hinted.into_iter().find(is_it) {
+            return Some(at);
+        }
+        let at = (0..self.queues.len()).find(is_it)?;
+        let mut newer = at as u16;
+        for hint in &mut self.queues[bucket].hints {
+            newer = core::mem::replace(hint, newer);
+        }
+        Some(at)
     }
 
-    pub fn create(&mut self, target: Target, options: &QueueOptions) -> Result<u32, Error> {
+    /// Stages a new queue.
+    pub fn create(
+        &mut self,
+        store: &mut Store,
+        target: Target,
+        options: &QueueOptions,
+    ) -> Result<QueueId, Error> {
         if self.look_up(target).is_ok() {
             return Err(Error::QueueExists);
         }
-        let number = self.tables.next_queue;
-        if number > NUMBER_MAX {
+        let id = self.next_id;
+        if id > QueueId::MAX {
             return Err(Error::Limit(Limit::Queues));
         }
-        self.stage_definition(number, target, options).map(|()| number)
+        self.stage_definition(store, id, target, options)?;
+        Ok(id)
     }
 
-    pub fn configure(&mut self, number: u32, options: &QueueOptions) -> Result<(), Error> {
-        let Queue { node, name, full, .. } = self.queue(number)?.clone();
-        let is_journal = FULL && number & JOURNAL_QUEUE != 0;
-        let is_plain = *options == QueueOptions { quota: options.quota, ..QueueOptions::default() };
-        if number == DEAD_LETTERS || !is_plain && (is_journal || !node.as_str().is_empty()) {
+    /// Stages new settings. An outgoing queue or a journal can be given only a quota.
+    pub fn configure(
+        &mut self,
+        store: &mut Store,
+        id: QueueId,
+        options: &QueueOptions,
+    ) -> Result<(), Error> {
+        let queue = self.get(id)?;
+        let is_only_quota =
+            *options == QueueOptions { quota: options.quota, ..QueueOptions::default() };
+        if id == QueueId::DEAD_LETTERS || !is_only_quota && (id.is_journal() || queue.is_outgoing())
+        {
             return Err(Error::WrongQueue);
         }
-        if !is_journal {
-            return self.stage_definition(
-                number,
-                Target { node: node.as_str(), queue: name.as_str() },
-                options,
-            );
+        if id.is_journal() {
+            options.check()?;
+            self.change_settings(store, id.owner(), |settings| {
+                settings.policy.journal_quota = options.quota;
+                settings.policy.revision = settings.policy.revision.saturating_add(1);
+            })?;
+            self.mark_lqs_stale(id.owner());
+            return Ok(());
         }
-        if options.quota.messages == Some(0) {
-            return Err(Error::Invalid(Argument::ZeroLimit));
+        let (node, name) = (queue.node.clone(), queue.name.clone());
+        self.stage_definition(
+            store,
+            id,
+            Target { node: node.as_str(), queue: name.as_str() },
+            options,
+        )
+    }
+
+    /// Stages that some message in the queue may have asked for a notice or a journal copy.
+    pub(super) fn note_requests(&mut self, store: &mut Store, id: QueueId) -> Result<(), Error> {
+        if self.get(id)?.settings.policy.has_requests {
+            return Ok(());
         }
-        self.store.reserve(full.policy.bytes())?;
-        let (number, revision) = (number & !JOURNAL_QUEUE, full.policy.revision.saturating_add(1));
-        self.stage_policy(number, Policy { journal_quota: options.quota, revision, ..full.policy });
-        self.mark_lqs_stale(number);
+        self.change_settings(store, id, |settings| settings.policy.has_requests = true)
+    }
+
+    fn change_settings(
+        &mut self,
+        store: &mut Store,
+        id: QueueId,
+        change: impl FnOnce(&mut Settings),
+    ) -> Result<(), Error> {
+        if self.policies.is_none() {
+            return Err(Error::Unsupported);
+        }
+        let mut settings = self.get(id)?.settings.clone();
+        change(&mut settings);
+        store.reserve(settings.records_bytes())?;
+        self.stage_settings(store, id, &settings);
         Ok(())
+    }
+
+    /// Stages those of the records of `new` that differ. Room in the log has been reserved.
+    fn stage_settings(&mut self, store: &mut Store, id: QueueId, new: &Settings) {
+        let Some(queue) = self.queues.find_mut(id) else { return };
+        for (old, new) in queue.settings.records(id).zip(new.records(id)) {
+            if old != new {
+                store.log(&new);
+                self.replay_setting(&new);
+            }
+        }
     }
 
     fn stage_definition(
         &mut self,
-        number: u32,
+        store: &mut Store,
+        id: QueueId,
         target: Target,
         options: &QueueOptions,
     ) -> Result<(), Error> {
-        let QueueOptions { label, quota, expire_at_restart, .. } = *options;
-        if label.bytes().any(|byte| byte.is_ascii_control()) {
-            return Err(Error::Invalid(Argument::QueueLabel));
+        options.check()?;
+        let mut bytes =
+            DEFINITION_BYTES + target.node.len() + target.queue.len() + options.label.len();
+        let settings = self.extended_settings(store, id, options)?;
+        if let Some(settings) = &settings {
+            bytes += settings.records_bytes() - OVERESTIMATE_BYTES;
         }
-        if options.deliveries_max == Some(0) || quota.messages == Some(0) {
-            return Err(Error::Invalid(Argument::ZeroLimit));
+        store.reserve(bytes)?;
+        let definition = Definition {
+            id,
+            node: target.node,
+            name: target.queue,
+            label: options.label,
+            quota_bytes: options.quota.bytes,
+            expire_at_restart: options.expire_at_restart,
+        };
+        self.define(&definition)?;
+        store.log(&QueueRecord::Defined(definition));
+        if let Some(settings) = &settings {
+            // A queue may become public, or stop being so.
+            self.note_if_public(id);
+            self.stage_settings(store, id, settings);
+            self.note_if_public(id);
         }
-        let needs_full = quota.messages.is_some()
-            || quota.overflow != Overflow::Refuse
-            || options.journal
-            || options.deliveries_max.is_some()
-            || options.retry_delay_ms != 0;
-        if !FULL && needs_full {
-            return Err(Error::Unsupported);
-        }
-        let (node, name) = (target.node, target.queue);
-        let bytes = DEFINITION_BYTES + node.len() + name.len() + label.len().min(LABEL_BYTES_MAX);
-        let policies = Full::new(|| {
-            let (old, lineage) =
-                (self.queue(number).map(Queue::policy).unwrap_or_default(), &self.store.lineage);
-            let guid = Guid([lineage.epoch().id, lineage.guid[1] >> 32 << 32 | u64::from(number)]);
-            options
-                .onto(Policy { revision: old.revision.saturating_add(1), ..old }, guid)
-                .map(|new| (old, new))
-        });
-        let policy_bytes = if FULL { (*policies)?.1.bytes() } else { 0 };
-        if FULL && policy_bytes > POLICY_BYTES && !self.store.disk.on_files() {
-            return Err(Error::Unsupported);
-        }
-        self.store.reserve(bytes + policy_bytes.saturating_sub(16))?;
-        let definition =
-            Definition { number, node, name, label, quota_bytes: quota.bytes, expire_at_restart };
-        self.tables.define(&definition)?;
-        self.log(&Record::Defined(definition));
-        if FULL {
-            let (old, new) = (*policies)?;
-            self.stage_policy(number, new);
-            old.guid.or(new.guid).into_iter().for_each(|_| self.note_published(number));
-            self.mark_lqs_stale(number);
-        }
+        self.mark_lqs_stale(id);
         Ok(())
     }
 
-    pub(super) fn mark_lqs_stale(&mut self, number: u32) {
-        if FULL
-            && let Some(queue) = self.tables.queues.find_mut(number).filter(|it| !it.is_outgoing())
+    /// A queue's settings with those of `options` that the `full` feature adds, if this build has it.
+    #[inline]
+    fn extended_settings(
+        &self,
+        store: &Store,
+        id: QueueId,
+        options: &QueueOptions,
+    ) -> Result<Option<Settings>, Error> {
+        if self.policies.is_none() {
+            return if options.are_basic() { Ok(None) } else { Err(Error::Unsupported) };
+        }
+        let identity = store.identity();
+        let guid = Guid([identity.epoch().id, identity.guid[1] >> 32 << 32 | u64::from(id.0)]);
+        let mut settings = self.get(id).map(|queue| queue.settings.clone()).unwrap_or_default();
+        settings.policy.revision = settings.policy.revision.saturating_add(1);
+        settings.take_options(options, guid)?;
+        // A commit on flash has no room for a GUID or a type.
+        if !store.on_files() && (options.public || !options.queue_type.is_empty()) {
+            return Err(Error::Unsupported);
+        }
+        Ok(Some(settings))
+    }
+
+    /// Stages the deletion of a queue whose lanes are gone. Room in the log has been reserved.
+    pub(super) fn delete(&mut self, store: &mut Store, id: QueueId) {
+        self.mark_lqs_stale(id);
+        self.note_if_public(id);
+        self.forget(id);
+        store.log(&QueueRecord::Deleted { queue: id });
+    }
+
+    pub(super) fn mark_lqs_stale(&mut self, id: QueueId) {
+        if let Some(queue) = self.queues.find_mut(id)
+            && !queue.is_outgoing()
         {
-            (queue.full.lqs_stale, self.full.lqs_stale) = (true, true);
+            queue.is_lqs_stale = true;
+            self.is_lqs_stale = true;
         }
     }
 
-    /// A queue that is local, and not the node's own or a journal.
-    pub fn ordinary(&self, number: u32) -> Result<&Queue, Error> {
-        let queue = self.queue(number)?;
-        if queue.is_outgoing() || number == DEAD_LETTERS || FULL && number & JOURNAL_QUEUE != 0 {
-            Err(Error::WrongQueue)
-        } else {
-            Ok(queue)
+    fn note_if_public(&mut self, id: QueueId) {
+        if let Some(policies) = &mut self.policies
+            && self.queues.find(id).is_some_and(|queue| queue.guid().is_some())
+        {
+            policies.note_published(id);
         }
     }
 
-    /// Removes every message, and with `delete` the queue. Returns how many there were.
-    pub fn purge(&mut self, number: u32, delete: bool) -> Result<u64, Error> {
-        self.await_transactions(number)?;
-        if FULL && delete {
-            self.check_unpledged(number)?;
-        }
-        if FULL {
-            self.purge_one_by_one(number)?;
-        }
-        let mut messages = self.contents(number).messages;
-        self.store.reserve(OPERATION_BYTES + if FULL { OPERATION_BYTES } else { 0 })?;
-        let journal = (FULL && delete).then_some(number | JOURNAL_QUEUE);
-        for queue in [Some(number), journal].into_iter().flatten() {
-            self.store.clear(queue, delete)?;
-            let is_its = |lease: &super::Lease| lease.queue() == queue;
-            self.leases.for_each(is_its, |leases, slot, _| leases.end(slot));
-        }
-        if FULL {
-            if let Some(queue) = self.tables.queues.find_mut(number) {
-                messages += core::mem::take(&mut queue.full.purged_so_far);
-            }
-            if !self.tables.full.attempts.0.is_empty() {
-                self.tables.full.attempts.clear(number);
-                self.log_policy(&policy::Record::AttemptsCleared { queue: number });
-            }
-        }
-        if delete {
-            self.mark_lqs_stale(number);
-            if FULL && self.queue(number).is_ok_and(|queue| queue.guid().is_some()) {
-                self.note_published(number);
-            }
-            self.tables.queues.remove(number);
-            self.log(&Record::Deleted { number });
-            // Those who wait on it should find out.
-            self.arrivals += 1;
-        }
-        Ok(messages)
+    /// Whether a public queue has been made, changed or deleted since the last `take_published`.
+    pub fn has_published(&self) -> bool {
+        self.policies.as_ref().is_some_and(|policies| policies.published.is_some())
     }
 
-    /// Makes dead letters of all that a queue holds, over as many calls as it takes.
-    pub fn dead_letter_all(&mut self, number: u32, reason: Reason) -> Result<(), Error> {
-        self.empty_in_steps(number, Outcome::Dead(reason), |_| {})
+    /// The lowest and the highest of the public queues that have changed since the last call.
+    pub fn take_published(&mut self) -> Option<(QueueId, QueueId)> {
+        self.policies.as_mut()?.published.take()
     }
 
-    /// Empties a queue in which some senders want to hear of it, over as many calls as it takes.
-    fn purge_one_by_one(&mut self, number: u32) -> Result<(), Error> {
-        if number & JOURNAL_QUEUE != 0 || !self.queue(number)?.full.policy.watched {
-            return Ok(());
+    pub(super) fn restore(&mut self, node_name: &str, next_id: QueueId) {
+        self.node_name = node_name.parse().unwrap_or_default();
+        self.next_id = next_id;
+    }
+
+    /// Adds a queue, or gives one new names and basic settings. Nothing is staged.
+    pub(super) fn define(&mut self, definition: &Definition) -> Result<(), Error> {
+        let id = definition.id;
+        let name = QueueName::unchecked(definition.name).ok_or(Error::Invalid(Argument::Name))?;
+        let label =
+            definition.label.try_into().map_err(|_| Error::Invalid(Argument::QueueLabel))?;
+        let queue = self.queues.find_or_put(id, || Queue { id, ..Queue::default() })?;
+        queue.hash = path_hash(definition.name);
+        queue.node = definition.node.parse().unwrap_or_default();
+        queue.name = name;
+        queue.settings.label = label;
+        queue.settings.quota_bytes = definition.quota_bytes;
+        queue.settings.expire_at_restart = definition.expire_at_restart;
+        self.use_up(id);
+        if definition.node.is_empty() && definition.name == HISTORY {
+            self.history = Some(id);
         }
-        let outcome = Outcome::Gone(Fate::Purged, Reason::Purged);
-        self.empty_in_steps(number, outcome, |queue| queue.full.purged_so_far += 1)
+        Ok(())
     }
 
-    /// Removes each message of a queue by itself, and calls `count` after each.
-    fn empty_in_steps(
-        &mut self,
-        number: u32,
-        outcome: Outcome,
-        count: fn(&mut Queue),
-    ) -> Result<(), Error> {
-        for lane in number * LANES_PER_QUEUE..(number + 1) * LANES_PER_QUEUE {
-            while let Some(place) = self.store.find_staged(lane, 0)? {
-                self.budget.spend()?;
-                self.depart(&place, outcome)?;
-                count(self.tables.queues.find_mut(number).ok_or(Error::UnknownQueue)?);
+    pub(super) fn forget(&mut self, id: QueueId) {
+        self.queues.remove(id);
+    }
+
+    pub(super) fn replay_setting(&mut self, record: &PolicyRecord) {
+        // Damage may have taken the record that made the queue, and then nothing is set.
+        Settings::replay(record, |id| Some(&mut self.queues.find_mut(id)?.settings));
+    }
+
+    pub(super) fn save(&self, snapshot: &mut Snapshot) -> Result<(), Error> {
+        let name = self.node_name.as_str();
+        snapshot.put(&QueueRecord::Node { name, next_queue: self.next_id })?;
+        for queue in self.queues.iter() {
+            snapshot.put(&QueueRecord::Defined(queue.definition()))?;
+            if self.policies.is_some() {
+                let defaults = Settings::default().records(queue.id);
+                for (record, default) in queue.settings.records(queue.id).zip(defaults) {
+                    if record != default {
+                        snapshot.put(&record)?;
+                    }
+                }
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    extern crate std;
+
+    use super::*;
+    use crate::testing::{RamStorage, mount_store, rows};
+
+    fn local(queue: &str) -> Target<'_> {
+        Target { node: "", queue }
+    }
+
+    #[test]
+    fn every_queue_is_found_in_any_letter_case_as_others_come_and_go() {
+        let mut catalogue = Catalogue::new(rows(200), None);
+        let name = |number: u32| std::format!("Queue{number}");
+        for number in 2..200 {
+            let name = &name(number);
+            catalogue
+                .define(&Definition { id: QueueId(number), name, ..Default::default() })
+                .unwrap();
+        }
+        for round in 0..3 {
+            catalogue.forget(QueueId(2 + round));
+            for number in 2..200 {
+                let found = catalogue.look_up(local(&name(number).to_uppercase())).ok();
+                assert_eq!(found, (number > 2 + round).then_some(QueueId(number)));
+            }
+        }
+        assert_eq!(catalogue.look_up(local("=0000001a")), Ok(QueueId(26)));
+        let remote = Target { node: "HQ.HUB", queue: "Queue9" };
+        assert_eq!(catalogue.look_up(remote), Err(Error::UnknownQueue));
+    }
+
+    #[test]
+    fn an_id_is_never_given_again_and_a_setting_that_the_build_lacks_is_refused() {
+        let mut storage = RamStorage::default();
+        let mut store = mount_store(&mut storage);
+        let mut catalogue = Catalogue::new(rows(2), None);
+        let plain = QueueOptions::default();
+        let first = catalogue.create(&mut store, local("a"), &plain).unwrap();
+        assert_eq!(catalogue.create(&mut store, local("A"), &plain), Err(Error::QueueExists));
+        catalogue.delete(&mut store, first);
+        assert_eq!(catalogue.create(&mut store, local("a"), &plain), Ok(first.next()));
+
+        let journalled = QueueOptions { journal: true, ..plain };
+        assert_eq!(catalogue.create(&mut store, local("b"), &journalled), Err(Error::Unsupported));
     }
 }

@@ -1,21 +1,26 @@
 //! The table of messages that are out with consumers.
+//!
+//! # Invariants
+//!
+//! - A lease keeps its slot until it ends, and a [`Receipt`] names that slot.
+//! - Of the leases of one consumer and queue that fail together, only the first has any blame.
 
 use core::cmp::Reverse;
 
 use super::{Consumer, MessageId, Receipt};
 use crate::deadline::Deadline;
-use crate::full::{FULL, Full};
-use crate::store::{Footprint, LANES_PER_QUEUE, Label, PRIORITIES, Place};
-use crate::{Error, Limit};
+use crate::ids::{MessageKey, QueueId};
+use crate::store::{Footprint, Location};
+use crate::{Error, Limit, Priority};
 
-/// Where a lease stands.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Hold {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum LeaseState {
     #[default]
+    Free,
     Held,
-    /// It lasts as long as the transaction that received the message.
+    /// The lease lasts as long as the transaction that received the message.
     Enlisted,
-    /// It is over, and the message is offered again once that has been counted.
+    /// The lease is over, and the message is offered again once that has been counted.
     Failed,
 }
 
@@ -30,7 +35,7 @@ pub(crate) enum Demand {
 }
 
 /// How surely it is a message's own fault if its delivery fails.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Blame {
     /// The consumer may never have looked at the message.
     #[default]
@@ -41,68 +46,79 @@ pub(super) enum Blame {
     Alone,
 }
 
+/// How a lease ends without an acknowledgement.
+#[derive(Clone, Copy)]
+pub(crate) enum Return {
+    /// The consumer has itself given the message back.
+    Released,
+    /// The consumer has left in good order, without an answer for the message.
+    Abandoned,
+    /// The message never reached the consumer, so there was no delivery at all.
+    Unread,
+    /// The consumer has died, or its time has run out.
+    Lapsed,
+}
+
 /// Room for one message that has been received and not yet acknowledged or released.
 #[derive(Clone, Copy, Default)]
 pub struct Lease {
-    /// `None` while the slot is free.
-    pub(super) consumer: Option<Consumer>,
+    pub(super) state: LeaseState,
+    pub(super) consumer: Consumer,
     pub(super) footprint: Footprint,
-    pub(super) id: MessageId,
     pub(super) until: Deadline,
+    pub(super) blame: Blame,
+    id: MessageId,
+    demand: Demand,
     /// In a free slot, the next free one.
-    pub(super) next_free: usize,
-    pub(super) hold: Full<Hold>,
-    pub(super) blame: Full<Blame>,
-    demand: Full<Demand>,
+    next_free: usize,
 }
 
 impl Lease {
-    #[inline(always)]
+    #[inline]
     pub(super) fn new(
         consumer: Consumer,
-        place: &Place,
+        location: &Location,
         id: MessageId,
         until: Deadline,
         demand: Demand,
     ) -> Self {
-        let blame = Full::new(|| if demand == Demand::Asked { Blame::Alone } else { Blame::None });
-        let (consumer, footprint) = (Some(consumer), place.footprint);
         Self {
+            state: LeaseState::Held,
             consumer,
-            footprint,
-            id,
+            footprint: location.footprint,
             until,
-            blame,
-            demand: Full::new(|| demand),
-            ..Self::default()
+            blame: if demand == Demand::Asked { Blame::Alone } else { Blame::None },
+            id,
+            demand,
+            next_free: 0,
         }
     }
 
-    pub(super) fn queue(&self) -> u32 {
-        self.label().lane / LANES_PER_QUEUE
+    pub(super) fn key(&self) -> MessageKey {
+        self.footprint.key
+    }
+
+    pub(super) fn queue(&self) -> QueueId {
+        self.key().lane.queue()
     }
 
     /// Puts a queue's leases in the order that their messages are delivered in.
-    pub(super) fn order(&self) -> (Reverse<u32>, Label) {
-        (Reverse(self.label().lane % PRIORITIES), self.label())
-    }
-
-    pub(super) fn label(&self) -> Label {
-        self.footprint.label
+    pub(super) fn order(&self) -> (Reverse<Priority>, MessageKey) {
+        (Reverse(self.key().lane.priority()), self.key())
     }
 }
 
-pub(super) struct Leases<'a> {
+pub(crate) struct Leases<'a> {
     slots: &'a mut [Lease],
-    /// Slots from here on are free and not on the list.
+    /// The slots from here on are free, and are not on the list of free slots.
     used: usize,
     count: usize,
     first_free: usize,
     /// No lease ends sooner.
-    pub deadline: Deadline,
+    deadline: Deadline,
     /// Among the leases that failed together most lately, the slot of the first. It is `None` once
     /// all failures have been counted.
-    pub last_failed: Full<Option<usize>>,
+    last_failed: Option<usize>,
 }
 
 impl<'a> Leases<'a> {
@@ -113,140 +129,197 @@ impl<'a> Leases<'a> {
             count: 0,
             first_free: 0,
             deadline: Deadline::NEVER,
-            last_failed: Full::default(),
+            last_failed: None,
         }
     }
 
-    pub fn held(&self) -> impl Iterator<Item = &Lease> {
-        self.slots[..self.used].iter().filter(|lease| lease.consumer.is_some())
+    pub(super) fn deadline(&self) -> Deadline {
+        self.deadline
     }
 
-    /// No slot from this one on holds a lease.
-    pub fn slots_used(&self) -> usize {
-        self.used
+    /// Every lease, with its slot.
+    pub(super) fn iter(&self) -> impl Iterator<Item = (usize, &Lease)> {
+        let slots = self.slots[..self.used].iter().enumerate();
+        slots.filter(|(_, lease)| lease.state != LeaseState::Free)
     }
 
-    pub fn get(&self, slot: usize) -> Option<&Lease> {
-        self.slots[..self.used].get(slot).filter(|lease| lease.consumer.is_some())
+    #[inline]
+    pub(super) fn get(&self, slot: usize) -> Option<&Lease> {
+        self.slots[..self.used].get(slot).filter(|lease| lease.state != LeaseState::Free)
     }
 
     /// The lease that `receipt` was given for, or a later one for its message in the same slot.
-    #[inline(always)]
-    pub fn of(&self, receipt: &Receipt) -> Option<&Lease> {
-        let lease = self.get(receipt.slot as usize)?;
-        ((lease.label(), lease.id) == (receipt.label, receipt.id())).then_some(lease)
+    #[inline]
+    pub(super) fn of(&self, receipt: &Receipt) -> Option<&Lease> {
+        self.get(receipt.slot())
+            .filter(|lease| lease.key() == receipt.key && lease.id == receipt.id())
     }
 
-    pub fn slot_of(&self, label: Label) -> Option<usize> {
-        self.slots[..self.used]
-            .iter()
-            .position(|lease| lease.consumer.is_some() && lease.label() == label)
+    /// Whether a slot holds the lease of this message.
+    pub(super) fn holds(&self, slot: usize, key: MessageKey) -> bool {
+        self.get(slot).is_some_and(|lease| lease.key() == key)
     }
 
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub fn grant(&mut self, lease: Lease) -> Result<usize, Error> {
+    pub(super) fn slot_of(&self, key: MessageKey) -> Option<usize> {
+        self.iter().find(|(_, lease)| lease.key() == key).map(|(slot, _)| slot)
+    }
+
+    #[inline]
+    pub(super) fn grant(&mut self, lease: Lease) -> Result<usize, Error> {
         if self.count == self.slots.len() {
             return Err(Error::Limit(Limit::Leases));
         }
-        let mut slot = self.first_free;
+        let slot;
         if self.count == self.used {
-            (slot, self.used) = (self.used, self.used + 1);
+            slot = self.used;
+            self.used += 1;
         } else {
+            slot = self.first_free;
+            debug_assert_eq!(self.slots[slot].state, LeaseState::Free);
             self.first_free = self.slots[slot].next_free;
         }
-        (self.slots[slot], self.count) = (lease, self.count + 1);
+        self.slots[slot] = lease;
+        self.count += 1;
         self.deadline.tighten(lease.until);
         Ok(slot)
     }
 
-    pub fn end(&mut self, slot: usize) {
-        self.slots[slot] = Lease { next_free: self.first_free, ..Lease::default() };
-        (self.first_free, self.count) = (slot, self.count - 1);
+    #[inline]
+    pub(super) fn end(&mut self, slot: usize) {
+        let lease = &mut self.slots[slot];
+        debug_assert_ne!(lease.state, LeaseState::Free, "a lease ends once");
+        lease.state = LeaseState::Free;
+        lease.next_free = self.first_free;
+        self.first_free = slot;
+        self.count -= 1;
         if self.count == 0 {
-            (self.used, self.deadline) = (0, Deadline::NEVER);
+            self.used = 0;
+            self.deadline = Deadline::NEVER;
         }
     }
 
-    /// Makes a lease last as long as a transaction. Its consumer has plainly seen the message.
-    pub fn enlist(&mut self, slot: usize) {
+    /// Makes a lease last as long as a transaction. The consumer has plainly seen the message.
+    pub(super) fn enlist(&mut self, slot: usize) {
         let lease = &mut self.slots[slot];
-        *lease.hold = Hold::Enlisted;
-        *lease.blame = Blame::Alone;
+        lease.state = LeaseState::Enlisted;
+        lease.blame = Blame::Alone;
         lease.until = Deadline::NEVER;
     }
 
-    /// The leases that have failed and are not yet counted, with their slots, from slot `from` on.
-    pub fn failed(&self, from: usize) -> impl Iterator<Item = (usize, &Lease)> {
-        let leases = (from..self.used).filter_map(|slot| Some((slot, self.get(slot)?)));
-        leases.filter(|(_, lease)| *lease.hold == Hold::Failed)
-    }
-
-    /// Like [`Leases::fail`], when the consumer has itself given the message back.
-    pub fn release(&mut self, slot: usize) {
-        if FULL && *self.slots[slot].hold == Hold::Held {
-            *self.slots[slot].blame = Blame::Alone;
-        }
-        self.fail(slot);
-    }
-
-    /// Like [`Leases::fail`], when the consumer has left in good order.
-    pub fn abandon(&mut self, slot: usize) {
+    /// Ends a lease with its message unacknowledged, unless a transaction has the message.
+    pub(super) fn put_back(&mut self, slot: usize, how: Return) {
         let lease = &mut self.slots[slot];
-        if FULL && *lease.hold == Hold::Held && *lease.demand == Demand::Prefetched {
-            *lease.blame = Blame::None;
+        if lease.state != LeaseState::Held {
+            return;
+        }
+        match how {
+            Return::Unread => return self.end(slot),
+            Return::Released => lease.blame = Blame::Alone,
+            Return::Abandoned if lease.demand == Demand::Prefetched => lease.blame = Blame::None,
+            Return::Abandoned | Return::Lapsed => {}
         }
         self.fail(slot);
-    }
-
-    /// Ends a lease as if it had never been granted, unless a transaction has it.
-    pub fn cancel(&mut self, slot: usize) {
-        if !FULL || *self.slots[slot].hold == Hold::Held {
-            self.end(slot);
-        }
-    }
-
-    /// Ends a lease with its message unacknowledged, unless a transaction has it.
-    pub fn fail(&mut self, slot: usize) {
-        if !FULL {
-            self.end(slot);
-        } else if *self.slots[slot].hold == Hold::Held {
-            self.set_failed(slot);
-        }
     }
 
     /// Marks a lease as failed. If others of its consumer and queue have just failed too, only the
     /// first of them all keeps any blame.
-    pub fn set_failed(&mut self, slot: usize) {
-        *self.slots[slot].hold = Hold::Failed;
-        self.slots[slot].until = Deadline::NEVER;
-        let lease = self.slots[slot];
-        let is_fellow = |other: &Lease| {
-            (other.consumer, other.queue(), *other.hold)
-                == (lease.consumer, lease.queue(), Hold::Failed)
-        };
-        let fellow = self.last_failed.filter(|at| self.get(*at).is_some_and(is_fellow));
-        *self.last_failed = Some(slot);
-        if let Some(fellow) = fellow.filter(|fellow| *fellow != slot) {
-            let mut pair = [fellow, slot];
-            pair.sort_unstable_by_key(|at| self.slots[*at].order());
-            let [first, later] = pair;
-            *self.slots[first].blame = Blame::First.min(*self.slots[first].blame);
-            *self.slots[later].blame = Blame::None;
-            *self.last_failed = Some(first);
+    pub(super) fn fail(&mut self, slot: usize) {
+        let lease = &mut self.slots[slot];
+        lease.state = LeaseState::Failed;
+        lease.until = Deadline::NEVER;
+        let lease = &self.slots[slot];
+        let Some(other_slot) = self.last_failed.replace(slot) else { return };
+        let Some(other) = self.get(other_slot) else { return };
+        let failed_together = other_slot != slot
+            && other.state == LeaseState::Failed
+            && other.consumer == lease.consumer
+            && other.queue() == lease.queue();
+        if failed_together {
+            let is_other_first = other.order() <= lease.order();
+            let [first, later] =
+                if is_other_first { [other_slot, slot] } else { [slot, other_slot] };
+            self.slots[first].blame = Blame::First.min(self.slots[first].blame);
+            self.slots[later].blame = Blame::None;
+            self.last_failed = Some(first);
         }
     }
 
-    /// Calls `action` for the leases that `chosen` picks.
-    pub fn for_each(
+    /// Whether any lease has failed since [`Leases::failures_counted`].
+    #[inline]
+    pub(super) fn has_failures(&self) -> bool {
+        self.last_failed.is_some()
+    }
+
+    /// The leases that have failed and are not yet counted, with their slots, from slot `from` on.
+    pub(super) fn failed(&self, from: usize) -> impl Iterator<Item = (usize, &Lease)> {
+        let slots = (from..self.used).map(|slot| (slot, &self.slots[slot]));
+        slots.filter(|(_, lease)| lease.state == LeaseState::Failed)
+    }
+
+    pub(super) fn failures_counted(&mut self) {
+        self.last_failed = None;
+    }
+
+    /// Calls `action` with the slot and the key of each lease that is chosen.
+    pub(super) fn for_each(
         &mut self,
-        chosen: impl Fn(&Lease) -> bool,
-        mut action: impl FnMut(&mut Self, usize, Label),
+        is_chosen: &dyn Fn(&Lease) -> bool,
+        action: &mut dyn FnMut(&mut Self, usize, MessageKey),
     ) {
         for slot in 0..self.used {
-            if let Some(label) = self.get(slot).filter(|lease| chosen(lease)).map(Lease::label) {
-                action(self, slot, label);
+            if let Some(key) = self.get(slot).filter(|lease| is_chosen(lease)).map(Lease::key) {
+                action(self, slot, key);
             }
         }
-        self.deadline = self.held().fold(Deadline::NEVER, |first, lease| first.min(lease.until));
+        self.deadline = Deadline::earliest(self.iter().map(|(_, lease)| lease.until));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ids::LaneId;
+
+    fn grant(leases: &mut Leases, number: u64, demand: Demand) -> Result<usize, Error> {
+        let mut location = Location::default();
+        location.footprint.key = MessageKey { lane: LaneId(35), number };
+        let until = Deadline::at(100 + number);
+        leases.grant(Lease::new(Consumer(1), &location, MessageId::default(), until, demand))
+    }
+
+    #[test]
+    fn a_slot_is_used_again_once_its_lease_ends() {
+        let mut slots = [Lease::default(); 2];
+        let mut leases = Leases::new(&mut slots);
+        let first = grant(&mut leases, 1, Demand::Asked).unwrap();
+        grant(&mut leases, 2, Demand::Asked).unwrap();
+        assert_eq!(grant(&mut leases, 3, Demand::Asked), Err(Error::Limit(Limit::Leases)));
+        assert_eq!(leases.deadline(), Deadline::at(101));
+
+        leases.put_back(first, Return::Unread);
+        assert!(!leases.has_failures());
+        assert_eq!(grant(&mut leases, 3, Demand::Asked), Ok(first));
+    }
+
+    #[test]
+    fn of_those_that_fail_together_only_the_first_in_the_queue_has_any_blame() {
+        let mut slots = [Lease::default(); 3];
+        let mut leases = Leases::new(&mut slots);
+        for number in [7, 5, 6] {
+            let slot = grant(&mut leases, number, Demand::Asked).unwrap();
+            leases.put_back(slot, Return::Lapsed);
+        }
+        let blames = leases.failed(0).map(|(_, lease)| lease.blame);
+        assert!(blames.eq([Blame::None, Blame::First, Blame::None]));
+    }
+
+    #[test]
+    fn a_transaction_keeps_its_lease_whatever_the_consumer_does() {
+        let mut slots = [Lease::default(); 1];
+        let mut leases = Leases::new(&mut slots);
+        let slot = grant(&mut leases, 1, Demand::Prefetched).unwrap();
+        leases.enlist(slot);
+        leases.put_back(slot, Return::Released);
+        assert_eq!(leases.get(slot).map(|lease| lease.state), Some(LeaseState::Enlisted));
     }
 }

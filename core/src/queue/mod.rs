@@ -1,354 +1,322 @@
-//! Queues: names for groups of lanes, and what happens to a message between send and acknowledge.
+//! Queues: names for groups of lanes, and what happens to a message from send to acknowledgement.
+//!
+//! [`Queues`] holds the parts. Each part owns its state, and is given the store when it needs it.
+//!
+//! | Part | State | Feature |
+//! |---|---|---|
+//! | `Catalogue` | The queues, and their settings | |
+//! | `Leases` | The messages that are out with consumers | |
+//! | `Producers` | Each producer's last send | |
+//! | `Attempts` | The messages whose deliveries have failed | `full` |
+//! | `Reach` | How many messages a crash may repeat | `full` |
+//! | `Quotas` | The node's quota, for which messages may be dropped | `full` |
+//! | `Notices` | Notices and journal copies | `full` |
+//! | `Transactions` | The transactions that are open or being applied | `full` |
+//! | `Dedup` | The ids of unique sends | `full` |
+//! | `UnconfirmedSlots` | The consumers that send no acknowledgements | `full` |
+//! | `HistoryQueue` | Where history goes from here | `history` |
+//!
+//! An operation that spans parts is a function in the module of its job. A message comes in by
+//! [`send`] and [`admission`], goes out by [`receive`], and leaves by [`departure`].
 //!
 //! # Invariants
 //!
-//! - Queue `n` owns the 16 lanes from `16n`, and its journal one more. Numbers are never reused.
-//! - A queue of another node has an outgoing queue here, which is read by a link, not a consumer.
-//! - Every message that leaves a queue is counted under its fate.
-//! - An operation does all that could make it wait or fail before it stages anything that a
-//!   retry would repeat.
+//! - A queue of another node has an outgoing queue here, which a link reads and no consumer does.
+//! - Every message that leaves a queue is counted under its disposition.
+//! - An operation does all that could make it wait or fail before it stages anything that a retry
+//!   would repeat.
 //! - Leases live in memory alone, so a restart releases them all.
 
-mod applying;
+pub(crate) mod admission;
+pub(crate) mod applying;
 mod attempts;
 mod attributes;
-#[cfg(feature = "full")]
-mod batch;
-mod browse;
+pub(crate) mod batch;
+pub(crate) mod browse;
 mod budget;
 mod catalogue;
-mod departure;
-mod envelope;
+pub(crate) mod commit;
+pub(crate) mod dedup;
+mod delivery;
+pub(crate) mod departure;
+mod dispatch;
 mod expiry;
-#[cfg(feature = "files")]
-mod ini;
+pub(crate) mod history;
 mod lease;
 #[cfg(feature = "files")]
-mod lqs;
-mod moving;
+pub(crate) mod lqs;
+mod lqs_text;
+mod message_id;
+pub(crate) mod moving;
+mod notices;
 mod orphans;
-mod policy;
 mod producer;
+pub(crate) mod purge;
 mod quota;
-mod receive;
-mod repeats;
+mod reason;
+pub(crate) mod receive;
+mod redelivery;
+pub(crate) mod repeats;
 mod ring;
-mod send;
-mod sorting;
-mod status;
-mod traces;
-mod transaction;
-mod unconfirmed;
-mod unique;
+pub(crate) mod send;
+pub(crate) mod settings;
+pub(crate) mod status;
+mod transactions;
+pub(crate) mod unconfirmed;
 
 pub use attempts::Attempt;
+pub(crate) use attempts::Attempts;
 pub(crate) use attributes::ADDRESS_BYTES_MAX;
 pub use attributes::{Attributes, Headers, Notice};
 pub use browse::Cursor;
-pub use catalogue::{Queue, QueueOptions};
+pub(crate) use catalogue::Catalogue;
+pub use catalogue::Queue;
+pub use delivery::{Consumer, Delivery, Properties, Receipt};
 pub(crate) use departure::Outcome;
-pub(crate) use envelope::{Envelope, Glance};
-pub use envelope::{MessageId, Priority, Properties, Reason};
-pub(crate) use lease::Demand;
+pub(crate) use dispatch::Routing;
 pub use lease::Lease;
+pub(crate) use lease::{Demand, Leases, Return};
+pub use message_id::MessageId;
 pub use moving::{MoveOutcome, Revive};
-pub(crate) use policy::Record as PolicyRecord;
+pub(crate) use notices::Notices;
+pub(crate) use producer::{Eviction, Producers};
 pub use producer::{Producer, Sequence};
 pub use quota::{Overflow, Quota};
-pub(crate) use quota::{Usage, Way};
-pub use receive::{Consumer, Delivery, Receipt};
+pub(crate) use quota::{QuotaContext, Quotas, Usage};
+pub use reason::Reason;
 pub use ring::Unique;
-#[cfg(feature = "history")]
-pub(crate) use send::Onward;
-pub(crate) use send::Target;
 pub use send::{Notify, SendOptions, Upload};
-pub(crate) use sorting::Router;
+pub use settings::QueueOptions;
 pub use status::{QueueKind, QueueStatus};
-pub(crate) use transaction::Record as TransactionRecord;
-pub use transaction::{Enlistment, OpenTransaction, Transaction};
-pub(crate) use unconfirmed::is_unconfirmed_lane;
+pub(crate) use transactions::Transactions;
+pub use transactions::{Enlistment, OpenTransaction, Transaction};
 pub use unconfirmed::{Unconfirmed, UnconfirmedPosition};
-#[cfg(feature = "full")]
-pub(crate) use unique::Origin;
-pub(crate) use unique::Record as UniqueRecord;
 
-use serde::{Deserialize, Serialize};
-
+use crate::Error;
 use crate::deadline::Deadline;
-use crate::full::{FULL, Full};
-use crate::store::plausible::require;
-use crate::store::{JOURNAL_LANE, LANES_PER_QUEUE, STAGING_LANE, Snapshot, Store, decode, section};
-use crate::table::Table;
-use crate::time::{self, Timeline};
-use crate::{Error, NodeName};
-use catalogue::Definition;
+use crate::feature::{self, full, require};
+use crate::format::queue::{PolicyRecord, QueueRecord};
+use crate::format::{section, take_record};
+use crate::ids::{LaneId, MessageKey};
+use crate::store::{Snapshot, Store};
+use crate::time::{Timeline, TimelineRecord};
 
-/// The number of the dead-letter queue, which keeps all priorities in the order that they died.
-pub(crate) const DEAD_LETTERS: u32 = 1;
-const DEAD_LETTER_LANE: u32 = DEAD_LETTERS * LANES_PER_QUEUE;
-/// Set in a queue's number, it gives its journal's. The dead-letter queue's is the node's journal.
-pub(crate) const JOURNAL_QUEUE: u32 = JOURNAL_LANE / LANES_PER_QUEUE;
-/// Notices wait here to be sorted. The staging lanes after it are the transactions'.
-pub(crate) const NOTICE_LANE: u32 = STAGING_LANE;
-/// Two for each queue of a large hub, so that few collide.
-const LOOK_UP_SLOTS: usize = 8192;
-
-/// Whether it is a lane of a local or an outgoing queue, whose messages have yet to be delivered.
-#[inline(always)]
-pub(crate) fn is_ordinary_lane(lane: u32) -> bool {
-    lane >= DEAD_LETTER_LANE + LANES_PER_QUEUE && !(FULL && lane >= STAGING_LANE)
+/// The parts that a node may lack.
+pub(crate) struct OptionalParts<'a> {
+    pub attempts: Option<full::Part<Attempts<'a>>>,
+    pub reach: Option<full::Part<repeats::Reach>>,
+    pub quotas: Option<full::Part<Quotas>>,
+    pub notices: Option<full::Part<Notices>>,
+    pub transactions: Option<full::Part<Transactions<'a>>>,
+    pub dedup: Option<full::Part<dedup::Dedup<'a>>>,
+    pub unconfirmed: Option<full::Part<unconfirmed::UnconfirmedSlots>>,
+    pub history: Option<feature::history::Part<history::HistoryQueue>>,
 }
 
-/// Variants are numbered by position. New ones go at the end.
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Record<'b> {
-    Node { name: &'b str, next_queue: u32 },
-    Defined(#[serde(borrow)] Definition<'b>),
-    Deleted { number: u32 },
-    Produced(Sequence),
-    ProducerRetired { producer: u64 },
-    // `producer.rs` explains marks. The second of these is only in a checkpoint.
-    ProducedAt { last: Sequence, mark: u64 },
-    ProducersForgotten { mark: u64 },
-    Timeline(time::Record),
-}
-
-/// What the queue layer keeps in the log and the checkpoints.
-pub(crate) struct Tables<'a> {
-    pub name: NodeName,
-    pub queues: Table<'a, Queue>,
-    next_queue: u32,
+pub(crate) struct Queues<'a> {
+    /// The running time of the present call.
+    pub now: u64,
     pub timeline: Timeline,
-    /// The number of the local queue of history, once there is one.
-    #[cfg(feature = "history")]
-    pub history: Option<u32>,
-    producers: producer::Producers<'a>,
-    full: Full<FullTables<'a>>,
+    pub body_bytes_max: u32,
+    /// Changes whenever a message may have become receivable.
+    pub arrivals: u64,
+    pub budget: budget::Budget,
+    pub catalogue: Catalogue<'a>,
+    pub producers: Producers<'a>,
+    pub optional: OptionalParts<'a>,
+    leases: Leases<'a>,
+    sweep: Option<expiry::Sweep>,
+    /// Dead letters, or the end of a transaction, wait for a commit. Until then a crash would put
+    /// them back, so nothing that follows them is handed out.
+    has_staged_moves: bool,
+    /// How many messages have been given an id in this mount.
+    ids_given: u64,
 }
 
-pub(crate) struct FullTables<'a> {
-    attempts: attempts::Attempts<'a>,
-    transactions: Table<'a, OpenTransaction>,
-    enlisted: Table<'a, Enlistment>,
-    unique: ring::Ring<'a>,
-    /// The node is stopping cleanly, or during a mount that it did.
-    is_stopped: bool,
-}
-
-impl<'a> FullTables<'a> {
+impl<'a> Queues<'a> {
     pub fn new(
-        attempts: &'a mut [Attempt],
-        transactions: &'a mut [OpenTransaction],
-        enlisted: &'a mut [Enlistment],
-        unique: &'a mut [Unique],
-    ) -> Self {
-        let attempts = attempts::Attempts(Table::new(attempts));
-        Self {
-            attempts,
-            transactions: Table::new(transactions),
-            enlisted: Table::new(enlisted),
-            unique: ring::Ring::new(unique),
-            is_stopped: false,
-        }
-    }
-}
-
-impl<'a> Tables<'a> {
-    pub fn new(
-        queues: &'a mut [Queue],
-        producers: &'a mut [Producer],
-        full: Full<FullTables<'a>>,
+        catalogue: Catalogue<'a>,
+        producers: Producers<'a>,
+        leases: Leases<'a>,
+        optional: OptionalParts<'a>,
     ) -> Self {
         Self {
-            name: NodeName::default(),
-            queues: Table::new(queues),
-            next_queue: DEAD_LETTERS + 1,
+            now: 0,
             timeline: Timeline::default(),
-            #[cfg(feature = "history")]
-            history: None,
-            producers: producer::Producers::new(producers),
-            full,
+            body_bytes_max: u32::MAX,
+            arrivals: 0,
+            budget: budget::Budget::default(),
+            catalogue,
+            producers,
+            optional,
+            leases,
+            sweep: None,
+            has_staged_moves: false,
+            ids_given: 0,
         }
     }
 
-    pub fn replay(&mut self, bytes: &mut &[u8]) -> Result<(), Error> {
-        match decode(bytes)? {
-            Record::Node { name, next_queue } => {
-                (self.name, self.next_queue) = (name.parse().unwrap_or_default(), next_queue);
+    /// Takes one record of the queue layer off the front of `bytes`, and hands it to its part.
+    pub fn replay(&mut self, kind: u8, bytes: &mut &[u8]) -> Result<(), Error> {
+        match kind {
+            section::QUEUE => match take_record(bytes)? {
+                QueueRecord::Timeline(record) => self.timeline.record = record,
+                QueueRecord::Node { name, next_queue } => self.catalogue.restore(name, next_queue),
+                QueueRecord::Defined(definition) => self.catalogue.define(&definition)?,
+                QueueRecord::Deleted { queue } => self.catalogue.forget(queue),
+                record => self.producers.replay(&record),
+            },
+            section::POLICY => self.replay_policy(bytes)?,
+            section::TRANSACTION => {
+                let (transactions, dedup) = self.optional.transaction_parts()?;
+                transactions.apply(&take_record(bytes)?, dedup)?;
             }
-            Record::Defined(definition) => {
-                require(|| definition.number.checked_mul(LANES_PER_QUEUE).is_some())?;
-                self.define(&definition)?
+            section::DEDUP => {
+                let (transactions, dedup) = self.optional.transaction_parts()?;
+                dedup.apply(&take_record(bytes)?, transactions)?;
             }
-            Record::Timeline(record) => self.timeline.record = record,
-            Record::Deleted { number } => self.queues.remove(number),
-            Record::Produced(sequence) => self.producers.record(sequence, false),
-            Record::ProducedAt { last, mark } => self.producers.record_at(last, mark, false),
-            Record::ProducersForgotten { mark } => self.producers.note_forgotten(mark),
-            Record::ProducerRetired { producer } => self.producers.retire(producer),
+            _ => return Err(Error::BadRecord),
         }
         Ok(())
     }
 
+    fn replay_policy(&mut self, bytes: &mut &[u8]) -> Result<(), Error> {
+        let attempts = require(&mut self.optional.attempts)?;
+        let reach = require(&mut self.optional.reach)?;
+        match take_record(bytes)? {
+            PolicyRecord::ReachExtended { queue, messages } => {
+                reach.extend(&mut self.catalogue, queue, messages);
+            }
+            PolicyRecord::Stopped => reach.is_stop_exact = true,
+            record @ (PolicyRecord::Attempted(_)
+            | PolicyRecord::AttemptsCleared { .. }
+            | PolicyRecord::Delivered { .. }) => {
+                // A smaller table than before forgets what does not fit, so the stop was not exact.
+                reach.is_stop_exact &= attempts.replay(&record);
+            }
+            setting => self.catalogue.replay_setting(&setting),
+        }
+        Ok(())
+    }
+
+    /// Writes the records that rebuild all but the transactions.
     pub fn save(&self, snapshot: &mut Snapshot) -> Result<(), Error> {
-        let mut put = |record: Record| snapshot.put(section::QUEUE, &record);
-        put(Record::Node { name: self.name.as_str(), next_queue: self.next_queue })?;
-        if self.timeline.record != time::Record::default() {
-            put(Record::Timeline(self.timeline.record))?;
+        self.catalogue.save(snapshot)?;
+        if self.timeline.record != TimelineRecord::default() {
+            snapshot.put(&QueueRecord::Timeline(self.timeline.record))?;
         }
-        self.queues.iter().try_for_each(|queue| put(Record::Defined(queue.definition())))?;
-        self.producers.records().try_for_each(put)?;
-        if FULL {
-            self.save_policies(snapshot).and_then(|()| self.save_unique(snapshot))
-        } else {
-            Ok(())
+        self.producers.save(snapshot)?;
+        if let Some(reach) = &self.optional.reach {
+            reach.save(&self.catalogue, snapshot)?;
         }
+        if let Some(attempts) = &self.optional.attempts {
+            attempts.save(snapshot)?;
+        }
+        if let Some(dedup) = &self.optional.dedup {
+            dedup.save(snapshot)?;
+        }
+        Ok(())
     }
-}
 
-pub(crate) struct Queues<'a> {
-    pub store: Store<'a>,
-    pub tables: Tables<'a>,
-    /// The running time of the present call.
-    pub now: u64,
-    /// Changes whenever a message may have become receivable.
-    pub arrivals: u64,
-    pub body_bytes_max: u32,
-    #[cfg(feature = "history")]
-    pub onward: Onward,
-    pub budget: budget::Budget,
-    leases: lease::Leases<'a>,
-    sweep: Option<expiry::Sweep>,
-    /// Dead letters, or the end of a transaction, wait for a commit. Until then a crash would put
-    /// them back, so nothing that follows them is handed out.
-    moves_staged: bool,
-    messages_sent: u64,
-    /// The position of the queue that was last looked up.
-    recent: usize,
-    pub full: Full<FullState>,
-}
-
-/// What a build with the `full` feature keeps in memory alone.
-pub(crate) struct FullState {
-    pub node_quota: Quota,
-    /// The node holds no more than this, if it has been worked out.
-    node_bound: Option<Usage>,
-    /// The time of day less the running time, if there is one. It wraps.
-    pub wall_offset: Option<u64>,
-    /// No failed message is due for a retry sooner.
-    retry_due: Deadline,
-    /// Applying a transaction had no room, and waits until then. Likewise for sorting notices.
-    stuck_until: Deadline,
-    notices_stuck_until: Deadline,
-    /// A trusted clock said how long the node was off before this mount.
-    downtime_known: bool,
-    transactions_begun: u64,
-    pledges_unsure: bool,
-    unconfirmed: unconfirmed::Slots,
-    /// How often the next message's traces have waited for housekeeping.
-    trace_waits: u8,
-    /// The numbers of the public queues that have changed since the directory last looked.
-    published: Option<(u32, u32)>,
-    /// Where a queue whose path has this hash was last found in the table.
-    positions: [u16; LOOK_UP_SLOTS],
-    /// Some queue's `Lqs` file is out of date, or is left over from a deleted one.
-    lqs_stale: bool,
-    /// Some queue was changed by its `Lqs` file, and that has not been reported.
-    #[cfg(feature = "files")]
-    edits_unreported: bool,
-}
-
-impl Default for FullState {
-    fn default() -> Self {
-        Self {
-            node_quota: Quota::default(),
-            node_bound: None,
-            wall_offset: None,
-            retry_due: Deadline::NEVER,
-            stuck_until: Deadline::NEVER,
-            notices_stuck_until: Deadline::NEVER,
-            downtime_known: false,
-            transactions_begun: 0,
-            pledges_unsure: false,
-            unconfirmed: unconfirmed::Slots::default(),
-            trace_waits: 0,
-            published: None,
-            positions: [0; LOOK_UP_SLOTS],
-            lqs_stale: true,
-            #[cfg(feature = "files")]
-            edits_unreported: false,
-        }
-    }
-}
-
-impl<'a> Queues<'a> {
-    pub fn new(store: Store<'a>, tables: Tables<'a>, leases: &'a mut [Lease]) -> Self {
-        Self {
-            body_bytes_max: store.body_bytes_max(),
-            store,
-            tables,
-            now: 0,
-            arrivals: 0,
-            #[cfg(feature = "history")]
-            onward: Onward::Nowhere,
-            budget: budget::Budget::default(),
-            leases: lease::Leases::new(leases),
-            sweep: None,
-            moves_staged: false,
-            messages_sent: 0,
-            recent: 0,
-            full: Full::default(),
+    pub fn save_transactions(&self, snapshot: &mut Snapshot) -> Result<(), Error> {
+        match (&self.optional.transactions, &self.optional.dedup) {
+            (Some(transactions), Some(dedup)) => transactions.save(dedup, snapshot),
+            _ => Ok(()),
         }
     }
 
-    /// Stages what was held back in case the next operation would have replaced it.
-    pub fn before_commit(&mut self) {
-        self.flush_producer();
+    /// Completes the tables after recovery. The mount's checkpoints make that durable.
+    pub fn after_recovery(&mut self, store: &mut Store) -> Result<(), Error> {
+        if let Some(dedup) = &mut self.optional.dedup {
+            dedup.date_undated(self.now);
+        }
+        // The lanes are opened now, so that a full table cannot stop a message from dying.
+        store.open_lane(LaneId::DEAD_LETTERS)?;
+        if store.keeps_express() {
+            store.open_lane(LaneId::DEAD_LETTERS.express())?;
+        }
+        orphans::adopt_all(&mut self.catalogue, store, self.timeline.is_downtime_known())?;
+        expiry::expire_at_restart(self, store);
+        repeats::flag_at_mount(self, store);
+        if let Some(transactions) = &mut self.optional.transactions {
+            transactions.recover(store)?;
+        }
+        Ok(())
     }
 
     pub fn after_commit(&mut self) {
-        (self.moves_staged, self.arrivals) = (false, self.arrivals + 1);
-        #[cfg(feature = "files")]
-        self.write_lqs();
+        self.has_staged_moves = false;
+        self.arrivals += 1;
     }
 
-    /// One bounded step of housekeeping. Says whether there was any.
-    pub fn work(&mut self, router: &mut impl Router) -> Result<bool, Error> {
-        if FULL {
-            let worked = self.sort(router)? || self.end_delays();
-            // A message that a committed transaction has received must not expire meanwhile.
-            if worked || self.is_applying() {
-                return Ok(worked);
-            }
-            match self.count_failures() {
-                Ok(false) => {}
-                Err(Error::Busy) => return Ok(self.store.has_staged()),
-                result => return result,
-            }
+    /// Does one bounded step of housekeeping, and says whether there was any.
+    pub fn work(&mut self, store: &mut Store, routing: &mut dyn Routing) -> Result<bool, Error> {
+        if dispatch::step(self, store, routing)? || redelivery::end_delays(self, store) {
+            return Ok(true);
         }
-        Ok(self.expire_leases() || self.sweep()? || FULL && self.dead_letter_unconfirmed()?)
+        // A message that a committed transaction has received must not expire meanwhile.
+        if self.optional.transactions.as_deref().is_some_and(Transactions::is_applying) {
+            return Ok(false);
+        }
+        match redelivery::count_failures(self, store) {
+            Ok(false) => {}
+            Err(Error::Busy) => return Ok(store.has_staged()),
+            result => return result,
+        }
+        Ok(receive::expire_leases(self, store)
+            || expiry::sweep(self, store)?
+            || unconfirmed::dead_letter_abandoned(self, store)?)
     }
 
+    /// When [`Queues::work`] next has something to do.
     pub fn deadline(&self) -> Deadline {
-        let deadline = self.leases.deadline.min(self.store.deadline());
-        if FULL {
-            deadline
-                .min(self.full.retry_due)
-                .min(self.full.stuck_until)
-                .min(self.full.notices_stuck_until)
-                .min(self.store.starved_until())
-        } else {
-            deadline
+        let OptionalParts { attempts, transactions, notices, .. } = &self.optional;
+        (self.leases.deadline())
+            .min(attempts.as_ref().map_or(Deadline::NEVER, |attempts| attempts.retry_due()))
+            .min(transactions.as_ref().map_or(Deadline::NEVER, |part| part.stuck_until))
+            .min(notices.as_ref().map_or(Deadline::NEVER, |notices| notices.stuck_until))
+    }
+
+    /// Whether a consumer has the message, or a peer may.
+    #[inline]
+    fn is_out(&self, store: &Store, key: MessageKey) -> bool {
+        let was_handed_out =
+            store.lane(key.lane).is_some_and(|lane| key.number < lane.reader.handed_out_below());
+        was_handed_out
+            && (self.catalogue.is_outgoing(key.lane) || self.leases.slot_of(key).is_some())
+            || self.optional.transactions.as_ref().is_some_and(|part| part.has_received(key))
+    }
+
+    /// Whether the message has failed, and its next delivery is not due yet.
+    #[inline]
+    fn awaits_retry(&self, key: MessageKey) -> bool {
+        self.optional.attempts.as_ref().is_some_and(|attempts| attempts.is_waiting(key, self.now))
+    }
+
+    /// Has a message offered to consumers again.
+    fn offer_again(&mut self, store: &mut Store, key: MessageKey) {
+        if let Some(reader) = store.reader(key.lane) {
+            reader.offer_again(key.number);
+            self.arrivals += 1;
         }
     }
+}
 
-    /// The time of day at a moment of running time.
-    fn wall_time(&self, running: u64) -> Option<u64> {
-        let offset = if FULL { self.full.wall_offset? } else { return None };
-        Some(self.tables.timeline.corrected(running).wrapping_add(offset))
+impl<'a> OptionalParts<'a> {
+    /// The two parts that a transaction's records change.
+    pub fn transaction_parts(
+        &mut self,
+    ) -> Result<(&mut Transactions<'a>, &mut dedup::Dedup<'a>), Error> {
+        Ok((require(&mut self.transactions)?, require(&mut self.dedup)?))
     }
 
-    fn log(&mut self, record: &Record) {
-        self.store.log(section::QUEUE, record);
+    /// Whether the room that aborted sends take is about to come back.
+    fn is_aborting(&self) -> bool {
+        self.transactions.as_deref().is_some_and(Transactions::is_aborting)
+    }
+
+    /// Turns a lack of room into [`Error::Busy`] while that room is about to come back.
+    fn unless_aborting(&self, refusal: Error) -> Error {
+        if self.is_aborting() { Error::Busy } else { refusal }
     }
 }

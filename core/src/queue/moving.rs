@@ -1,16 +1,18 @@
 //! Moving a message to another queue, or sending it again to its own.
 
-use core::str::FromStr;
-
-use super::applying::QueueSet;
-use super::envelope::{Extras, request};
-use super::quota::Mode;
-use super::sorting::Router;
-use super::{Delivery, Envelope, Queues, Quota, Reason, Target, is_ordinary_lane};
-use crate::store::{
-    ENVELOPE_BYTES_MAX, EXPRESS_LANE, Fate, JOURNAL_LANE, LANES_PER_QUEUE, is_express,
+use super::admission::{self, Mode};
+use super::send::Submission;
+use super::transactions::QueueSet;
+use super::{
+    Delivery, Queues, Quota, Reason, Routing, applying, browse, departure, notices, receive,
 };
-use crate::{Argument, Error};
+use crate::Error;
+use crate::format::envelope::{Envelope, EnvelopePrefix, Requests};
+use crate::format::message::ENVELOPE_BYTES_MAX;
+use crate::format::store::Disposition;
+use crate::ids::LaneClass;
+use crate::name::Target;
+use crate::store::Store;
 
 /// Which dead letters and copies to deliver after all, of those that are otherwise left where
 /// they are. The default is none.
@@ -37,118 +39,90 @@ pub enum MoveOutcome {
     PossiblyUnread,
 }
 
-impl Reason {
-    /// The reasons that this build knows.
-    pub fn all() -> impl Iterator<Item = Self> {
-        (1..).map(Self::from_code).take_while(|it| *it != Self::Refused).chain([Self::Refused])
-    }
-
-    /// The name by which dead letters are chosen, which [`FromStr`] reads.
-    pub fn keyword(self) -> &'static str {
-        match self {
-            Self::UnknownQueue => "unknown-queue",
-            Self::TooLarge => "too-large",
-            Self::Expired => "expired",
-            Self::RoutingLoop => "routing-loop",
-            Self::NoRoute => "no-route",
-            Self::Unreached => "unreached",
-            Self::TooManyDeliveries => "too-many-deliveries",
-            Self::PeerRemoved => "peer-removed",
-            Self::InDoubt => "in-doubt",
-            Self::Quota => "quota",
-            Self::Purged => "purged",
-            Self::Damage => "damage",
-            Self::Forbidden => "forbidden",
-            Self::Rejected => "rejected",
-            Self::PossiblyUnread => "possibly-unread",
-            Self::Refused => "refused",
-        }
-    }
+/// Whether a leap of the clock, since taken back, could be all that expired the message.
+fn may_have_expired_early(queues: &mut Queues, envelope: &Envelope) -> bool {
+    let catalogue = &mut queues.catalogue;
+    let queue = catalogue.look_up(envelope.target()).and_then(|id| catalogue.get(id));
+    let expires_at_restart = queue.is_ok_and(|queue| queue.settings.expire_at_restart);
+    !expires_at_restart && queues.timeline.has_leapt_since(envelope.prefix.arrived)
 }
 
-impl FromStr for Reason {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        Self::all().find(|reason| reason.keyword() == text).ok_or(Error::Invalid(Argument::Reason))
+/// The start of the envelope that a message has after a move.
+fn moved_prefix(queues: &Queues, old: &EnvelopePrefix, is_expired: bool) -> EnvelopePrefix {
+    let mut extras = old.extras();
+    let mut lifetime_ms = old.deadline(&queues.timeline).remaining(queues.now);
+    if is_expired {
+        // A message that was only late in reaching its queue may have time left to be received.
+        let extension_ms = core::mem::take(&mut extras.extension_ms);
+        let whole_ms = old.lifetime_ms.and_then(|reach_ms| reach_ms.checked_add(extension_ms));
+        let left_ms = queues.timeline.deadline(old.arrived, whole_ms).remaining(queues.now);
+        lifetime_ms = left_ms.filter(|left_ms| extension_ms != 0 && *left_ms > 0);
     }
+    EnvelopePrefix { id: old.id, arrived: queues.now, lifetime_ms, extras: Some(extras) }
 }
 
-impl Queues<'_> {
-    /// Whether a leap of the clock, since taken back, could be all that expired the message.
-    fn may_have_expired_early(&mut self, envelope: &Envelope) -> bool {
-        let queue = self.look_up(envelope.target()).and_then(|number| self.queue(number));
-        let expires_at_restart = queue.is_ok_and(|queue| queue.expire_at_restart);
-        !expires_at_restart && self.tables.timeline.has_leapt_since(envelope.arrived)
+/// Moves a message to `to`, or to where it was last sent. The message is copied, because its
+/// envelope changes.
+pub(crate) fn transfer(
+    queues: &mut Queues,
+    store: &mut Store,
+    routing: &mut dyn Routing,
+    browsed: &Delivery,
+    to: Option<Target>,
+    revive: Revive,
+) -> Result<MoveOutcome, Error> {
+    let Some(message) = browse::find_free(queues, store, browsed)? else {
+        return Ok(MoveOutcome::NotFree);
+    };
+    let from = message.key().lane;
+    let reason = browsed.reason();
+    let mut old_buffer = [0; ENVELOPE_BYTES_MAX];
+    let mut old = Envelope::decode(store.copy_envelope(&message.location, &mut old_buffer)?)?;
+    old.keep_if_leapt(&queues.timeline);
+    let Target { node, queue } = to.unwrap_or(old.target());
+    let is_expired = old.prefix.deadline(&queues.timeline).is_due(queues.now)
+        || reason.is_some_and(Reason::is_expiry) && !may_have_expired_early(queues, &old);
+    // To name another queue for a message is to ask for it, so it needs no reviving.
+    if node == old.node && queue.eq_ignore_ascii_case(old.target().queue) {
+        if is_expired && !revive.expired {
+            return Ok(MoveOutcome::Expired);
+        } else if reason == Some(Reason::PossiblyUnread) && !revive.possibly_unread {
+            return Ok(MoveOutcome::PossiblyUnread);
+        }
     }
 
-    /// Moves a message to `to`, or to where it was last sent. It is copied, because its envelope
-    /// changes.
-    pub fn transfer(
-        &mut self,
-        seen: &Delivery,
-        to: Option<Target>,
-        revive: Revive,
-        router: &mut dyn Router,
-    ) -> Result<MoveOutcome, Error> {
-        let Some((place, glance)) = self.find_free(seen)? else { return Ok(MoveOutcome::NotFree) };
-        let (from, reason) = (place.label().lane, seen.reason());
-        let mut old = [0; ENVELOPE_BYTES_MAX];
-        let mut old = Envelope::decode(self.copy_envelope(&place, &mut old)?)?;
-        old.keep_if_leapt(&self.tables.timeline);
-        let Target { node, queue } = to.unwrap_or(old.target());
-        let is_expired = old.deadline(&self.tables.timeline).is_due(self.now)
-            || reason.is_some_and(Reason::is_expiry) && !self.may_have_expired_early(&old);
-        // To name another queue for a message is to ask for it.
-        if node == old.node && queue.eq_ignore_ascii_case(old.target().queue) {
-            if is_expired && !revive.expired {
-                return Ok(MoveOutcome::Expired);
-            } else if reason == Some(Reason::PossiblyUnread) && !revive.possibly_unread {
-                return Ok(MoveOutcome::PossiblyUnread);
-            }
-        }
-
-        let mut extras = old.extras.unwrap_or_default();
-        let mut lifetime = old.deadline(&self.tables.timeline).remaining(self.now);
-        if is_expired {
-            // One that was only late in reaching its queue may have time left to be received.
-            let reprieve = core::mem::take(&mut extras.reprieve);
-            let whole_life = old.lifetime.and_then(|it| it.checked_add(reprieve));
-            let end = self.tables.timeline.deadline(old.arrived, whole_life);
-            lifetime = end.remaining(self.now).filter(|left| reprieve != 0 && *left > 0);
-        }
-        if from & JOURNAL_LANE != 0 {
-            extras.requests &= !request::JOURNAL;
-        }
-        let was_delivered = self.delivery(&place, &glance, None, true).may_be_repeat()
-            || reason.is_some_and(Reason::may_have_been_delivered)
-            || from & JOURNAL_LANE != 0;
-        if was_delivered {
-            extras.requests |= request::REPEAT;
-        }
-        let extras = (extras != Extras::default()).then_some(extras);
-        let mut envelope =
-            Envelope { arrived: self.now, lifetime, extras, hops: 0, node, queue, ..old };
-        envelope.grant_reprieve();
-
-        let offset =
-            u32::from(seen.priority().level()) | if is_express(from) { EXPRESS_LANE } else { 0 };
-        let lane = router.lane_for(envelope.target(), offset, self)?;
-        if lane / LANES_PER_QUEUE == from / LANES_PER_QUEUE {
-            return Err(Error::WrongQueue);
-        }
-        self.await_turn(QueueSet::of(lane / LANES_PER_QUEUE))?;
-        let (bytes, mut way) = (place.footprint.body_bytes as usize, router.way(lane, self));
-        way.within_node = is_ordinary_lane(from);
-        if way.peer == router.way(from, self).peer {
-            way.quota = Quota::default();
-        }
-        let plan = self.admit(lane, bytes, &way, envelope.requests(), Mode::Move)?;
-        self.reserve_for_several()?;
-        self.store.reserve_removal(&place.footprint, 0)?;
-        let mut new = [0; ENVELOPE_BYTES_MAX];
-        let copy = self.store.copy(&envelope.heading(lane, &mut new)?, &place)?;
-        self.remove(&place.footprint, Fate::Delivered)?;
-        self.admitted(&copy, &plan).map(|()| MoveOutcome::Moved)
+    let mut prefix = moved_prefix(queues, &old.prefix, is_expired);
+    let mut extras = prefix.extras();
+    if from.is_journal() {
+        extras.requests.set(Requests::JOURNAL, false);
     }
+    let was_delivered = receive::delivery(queues, store, &message, None).may_be_repeat()
+        || reason.is_some_and(Reason::may_have_been_delivered)
+        || from.is_journal();
+    extras.requests.set(Requests::REPEAT, was_delivered);
+    prefix.extras = extras.unless_default();
+    let mut envelope = Envelope { prefix, hops: 0, node, queue, ..old };
+    envelope.extend_lifetime_at_last_node();
+
+    let class = LaneClass::new(browsed.priority(), from.is_express());
+    let lane = routing.lane_for(queues, store, envelope.target(), class)?;
+    if lane.queue() == from.queue() {
+        return Err(Error::WrongQueue);
+    }
+    applying::await_turn(queues, QueueSet::of(lane.queue()))?;
+    let mut context = routing.quota_context(queues, store, lane);
+    context.is_within_node = from.is_ordinary();
+    if context.peer == routing.quota_context(queues, store, from).peer {
+        context.peer_quota = Quota::default();
+    }
+    let new = Submission { lane, envelope: &envelope, context: &context, sequence: None };
+    let candidate = new.candidate(message.location.body_bytes() as usize, Mode::Move);
+    let plan = admission::admit(queues, store, &candidate)?;
+    notices::reserve_compound(store)?;
+    store.reserve_removal(&message.location.footprint, 0)?;
+    let mut new_buffer = [0; ENVELOPE_BYTES_MAX];
+    let copy = store.append_copy(&new.for_store(queues, &mut new_buffer)?, &message.location)?;
+    departure::remove(queues, store, &message.location.footprint, Disposition::Delivered)?;
+    admission::admitted(queues, store, &copy, &plan)?;
+    Ok(MoveOutcome::Moved)
 }

@@ -1,94 +1,111 @@
-//! Lanes whose queue is in no table, because damage took the record that made it.
+//! Lanes whose queue is in no table, because damage took the record that made the queue.
 //!
 //! Each message's envelope names its queue, so the queue is made again under that name, and an
 //! outgoing one is forwarded as before. No mount fails for such a lane.
 
-use super::catalogue::Definition;
-use super::{DEAD_LETTERS, Envelope, JOURNAL_QUEUE, Queues, Target};
-use crate::full::FULL;
-use crate::name::queue_number;
-use crate::store::{ENVELOPE_BYTES_MAX, LANES_PER_QUEUE, STAGING_LANE};
+use super::Catalogue;
+use crate::format::envelope::Envelope;
+use crate::format::message::ENVELOPE_BYTES_MAX;
+use crate::format::queue::Definition;
+use crate::ids::{LaneId, QueueId};
+use crate::name::{Target, queue_number};
+use crate::store::{Location, Store};
 use crate::{Damage, Error, Limit, NodeName, QueueName};
 
-impl Queues<'_> {
-    /// Gives every lane a queue. The checkpoints that follow make that durable.
-    pub(super) fn adopt_orphans(&mut self, downtime_known: bool) -> Result<(), Error> {
-        let mut from = 0;
-        while let at = self.store.lanes().position(from)
-            && let Some(id) = self.store.lanes().get(at).map(|lane| lane.id)
-        {
-            from = u64::from(id) + 1;
-            let number = (id / LANES_PER_QUEUE) & !(JOURNAL_QUEUE * u32::from(FULL));
-            if FULL && id & STAGING_LANE != 0 || self.tables.queues.find(number).is_some() {
-                continue;
-            }
-            self.tables.next_queue = self.tables.next_queue.max(number + 1);
-            if number == DEAD_LETTERS {
-                self.name_orphan(number, "", QueueName::dead_letters().as_str())?;
-                continue;
-            }
-            match self.adopt(number, downtime_known) {
-                // The messages stay, for a mount that has a row to spare.
-                Err(Error::Limit(Limit::Queues)) => self.store.disk.report(Damage::Unnamed(number)),
-                result => result?,
-            }
+/// Gives every lane a queue. The mount's checkpoints make that durable.
+pub(super) fn adopt_all(
+    catalogue: &mut Catalogue,
+    store: &mut Store,
+    is_downtime_known: bool,
+) -> Result<(), Error> {
+    let mut from = Some(LaneId::default());
+    while let Some(lane) =
+        from.and_then(|from| store.lanes().first_from(from)).map(|lane| lane.id())
+    {
+        from = lane.0.checked_add(1).map(LaneId);
+        let queue = lane.queue().owner();
+        if lane.is_staging() || catalogue.get(queue).is_ok() {
+            continue;
         }
-        Ok(())
-    }
-
-    fn adopt(&mut self, number: u32, downtime_known: bool) -> Result<(), Error> {
-        let mut buffer = [0; ENVELOPE_BYTES_MAX];
-        let lanes = number * LANES_PER_QUEUE..(number + 1) * LANES_PER_QUEUE;
-        let journal = FULL.then_some((number | JOURNAL_QUEUE) * LANES_PER_QUEUE);
-        let mut envelopes =
-            lanes.clone().chain(journal).map(|lane| self.first_envelope(lane, &mut buffer));
-        let Some(length) = envelopes.find_map(Result::transpose).transpose()? else {
-            lanes.chain(journal).for_each(|lane| self.store.forget_lane(lane));
-            return Ok(());
-        };
-        let target = Envelope::decode(&buffer[..length]).ok().map(|it| it.target());
-        let Some(target) = target.filter(|it| self.can_take_name(*it)) else {
-            self.name_orphan(number, "", QueueName::numbered("recovered-", number).as_str())?;
-            self.store.disk.report(Damage::Unnamed(number));
-            return Ok(());
-        };
-        self.name_orphan(number, target.node, target.queue)?;
-        self.store.disk.report(Damage::QueueRecord(number));
-        if target.is_local() && !downtime_known {
-            // The queue may have had `expire_at_restart`, and a stale command is the greater harm.
-            lanes.for_each(|lane| self.store.expire_all(lane));
+        catalogue.use_up(queue);
+        if queue == QueueId::DEAD_LETTERS {
+            define(
+                catalogue,
+                queue,
+                Target { node: "", queue: QueueName::dead_letters().as_str() },
+            )?;
+            continue;
         }
-        Ok(())
-    }
-
-    /// Copies the envelope of the lane's first whole message, and returns its length.
-    fn first_envelope(&mut self, lane: u32, into: &mut [u8]) -> Result<Option<usize>, Error> {
-        let mut from = 0;
-        while let Some(place) = self.store.find(lane, from)? {
-            if self.store.check(&place)? {
-                let envelope = self.store.envelope(&place);
-                into[..envelope.len()].copy_from_slice(envelope);
-                return Ok(Some(envelope.len()));
-            }
-            from = place.label().number + 1;
+        match adopt(catalogue, store, queue, is_downtime_known) {
+            // The messages stay, for a mount that has a row to spare.
+            Err(Error::Limit(Limit::Queues)) => store.damage().add(Damage::Unnamed(queue.0)),
+            result => result?,
         }
-        Ok(None)
     }
+    Ok(())
+}
 
-    /// Two outgoing queues with one name both drain, but a consumer would find only one local queue.
-    fn can_take_name(&mut self, target: Target) -> bool {
-        let Some(name) = QueueName::unchecked(target.queue) else { return false };
-        if !target.is_local() {
-            return NodeName::is_canonical(target.node);
+fn adopt(
+    catalogue: &mut Catalogue,
+    store: &mut Store,
+    queue: QueueId,
+    is_downtime_known: bool,
+) -> Result<(), Error> {
+    let mut whole = None;
+    for lane in queue.lanes().chain([queue.journal().first_lane()]) {
+        if whole.is_none() {
+            whole = first_whole(store, lane)?;
         }
-        (name.is_ordinary() || target.is_history())
-            && queue_number(target.queue).is_none()
-            && self.look_up(target).is_err()
     }
+    let Some(location) = whole else {
+        queue.lanes().for_each(|lane| store.forget_lane(lane));
+        store.forget_lane(queue.journal().first_lane());
+        return Ok(());
+    };
+    let mut buffer = [0; ENVELOPE_BYTES_MAX];
+    let envelope = Envelope::decode(store.copy_envelope(&location, &mut buffer)?);
+    let target = envelope.ok().map(|envelope| envelope.target());
+    let Some(target) = target.filter(|target| can_take_name(catalogue, *target)) else {
+        let name = QueueName::numbered("recovered-", queue.0);
+        define(catalogue, queue, Target { node: "", queue: name.as_str() })?;
+        store.damage().add(Damage::Unnamed(queue.0));
+        return Ok(());
+    };
+    define(catalogue, queue, target)?;
+    store.damage().add(Damage::QueueRecord(queue.0));
+    if target.is_local() && !is_downtime_known {
+        // The queue may have had `expire_at_restart`, and a stale command is the greater harm.
+        queue.lanes().for_each(|lane| store.deadlines().expire_all(lane));
+    }
+    Ok(())
+}
 
-    fn name_orphan(&mut self, number: u32, node: &str, name: &str) -> Result<(), Error> {
-        self.tables.define(&Definition { number, node, name, ..Definition::default() })?;
-        self.mark_lqs_stale(number);
-        Ok(())
+/// The lane's first message that passes its checksum.
+fn first_whole(store: &mut Store, lane: LaneId) -> Result<Option<Location>, Error> {
+    let mut from = 0;
+    while let Some(location) = store.find(lane, from)? {
+        if store.check(&location)? {
+            return Ok(Some(location));
+        }
+        from = location.key().number + 1;
     }
+    Ok(None)
+}
+
+/// Two outgoing queues with one name both drain, but a consumer would find only one local queue.
+fn can_take_name(catalogue: &mut Catalogue, target: Target) -> bool {
+    let Some(name) = QueueName::unchecked(target.queue) else { return false };
+    if !target.is_local() {
+        return NodeName::is_canonical(target.node);
+    }
+    (name.is_ordinary() || target.is_history())
+        && queue_number(target.queue).is_none()
+        && catalogue.look_up(target).is_err()
+}
+
+fn define(catalogue: &mut Catalogue, id: QueueId, target: Target) -> Result<(), Error> {
+    let Target { node, queue: name } = target;
+    catalogue.define(&Definition { id, node, name, ..Definition::default() })?;
+    catalogue.mark_lqs_stale(id);
+    Ok(())
 }

@@ -1,25 +1,26 @@
-//! Remembering each producer's last send, so that repeating it does no harm.
+//! Remembering each producer's last send, so that repeating that send does no harm.
 //!
 //! A send is accepted only if it is the producer's next. So what a producer has had accepted is
 //! always an unbroken run from one, and a single number describes it.
 //!
-//! A hub forgets producers, and one that it does not know may or may not have sent. So each use has
+//! A hub evicts producers, and one that it does not know may or may not have sent. So each use has
 //! a rising *mark*, and the node keeps the highest that it has forgotten. A producer that took the
 //! present mark before it sent can then be told the truth, or that the truth is lost.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Queues, Record};
-use crate::full::{FULL, Full};
+use crate::feature::hub;
+use crate::format::queue::QueueRecord;
+use crate::store::{Snapshot, Store};
 use crate::table::{Keyed, Table};
 use crate::{Argument, Error, Limit};
 
 /// One send of one producer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sequence {
-    /// Chosen at random by the producer.
+    /// A number that the producer has chosen at random.
     pub producer: u64,
-    /// One for its first send, and one more for each that is accepted.
+    /// One for the producer's first send, and one more for each that is accepted.
     pub number: u64,
 }
 
@@ -27,12 +28,13 @@ pub struct Sequence {
 #[derive(Clone, Copy, Default)]
 pub struct Producer {
     last: Sequence,
-    used: u64,
-    /// It has sent only express messages, so it is in no log or checkpoint.
-    volatile: Full<bool>,
+    mark: u64,
+    /// The producer has sent only express messages, so it is in no log or checkpoint.
+    is_volatile: bool,
 }
 
 impl Keyed for Producer {
+    type Key = u64;
     const LIMIT: Limit = Limit::Producers;
 
     fn key(&self) -> u64 {
@@ -40,129 +42,194 @@ impl Keyed for Producer {
     }
 }
 
-/// Only a build that can forget producers logs their marks.
-fn record_of(last: Sequence, mark: u64) -> Record<'static> {
-    if crate::HUB { Record::ProducedAt { last, mark } } else { Record::Produced(last) }
+/// Makes room in a full table of producers.
+#[derive(Default)]
+pub(crate) struct Eviction {
+    /// The highest mark of any producer that has been forgotten.
+    forgotten: u64,
 }
 
-pub(super) struct Producers<'a> {
+impl Eviction {
+    /// The producer to forget. Express producers mostly displace each other, which costs no commit.
+    fn choose(&self, table: &[Producer], for_express: bool) -> Option<Producer> {
+        let volatile = table.iter().filter(|row| row.is_volatile);
+        if for_express && volatile.clone().count() > table.len() / 8 {
+            volatile.min_by_key(|row| row.mark).copied()
+        } else {
+            table.iter().min_by_key(|row| row.mark).copied()
+        }
+    }
+}
+
+pub(crate) struct Producers<'a> {
     table: Table<'a, Producer>,
     /// The mark of the last use.
-    uses: u64,
-    /// The highest mark of any producer that has been forgotten.
-    forgotten: Full<u64>,
+    mark: u64,
     /// The last send, which is logged only when another producer's follows, or at the commit.
     unlogged: Option<Sequence>,
+    eviction: Option<hub::Part<Eviction>>,
 }
 
 impl<'a> Producers<'a> {
-    pub fn new(slots: &'a mut [Producer]) -> Self {
-        Self { table: Table::new(slots), uses: 0, forgotten: Full::default(), unlogged: None }
+    pub fn new(rows: &'a mut [Producer], eviction: Option<hub::Part<Eviction>>) -> Self {
+        Self { table: Table::new(rows), mark: 0, unlogged: None, eviction }
     }
 
-    /// What a checkpoint holds.
-    pub fn records(&self) -> impl Iterator<Item = Record<'static>> {
-        let durable = self.table.iter().filter(|producer| !(FULL && *producer.volatile));
-        let forgotten = (FULL && *self.forgotten > 0)
-            .then(|| Record::ProducersForgotten { mark: *self.forgotten });
-        durable.map(|producer| record_of(producer.last, producer.used)).chain(forgotten)
-    }
-
-    pub fn record(&mut self, last: Sequence, express: bool) {
-        self.record_at(last, self.uses.saturating_add(1), express);
-    }
-
-    /// Recovery into a smaller table than before forgets those that do not fit.
-    pub fn record_at(&mut self, last: Sequence, used: u64, express: bool) {
-        self.uses = self.uses.max(used);
-        let volatile =
-            Full::new(|| express && self.table.find(last.producer).is_none_or(|old| *old.volatile));
-        if self.table.put(Producer { last, used, volatile }).is_err() {
-            self.note_forgotten(used);
-        }
-    }
-
-    pub fn note_forgotten(&mut self, mark: u64) {
-        if FULL {
-            *self.forgotten = mark.max(*self.forgotten);
-            self.uses = self.uses.max(mark);
-        }
-    }
-
-    pub fn is_absent(&self) -> bool {
-        self.table.capacity() == 0
-    }
-
-    /// The one to forget. Express producers mostly displace each other, which costs no commit.
-    fn stalest(&self, express: bool) -> Option<&Producer> {
-        let volatile = |producer: &&Producer| FULL && *producer.volatile;
-        let among_express =
-            express && self.table.iter().filter(volatile).count() > self.table.len() / 8;
-        self.table.iter().filter(|it| !among_express || volatile(it)).min_by_key(|it| it.used)
-    }
-
-    pub fn retire(&mut self, producer: u64) {
-        self.note_forgotten(self.table.find(producer).map_or(0, |row| row.used));
-        self.table.remove(producer);
-    }
-}
-
-impl Queues<'_> {
+    /// The number of the producer's last accepted send, or zero if none is known.
     pub fn last_sent(&self, producer: u64) -> u64 {
-        self.tables.producers.table.find(producer).map_or(0, |producer| producer.last.number)
+        self.table.find(producer).map_or(0, |row| row.last.number)
     }
 
-    #[cfg(feature = "full")]
-    pub fn producer_mark(&self) -> u64 {
-        self.tables.producers.uses
+    /// The mark of the last use.
+    pub fn mark(&self) -> u64 {
+        self.mark
     }
 
-    #[cfg(feature = "full")]
+    /// Like [`Producers::last_sent`], but `None` if a send since `mark` may have been forgotten.
     pub fn last_sent_since(&self, producer: u64, mark: u64) -> Option<u64> {
-        Some(self.last_sent(producer))
-            .filter(|last| *last > 0 || *self.tables.producers.forgotten <= mark)
+        let last = self.last_sent(producer);
+        (last > 0 || self.forgotten() <= mark).then_some(last)
     }
 
-    /// Whether this send was accepted before. An error if it is neither that nor the next.
-    pub fn is_repeat(&self, sequence: Sequence) -> Result<bool, Error> {
-        let table = &self.tables.producers.table;
-        let accepted = self.last_sent(sequence.producer);
-        match sequence.number {
-            0 => Err(Error::Invalid(Argument::Sequence)),
-            _ if table.capacity() == 0 || !crate::HUB && table.is_full() && accepted == 0 => {
-                Err(Error::Limit(Limit::Producers))
-            }
-            number if number - 1 > accepted => Err(Error::OutOfSequence),
-            number => Ok(number <= accepted),
+    fn forgotten(&self) -> u64 {
+        self.eviction.as_ref().map_or(0, |eviction| eviction.forgotten)
+    }
+
+    /// Checks that the table has room for a producer, or can make some.
+    pub fn check_room(&self, producer: u64) -> Result<(), Error> {
+        let can_evict = self.eviction.is_some() && self.table.capacity() > 0;
+        if can_evict || !self.table.is_full() || self.table.find(producer).is_some() {
+            Ok(())
+        } else {
+            Err(Error::Limit(Limit::Producers))
         }
     }
 
-    /// Notes a send whose message was just staged.
-    pub(super) fn produced(&mut self, sequence: Sequence, express: bool) {
-        if self.tables.producers.unlogged.is_none_or(|last| last.producer != sequence.producer) {
-            self.flush_producer();
-            let table = &self.tables.producers.table;
-            if crate::HUB
-                && table.is_full()
-                && table.find(sequence.producer).is_none()
-                && let Some(&stalest) = self.tables.producers.stalest(express)
+    /// Whether this send was accepted before. It is an error if it is neither that nor the next.
+    pub fn is_repeat(&self, sequence: Sequence) -> Result<bool, Error> {
+        if sequence.number == 0 {
+            return Err(Error::Invalid(Argument::Sequence));
+        }
+        self.check_room(sequence.producer)?;
+        let accepted = self.last_sent(sequence.producer);
+        if sequence.number - 1 > accepted {
+            return Err(Error::OutOfSequence);
+        }
+        Ok(sequence.number <= accepted)
+    }
+
+    /// Notes a send whose message was just staged. Room in the log has been reserved.
+    pub fn note_sent(&mut self, store: &mut Store, sequence: Sequence, is_express: bool) {
+        if self.unlogged.is_none_or(|last| last.producer != sequence.producer) {
+            self.flush(store);
+            if let Some(eviction) = &self.eviction
+                && self.table.is_full()
+                && self.table.find(sequence.producer).is_none()
+                && let Some(evicted) = eviction.choose(&self.table, is_express)
             {
-                let producer = stalest.last.producer;
-                self.tables.producers.retire(producer);
-                if !(FULL && *stalest.volatile) {
-                    self.log(&Record::ProducerRetired { producer });
+                let producer = evicted.last.producer;
+                self.evict(producer);
+                if !evicted.is_volatile {
+                    store.log(&QueueRecord::ProducerEvicted { producer });
                 }
             }
         }
-        self.tables.producers.record(sequence, express);
-        if !express {
-            self.tables.producers.unlogged = Some(sequence);
+        let is_volatile =
+            is_express && self.table.find(sequence.producer).is_none_or(|row| row.is_volatile);
+        self.put(Producer { last: sequence, mark: self.mark.saturating_add(1), is_volatile });
+        if !is_express {
+            self.unlogged = Some(sequence);
         }
     }
 
-    pub(super) fn flush_producer(&mut self) {
-        if let Some(sequence) = self.tables.producers.unlogged.take() {
-            self.log(&record_of(sequence, self.tables.producers.uses));
+    /// Stages the send that was held back in case the next would have replaced it.
+    pub fn flush(&mut self, store: &mut Store) {
+        if let Some(last) = self.unlogged.take() {
+            store.log(&self.record(last, self.mark));
         }
+    }
+
+    /// The record of a send. Marks are logged only where producers can be evicted.
+    fn record(&self, last: Sequence, mark: u64) -> QueueRecord<'static> {
+        match self.eviction {
+            Some(_) => QueueRecord::ProducedAt { last, mark },
+            None => QueueRecord::Produced(last),
+        }
+    }
+
+    fn put(&mut self, row: Producer) {
+        self.mark = self.mark.max(row.mark);
+        // Recovery into a smaller table than before forgets the producers that do not fit.
+        if self.table.put(row).is_err() {
+            self.note_forgotten(row.mark);
+        }
+    }
+
+    fn evict(&mut self, producer: u64) {
+        self.note_forgotten(self.table.find(producer).map_or(0, |row| row.mark));
+        self.table.remove(producer);
+    }
+
+    fn note_forgotten(&mut self, mark: u64) {
+        if let Some(eviction) = &mut self.eviction {
+            eviction.forgotten = eviction.forgotten.max(mark);
+            self.mark = self.mark.max(mark);
+        }
+    }
+
+    pub(super) fn replay(&mut self, record: &QueueRecord) {
+        let durable = |last, mark| Producer { last, mark, is_volatile: false };
+        match *record {
+            QueueRecord::Produced(last) => self.put(durable(last, self.mark.saturating_add(1))),
+            QueueRecord::ProducedAt { last, mark } => self.put(durable(last, mark)),
+            QueueRecord::ProducersForgotten { mark } => self.note_forgotten(mark),
+            QueueRecord::ProducerEvicted { producer } => self.evict(producer),
+            _ => debug_assert!(false, "the record is not about a producer"),
+        }
+    }
+
+    pub(super) fn save(&self, snapshot: &mut Snapshot) -> Result<(), Error> {
+        for row in self.table.iter().filter(|row| !row.is_volatile) {
+            snapshot.put(&self.record(row.last, row.mark))?;
+        }
+        match self.forgotten() {
+            0 => Ok(()),
+            mark => snapshot.put(&QueueRecord::ProducersForgotten { mark }),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{RamStorage, mount_store, rows};
+
+    fn send(producer: u64, number: u64) -> Sequence {
+        Sequence { producer, number }
+    }
+
+    #[test]
+    fn a_send_is_a_repeat_or_the_next_or_refused() {
+        let mut storage = RamStorage::default();
+        let mut store = mount_store(&mut storage);
+        let mut producers = Producers::new(rows(1), None);
+        producers.note_sent(&mut store, send(7, 1), false);
+        assert_eq!(producers.is_repeat(send(7, 1)), Ok(true));
+        assert_eq!(producers.is_repeat(send(7, 2)), Ok(false));
+        assert_eq!(producers.is_repeat(send(7, 3)), Err(Error::OutOfSequence));
+        assert_eq!(producers.is_repeat(send(8, 1)), Err(Error::Limit(Limit::Producers)));
+    }
+
+    #[test]
+    #[cfg(feature = "hub")]
+    fn an_evicted_producer_is_never_told_that_it_sent_nothing() {
+        let mut storage = RamStorage::default();
+        let mut store = mount_store(&mut storage);
+        let mut producers = Producers::new(rows(2), hub::Part::new(Eviction::default));
+        let before = producers.mark();
+        (1..=3).for_each(|producer| producers.note_sent(&mut store, send(producer, 1), false));
+        assert_eq!(producers.last_sent_since(1, before), None);
+        assert_eq!(producers.last_sent_since(2, before), Some(1));
+        assert_eq!(producers.last_sent_since(1, producers.mark()), Some(0));
     }
 }

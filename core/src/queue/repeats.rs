@@ -1,106 +1,147 @@
-//! Flagging, after a restart, the messages that may have been delivered before it.
+//! Flagging the messages that may have been delivered before.
 //!
-//! A delivery writes nothing, so the bound on what is out must be durable beforehand. A lane hands
+//! A delivery writes nothing, so a mount must flag every message that could have been out. That is
+//! all of them, unless the node keeps a durable bound on what is out. With [`Reach`], a lane hands
 //! out no message beyond its *reach*: as many messages as have left it, plus one batch, plus its
 //! queue's extension. Acknowledgements move the reach on at no cost. Only a consumer that gets
 //! further than that ahead of them makes the node commit an extension, which lasts until the next
 //! mount.
 //!
-//! | The last stop | What a mount flags |
+//! | The last stop | What a mount then flags |
 //! |---|---|
-//! | [`Queues::prepare_stop`] ran | The messages that were out, each of which has a row of attempts |
+//! | [`prepare_stop`] ran | The messages that were out, each of which has a row of attempts |
 //! | Any other | All that are within reach |
 
-use super::policy::Record;
-use super::{JOURNAL_QUEUE, Queues};
+use super::{Catalogue, Queues};
 use crate::Error;
-use crate::full::FULL;
-use crate::store::{LANES_PER_QUEUE, Label, Lane, OPERATION_BYTES, STAGING_LANE, is_express};
+use crate::format::queue::PolicyRecord;
+use crate::ids::{LaneId, MessageKey, QueueId};
+use crate::store::{Lane, OPERATION_BYTES, Snapshot, Store};
 
 /// How many unacknowledged messages a lane can hand out with no extension.
 const BATCH: u64 = 2000;
 
-/// The number of the first message that is out of reach.
-fn reach(lane: &Lane, extension: u64) -> u64 {
-    lane.tail.saturating_sub(lane.messages).saturating_add(BATCH).saturating_add(extension)
+/// The number of the first message that is out of a lane's reach.
+fn reach_of(lane: &Lane, extension: u64) -> u64 {
+    lane.tail().saturating_sub(lane.messages()).saturating_add(BATCH).saturating_add(extension)
 }
 
-impl Queues<'_> {
-    /// Checks that the message would be flagged if it were handed out and the power then failed.
-    #[inline(always)]
-    pub(super) fn await_reach(&mut self, label: Label) -> Result<(), Error> {
-        if label.number < self.durable_reach(label.lane) { Ok(()) } else { self.move_reach(label) }
-    }
+/// Bounds what each lane hands out, so that a crash makes few messages possible repeats.
+#[derive(Default)]
+pub(crate) struct Reach {
+    /// The node is stopping with a row for each message that is out, or during a mount it did.
+    pub(super) is_stop_exact: bool,
+}
 
+impl Reach {
     /// The number of the first message that a lane is not yet known to be free to hand out.
-    #[inline(always)]
-    pub(super) fn durable_reach(&self, lane: u32) -> u64 {
-        if !FULL || is_express(lane) {
+    #[inline]
+    pub(super) fn limit(&self, store: &Store, lane: LaneId) -> u64 {
+        if lane.is_express() {
             return u64::MAX;
         }
-        self.store.lane(lane).map_or(0, |lane| lane.reach.max(1 + BATCH))
+        store.lane(lane).map_or(0, |lane| lane.reader.reach.max(1 + BATCH))
+    }
+
+    /// Checks that the message would be flagged if it were handed out and the power then failed.
+    #[inline]
+    pub(super) fn cover(
+        &self,
+        catalogue: &mut Catalogue,
+        store: &mut Store,
+        key: MessageKey,
+    ) -> Result<(), Error> {
+        if key.number < self.limit(store, key.lane) {
+            Ok(())
+        } else {
+            self.advance(catalogue, store, key)
+        }
     }
 
     #[cold]
-    fn move_reach(&mut self, label: Label) -> Result<(), Error> {
+    fn advance(
+        &self,
+        catalogue: &mut Catalogue,
+        store: &mut Store,
+        key: MessageKey,
+    ) -> Result<(), Error> {
         // The acknowledgements that the reach counts on must be on their way to storage.
-        if self.store.has_staged() && !self.store.is_committing() {
+        if store.has_staged() && !store.is_committing() {
             return Err(Error::Busy);
         }
-        let queue = (label.lane / LANES_PER_QUEUE) & !JOURNAL_QUEUE;
-        let extension = self.queue(queue)?.full.reach_extension;
-        let lane = self.store.open_lane(label.lane)?;
-        lane.reach = reach(lane, extension);
-        let Some(beyond) = label.number.checked_sub(lane.reach) else { return Ok(()) };
-        self.store.reserve(OPERATION_BYTES)?;
+        let queue = key.lane.queue().owner();
+        let extension = catalogue.get(queue)?.reach_extension;
+        let reach = reach_of(store.open_lane(key.lane)?, extension);
+        store.reader(key.lane).ok_or(Error::Gone)?.reach = reach;
+        let Some(beyond) = key.number.checked_sub(reach) else { return Ok(()) };
+        store.reserve(OPERATION_BYTES)?;
         let messages = extension + (beyond + 1).next_multiple_of(BATCH);
-        self.tables.extend_reach(queue, messages);
-        self.log_policy(&Record::ReachExtended { queue, messages });
+        self.extend(catalogue, queue, messages);
+        store.log(&PolicyRecord::ReachExtended { queue, messages });
         Err(Error::Busy)
     }
 
-    /// Flags what may have been out at the last stop. The mount's checkpoints make that durable.
-    pub(super) fn flag_repeats(&mut self) {
-        let was_stopped = FULL && core::mem::take(&mut self.tables.full.is_stopped);
-        for at in 0..self.store.lanes().len() {
-            let id = self.store.lanes()[at].id;
-            let queue = self.queue_of(id).ok().filter(|it| !it.is_outgoing());
-            let Some(queue) = queue.filter(|_| id & STAGING_LANE == 0) else { continue };
-            let extension = if FULL { queue.full.reach_extension } else { 0 };
-            let lane = &mut self.store.lanes()[at];
-            lane.reach = reach(lane, 0);
-            if !FULL {
-                lane.untouched = lane.tail;
-            } else if !was_stopped {
-                let flagged = reach(lane, extension).min(lane.tail);
-                lane.tally.repeats_below = lane.tally.repeats_below.max(flagged);
-            }
-        }
-        for queue in self.tables.queues.iter_mut().filter(|_| FULL) {
-            queue.full.reach_extension = 0;
+    pub(super) fn extend(&self, catalogue: &mut Catalogue, queue: QueueId, messages: u64) {
+        if let Some(queue) = catalogue.find_mut(queue) {
+            queue.reach_extension = messages;
         }
     }
 
-    /// Flags a message that has no row of attempts, and with it all before it in its lane.
-    pub(super) fn flag_through(&mut self, label: Label) {
-        if let Some(lane) = self.store.lanes().find_mut(label.lane) {
-            lane.tally.repeats_below = lane.tally.repeats_below.max(label.number + 1);
+    pub(super) fn save(&self, catalogue: &Catalogue, snapshot: &mut Snapshot) -> Result<(), Error> {
+        for queue in catalogue.all().iter().filter(|queue| queue.reach_extension > 0) {
+            let messages = queue.reach_extension;
+            snapshot.put(&PolicyRecord::ReachExtended { queue: queue.id(), messages })?;
         }
+        if self.is_stop_exact {
+            snapshot.put(&PolicyRecord::Stopped)?;
+        }
+        Ok(())
     }
+}
 
-    /// Notes exactly which messages are out, for the last checkpoints before a clean stop.
-    pub fn prepare_stop(&mut self) {
-        if !FULL {
-            return;
+/// Flags what may have been out at the last stop. The mount's checkpoints make that durable.
+pub(super) fn flag_at_mount(queues: &mut Queues, store: &mut Store) {
+    for at in 0..store.lanes().len() {
+        let lane = &store.lanes()[at];
+        let id = lane.id();
+        let Ok(queue) = queues.catalogue.get(id.queue()) else { continue };
+        if queue.is_outgoing() || id.is_staging() {
+            continue;
         }
-        for slot in 0..self.leases.slots_used() {
-            if let Some(label) = self.leases.get(slot).map(|lease| lease.label())
-                && self.store.is_live(label)
-                && !self.tables.full.attempts.note_delivered(label)
-            {
-                self.flag_through(label);
-            }
+        let flagged_below = match &queues.optional.reach {
+            Some(reach) if reach.is_stop_exact => 0,
+            Some(_) => reach_of(lane, queue.reach_extension).min(lane.tail()),
+            None => lane.tail(),
+        };
+        let reach = reach_of(lane, 0);
+        if let Some(reader) = store.reader(id) {
+            reader.reach = reach;
+            reader.flag_below(flagged_below);
         }
-        self.tables.full.is_stopped = true;
     }
+    if let Some(reach) = &mut queues.optional.reach {
+        reach.is_stop_exact = false;
+        queues.catalogue.all_mut().iter_mut().for_each(|queue| queue.reach_extension = 0);
+    }
+}
+
+/// Flags a message that has no row of attempts, and with it all before it in its lane.
+pub(super) fn flag_through(store: &mut Store, key: MessageKey) {
+    if let Some(reader) = store.reader(key.lane) {
+        reader.flag_below(key.number + 1);
+    }
+}
+
+/// Notes exactly which messages are out, for the last checkpoints before a clean stop.
+pub(crate) fn prepare_stop(queues: &mut Queues, store: &mut Store) {
+    let (Some(attempts), Some(reach)) = (&mut queues.optional.attempts, &mut queues.optional.reach)
+    else {
+        return;
+    };
+    for (_, lease) in queues.leases.iter() {
+        if store.is_live(lease.key()) && !attempts.note_delivered(lease.key()) {
+            flag_through(store, lease.key());
+        }
+    }
+    reach.is_stop_exact = true;
 }

@@ -9,22 +9,21 @@
 
 mod shares;
 
-use serde::{Deserialize, Serialize};
-
 use crate::MessageId;
 use crate::checksum::mix;
+use crate::format::queue::{Scope, UniqueSend};
 use shares::{Share, Shares};
 
 /// Room for the id of one unique send. It is plain words, so that it can be allocated as zeros.
 pub type Unique = [u32; 13];
 
-/// After the four words of the id.
+// The positions of the words of a row. The first four are the id.
 const CHECKSUM: usize = 4;
-/// The slot of the transaction that has yet to commit it, or zero.
+/// The slot of the transaction that has yet to commit the send, or zero.
 const OWNER: usize = 5;
-/// The next row of its list.
+/// The next row of the same list.
 const NEXT: usize = 6;
-/// The next row of its bucket.
+/// The next row of the same bucket.
 const CHAIN: usize = 7;
 /// The first row of the bucket that has this row's number.
 const BUCKET: usize = 8;
@@ -35,26 +34,6 @@ const SECOND: usize = 12;
 const NONE: u32 = u32::MAX;
 /// One row in this many describes a share. A ring with fewer keeps only recent ids.
 const ROWS_PER_SHARE: usize = 32;
-
-/// Whose an id is: hashes of the names of a user and of a queue. Both are zero if that is not known.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Scope {
-    pub user: u32,
-    pub queue: u32,
-}
-
-/// One unique send.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(crate) struct Sent {
-    pub id: MessageId,
-    /// Of its body.
-    pub checksum: u32,
-    /// A hash of its properties, or zero for a send that format version 1 stored.
-    pub properties: u32,
-    pub scope: Scope,
-    /// When it was sent, in running time.
-    pub second: u32,
-}
 
 /// Rows, oldest first.
 #[derive(Clone, Copy)]
@@ -89,9 +68,9 @@ fn words(id: MessageId) -> [u32; 4] {
     [id.epoch as u32, (id.epoch >> 32) as u32, id.serial as u32, (id.serial >> 32) as u32]
 }
 
-fn read(row: &Unique) -> Sent {
+fn read(row: &Unique) -> UniqueSend {
     let whole = |low: u32, high: u32| u64::from(high) << 32 | u64::from(low);
-    Sent {
+    UniqueSend {
         id: MessageId::new(whole(row[0], row[1]), whole(row[2], row[3])),
         checksum: row[CHECKSUM],
         properties: row[PROPERTIES],
@@ -117,14 +96,13 @@ impl<'a> Ring<'a> {
         }
     }
 
-    /// Only while it is empty.
+    /// Sets the seed of the hash, while the ring is still empty.
     pub fn set_seed(&mut self, seed: u32) {
         self.seed = seed;
     }
 
     /// The send with this id, and its owner.
-    #[cfg(any(feature = "full", test))]
-    pub fn find(&self, id: MessageId) -> Option<(Sent, u32)> {
+    pub fn find(&self, id: MessageId) -> Option<(UniqueSend, u32)> {
         let key = words(id);
         let first = self.rows[..self.used as usize].get(self.bucket(&key))?[BUCKET];
         let row = self.follow(first, CHAIN).find(|row| row[..CHECKSUM] == key)?;
@@ -132,13 +110,12 @@ impl<'a> Ring<'a> {
     }
 
     /// Whether transactions leave any room for a recent id.
-    #[cfg(feature = "full")]
     pub fn has_room(&self) -> bool {
         self.current < self.current_max || self.recent.first != NONE
     }
 
     /// Adds a send to a list of its owner's, forgetting another if need be.
-    pub(super) fn add(&mut self, sent: Sent, owner: u32, list: &mut List) {
+    pub(super) fn add(&mut self, sent: UniqueSend, owner: u32, list: &mut List) {
         if self.current >= self.current_max {
             self.retire_oldest();
         }
@@ -149,7 +126,8 @@ impl<'a> Ring<'a> {
         row[..CHECKSUM].copy_from_slice(&key);
         row[CHECKSUM] = sent.checksum;
         row[PROPERTIES] = sent.properties;
-        (row[USER], row[QUEUE]) = (sent.scope.user, sent.scope.queue);
+        row[USER] = sent.scope.user;
+        row[QUEUE] = sent.scope.queue;
         row[SECOND] = sent.second;
         row[OWNER] = owner;
         row[NEXT] = NONE;
@@ -161,7 +139,8 @@ impl<'a> Ring<'a> {
     pub(super) fn keep(&mut self, list: List) {
         let mut at = list.first;
         while let Some(row) = self.rows.get_mut(at as usize) {
-            (row[OWNER], at) = (0, row[NEXT]);
+            row[OWNER] = 0;
+            at = row[NEXT];
         }
         self.recent = self.join(self.recent, list);
     }
@@ -171,9 +150,10 @@ impl<'a> Ring<'a> {
         self.current -= self.free_all(list);
     }
 
-    /// Returns how many rows the list had.
+    /// Frees the rows of a list, and returns how many there were.
     fn free_all(&mut self, list: List) -> usize {
-        let (mut at, mut count) = (list.first, 0);
+        let mut at = list.first;
+        let mut count = 0;
         while at != NONE {
             self.unchain(at);
             at = self.rows[at as usize][NEXT];
@@ -183,13 +163,13 @@ impl<'a> Ring<'a> {
         count
     }
 
-    /// In an order that rebuilds the ring, if they are added again.
-    pub(super) fn remembered(&self) -> impl Iterator<Item = Sent> {
+    /// The sends that are remembered, in an order that rebuilds the ring if they are added again.
+    pub(super) fn remembered(&self) -> impl Iterator<Item = UniqueSend> {
         let lists = self.shares.iter().map(|share| share.list).chain([self.recent]);
         lists.flat_map(|list| self.sends(list))
     }
 
-    pub(super) fn sends(&self, list: List) -> impl Iterator<Item = Sent> {
+    pub(super) fn sends(&self, list: List) -> impl Iterator<Item = UniqueSend> {
         self.follow(list.first, NEXT).map(read)
     }
 
@@ -202,7 +182,8 @@ impl<'a> Ring<'a> {
 
     /// Restores one of the [`losses`](Self::losses).
     pub(super) fn note_loss(&mut self, scope: Scope, complete_from: u32) {
-        match (scope != Scope::default()).then(|| self.share(scope)).flatten() {
+        let share = if scope == Scope::default() { None } else { self.share(scope) };
+        match share {
             Some(share) => self.shares.put(Share { complete_from, ..share }),
             None => self.complete_from = self.complete_from.max(complete_from),
         }
@@ -239,8 +220,9 @@ impl<'a> Ring<'a> {
     }
 
     /// Takes the first row off a list that has one, as a list by itself.
-    fn pop(rows: &mut [Unique], list: &mut List) -> Option<(List, Sent)> {
-        let (at, row) = (list.first, rows.get_mut(list.first as usize)?);
+    fn pop(rows: &mut [Unique], list: &mut List) -> Option<(List, UniqueSend)> {
+        let at = list.first;
+        let row = rows.get_mut(at as usize)?;
         list.first = core::mem::replace(&mut row[NEXT], NONE);
         Some((List { first: at, last: at }, read(row)))
     }
@@ -291,7 +273,8 @@ impl<'a> Ring<'a> {
     /// Takes a new row into use, and shares out one older bucket with the new one.
     fn grow(&mut self) -> u32 {
         let new = self.used;
-        (self.rows[new as usize][BUCKET], self.used) = (NONE, new + 1);
+        self.rows[new as usize][BUCKET] = NONE;
+        self.used += 1;
         let older = new.checked_ilog2().map_or(0, |top| new - (1 << top));
         let mut at = core::mem::replace(&mut self.rows[older as usize][BUCKET], NONE);
         while at != NONE {
@@ -315,9 +298,11 @@ impl<'a> Ring<'a> {
     }
 
     fn unchain(&mut self, at: u32) {
-        let (mut row, mut word) = (self.bucket(&self.rows[at as usize]), BUCKET);
+        let mut row = self.bucket(&self.rows[at as usize]);
+        let mut word = BUCKET;
         while self.rows[row][word] != at {
-            (row, word) = (self.rows[row][word] as usize, CHAIN);
+            row = self.rows[row][word] as usize;
+            word = CHAIN;
         }
         self.rows[row][word] = self.rows[at as usize][CHAIN];
     }
@@ -325,10 +310,14 @@ impl<'a> Ring<'a> {
 
 #[cfg(test)]
 mod tests {
-    use super::{BUCKET, CHAIN, List, MessageId, Ring, Scope, Sent};
+    use super::{BUCKET, CHAIN, List, MessageId, Ring, Scope, UniqueSend};
 
-    fn sent(number: u32) -> Sent {
-        Sent { id: MessageId::new(1, number.into()), checksum: number, ..Sent::default() }
+    fn sent(number: u32) -> UniqueSend {
+        UniqueSend {
+            id: MessageId::new(1, number.into()),
+            checksum: number,
+            ..UniqueSend::default()
+        }
     }
 
     fn found(ring: &Ring, number: u32) -> Option<(u32, u32)> {
@@ -338,7 +327,7 @@ mod tests {
     fn send(ring: &mut Ring, number: u32, user: u32, queue: u32) {
         let mut list = List::default();
         let scope = Scope { user, queue };
-        ring.add(Sent { scope, second: number, ..sent(number) }, 0, &mut list);
+        ring.add(UniqueSend { scope, second: number, ..sent(number) }, 0, &mut list);
         ring.keep(list);
     }
 
@@ -358,7 +347,7 @@ mod tests {
             let is_kept = number % 2 == 1 && number > 1000;
             assert_eq!(found(&ring, number), is_kept.then_some((number, 0)));
         }
-        assert!(ring.remembered().map(|it| it.checksum).eq((1001..3000).step_by(2)));
+        assert!(ring.remembered().map(|sent| sent.checksum).eq((1001..3000).step_by(2)));
         assert!(ring.rows.iter().all(|row| ring.follow(row[BUCKET], CHAIN).count() <= 10));
     }
 

@@ -1,64 +1,15 @@
-//! Putting messages into queues.
+//! Putting messages into queues, whole or in chunks.
 
-use super::envelope::{Extras, request};
-use super::quota::{Mode, Plan};
-use super::{Attributes, Envelope, MessageId, Priority, Queues, Sequence, Transaction, Way};
-use crate::Error;
+use super::admission::{self, Candidate, Mode, Plan};
+use super::{Attributes, MessageId, Queues, QuotaContext, Reason, Sequence, Transaction};
+use super::{applying, commit};
 use crate::deadline::Deadline;
-use crate::full::{FULL, Full};
-use crate::store::{Draft, ENVELOPE_BYTES_MAX, Heading, is_express};
-
-/// A queue by its names. `node` is empty for this node.
-#[derive(Clone, Copy)]
-pub(crate) struct Target<'b> {
-    pub node: &'b str,
-    pub queue: &'b str,
-}
-
-impl Target<'_> {
-    pub fn is_local(&self) -> bool {
-        self.node.is_empty()
-    }
-
-    /// A build with neither feature holds no history, not even another node's.
-    pub fn is_history(&self) -> bool {
-        (FULL || crate::HISTORY) && self.queue == crate::name::HISTORY
-    }
-}
-
-/// Where this node passes on the history that it is sent.
-#[cfg(feature = "history")]
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Onward {
-    Nowhere,
-    /// To one node, by the hash of its name.
-    To(u32),
-    Several,
-}
-
-#[cfg(feature = "history")]
-impl Onward {
-    pub fn to(node: &str) -> Self {
-        Self::To(crate::name::path_hash(node))
-    }
-
-    fn passes_on(self, envelope: &Envelope) -> bool {
-        self != Self::Nowhere && self != Self::to(envelope.origin)
-    }
-
-    /// Whether a message is history for this node that no other node will be given.
-    pub fn ends_here(self, envelope: &Envelope) -> bool {
-        let target = envelope.target();
-        target.is_history() && target.is_local() && !self.passes_on(envelope)
-    }
-
-    /// History that will be passed on counts as outgoing. If it took the file that is kept for
-    /// incoming messages, there would be no room for the copy without which it cannot leave.
-    fn apply<'h>(self, envelope: &Envelope, heading: Heading<'h>) -> Heading<'h> {
-        let is_passed_on = envelope.target().is_history() && self.passes_on(envelope);
-        Heading { outgoing: heading.outgoing || is_passed_on, ..heading }
-    }
-}
+use crate::format::envelope::{Envelope, EnvelopePrefix, Extras, Note, Requests};
+use crate::format::message::ENVELOPE_BYTES_MAX;
+use crate::ids::{LaneId, TransactionSlot};
+use crate::name::Target;
+use crate::store::{Draft, NewMessage, Store};
+use crate::{Error, Priority};
 
 /// Which [`Notice`](crate::Notice)s a sender wants, in the queue that [`Attributes::notify`] names.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -66,77 +17,127 @@ impl Onward {
 pub struct Notify {
     /// When the message is in its queue.
     pub arrival: bool,
-    /// When a consumer has acknowledged it.
+    /// When a consumer has acknowledged the message.
     pub receipt: bool,
-    /// When it expires, is refused for good, is dropped or purged, or fails too often.
+    /// When the message expires, is refused for good, is dropped or purged, or fails too often.
     pub failure: bool,
 }
 
-/// How to send a message. All after `sequence` need the `full` feature, but for `express`, which
-/// is ignored without it.
+/// How to send a message. The fields after `sequence` need the `full` feature. Without it
+/// `express` is ignored, and the others are [`Error::Unsupported`].
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct SendOptions<'b> {
-    /// Its priority.
+    /// The message's priority.
     pub priority: Priority,
-    /// If it has not been received this many milliseconds from now, it expires on whichever node
+    /// If the message has not been received this many milliseconds from now, it expires on whichever node
     /// holds it.
     pub time_to_live_ms: Option<u64>,
     /// Makes the send safe to repeat: one that was accepted before succeeds and adds nothing. Use
     /// one producer for express messages and another for the rest.
     pub sequence: Option<Sequence>,
-    /// Its id, for a sender that needs to know it. Otherwise the node gives one.
+    /// The message's id, for a sender that needs to know it. Otherwise the node gives one.
     pub id: Option<MessageId>,
     /// Makes the send safe to repeat by its `id`, for a sender that keeps no sequence. While the
     /// node [remembers](crate::FullMemory::unique) the id, a repeat succeeds and adds nothing, and
     /// another body is [`Error::IdReused`]. An id that a transaction has sent counts once that commits,
     /// and until it ends is [`Error::InTransaction`] for others. It cannot be express or an upload.
-    #[cfg(feature = "full")]
     pub is_unique: bool,
-    /// It also expires if it is not in its queue by then.
+    /// The message also expires if it is not in its queue by then.
     pub time_to_reach_queue_ms: Option<u64>,
-    /// If it expires, throw it away instead of making it a dead letter.
+    /// If the message expires, throw it away instead of making it a dead letter.
     pub discard_expired: bool,
-    /// Keep it in RAM, at no cost in syncs. It is lost if a node that holds it restarts.
+    /// Keep the message in RAM, at no cost in syncs. It is lost if a node that holds it restarts.
     pub express: bool,
     /// Keep a copy in this node's journal, once it is in its queue or with the next node.
     pub journal: bool,
     /// The notices to send back.
     pub notify: Notify,
-    /// Its label, correlation id, reply queue and headers.
+    /// The message's label, correlation id, reply queue and headers.
     pub attributes: Option<&'b Attributes<'b>>,
-    /// Send it only if this commits. It is then never express, and `sequence` is ignored.
+    /// Send the message only if this commits. It is then never express, and `sequence` is ignored.
     pub transaction: Option<Transaction>,
 }
 
 impl SendOptions<'_> {
     /// What the sender asks for, as it goes in an envelope.
-    pub(crate) fn requests(&self) -> u8 {
-        let bit = |wanted: bool, bit: u8| if wanted { bit } else { 0 };
-        bit(self.discard_expired, request::DISCARD_EXPIRED)
-            | bit(self.journal, request::JOURNAL)
-            | bit(self.notify.arrival, request::NOTIFY_ARRIVAL)
-            | bit(self.notify.receipt, request::NOTIFY_RECEIPT)
-            | bit(self.notify.failure, request::NOTIFY_FAILURE)
+    pub(crate) fn requests(&self) -> Requests {
+        let mut requests = Requests::NONE;
+        requests.set(Requests::DISCARD_EXPIRED, self.discard_expired);
+        requests.set(Requests::JOURNAL, self.journal);
+        requests.set(Requests::NOTIFY_ARRIVAL, self.notify.arrival);
+        requests.set(Requests::NOTIFY_RECEIPT, self.notify.receipt);
+        requests.set(Requests::NOTIFY_FAILURE, self.notify.failure);
+        requests
+    }
+
+    /// Whether the options are only those that every build has.
+    pub(crate) fn are_basic(&self) -> bool {
+        self.id.is_none()
+            && !self.is_unique
+            && self.time_to_reach_queue_ms.is_none()
+            && self.requests() == Requests::NONE
+            && self.attributes.is_none()
+            && self.transaction.is_none()
     }
 
     /// Completes an envelope that has its lifetime.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn add_extras(&self, envelope: &mut Envelope, attribute_bytes: usize) {
+        let prefix = &mut envelope.prefix;
         let mut extras = Extras {
             requests: self.requests(),
             attribute_bytes: attribute_bytes as u32,
-            reprieve: 0,
+            extension_ms: 0,
         };
-        if let Some(reach) = self.time_to_reach_queue_ms.filter(|_| !envelope.node.is_empty())
-            && envelope.lifetime.is_none_or(|lifetime| reach < lifetime)
+        if let Some(reach_ms) = self.time_to_reach_queue_ms
+            && !envelope.node.is_empty()
+            && prefix.lifetime_ms.is_none_or(|lifetime_ms| reach_ms < lifetime_ms)
         {
-            extras.reprieve = envelope.lifetime.map_or(u64::MAX, |lifetime| lifetime - reach);
-            envelope.lifetime = Some(reach);
+            extras.extension_ms =
+                prefix.lifetime_ms.map_or(u64::MAX, |whole_ms| whole_ms - reach_ms);
+            prefix.lifetime_ms = Some(reach_ms);
         }
-        envelope.id = self.id.unwrap_or(envelope.id);
-        let is_plain = extras.requests == 0 && extras.attribute_bytes == 0 && extras.reprieve == 0;
-        envelope.extras = (!is_plain).then_some(extras);
+        prefix.id = self.id.unwrap_or(prefix.id);
+        prefix.extras = extras.unless_default();
+    }
+}
+
+/// All of a message but its body, on its way into a lane.
+#[derive(Clone, Copy)]
+pub(crate) struct Submission<'s> {
+    pub lane: LaneId,
+    pub envelope: &'s Envelope<'s>,
+    pub context: &'s QuotaContext,
+    pub sequence: Option<Sequence>,
+}
+
+impl Submission<'_> {
+    pub(super) fn candidate(&self, bytes: usize, mode: Mode) -> Candidate<'_> {
+        let requests = self.envelope.requests();
+        Candidate { lane: self.lane, bytes, requests, context: self.context, mode }
+    }
+
+    /// What the store needs to know of the message. `buffer` is room for its encoded envelope.
+    #[inline]
+    pub(super) fn for_store<'b>(
+        &self,
+        queues: &Queues,
+        buffer: &'b mut [u8; ENVELOPE_BYTES_MAX],
+    ) -> Result<NewMessage<'b>, Error> {
+        let Envelope { prefix, node, .. } = self.envelope;
+        // History that will be passed on counts as outgoing. If it took the file that is kept for
+        // incoming messages, there would be no room for the copy without which it cannot leave.
+        let history = queues.optional.history.as_ref();
+        let is_outgoing =
+            !node.is_empty() || history.is_some_and(|history| history.passes_on(self.envelope));
+        Ok(NewMessage {
+            lane: self.lane,
+            note: Note::NONE,
+            envelope: self.envelope.encode(buffer)?,
+            deadline: Deadline::after(prefix.arrived, prefix.lifetime_ms),
+            is_outgoing: is_outgoing && !self.context.uses_reserve,
+        })
     }
 }
 
@@ -145,180 +146,171 @@ impl SendOptions<'_> {
 #[must_use]
 pub struct Upload {
     pub(crate) draft: Draft,
-    pub(crate) lane: u32,
-    pub(crate) sequence: Option<Sequence>,
-    requests: Full<u8>,
+    pub(crate) lane: LaneId,
+    sequence: Option<Sequence>,
+    requests: Requests,
 }
 
 /// How an upload that has all its bytes gets to its queue.
 enum Finish {
-    Arrive(Full<Plan>),
-    /// Behind the transaction that is being applied to the queue.
-    Follow {
-        slot: u32,
-    },
+    Arrive(Plan),
+    /// The upload goes behind the transaction that is being applied to the queue.
+    Follow(TransactionSlot),
 }
 
-impl Envelope<'_> {
-    #[inline(always)]
-    pub(super) fn heading<'o>(
-        &self,
-        lane: u32,
-        buffer: &'o mut [u8; ENVELOPE_BYTES_MAX],
-    ) -> Result<Heading<'o>, Error> {
-        let deadline = Deadline::after(self.arrived, self.lifetime);
-        let outgoing = !self.node.is_empty();
-        Ok(Heading { lane, note: 0, envelope: self.encode(buffer)?, deadline, outgoing })
+/// The envelope of a message that starts here.
+pub(crate) fn new_envelope<'b>(
+    queues: &mut Queues,
+    store: &Store,
+    target: Target<'b>,
+    lifetime_ms: Option<u64>,
+    sent_ms: Option<u64>,
+) -> Envelope<'b> {
+    queues.ids_given += 1;
+    let id = MessageId::new(store.identity().epoch().id, queues.ids_given);
+    Envelope {
+        prefix: EnvelopePrefix { id, arrived: queues.now, lifetime_ms, extras: None },
+        sent_ms,
+        hops: 0,
+        origin: "",
+        node: target.node,
+        queue: target.queue,
     }
 }
 
-impl Queues<'_> {
-    /// The envelope of a message that starts here.
-    pub fn new_envelope<'b>(
-        &mut self,
-        target: Target<'b>,
-        lifetime: Option<u64>,
-        sent: Option<u64>,
-    ) -> Envelope<'b> {
-        self.messages_sent += 1;
-        Envelope {
-            id: MessageId { epoch: self.store.lineage.epoch().id, serial: self.messages_sent },
-            arrived: self.now,
-            lifetime,
-            extras: None,
-            sent,
-            hops: 0,
-            origin: "",
-            node: target.node,
-            queue: target.queue,
-        }
-    }
-
-    /// Decides whether a message may use the file that is kept for incoming ones.
-    #[inline(always)]
-    #[cfg_attr(not(feature = "history"), expect(unused_variables, reason = "it is for history"))]
-    fn heading_on<'h>(
-        &self,
-        way: &Full<Way>,
-        envelope: &Envelope,
-        heading: Heading<'h>,
-    ) -> Heading<'h> {
-        #[cfg(feature = "history")]
-        let heading = self.onward.apply(envelope, heading);
-        Heading { outgoing: heading.outgoing && !(FULL && way.uses_reserve), ..heading }
-    }
-
-    /// Stages a message whose stored body is the two `parts`: its attributes, and then the rest.
-    pub fn enqueue(
-        &mut self,
-        lane: u32,
-        envelope: &Envelope,
-        [prefix, body]: [&[u8]; 2],
-        sequence: Option<Sequence>,
-        way: &Full<Way>,
-    ) -> Result<(), Error> {
-        let prefix = if FULL { prefix } else { &[] };
-        if let Some(slot) = self.transaction_to_follow(lane)? {
-            self.stage_in(slot, lane, envelope, [prefix, body], way)?;
-        } else {
-            let plan =
-                self.admit(lane, prefix.len() + body.len(), way, envelope.requests(), Mode::Take)?;
-            let mut buffer = [0; ENVELOPE_BYTES_MAX];
-            let heading = self.heading_on(way, envelope, envelope.heading(lane, &mut buffer)?);
-            match self.store.append(&heading, prefix, body) {
-                Ok(place) => self.admitted(&place, &plan)?,
-                Err(error) => return Err(self.unless_aborting(error)),
-            }
-        }
-        if let Some(sequence) = sequence {
-            self.produced(sequence, is_express(lane));
-        }
-        Ok(())
-    }
-
-    /// The envelope of a message of history, in as few bytes as can be.
-    #[cfg(feature = "history")]
-    pub fn history_envelope<'b>(&mut self, node: &'b str, arrived: u64) -> Envelope<'b> {
-        let envelope = self.new_envelope(Target { node, queue: "" }, None, None);
-        let id = MessageId { epoch: self.store.lineage.mounts.into(), ..envelope.id };
-        Envelope { id, arrived, ..envelope }
-    }
-
-    /// Stages one, whose body is the two `parts`. With `spare` it may use the file that is kept
-    /// for incoming messages, as what is written here and is yet to be sent may not.
-    #[cfg(feature = "history")]
-    pub fn enqueue_history(
-        &mut self,
-        lane: u32,
-        envelope: &Envelope,
-        [head, payload]: [&[u8]; 2],
-        sequence: Option<Sequence>,
-        way: &Full<Way>,
-        spare: bool,
-    ) -> Result<(), Error> {
-        let plan = self.admit(lane, head.len() + payload.len(), way, 0, Mode::Take)?;
-        let (mut buffer, outgoing) = ([0; ENVELOPE_BYTES_MAX], !spare && !is_express(lane));
-        let heading = Heading { outgoing, ..envelope.heading(lane, &mut buffer)? };
-        let appended = self.store.append(&heading, head, payload);
-        let place = appended.map_err(|error| self.unless_aborting(error))?;
-        self.admitted(&place, &plan)?;
-        sequence.into_iter().for_each(|sequence| self.produced(sequence, false));
-        Ok(())
-    }
-
-    pub fn begin_upload(
-        &mut self,
-        lane: u32,
-        envelope: &Envelope,
-        body_bytes: u32,
-        sequence: Option<Sequence>,
-        way: &Full<Way>,
-    ) -> Result<Upload, Error> {
-        self.admit(lane, body_bytes as usize, way, 0, Mode::Promise)?;
+/// Stages a message whose stored body is its encoded `attributes` and then `body`.
+#[inline]
+pub(crate) fn enqueue(
+    queues: &mut Queues,
+    store: &mut Store,
+    new: &Submission,
+    attributes: &[u8],
+    body: &[u8],
+) -> Result<(), Error> {
+    if let Some(slot) = applying::transaction_to_follow(queues, store, new.lane)? {
+        commit::stage_send(queues, store, slot, new, attributes, body)?;
+    } else {
         let mut buffer = [0; ENVELOPE_BYTES_MAX];
-        let heading = self.heading_on(way, envelope, envelope.heading(lane, &mut buffer)?);
-        let draft = self.store.begin_draft(&heading, body_bytes)?;
-        Ok(Upload { draft, lane, sequence, requests: Full::new(|| envelope.requests()) })
+        let message = new.for_store(queues, &mut buffer)?;
+        append(queues, store, new, &message, [attributes, body])?;
     }
+    note_sent(queues, store, new.sequence, new.lane);
+    Ok(())
+}
 
-    /// Checks that an upload could be finished now, if it had all its bytes.
-    pub fn reserve_finish(&mut self, upload: &Upload, way: &Full<Way>) -> Result<(), Error> {
-        self.plan_finish(upload, way).map(drop)
+/// Admits a message, and stages it at the tail of its lane. Its stored body is the two `parts`.
+#[inline]
+pub(super) fn append(
+    queues: &mut Queues,
+    store: &mut Store,
+    new: &Submission,
+    message: &NewMessage,
+    [head, rest]: [&[u8]; 2],
+) -> Result<(), Error> {
+    let plan =
+        admission::admit(queues, store, &new.candidate(head.len() + rest.len(), Mode::Take))?;
+    match store.append(message, head, rest) {
+        Ok(location) => admission::admitted(queues, store, &location, &plan),
+        Err(Error::StoreFull) => Err(queues.optional.unless_aborting(Error::StoreFull)),
+        Err(error) => Err(error),
     }
+}
 
-    fn plan_finish(&mut self, upload: &Upload, way: &Full<Way>) -> Result<Finish, Error> {
-        let (bytes, requests) =
-            (upload.draft.body_bytes(), if FULL { *upload.requests } else { 0 });
-        if let Some(slot) = self.transaction_to_follow(upload.lane)? {
-            self.admit(upload.lane, bytes as usize, way, 0, Mode::Promise)?;
-            let (staging, _) = Self::staging_for(slot, upload.lane);
-            return self.store.reserve_finish(staging).map(|()| Finish::Follow { slot });
-        }
-        let plan = self.admit(upload.lane, bytes as usize, way, requests, Mode::Take)?;
-        self.store.reserve_finish(upload.lane).map(|()| Finish::Arrive(plan))
+/// Notes the producer's number of a message that was just staged in `lane`, if it has one.
+#[inline]
+pub(super) fn note_sent(
+    queues: &mut Queues,
+    store: &mut Store,
+    sequence: Option<Sequence>,
+    lane: LaneId,
+) {
+    if let Some(sequence) = sequence {
+        queues.producers.note_sent(store, sequence, lane.is_express());
     }
+}
 
-    pub fn finish_upload(&mut self, upload: &mut Upload, way: &Full<Way>) -> Result<(), Error> {
-        if let Some(sequence) = upload.sequence
-            && self.is_repeat(sequence)?
-        {
-            self.store.end_draft(&mut upload.draft);
-            return Ok(());
-        }
-        match self.plan_finish(upload, way)? {
-            Finish::Arrive(plan) => {
-                let place = self.store.finish_draft(&mut upload.draft, upload.lane, 0)?;
-                self.admitted(&place, &plan)?;
-            }
-            Finish::Follow { slot } => {
-                let (staging, note) = Self::staging_for(slot, upload.lane);
-                let place = self.store.finish_draft(&mut upload.draft, staging, note)?;
-                self.pledge(slot, upload.lane, place.footprint.body_bytes)?;
-            }
-        }
-        if let Some(sequence) = upload.sequence {
-            self.produced(sequence, is_express(upload.lane));
-        }
-        Ok(())
+/// Stages a dead letter for something that was never a message of a queue.
+pub(crate) fn add_dead_letter(
+    store: &mut Store,
+    envelope: &Envelope,
+    attributes: &[u8],
+    body: &[u8],
+) -> Result<(), Error> {
+    let mut buffer = [0; ENVELOPE_BYTES_MAX];
+    let message = NewMessage {
+        lane: LaneId::DEAD_LETTERS,
+        note: Note::of_dead_letter(Reason::Rejected, Priority::default()),
+        envelope: envelope.encode(&mut buffer)?,
+        deadline: Deadline::NEVER,
+        is_outgoing: false,
+    };
+    store.append(&message, attributes, body).map(drop)
+}
+
+pub(crate) fn begin_upload(
+    queues: &mut Queues,
+    store: &mut Store,
+    new: &Submission,
+    body_bytes: u32,
+) -> Result<Upload, Error> {
+    admission::admit(queues, store, &new.candidate(body_bytes as usize, Mode::Reserve))?;
+    let mut buffer = [0; ENVELOPE_BYTES_MAX];
+    let draft = store.begin_draft(&new.for_store(queues, &mut buffer)?, body_bytes)?;
+    Ok(Upload { draft, lane: new.lane, sequence: new.sequence, requests: new.envelope.requests() })
+}
+
+/// Checks that an upload could be finished now, if it had all its bytes.
+pub(crate) fn reserve_finish(
+    queues: &mut Queues,
+    store: &mut Store,
+    upload: &Upload,
+    context: &QuotaContext,
+) -> Result<(), Error> {
+    plan_finish(queues, store, upload, context).map(drop)
+}
+
+fn plan_finish(
+    queues: &mut Queues,
+    store: &mut Store,
+    upload: &Upload,
+    context: &QuotaContext,
+) -> Result<Finish, Error> {
+    let Upload { lane, requests, .. } = *upload;
+    let bytes = upload.draft.body_bytes() as usize;
+    let candidate = Candidate { lane, bytes, requests, context, mode: Mode::Take };
+    if let Some(slot) = applying::transaction_to_follow(queues, store, lane)? {
+        admission::admit(queues, store, &Candidate { mode: Mode::Reserve, ..candidate })?;
+        store.reserve_draft(slot.lane())?;
+        return Ok(Finish::Follow(slot));
     }
+    let plan = admission::admit(queues, store, &candidate)?;
+    store.reserve_draft(lane)?;
+    Ok(Finish::Arrive(plan))
+}
+
+pub(crate) fn finish_upload(
+    queues: &mut Queues,
+    store: &mut Store,
+    upload: &mut Upload,
+    context: &QuotaContext,
+) -> Result<(), Error> {
+    if let Some(sequence) = upload.sequence
+        && queues.producers.is_repeat(sequence)?
+    {
+        store.release_draft(&mut upload.draft);
+        return Ok(());
+    }
+    match plan_finish(queues, store, upload, context)? {
+        Finish::Arrive(plan) => {
+            let location = store.finish_draft(&mut upload.draft, upload.lane, Note::NONE)?;
+            admission::admitted(queues, store, &location, &plan)?;
+        }
+        Finish::Follow(slot) => {
+            let note = Note::of_priority(upload.lane.priority());
+            let location = store.finish_draft(&mut upload.draft, slot.lane(), note)?;
+            commit::reserve_room(queues, store, slot, upload.lane, location.body_bytes())?;
+        }
+    }
+    note_sent(queues, store, upload.sequence, upload.lane);
+    Ok(())
 }

@@ -1,18 +1,18 @@
 //! Describing queues.
 
-use super::envelope::Glance;
-use super::{DEAD_LETTERS, JOURNAL_QUEUE, QueueOptions, Queues, is_ordinary_lane};
-use crate::full::FULL;
-use crate::store::{LANES_PER_QUEUE, Lane};
+use super::receive::Loaded;
+use super::{QueueOptions, Queues, Usage, applying, redelivery};
+use crate::ids::{LaneId, QueueId};
+use crate::store::{Lane, Store};
 use crate::{Account, Error, NodeName, QueueName};
 
 /// What a queue is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum QueueKind {
-    /// It was created here, for consumers.
+    /// A queue that was created here, for consumers.
     Local,
-    /// It holds the messages for a queue of another node.
+    /// Holds the messages for a queue of another node.
     Outgoing,
     /// `system$;deadletter`.
     DeadLetters,
@@ -26,31 +26,31 @@ pub enum QueueKind {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct QueueStatus<'b> {
-    /// Its number, which no other queue of this node ever has.
+    /// The queue's number, which no other queue of this node ever has.
     pub number: u32,
-    /// What it is for.
+    /// What the queue is for.
     pub kind: QueueKind,
-    /// Its name, or that of the queue whose journal it is.
+    /// The queue's name, or that of the queue whose journal it is.
     pub name: &'b QueueName,
     /// For an outgoing queue, the node that its messages are for.
     pub node: Option<&'b NodeName>,
-    /// Its GUID, if it is public.
+    /// The queue's GUID, if it is public.
     pub guid: Option<crate::Guid>,
-    /// Its properties.
+    /// The queue's settings.
     pub options: QueueOptions<'b>,
-    /// The number of its journal, if that is kept or ever has been.
+    /// The number of the queue's journal, if that is kept or ever has been.
     pub journal: Option<u32>,
-    /// How many messages it holds, leased ones included.
+    /// How many messages the queue holds, leased ones included.
     pub messages: u64,
-    /// The size of their bodies and attributes.
+    /// The size of the messages' bodies and attributes.
     pub body_bytes: u64,
-    /// How many are out with consumers.
+    /// How many messages are out with consumers.
     pub leased: u64,
-    /// How many have failed, and wait for their next delivery.
+    /// How many messages have failed, and wait for their next delivery.
     pub retrying: u64,
-    /// How long the oldest has been on this node, in milliseconds.
+    /// How long the oldest message has been on this node, in milliseconds.
     pub oldest_ms: Option<u64>,
-    /// What became of all that it has held. It adds up only with the `full` feature.
+    /// What became of all that the queue has held. It adds up only with the `full` feature.
     pub account: Account,
 }
 
@@ -59,65 +59,71 @@ fn sum<'l>(lanes: impl Iterator<Item = &'l Lane>, mut account: Account) -> Accou
     account
 }
 
-impl Queues<'_> {
-    pub fn account(&self, number: u32) -> Account {
-        sum(self.store.lanes_of(number).iter(), Account::default())
-    }
+pub(crate) fn queue_account(store: &Store, queue: QueueId) -> Account {
+    sum(store.lanes().of_queue(queue).iter(), Account::default())
+}
 
-    /// The sum for all local and outgoing queues that there have ever been.
-    pub fn node_account(&self) -> Account {
-        let lanes = self.store.all_lanes().iter().filter(|lane| is_ordinary_lane(lane.id));
-        sum(lanes, self.store.closed_account())
-    }
+/// The sum for all local and outgoing queues that there have ever been.
+pub(crate) fn node_account(store: &Store) -> Account {
+    sum(store.lanes().iter().filter(|lane| lane.id().is_ordinary()), store.closed_account())
+}
 
-    /// How long the first message of `lane` has been on this node.
-    pub fn age(&mut self, lane: u32) -> Result<Option<u64>, Error> {
-        while let Some(place) = self.store.find(lane, 0)? {
-            if self.store.load(&place)? {
-                let arrived = Glance::decode(self.store.envelope(&place))?.arrived;
-                return Ok(Some(self.tables.timeline.age(arrived, self.now)));
-            }
+/// How long the first message of `lane` has been on this node.
+pub(crate) fn age_ms(
+    queues: &Queues,
+    store: &mut Store,
+    lane: LaneId,
+) -> Result<Option<u64>, Error> {
+    while let Some(location) = store.find(lane, 0)? {
+        if let Some(message) = Loaded::load(store, &location)? {
+            return Ok(Some(queues.timeline.age(message.prefix.arrived, queues.now)));
         }
-        Ok(None)
     }
+    Ok(None)
+}
 
-    pub fn status(&mut self, number: u32) -> Result<QueueStatus<'_>, Error> {
-        self.queue(number)?;
-        self.await_short_transactions()?;
-        self.count_failures()?;
-        let mut oldest_ms = None;
-        for lane in number * LANES_PER_QUEUE..(number + 1) * LANES_PER_QUEUE {
-            oldest_ms = oldest_ms.max(self.age(lane)?);
-        }
-        let (contents, queue, journal) =
-            (self.contents(number), self.queue(number)?, number | JOURNAL_QUEUE);
-        let (kind, options) = match number {
-            _ if FULL && number == journal => {
-                let quota = queue.full.policy.journal_quota;
-                (QueueKind::Journal, QueueOptions { quota, ..QueueOptions::default() })
-            }
-            DEAD_LETTERS => (QueueKind::DeadLetters, queue.options()),
-            _ if queue.is_outgoing() => (QueueKind::Outgoing, queue.options()),
-            _ if queue.is_history() => (QueueKind::History, queue.options()),
-            _ => (QueueKind::Local, queue.options()),
-        };
-        let has_journal =
-            options.journal || number != journal && !self.store.lanes_of(journal).is_empty();
-        let leases = self.leases.held().filter(|it| it.queue() == number);
-        Ok(QueueStatus {
-            number,
-            kind,
-            name: &queue.name,
-            node: queue.is_outgoing().then_some(&queue.node),
-            guid: queue.guid().filter(|_| kind == QueueKind::Local),
-            options,
-            journal: has_journal.then_some(journal),
-            messages: contents.messages,
-            body_bytes: contents.bytes,
-            leased: leases.count() as u64,
-            retrying: if FULL { self.waiting_in(number) as u64 } else { 0 },
-            oldest_ms,
-            account: self.account(number),
-        })
+pub(crate) fn describe<'q>(
+    queues: &'q mut Queues,
+    store: &mut Store,
+    id: QueueId,
+) -> Result<QueueStatus<'q>, Error> {
+    queues.catalogue.get(id)?;
+    applying::await_short(queues)?;
+    redelivery::count_failures(queues, store)?;
+    let mut oldest_ms = None;
+    for lane in id.lanes() {
+        oldest_ms = oldest_ms.max(age_ms(queues, store, lane)?);
     }
+    let queue = queues.catalogue.get(id)?;
+    let kind = match id {
+        _ if id.is_journal() => QueueKind::Journal,
+        QueueId::DEAD_LETTERS => QueueKind::DeadLetters,
+        _ if queue.is_outgoing() => QueueKind::Outgoing,
+        _ if queue.is_history() => QueueKind::History,
+        _ => QueueKind::Local,
+    };
+    let options = if id.is_journal() {
+        QueueOptions { quota: queue.settings.policy.journal_quota, ..QueueOptions::default() }
+    } else {
+        queue.options()
+    };
+    let has_journal =
+        options.journal || !id.is_journal() && !store.lanes().of_queue(id.journal()).is_empty();
+    let held = Usage::of_queue(store, id);
+    let attempts = queues.optional.attempts.as_ref();
+    Ok(QueueStatus {
+        number: id.0,
+        kind,
+        name: queue.name(),
+        node: queue.is_outgoing().then_some(queue.node()),
+        guid: if kind == QueueKind::Local { queue.guid() } else { None },
+        options,
+        journal: has_journal.then_some(id.journal().0),
+        messages: held.messages,
+        body_bytes: held.bytes,
+        leased: queues.leases.iter().filter(|(_, lease)| lease.queue() == id).count() as u64,
+        retrying: attempts.map_or(0, |attempts| attempts.waiting_in(id, queues.now) as u64),
+        oldest_ms,
+        account: queue_account(store, id),
+    })
 }

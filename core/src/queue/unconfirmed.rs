@@ -1,22 +1,22 @@
 //! Messages that have left their queue for a consumer that may not have read them.
 //!
 //! A consumer that sends no acknowledgements has a pair of staging lanes, one for express messages.
-//! A message is relabelled into those as it is acknowledged, so it counts against no quota and holds
+//! A message is rekeyed into those as it is acknowledged, so it counts against no quota and holds
 //! no lease. It stays until the host confirms that it was read. What a lane still has once nobody
 //! has it open, as after a restart, becomes dead letters.
 
 use super::budget::MESSAGES_PER_STEP;
-use super::departure::Outcome;
-use super::{Delivery, Priority, Queues, Reason};
+use super::departure::{self, Outcome};
+use super::{Delivery, Queues, Reason, notices};
 use crate::deadline::Deadline;
-use crate::store::{
-    ENVELOPE_BYTES_MAX, EXPRESS_LANE, Fate, Heading, JOURNAL_LANE, LANES_PER_QUEUE, Place,
-    STAGING_LANE,
-};
+use crate::format::envelope::Note;
+use crate::format::message::ENVELOPE_BYTES_MAX;
+use crate::format::store::Disposition;
+use crate::ids::LaneId;
+use crate::store::{Location, NewMessage, Store};
 use crate::{Error, Limit};
 
-/// Far beyond the staging lanes of transactions.
-const FIRST_LANE: u32 = STAGING_LANE | 1 << 29;
+/// How many such consumers there can be at once.
 const SLOTS: u32 = 8192;
 
 /// One consumer's messages that are acknowledged and may be unread. It must be closed.
@@ -30,20 +30,54 @@ pub struct Unconfirmed {
 #[derive(Clone, Copy, Debug)]
 pub struct UnconfirmedPosition([u64; 2]);
 
-/// Which slots are open. A mount starts with none.
-pub(super) struct Slots {
-    open: [u32; (SLOTS / u32::BITS) as usize],
-    /// A slot that is not open may have messages.
-    any_abandoned: bool,
+/// The recoverable lane and the express lane of a slot.
+fn lanes_of(slot: u32) -> [LaneId; 2] {
+    [LaneId::for_unconfirmed(slot), LaneId::for_unconfirmed(slot).express()]
 }
 
-impl Default for Slots {
-    fn default() -> Self {
-        Self { open: [0; _], any_abandoned: true }
+impl Unconfirmed {
+    /// The position after the last message that is kept.
+    pub(crate) fn end(&self, store: &Store) -> UnconfirmedPosition {
+        let tail = |lane| store.lane(lane).map_or(0, |lane| lane.tail());
+        UnconfirmedPosition(lanes_of(self.slot).map(tail))
+    }
+
+    /// Stages the removal of the messages before `end`.
+    pub(crate) fn confirm_before(
+        &self,
+        store: &mut Store,
+        end: UnconfirmedPosition,
+    ) -> Result<(), Error> {
+        for (lane, end) in lanes_of(self.slot).into_iter().zip(end.0) {
+            while let Some(location) = store.find_staged(lane, 0)?
+                && location.key().number < end
+            {
+                store.remove(&location.footprint, Disposition::Delivered)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn confirm_all(&self, store: &mut Store) -> Result<(), Error> {
+        // The lanes keep their rows, since files may still have messages under their old numbers.
+        store.clear(LaneId::for_unconfirmed(self.slot).queue(), false)
     }
 }
 
-impl Slots {
+/// Which slots are open. A mount starts with none.
+pub(crate) struct UnconfirmedSlots {
+    open: [u32; (SLOTS / u32::BITS) as usize],
+    /// A slot that is not open may have messages.
+    may_have_abandoned: bool,
+}
+
+impl Default for UnconfirmedSlots {
+    fn default() -> Self {
+        Self { open: [0; _], may_have_abandoned: true }
+    }
+}
+
+impl UnconfirmedSlots {
     fn is_open(&self, slot: u32) -> bool {
         let word = self.open.get((slot / u32::BITS) as usize);
         word.is_some_and(|word| word >> (slot % u32::BITS) & 1 != 0)
@@ -52,139 +86,124 @@ impl Slots {
     fn toggle(&mut self, slot: u32) {
         self.open[(slot / u32::BITS) as usize] ^= 1 << (slot % u32::BITS);
     }
-}
 
-pub(crate) fn is_unconfirmed_lane(lane: u32) -> bool {
-    (FIRST_LANE..JOURNAL_LANE).contains(&lane)
-}
+    pub fn open_count(&self) -> usize {
+        self.open.iter().map(|word| word.count_ones() as usize).sum()
+    }
 
-fn lanes_of(slot: u32) -> [u32; 2] {
-    [0, EXPRESS_LANE].map(|offset| FIRST_LANE + slot * LANES_PER_QUEUE + offset)
-}
-
-#[cfg_attr(not(feature = "full"), expect(dead_code, reason = "only `full` offers these"))]
-impl Queues<'_> {
-    pub fn open_unconfirmed(&mut self) -> Result<Unconfirmed, Error> {
-        let is_empty = |lane| self.store.lane(lane).is_none_or(|it| it.messages == 0);
-        let is_free = |slot: &u32| {
-            !self.full.unconfirmed.is_open(*slot) && lanes_of(*slot).into_iter().all(is_empty)
-        };
+    /// Opens a slot whose lanes are empty.
+    pub fn open(&mut self, store: &Store) -> Result<Unconfirmed, Error> {
+        let is_empty = |lane| store.lanes().messages_in(lane) == 0;
+        let is_free =
+            |slot: &u32| !self.is_open(*slot) && lanes_of(*slot).into_iter().all(is_empty);
         let slot = (0..SLOTS).find(is_free).ok_or(Error::Limit(Limit::Lanes))?;
-        self.full.unconfirmed.toggle(slot);
+        self.toggle(slot);
         Ok(Unconfirmed { slot })
     }
 
-    pub fn open_unconfirmed_count(&self) -> usize {
-        self.full.unconfirmed.open.iter().map(|word| word.count_ones() as usize).sum()
+    pub fn close(&mut self, unconfirmed: Unconfirmed) {
+        debug_assert!(self.is_open(unconfirmed.slot));
+        self.toggle(unconfirmed.slot);
+        self.may_have_abandoned = true;
     }
 
-    pub fn acknowledge_unconfirmed(
-        &mut self,
-        unconfirmed: &Unconfirmed,
-        delivery: &Delivery,
-    ) -> Result<(), Error> {
-        let label = delivery.place.label();
-        let Some((slot, _)) = self.lease_of(&delivery.receipt()) else { return Ok(()) };
-        let place = match self.store.is_current(&delivery.place.footprint) {
-            true => Some(delivery.place).filter(|_| self.store.is_live(label)),
-            false => self.store.find_exact(label)?,
-        };
-        if let Some(place) = place {
-            let lane = lanes_of(unconfirmed.slot)[usize::from(delivery.is_express())];
-            self.store.open_lane(lane)?;
-            match label.lane & JOURNAL_LANE {
-                0 => self.depart(&place, Outcome::Unconfirmed(lane))?,
-                _ => self.copy_from_journal(&place, lane)?,
-            }
+    /// A lane that has messages, and that nobody has open.
+    fn next_abandoned(&mut self, store: &Store) -> Option<LaneId> {
+        if !self.may_have_abandoned {
+            return None;
         }
-        self.leases.end(slot);
-        Ok(())
-    }
-
-    /// A journal has files of its own, so its messages cannot be relabelled.
-    fn copy_from_journal(&mut self, place: &Place, lane: u32) -> Result<(), Error> {
-        if !self.store.load(place)? {
-            return Ok(());
-        }
-        let mut buffer = [0; ENVELOPE_BYTES_MAX];
-        let heading = Heading {
-            lane,
-            note: Reason::PossiblyUnread.note(Priority::of(place)),
-            envelope: self.copy_envelope(place, &mut buffer)?,
-            deadline: Deadline::NEVER,
-            outgoing: false,
-        };
-        self.reserve_for_several()?;
-        self.store.reserve_removal(&place.footprint, 0)?;
-        self.store.copy(&heading, place)?;
-        self.remove(&place.footprint, Fate::Delivered)
-    }
-
-    pub fn unconfirmed_end(&self, unconfirmed: &Unconfirmed) -> UnconfirmedPosition {
-        let tail = |lane| self.store.lane(lane).map_or(0, |it| it.tail);
-        UnconfirmedPosition(lanes_of(unconfirmed.slot).map(tail))
-    }
-
-    pub fn confirm_before(
-        &mut self,
-        unconfirmed: &Unconfirmed,
-        end: UnconfirmedPosition,
-    ) -> Result<(), Error> {
-        for (lane, end) in lanes_of(unconfirmed.slot).into_iter().zip(end.0) {
-            while let Some(place) = self.store.find_staged(lane, 0)?
-                && place.label().number < end
-            {
-                self.store.remove(&place.footprint, Fate::Delivered)?;
-            }
-        }
-        Ok(())
-    }
-
-    pub fn confirm_all(&mut self, unconfirmed: &Unconfirmed) -> Result<(), Error> {
-        // The lanes stay, since files may still bear their old numbers.
-        self.store.clear(lanes_of(unconfirmed.slot)[0] / LANES_PER_QUEUE, false)
-    }
-
-    pub fn close_unconfirmed(&mut self, unconfirmed: Unconfirmed) {
-        self.full.unconfirmed.toggle(unconfirmed.slot);
-        self.full.unconfirmed.any_abandoned = true;
+        let in_use = store.lanes().iter().filter(|lane| lane.messages() > 0);
+        let is_abandoned =
+            |lane: &LaneId| lane.unconfirmed_slot().is_some_and(|slot| !self.is_open(slot));
+        let found = in_use.map(|lane| lane.id()).find(is_abandoned);
+        self.may_have_abandoned = found.is_some();
+        found
     }
 }
 
-impl Queues<'_> {
-    /// Makes dead letters of some abandoned messages, and says whether there was anything to do.
-    pub(super) fn dead_letter_unconfirmed(&mut self) -> Result<bool, Error> {
-        if !self.full.unconfirmed.any_abandoned {
-            return Ok(false);
-        }
-        let lanes = self.store.all_lanes().iter();
-        let mut kept = lanes.filter(|it| is_unconfirmed_lane(it.id) && it.messages > 0);
-        let is_open = |lane| self.full.unconfirmed.is_open((lane - FIRST_LANE) / LANES_PER_QUEUE);
-        let Some(lane) = kept.find(|it| !is_open(it.id)).map(|it| it.id) else {
-            self.full.unconfirmed.any_abandoned = false;
-            return Ok(false);
-        };
-        for step in 0..MESSAGES_PER_STEP {
-            match self.dead_letter_first(lane) {
-                Ok(true) => {}
-                Ok(false) => {
-                    return Ok(step > 0 || self.store.lane(lane).is_some_and(|it| it.messages == 0));
-                }
-                Err(Error::Storage) => return Err(Error::Storage),
-                // Housekeeping makes room, or a full disk is tried again after a while.
-                Err(_) => return Ok(self.store.has_staged()),
-            }
-        }
-        Ok(true)
+/// Stages the acknowledgement of a leased message, and keeps the message until it is confirmed.
+pub(crate) fn acknowledge(
+    queues: &mut Queues,
+    store: &mut Store,
+    unconfirmed: &Unconfirmed,
+    delivery: &Delivery,
+) -> Result<(), Error> {
+    let key = delivery.location.key();
+    if queues.leases.of(&delivery.receipt).is_none() {
+        return Ok(());
     }
+    let location = if store.is_current(&delivery.location.footprint) {
+        store.is_live(key).then_some(delivery.location)
+    } else {
+        store.find_exact(key)?
+    };
+    if let Some(location) = location {
+        let lane = lanes_of(unconfirmed.slot)[usize::from(delivery.is_express())];
+        store.open_lane(lane)?;
+        if key.lane.is_journal() {
+            copy_from_journal(queues, store, &location, lane)?;
+        } else {
+            departure::depart(queues, store, &location, Outcome::Unconfirmed(lane))?;
+        }
+    }
+    queues.leases.end(delivery.receipt.slot());
+    Ok(())
+}
 
-    fn dead_letter_first(&mut self, lane: u32) -> Result<bool, Error> {
-        let Some(place) = self.store.find_staged(lane, 0)? else { return Ok(false) };
-        let outcome = match Reason::from_note(place.note) {
-            // A dead letter goes back as it was. Its sender has been told, as has a journal copy's.
-            Some(reason) => Some(Outcome::Dead(reason)),
-            None => self.trace_departure(&place, Outcome::Dead(Reason::PossiblyUnread))?,
-        };
-        outcome.map_or(Ok(()), |outcome| self.depart(&place, outcome)).map(|()| true)
+/// Moves a journal's message by a copy. A journal has files of its own, so it cannot be rekeyed.
+fn copy_from_journal(
+    queues: &mut Queues,
+    store: &mut Store,
+    location: &Location,
+    lane: LaneId,
+) -> Result<(), Error> {
+    if !store.load(location)? {
+        return Ok(());
     }
+    let mut buffer = [0; ENVELOPE_BYTES_MAX];
+    let copy = NewMessage {
+        lane,
+        note: Note::of_dead_letter(Reason::PossiblyUnread, location.priority()),
+        envelope: store.copy_envelope(location, &mut buffer)?,
+        deadline: Deadline::NEVER,
+        is_outgoing: false,
+    };
+    notices::reserve_compound(store)?;
+    store.reserve_removal(&location.footprint, 0)?;
+    store.append_copy(&copy, location)?;
+    departure::remove(queues, store, &location.footprint, Disposition::Delivered)
+}
+
+/// Makes dead letters of some abandoned messages, and says whether there was anything to do.
+#[inline]
+pub(super) fn dead_letter_abandoned(queues: &mut Queues, store: &mut Store) -> Result<bool, Error> {
+    let slots = queues.optional.unconfirmed.as_mut();
+    let Some(lane) = slots.and_then(|slots| slots.next_abandoned(store)) else { return Ok(false) };
+    for step in 0..MESSAGES_PER_STEP {
+        match dead_letter_first(queues, store, lane) {
+            Ok(true) => {}
+            Ok(false) => return Ok(step > 0 || store.lanes().messages_in(lane) == 0),
+            Err(Error::Storage) => return Err(Error::Storage),
+            // Housekeeping makes room, or a full disk is tried again after a while.
+            Err(_) => return Ok(store.has_staged()),
+        }
+    }
+    Ok(true)
+}
+
+/// Makes a dead letter of a lane's first message, and says whether there was one.
+fn dead_letter_first(queues: &mut Queues, store: &mut Store, lane: LaneId) -> Result<bool, Error> {
+    let Some(location) = store.find_staged(lane, 0)? else { return Ok(false) };
+    let outcome = match location.note.reason() {
+        // A dead letter goes back as it was. Its sender has been told, as has a journal copy's.
+        Some(reason) => Some(Outcome::Dead(reason)),
+        None => {
+            let outcome = Outcome::Dead(Reason::PossiblyUnread);
+            departure::honour_requests(queues, store, &location, outcome)?
+        }
+    };
+    if let Some(outcome) = outcome {
+        departure::depart(queues, store, &location, outcome)?;
+    }
+    Ok(true)
 }

@@ -1,139 +1,168 @@
 //! What a mount does about message files when it cannot take the log's word for them.
 
-use super::ledger::File;
-use super::message::{HEADER_BYTES, MessageHeader};
-use super::pool::{self, Pool};
-use super::record::{Arrival, Record, Run};
-use super::write::DRAFT_LANE;
-use super::{Damage, Store, checkpoint};
+use super::checkpoint;
+use super::damage::Damage;
+use super::files::Files;
+use super::location::Location;
+use super::segments::Segments;
+use super::walk::Walk;
 use crate::deadline::Deadline;
+use crate::format::message::{HEADER_BYTES, MessageHeader};
+use crate::format::store::{Arrival, FileSummary, StoreRecord};
+use crate::ids::{FileId, LaneId, Pool};
 use crate::{Error, SegmentId};
 
 /// How far the message files had been written at some commit.
 pub(super) struct Frontier {
-    /// The newest `p` and `j` files, and their lengths. No older one can have gained a message since.
-    newest: [(u32, u32); 2],
-    next_file: u32,
+    /// The newest `p` and `j` files, and their lengths. No older file can have grown since.
+    newest: [(FileId, u32); 2],
+    next_serial: u32,
 }
 
 impl Frontier {
+    pub fn of(files: &Files) -> Self {
+        let newest = |pool| {
+            let last = files.of_pool(pool).last();
+            last.map_or((FileId::default(), 0), |file| (file.id(), file.summary.length))
+        };
+        Self {
+            newest: [newest(Pool::Recoverable), newest(Pool::Journal)],
+            next_serial: files.next_serial,
+        }
+    }
+
     /// The offset from which `file` may hold later messages, unless it can hold none.
-    fn end_in(&self, file: u32) -> Option<u32> {
-        let (newest, length) = *self.newest.get(Pool::of(file) as usize)?;
+    fn end_in(&self, file: FileId) -> Option<u32> {
+        let (newest, length) = *self.newest.get(file.pool() as usize)?;
         if file == newest {
             return Some(length);
         }
-        (pool::serial(file) >= self.next_file).then_some(0)
+        (file.serial() >= self.next_serial).then_some(0)
     }
 }
 
-impl Store<'_> {
-    /// Reports the files that are missing or emptied, now and not when somebody reads them.
-    pub(super) fn check_files(&mut self) -> Result<(), Error> {
-        for at in 0..self.ledger.files.len() {
-            let File { number, salt, live_bytes, .. } = self.ledger.files[at];
-            let header = self.disk.read_header(pool::segment(number))?;
-            let sound = header.is_some_and(|it| (it.generation, it.salt) == (number, salt));
-            if !sound && live_bytes > 0 {
-                self.report_damaged_file(number);
-            }
-            // The file that was open has no index, and finding that out gets one built.
-            self.index_rows(number)?;
-        }
-        Ok(())
-    }
-
-    /// Reports it if a segment that recovery relied on, or a message file, was found only by its
-    /// header. Any other may be one that was being erased when the power failed.
-    pub(super) fn report_lost_tags(&mut self, first_log_sequence: u32) -> Result<(), Error> {
-        let mut previous = None;
-        while !self.disk.on_files()
-            && let Some(id) = self.disk.unguarded().next_segment(previous)
-        {
-            previous = Some(id);
-            if !self.disk.unguarded().has_lost_tag(id) {
-                continue;
-            }
-            let is_needed = match id {
-                SegmentId::Checkpoint(_) => id == checkpoint::segment(self.checkpoints.generation),
-                SegmentId::Log(_) => self.disk.read_header(id)?.is_some_and(|it| {
-                    it.salt == self.ledger.salt && it.generation >= first_log_sequence
-                }),
-                _ => !self.is_stray(id),
-            };
-            if is_needed {
-                self.disk.report(Damage::SlotTag);
+/// Reports a gap in the log, and takes in the messages that lie beyond what its `intact` part
+/// describes. Otherwise their numbers would be given again. Some of them may never have been
+/// acknowledged to their senders, which is better than losing the others.
+pub(super) fn after_log_damage(segments: &mut Segments, intact: &Frontier) -> Result<(), Error> {
+    segments.disk.damage.add(Damage::Log);
+    segments.disk.unguarded().set_aside(SegmentId::Log(0));
+    segments.manifest.is_log_damaged = true;
+    let salt = segments.manifest.files.salt;
+    let mut previous = None;
+    while let Some(id) = segments.disk.unguarded().next_segment(previous) {
+        previous = Some(id);
+        let Some(file) = FileId::of_segment(id) else { continue };
+        let Some(from) = intact.end_in(file) else { continue };
+        if has_header(segments, file, salt)? {
+            match take_in_messages(segments, file, from) {
+                // A file that does not fit in the tables is a stray, and is set aside as one.
+                Err(Error::Limit(_)) => {}
+                result => result?,
             }
         }
-        Ok(())
     }
-
-    /// Gives up, during a mount, a lane that has no queue and no whole message.
-    pub fn forget_lane(&mut self, id: u32) {
-        if let Some(messages @ 1..) = self.lane(id).map(|lane| lane.messages) {
-            self.report_lost(id, messages);
-        }
-        self.ledger.clear(id, true);
+    segments.manifest.flag_repeats(|_| true);
+    for file in segments.manifest.files.iter_mut() {
+        file.summary.needs_recount = true;
+        file.summary.lanes = !0;
     }
+    Ok(())
+}
 
-    pub(super) fn frontier(&self) -> Frontier {
-        let newest = |pool| self.files_of(pool).last().map_or((0, 0), |it| (it.number, it.length));
-        Frontier {
-            newest: [Pool::Recoverable, Pool::Journal].map(newest),
-            next_file: self.ledger.next_file,
-        }
-    }
+/// Whether a message file has a sound header, from the epoch that has `salt`.
+fn has_header(segments: &mut Segments, file: FileId, salt: u32) -> Result<bool, Error> {
+    let header = segments.disk.read_header(file.segment())?;
+    Ok(header.is_some_and(|header| header.generation == file.0 && header.salt == salt))
+}
 
-    /// After damage to the log, takes in the messages that the tables lack, from beyond what the
-    /// `intact` part of the log describes. Otherwise their numbers would be given again.
-    /// Some may never have been acknowledged to their senders, which is better than losing others.
-    pub(super) fn rescue_messages(&mut self, intact: &Frontier) -> Result<(), Error> {
-        let mut previous = None;
-        while let Some(id) = self.disk.unguarded().next_segment(previous) {
-            previous = Some(id);
-            let Some(number) = pool::file_of(id) else { continue };
-            let Some(from) = intact.end_in(number) else { continue };
-            let header = self.disk.read_header(id)?;
-            if header.is_some_and(|it| (it.generation, it.salt) == (number, self.ledger.salt)) {
-                match self.rescue_file(number, from) {
-                    // What does not fit is a stray, and is set aside as one.
-                    Err(Error::Limit(_)) => {}
-                    result => result?,
-                }
+fn take_in_messages(segments: &mut Segments, file: FileId, from: u32) -> Result<(), Error> {
+    let geometry = segments.disk.geometry;
+    let known_length = segments.manifest.files.open(file)?.summary.length;
+    let seed = segments.file_seed(file);
+    let mut offset = segments.disk.header_bytes();
+    let mut bytes = [0; HEADER_BYTES];
+    while offset + HEADER_BYTES as u32 <= geometry.message_file_bytes {
+        let was_read = segments.disk.read(file.segment(), offset, &mut bytes)?;
+        let (true, Some((header, check))) = (was_read, MessageHeader::decode(&bytes, seed, offset))
+        else {
+            if offset >= known_length {
+                break;
             }
+            offset += geometry.write_bytes;
+            continue;
+        };
+        let footprint = Location::new(&header, check, file, offset, &geometry).footprint;
+        let is_new = offset >= from;
+        offset = (offset + footprint.stored_bytes).min(geometry.message_file_bytes);
+        let manifest = &mut segments.manifest;
+        manifest.files.open(file)?.summary.length = offset.max(known_length);
+        let tail = manifest.lanes.find(header.key.lane).map_or(0, |lane| lane.tail());
+        if is_new && header.key.lane != LaneId::DRAFTS && header.key.number >= tail {
+            // This deadline brings about a sweep, which finds the true one.
+            let deadline = Deadline::at(0);
+            let arrival = Arrival { run: footprint.run(), file_length: offset, deadline };
+            manifest.apply(&StoreRecord::Appended(arrival))?;
         }
-        Ok(())
     }
+    segments.mark_unsynced(file)
+}
 
-    fn rescue_file(&mut self, file: u32, from: u32) -> Result<(), Error> {
-        let (geometry, id) = (self.disk.geometry, pool::segment(file));
-        let (known, mut offset) = (self.ledger.file(file)?.length, self.disk.header_bytes());
-        let (seed, mut bytes) = (self.file_seed(file), [0; HEADER_BYTES]);
-        while offset + HEADER_BYTES as u32 <= geometry.message_file_bytes {
-            let read = self.disk.read(id, offset, &mut bytes)?;
-            let Some((header, _)) = MessageHeader::decode(&bytes, seed, offset).filter(|_| read)
-            else {
-                if offset >= known {
-                    break;
-                }
-                offset += geometry.write_bytes;
-                continue;
-            };
-            let MessageHeader { label, body_bytes, .. } = header;
-            let stored_bytes = header.stored_bytes(&geometry);
-            let is_new = offset >= from;
-            offset = (offset + stored_bytes).min(geometry.message_file_bytes);
-            self.ledger.file(file)?.length = offset.max(known);
-            let tail = self.lane(label.lane).map_or(0, |lane| lane.tail);
-            if is_new && label.lane != DRAFT_LANE && label.number >= tail {
-                let (lane, first, overhead_bytes) =
-                    (label.lane, label.number, stored_bytes - body_bytes);
-                let run = Run { lane, first, count: 1, file, body_bytes, overhead_bytes };
-                // The sweep that this brings about finds the true deadline.
-                let arrival = Arrival { run, file_length: offset, deadline: Deadline::at(0) };
-                self.ledger.apply(&Record::Appended(arrival))?;
-            }
+/// Reports the files that are missing or emptied, at the mount and not when somebody reads them.
+pub(super) fn check_files(segments: &mut Segments) -> Result<(), Error> {
+    for at in 0..segments.manifest.files.len() {
+        let FileSummary { id, salt, live_bytes, .. } = segments.manifest.files[at].summary;
+        if !has_header(segments, id, salt)? && live_bytes > 0 {
+            segments.report_damaged(id);
         }
-        self.mark_unsynced(file)
+        // The file that was open has no index, and finding that out gets one built.
+        Walk::new(id).index_rows(segments)?;
     }
+    Ok(())
+}
+
+/// Reports it if flash knew a message file, or a segment that recovery relied on, only by its
+/// header. Any other such segment may be one that was being erased when the power failed.
+pub(super) fn report_lost_tags(
+    segments: &mut Segments,
+    checkpoint_generation: u32,
+    first_log_sequence: u32,
+) -> Result<(), Error> {
+    let Segments { disk, manifest, .. } = segments;
+    let mut previous = None;
+    while !disk.on_files()
+        && let Some(id) = disk.unguarded().next_segment(previous)
+    {
+        previous = Some(id);
+        if !disk.unguarded().has_lost_tag(id) {
+            continue;
+        }
+        let is_needed = match id {
+            SegmentId::Checkpoint(_) => id == checkpoint::segment(checkpoint_generation),
+            SegmentId::Log(_) => disk.read_header(id)?.is_some_and(|header| {
+                header.salt == manifest.files.salt && header.generation >= first_log_sequence
+            }),
+            _ => !manifest.files.is_stray(id),
+        };
+        if is_needed {
+            disk.damage.add(Damage::SlotTag);
+        }
+    }
+    Ok(())
+}
+
+/// Discards the files that the tables do not have. If the log was hurt, they may hold messages
+/// that were accepted, so copies are kept.
+pub(super) fn discard_strays(segments: &mut Segments, is_log_whole: bool) -> Result<(), Error> {
+    let mut previous = None;
+    while let Some(id) = segments.disk.unguarded().next_segment(previous) {
+        previous = Some(id);
+        if segments.manifest.files.is_stray(id) {
+            if !is_log_whole && matches!(id, SegmentId::Messages(_) | SegmentId::Journal(_)) {
+                segments.disk.unguarded().set_aside(id);
+            }
+            segments.disk.discard(id)?;
+        }
+    }
+    Ok(())
 }

@@ -1,62 +1,99 @@
-//! Going through the messages of one file: from memory if it is open, from its index if it has
-//! one, and otherwise by scanning its headers.
+//! Going through the messages of one file: from memory if the file is open, from its index if it
+//! has one, and otherwise by scanning its headers.
 
-use super::Store;
-use super::index::{IndexEntry, IndexSlot, ROW_NUMBERS};
-use super::message::{MessageHeader, Place};
-use super::pool::Pool;
-use super::record::Label;
+use super::location::{Footprint, Location};
+use super::segments::Segments;
 use crate::Error;
-use crate::deadline::Deadline;
+use crate::format::envelope::Note;
+use crate::format::index::{IndexEntry, IndexRow, IndexSlot, ROW_NUMBERS};
+use crate::ids::{FileId, MessageKey, Pool};
 
 /// A position among the messages of a file.
 #[derive(Clone, Copy)]
 pub(crate) struct Walk {
-    pub(super) file: u32,
-    /// An entry, a slot of the index, or an offset. Zero is the start.
+    pub(super) file: FileId,
+    /// An entry in memory, a slot of the index, or an offset. Zero is the start.
     pub(super) position: u32,
     /// The position of the entry that was last returned.
     pub(super) previous: u32,
-    /// The layout that `position` is for. If that changes the walk starts again, and says so.
+    /// The layout that `position` is for. If the layout changes, the walk starts again.
     pub(super) layout: u32,
-    pub(super) restarted: bool,
+    /// The walk has started again, so it may give some messages twice.
+    pub(super) has_restarted: bool,
 }
 
 impl Walk {
-    pub(super) fn new(file: u32) -> Self {
-        Self { file, position: 0, previous: 0, layout: 0, restarted: false }
+    pub(super) fn new(file: FileId) -> Self {
+        Self { file, position: 0, previous: 0, layout: 0, has_restarted: false }
     }
-}
 
-impl Store<'_> {
+    /// How many rows the file's index has, if the file has one that can be used.
+    #[inline]
+    pub(super) fn index_rows(&self, segments: &mut Segments) -> Result<Option<u32>, Error> {
+        let Segments { indexes: Some(indexes), disk, manifest, writers, .. } = segments else {
+            return Ok(None);
+        };
+        if self.file.pool() == Pool::Express || writers.is_open(self.file) {
+            return Ok(None);
+        }
+        indexes.row_count(disk, manifest, self.file)
+    }
+
+    /// A row of the file's index, unless the row is damaged.
+    #[inline]
+    pub(super) fn index_row<'s>(
+        &self,
+        segments: &'s mut Segments,
+        position: u32,
+    ) -> Result<Option<&'s IndexRow>, Error> {
+        let Segments { indexes: Some(indexes), disk, manifest, .. } = segments else {
+            return Ok(None);
+        };
+        indexes.row(disk, manifest, self.file, position)
+    }
+
+    /// The file's entries, if they are in memory.
+    #[inline]
+    pub(super) fn entries_in_memory<'s>(&self, segments: &'s Segments) -> Option<&'s [IndexSlot]> {
+        let indexes = segments.indexes.as_ref()?;
+        if segments.writers.recoverable.file() != Some(self.file) {
+            return None;
+        }
+        indexes.open_entries()
+    }
+
     /// The next message that the file holds, live or not.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(super) fn next_entry(&mut self, walk: &mut Walk) -> Result<Option<IndexEntry>, Error> {
+    #[inline]
+    pub(super) fn next_entry(
+        &mut self,
+        segments: &mut Segments,
+    ) -> Result<Option<IndexEntry>, Error> {
         loop {
-            let Some(length) = self.ledger.files.find(walk.file).map(|file| file.length) else {
-                return Ok(None);
-            };
-            let rows = self.index_rows(walk.file)?;
-            if walk.layout != self.ledger.layout {
-                walk.restarted |= walk.position != 0;
-                (walk.position, walk.layout) = (0, self.ledger.layout);
+            let Some(file) = segments.manifest.files.find(self.file) else { return Ok(None) };
+            let length = file.summary.length;
+            let rows = self.index_rows(segments)?;
+            let layout = segments.manifest.files.layout();
+            if self.layout != layout {
+                self.has_restarted |= self.position != 0;
+                self.position = 0;
+                self.layout = layout;
             }
-            let position = walk.position;
-            (walk.previous, walk.position) = (position, position + 1);
-            let entry = if let Some(open) = self.open_entries(walk.file) {
-                return Ok(open.get(position as usize).copied().map(IndexEntry));
+            self.previous = self.position;
+            self.position += 1;
+            let entry = if let Some(entries) = self.entries_in_memory(segments) {
+                return Ok(entries.get(self.previous as usize).copied().map(IndexEntry));
             } else if let Some(rows) = rows {
-                if position / ROW_NUMBERS >= rows {
+                if self.previous / ROW_NUMBERS >= rows {
                     return Ok(None);
                 }
-                let row = self.index_row(walk.file, position / ROW_NUMBERS)?;
-                row.and_then(|row| row.entry(position % ROW_NUMBERS))
+                let row = self.index_row(segments, self.previous / ROW_NUMBERS)?;
+                row.and_then(|row| row.entry(self.previous % ROW_NUMBERS))
             } else {
-                let offset = position.max(self.disk.header_bytes());
+                let offset = self.previous.max(segments.disk.header_bytes());
                 if offset >= length {
                     return Ok(None);
                 }
-                self.scan(walk, offset)?
+                self.scan(segments, offset)?
             };
             // An index can be ahead of the last commit before a crash.
             if let Some(entry) = entry.filter(|entry| entry.offset() < length) {
@@ -65,90 +102,43 @@ impl Store<'_> {
         }
     }
 
-    pub(super) fn open_entries(&self, file: u32) -> Option<&[IndexSlot]> {
-        self.indexes.open().filter(|_| self.writers.of(Pool::Recoverable).file == Some(file))
-    }
-
-    fn scan(&mut self, walk: &mut Walk, offset: u32) -> Result<Option<IndexEntry>, Error> {
-        let Some((header, _)) = self.read_message_header(walk.file, offset)? else {
-            self.report_damaged_file(walk.file);
-            walk.position = offset + self.disk.geometry.write_bytes;
+    fn scan(&mut self, segments: &mut Segments, offset: u32) -> Result<Option<IndexEntry>, Error> {
+        let Some(location) = segments.read_header(self.file, offset)? else {
+            segments.report_damaged(self.file);
+            self.position = offset + segments.disk.geometry.write_bytes;
             return Ok(None);
         };
-        walk.position = offset + header.stored_bytes(&self.disk.geometry);
-        Ok(Some(IndexEntry::new(header.label, header.note, offset)))
-    }
-
-    /// Describes the message of `entry`, which is live as `label`, unless its header is damaged.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(super) fn place(
-        &mut self,
-        file: u32,
-        entry: IndexEntry,
-        label: Label,
-        note: u8,
-    ) -> Result<Option<Place>, Error> {
-        let Some((header, check)) = self.read_message_header(file, entry.offset())? else {
-            self.report_damaged_file(file);
-            return Ok(None);
-        };
-        let header = MessageHeader { label, note, ..header };
-        let place = header.place(file, entry.offset(), check, &self.disk.geometry);
-        Ok(Some(Place { stored: entry.label(), ..place }))
+        self.position = offset + location.footprint.stored_bytes;
+        Ok(Some(IndexEntry::new(location.key(), location.note.0, offset)))
     }
 
     /// The next live message of the file.
-    pub fn next_live(&mut self, walk: &mut Walk) -> Result<Option<Place>, Error> {
-        while let Some(entry) = self.next_entry(walk)? {
-            if let Some((label, note)) = self.ledger.resolve(walk.file, entry.label(), entry.note())
-                && let Some(place) = self.place(walk.file, entry, label, note)?
+    pub(super) fn next_live(&mut self, segments: &mut Segments) -> Result<Option<Location>, Error> {
+        while let Some(entry) = self.next_entry(segments)? {
+            if let Some((key, note)) =
+                segments.manifest.resolve(self.file, entry.key(), entry.note())
+                && let Some(location) = locate(segments, self.file, &entry, key, note)?
             {
-                return Ok(Some(place));
+                return Ok(Some(location));
             }
         }
         Ok(None)
     }
+}
 
-    /// No message expires before this.
-    pub fn deadline(&self) -> Deadline {
-        self.ledger.deadline
-    }
-
-    /// Declares overdue every message now in the lane that has a deadline.
-    pub fn expire_all(&mut self, id: u32) {
-        let ledger = &mut self.ledger;
-        let Some(lane) = ledger.lanes.find_mut(id).filter(|lane| lane.messages > 0) else { return };
-        lane.stale_below = lane.tail;
-        for file in
-            ledger.files.iter_mut().filter(|file| file.may_hold(id) && file.deadline.is_set())
-        {
-            (file.deadline, ledger.deadline) = (Deadline::at(0), Deadline::at(0));
-        }
-    }
-
-    /// Has the sweep go through every file with a deadline, since those may have come nearer.
-    pub fn review_deadlines(&mut self) {
-        for file in self.ledger.files.iter_mut().filter(|file| file.deadline.is_set()) {
-            file.deadline = Deadline::at(0);
-            self.ledger.deadline = Deadline::at(0);
-        }
-    }
-
-    /// A walk through a file in which something may have expired by `now`.
-    pub fn due_file(&mut self, now: u64) -> Option<Walk> {
-        let ledger = &mut self.ledger;
-        ledger.deadline.fire(now).then_some(())?;
-        ledger.files.iter().for_each(|file| ledger.deadline.tighten(file.deadline));
-        let due = ledger.files.iter_mut().find(|file| file.deadline.is_due(now))?;
-        due.arrived_deadline = false;
-        Some(Walk::new(due.number))
-    }
-
-    /// Records the earliest deadline that a finished walk left in its file. If messages with
-    /// deadlines arrived meanwhile, perhaps behind the walk, the file is due again at `retry`.
-    pub fn swept(&mut self, walk: &Walk, deadline: Deadline, retry: Deadline) {
-        if let Some(file) = self.ledger.files.find_mut(walk.file) {
-            file.deadline = if file.arrived_deadline { deadline.min(retry) } else { deadline };
-        }
-    }
+/// The message of `entry`, which is live under `key` with `note`, unless its header is damaged.
+#[inline]
+pub(super) fn locate(
+    segments: &mut Segments,
+    file: FileId,
+    entry: &IndexEntry,
+    key: MessageKey,
+    note: u8,
+) -> Result<Option<Location>, Error> {
+    let Some(found) = segments.read_header(file, entry.offset())? else {
+        segments.report_damaged(file);
+        return Ok(None);
+    };
+    let footprint = Footprint { key, ..found.footprint };
+    Ok(Some(Location { footprint, note: Note(note), stored: entry.key(), ..found }))
 }

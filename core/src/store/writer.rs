@@ -1,26 +1,24 @@
-//! The open file of each pool: gathering its bytes, sealing it, and making it durable.
+//! The open file of each pool, whose last bytes are gathered so that they are written in few calls.
 
-use super::Store;
-use super::disk::{Disk, Header};
-use super::group::section;
-use super::message::{MessageHeader, payload_start};
-use super::pool::{self, Pool};
-use super::record::Record;
-use crate::full::Full;
-use crate::{Error, StorageError};
+use super::disk::Disk;
+use super::express::ExpressIds;
+use super::group::Group;
+use crate::Error;
+use crate::feature::full;
+use crate::format::store::StoreRecord;
+use crate::ids::{FileId, Pool};
 
 pub(super) const WRITE_UNIT_MAX: usize = 32;
-/// Above this, syncing the file too is quicker than writing the bodies twice.
+/// Above this size, syncing the file too is quicker than writing the bodies twice.
 const REDO_BYTES_MAX: usize = 48 * 1024;
 
-/// The end of an open file, gathered so that it is written in few calls.
 pub(super) struct Writer<'a> {
     buffer: &'a mut [u8],
     filled: usize,
-    pub file: Option<u32>,
+    file: Option<FileId>,
     /// The offset in the file of the buffer's first byte.
-    pub base: u32,
-    /// The file is durable up to here, by a sync or by a copy in the log.
+    base: u32,
+    /// The file is durable up to this offset, by a sync or by a copy in the log.
     secured: u32,
 }
 
@@ -34,20 +32,36 @@ impl<'a> Writer<'a> {
         !self.buffer.is_empty()
     }
 
+    pub fn file(&self) -> Option<FileId> {
+        self.file
+    }
+
+    /// The offset at which the next byte goes.
     pub fn end(&self) -> u32 {
         self.base + self.filled as u32
     }
 
-    /// The bytes that are not secured, if all are still in the buffer.
-    fn unsecured(&self) -> Option<&[u8]> {
-        self.buffer.get(self.secured.checked_sub(self.base)? as usize..self.filled)
+    /// Starts on a new file, whose contents begin at `offset`.
+    pub fn open(&mut self, file: FileId, offset: u32) {
+        debug_assert!(self.file.is_none() && self.filled == 0, "the last file was sealed");
+        self.file = Some(file);
+        self.base = offset;
+        self.secured = offset;
     }
 
+    /// Writes what is gathered, and gives up the open file if there is one.
+    pub fn close(&mut self, disk: &mut Disk) -> Result<Option<FileId>, Error> {
+        self.flush(disk)?;
+        Ok(self.file.take())
+    }
+
+    #[inline]
     pub fn put(&mut self, disk: &mut Disk, mut bytes: &[u8]) -> Result<(), Error> {
         while !bytes.is_empty() {
             let (piece, rest) = bytes.split_at(bytes.len().min(self.buffer.len() - self.filled));
             self.buffer[self.filled..][..piece.len()].copy_from_slice(piece);
-            (self.filled, bytes) = (self.filled + piece.len(), rest);
+            self.filled += piece.len();
+            bytes = rest;
             if self.filled == self.buffer.len() {
                 self.flush(disk)?;
             }
@@ -64,206 +78,173 @@ impl<'a> Writer<'a> {
         if disk.on_files() { Ok(()) } else { self.flush(disk) }
     }
 
+    /// Leaves `bytes` unwritten, to be filled in later, and returns their offset.
+    pub fn skip(&mut self, disk: &mut Disk, bytes: u32) -> Result<u32, Error> {
+        self.flush(disk)?;
+        self.base += bytes;
+        Ok(self.base - bytes)
+    }
+
     pub fn flush(&mut self, disk: &mut Disk) -> Result<(), Error> {
-        if let Some(file) = self.file.filter(|_| self.filled > 0) {
-            disk.write(pool::segment(file), self.base, &self.buffer[..self.filled])?;
-            (self.base, self.filled) = (self.end(), 0);
+        if self.filled > 0
+            && let Some(file) = self.file
+        {
+            disk.write(file.segment(), self.base, &self.buffer[..self.filled])?;
+            self.base = self.end();
+            self.filled = 0;
         }
         Ok(())
     }
 
-    /// Reads from any file of its pool, seeing what is still in the buffer.
+    /// The open file, if it has written bytes that are not durable. The caller must sync it.
+    pub fn take_unsecured(&mut self) -> Option<FileId> {
+        if self.secured >= self.base {
+            return None;
+        }
+        self.secured = self.base;
+        self.file
+    }
+
+    /// Copies the bytes that are not durable into a commit's group, so that one sync serves for
+    /// both. Returns false if they are too many, or have left the buffer.
+    pub fn copy_to_log(&mut self, disk: &mut Disk, group: &mut Group) -> Result<bool, Error> {
+        let Some(file) = self.file else { return Ok(true) };
+        let Some(start) = self.secured.checked_sub(self.base) else { return Ok(false) };
+        let Some(bytes) = self.buffer.get(start as usize..self.filled) else { return Ok(false) };
+        let record = StoreRecord::Redo { file, offset: self.secured, bytes };
+        if !bytes.is_empty() && (bytes.len() > REDO_BYTES_MAX || !group.push(&record)) {
+            return Ok(false);
+        }
+        self.secured = self.end();
+        // The buffer is emptied between groups, so that the next small group is whole in it.
+        if self.filled > self.buffer.len() / 2 {
+            self.flush(disk)?;
+        }
+        Ok(true)
+    }
+
+    /// Reads from any file of the writer's pool, and sees what is still in the buffer. Returns
+    /// false if the bytes are lost.
+    #[inline]
     pub fn read(
         &self,
         disk: &mut Disk,
-        file: u32,
-        at: u32,
+        file: FileId,
+        offset: u32,
         into: &mut [u8],
     ) -> Result<bool, Error> {
         let mut stored = into.len();
         if self.file == Some(file) {
-            stored = stored.min(self.base.saturating_sub(at) as usize);
-            let start = at.saturating_sub(self.base) as usize;
+            stored = stored.min(self.base.saturating_sub(offset) as usize);
+            let start = offset.saturating_sub(self.base) as usize;
             let Some(buffered) = self.buffer.get(start..start + into.len() - stored) else {
                 return Ok(false);
             };
             into[stored..].copy_from_slice(buffered);
         }
-        Ok(stored == 0 || disk.read(pool::segment(file), at, &mut into[..stored])?)
+        Ok(stored == 0 || disk.read(file.segment(), offset, &mut into[..stored])?)
+    }
+}
+
+/// The pools for journals and for express messages.
+pub(crate) struct SidePools<'a> {
+    journal: Writer<'a>,
+    express: Writer<'a>,
+    pub(super) express_ids: ExpressIds,
+}
+
+impl<'a> SidePools<'a> {
+    pub fn new(journal_buffer: &'a mut [u8], express_buffer: &'a mut [u8]) -> Self {
+        Self {
+            journal: Writer::new(journal_buffer),
+            express: Writer::new(express_buffer),
+            express_ids: ExpressIds::default(),
+        }
     }
 }
 
 pub(super) struct Writers<'a> {
-    recoverable: Writer<'a>,
-    /// For journals, and for express messages.
-    others: Full<[Writer<'a>; 2]>,
-    /// Some file is marked as unsynced.
-    sync_due: bool,
-    pub drafts_begun: u64,
-    pub express_files: Full<u32>,
+    pub recoverable: Writer<'a>,
+    pub side: Option<full::Part<SidePools<'a>>>,
 }
 
 impl<'a> Writers<'a> {
-    pub fn new(recoverable: Writer<'a>, others: Full<[Writer<'a>; 2]>) -> Self {
-        Self {
-            recoverable,
-            others,
-            sync_due: false,
-            drafts_begun: 0,
-            express_files: Full::default(),
-        }
+    /// The pools that the store has. The express pool is the last.
+    pub fn pools(&self) -> &'static [Pool] {
+        if self.side.is_some() { &Pool::ALL } else { &[Pool::Recoverable] }
     }
 
-    #[inline(always)]
-    #[allow(clippy::modulo_one, reason = "a build with one pool has no choice to make")]
+    /// The pools whose files must outlive the power.
+    pub fn durable_pools(&self) -> &'static [Pool] {
+        if self.side.is_some() { &[Pool::Recoverable, Pool::Journal] } else { &[Pool::Recoverable] }
+    }
+
+    /// Whether messages can be written to a pool.
+    pub fn is_in_use(&self, pool: Pool) -> bool {
+        self.pools().contains(&pool) && self.of(pool).has_buffer()
+    }
+
+    /// The writer of a pool that the store has.
+    #[inline]
     pub fn of(&self, pool: Pool) -> &Writer<'a> {
-        match pool as usize % Pool::COUNT {
-            0 => &self.recoverable,
-            other => &self.others[other - 1],
+        match (pool, &self.side) {
+            (Pool::Journal, Some(side)) => &side.journal,
+            (Pool::Express, Some(side)) => &side.express,
+            _ => &self.recoverable,
         }
     }
 
-    #[inline(always)]
-    #[allow(clippy::modulo_one, reason = "a build with one pool has no choice to make")]
+    #[inline]
     pub fn of_mut(&mut self, pool: Pool) -> &mut Writer<'a> {
-        match pool as usize % Pool::COUNT {
-            0 => &mut self.recoverable,
-            other => &mut self.others[other - 1],
+        match (pool, &mut self.side) {
+            (Pool::Journal, Some(side)) => &mut side.journal,
+            (Pool::Express, Some(side)) => &mut side.express,
+            _ => &mut self.recoverable,
         }
     }
 
-    pub fn is_open(&self, file: u32) -> bool {
-        self.of(Pool::of(file)).file == Some(file)
+    pub fn open_file(&self, pool: Pool) -> Option<FileId> {
+        self.of(pool).file.filter(|file| file.pool() == pool)
     }
 
-    /// Reads from any message file.
-    #[inline(always)]
+    pub fn is_open(&self, file: FileId) -> bool {
+        self.of(file.pool()).file == Some(file)
+    }
+
+    /// Reads from any message file, and returns false if the bytes are lost.
+    #[inline]
     pub fn read(
         &self,
         disk: &mut Disk,
-        file: u32,
-        at: u32,
+        file: FileId,
+        offset: u32,
         into: &mut [u8],
     ) -> Result<bool, Error> {
-        self.of(Pool::of(file)).read(disk, file, at, into)
+        self.of(file.pool()).read(disk, file, offset, into)
     }
 }
 
-/// The pools whose files must outlive the power.
-fn durable_pools() -> impl Iterator<Item = Pool> {
-    Pool::ALL.into_iter().take(Pool::COUNT.min(2))
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::RamStorage;
 
-impl Store<'_> {
-    pub(super) fn has_room(&self, pool: Pool, bytes: u32) -> bool {
-        let writer = self.writers.of(pool);
-        writer.file.is_some() && writer.end() + bytes <= self.disk.geometry.message_file_bytes
-    }
+    #[test]
+    fn a_read_joins_what_is_stored_to_what_is_still_gathered() {
+        let mut storage = RamStorage::default();
+        let mut disk = Disk::new(&mut storage, None);
+        let file = FileId(1);
+        assert_eq!(disk.try_create(file.segment()), Ok(true));
+        let mut buffer = [0; 32];
+        let mut writer = Writer::new(&mut buffer);
+        writer.open(file, 40);
+        let bytes: [u8; 50] = core::array::from_fn(|at| at as u8);
+        writer.put(&mut disk, &bytes).unwrap();
 
-    /// Starts a message in the open file, and returns that file, its offset and its header's check.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(super) fn put_header(
-        &mut self,
-        pool: Pool,
-        header: &MessageHeader,
-    ) -> Result<(u32, u32, u32), Error> {
-        let writer = self.writers.of(pool);
-        let (file, offset) = (writer.file.ok_or(Error::StoreFull)?, writer.end());
-        let (bytes, check) = header.encode(self.file_seed(file), offset);
-        let length = payload_start(&self.disk.geometry) as usize;
-        self.writers.of_mut(pool).put(&mut self.disk, &bytes[..length])?;
-        if pool == Pool::Recoverable {
-            self.indexes.note(header, offset);
-        }
-        Ok((file, offset, check))
-    }
-
-    /// Starts a new file, unless the pool or the medium has no room.
-    pub(super) fn open_file(&mut self, pool: Pool) -> Result<bool, Error> {
-        let has_slot = self.files_of(pool).len() < self.files_max(pool);
-        let Some(number) = self.next_file(pool).filter(|_| has_slot) else { return Ok(false) };
-        let (id, salt, store_id) = (pool::segment(number), self.ledger.salt, self.disk.store_id);
-        if !self.disk.try_create(id)? {
-            return Ok(false);
-        }
-        self.disk.write_header(id, Header { store_id, generation: number, salt, detail: 0 })?;
-        let start = self.disk.header_bytes();
-        self.ledger.file(number)?.length = start;
-        let writer = self.writers.of_mut(pool);
-        (writer.file, writer.base, writer.secured) = (Some(number), start, start);
-        self.mark_unsynced(number).map(|()| true)
-    }
-
-    /// Closes the pool's open file, if there is one.
-    pub(super) fn seal(&mut self, pool: Pool) -> Result<(), Error> {
-        let writer = self.writers.of_mut(pool);
-        writer.flush(&mut self.disk)?;
-        let Some(file) = writer.file.take() else { return Ok(()) };
-        self.ledger.change_layout();
-        self.ledger.chores = true;
-        self.mark_unsynced(file)?;
-        self.index_sealed(file)
-    }
-
-    /// Writes again bytes that the log kept for a file. One that is missing has since been retired.
-    pub(super) fn redo(&mut self, file: u32, offset: u32, bytes: &[u8]) -> Result<(), Error> {
-        match self.disk.unguarded().write(pool::segment(file), offset, bytes) {
-            Ok(()) => self.mark_unsynced(file).or(Ok(())),
-            Err(StorageError::Missing) => Ok(()),
-            Err(_) => Err(self.disk.fail()),
-        }
-    }
-
-    pub(super) fn mark_unsynced(&mut self, number: u32) -> Result<(), Error> {
-        let file = self.ledger.files.find_mut(number).ok_or(Error::Gone)?;
-        if Pool::of(number) != Pool::Express {
-            (file.unsynced, self.writers.sync_due) = (true, true);
-        }
-        Ok(())
-    }
-
-    /// Sees to it that the staged messages are durable no later than the group that names them.
-    pub(super) fn secure_bodies(&mut self) -> Result<(), Error> {
-        if !self.disk.on_files() || self.writers.sync_due {
-            return self.sync_files(true);
-        }
-        for pool in durable_pools() {
-            let writer = self.writers.of_mut(pool);
-            let Some(file) = writer.file else { continue };
-            let (offset, group) = (writer.secured, &mut self.log.group);
-            let copied = writer.unsecured().is_some_and(|bytes| {
-                bytes.is_empty()
-                    || bytes.len() <= REDO_BYTES_MAX
-                        && group.push(section::STORE, &Record::Redo { file, offset, bytes })
-            });
-            if !copied {
-                return self.sync_files(true);
-            }
-            writer.secured = writer.end();
-            // Emptied between groups, so that the next small one is whole in it.
-            if writer.filled > writer.buffer.len() / 2 {
-                writer.flush(&mut self.disk)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Syncs the files that are marked, and with `tails` the open ones that have anything new.
-    pub(super) fn sync_files(&mut self, tails: bool) -> Result<(), Error> {
-        for pool in durable_pools() {
-            let writer = self.writers.of_mut(pool);
-            writer.flush(&mut self.disk)?;
-            if let Some(file) = writer.file.filter(|_| tails && writer.secured < writer.base) {
-                writer.secured = writer.base;
-                self.mark_unsynced(file)?;
-            }
-        }
-        if core::mem::take(&mut self.writers.sync_due) {
-            for file in self.ledger.files.iter_mut().filter(|file| file.unsynced) {
-                file.unsynced = false;
-                self.disk.sync(pool::segment(file.number))?;
-            }
-        }
-        Ok(())
+        let mut read = [0; 20];
+        assert_eq!(writer.read(&mut disk, file, 65, &mut read), Ok(true));
+        assert_eq!(read, bytes[25..45]);
+        assert_eq!(writer.take_unsecured(), Some(file));
+        assert_eq!(writer.take_unsecured(), None);
     }
 }

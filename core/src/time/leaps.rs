@@ -66,7 +66,7 @@ impl Leaps {
 
     /// Whether the leaps could be why the clock has had to go back by `back_ms`.
     pub fn explain(&self, back_ms: u64) -> bool {
-        back_ms <= self.0.iter().fold(TOLERANCE_MS, |sum, it| sum.saturating_add(it.length_ms))
+        back_ms <= self.0.iter().fold(TOLERANCE_MS, |sum, leap| sum.saturating_add(leap.length_ms))
     }
 
     /// Shortens the leaps by `back_ms`: the latest that is long enough, or else the longest first.

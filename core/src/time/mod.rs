@@ -50,7 +50,7 @@ pub enum ClockChange {
 
 /// The part of a [`Timeline`] that is logged and checkpointed.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Record {
+pub(crate) struct TimelineRecord {
     leaps: Leaps,
     /// The anchor that was last believed, while the store records none.
     last_anchor: Option<u64>,
@@ -58,8 +58,8 @@ pub(crate) struct Record {
     leap_doubted_until: Deadline,
 }
 
-impl Record {
-    /// The most that one encodes to, with its section and variant.
+impl TimelineRecord {
+    /// The most that a record encodes to, with its section and variant.
     pub const BYTES_MAX: usize = 2 + size_of::<Leaps>() / 8 * 10 + 11 + 10;
 }
 
@@ -68,15 +68,13 @@ impl Record {
 pub(crate) struct Resumption {
     /// The running time.
     pub now: u64,
-    /// The clock has said how long the node was off.
-    pub is_downtime_known: bool,
     pub change: Option<ClockChange>,
 }
 
 /// The node's belief about the time of day, and about how long it has been off.
 #[derive(Default)]
 pub(crate) struct Timeline {
-    pub record: Record,
+    pub record: TimelineRecord,
     /// The leaps that apply now: the record's, less what a clock that is behind takes back for as
     /// long as it stays behind.
     leaps: Leaps,
@@ -87,6 +85,10 @@ pub(crate) struct Timeline {
     lowest: Option<u64>,
     /// When a clock that started behind the record is believed after all.
     behind_until: Deadline,
+    /// At this mount the clock said how long the node was off.
+    is_downtime_known: bool,
+    /// The time of day, right or wrong, less the running time. The difference wraps.
+    wall_offset: Option<u64>,
 }
 
 impl Timeline {
@@ -109,7 +111,7 @@ impl Timeline {
                 // No stamp is further past the recorded time than one step.
                 let counted_ms = if off_ms > LONG_MS { TIME_STEP_MS } else { off_ms };
                 resumed.now += counted_ms;
-                resumed.is_downtime_known = true;
+                self.is_downtime_known = true;
                 if off_ms > TOLERANCE_MS {
                     self.record.leaps.push(Leap { at: resumed.now, length_ms: off_ms, counted_ms });
                 }
@@ -121,7 +123,7 @@ impl Timeline {
             }
         }
         self.noted = wall.and_then(|wall| wall.checked_sub(resumed.now));
-        self.settle();
+        self.update_record();
         if self.behind_until.is_set() {
             self.leaps.take_back(back_ms);
         }
@@ -146,24 +148,26 @@ impl Timeline {
         anchor: Option<u64>,
         peer_anchor: Option<u64>,
     ) -> Option<ClockChange> {
-        let step = anchor.zip(self.noted).filter(|_| !agree(anchor, self.noted));
+        let step = if agree(anchor, self.noted) { None } else { anchor.zip(self.noted) };
         if step.is_some() || agree(anchor, peer_anchor) || self.doubt_ends().is_due(now) {
             self.behind_until = Deadline::NEVER;
             self.record.leap_doubted_until = Deadline::NEVER;
         }
         self.noted = anchor;
         if !self.behind_until.is_set() {
-            self.settle();
+            self.update_record();
         }
-        step.map(|(new, old)| match new > old {
-            true => ClockChange::SetForward(new - old),
-            false => ClockChange::SetBack(old - new),
+        let (new, old) = step?;
+        Some(if new > old {
+            ClockChange::SetForward(new - old)
+        } else {
+            ClockChange::SetBack(old - new)
         })
     }
 
     /// Brings the record into line with the anchor that has been noted.
-    fn settle(&mut self) {
-        let believed = self.noted.filter(|_| !self.behind_until.is_set());
+    fn update_record(&mut self) {
+        let believed = if self.is_anchored() { self.noted } else { None };
         if let Some(anchor) = believed {
             let lowest = self.lowest.get_or_insert(anchor);
             if lowest.saturating_sub(anchor) > TOLERANCE_MS {
@@ -171,8 +175,27 @@ impl Timeline {
                 *lowest = anchor;
             }
         }
-        self.record.last_anchor = self.lowest.filter(|_| believed.is_none());
+        self.record.last_anchor = if believed.is_none() { self.lowest } else { None };
         self.leaps = self.record.leaps;
+    }
+
+    pub fn is_downtime_known(&self) -> bool {
+        self.is_downtime_known
+    }
+
+    /// Notes the time of day, trusted or not, for [`Timeline::wall_time`].
+    pub fn note_wall_time(&mut self, wall: Option<u64>, now: u64) {
+        let offset = wall.map(|wall| wall.wrapping_sub(now));
+        // The two clocks tick apart, which must not make a message's time of arrival waver.
+        if offset.zip(self.wall_offset).is_none_or(|(new, old)| new.abs_diff(old) > 2) {
+            self.wall_offset = offset;
+        }
+    }
+
+    /// The time of day at a moment of running time, if the node has a clock.
+    #[inline]
+    pub fn wall_time(&self, stamp: u64) -> Option<u64> {
+        Some(self.corrected(stamp).wrapping_add(self.wall_offset?))
     }
 
     /// Whether the store may record the clock's anchor.
@@ -189,7 +212,7 @@ impl Timeline {
     }
 
     /// The running time that `stamp` would be had the running time counted just the leaps that are
-    /// now believed. It wraps.
+    /// now believed. The result wraps.
     #[inline]
     pub fn corrected(&self, stamp: u64) -> u64 {
         stamp.wrapping_sub(self.leaps.shift_ms(stamp).cast_unsigned())

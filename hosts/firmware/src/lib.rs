@@ -14,7 +14,6 @@ pub mod interrupt;
 #[cfg(feature = "keys")]
 mod keys;
 mod modem;
-mod routines;
 mod stack;
 
 use core::mem::MaybeUninit;

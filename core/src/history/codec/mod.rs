@@ -16,7 +16,7 @@ mod text;
 mod times;
 mod values;
 
-pub(super) use number::{unzigzag, zigzag};
+pub(crate) use number::{unzigzag, zigzag};
 
 use super::Extent;
 use super::batch::{Batch, NONE, Row, kind, string};

@@ -7,11 +7,11 @@ pub(super) fn bit_length(value: u64) -> u32 {
 }
 
 /// Puts small numbers of either sign first.
-pub(in crate::history) fn zigzag(value: i64) -> u64 {
+pub(crate) fn zigzag(value: i64) -> u64 {
     (value << 1 ^ value >> 63).cast_unsigned()
 }
 
-pub(in crate::history) fn unzigzag(value: u64) -> i64 {
+pub(crate) fn unzigzag(value: u64) -> i64 {
     (value >> 1).cast_signed() ^ -(value & 1).cast_signed()
 }
 

@@ -8,7 +8,7 @@ pub(super) struct Share {
     pub scope: Scope,
     pub list: List,
     pub count: u32,
-    /// The second in which its latest id was sent.
+    /// The second in which the share's latest id was sent.
     pub latest: u32,
     /// The scope has lost no id that was sent in this second or later.
     pub complete_from: u32,
@@ -27,7 +27,7 @@ impl Share {
     }
 }
 
-/// A table in the order of its scopes, so that each user's are together. Its rows are taken from
+/// The shares, in the order of their scopes, so that each user's are together. The rows are taken from
 /// those that the host lends for ids.
 pub(super) struct Shares<'a> {
     rows: &'a mut [Unique],

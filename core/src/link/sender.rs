@@ -1,0 +1,257 @@
+//! What a peer's answers do to the lanes that are sent to it.
+//!
+//! After [`Error::Busy`] the same frame comes again, so all that is done before one must bear that.
+
+use super::session::Reply;
+use super::{Context, Links, Trouble};
+use crate::deadline::Deadline;
+use crate::format::frame::{Progress, Refusal};
+use crate::format::store::Disposition;
+use crate::ids::{LaneId, MessageKey};
+use crate::queue::{Outcome, departure};
+use crate::store::OPERATION_BYTES;
+use crate::{Encoding, Error, Event, Reason};
+
+/// Takes the transmitted messages up to `number` off a lane, and says whether there were any.
+fn dispose(
+    context: &mut Context,
+    id: LaneId,
+    number: u64,
+    outcome: Outcome,
+) -> Result<bool, Error> {
+    let mut has_disposed = false;
+    while let Some(lane) = context.store.lane(id)
+        && let end = lane.reader.handed_out_below().min(number.saturating_add(1))
+        && lane.floor() < end
+        && let Some(location) = context.store.find(id, 0)?
+        && location.key().number < end
+    {
+        departure::depart(context.queues, context.store, &location, outcome)?;
+        has_disposed = true;
+    }
+    Ok(has_disposed)
+}
+
+/// The peer has the lane's messages up to `number`, as they were numbered in `epoch`.
+fn settle(context: &mut Context, lane: LaneId, epoch: u64, number: u64) -> Result<(), Error> {
+    let Some(at) = context.links.outbound.in_custody(lane, context.peer, epoch) else {
+        return Ok(());
+    };
+    context.store.settle_doubts(lane, number, false)?;
+    let held = context.store.lanes().messages_in(lane);
+    let disposed = dispose(context, lane, number, Outcome::Forwarded);
+
+    let Context { links, queues, store, link, peer } = context;
+    let Links { table, peers, outbound, optional, .. } = links;
+    let row = peers.in_session(*peer);
+    if let Some(health) = &mut optional.health {
+        let left = store.lanes().messages_in(lane);
+        let is_drained = || left == 0 && outbound.messages_for(*peer, store) == 0;
+        health.count_sent(
+            &mut table[*link],
+            row,
+            held.saturating_sub(left),
+            is_drained,
+            queues.now,
+        );
+    }
+    let stream = &mut outbound[at];
+    if disposed? || (1..=number).contains(&stream.previous) {
+        stream.refusals = 0;
+        stream.moved_at = queues.now;
+        let has_left_route = stream.hop != *peer;
+        outbound.is_custody_stale |= has_left_route;
+        row.progress_at = Some(queues.now);
+        row.troubles.end(Some(lane));
+    }
+    Ok(())
+}
+
+/// Takes the last message that the peer accepted on a stream. With `reclaim`, the peer is short of
+/// room for streams.
+pub(crate) fn take_position(
+    context: &mut Context,
+    lane: LaneId,
+    epoch: u64,
+    number: u64,
+    reclaim: bool,
+) -> Result<(), Error> {
+    settle(context, lane, epoch, number)?;
+    // The peer may forget a stream on which nothing will ever be transmitted twice.
+    let is_idle = context.store.lanes().messages_in(lane) == 0
+        && context.session().outflow.sending_from(lane).is_none();
+    if let Some(stream) = context.links.outbound.find_mut(lane)
+        && stream.involves(context.peer)
+    {
+        if !(reclaim && is_idle) {
+            return Ok(());
+        }
+        stream.previous = 0;
+    }
+    context.session().inflow.reply(Reply::Close(lane));
+    Ok(())
+}
+
+/// A stream is durable up to `number`, and the peer has made `commits` in its epoch.
+pub(crate) fn take_ack(
+    context: &mut Context,
+    lane: LaneId,
+    number: u64,
+    consumed: u32,
+    commits: u64,
+) -> Result<(), Error> {
+    settle(context, lane, context.own_epoch(), number)?;
+    let now = context.now();
+    context.session().credit(consumed, now);
+    context.links.peers.note_commits(context.peer, commits);
+    Ok(())
+}
+
+/// The window has moved, which is progress for a message that is part-way out.
+pub(crate) fn take_credit(context: &mut Context, consumed: u32) {
+    let now = context.now();
+    context.session().credit(consumed, now);
+    if let Some(sending) = context.session().outflow.sending
+        && let Some(stream) = context.links.outbound.find_mut(sending.lane)
+    {
+        stream.moved_at = now;
+        context.peer().progress_at = Some(now);
+    }
+}
+
+/// The peer has given all its positions, so what they did not settle it does not have. `report` is
+/// the tail of the frame.
+pub(crate) fn take_ready(
+    context: &mut Context,
+    partial: Option<Progress>,
+    report: &[u8],
+) -> Result<(), Error> {
+    if context.session().is_open() {
+        return Err(Error::Malformed(Encoding::Frame));
+    }
+    for at in 0..context.links.outbound.len() {
+        restart_stream(context, at)?;
+    }
+    if let Some(partial) = partial
+        && can_resume(context, partial)?
+    {
+        context.session().outflow.sending = Some(partial);
+    }
+    context.session().open();
+    context.link().failed_greetings = 0;
+
+    let Context { links, queues, store, peer, .. } = context;
+    links.outbound.is_custody_stale = true;
+    links.note_change();
+    let row = links.peers.in_session(*peer);
+    row.failed_dials = 0;
+    row.has_restarted = false;
+    row.troubles.end(None);
+    if !core::mem::replace(&mut row.is_up, true) {
+        row.troubles.end_outage();
+        links.events.report(Event::PeerUp { peer: *peer });
+        if let Some(health) = &links.optional.health {
+            health.begin_catching_up(
+                row,
+                report,
+                links.outbound.messages_for(*peer, store),
+                queues.now,
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Makes the stream at this position ready for a new session, if it concerns the peer.
+fn restart_stream(context: &mut Context, at: usize) -> Result<(), Error> {
+    let lane = context.links.outbound[at].lane;
+    if context.links.outbound[at].is_in_custody_of(context.peer) {
+        // A peer that has restarted has forgotten which express messages it had.
+        if lane.is_express()
+            && context.peer().has_restarted
+            && !context.queues.catalogue.holds_history(lane)
+        {
+            dispose(context, lane, u64::MAX, Outcome::Gone(Disposition::Dropped, Reason::InDoubt))?;
+        }
+        context.links.outbound[at].rewind(context.store)?;
+    }
+    let stream = &mut context.links.outbound[at];
+    if stream.hop == context.peer {
+        stream.refusals = 0;
+        stream.paused_until = Deadline::NEVER;
+        stream.moved_at = context.queues.now;
+    }
+    Ok(())
+}
+
+/// Whether the message that the peer has part of is still the next that it would be sent.
+fn can_resume(
+    context: &mut Context,
+    Progress { lane, number, offset }: Progress,
+) -> Result<bool, Error> {
+    let streams = &context.links.outbound;
+    let at = streams.in_custody(lane, context.peer, context.own_epoch());
+    if at.is_none_or(|at| streams[at].hop != context.peer) {
+        return Ok(false);
+    }
+    let first = context.store.find(lane, 0)?;
+    Ok(first.is_some_and(|first| {
+        first.key() == MessageKey { lane, number } && offset < first.body_bytes()
+    }))
+}
+
+/// Makes dead letters of messages that are refused for good, and pauses a lane that is refused for
+/// now. `tail` is what follows the frame's fields.
+pub(crate) fn take_refusal(
+    context: &mut Context,
+    refusal: Refusal,
+    tail: &[u8],
+) -> Result<(), Error> {
+    let Refusal { lane, accepted, through, code } = refusal;
+    let epoch = context.own_epoch();
+    let Some(at) = context.links.outbound.in_custody(lane, context.peer, epoch) else {
+        return Ok(());
+    };
+    context.store.reserve(OPERATION_BYTES)?;
+    settle(context, lane, epoch, accepted)?;
+    let mut trouble = match code {
+        Refusal::QUEUE_FULL => Trouble::QueueFull,
+        Refusal::BACKLOG_FULL => Trouble::BacklogFull,
+        Refusal::FOR_NOW.. => Trouble::NodeFull,
+        // History is never a dead letter. It waits until the cause is put right, or it is purged.
+        _ if context.queues.catalogue.holds_history(lane) => {
+            Trouble::History(Reason::from_code(code))
+        }
+        _ => Trouble::DeadLetter(Reason::from_code(code)),
+    };
+    let mut must_wait = true;
+    if let Trouble::DeadLetter(reason) = trouble {
+        match dispose(context, lane, through, Outcome::Dead(reason)) {
+            Ok(_) => must_wait = false,
+            Err(Error::StoreFull) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    context.links.outbound[at].rewind(context.store)?;
+    context.session().outflow.sending.take_if(|sending| sending.lane == lane);
+
+    let Context { links, queues, peer, .. } = context;
+    let refusals = if must_wait { links.outbound[at].refusals.saturating_add(1) } else { 0 };
+    let wait_ms = must_wait.then(|| links.backoff.wait_ms(refusals - 1).into());
+    links.outbound.pause(at, Deadline::after(queues.now, wait_ms));
+    if let Some(deadlocks) = &links.optional.deadlocks {
+        let row = links.peers.in_session(*peer);
+        row.waits.has_refused |= must_wait;
+        let cycle = deadlocks.take_chain(row, &queues.catalogue.node_name, tail, refusals);
+        if let (Some(nodes), Refusal::FOR_NOW..) = (cycle, code) {
+            trouble = Trouble::Cycle(nodes);
+        }
+    }
+    let stream = &mut links.outbound[at];
+    stream.refusals = refusals;
+    stream.last_refusal = Some((trouble, queues.now));
+    let has_left_route = stream.hop != *peer;
+    links.outbound.is_custody_stale |= has_left_route;
+    links.note_trouble(*peer, trouble, Some(lane), queues.now);
+    Ok(())
+}

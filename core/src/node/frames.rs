@@ -1,0 +1,187 @@
+//! Reading a link's frames and handing each to its part, and gathering the frames that go out.
+
+use super::layer::{DirectoryTraffic, LinkSecurity};
+use super::{Access, Directory, Node};
+use crate::format::decode;
+use crate::format::frame::{
+    DIRECTORY_KIND, FRAME_BYTES_MIN, FRAMING_BYTES, Frame, Hello, KINDS, Split,
+};
+use crate::link::receiver::{self, Offer};
+use crate::link::{Context, Front, answers, handshake, lifecycle, sender, transmit};
+use crate::{Encoding, Error, LinkError, LinkId, PeerId};
+
+const MALFORMED: Error = Error::Malformed(Encoding::Frame);
+
+fn context<'n, 'a>(node: &'n mut Node<'a>, link: LinkId, peer: PeerId) -> Context<'n, 'a> {
+    Context { links: &mut node.links, queues: &mut node.queues, store: &mut node.store, link, peer }
+}
+
+/// Acts on the whole frames at the front of `bytes`, and returns how many bytes that used.
+pub(super) fn read_frames(node: &mut Node, id: LinkId, bytes: &mut [u8]) -> Result<usize, Error> {
+    let now = node.queues.now;
+    let mut used = node.links.table[id].begin_input(bytes.len(), now)?;
+    let mut is_mid_frame = false;
+    let mut has_had_turn = false;
+    while used < bytes.len() && !is_mid_frame && !has_had_turn {
+        let rest = &mut bytes[used..];
+        let front = if node.links.table[id].ignores_input() {
+            Front::Used(rest.len())
+        } else {
+            Access::unseal(node, id, rest)
+        };
+        let step = match front {
+            Front::Used(length) => length,
+            Front::Frames { length, is_complete } => {
+                match node.links.table[id].split(&rest[..length], &node.store) {
+                    Split::Short if !is_complete => {
+                        is_mid_frame = true;
+                        0
+                    }
+                    Split::Short | Split::Bad => {
+                        if node.links.table[id].minds_noise() {
+                            lifecycle::fail(&mut node.links, id, LinkError::Garbled, now);
+                        }
+                        1
+                    }
+                    Split::Whole(payload) => {
+                        match take_frame(node, id, payload) {
+                            Ok(()) => {}
+                            Err(Error::Busy) => break,
+                            Err(Error::Malformed(_)) => {
+                                lifecycle::fail(&mut node.links, id, LinkError::Garbled, now)
+                            }
+                            Err(error) => return Err(error),
+                        }
+                        // On flash any frame may cost an erase, and a turn has room for one.
+                        has_had_turn = !node.store.on_files();
+                        payload.len() + FRAMING_BYTES
+                    }
+                }
+            }
+        };
+        used += step;
+        node.links.table[id].tunnel.consume(step);
+    }
+    node.links.table[id].end_input(bytes.len() - used, is_mid_frame);
+    Ok(used)
+}
+
+/// Hands a frame to its part. After [`Error::Busy`] the same frame comes again.
+fn take_frame(node: &mut Node, id: LinkId, payload: &[u8]) -> Result<(), Error> {
+    let link = &mut node.links.table[id];
+    link.is_awake = true;
+    if link.session.is_backed_up() {
+        return Err(Error::Busy);
+    }
+    let mut tail = payload;
+    let frame = decode(&mut tail);
+    let peer = match &frame {
+        Some(Frame::Hello(hello)) => return take_hello(node, id, hello, tail),
+        None if payload[0] < KINDS => return Err(MALFORMED),
+        _ => link.session.peer().ok_or(MALFORMED)?,
+    };
+    let mut denial = None;
+    match &frame {
+        Some(Frame::Data(data)) => denial = Access::denial(node, id, peer, data, tail),
+        Some(Frame::Ready { .. }) => Access::note_admitted(node, peer)?,
+        None if payload[0] == DIRECTORY_KIND => Directory::take_message(node, peer, &payload[1..])?,
+        _ => {}
+    }
+    let context = &mut context(node, id, peer);
+    match frame {
+        Some(Frame::Data(ref data)) => {
+            receiver::take_data(context, &Offer { data, chunk: tail, denial })?
+        }
+        Some(Frame::More) => receiver::take_more(context, tail)?,
+        Some(Frame::Abandon) => receiver::take_abandon(context)?,
+        Some(Frame::Close { lane }) => receiver::take_close(context, lane)?,
+        Some(Frame::Position { lane, epoch, number, reclaim }) => {
+            sender::take_position(context, lane, epoch, number, reclaim)?;
+        }
+        Some(Frame::Ready { partial }) => sender::take_ready(context, partial, tail)?,
+        Some(Frame::Ack { lane, number, consumed, commits }) => {
+            sender::take_ack(context, lane, number, consumed, commits)?;
+        }
+        Some(Frame::Credit { consumed }) => sender::take_credit(context, consumed),
+        Some(Frame::Refuse(refusal)) => sender::take_refusal(context, refusal, tail)?,
+        Some(Frame::Time { time_ms }) => context.links.clocks.hear(time_ms, context.queues.now),
+        Some(Frame::Ping) => context.session().due.pong = true,
+        Some(Frame::Goodbye { code }) => {
+            lifecycle::fail(context.links, id, LinkError::from_code(code), context.queues.now);
+            return Ok(());
+        }
+        // A frame of a later version is skipped.
+        Some(Frame::Pong | Frame::Hello(_)) | None => {}
+    }
+    context.finish_reading(frame.as_ref(), tail, payload.len() + FRAMING_BYTES);
+    Ok(())
+}
+
+fn take_hello(node: &mut Node, id: LinkId, hello: &Hello, tail: &[u8]) -> Result<(), Error> {
+    let Some(name) =
+        handshake::take_hello(&mut node.links, &node.store, id, hello, node.queues.now)?
+    else {
+        return Ok(());
+    };
+    let verdict = Access::authenticate_peer(node, id, &name, tail)?;
+    let session = &mut node.links.table[id].session;
+    match verdict {
+        Ok(grounds) => {
+            session.grounds = grounds;
+            handshake::admit(&mut node.links, &mut node.queues, &mut node.store, id, &name, hello)
+        }
+        Err(error) => {
+            session.conclude_greeting(hello, Err(error));
+            Ok(())
+        }
+    }
+}
+
+/// Fills `out` with a link's frames: answers first, then the directory's, and then messages. Returns
+/// how many bytes that is.
+pub(super) fn write_frames(node: &mut Node, id: LinkId, out: &mut [u8]) -> Result<usize, Error> {
+    let link = &node.links.table[id];
+    if !link.is_awake || !link.is_running() {
+        return Ok(0);
+    }
+    node.store.healthy()?;
+    let mut used = 0;
+    loop {
+        if node.store.has_staged()
+            || node.links.inbound.has_unlogged()
+            || out.len() - used < FRAME_BYTES_MIN
+        {
+            return Ok(used);
+        }
+        let size = if node.links.table[id].session.due.hello {
+            let tail = Access::hello_tail(node, id);
+            handshake::write_hello(
+                &mut node.links,
+                &node.queues,
+                &node.store,
+                id,
+                &tail,
+                &mut out[used..],
+            )
+        } else {
+            answers::write_next(
+                &mut node.links,
+                &mut node.queues,
+                &mut node.store,
+                id,
+                &mut out[used..],
+            )
+        };
+        if size == 0 {
+            break;
+        }
+        used += size;
+    }
+    let link = &mut node.links.table[id];
+    let Some(peer) = link.session.open_peer() else {
+        link.is_awake = false;
+        return Ok(used);
+    };
+    used += Directory::write_frames(node, id, peer, &mut out[used..]);
+    transmit::write_messages(&mut context(node, id, peer), out, used)
+}

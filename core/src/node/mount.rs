@@ -1,0 +1,191 @@
+//! Putting a node together, and starting it.
+
+use core::mem::take;
+
+use super::layer::{Layer, QueueFiles};
+use super::send::AttributeEncoder;
+use super::{Access, Config, Directory, History, Lqs, Memory, Node};
+use crate::feature::{files, full, history, hub, require};
+use crate::link::{self, Links, routing};
+use crate::queue::{self, Queues};
+use crate::store::{self, Store, StoreMemory};
+use crate::{Clock, Entropy, Error, Event, PeerHealth, Storage};
+
+/// The name of a new store whose host gives it none.
+const DEFAULT_NAME: &str = "LOCAL.NODE";
+
+fn assemble_store<'a>(storage: &'a mut dyn Storage, memory: &mut Memory<'a>) -> Store<'a> {
+    let extra = &mut memory.full;
+    let memory = StoreMemory {
+        log_buffer: take(&mut memory.log_buffer),
+        write_buffer: take(&mut memory.write_buffer),
+        read_buffer: take(&mut memory.read_buffer),
+        lanes: take(&mut memory.lanes),
+        files: take(&mut memory.files),
+        marks: take(&mut memory.marks),
+        indexes: files::Part::new(|| store::Indexes::new(take(&mut memory.index))),
+        side_pools: full::Part::new(|| {
+            store::SidePools::new(take(&mut extra.journal_buffer), take(&mut extra.express_buffer))
+        }),
+        ram_files: full::Part::new(|| store::RamFiles(take(&mut extra.express))),
+        accounts: full::Part::new(store::Accounts::default),
+    };
+    Store::new(storage, memory)
+}
+
+fn assemble_queues<'a>(memory: &mut Memory<'a>) -> Queues<'a> {
+    let extra = &mut memory.full;
+    Queues::new(
+        queue::Catalogue::new(take(&mut memory.queues), full::Part::new(Default::default)),
+        queue::Producers::new(
+            take(&mut memory.producers),
+            hub::Part::new(queue::Eviction::default),
+        ),
+        queue::Leases::new(take(&mut memory.leases)),
+        queue::OptionalParts {
+            attempts: full::Part::new(|| queue::Attempts::new(take(&mut extra.attempts))),
+            reach: full::Part::new(Default::default),
+            quotas: full::Part::new(Default::default),
+            notices: full::Part::new(Default::default),
+            transactions: full::Part::new(|| {
+                queue::Transactions::new(take(&mut extra.transactions), take(&mut extra.enlisted))
+            }),
+            dedup: full::Part::new(|| queue::dedup::Dedup::new(take(&mut extra.unique))),
+            unconfirmed: full::Part::new(Default::default),
+            history: history::Part::new(Default::default),
+        },
+    )
+}
+
+fn assemble_links<'a>(memory: &mut Memory<'a>) -> Links<'a> {
+    Links::new(
+        link::LinkTable::new(take(&mut memory.links)),
+        link::Peers::new(take(&mut memory.peers)),
+        link::OutboundStreams::new(take(&mut memory.outbound)),
+        link::InboundStreams::new(take(&mut memory.inbound)),
+        link::OptionalParts {
+            hub: hub::Part::new(Default::default),
+            control: full::Part::new(Default::default),
+            health: full::Part::new(Default::default),
+            deadlocks: full::Part::new(|| link::Deadlocks),
+        },
+    )
+}
+
+impl<'a> Node<'a> {
+    /// Recovers the store, or makes one on empty storage, and starts a new epoch.
+    ///
+    /// The time this takes depends on the size of the log and the number of files, not on the
+    /// number of messages.
+    pub fn mount(
+        storage: &'a mut dyn Storage,
+        clock: &'a dyn Clock,
+        entropy: &mut dyn Entropy,
+        mut memory: Memory<'a>,
+        config: &Config<'a>,
+    ) -> Result<Self, Error> {
+        // The node is started where the caller will find it, since a second copy on the stack
+        // would be a tenth of a device's RAM.
+        let mut mounted = Self::assemble(storage, clock, &mut memory);
+        if let Ok(node) = &mut mounted
+            && let Err(error) = node.start(entropy, config)
+        {
+            mounted = Err(error);
+        }
+        mounted
+    }
+
+    /// A node with empty tables, which has not read its storage.
+    #[inline(never)]
+    pub(super) fn assemble(
+        storage: &'a mut dyn Storage,
+        clock: &'a dyn Clock,
+        memory: &mut Memory<'a>,
+    ) -> Result<Self, Error> {
+        let store = assemble_store(storage, memory);
+        store.check_memory()?;
+        Ok(Self {
+            store,
+            queues: assemble_queues(memory),
+            links: assemble_links(memory),
+            access: Layer::assemble(memory),
+            history: Layer::assemble(memory),
+            directory: Layer::assemble(memory),
+            lqs: Lqs::default(),
+            attribute_encoder: full::Part::new(|| AttributeEncoder),
+            clock,
+            time_offset: 0,
+        })
+    }
+
+    #[inline(never)]
+    fn start(&mut self, entropy: &mut dyn Entropy, config: &Config<'a>) -> Result<(), Error> {
+        let random = entropy.random();
+        self.links.backoff.seed = random as u32;
+        if let Some(dedup) = &mut self.queues.optional.dedup {
+            dedup.set_seed((random >> 32) as u32);
+        }
+        let (store, mut tables) = self.store_and_tables();
+        let recovered = store::recover(store, &mut tables)?;
+        if recovered.unfinished_checkpoint.is_some() {
+            self.links.events.report(Event::CheckpointUnfinished);
+        }
+        self.take_name(config)?;
+        self.configure(config)?;
+        self.resume_time();
+
+        self.lqs.read_all(&mut self.queues.catalogue, &mut self.store, &recovered);
+        self.queues.after_recovery(&mut self.store)?;
+        self.links.after_recovery(&self.queues, &mut self.store)?;
+        Access::start(self, config, &recovered)?;
+        <History as Layer>::start(self, config, &recovered)?;
+        <Directory as Layer>::start(self, config, &recovered)?;
+
+        let (store, tables) = self.store_and_tables();
+        store::begin_epoch(store, &tables, entropy, recovered)?;
+        routing::reroute(&mut self.links, &self.queues, &mut self.store);
+        self.lqs.write_changed(&mut self.queues.catalogue, &mut self.store);
+        Ok(())
+    }
+
+    fn take_name(&mut self, config: &Config) -> Result<(), Error> {
+        let stored = &mut self.queues.catalogue.node_name;
+        match &config.name {
+            Some(name)
+                if name != stored && self.links.peers.iter().any(|peer| peer.has_been_met()) =>
+            {
+                return Err(Error::OtherName);
+            }
+            Some(name) => stored.clone_from(name),
+            None if stored.as_str().is_empty() => {
+                *stored = DEFAULT_NAME.parse().unwrap_or_default()
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Gives each part its settings. A setting for a part that the node lacks is refused.
+    fn configure(&mut self, config: &Config<'a>) -> Result<(), Error> {
+        let Self { store, queues, links, .. } = self;
+        queues.body_bytes_max =
+            store.body_bytes_max().min(config.body_bytes_max.unwrap_or(u32::MAX));
+        links.peers.routes = config.routes;
+        links.backoff.wait_ms_max = config.retry_ms_max;
+        if let Some(hub) = &mut links.optional.hub {
+            hub.relays = config.relay;
+        }
+        if config.quota != Default::default() {
+            require(&mut queues.optional.quotas)?.node = config.quota;
+        }
+        if config.peer_quota != Default::default() || config.peer_bandwidth.is_some() {
+            let control = require(&mut links.optional.control)?;
+            control.quota = config.peer_quota;
+            control.bandwidth = link::check_bandwidth(config.peer_bandwidth)?;
+        }
+        if config.health != PeerHealth::default() {
+            require(&mut links.optional.health)?.settings = config.health;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,169 @@
+//! Sending and receiving in a transaction, and deciding it. `dispatch.rs` applies the decision.
+
+use super::admission::{self, Mode};
+use super::budget::MESSAGES_PER_STEP;
+use super::lease::LeaseState;
+use super::send::Submission;
+use super::transactions::{OpenTransaction, State};
+use super::{Queues, Receipt, Routing, Sequence, Transaction, Usage, applying, dispatch};
+use crate::Error;
+use crate::deadline::Deadline;
+use crate::feature::require;
+use crate::format::envelope::Note;
+use crate::format::message::ENVELOPE_BYTES_MAX;
+use crate::format::queue::TransactionRecord;
+use crate::ids::{LaneId, TransactionSlot};
+use crate::store::{NewMessage, OPERATION_BYTES, Store};
+
+/// Stages a message that joins its lane if the transaction commits.
+pub(crate) fn send(
+    queues: &mut Queues,
+    store: &mut Store,
+    transaction: Transaction,
+    new: &Submission,
+    attributes: &[u8],
+    body: &[u8],
+) -> Result<(), Error> {
+    let slot = require(&mut queues.optional.transactions)?.open_row(transaction)?.slot;
+    stage_send(queues, store, slot, new, attributes, body)
+}
+
+/// Stages a message in the staging lane of the transaction in `slot`.
+pub(super) fn stage_send(
+    queues: &mut Queues,
+    store: &mut Store,
+    slot: TransactionSlot,
+    new: &Submission,
+    attributes: &[u8],
+    body: &[u8],
+) -> Result<(), Error> {
+    let bytes = attributes.len() + body.len();
+    admission::admit(queues, store, &new.candidate(bytes, Mode::Reserve))?;
+    let mut buffer = [0; ENVELOPE_BYTES_MAX];
+    let message = NewMessage {
+        lane: slot.lane(),
+        note: Note::of_priority(new.lane.priority()),
+        envelope: new.envelope.encode(&mut buffer)?,
+        deadline: Deadline::NEVER,
+        is_outgoing: !new.envelope.node.is_empty(),
+    };
+    match store.append(&message, attributes, body) {
+        Ok(_) => reserve_room(queues, store, slot, new.lane, bytes as u32),
+        Err(Error::StoreFull) => Err(queues.optional.unless_aborting(Error::StoreFull)),
+        Err(error) => Err(error),
+    }
+}
+
+/// Reserves room in the queue of `lane` for a message that was just staged for a transaction.
+pub(super) fn reserve_room(
+    queues: &mut Queues,
+    store: &mut Store,
+    slot: TransactionSlot,
+    lane: LaneId,
+    bytes: u32,
+) -> Result<(), Error> {
+    let (transactions, dedup) = queues.optional.transaction_parts()?;
+    let queue = queues.catalogue.find_mut(lane.queue()).ok_or(Error::UnknownQueue)?;
+    queue.reserved = queue.reserved + Usage::one(bytes);
+    let row = transactions.row_mut(slot)?;
+    row.sends_to.add(lane.queue());
+    if row.is_committed() {
+        row.new_followers = row.new_followers.saturating_add(1);
+        let end = store.open_lane(slot.lane())?.tail();
+        transactions.stage(store, dedup, &TransactionRecord::Followed { slot, end })?;
+    }
+    Ok(())
+}
+
+/// Acknowledges a message if the transaction commits.
+pub(crate) fn enlist(
+    queues: &mut Queues,
+    store: &mut Store,
+    transaction: Transaction,
+    receipt: &Receipt,
+) -> Result<(), Error> {
+    let transactions = require(&mut queues.optional.transactions)?;
+    let OpenTransaction { slot, consumer, .. } = transactions.open_row(transaction)?;
+    let key = receipt.key;
+    let lease = queues.leases.of(receipt).filter(|lease| lease.consumer == consumer);
+    let is_enlisted_here =
+        || transactions.enlisted(slot).iter().any(|received| received.key == key);
+    match lease.map(|lease| lease.state) {
+        Some(LeaseState::Held) => {}
+        Some(LeaseState::Enlisted) if is_enlisted_here() => return Ok(()),
+        _ => return Err(Error::Gone),
+    }
+    store.reserve(OPERATION_BYTES)?;
+    transactions.enlist(slot, key, receipt.slot())?;
+    if !key.lane.is_express() {
+        store.log(&TransactionRecord::Enlisted { slot, key });
+    }
+    queues.leases.enlist(receipt.slot());
+    Ok(())
+}
+
+/// Stages the commit, and is [`Error::Busy`] until all of the transaction's effects are staged too.
+pub(crate) fn commit(
+    queues: &mut Queues,
+    store: &mut Store,
+    transaction: &mut Transaction,
+    sequence: Option<Sequence>,
+    routing: &mut dyn Routing,
+) -> Result<(), Error> {
+    match require(&mut queues.optional.transactions)?.row_of(*transaction) {
+        Some(row) if row.state == State::Open => {
+            decide(queues, store, transaction, &row, sequence)?
+        }
+        _ if transaction.is_committed => {}
+        _ => return Err(Error::Aborted),
+    }
+    if require(&mut queues.optional.transactions)?.row_of(*transaction).is_some() {
+        dispatch::step(queues, store, routing)?;
+    }
+    let transactions = require(&mut queues.optional.transactions)?;
+    match transactions.row_of(*transaction) {
+        // A transaction that is stuck has committed, and the caller need not wait for room.
+        Some(_) if transactions.is_stuck() => Ok(()),
+        Some(row) if row.is_long => Err(queues.budget.postpone()),
+        Some(_) => Err(Error::Busy),
+        None => Ok(()),
+    }
+}
+
+/// Stages the one record that commits an open transaction.
+fn decide(
+    queues: &mut Queues,
+    store: &mut Store,
+    transaction: &mut Transaction,
+    row: &OpenTransaction,
+    sequence: Option<Sequence>,
+) -> Result<(), Error> {
+    let OpenTransaction { slot, first_number: first, sends_to, .. } = *row;
+    applying::await_turn(queues, sends_to)?;
+    store.reserve(OPERATION_BYTES)?;
+    if let Some(sequence) = sequence {
+        queues.producers.check_room(sequence.producer)?;
+    }
+    let (transactions, dedup) = queues.optional.transaction_parts()?;
+    if !transactions.enlisted(slot).iter().all(|received| store.is_live(received.key)) {
+        abort(queues, *transaction);
+        return Err(Error::Aborted);
+    }
+    let end = store.open_lane(slot.lane())?.tail();
+    transactions.row_mut(slot)?.is_long = end - first > MESSAGES_PER_STEP.into();
+    transactions.stage(store, dedup, &TransactionRecord::Committed { slot, first, end })?;
+    transaction.is_committed = true;
+    if let Some(sequence) = sequence {
+        queues.producers.note_sent(store, sequence, false);
+    }
+    Ok(())
+}
+
+/// Marks a transaction to be undone, and gives back at once what it has received.
+pub(crate) fn abort(queues: &mut Queues, transaction: Transaction) {
+    if let Some(transactions) = &mut queues.optional.transactions
+        && transactions.abort(transaction, &mut queues.leases)
+    {
+        queues.arrivals += 1;
+    }
+}
