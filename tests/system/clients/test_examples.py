@@ -22,6 +22,7 @@ ELSEWHERE = {
     ("appliances.md", "rustup target add"): "tests/system/images, and the tests under QEMU",
     ("benchmarks.md", "cargo run"): "the benchmark itself",
     ("console.md", "demo --console"): "console.test.js",
+    ("contributing.md", "cargo build"): ".ci/run",
     ("fuzzing.md", "tests/fuzz/run"): ".ci/run",
     ("messages.md", "client.transaction()"): "tests/system/one_node/manual.rs",
     ("postgresql.md", "create_hypertable"): "nothing, as its page says",
