@@ -1,4 +1,4 @@
-"""The OpenAPI document, the metrics and the manual's links are all true."""
+"""The OpenAPI document, the metrics and the manual's links and paths are all true."""
 
 import json
 import re
@@ -71,3 +71,19 @@ def test_every_link_in_the_manual_leads_somewhere():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {name}#{anchor}")
     assert broken == []
+
+
+def test_every_path_in_the_manual_exists():
+    missing = []
+    for page in [DOCS.parent / "README.md", *DOCS.glob("*.md")]:
+        for path in re.findall(r"`((?:core|adapters|hosts|tests|\.ci)/[\w./-]*)`", page.read_text()):
+            if not (DOCS.parent / path).exists():
+                missing.append(f"{page.name}: {path}")
+    assert missing == []
+
+
+def test_each_step_of_the_guide_for_contributors_is_a_function_of_its_file():
+    steps = re.findall(r"\| `(\S+\.rs)` \| `(?:\w+::)?(\w+)` \|", (DOCS / "contributing.md").read_text())
+    assert len(steps) > 20
+    for path, function in steps:
+        assert re.search(rf"\bfn {function}\b", (DOCS.parent / path).read_text()), (path, function)
