@@ -1,7 +1,7 @@
 //! A node's memory, on the heap.
 
 use postroad_core::access::Credential;
-use postroad_core::directory::{Contact, ObjectSlot, Parcel, Partition, Request};
+use postroad_core::directory::{Contact, ObjectSlot, OutgoingMessage, Partition, Request};
 use postroad_core::history::{self, Batch, Destination, Row, Series};
 use postroad_core::{FullMemory, Geometry, Memory, slot};
 
@@ -42,7 +42,7 @@ pub struct Limits {
     pub objects: usize,
     pub partitions: usize,
     pub requests: usize,
-    pub parcels: usize,
+    pub outbox: usize,
 }
 
 impl Default for Limits {
@@ -75,7 +75,7 @@ impl Default for Limits {
             objects: 65_536,
             partitions: 1025,
             requests: 64,
-            parcels: 256,
+            outbox: 256,
         }
     }
 }
@@ -83,7 +83,7 @@ impl Default for Limits {
 impl Limits {
     /// Leaves no room for a directory.
     pub fn without_directory(self) -> Self {
-        Self { objects: 0, partitions: 0, requests: 0, parcels: 0, ..self }
+        Self { objects: 0, partitions: 0, requests: 0, outbox: 0, ..self }
     }
 }
 
@@ -143,7 +143,7 @@ pub struct HeapMemory {
     partitions: Slots<Partition>,
     contacts: Slots<Contact>,
     requests: Slots<Request>,
-    parcels: Slots<Parcel>,
+    outbox: Slots<OutgoingMessage>,
 }
 
 impl HeapMemory {
@@ -182,7 +182,7 @@ impl HeapMemory {
             partitions: Slots::new(limits.partitions),
             contacts: Slots::new(limits.peers.min(2 * limits.partitions)),
             requests: Slots::new(limits.requests),
-            parcels: Slots::new(limits.parcels),
+            outbox: Slots::new(limits.outbox),
         }
     }
 
@@ -222,7 +222,7 @@ impl HeapMemory {
         directory.partitions = &mut self.partitions;
         directory.contacts = &mut self.contacts;
         directory.requests = &mut self.requests;
-        directory.parcels = &mut self.parcels;
+        directory.outbox = &mut self.outbox;
         memory
     }
 }

@@ -47,7 +47,7 @@ pub use crate::format::directory::Role;
 pub use contacts::Contact;
 pub use object::{Filter, Kind, OBJECT_BYTES_MAX, Object, PartitionId, Property};
 pub use objects::ObjectSlot;
-pub use outbox::Parcel;
+pub use outbox::OutgoingMessage;
 pub use outcome::{Outcome, Refusal, Ticket};
 pub use partition::{Partition, SITE_BYTES_MAX, is_site_name};
 pub use requests::{Change, Request};
@@ -110,7 +110,7 @@ impl<'a> Directory<'a> {
             membership: Membership::default(),
             requests: Requests::new(memory.requests),
             router: Router::default(),
-            outbox: Outbox::new(memory.parcels),
+            outbox: Outbox::new(memory.outbox),
             is_full: false,
             peer_changes: 0,
         }

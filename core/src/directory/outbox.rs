@@ -17,7 +17,7 @@ const MESSAGES_PER_PEER_MAX: usize = 16;
 
 /// Room for one message that waits for its link, or one request that waits to be served.
 #[derive(Clone, Default)]
-pub struct Parcel {
+pub struct OutgoingMessage {
     peer: PeerId,
     /// The bytes are the peer's own request, whose answer has yet to be written.
     pub(super) is_request: bool,
@@ -26,12 +26,12 @@ pub struct Parcel {
 
 /// The outgoing messages of all peers.
 pub(super) struct Outbox<'a> {
-    slots: &'a mut [Parcel],
+    slots: &'a mut [OutgoingMessage],
     length: usize,
 }
 
 impl<'a> Outbox<'a> {
-    pub fn new(slots: &'a mut [Parcel]) -> Self {
+    pub fn new(slots: &'a mut [OutgoingMessage]) -> Self {
         Self { slots, length: 0 }
     }
 
@@ -45,7 +45,7 @@ impl<'a> Outbox<'a> {
         self.add(peer, true, request, port);
     }
 
-    fn waiting(&self) -> &[Parcel] {
+    fn waiting(&self) -> &[OutgoingMessage] {
         &self.slots[..self.length]
     }
 
@@ -64,13 +64,13 @@ impl<'a> Outbox<'a> {
         // A message that is passed on for a peer may be too long.
         let Some(length) = encode(message, &mut buffer) else { return };
         let bytes = Vec::from_slice(&buffer[..length]).unwrap_or_default();
-        self.slots[self.length] = Parcel { peer, is_request, bytes };
+        self.slots[self.length] = OutgoingMessage { peer, is_request, bytes };
         self.length += 1;
         port.wake(peer);
     }
 
     /// Removes and returns a peer's oldest message.
-    pub fn take(&mut self, peer: PeerId) -> Option<&Parcel> {
+    pub fn take(&mut self, peer: PeerId) -> Option<&OutgoingMessage> {
         let at = self.waiting().iter().position(|waiting| waiting.peer == peer)?;
         self.slots[at..self.length].rotate_left(1);
         self.length -= 1;

@@ -1,7 +1,7 @@
 //! What a host gives the directory: memory and settings.
 
 use super::partition::is_site_name;
-use super::{Contact, ObjectSlot, Parcel, Partition, Request, Role};
+use super::{Contact, ObjectSlot, OutgoingMessage, Partition, Request, Role};
 use crate::NodeName;
 use crate::access::ADDRESS_BYTES_MAX;
 
@@ -22,7 +22,7 @@ pub struct DirectoryMemory<'a> {
     /// A slot for each request under way: at least 4.
     pub requests: &'a mut [Request],
     /// A slot for each message that may wait for a link. With too few, some are lost and repeated.
-    pub parcels: &'a mut [Parcel],
+    pub outbox: &'a mut [OutgoingMessage],
 }
 
 /// The part of [`Config`](crate::Config) that the directory uses.

@@ -224,7 +224,7 @@ impl<'a> Node<'a> {
     }
 
     /// Changes whenever [`address_to_dial`](Self::address_to_dial) may have, for any peer.
-    pub fn calls_changed(&self) -> u32 {
+    pub fn route_changes(&self) -> u32 {
         self.directory.route_changes()
     }
 

@@ -38,7 +38,7 @@ thread_local! {
 
 fn images() -> Vec<Image> {
     let mut mesh = Mesh::new(1, 6, 40);
-    mesh.limits.parcels = 8;
+    mesh.limits.outbox = 8;
     mesh.limits.queues = 16;
     mesh.settings.hello_ms = 60_000;
     mesh.settings.purge_ms = 200_000;

@@ -82,7 +82,7 @@ fn busy_machine(scene: usize) -> Machine {
         limits.objects = 16;
         limits.partitions = 4;
         limits.requests = 4;
-        limits.parcels = 2;
+        limits.outbox = 2;
         well.config.directory.role = Some(Role::Pec);
     }
     well.start().unwrap();

@@ -98,7 +98,7 @@ impl Mesh {
         limits.partitions = nodes + 1;
         limits.objects = objects;
         limits.requests = 8;
-        limits.parcels = 64;
+        limits.outbox = 64;
         limits.queues = 128;
         Self {
             machines: Vec::new(),

@@ -60,7 +60,7 @@ impl Publishers {
             limits.objects = 64;
             limits.partitions = 4;
             limits.requests = 6;
-            limits.parcels = 6;
+            limits.outbox = 6;
             let settings = &mut machine.config.directory;
             settings.role = Some(role);
             settings.site = ["WELL", "GATE", "HUB"][at];

@@ -82,7 +82,7 @@ impl Dialler {
             callees,
             calls: JoinSet::new(),
             timeout: Duration::from_millis(config.link_timeout_ms.into()),
-            directory_changes_seen: node.calls_changed(),
+            directory_changes_seen: node.route_changes(),
             abandoned: Vec::new(),
         })
     }
@@ -203,10 +203,10 @@ impl Dialler {
 
     /// A connection that the directory no longer calls for is left until it ends.
     fn follow_directory(&mut self, node: &Node) {
-        if self.directory_changes_seen == node.calls_changed() {
+        if self.directory_changes_seen == node.route_changes() {
             return;
         }
-        self.directory_changes_seen = node.calls_changed();
+        self.directory_changes_seen = node.route_changes();
         let wanted = |peer| Endpoint::tcp(node.address_to_dial(peer)?);
         self.callees.retain(|peer, callee| {
             !callee.is_learned || wanted(*peer).as_ref() == Some(&callee.endpoint)
