@@ -133,4 +133,9 @@ pub(crate) enum PeerRecord<'b> {
 
 impl LogRecord for PeerRecord<'_> {
     const SECTION: u8 = section::PEER;
+
+    fn is_plausible(&self) -> bool {
+        // The size of each frame is divided by the cap.
+        !matches!(self, Self::Set { policy, .. } if policy.bandwidth == Some(0))
+    }
 }

@@ -149,6 +149,13 @@ pub(crate) enum PolicyRecord {
 
 impl LogRecord for PolicyRecord {
     const SECTION: u8 = section::POLICY;
+
+    fn is_plausible(&self) -> bool {
+        match self {
+            Self::Attempted(row) | Self::Delivered { row, .. } => are_counts(&[row.key.number]),
+            _ => true,
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -42,7 +42,7 @@ fn with_record(record: &[u64]) -> Machine {
 fn a_sound_record_with_an_absurd_number_is_refused_as_damage_and_can_be_salvaged() {
     const WORD: u64 = u32::MAX as u64;
     // A record as its section, its variant and its fields; and which of those to replace, with what.
-    let records: [(&str, &[u64], usize, u64); 9] = [
+    let records: [(&str, &[u64], usize, u64); 11] = [
         ("a file's length", &[1, 0, 35, 2, 1, 1, 4, 60, 200, 0], 8, WORD),
         ("a message's number", &[1, 0, 35, 2, 1, 1, 4, 60, 200, 0], 3, u64::MAX),
         ("an index's generation", &[1, 5, 1, 1], 3, WORD),
@@ -52,6 +52,13 @@ fn a_sound_record_with_an_absurd_number_is_refused_as_damage_and_can_be_salvaged
         ("a stream's peer", &[3, 2, 1, 35, 1, 1], 2, WORD),
         ("an account", &[4, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0], 2, u64::MAX),
         ("a transaction", &[6, 0, 1], 2, WORD),
+        ("a failed message's number", &[5, 3, 35, 1, 1, 0, 1], 3, u64::MAX),
+        (
+            "a peer's cap",
+            &[7, 0, 1, 3, b'A' as u64, b'.' as u64, b'B' as u64, 0, 0, 0, 1, 128],
+            11,
+            0,
+        ),
     ];
     for (what, record, field, absurd) in records {
         assert_eq!(with_record(record).start(), Ok(()), "{what}");
