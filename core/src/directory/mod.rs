@@ -12,13 +12,18 @@
 // changes to owners and look-ups to controllers, and the `Router` says how peers are reached.
 // Messages wait in the `Outbox`. Every part reaches the layers below through `Port` alone.
 //
+// Four types borrow those parts for one call: `Housekeeping` for the timers, a `Receiver` for a
+// peer's message, a `Sender` for the next message to a peer, and `Topology` after the sites change.
+//
 // Any message may be lost, and a hello or a timer makes up for it. Each part's file lists its own
 // invariants.
 
+mod capacity;
 mod contacts;
 #[cfg(test)]
 mod fake;
 mod hellos;
+mod housekeeping;
 mod layers;
 mod ldap;
 mod look_up;
@@ -32,15 +37,18 @@ mod owner;
 mod page;
 mod partition;
 mod port;
+mod receiver;
 mod registration;
 mod repair;
 mod replica;
 mod replicator;
 mod requests;
 mod router;
+mod sender;
 mod settings;
 mod sites;
 mod status;
+mod topology;
 mod trust;
 
 pub use crate::format::directory::Role;
@@ -59,27 +67,26 @@ pub(crate) use layers::{Layers, PeerLayers};
 use crate::access::{Digest, Grants, PublicKey};
 use crate::deadline::Deadline;
 use crate::format::decode;
-use crate::format::directory::{
-    Answer, Ask, Claim, DirectoryMessage, Found, Hello, Operation, Welcome,
-};
-use crate::{Argument, Error, Guid, LinkError, NodeName, PeerId, Trouble};
+use crate::format::directory::{Ask, Claim, Operation};
+use crate::{Argument, Error, Guid, LinkError, NodeName, PeerId};
+use capacity::Capacity;
 use contacts::Contacts;
 use hellos::Hellos;
+use housekeeping::Housekeeping;
 use ldap::Bridge;
 use membership::Membership;
 use outbox::Outbox;
 use owner::{Owner, Writer};
-use page::write_alone;
 use port::{Checkpoint, Peers, Port};
+use receiver::Receiver;
 use replica::Replica;
-use replicator::{Received, Replicator};
-use requests::{Hop, Purpose, Requests, Step};
+use replicator::Replicator;
+use requests::{Purpose, Requests};
 use router::Router;
+use sender::Sender;
+use topology::Topology;
 
-/// The most that other messages on a link wait behind.
-const PAGE_BYTES_MAX: usize = 8192;
-
-/// Owns the parts of the directory, and hands each message and timer to its part.
+/// Owns the parts of the directory, and lends them out for each message and each step.
 pub(crate) struct Directory<'a> {
     settings: Settings<'a>,
     replica: Replica<'a>,
@@ -91,8 +98,7 @@ pub(crate) struct Directory<'a> {
     requests: Requests<'a>,
     router: Router,
     outbox: Outbox<'a>,
-    /// Some table had no room for something that this node was sent.
-    is_full: bool,
+    capacity: Capacity,
     /// What [`Port::peer_changes`] was at the last step.
     peer_changes: u32,
 }
@@ -111,7 +117,7 @@ impl<'a> Directory<'a> {
             requests: Requests::new(memory.requests),
             router: Router::default(),
             outbox: Outbox::new(memory.outbox),
-            is_full: false,
+            capacity: Capacity::default(),
             peer_changes: 0,
         }
     }
@@ -183,8 +189,11 @@ impl<'a> Directory<'a> {
     }
 }
 
-// Timers and housekeeping.
+// The node's turn.
 impl Directory<'_> {
+    /// The least room that a link's frames must have.
+    pub const FRAME_BYTES_MIN: usize = crate::format::directory::MESSAGE_BYTES;
+
     pub fn deadline(&self) -> Deadline {
         self.hellos
             .deadline()
@@ -200,199 +209,9 @@ impl Directory<'_> {
         if !self.is_on() {
             return Ok(false);
         }
-        self.notice_changes(port);
-        match self.step(port) {
-            Err(Error::Busy) => Ok(port.has_staged()),
-            result => result,
-        }
+        let result = Housekeeping { directory: self, port }.step();
+        if result == Err(Error::Busy) { Ok(port.has_staged()) } else { result }
     }
-
-    /// Tells the parts what has changed in the replica and among the peers.
-    fn notice_changes(&mut self, port: &dyn Port) {
-        let dirty = &mut self.replica.dirty;
-        self.membership.needs_rejoin |= core::mem::take(&mut dirty.own_site);
-        if core::mem::take(&mut dirty.routes) {
-            self.router.invalidate();
-        }
-        if core::mem::take(&mut dirty.owned_partition) {
-            self.replicator.gather(true, &self.settings, port.now());
-        }
-        if self.peer_changes != port.peer_changes() {
-            self.peer_changes = port.peer_changes();
-            self.outbox.drop_undeliverable(port.peers());
-            self.hellos.note_sessions_changed(&self.settings, port.now());
-            self.router.invalidate();
-            self.requests.wake();
-        }
-    }
-
-    /// Does the most pressing thing that is due. After [`Error::Busy`] that thing is still due.
-    fn step(&mut self, port: &mut dyn Port) -> Result<bool, Error> {
-        if self.replica.dirty.topology {
-            self.update_topology(port)?;
-            self.requests.wake();
-            return Ok(true);
-        }
-        let Self {
-            settings, replica, owner, hellos, contacts, membership, requests, outbox, ..
-        } = self;
-        if hellos.begin_round_if_due(settings, replica, contacts, port) {
-            owner.needs_repair = true;
-            membership.rejoin(replica, contacts, port);
-            return Ok(true);
-        }
-        if membership.rejoin_if_due(replica, contacts, outbox, port)
-            || hellos.report_cut_off_if_due(contacts, port)
-            || contacts.ask_again_if_due(port)
-        {
-            return Ok(true);
-        }
-        if requests.deadline().is_due(port.now()) {
-            self.advance_requests(port)?;
-        } else if self.router.is_due(port.now()) {
-            let result =
-                self.router.update(membership.doubts_psc, replica, contacts, requests, port);
-            self.tolerate(result)?;
-        } else if self.replicator.push_if_due(replica, contacts, port) {
-            return Ok(true);
-        } else if membership.needs_enrolment_check {
-            let result = membership.enrol_if_needed(replica, requests, port);
-            self.tolerate(result)?;
-            self.membership.needs_enrolment_check = false;
-        } else if owner.needs_repair {
-            let result = repair::repair_all(owner, replica, port);
-            self.tolerate(result)?;
-            self.owner.needs_repair = false;
-        } else if hellos.needs_purge {
-            let result = hellos.purge(settings, replica, contacts, port);
-            self.tolerate(result)?;
-            self.hellos.needs_purge = false;
-        } else {
-            let result = membership.register_more(replica, requests, port);
-            self.tolerate(result.map(drop))?;
-            return Ok(result == Ok(true));
-        }
-        Ok(true)
-    }
-
-    /// Lets through only the errors that must stop the caller. A bad message is as good as lost,
-    /// and a full table shows in the status.
-    fn tolerate(&mut self, result: Result<(), Error>) -> Result<(), Error> {
-        match result {
-            Err(Error::Busy | Error::Storage) => return result,
-            Err(Error::Limit(_)) => self.is_full = true,
-            Ok(()) | Err(_) => {}
-        }
-        Ok(())
-    }
-
-    /// Brings partitions, roles and contacts up to date with the objects, if those have changed.
-    fn update_topology(&mut self, port: &mut dyn Port) -> Result<(), Error> {
-        if !self.replica.dirty.topology {
-            return Ok(());
-        }
-        let old_role = self.replica.role();
-        if self.replica.is_controller() {
-            let result = sites::update_partitions(&mut self.replica, port)
-                .and_then(|()| self.membership.find_own_site(&mut self.replica, port));
-            self.tolerate(result)?;
-        }
-        self.replica.update_role(port.own_name());
-        if self.replica.role() != old_role {
-            self.owner.needs_repair = true;
-            self.membership.needs_rejoin = true;
-        }
-        let result =
-            self.contacts.update(&self.replica, port).and_then(|()| self.update_sources(port));
-        self.tolerate(result)?;
-        self.contacts.remove_outdated();
-        self.replica.dirty.topology = false;
-        self.membership.needs_enrolment_check = true;
-        self.router.invalidate();
-        Ok(())
-    }
-
-    /// Decides for each partition whether this controller owns it, or which contact it comes from.
-    fn update_sources(&mut self, port: &mut dyn Port) -> Result<(), Error> {
-        let Self { replica, contacts, .. } = self;
-        if !replica.is_controller() {
-            return Ok(());
-        }
-        for at in 0..replica.partitions.len() {
-            let owner = replica.owner_of(&replica.partitions[at]);
-            let is_owned = replica.is_psc() && owner == Some(port.own_name());
-            let source = match replica.site() {
-                _ if is_owned => None,
-                Some(site) if !replica.is_psc() => Some(&site.psc),
-                _ => owner,
-            };
-            let source = source.and_then(|name| port.peers().named(name.as_str()));
-            let source = source.filter(|peer| contacts.is_current(*peer));
-            if is_owned && !replica.partitions[at].is_owned {
-                self.owner.take_over(at, replica, port)?;
-                self.membership.needs_rejoin = true;
-                contacts.say_hello(port);
-            }
-            replica.partitions[at].is_owned = is_owned;
-            replicator::set_source(&mut replica.partitions[at], source, contacts, port);
-        }
-        Ok(())
-    }
-
-    fn advance_requests(&mut self, port: &mut dyn Port) -> Result<(), Error> {
-        // Finishing a request may remove its row.
-        for at in (0..self.requests.rows().len()).rev() {
-            let (ticket, step) =
-                self.requests.advance(at, &self.replica, &self.contacts, &mut self.outbox, port)?;
-            match step {
-                Step::Wait => {}
-                Step::DoubtPsc => self.set_psc_doubted(true),
-                Step::Finish(result, node) => self.finish(ticket, result, node, port.now()),
-                Step::Perform => {
-                    let request = self.requests.rows()[at].clone();
-                    if let DirectoryMessage::Ask(ask) = request.message()? {
-                        let result = self.perform(&ask, port)?;
-                        self.finish(ticket, result, port.own_name().clone(), port.now());
-                    }
-                }
-            }
-        }
-        self.requests.reset_timer();
-        Ok(())
-    }
-
-    fn set_psc_doubted(&mut self, is_doubted: bool) {
-        self.membership.doubts_psc = is_doubted;
-        self.router.invalidate();
-    }
-
-    fn finish(&mut self, ticket: u32, result: Result<(), Refusal>, node: NodeName, now: u64) {
-        if let Some(purpose) = self.requests.finish(ticket, result, node, now) {
-            self.membership.take_result(purpose, result);
-        }
-    }
-
-    /// Carries out an operation on a partition that this node owns.
-    fn perform(&mut self, ask: &Ask, port: &mut dyn Port) -> Result<Result<(), Refusal>, Error> {
-        let Self { owner, replica, .. } = self;
-        let mut writer = Writer { partition: ask.partition, owner, replica, port };
-        let result = operations::split(operations::perform(
-            &mut writer,
-            &ask.operation,
-            self.settings.has_bridge,
-        ))?;
-        if result.is_ok() && matches!(ask.operation, Operation::MoveToLdap { .. }) {
-            // The partition changes hands before the asker is told.
-            self.update_topology(port)?;
-        }
-        Ok(result)
-    }
-}
-
-// Messages.
-impl Directory<'_> {
-    /// The least room that a link's frames must have.
-    pub const FRAME_BYTES_MIN: usize = crate::format::directory::MESSAGE_BYTES;
 
     /// Acts on a peer's message. After [`Error::Busy`] the same message comes again.
     pub fn take(
@@ -404,200 +223,9 @@ impl Directory<'_> {
         if !self.is_on() {
             return Ok(());
         }
+        // A message of a later version is skipped.
         let Some(message) = decode(&mut bytes) else { return Ok(()) };
-        if port.peers().is_other_account(peer) {
-            port.report(peer, Trouble::OtherAccount);
-            return Ok(());
-        }
-        // The sender is judged by what is known now.
-        self.update_topology(port)?;
-        if self.membership.doubts_psc && self.is_best_upstream(peer, port.peers()) {
-            self.set_psc_doubted(false);
-        }
-        let result = self.dispatch(peer, &message, bytes, port);
-        self.tolerate(result)
-    }
-
-    fn is_best_upstream(&self, peer: PeerId, peers: &dyn Peers) -> bool {
-        self.contacts.upstream(&self.replica, peers).next() == Some(peer)
-    }
-
-    /// Hands a message, and the values that follow it, to its part.
-    fn dispatch(
-        &mut self,
-        peer: PeerId,
-        message: &DirectoryMessage,
-        values: &[u8],
-        port: &mut dyn Port,
-    ) -> Result<(), Error> {
-        let Self { replica, contacts, outbox, .. } = self;
-        match message {
-            DirectoryMessage::Answer(answer) => self.take_answer(peer, answer, port),
-            DirectoryMessage::Found(found) => self.take_found(peer, found, values, port)?,
-            DirectoryMessage::Welcome(welcome) => self.take_welcome(peer, welcome, port)?,
-            DirectoryMessage::Rejoin => self.membership.rejoin(replica, contacts, port),
-            // The remaining messages are for controllers.
-            _ if !replica.is_controller() => {}
-            DirectoryMessage::Hello(hello) => self.take_hello(peer, hello, values, port)?,
-            DirectoryMessage::Hail => hellos::take_hail(peer, replica, contacts, outbox, port),
-            DirectoryMessage::Seen { round } => self.hellos.take_seen(peer, *round, contacts),
-            DirectoryMessage::Claim(claim) => {
-                if trust::controls(peer, PartitionId::of_site(claim.site), replica, port.peers()) {
-                    replica.consider(*claim, port)?;
-                }
-            }
-            DirectoryMessage::Changes { offer, .. } | DirectoryMessage::Reload(offer)
-                if !offer.is_plausible() => {}
-            DirectoryMessage::Changes { offer, to } => {
-                self.take_from_source(peer, offer.partition, port, |replica, port| {
-                    replicator::take_changes(offer, *to, values, replica, port)
-                })?
-            }
-            DirectoryMessage::Reload(offer) => {
-                self.take_from_source(peer, offer.partition, port, |replica, port| {
-                    replicator::take_reload(offer, replica, port)
-                })?
-            }
-            DirectoryMessage::NotNow { partition } => {
-                self.take_from_source(peer, *partition, port, |_, _| Ok(Received::default()))?;
-            }
-            DirectoryMessage::Ask(ask) => self.take_ask(peer, ask, port)?,
-            DirectoryMessage::Want(_)
-            | DirectoryMessage::Join { .. }
-            | DirectoryMessage::Query(_) => {
-                outbox.answer_later(peer, message, port);
-            }
-        }
-        Ok(())
-    }
-
-    /// Applies a message about a partition, if the peer is that partition's source.
-    fn take_from_source(
-        &mut self,
-        peer: PeerId,
-        id: PartitionId,
-        port: &mut dyn Port,
-        apply: impl FnOnce(&mut Replica, &mut dyn Port) -> Result<Received, Error>,
-    ) -> Result<(), Error> {
-        if !replicator::is_source(peer, id, &self.replica, port.peers()) {
-            return Ok(());
-        }
-        let received = apply(&mut self.replica, port)?;
-        self.is_full &= !received.has_stored;
-        if let Some(partition) = self.replica.partitions.find_mut(id) {
-            partition.is_behind = received.is_behind;
-        }
-        if let Some(source) = self.contacts.find_mut(peer) {
-            source.asked_until = Deadline::NEVER;
-            source.may_want = true;
-        }
-        self.replicator.gather(false, &self.settings, port.now());
-        Ok(())
-    }
-
-    fn take_hello(
-        &mut self,
-        peer: PeerId,
-        hello: &Hello,
-        heads: &[u8],
-        port: &mut dyn Port,
-    ) -> Result<(), Error> {
-        if !hellos::check_sender(peer, hello, &mut self.replica, &mut self.outbox, port)? {
-            return Ok(());
-        }
-        self.update_topology(port)?;
-        let Self { settings, replica, contacts, outbox, .. } = self;
-        hellos::take_cut_off(peer, hello.cut_off, replica, contacts, outbox, port);
-        if hellos::take_heads(peer, heads, replica) && hello.round != 0 {
-            outbox.send(peer, &DirectoryMessage::Seen { round: hello.round }, port);
-        }
-        if let Some(contact) = contacts.find_mut(peer) {
-            contact.may_want = true;
-        }
-        contacts.await_hello(
-            peer,
-            Deadline::after(port.now(), Some(settings.hello_ms + settings.retry_ms())),
-        );
-        Ok(())
-    }
-
-    fn take_welcome(
-        &mut self,
-        peer: PeerId,
-        welcome: &Welcome,
-        port: &mut dyn Port,
-    ) -> Result<(), Error> {
-        if self.contacts.find(peer).is_none()
-            || !self.membership.take_welcome(peer, welcome, &mut self.replica, port)?
-        {
-            return Ok(());
-        }
-        self.update_topology(port)?;
-        // A BSC's copy lags, so its word counts only while there is no better.
-        if self.is_best_upstream(peer, port.peers()) {
-            self.membership.compare_digests(welcome, &self.replica, &mut self.requests, port);
-        }
-        Ok(())
-    }
-
-    fn take_ask(&mut self, peer: PeerId, ask: &Ask, port: &mut dyn Port) -> Result<(), Error> {
-        let mut node = port.own_name().clone();
-        let result = if trust::may_ask(peer, ask, &self.replica, port.peers()) {
-            match requests::next_hop(ask.partition, &self.replica, &self.contacts, port.peers()) {
-                Hop::Here => self.perform(ask, port)?,
-                Hop::Peer(next) => {
-                    if requests::pass_on(ask, peer, next, &mut self.outbox, port) {
-                        return Ok(());
-                    }
-                    node = NodeName::default();
-                    Err(Refusal::Unreachable)
-                }
-                Hop::Nowhere(unreachable) => {
-                    node = unreachable;
-                    Err(Refusal::Unreachable)
-                }
-            }
-        } else {
-            port.report(peer, Trouble::MayNotWrite);
-            Err(Refusal::Forbidden)
-        };
-        let code = Refusal::to_code(result);
-        let answer = Answer { ticket: ask.ticket, path: ask.path, code, node: node.as_str() };
-        self.outbox.send(peer, &DirectoryMessage::Answer(answer), port);
-        Ok(())
-    }
-
-    fn take_answer(&mut self, peer: PeerId, answer: &Answer, port: &mut dyn Port) {
-        if self.contacts.find(peer).is_none() {
-            return;
-        }
-        if !answer.path.0.is_empty() {
-            requests::pass_back(answer, &mut self.outbox, port);
-        } else if self.requests.was_asked(peer, answer.ticket) {
-            let node = answer.node.parse().unwrap_or_default();
-            self.finish(answer.ticket, Refusal::from_code(answer.code), node, port.now());
-        }
-    }
-
-    fn take_found(
-        &mut self,
-        peer: PeerId,
-        found: &Found,
-        objects: &[u8],
-        port: &mut dyn Port,
-    ) -> Result<(), Error> {
-        if self.requests.was_asked(peer, found.ticket)
-            && self.requests.take_found(
-                found,
-                objects,
-                &mut self.replica,
-                &mut self.outbox,
-                port,
-            )?
-        {
-            self.finish(found.ticket, Ok(()), port.peers().name(peer)?.clone(), port.now());
-        }
-        Ok(())
+        Receiver { directory: self, port, peer }.take(&message, bytes)
     }
 
     /// Writes the next message for a peer, and returns its length, or zero if there is none.
@@ -615,76 +243,51 @@ impl Directory<'_> {
         if is_first {
             self.contacts.greet(peer, &self.replica, port);
         }
-        let room = out.len().min(PAGE_BYTES_MAX);
-        let out = &mut out[..room];
-        let Self { replica, contacts, .. } = self;
-        while let Some(waiting) = self.outbox.take(peer) {
-            if !waiting.is_request {
-                out[..waiting.bytes.len()].copy_from_slice(&waiting.bytes);
-                return waiting.bytes.len();
-            }
-            let length = match decode(&mut &waiting.bytes[..]) {
-                Some(DirectoryMessage::Want(want)) => {
-                    replicator::write_changes(&want, replica, out)
-                }
-                Some(DirectoryMessage::Query(query)) => look_up::write_found(&query, replica, out),
-                Some(DirectoryMessage::Join { needs_site }) => {
-                    membership::write_welcome(peer, needs_site, replica, port.peers(), out)
-                }
-                // The only other request that is kept is a hello, which is answered with one.
-                _ => self.hellos.write(peer, 0, replica, contacts, port.peers(), out).0,
-            };
-            if length > 0 {
-                return length;
-            }
-        }
-        match self.write_announcement(peer, out, port) {
-            0 => self.write_request_to_source(peer, out, port.now()),
-            length => length,
+        let Self { settings, replica, hellos, contacts, membership, outbox, .. } = self;
+        Sender { settings, replica, hellos, contacts, membership, outbox, port, peer }
+            .write_next(out)
+    }
+}
+
+// What both a timer and a message can bring about.
+impl<'a> Directory<'a> {
+    fn topology(&mut self) -> Topology<'_, 'a> {
+        let Self { replica, owner, contacts, membership, router, capacity, .. } = self;
+        Topology { replica, owner, contacts, membership, router, capacity }
+    }
+
+    fn set_psc_doubted(&mut self, is_doubted: bool) {
+        self.membership.doubts_psc = is_doubted;
+        self.router.invalidate();
+    }
+
+    /// Gives a request its result, which concerns the node of this name.
+    fn finish_request(
+        &mut self,
+        ticket: u32,
+        result: Result<(), Refusal>,
+        node: NodeName,
+        now: u64,
+    ) {
+        if let Some(purpose) = self.requests.finish(ticket, result, node, now) {
+            self.membership.take_result(purpose, result);
         }
     }
 
-    /// Writes a join, a push or a hello that is due to a contact, and returns its length or zero.
-    fn write_announcement(&mut self, peer: PeerId, out: &mut [u8], port: &dyn Port) -> usize {
-        let Some(contact) = self.contacts.find_mut(peer) else { return 0 };
-        if core::mem::take(&mut contact.is_join_due) {
-            return self.membership.write_join(&self.replica, port.now(), out);
+    /// Carries out an operation on a partition that this node owns.
+    fn perform(&mut self, ask: &Ask, port: &mut dyn Port) -> Result<Result<(), Refusal>, Error> {
+        let Self { owner, replica, .. } = self;
+        let mut writer = Writer { partition: ask.partition, owner, replica, port };
+        let result = operations::split(operations::perform(
+            &mut writer,
+            &ask.operation,
+            self.settings.has_bridge,
+        ))?;
+        if result.is_ok() && matches!(ask.operation, Operation::MoveToLdap { .. }) {
+            // The partition changes hands before the asker is told.
+            self.topology().update(port)?;
         }
-        let length = replicator::write_push(contact, &self.replica, out);
-        if length > 0 {
-            return length;
-        }
-        let Some(from) = contact.hello_from else { return 0 };
-        let (length, next) =
-            self.hellos.write(peer, from, &self.replica, &self.contacts, port.peers(), out);
-        if let Some(contact) = self.contacts.find_mut(peer) {
-            contact.hello_from = next;
-        }
-        length
-    }
-
-    /// Writes a request for a late hello or for changes, and returns its length or zero.
-    fn write_request_to_source(&mut self, peer: PeerId, out: &mut [u8], now: u64) -> usize {
-        let again = Deadline::after(now, Some(self.settings.retry_ms()));
-        if let Some(contact) = self.contacts.find_mut(peer)
-            && !contact.hello_by.is_set()
-            && self.replica.partitions.iter().any(|partition| partition.source == Some(peer))
-        {
-            let is_hail_due = core::mem::take(&mut contact.is_hail_due);
-            self.contacts.await_hello(peer, again);
-            if is_hail_due {
-                return write_alone(&DirectoryMessage::Hail, out);
-            }
-        }
-        if let Some(contact) = self.contacts.find_mut(peer)
-            && !contact.asked_until.is_set()
-            && core::mem::take(&mut contact.may_want)
-            && let Some(want) = replicator::next_want(peer, &self.replica)
-        {
-            self.contacts.await_changes(peer, again);
-            return write_alone(&DirectoryMessage::Want(want), out);
-        }
-        0
+        Ok(result)
     }
 }
 
@@ -711,7 +314,7 @@ impl<'a> Directory<'a> {
             is_registered: membership.registrar().is_registered() && !has_changed_queues,
             refusal: membership.registrar().refusal,
             objects: replica.objects.count,
-            is_full: self.is_full,
+            is_full: self.capacity.is_exceeded(),
         }
     }
 
@@ -768,7 +371,7 @@ impl<'a> Directory<'a> {
     }
 
     pub fn promote(&mut self, port: &mut dyn Port) -> Result<Result<(), Refusal>, Error> {
-        self.update_topology(port)?;
+        self.topology().update(port)?;
         self.membership.promote(&mut self.replica, port)
     }
 
@@ -778,7 +381,7 @@ impl<'a> Directory<'a> {
         partition: PartitionId,
         port: &'w mut dyn Port,
     ) -> Result<Bridge<'w, 'a>, Error> {
-        self.update_topology(port)?;
+        self.topology().update(port)?;
         let writer = Writer { partition, owner: &mut self.owner, replica: &mut self.replica, port };
         Ok(Bridge { writer, keep_tokens_ms: self.settings.purge_ms })
     }

@@ -276,9 +276,9 @@ impl Replica<'_> {
     }
 
     fn apply_claim(&mut self, claim: Claim) -> Result<(), Error> {
-        let (Ok(site), Ok(address)) = (claim.site.try_into(), claim.address.try_into()) else {
-            return Err(Error::Malformed(Encoding::Directory));
-        };
+        let too_long = Error::Malformed(Encoding::Directory);
+        let site = claim.site.try_into().or(Err(too_long))?;
+        let address = claim.address.try_into().or(Err(too_long))?;
         let (partition, _) = self.partition_mut(PartitionId::of_site(claim.site))?;
         partition.site = site;
         partition.psc = claim.psc.parse().unwrap_or_default();

@@ -430,10 +430,8 @@ impl<'a> Requests<'a> {
     ) -> Result<bool, Error> {
         let Some(request) = self.table.find_mut(found.ticket) else { return Ok(false) };
         let original = request.clone();
-        let (DirectoryMessage::Query(query), Some(peer)) = (original.message()?, request.asked)
-        else {
-            return Ok(false);
-        };
+        let DirectoryMessage::Query(query) = original.message()? else { return Ok(false) };
+        let Some(peer) = request.asked else { return Ok(false) };
         if request.outcome.is_some() || found.cursor != query.cursor {
             return Ok(false);
         }
