@@ -513,11 +513,44 @@ impl History<'_> {
     }
 }
 
-/// Treats a step that found no room as no work, to be tried again in a later turn. Only a failure
-/// of the storage stops housekeeping.
+/// Treats a step that cannot be taken now as no work, to be tried again in a later turn.
 fn unless_blocked(result: Result<bool, Error>) -> Result<bool, Error> {
     match result {
-        Ok(_) | Err(Error::Storage) => result,
-        Err(_) => Ok(false),
+        // The store has its own housekeeping to do first.
+        Err(Error::Busy) => Ok(false),
+        // The store, a quota or a table has no room.
+        Err(
+            Error::StoreFull
+            | Error::QueueFull
+            | Error::PeerFull
+            | Error::NodeFull
+            | Error::TooLarge
+            | Error::Limit(_),
+        ) => Ok(false),
+        // A stored message passes its checksum and cannot be used. A peer or bad media may have
+        // written it, so it must not stop the node.
+        Err(Error::Malformed(_) | Error::Invalid(Argument::Sample | Argument::NoSamples)) => {
+            Ok(false)
+        }
+        // Damage to the log took the record of the message's queue.
+        Err(Error::UnknownQueue) => Ok(false),
+        result => result,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Encoding, Limit};
+
+    #[test]
+    fn a_lack_of_room_or_a_bad_message_puts_a_step_off_and_any_other_error_reaches_the_host() {
+        let bad_message = Error::Malformed(Encoding::Samples);
+        for error in [Error::Busy, Error::PeerFull, Error::Limit(Limit::Lanes), bad_message] {
+            assert_eq!(unless_blocked(Err(error)), Ok(false), "{error}");
+        }
+        for error in [Error::Storage, Error::Unsupported, Error::OutOfSequence] {
+            assert_eq!(unless_blocked(Err(error)), Err(error));
+        }
     }
 }
