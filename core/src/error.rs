@@ -93,7 +93,7 @@ pub enum Error {
     /// The node has no destination for samples. Make room for its database, and record again.
     #[error("the database of history is full")]
     DatabaseFull,
-    /// The node has no destination for samples. Mend its database, and record again.
+    /// The node has no destination for samples. Repair its database, and record again.
     #[error("the database of history is unusable, and no more samples can wait for it")]
     DatabaseDown,
 }

@@ -33,10 +33,8 @@ pub(crate) fn redeem_invitation(
     if access.credentials.is_none() {
         return Ok(true);
     }
-    let secret = decode::<Option<Secret>>(&mut tail).flatten();
-    let (Some(key), Some(secret)) = (links.table[id].tunnel.their_key(), secret) else {
-        return Ok(true);
-    };
+    let Some(key) = links.table[id].tunnel.their_key() else { return Ok(true) };
+    let Some(secret) = decode::<Option<Secret>>(&mut tail).flatten() else { return Ok(true) };
     let known = access.peer(name);
     let invitation = access.decision(Subject::Peer(name)).and_then(|record| record.digest);
     if invitation != Some(secret.digest()) || known.has_revoked(key) {

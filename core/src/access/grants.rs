@@ -12,17 +12,17 @@ pub const GRANTS_BYTES_MAX: usize = 254;
 pub enum Action<'b> {
     /// Sending to a queue.
     Send(&'b str, &'b str),
-    /// Receiving from it, or looking at its messages.
+    /// Receiving from a queue, or looking at its messages.
     Receive(&'b str, &'b str),
-    /// Creating, changing, purging or deleting it.
+    /// Creating, changing, purging or deleting a queue.
     Manage(&'b str, &'b str),
     /// Reading history.
     ReadHistory,
-    /// Adding to it.
+    /// Adding samples to history.
     WriteHistory,
     /// Seeing the state of all queues and peers.
     Monitor,
-    /// For a peer: passing on what comes from that node.
+    /// For a peer: passing on what comes from the node of this name.
     Relay(&'b str),
     /// For a peer: becoming a controller of the directory.
     Control,
@@ -31,7 +31,7 @@ pub enum Action<'b> {
 }
 
 impl<'b> Action<'b> {
-    /// The word that grants it, and what the pattern after that must match.
+    /// The word that grants the action, and the node and the name that its pattern must match.
     fn parts(self) -> (&'static str, &'b str, &'b str) {
         match self {
             Self::Send(node, queue) => ("send", node, queue),
@@ -47,7 +47,7 @@ impl<'b> Action<'b> {
     }
 }
 
-/// It is written as the least grant that allows it.
+/// An action is written as the least grant that allows it.
 impl fmt::Display for Action<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self.parts() {
@@ -69,67 +69,43 @@ pub struct GrantsError;
 
 /// What someone may do, such as `send:orders,receive:replies-*,history:read`.
 ///
-/// In a pattern `*` is any text and `?` any character, and letter case is ignored. One for queues
-/// is of this node unless it starts with `NODE/`, but `*` alone is every queue anywhere. `admin`
-/// allows all. The default allows nothing.
+/// In a pattern `*` is any text and `?` any character, and letter case is ignored. A pattern of
+/// queues matches this node's unless it starts with `NODE/`, but `*` alone is every queue anywhere.
+/// `admin` allows everything. The default allows nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Grants<'b>(pub(crate) &'b str);
 
 impl<'b> Grants<'b> {
     /// What a peer may do unless it is given others.
     pub const PEER: Self = Self("send:*,history:write");
-    /// Everything.
+    /// Permission to do everything.
     pub const ALL: Self = Self("admin");
 
-    /// Checks their text.
+    /// Checks that `text` is a list of grants.
     pub fn new(text: &'b str) -> Result<Self, GrantsError> {
-        let is_sound = |grant: &str| match grant.trim().split_once(':') {
-            Some(("send" | "receive" | "manage" | "relay", pattern)) => {
-                !pattern.is_empty()
-                    && !pattern.starts_with([' ', '/'])
-                    && !pattern.ends_with('/')
-                    && !pattern.contains('\\')
-                    // That is another grant, whose comma has been left out.
-                    && !pattern.split(' ').skip(1).any(is_grant_word)
-                    && !pattern.ends_with(";journal")
-            }
-            Some(("history", what)) => matches!(what, "read" | "write" | "*"),
-            Some(_) => false,
-            None => matches!(grant.trim(), "monitor" | "controller" | "admin" | "none"),
-        };
-        let is_plain =
-            text.len() <= GRANTS_BYTES_MAX && text.bytes().all(|it| matches!(it, b' '..=b'~'));
-        if is_plain && (text.is_empty() || text.split(',').all(is_sound)) {
+        if text.len() > GRANTS_BYTES_MAX || !text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+            return Err(GrantsError);
+        }
+        if text.is_empty() || text.split(',').all(is_grant) {
             Ok(Self(text))
         } else {
             Err(GrantsError)
         }
     }
 
-    /// Their text.
+    /// The text that the grants were made from.
     pub fn as_str(self) -> &'b str {
         self.0
     }
 
-    /// Whether they allow it.
+    /// Whether any of the grants allows `action`.
     pub fn allow(self, action: Action) -> bool {
-        let (word, node, name) = action.parts();
-        self.0.as_bytes().split(|byte| *byte == b',').any(|grant| {
-            let grant = grant.trim_ascii();
-            let (of_node, of_name) = match grant.strip_prefix(word.as_bytes()) {
-                Some([] | b":*") => return true,
-                Some([b':', pattern @ ..]) => match pattern.iter().position(|byte| *byte == b'/') {
-                    Some(slash) if !node.is_empty() => (&pattern[..slash], &pattern[slash + 1..]),
-                    _ => (&[][..], pattern),
-                },
-                _ => return grant == b"admin",
-            };
-            matches(of_node, node.as_bytes()) && matches(of_name, name.as_bytes())
-        })
+        let mut grants = self.0.as_bytes().split(|byte| *byte == b',');
+        grants.any(|grant| grant_allows(grant.trim_ascii(), action))
     }
 
-    /// Whether they allow a user that on the node `here`. A user of the directory goes anywhere, so
-    /// its permissions may name a local queue with its node.
+    /// Whether the grants allow a user `action` on the node named `here`. A user of the directory
+    /// can sign in on any node, so the grants may name a local queue with its node.
     pub fn allow_on(self, here: &str, action: Action) -> bool {
         let in_full = match action {
             Action::Send("", queue) => Action::Send(here, queue),
@@ -141,26 +117,74 @@ impl<'b> Grants<'b> {
     }
 }
 
-fn is_grant_word(word: &str) -> bool {
-    let start = word.split_once(':').map(|it| it.0);
-    matches!(start, Some("send" | "receive" | "manage" | "relay" | "history"))
+/// Whether `text` is one grant, perhaps with spaces around it.
+fn is_grant(text: &str) -> bool {
+    match text.trim().split_once(':') {
+        Some(("send" | "receive" | "manage" | "relay", pattern)) => is_pattern(pattern),
+        Some(("history", access)) => matches!(access, "read" | "write" | "*"),
+        Some(_) => false,
+        None => matches!(text.trim(), "monitor" | "controller" | "admin" | "none"),
+    }
 }
 
-/// It goes back only to the last `*`, so its time is at most the product of the two lengths.
-fn matches(mut pattern: &[u8], mut text: &[u8]) -> bool {
+/// Whether `text` could match the name of a queue or of a node.
+fn is_pattern(text: &str) -> bool {
+    // A later word such as `receive:q` is another grant, whose comma has been left out.
+    let lacks_comma = text.split(' ').skip(1).any(starts_grant);
+    !text.is_empty()
+        && !text.starts_with([' ', '/'])
+        && !text.ends_with('/')
+        && !text.contains('\\')
+        && !text.ends_with(";journal")
+        && !lacks_comma
+}
+
+fn starts_grant(word: &str) -> bool {
+    matches!(word.split_once(':'), Some(("send" | "receive" | "manage" | "relay" | "history", _)))
+}
+
+/// Whether one grant, with no spaces around it, allows `action`.
+fn grant_allows(grant: &[u8], action: Action) -> bool {
+    let (word, node, name) = action.parts();
+    let pattern = match grant.strip_prefix(word.as_bytes()) {
+        Some([] | b":*") => return true,
+        Some([b':', pattern @ ..]) => pattern,
+        _ => return grant == b"admin",
+    };
+    if node.is_empty() {
+        return matches_pattern(pattern, name.as_bytes());
+    }
+    let Some(slash) = pattern.iter().position(|byte| *byte == b'/') else { return false };
+    matches_pattern(&pattern[..slash], node.as_bytes())
+        && matches_pattern(&pattern[slash + 1..], name.as_bytes())
+}
+
+/// Whether `text` matches a pattern with `*` and `?`. The search goes back only to the last `*`, so
+/// its time is at most the product of the two lengths.
+fn matches_pattern(mut pattern: &[u8], mut text: &[u8]) -> bool {
+    // The pattern after the last `*`, and the text that this `*` has not taken.
     let mut last_star: Option<(&[u8], &[u8])> = None;
     loop {
-        (pattern, text) = match (pattern, text, last_star) {
-            ([], [], _) => return true,
-            ([b'*', rest @ ..], ..) => *last_star.insert((rest, text)),
-            ([wanted, rest @ ..], [found, more @ ..], _)
+        match (pattern, text) {
+            ([], []) => return true,
+            ([b'*', rest @ ..], _) => {
+                pattern = rest;
+                last_star = Some((pattern, text));
+            }
+            ([wanted, rest @ ..], [found, more @ ..])
                 if *wanted == b'?' || wanted.eq_ignore_ascii_case(found) =>
             {
-                (rest, more)
+                pattern = rest;
+                text = more;
             }
-            (.., Some((rest, [_, more @ ..]))) => *last_star.insert((rest, more)),
-            _ => return false,
-        };
+            _ => {
+                // The last `*` takes one more character, and the rest is tried again.
+                let Some((after_star, [_, untaken @ ..])) = last_star else { return false };
+                pattern = after_star;
+                text = untaken;
+                last_star = Some((pattern, text));
+            }
+        }
     }
 }
 

@@ -24,17 +24,21 @@ fn parse(text: &str) -> Result<Bytes, KeyError> {
     if length == bytes.len() { Ok(bytes) } else { Err(KeyError) }
 }
 
-fn spell(bytes: &[u8], out: &mut fmt::Formatter) -> fmt::Result {
+fn write_base64(bytes: &[u8], out: &mut fmt::Formatter) -> fmt::Result {
     out.write_str(Base64::encode(bytes, &mut [0; 44]).map_err(|_| fmt::Error)?)
 }
 
-pub(crate) fn draw(random: fn() -> u64) -> Sensitive<Bytes> {
+/// The bytes of a new key or secret.
+pub(crate) fn random_bytes(random: fn() -> u64) -> Sensitive<Bytes> {
     let mut bytes = Sensitive::<Bytes>::new();
-    bytes.as_chunks_mut().0.iter_mut().for_each(|word| *word = random().to_le_bytes());
+    let (words, _) = bytes.as_chunks_mut();
+    for word in words {
+        *word = random().to_le_bytes();
+    }
     bytes
 }
 
-/// X25519, by the ladder alone, which needs no table and no system.
+/// X25519 by the Montgomery ladder alone, which needs no table and no operating system.
 pub(crate) enum Curve {}
 
 impl DH for Curve {
@@ -65,7 +69,8 @@ impl DH for Curve {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PublicKey(pub [u8; 32]);
 
-/// The half that never leaves it. `Debug` does not show it, and it is wiped when it is dropped.
+/// The half of a node's key that never leaves the node. `Debug` does not show the key, and dropping
+/// it wipes it.
 pub struct PrivateKey(pub(crate) Sensitive<Bytes>);
 
 impl PrivateKey {
@@ -76,17 +81,17 @@ impl PrivateKey {
 
     /// A new key, from random bits that nobody can guess.
     pub fn generate(random: fn() -> u64) -> Self {
-        Self(draw(random))
+        Self(random_bytes(random))
     }
 
-    /// Its other half.
+    /// The public key that goes with this key.
     pub fn public(&self) -> PublicKey {
         PublicKey(Curve::pubkey(&self.0))
     }
 
-    /// Its text, for a file that only the node can read.
+    /// The key as text, for a file that only the node can read.
     pub fn reveal(&self) -> impl fmt::Display {
-        fmt::from_fn(|out| spell(self.0.as_slice(), out))
+        fmt::from_fn(|out| write_base64(self.0.as_slice(), out))
     }
 }
 
@@ -96,18 +101,18 @@ impl Clone for PrivateKey {
     }
 }
 
-/// What makes an invitation or a token good. `Debug` does not show it.
+/// The secret of an invitation, or a user's token. `Debug` does not show the bytes.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Secret(pub [u8; 32]);
 
 impl Secret {
-    /// A new one, from random bits that nobody can guess.
+    /// A new secret, from random bits that nobody can guess.
     pub fn generate(random: fn() -> u64) -> Self {
-        Self(*draw(random))
+        Self(*random_bytes(random))
     }
 
-    /// What is kept in its place. It cannot be guessed, so a fast hash with no salt is enough, and
-    /// the time that a comparison of digests takes tells nothing of it.
+    /// The hash that is stored in place of the secret. A secret cannot be guessed, so a fast hash
+    /// with no salt is enough, and the time taken to compare digests reveals nothing of the secret.
     pub fn digest(&self) -> Digest {
         Digest(*Sha256::hash(&self.0))
     }
@@ -117,7 +122,8 @@ impl Secret {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Digest(Bytes);
 
-macro_rules! public {
+/// Reads and writes as Base64 the types that are safe to show.
+macro_rules! base64_text {
     ($($name:ident),*) => {$(
         impl FromStr for $name {
             type Err = KeyError;
@@ -129,13 +135,13 @@ macro_rules! public {
 
         impl fmt::Display for $name {
             fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-                spell(&self.0, out)
+                write_base64(&self.0, out)
             }
         }
     )*};
 }
 
-public!(PublicKey, Digest);
+base64_text!(PublicKey, Digest);
 
 impl FromStr for PrivateKey {
     type Err = KeyError;

@@ -18,7 +18,7 @@ pub use credential::{ADDRESS_BYTES_MAX, is_same_text};
 pub use credential::{Credential, USER_BYTES_MAX};
 pub(crate) use credential::{Credentials, Subject, lower_case};
 pub use grants::{Action, GRANTS_BYTES_MAX, Grants, GrantsError};
-pub(crate) use key::{Curve, draw};
+pub(crate) use key::{Curve, random_bytes};
 pub use key::{Digest, KeyError, PrivateKey, PublicKey, Secret};
 
 use crate::NodeName;

@@ -11,7 +11,8 @@ use crate::{PeerId, Trouble};
 
 /// Whether a peer that has a session may do something.
 pub(crate) fn may(access: &Access, links: &Links, id: PeerId, action: Action) -> bool {
-    let (Some(peer), Some(link)) = (links.peers.find(id), link_of(links, id)) else { return false };
+    let Some(peer) = links.peers.find(id) else { return false };
+    let Some(link) = link_of(links, id) else { return false };
     if link.session.grounds == Grounds::TrustedLink
         || access.grants(peer.name.as_str()).allow(action)
     {

@@ -15,7 +15,7 @@ use noise_rust_crypto::{ChaCha20Poly1305, Sha256};
 
 use super::{Front, LinkError, LinkOptions};
 use crate::NodeName;
-use crate::access::{Curve, OwnKey, PublicKey, draw};
+use crate::access::{Curve, OwnKey, PublicKey, random_bytes};
 use crate::checksum::Crc32c;
 use crate::format::frame::{self, HELLO_SEED, PREFIX_BYTES};
 
@@ -204,7 +204,7 @@ impl Tunnel {
     pub fn begin_handshake(&mut self, own: &OwnKey, first: Option<[u8; 32]>) {
         let is_initiator = first.is_none();
         let key = Some(own.key.0.clone());
-        let ephemeral = Some(draw(own.random));
+        let ephemeral = Some(random_bytes(own.random));
         let state = Handshake::new(noise_xx(), is_initiator, PROLOGUE, key, ephemeral, None, None);
         self.stage = Stage::Shaking { state, first: first.unwrap_or_default(), is_first_due: is_initiator };
     }

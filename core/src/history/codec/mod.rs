@@ -4,8 +4,8 @@
 //! values and the values; the names of all come last. What is learned from one point serves the
 //! next, and nothing is carried from one message to another, since policy may drop any of them.
 //!
-//! Each function here does both directions (see [`range`]). The odds that the models start with are
-//! part of the format. The choices in [`plan`] are not.
+//! Each function here does both directions (see [`range`]). The probabilities that the models start
+//! with are part of the format. The choices in [`plan`] are not.
 
 mod number;
 mod plan;

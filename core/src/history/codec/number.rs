@@ -1,4 +1,4 @@
-//! Integers, as a length in bits whose odds are learned, and then the bits.
+//! Integers, as a length in bits whose probabilities are learned, and then the bits.
 
 use super::range::{BitModel, Coder};
 
@@ -83,10 +83,10 @@ impl Errors {
     }
 }
 
-/// How many lengths to either side of the expected one have odds of their own.
+/// How many lengths to either side of the expected one have bit models of their own.
 const STEPS: usize = 7;
 
-/// Errors of prediction. The odds are shared between series, so that a short one need not learn
+/// Errors of prediction. The models are shared between series, so that a short one need not learn
 /// them, and the length is coded from the one that its own series has led us to expect.
 #[derive(Clone, Copy)]
 pub(super) struct Residuals {

@@ -1,4 +1,4 @@
-//! A binary range coder whose odds adapt.
+//! A binary range coder whose probabilities adapt.
 //!
 //! Both directions are one trait: a call takes the value to write, and returns it, or else the one
 //! that it read. So each model is written once, and the two sides cannot drift apart.
@@ -9,7 +9,7 @@ const RANGE_MIN: u32 = 1 << 24;
 const PLAIN_BITS_MAX: u32 = 12;
 /// A bit model follows about this many of the latest bits.
 const MEMORY: usize = 48;
-/// The share of the way that odds move after their nth bit, in 65,536ths.
+/// The share of the way that a probability moves after its nth bit, in 65,536ths.
 const RATES: [u16; MEMORY] = {
     let mut rates = [0; MEMORY];
     let mut seen = 0;
@@ -20,7 +20,8 @@ const RATES: [u16; MEMORY] = {
     rates
 };
 
-/// The odds of one decision. They start as the mean of what has been seen, since messages are short.
+/// The probability of one decision. It starts as the mean of what has been seen, since messages are
+/// short.
 #[derive(Clone, Copy)]
 pub(super) struct BitModel {
     /// The chance of a one, in 65,536ths. It never reaches either end.
@@ -57,10 +58,10 @@ pub(super) trait Coder {
 
     fn bit(&mut self, model: &mut BitModel, bit: bool) -> bool;
 
-    /// At most [`PLAIN_BITS_MAX`] bits at even odds.
+    /// At most [`PLAIN_BITS_MAX`] bits, each as likely to be 0 as 1.
     fn few(&mut self, count: u32, value: u32) -> u32;
 
-    /// The lowest `count` bits of `value`, at even odds.
+    /// The lowest `count` bits of `value`, each as likely to be 0 as 1.
     #[inline]
     fn plain(&mut self, mut count: u32, value: u64) -> u64 {
         let mut coded = 0;

@@ -2,7 +2,7 @@
 //!
 //! Each byte is guessed from earlier text: at first the string before, and after a miss the last
 //! place where the same three bytes were seen. So `WELL7.PUMP2.RPM` costs little after
-//! `WELL7.PUMP1.RPM`. A byte that is not the guess has odds of its own.
+//! `WELL7.PUMP1.RPM`. A byte that is not the guess has bit models of its own.
 
 use super::range::{BitModel, Coder};
 use crate::history::batch::{Batch, END, NO_ROOM, string};
