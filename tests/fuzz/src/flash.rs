@@ -2,7 +2,7 @@
 //!
 //! After *decay* the node starts unless both checkpoints are hit, delivers no wrong byte, reports
 //! what it lost, forwards what survived, and takes new messages. After *forgery*, where the checksums
-//! are mended, it may refuse or believe what it likes, but must neither panic nor run on.
+//! are made valid, the node may refuse or believe what it likes, but must neither panic nor run on.
 
 use postroad_core::{Consumer, Error, SendOptions, Sequence};
 use postroad_sim::{Chip, Hardware, Machine, Misread, Wire, World, address, upload};
@@ -129,7 +129,8 @@ fn inflict(chip: &Chip, (start, used): (usize, usize), kind: u8, place: usize, d
         }
         _ => {
             let mut groups = seal::groups(sound);
-            let ([back, removed, new @ ..], count @ 1..) = (data, groups.len()) else { return };
+            let [back, removed, new @ ..] = data else { return };
+            let count @ 1.. = groups.len() else { return };
             let records = &mut groups[count - 1 - usize::from(*back) % count];
             let at = place % (records.len() + 1);
             records.splice(at..records.len().min(at + usize::from(*removed)), new.to_vec());

@@ -35,7 +35,7 @@ fn arguments() -> impl Iterator<Item = PathBuf> {
 }
 
 /// Writes seeds into the corpus, which is the first folder among libFuzzer's arguments.
-pub fn sow(seeds: fn() -> Vec<Vec<u8>>) {
+pub fn write_seeds(seeds: fn() -> Vec<Vec<u8>>) {
     let Some(corpus) = arguments().find(|path| path.is_dir()) else { return };
     // Builds share a corpus, so a device is also sent what only a server says.
     let build = if cfg!(feature = "server") { "server" } else { "device" };
@@ -56,7 +56,7 @@ macro_rules! target {
     ($module:ident) => {
         #[cfg(fuzzing)]
         libfuzzer_sys::fuzz_target!(
-            init: $crate::sow($crate::$module::seeds),
+            init: $crate::write_seeds($crate::$module::seeds),
             |input: &[u8]| $crate::$module::check(input)
         );
 

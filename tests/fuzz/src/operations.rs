@@ -181,7 +181,7 @@ impl Run {
         options.time_to_live_ms = flow.time_to_live_ms;
         let mut bodies =
             (last + 1..=last + count).map(|number| (number, self.model.body(index, number)));
-        let (Transact, true) = (operation, cfg!(feature = "server")) else {
+        if !(matches!(operation, Transact) && cfg!(feature = "server")) {
             return bodies.try_for_each(|(number, body)| {
                 options.sequence = Some(Sequence { producer, number });
                 machine.with(|node| match operation {
@@ -189,7 +189,7 @@ impl Run {
                     _ => node.retry(|node| node.send(&to, &options, &body)),
                 })
             });
-        };
+        }
         let taken = self.leased[at].pop();
         machine.with(|node| {
             let mut transaction = node.retry(|node| node.begin_transaction(Consumer(0)))?;

@@ -73,7 +73,7 @@ fn group(header: &[u8], at: usize, records: &[u8]) -> Vec<u8> {
     group
 }
 
-/// Mends the checks of a segment that was `sound` until some of its bytes were overwritten: that of
+/// Repairs the checks of a segment that was `sound` until some of its bytes were overwritten: that of
 /// its header, and those of its messages or rows. A CRC is linear, so that needs no seed.
 pub fn repair(sound: &[u8], altered: &mut [u8]) {
     let mut repair = |start: usize, end: usize, carried: u32| {

@@ -2,7 +2,7 @@
 //!
 //! After *decay*, which checksums catch, the node starts unless both checkpoints are hit, delivers
 //! no wrong byte, reports what it lost, and takes new messages. After *forgery*, where the checksums
-//! are mended, it may refuse or believe what it likes, but must neither panic nor run on.
+//! are made valid, the node may refuse or believe what it likes, but must neither panic nor run on.
 
 use postroad_core::directory::Role;
 use postroad_core::history::Forward;
@@ -104,7 +104,7 @@ fn busy_machine(scene: usize) -> Machine {
         machine.send_with(to, &options, &body(number))
     };
     (0..30).try_for_each(|number| send(&mut machine, "q", number, &|_| {})).unwrap();
-    // Removals out of order are folded into an index.
+    // Removals out of order are merged into an index.
     for number in 0..24 {
         let (delivery, _) = machine.lease("q").unwrap().expect("it was sent");
         if number % 2 == 1 {
@@ -162,7 +162,7 @@ fn overwrite(bytes: &mut [u8], at: usize, data: &[u8]) {
 struct Harm {
     steps: usize,
     is_forged: bool,
-    /// Which of the pair of checkpoints, or of their companions, are hit.
+    /// Whether each checkpoint of the pair, or its companion, is hit.
     checkpoints: [bool; 2],
     /// A log that ends early, between two commits, is like any other.
     may_be_unseen: bool,
@@ -205,7 +205,9 @@ impl Harm {
             }
             step::FORGE_GROUP if bytes.len() >= seal::HEADER_BYTES && has_groups(id) => {
                 let mut groups = seal::groups(&bytes);
-                if let ([back, removed, new @ ..], count @ 1..) = (data, groups.len()) {
+                if let [back, removed, new @ ..] = data
+                    && let count @ 1.. = groups.len()
+                {
                     let records = &mut groups[count - 1 - usize::from(*back) % count];
                     let at = place % (records.len() + 1);
                     records.splice(at..records.len().min(at + usize::from(*removed)), new.to_vec());
@@ -387,7 +389,7 @@ fn what_is_forged_passes_its_checksums() {
             let groups = seal::groups(&bytes);
             assert!(!groups.is_empty() && bytes.starts_with(&seal::with_groups(&bytes, &groups)));
         } else if id.holds_messages() {
-            // The id of its first message.
+            // Offset 62 is in the id of the file's first message.
             let is_reported =
                 |kind| has_reported_damage(&mount(&[1, kind, which, 62, 0, 0xAA]).unwrap());
             kinds.insert((is_reported(step::OVERWRITE), is_reported(step::FORGE)));

@@ -13,12 +13,12 @@ use crate::{
 const QUEUES: [&str; 4] = ["q", "other", "q;journal", DEAD_LETTERS];
 const BODY_BYTES: usize = 150;
 
-/// It has a journal, removals folded into an index, dead letters, a committed transaction and an
-/// open one. It is killed, or stopped cleanly.
+/// A machine that has a journal, removals merged into an index, dead letters, a committed
+/// transaction and an open one. The machine has been killed, or stopped cleanly.
 fn busy_machine(clean: bool) -> Machine {
     let mut machine = machine(disk(4096, 64));
     machine.create("other").unwrap();
-    configure(&mut machine, "q", |it| it.journal = true);
+    configure(&mut machine, "q", |queue| queue.journal = true);
     send_all(&mut machine, "q", &bodies(0..30, BODY_BYTES));
     let leased: Vec<_> = (0..24).map(|_| machine.lease("q").unwrap().unwrap().0).collect();
     for delivery in leased.iter().skip(1).step_by(2) {
@@ -27,7 +27,7 @@ fn busy_machine(clean: bool) -> Machine {
     send_all_with(
         &mut machine,
         "other",
-        &options(|it: &mut SendOptions| it.time_to_live_ms = Some(1)),
+        &options(|send: &mut SendOptions| send.time_to_live_ms = Some(1)),
         &bodies(30..33, BODY_BYTES),
     );
     machine.wait(2000);
@@ -37,7 +37,7 @@ fn busy_machine(clean: bool) -> Machine {
         send_all_with(
             &mut machine,
             "other",
-            &options(|it: &mut SendOptions| it.transaction = Some(transaction)),
+            &options(|send: &mut SendOptions| send.transaction = Some(transaction)),
             &bodies(numbers, BODY_BYTES),
         );
         if commit {
@@ -122,8 +122,10 @@ fn with_any_one_file_zeroed_emptied_or_deleted_the_node_starts_reports_and_takes
             for bytes in [None, Some(vec![]), Some(vec![0; original.disk().contents(id).len()])] {
                 // The parts of the log are one file.
                 let original = copy_of(&original);
-                for part in (0..3).map(SegmentId::Log).filter(|_| matches!(id, SegmentId::Log(_))) {
-                    original.disk().damage(part, bytes.clone());
+                if matches!(id, SegmentId::Log(_)) {
+                    for part in 0..3 {
+                        original.disk().damage(SegmentId::Log(part), bytes.clone());
+                    }
                 }
                 let (lost, machine) = check(&original, &whole, id, bytes.clone());
                 let reports = damage_reports(&machine);
@@ -142,8 +144,8 @@ fn with_any_one_file_zeroed_emptied_or_deleted_the_node_starts_reports_and_takes
                     }
                     SegmentId::Log(_) => assert!(lost == 0 || !clean),
                     _ => {
-                        let counted = |it: &Damage| {
-                            if let Damage::Lost { messages, .. } = it { *messages } else { 0 }
+                        let counted = |damage: &Damage| {
+                            if let Damage::Lost { messages, .. } = damage { *messages } else { 0 }
                         };
                         assert_eq!(reports.iter().map(counted).sum::<u64>(), lost as u64, "{id:?}");
                     }
@@ -174,7 +176,7 @@ fn a_bit_flipped_anywhere_costs_only_what_it_touches_and_delivers_no_wrong_byte(
             flipped[at] ^= 1 << (at % 8);
             let (lost, _) = check(&original, &whole, id, Some(flipped));
             let lost_max = match id {
-                // One commit, of which the largest is the transaction's.
+                // The log can lose one commit, and the largest is the transaction's.
                 SegmentId::Log(_) => 5,
                 _ => usize::from(id.holds_messages()),
             };
@@ -217,7 +219,7 @@ fn a_bit_flipped_on_flash_delivers_no_wrong_byte_and_hides_no_loss() {
         machine.send("q", &body(3, 30)).unwrap();
         let found = machine.drain("q");
         assert!(
-            found.is_sorted() && found.iter().all(|it| bodies(0..4, 30).contains(it)),
+            found.is_sorted() && found.iter().all(|body| bodies(0..4, 30).contains(body)),
             "byte {at}"
         );
         assert_eq!(found.last(), Some(&body(3, 30)), "byte {at}");

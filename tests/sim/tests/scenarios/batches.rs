@@ -11,7 +11,7 @@ struct Twin {
     machine: Machine,
     is_bulky: bool,
     held: Vec<Receipt>,
-    /// How many it has received, and acknowledged, after the first of a step.
+    /// How many messages the twin has received, and acknowledged, after the first of a step.
     in_bulk: [usize; 2],
 }
 
@@ -22,7 +22,7 @@ impl Twin {
         machine.limits.express = 64 * 1024;
         machine.start().unwrap();
         ["q", "other"].iter().for_each(|queue| machine.create(queue).unwrap());
-        configure(&mut machine, "q", |it| it.retry_delay_ms = seed % 2 * 50);
+        configure(&mut machine, "q", |queue| queue.retry_delay_ms = seed % 2 * 50);
         Self { machine, is_bulky, held: Vec::new(), in_bulk: [0; 2] }
     }
 
@@ -37,11 +37,15 @@ impl Twin {
             };
             let Some(followers) = leased.len().checked_sub(1) else { break };
             self.in_bulk[0] += followers;
-            for (it, body) in leased {
-                let standing =
-                    (it.priority(), it.is_express(), it.deliveries(), it.may_be_repeat());
-                seen.push(format!("{} {standing:?} {body:?}", it.id()));
-                self.held.push(it.receipt());
+            for (delivery, body) in leased {
+                let standing = (
+                    delivery.priority(),
+                    delivery.is_express(),
+                    delivery.deliveries(),
+                    delivery.may_be_repeat(),
+                );
+                seen.push(format!("{} {standing:?} {body:?}", delivery.id()));
+                self.held.push(delivery.receipt());
             }
         }
         seen
@@ -50,20 +54,24 @@ impl Twin {
     fn acknowledge(&mut self, receipts: &[Receipt]) {
         let mut rest = receipts;
         while let [first, ..] = rest {
-            let done = self.machine.commit(|node| match self.is_bulky {
-                true => node.acknowledge_first(rest),
-                false => node.acknowledge(first).map(|()| 1),
+            let done = self.machine.commit(|node| {
+                if self.is_bulky {
+                    node.acknowledge_first(rest)
+                } else {
+                    node.acknowledge(first).map(|()| 1)
+                }
             });
-            (rest, self.in_bulk[1]) = (&rest[done.unwrap()..], self.in_bulk[1] + done.unwrap() - 1);
+            rest = &rest[done.unwrap()..];
+            self.in_bulk[1] = self.in_bulk[1] + done.unwrap() - 1;
         }
     }
 
     fn send(&mut self, step: usize, random: &mut Rng) {
         let to = address(["q", "q", "q", "other"][random.usize(..4)]);
-        let options = options(|it: &mut SendOptions| {
-            it.priority = Priority::new([3, 3, 3, 3, 1, 6][random.usize(..6)]).unwrap();
-            it.time_to_live_ms = (random.u8(..6) == 0).then_some(100);
-            it.express = random.u8(..8) == 0;
+        let options = options(|send: &mut SendOptions| {
+            send.priority = Priority::new([3, 3, 3, 3, 1, 6][random.usize(..6)]).unwrap();
+            send.time_to_live_ms = (random.u8(..6) == 0).then_some(100);
+            send.express = random.u8(..8) == 0;
         });
         for number in 0..random.usize(1..12) {
             let body = body(100 * step + number, [0, 30, 30, 30, 200, 700][random.usize(..6)]);
@@ -87,12 +95,15 @@ impl Twin {
                 let receipt = self.held.remove(some);
                 self.machine.with(|node| node.release(Consumer(0), &receipt));
             }
-            // Holes, of which there are soon enough to be folded into an index.
+            // Holes, of which there are soon enough to be merged into an index.
             16 => {
                 for (message, _) in self.machine.browse("q").iter().skip(2).step_by(3).take(6) {
                     let claimed =
                         self.machine.commit(|node| node.claim(message, Consumer(1), None));
-                    claimed.into_iter().flatten().for_each(|it| self.acknowledge(&[it.receipt()]));
+                    claimed
+                        .into_iter()
+                        .flatten()
+                        .for_each(|claimed| self.acknowledge(&[claimed.receipt()]));
                 }
             }
             17 => {
@@ -136,15 +147,17 @@ fn a_flipped_bit_among_messages_that_are_read_together_costs_that_message_alone(
     original.reboot();
     let id = SegmentId::Messages(1);
     let whole = original.disk().contents(id);
-    let find = |number| whole.windows(20).position(|it| it == body(number, 20)).unwrap();
+    let find = |number| whole.windows(20).position(|window| window == body(number, 20)).unwrap();
     for at in find(2) + 24..find(3) + 24 {
         let mut damaged = whole.clone();
         damaged[at] ^= 4;
         let mut machine = with_contents(&original, id, Some(damaged));
         let batches = std::iter::repeat_with(|| machine.lease_many("q", 10).unwrap());
         let batches: Vec<_> = batches.take_while(|batch| !batch.is_empty()).collect();
-        let received: Vec<Vec<_>> =
-            batches.into_iter().map(|batch| batch.into_iter().map(|it| it.1).collect()).collect();
+        let received: Vec<Vec<_>> = batches
+            .into_iter()
+            .map(|batch| batch.into_iter().map(|received| received.1).collect())
+            .collect();
         assert_eq!(received, [bodies(0..3, 20), bodies(4..6, 20)], "byte {at}");
     }
 }

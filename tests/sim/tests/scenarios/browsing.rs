@@ -14,7 +14,8 @@ use crate::{
 fn a_cursor_sees_each_message_once_whatever_comes_and_goes() {
     let mut machine = machine(disk(4096, 64));
     send_all(&mut machine, "q", &bodies(0..100, 100));
-    let (mut cursor, mut seen) = (Cursor::default(), Vec::new());
+    let mut cursor = Cursor::default();
+    let mut seen = Vec::new();
     while let Some(delivery) =
         machine.commit(|node| node.browse(&address("q"), &mut cursor)).unwrap()
     {
@@ -24,7 +25,7 @@ fn a_cursor_sees_each_message_once_whatever_comes_and_goes() {
             machine
                 .send_with(
                     "q",
-                    &options(|it: &mut SendOptions| it.priority = Priority::new(7).unwrap()),
+                    &options(|send: &mut SendOptions| send.priority = Priority::new(7).unwrap()),
                     b"urgent",
                 )
                 .unwrap();
@@ -53,11 +54,11 @@ fn a_message_claimed_from_the_middle_goes_to_nobody_else() {
 fn revived_dead_letters_keep_their_ids_and_no_longer_expire() {
     let mut world = pair();
     world.wires[0].plugged = false;
-    let brief = options(|it: &mut SendOptions| it.time_to_live_ms = Some(100));
+    let brief = options(|send: &mut SendOptions| send.time_to_live_ms = Some(100));
     send_all_with(&mut world.machines[WELL], "HQ.HUB/q", &brief, &bodies(0..20, 500));
     world.run_for(3000);
     let dead = world.machines[WELL].browse(DEAD_LETTERS);
-    let revive = options(|it: &mut Revive| it.expired = true);
+    let revive = options(|revive: &mut Revive| revive.expired = true);
     for (letter, _) in &dead {
         for outcome in [MoveOutcome::Moved, MoveOutcome::NotFree] {
             let moved =
@@ -69,7 +70,7 @@ fn revived_dead_letters_keep_their_ids_and_no_longer_expire() {
     world.wires[0].plugged = true;
     world.run_until_quiet(10_000);
     let ids = |found: &[(postroad_core::Delivery, Vec<u8>)]| {
-        found.iter().map(|(it, _)| it.id()).collect::<Vec<_>>()
+        found.iter().map(|(delivery, _)| delivery.id()).collect::<Vec<_>>()
     };
     assert_eq!(ids(&world.machines[HUB].browse("q")), ids(&dead));
     assert_eq!(world.machines[HUB].drain("q"), bodies(0..20, 500));
@@ -83,7 +84,8 @@ fn what_waits_for_a_mistyped_node_can_be_found_and_moved_unless_a_peer_may_have_
     world.machines[WELL].send("HQ.HUB/q", b"in flight").unwrap();
     world.machines[WELL].send("HQ.HBU/q", b"mistyped").unwrap();
     world.run_for(100);
-    let (well, to) = (&mut world.machines[WELL], address("q"));
+    let well = &mut world.machines[WELL];
+    let to = address("q");
     for (from, moved) in [("HQ.HUB/q", false), ("HQ.HBU/q", true)] {
         let message = well.browse(from)[0].0;
         assert_eq!(message.is_available(), moved);
@@ -104,7 +106,8 @@ fn a_move_that_is_refused_or_cut_short_leaves_the_message_in_exactly_one_queue()
             [Overflow::Refuse, Overflow::DropOldest, Overflow::DropNewest][cut as usize % 3],
         );
         send_all(&mut machine, "q", &bodies(0..2, 3000));
-        let (found, to) = (machine.browse("q"), address("to"));
+        let found = machine.browse("q");
+        let to = address("to");
         machine.hardware.power().fail_after(cut);
         let _ = machine.commit(|node| node.move_message(&found[0].0, Some(&to)));
         machine.reboot();
@@ -124,8 +127,12 @@ fn a_move_within_a_quota_that_is_reached_is_neither_refused_nor_dropped() {
     for overflow in [Overflow::Refuse, Overflow::DropOldest, Overflow::DropNewest] {
         for (from, to) in [("q", "to"), ("HQ.HUB/a", "HQ.HUB/b")] {
             let mut machine = machine(disk(4096, 8));
-            let quota = options(|it: &mut Quota| (it.messages, it.overflow) = (Some(3), overflow));
-            (machine.config.quota, machine.config.peer_quota) = (quota, quota);
+            let quota = options(|quota: &mut Quota| {
+                quota.messages = Some(3);
+                quota.overflow = overflow;
+            });
+            machine.config.quota = quota;
+            machine.config.peer_quota = quota;
             machine.reboot();
             machine.create("to").unwrap();
             send_all(&mut machine, from, &bodies(0..3, 20));
@@ -143,13 +150,14 @@ fn a_move_within_a_quota_that_is_reached_is_neither_refused_nor_dropped() {
 #[test]
 fn a_full_journal_can_be_sent_again() {
     let mut machine = machine(disk(4096, 8));
-    configure(&mut machine, "system$;journal", |it| {
-        (it.quota.messages, it.quota.overflow) = (Some(3), Overflow::DropOldest)
+    configure(&mut machine, "system$;journal", |queue| {
+        queue.quota.messages = Some(3);
+        queue.quota.overflow = Overflow::DropOldest;
     });
     send_all_with(
         &mut machine,
         "q",
-        &options(|it: &mut SendOptions| it.journal = true),
+        &options(|send: &mut SendOptions| send.journal = true),
         &bodies(0..3, 20),
     );
     machine.drain("q");
@@ -175,7 +183,8 @@ fn a_dead_letter_whose_queue_is_gone_is_skipped_unless_that_queue_is_asked_for()
     send_all(&mut machine, "q", &bodies(0..1, 20));
     let (delivery, _) = machine.lease("q").unwrap().unwrap();
     machine.commit(|node| node.reject(&delivery.receipt())).unwrap();
-    let (letter, q) = (machine.browse(DEAD_LETTERS)[0].0, address("q"));
+    let letter = machine.browse(DEAD_LETTERS)[0].0;
+    let q = address("q");
     machine.commit(|node| node.delete_queue(&q)).unwrap();
     assert_eq!(machine.commit(|node| node.move_message(&letter, None)), Err(Error::UnknownQueue));
     assert_eq!(

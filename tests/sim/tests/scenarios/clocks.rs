@@ -40,9 +40,9 @@ fn machines(error_ms: i64) -> [Machine; 2] {
 }
 
 fn send(machine: &mut Machine, to: &str, body: &[u8], lifetime_ms: i64, discard_expired: bool) {
-    let options = options(|it: &mut SendOptions| {
-        it.time_to_live_ms = Some(lifetime_ms as u64);
-        it.discard_expired = discard_expired;
+    let options = options(|send: &mut SendOptions| {
+        send.time_to_live_ms = Some(lifetime_ms as u64);
+        send.discard_expired = discard_expired;
     });
     machine.send_with(to, &options, body).unwrap();
 }
@@ -65,7 +65,7 @@ fn what_a_leap_at_boot_expires_is_a_dead_letter_even_if_its_sender_opted_out() {
         send(&mut machine, "q", b"local", DAY, true);
         send(&mut machine, "HQ.HUB/q", b"outgoing", DAY, true);
         restart(&mut machine, 0, leap);
-        let kept = [b"local".to_vec(), b"outgoing".to_vec()].map(|it| (Reason::Expired, it));
+        let kept = [b"local".to_vec(), b"outgoing".to_vec()].map(|body| (Reason::Expired, body));
         assert_eq!(dead_letters(&mut machine), kept);
         send(&mut machine, "q", b"out of running time", MINUTE, true);
         wait(&mut machine, MINUTE + 1000);
@@ -87,8 +87,9 @@ fn a_life_that_a_leap_only_shortens_ends_in_a_dead_letter_on_the_next_node_too()
 
 #[test]
 fn ages_and_lifetimes_are_right_again_once_the_clock_is_corrected() {
-    for (leap, is_running) in
-        [2 * DAY, 5 * YEAR, 80 * YEAR].into_iter().flat_map(|it| [(it, false), (it, true)])
+    for (leap, is_running) in [2 * DAY, 5 * YEAR, 80 * YEAR]
+        .into_iter()
+        .flat_map(|leap_ms| [(leap_ms, false), (leap_ms, true)])
     {
         for mut machine in machines(0) {
             send(&mut machine, "q", b"before", 100 * YEAR, false);
@@ -215,8 +216,8 @@ fn once_the_clock_is_corrected_what_its_leap_expired_is_sent_again_with_its_time
         restart(&mut machine, 40 * DAY, 5 * YEAR);
         restart(&mut machine, MINUTE, 0);
         let letters = machine.browse(DEAD_LETTERS).into_iter();
-        let moved =
-            letters.map(|(it, _)| machine.commit(|node| node.move_message(&it, None)).unwrap());
+        let moved = letters
+            .map(|(letter, _)| machine.commit(|node| node.move_message(&letter, None)).unwrap());
         assert_eq!(moved.collect::<Vec<_>>(), [false, true]);
         let (good, _) = machine.lease("q").unwrap().unwrap();
         let left = machine.with(|node| node.properties(&good).unwrap().time_to_live_ms);

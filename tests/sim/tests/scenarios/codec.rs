@@ -49,9 +49,11 @@ fn fill<'m>(memory: &'m mut BatchMemory, readings: &[Reading]) -> Batch<'m> {
 /// Packs samples, and checks that memory which has seen nothing else gives them back.
 #[track_caller]
 fn round_trip(readings: &[Reading]) -> (Vec<u8>, Packed) {
-    let (mut sender, mut receiver) = (memory_for(readings), memory_for(readings));
+    let mut sender = memory_for(readings);
+    let mut receiver = memory_for(readings);
     let room = if readings.len() < 3 { MESSAGE_BYTES_MAX } else { 4096 + 64 * readings.len() };
-    let (mut batch, mut message) = (fill(&mut sender, readings), vec![0; room]);
+    let mut batch = fill(&mut sender, readings);
+    let mut message = vec![0; room];
     let packed = batch.pack(&mut message).unwrap();
     message.truncate(packed.bytes);
     let expected = by_point(readings.to_vec());
@@ -112,7 +114,8 @@ fn value(style: u8, level: i64, places: i32, random: &mut Rng) -> Held {
 }
 
 fn column(length: usize, random: &mut Rng) -> Vec<i64> {
-    let (style, unit) = (random.u8(..7), [1, 1000, 1_000_000, SECOND][random.usize(..4)]);
+    let style = random.u8(..7);
+    let unit = [1, 1000, 1_000_000, SECOND][random.usize(..4)];
     let time = |at: usize| match style {
         0 => random.i64(..),
         1 => ODD_INTEGERS[random.usize(..ODD_INTEGERS.len())],
@@ -127,7 +130,8 @@ fn column(length: usize, random: &mut Rng) -> Vec<i64> {
 /// Points that share times and values in part, and change style part-way.
 fn random_readings(random: &mut Rng) -> Vec<Reading> {
     let length = [1, 2, 5, 12, 40, 150][random.usize(..6)];
-    let (mut readings, mut times) = (Vec::new(), column(length, random));
+    let mut readings = Vec::new();
+    let mut times = column(length, random);
     let mut seed = random.u64(..);
     for point in 0..random.usize(1..12) {
         let name = match random.u8(..3) {
@@ -141,9 +145,12 @@ fn random_readings(random: &mut Rng) -> Vec<Reading> {
         // With the same seed, it is a copy of the point before.
         seed = if random.u8(..4) == 0 { seed } else { random.u64(..) };
         let own = &mut Rng::with_seed(seed);
-        let (styles, odd) = ([own.u8(..16), own.u8(..16)], [0.0, 0.0, 0.05, 0.5][own.usize(..4)]);
-        let (mut level, stride) = (own.i64(..) >> own.u32(..64), 1 << own.u32(..24));
-        let (places, absent) = (own.i32(-12..26), [0.0, 0.0, 0.3][random.usize(..3)]);
+        let styles = [own.u8(..16), own.u8(..16)];
+        let odd = [0.0, 0.0, 0.05, 0.5][own.usize(..4)];
+        let mut level = own.i64(..) >> own.u32(..64);
+        let stride = 1 << own.u32(..24);
+        let places = own.i32(-12..26);
+        let absent = [0.0, 0.0, 0.3][random.usize(..3)];
         let qualities = [0, 192, 1 << 31, u32::MAX, random.u32(..)];
         let qualities = &qualities[..[1, 1, 2, 5][random.usize(..4)]];
         for &time in &times {
@@ -174,7 +181,7 @@ fn any_two_odd_values_at_any_two_odd_times_come_back() {
     let floats = ODD_FLOATS.map(Held::Float).into_iter();
     let values: Vec<_> = floats.chain(ODD_INTEGERS.map(Held::Integer)).collect();
     let mut times = ODD_INTEGERS.into_iter().flat_map(|a| ODD_INTEGERS.map(|b| [a, b])).cycle();
-    for (one, other) in values.iter().flat_map(|one| values.iter().map(move |it| (one, it))) {
+    for (one, other) in values.iter().flat_map(|one| values.iter().map(move |other| (one, other))) {
         let [first, second] = times.next().unwrap();
         let pair =
             [Reading::new("p", first, one.clone()), Reading::new("p", second, other.clone())];
@@ -209,7 +216,8 @@ fn the_longest_names_and_texts_and_the_largest_batches_come_back() {
 
     let mut memory = BatchMemory::default();
     let mut batch = memory.lend();
-    let (long_name, long_text) = (text(POINT_BYTES_MAX + 1), text(TEXT_BYTES_MAX + 1));
+    let long_name = text(POINT_BYTES_MAX + 1);
+    let long_text = text(TEXT_BYTES_MAX + 1);
     for (point, text) in [("", ""), (&*long_name, ""), ("p", &*long_text)] {
         let reading = Reading::new(point, 0, Held::Text(text.into()));
         assert_eq!(
@@ -222,9 +230,12 @@ fn the_longest_names_and_texts_and_the_largest_batches_come_back() {
 
 #[test]
 fn a_message_needs_none_of_those_that_its_batch_held_before() {
-    let (mut sender, mut receiver) = (BatchMemory::default(), BatchMemory::default());
-    let (mut sender, mut receiver) = (sender.lend(), receiver.lend());
-    let (mut messages, random) = (Vec::new(), &mut Rng::with_seed(2));
+    let mut sender = BatchMemory::default();
+    let mut receiver = BatchMemory::default();
+    let mut sender = sender.lend();
+    let mut receiver = receiver.lend();
+    let mut messages = Vec::new();
+    let random = &mut Rng::with_seed(2);
     let mut out = vec![0; MESSAGE_BYTES_MAX];
     for _ in 0..200 {
         let readings = random_readings(random);
@@ -242,12 +253,15 @@ fn a_message_needs_none_of_those_that_its_batch_held_before() {
 
 #[test]
 fn arbitrary_spoiled_or_truncated_bytes_give_samples_or_an_error() {
-    let (mut memory, random) = (BatchMemory::new(2048, 4096), &mut Rng::with_seed(3));
-    let (mut batch, mut outcomes) = (memory.lend(), [0; 2]);
+    let mut memory = BatchMemory::new(2048, 4096);
+    let random = &mut Rng::with_seed(3);
+    let mut batch = memory.lend();
+    let mut outcomes = [0; 2];
     for _ in 0..500 {
         let whole = round_trip(&random_readings(random)).0;
         for _ in 0..40 {
-            let (mut bytes, at) = (whole.clone(), random.usize(..whole.len()));
+            let mut bytes = whole.clone();
+            let at = random.usize(..whole.len());
             match random.u8(..5) {
                 0 => bytes.truncate(at),
                 1 => bytes[at] ^= 1 << random.u8(..8),
@@ -290,8 +304,10 @@ fn too_little_room_is_an_error_on_either_side() {
     for seed in 0..150 {
         let random = &mut Rng::with_seed(seed);
         let readings = random_readings(random);
-        let (message, mut memory) = (round_trip(&readings).0, memory_for(&readings));
-        let (mut batch, mut out) = (fill(&mut memory, &readings), vec![0; MESSAGE_BYTES_MAX]);
+        let message = round_trip(&readings).0;
+        let mut memory = memory_for(&readings);
+        let mut batch = fill(&mut memory, &readings);
+        let mut out = vec![0; MESSAGE_BYTES_MAX];
         for room in [0, random.usize(..message.len()), message.len() - 1] {
             assert_eq!(batch.pack(&mut out[..room]).err(), Some(Error::TooLarge));
         }
@@ -315,7 +331,8 @@ fn bits_each(readings: &[Reading]) -> f64 {
 
 /// A thousand values, one a second, from a walk whose steps of -4 to 3 hold three bits each.
 fn walk(value: impl Fn(i64) -> Held) -> Vec<Reading> {
-    let (mut random, mut level) = (Rng::with_seed(4), 5000);
+    let mut random = Rng::with_seed(4);
+    let mut level = 5000;
     let reading = |at| {
         level += random.i64(-4..4);
         Reading::new("p", START + at * SECOND, value(level))
@@ -361,7 +378,9 @@ fn digits_beyond_the_significant_ones_cost_little() {
 fn what_is_constant_straight_or_one_of_a_few_values_costs_little() {
     assert_at_most(bits_each(&walk(|_| float(0.1 + 0.2))), 0.4);
     let mut counter = walk(Held::Integer);
-    counter.iter_mut().for_each(|it| it.value = Held::Integer(it.time / SECOND * 977));
+    counter
+        .iter_mut()
+        .for_each(|reading| reading.value = Held::Integer(reading.time / SECOND * 977));
     assert_at_most(bits_each(&counter), 0.5);
     assert_at_most(bits_each(&walk(|level| float(((level % 8 + 2) as f64).sqrt()))), 4.7);
     assert_at_most(bits_each(&walk(|level| Held::Text(TEXTS[level as usize % 2].into()))), 1.5);
@@ -395,7 +414,8 @@ fn a_column_of_times_is_paid_for_once_however_many_points_share_it() {
 
 #[test]
 fn jitter_costs_its_own_bits_and_not_those_of_nanoseconds() {
-    let (random, mut readings) = (&mut Rng::with_seed(8), walk(|_| float(1.0)));
+    let random = &mut Rng::with_seed(8);
+    let mut readings = walk(|_| float(1.0));
     // Four bits.
     readings.iter_mut().for_each(|reading| reading.time += random.i64(0..16) * 1_000_000);
     assert_at_most(bits_each(&readings), 5.0);

@@ -10,8 +10,9 @@ fn end_of(needle: &[u8], haystack: &[u8]) -> usize {
 
 #[test]
 fn a_message_file_cut_short_at_any_byte_delivers_every_whole_message_before_the_cut() {
-    let (mut original, sent, id) =
-        (machine(disk(8192, 8)), bodies(0..12, 50), SegmentId::Messages(1));
+    let mut original = machine(disk(8192, 8));
+    let sent = bodies(0..12, 50);
+    let id = SegmentId::Messages(1);
     send_all(&mut original, "q", &sent);
     original.with(|node| node.checkpoint()).unwrap();
     let whole = original.disk().contents(id);
@@ -35,7 +36,8 @@ fn a_message_file_cut_short_at_any_byte_delivers_every_whole_message_before_the_
 
 #[test]
 fn a_log_cut_short_at_any_byte_delivers_every_whole_commit_before_the_cut() {
-    let (mut original, sent) = (machine(disk(16 * 1024, 8)), bodies(0..12, 50));
+    let mut original = machine(disk(16 * 1024, 8));
+    let sent = bodies(0..12, 50);
     let log =
         original.disk().segments().into_iter().find(|id| matches!(id, SegmentId::Log(_))).unwrap();
     let created = original.disk().contents(log).len();
@@ -47,7 +49,8 @@ fn a_log_cut_short_at_any_byte_delivers_every_whole_commit_before_the_cut() {
     let whole = original.disk().contents(log);
     for length in created..whole.len() {
         let mut machine = with_contents(&original, log, Some(whole[..length].to_vec()));
-        let (found, kept) = (machine.drain("q"), ends.iter().filter(|end| **end <= length).count());
+        let found = machine.drain("q");
+        let kept = ends.iter().filter(|end| **end <= length).count();
         assert!(found.len() >= kept && found == sent[..found.len()], "cut at {length}");
         machine.send("q", b"new").unwrap();
         assert_eq!(machine.drain("q"), [b"new"]);
@@ -56,7 +59,8 @@ fn a_log_cut_short_at_any_byte_delivers_every_whole_commit_before_the_cut() {
 
 #[test]
 fn decay_inside_the_log_is_told_from_a_torn_tail_and_spares_the_commits_after_it() {
-    let (mut original, sent) = (machine(disk(16 * 1024, 8)), bodies(0..10, 50));
+    let mut original = machine(disk(16 * 1024, 8));
+    let sent = bodies(0..10, 50);
     sent.iter().for_each(|body| original.send("q", body).unwrap());
     let log =
         original.disk().segments().into_iter().find(|id| matches!(id, SegmentId::Log(_))).unwrap();
@@ -67,7 +71,8 @@ fn decay_inside_the_log_is_told_from_a_torn_tail_and_spares_the_commits_after_it
         let mut machine = with_contents(&original, log, Some(bytes));
         assert_eq!(damage_reports(&machine)[0], report);
         // The one that was hit survives too if its file had been written by then.
-        let (found, mut others) = (machine.drain("q"), sent.clone());
+        let found = machine.drain("q");
+        let mut others = sent.clone();
         others.remove(hit);
         assert!(found == others || found == sent);
     }
@@ -75,8 +80,9 @@ fn decay_inside_the_log_is_told_from_a_torn_tail_and_spares_the_commits_after_it
 
 #[test]
 fn a_flipped_bit_in_a_message_file_costs_that_message_alone_and_is_reported() {
-    let (mut original, sent, id) =
-        (machine(disk(8192, 8)), bodies(0..6, 30), SegmentId::Messages(1));
+    let mut original = machine(disk(8192, 8));
+    let sent = bodies(0..6, 30);
+    let id = SegmentId::Messages(1);
     send_all(&mut original, "q", &sent);
     original.with(|node| node.checkpoint()).unwrap();
     let whole = original.disk().contents(id);
@@ -93,7 +99,7 @@ fn a_flipped_bit_in_a_message_file_costs_that_message_alone_and_is_reported() {
         assert!(
             damage_reports(&machine)
                 .iter()
-                .any(|it| matches!(it, Damage::Lost { queue: 2, messages: 1, .. })),
+                .any(|damage| matches!(damage, Damage::Lost { queue: 2, messages: 1, .. })),
             "byte {at}"
         );
         assert!(machine.disk().kept_copies().contains(&id));
@@ -102,7 +108,8 @@ fn a_flipped_bit_in_a_message_file_costs_that_message_alone_and_is_reported() {
 
 #[test]
 fn either_checkpoint_or_any_index_can_be_lost_without_losing_a_message() {
-    let (mut original, sent) = (machine(disk(4096, 64)), bodies(0..300, 200));
+    let mut original = machine(disk(4096, 64));
+    let sent = bodies(0..300, 200);
     for body in &sent {
         original.send("q", body).unwrap();
         original.settle().unwrap();
@@ -126,7 +133,8 @@ fn either_checkpoint_or_any_index_can_be_lost_without_losing_a_message() {
 
 #[test]
 fn an_index_that_mixes_rows_from_two_writings_is_not_believed() {
-    let (mut machine, id) = (machine(disk(4096, 8)), SegmentId::Index { file: 1, generation: 0 });
+    let mut machine = machine(disk(4096, 8));
+    let id = SegmentId::Index { file: 1, generation: 0 };
     send_all(&mut machine, "q", &bodies(0..80, 20));
     let first = machine.disk().contents(id);
     machine.kill();

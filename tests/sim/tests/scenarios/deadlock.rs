@@ -21,7 +21,7 @@ enum Room {
 }
 
 fn messages(count: u64) -> Quota {
-    options(|it: &mut Quota| it.messages = Some(count))
+    options(|quota: &mut Quota| quota.messages = Some(count))
 }
 
 /// Adds a running relay that has the queue `q`, and routes all that is not a peer's through `via`.
@@ -50,10 +50,10 @@ fn add_relay(world: &mut World, name: &str, via: &str, room: Room) {
 
 /// Sends until the node refuses, and returns what it took.
 fn fill(machine: &mut Machine, to: &str, room: Room, bytes: usize) -> Vec<Vec<u8>> {
-    let options = options(|it: &mut SendOptions| it.express = room == Room::Express);
+    let options = options(|send: &mut SendOptions| send.express = room == Room::Express);
     let bodies = (0..).map(|number| body(number, bytes));
     let taken: Vec<_> =
-        bodies.take_while(|it| machine.send_with(to, &options, it).is_ok()).collect();
+        bodies.take_while(|body| machine.send_with(to, &options, body).is_ok()).collect();
     assert!(taken.len() > 1, "{room:?}");
     taken
 }
@@ -107,21 +107,23 @@ fn two_full_relays_drain_while_full_ends_fill_them_again() {
         (0..2).for_each(|at| add_relay(&mut world, RELAYS[at], RELAYS[1 - at], room));
         (0..2).for_each(|at| add_relay(&mut world, ENDS[at], RELAYS[at], room));
         world.wires = vec![Wire::new(2, 0), Wire::new(3, 1)];
-        let (mut sent, mut received) = ([0; 2], [Vec::new(), Vec::new()]);
+        let mut sent = [0; 2];
+        let mut received = [Vec::new(), Vec::new()];
         world.run_until(120_000, |world| {
             if world.now() == 10_000 {
                 world.wires.push(Wire::new(0, 1));
             }
             for at in 0..2 {
-                let (end, to) = (&mut world.machines[2 + at], format!("{}/q", ENDS[1 - at]));
+                let end = &mut world.machines[2 + at];
+                let to = format!("{}/q", ENDS[1 - at]);
                 while sent[at] < 1000 && end.send(&to, &body(sent[at], 300)).is_ok() {
                     sent[at] += 1;
                 }
                 received[at].extend(end.drain("q"));
             }
-            received.iter().all(|it| it.len() == 1000)
+            received.iter().all(|bodies| bodies.len() == 1000)
         });
-        assert!(received.iter().all(|it| *it == crate::bodies(0..1000, 300)), "{room:?}");
+        assert!(received.iter().all(|bodies| *bodies == crate::bodies(0..1000, 300)), "{room:?}");
     }
 }
 
@@ -176,13 +178,14 @@ fn a_longer_cycle_is_reported_by_each_of_its_nodes_until_it_is_broken() {
     let view = |world: &mut World, at: usize| {
         world.machines[at].with(|node| {
             let next = node.find_peer(&RELAYS[(at + 1) % 3].parse().unwrap()).unwrap();
-            node.peer_status(next).map(|it| (it.concern, it.trouble)).unwrap()
+            node.peer_status(next).map(|status| (status.concern, status.trouble)).unwrap()
         })
     };
     for room in [Room::Store, Room::NodeMessages, Room::Peer] {
         let mut world = World::new(1);
         for at in 0..3 {
-            let (next, last) = (RELAYS[(at + 1) % 3], RELAYS[(at + 2) % 3]);
+            let next = RELAYS[(at + 1) % 3];
+            let last = RELAYS[(at + 2) % 3];
             add_relay(&mut world, RELAYS[at], next, room);
             let relay = &mut world.machines[at];
             relay.routes = vec![Route::new(Some(last.parse().unwrap()), next.parse().unwrap())];
@@ -197,8 +200,8 @@ fn a_longer_cycle_is_reported_by_each_of_its_nodes_until_it_is_broken() {
         let next = RELAYS[1].parse().unwrap();
         world.machines[0].commit(|node| node.purge_peer(node.find_peer(&next)?)).unwrap();
         world.run_until(120_000, |world| {
-            world.machines.iter_mut().for_each(|it| drop(it.drain("q")));
-            world.machines.iter_mut().all(|it| !it.with(|node| node.has_outgoing()))
+            world.machines.iter_mut().for_each(|machine| drop(machine.drain("q")));
+            world.machines.iter_mut().all(|machine| !machine.with(|node| node.has_outgoing()))
         });
         assert!((0..3).all(|at| view(&mut world, at).1.is_none()));
     }
@@ -214,5 +217,5 @@ fn a_chain_of_full_nodes_that_ends_at_a_dead_one_is_no_cycle() {
     world.wires = vec![Wire::new(0, 1), Wire::new(1, 2)];
     world.run_for(30_000);
     assert_eq!(world.first_peer(0).1, Some(Trouble::BacklogFull));
-    assert!(!world.machines.iter().flat_map(|it| &it.events).any(is_cycle));
+    assert!(!world.machines.iter().flat_map(|machine| &machine.events).any(is_cycle));
 }

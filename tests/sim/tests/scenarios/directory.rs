@@ -26,7 +26,7 @@ fn enterprise(queues: usize) -> Mesh {
 }
 
 fn sent(mesh: &Mesh, topic: Topic) -> Vec<Sent> {
-    mesh.sent.iter().filter(|it| it.topic == topic).copied().collect()
+    mesh.sent.iter().filter(|message| message.topic == topic).copied().collect()
 }
 
 /// The size of the one push that a change at the PEC makes for another PSC.
@@ -35,17 +35,17 @@ fn push_bytes(mesh: &mut Mesh, change: Change) -> usize {
     assert_eq!(mesh.change(PEC, change).unwrap().result, Ok(()));
     mesh.run_for(15_000);
     let mut pushes = sent(mesh, Topic::CHANGES);
-    pushes.retain(|it| (it.from, it.to) == (PEC, FAR));
+    pushes.retain(|push| (push.from, push.to) == (PEC, FAR));
     assert_eq!(pushes.len(), 1);
     pushes[0].bytes
 }
 
 fn has_queue(mesh: &mut Mesh, at: usize, name: &str) -> bool {
-    mesh.names(at, Kind::Queue).iter().any(|it| it == name)
+    mesh.names(at, Kind::Queue).iter().any(|listed| listed == name)
 }
 
 fn deletes_kept(mesh: &mut Mesh, at: usize) -> u32 {
-    mesh.machines[at].with(|node| node.partitions().map(|it| it.deletes).sum())
+    mesh.machines[at].with(|node| node.partitions().map(|partition| partition.deletes).sum())
 }
 
 #[test]
@@ -56,7 +56,8 @@ fn a_hundred_sites_converge_through_loss_partitions_and_crashes() {
         let sides: Vec<_> = (0..100).map(|_| mesh.random.u8(..round % 3 + 1)).collect();
         mesh.divide(|at| sides[at]);
         for _ in 0..20 {
-            let (at, name) = (mesh.random.usize(..100), format!("queue{}", mesh.random.u8(..100)));
+            let at = mesh.random.usize(..100);
+            let name = format!("queue{}", mesh.random.u8(..100));
             mesh.start(at);
             let _ = mesh.withdraw(at, &name);
             mesh.publish(at, &name, &format!("made again in round {round}")).unwrap();
@@ -83,7 +84,8 @@ fn changes_are_gathered_for_two_seconds_in_a_site_and_ten_between_sites() {
         mesh.run_for(wait_ms);
         assert_eq!([BSC, FAR].map(|at| has_queue(&mut mesh, at, "S1.PSC/q19")), expected);
     }
-    let pushes: Vec<_> = mesh.sent.iter().map(|it| (it.topic, it.from, it.to)).collect();
+    let pushes: Vec<_> =
+        mesh.sent.iter().map(|message| (message.topic, message.from, message.to)).collect();
     assert_eq!(pushes, [BSC, PEC, FAR].map(|to| (Topic::CHANGES, PSC, to)));
 }
 
@@ -94,12 +96,15 @@ fn a_lost_last_change_is_repaired_by_a_hello_alone_and_for_its_loser_alone() {
     mesh.run_for(5000);
     mesh.loss = 1.0;
     mesh.run_for(10_000);
-    (mesh.loss, mesh.sent) = (0.0, Vec::new());
+    mesh.loss = 0.0;
+    mesh.sent = Vec::new();
     mesh.run_for(HELLO_MS - 2 * MINUTE_MS);
     assert!(mesh.sent.is_empty() && !has_queue(&mut mesh, FAR, "S1.PSC/last"));
     mesh.run_for(2 * MINUTE_MS);
     assert_eq!(mesh.disagreement(), None);
-    let ends = |topic| sent(&mesh, topic).iter().map(|it| (it.from, it.to)).collect::<Vec<_>>();
+    let ends = |topic| {
+        sent(&mesh, topic).iter().map(|message| (message.from, message.to)).collect::<Vec<_>>()
+    };
     assert_eq!(ends(Topic::WANT), [(PEC, PSC), (FAR, PSC)]);
     assert_eq!(ends(Topic::CHANGES), [(PSC, PEC), (PSC, FAR)]);
 }
@@ -127,7 +132,9 @@ fn hellos_take_under_a_third_of_what_msmq_s_did() {
 
 #[test]
 fn a_create_sends_all_a_change_only_what_changed_and_a_delete_a_few_bytes() {
-    let (mut mesh, name, text) = (enterprise(0), "n".repeat(124), "t".repeat(254));
+    let mut mesh = enterprise(0);
+    let name = "n".repeat(124);
+    let text = "t".repeat(254);
     let most =
         [(Property::LABEL, text.as_str()), (Property::EMAIL, &text), (Property::TYPE, &text)];
     let whole = push_bytes(&mut mesh, Change::Create(Kind::User, &name, &most));
@@ -199,7 +206,8 @@ fn one_that_was_away_for_longer_reloads_through_a_crash_at_any_point_and_revives
     let mut midway = 0;
     for changes in 0.. {
         mesh.crash(FAR);
-        (mesh.machines[FAR].hardware, mesh.sent) = (old.copy(), Vec::new());
+        mesh.machines[FAR].hardware = old.copy();
+        mesh.sent = Vec::new();
         mesh.start(FAR);
         mesh.machines[FAR].hardware.power().fail_after(changes);
         mesh.run_for(30_000);
@@ -212,8 +220,8 @@ fn one_that_was_away_for_longer_reloads_through_a_crash_at_any_point_and_revives
             break;
         }
         mesh.heal();
-        midway +=
-            mesh.machines[FAR].with(|node| node.partitions().filter(|it| !it.is_whole).count());
+        midway += mesh.machines[FAR]
+            .with(|node| node.partitions().filter(|partition| !partition.is_whole).count());
         mesh.converge(MINUTE_MS);
     }
     assert!(midway > 0 && !sent(&mesh, Topic::RELOAD).is_empty());
@@ -232,7 +240,7 @@ fn an_owner_that_is_restored_reuses_no_number() {
     mesh.machines[PEC].hardware = backup;
     mesh.divide(|at| u8::from(at == PEC));
     mesh.start(PEC);
-    // It has the very number that the others have for the change before.
+    // The next change gets the very number that the other controllers have for the change before.
     create(&mut mesh, "new");
     mesh.heal();
     mesh.converge(MINUTE_MS);
@@ -263,7 +271,7 @@ fn a_member_asks_its_psc_then_a_bsc_and_then_keeps_what_it_learned() {
     let mut mesh = enterprise(0);
     mesh.publish(FAR, "orders", "Sales").unwrap();
     mesh.converge(MINUTE_MS);
-    let filter: Filter = options(|it: &mut Filter| it.label = Some("sales"));
+    let filter: Filter = options(|filter: &mut Filter| filter.label = Some("sales"));
     for (answerer, result, lost) in [
         ("S1.PSC", Ok(()), PSC),
         ("S1.BSC", Ok(()), BSC),
@@ -342,7 +350,8 @@ fn a_replaced_psc_is_fenced_even_if_it_has_lost_its_store() {
 #[test]
 fn an_idle_directory_writes_nothing() {
     let mut mesh = enterprise(5);
-    let syncs = |mesh: &Mesh| mesh.machines.iter().map(|it| it.disk().syncs()).sum::<u64>();
+    let syncs =
+        |mesh: &Mesh| mesh.machines.iter().map(|machine| machine.disk().syncs()).sum::<u64>();
     let before = syncs(&mesh);
     mesh.run_for(3 * HELLO_MS);
     assert_eq!((syncs(&mesh), sent(&mesh, Topic::HELLO).len()), (before, 3 * 7));

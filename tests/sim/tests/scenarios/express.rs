@@ -9,7 +9,7 @@ use crate::{
 };
 
 fn express() -> SendOptions<'static> {
-    options(|it: &mut SendOptions| it.express = true)
+    options(|send: &mut SendOptions| send.express = true)
 }
 
 fn give_memory(machine: &mut Machine, bytes: usize) {
@@ -25,7 +25,8 @@ fn spill_files(machine: &Machine) -> usize {
 fn they_touch_no_storage_until_their_memory_is_used_up_and_are_never_synced() {
     let mut machine = machine(disk(4096, 64));
     give_memory(&mut machine, 4 * 4096);
-    let (operations, syncs) = (machine.hardware.power().operations(), machine.disk().syncs());
+    let operations = machine.hardware.power().operations();
+    let syncs = machine.disk().syncs();
     for round in 0..20 {
         let mut options = express();
         for (number, body) in (1..).zip(bodies(0..30, 200)) {
@@ -62,7 +63,7 @@ fn a_queue_delivers_both_kinds_in_the_order_that_they_came() {
     let mut machine = machine(disk(4096, 64));
     for (number, body) in bodies(0..40, 20).iter().enumerate() {
         machine
-            .send_with("q", &options(|it: &mut SendOptions| it.express = number % 3 == 1), body)
+            .send_with("q", &options(|send: &mut SendOptions| send.express = number % 3 == 1), body)
             .unwrap();
     }
     let browsed: Vec<_> = machine.browse("q").into_iter().map(|(_, body)| body).collect();

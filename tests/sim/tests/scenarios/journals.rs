@@ -12,12 +12,12 @@ use crate::{
 fn a_queues_journal_keeps_what_was_received_from_it_in_files_of_its_own() {
     for hardware in [disk(4096, 64), smallest_flash()] {
         let mut machine = machine(hardware);
-        configure(&mut machine, "q", |it| it.journal = true);
+        configure(&mut machine, "q", |queue| queue.journal = true);
         send_all(&mut machine, "q", &bodies(0..40, 200));
         machine
             .send_with(
                 "q",
-                &options(|it: &mut SendOptions| it.priority = Priority::new(6).unwrap()),
+                &options(|send: &mut SendOptions| send.priority = Priority::new(6).unwrap()),
                 b"urgent",
             )
             .unwrap();
@@ -49,7 +49,8 @@ fn a_queues_journal_keeps_what_was_received_from_it_in_files_of_its_own() {
 
 #[test]
 fn the_nodes_journal_keeps_what_was_asked_for_once_it_is_delivered() {
-    let (mut world, kept) = (pair(), options(|it: &mut SendOptions| it.journal = true));
+    let mut world = pair();
+    let kept = options(|send: &mut SendOptions| send.journal = true);
     let well = &mut world.machines[WELL];
     well.send_with("HQ.HUB/q", &kept, b"remote").unwrap();
     well.send("HQ.HUB/q", b"not asked for").unwrap();
@@ -65,7 +66,7 @@ fn the_nodes_journal_keeps_what_was_asked_for_once_it_is_delivered() {
 fn a_journal_at_its_quota_drops_and_counts_and_holds_up_nothing() {
     for (overflow, kept) in [(Overflow::Refuse, 0..5), (Overflow::DropOldest, 15..20)] {
         let mut machine = machine(disk(4096, 8));
-        configure(&mut machine, "q", |it| it.journal = true);
+        configure(&mut machine, "q", |queue| queue.journal = true);
         limit(&mut machine, "q;journal", 5, overflow);
         send_all(&mut machine, "q", &bodies(0..20, 20));
         assert_eq!(machine.drain("q"), bodies(0..20, 20));
@@ -78,7 +79,7 @@ fn a_journal_at_its_quota_drops_and_counts_and_holds_up_nothing() {
 #[test]
 fn a_journal_with_no_quota_cannot_fill_the_store() {
     let mut machine = machine(disk(4096, 8));
-    configure(&mut machine, "q", |it| it.journal = true);
+    configure(&mut machine, "q", |queue| queue.journal = true);
     for number in 0..500 {
         machine.send("q", &body(number, 500)).unwrap();
         assert_eq!(machine.take("q"), Ok(Some(body(number, 500))));

@@ -58,7 +58,7 @@ fn assert_refused(world: &mut World, error: LinkError) {
     send_all(&mut world.machines[WELL], "HQ.HUB/q", &bodies(0..5, 30));
     world.run_for(20_000);
     assert!(
-        world.machines.iter().any(|it| has_reported(it, error)),
+        world.machines.iter().any(|machine| has_reported(machine, error)),
         "{:?}",
         world.machines[WELL].events
     );
@@ -80,7 +80,7 @@ fn a_capture_holds_no_text_and_no_name() {
         world.run_until_quiet(60_000);
         assert_eq!(world.machines[HUB].drain("q"), bodies(0..50, 2000));
         let capture = world.wires[0].capture.take().unwrap().concat();
-        let holds = |text: &[u8]| capture.windows(text.len()).any(|it| it == text);
+        let holds = |text: &[u8]| capture.windows(text.len()).any(|window| window == text);
         assert!(
             capture.len() > 100_000
                 && !holds(b"000000")
@@ -157,7 +157,8 @@ fn a_record_that_is_replayed_or_altered_is_refused_and_nothing_is_doubled() {
     {
         let mut world = paired(wire);
         world.run_for(2000);
-        (world.wires[0].capture, world.wires[0].swallows[0]) = (Some(Vec::new()), is_altered);
+        world.wires[0].capture = Some(Vec::new());
+        world.wires[0].swallows[0] = is_altered;
         send_all(&mut world.machines[WELL], "HQ.HUB/q", &bodies(0..5, 30));
         world.run_for(100);
         let mut record = world.wires[0].capture.take().unwrap().remove(0);
@@ -184,14 +185,15 @@ fn a_whole_recorded_session_cannot_be_played_again() {
         world.wires[0].inject(&write);
         world.run_for(50);
     }
-    assert!(!world.machines[HUB].events.iter().any(|it| matches!(it, Event::PeerUp { .. })));
+    assert!(!world.machines[HUB].events.iter().any(|event| matches!(event, Event::PeerUp { .. })));
 }
 
 #[test]
 fn noise_costs_records_and_not_handshakes() {
     let mut world = paired(Wire::serial(WELL, HUB));
     world.run_for(2000);
-    (world.wires[0].capture, world.wires[0].noise) = (Some(Vec::new()), 5e-4);
+    world.wires[0].capture = Some(Vec::new());
+    world.wires[0].noise = 5e-4;
     send_all(&mut world.machines[WELL], "HQ.HUB/q", &bodies(0..300, 300));
     world.run_until_quiet(600_000);
     assert_eq!(world.machines[HUB].drain("q"), bodies(0..300, 300));
@@ -222,7 +224,7 @@ fn a_peer_writes_only_where_it_may_even_by_number() {
         world.run_until_quiet(20_000);
     }
     let reasons: Vec<_> =
-        dead_letters(&mut world.machines[WELL]).into_iter().map(|it| it.0).collect();
+        dead_letters(&mut world.machines[WELL]).into_iter().map(|letter| letter.0).collect();
     assert_eq!(
         (reasons, world.machines[HUB].count("q"), world.machines[HUB].count("secret")),
         (vec![Reason::Forbidden; 3], 1, 0)
@@ -231,7 +233,7 @@ fn a_peer_writes_only_where_it_may_even_by_number() {
         world.machines[HUB]
             .events
             .iter()
-            .any(|it| matches!(it, Event::PeerTrouble { trouble: Trouble::MayNotWrite, .. }))
+            .any(|event| matches!(event, Event::PeerTrouble { trouble: Trouble::MayNotWrite, .. }))
     );
 }
 
@@ -244,11 +246,14 @@ fn a_gateway_speaks_for_another_node_only_once_it_may_relay() {
         (0..3).for_each(|other| machine.list_key(names[other], keys[other], None));
         machine.forward = names
             .get(at + 1)
-            .map(|next| options(|it: &mut Forward| it.to = name(next)))
+            .map(|next| options(|forward: &mut Forward| forward.to = name(next)))
             .into_iter()
             .collect();
-        (machine.config.relay, machine.database) = (true, Some(Database::default()));
-        machine.routes.extend((at == 0).then(|| Route::new(None, name(names[1]))));
+        machine.config.relay = true;
+        machine.database = Some(Database::default());
+        if at == 0 {
+            machine.routes.push(Route::new(None, name(names[1])));
+        }
         machine.reboot();
     }
     world.machines[2].create("q").unwrap();
@@ -282,7 +287,8 @@ const HIDDEN: usize = 5;
 /// Each node is paired with its own controller, and with no other.
 fn enterprise() -> Mesh {
     let mut mesh = Mesh::new(1, 12, 400);
-    (mesh.has_keys, mesh.settings.hello_ms) = (true, 60_000);
+    mesh.has_keys = true;
+    mesh.settings.hello_ms = 60_000;
     mesh.add_sites(3);
     mesh.add("S1.BSC", Role::Bsc, Some(PSC), false);
     mesh.add("S1.MEMBER", Role::Member, Some(PSC), false);
@@ -352,8 +358,9 @@ fn a_peer_changes_only_the_objects_that_it_owns() {
     assert_eq!(mesh.wake(MEMBER).commit(|node| node.promote()), Ok(Ok(())));
     mesh.run_for(180_000);
     let owners = |mesh: &mut Mesh, at: usize| {
-        mesh.machines[at]
-            .with(|node| node.partitions().filter_map(|it| it.owner.cloned()).collect::<Vec<_>>())
+        mesh.machines[at].with(|node| {
+            node.partitions().filter_map(|partition| partition.owner.cloned()).collect::<Vec<_>>()
+        })
     };
     assert!(
         [PEC, PSC, FAR, BSC].iter().all(|at| !owners(&mut mesh, *at).contains(&name("S1.MEMBER")))

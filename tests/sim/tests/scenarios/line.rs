@@ -74,13 +74,12 @@ fn a_dead_line_never_blocks_and_a_modem_can_connect_drain_and_sleep() {
     let [well, hub] = &mut world.machines[..] else { unreachable!() };
     hub.create("q").unwrap();
     let [a, b, c, d] = &mut [[0; 384]; 4];
-    let (mut near, mut far) = (
-        Line::new(a, b, LinkOptions::default()).unwrap(),
-        Line::new(c, d, LinkOptions::default()).unwrap(),
-    );
-    let (up, down) = (Fifo::default(), Fifo::default());
-    let (mut near_port, mut far_port) =
-        (Port { inward: down.clone(), outward: up.clone() }, Port { inward: up, outward: down });
+    let mut near = Line::new(a, b, LinkOptions::default()).unwrap();
+    let mut far = Line::new(c, d, LinkOptions::default()).unwrap();
+    let up = Fifo::default();
+    let down = Fifo::default();
+    let mut near_port = Port { inward: down.clone(), outward: up.clone() };
+    let mut far_port = Port { inward: up, outward: down };
 
     // Nobody is at the far end, so the port fills and stays full.
     well.with(|node| near.up(node)).unwrap();

@@ -37,7 +37,9 @@ fn a_link_cut_at_each_frame_in_turn_with_a_full_window_delivers_once_and_in_orde
     for cut in 0.. {
         let mut world = pair();
         let wire = &mut world.wires[0];
-        (wire.options.frame_bytes, wire.options.window_bytes, wire.latency_ms) = (512, 2048, 30);
+        wire.options.frame_bytes = 512;
+        wire.options.window_bytes = 2048;
+        wire.latency_ms = 30;
         wire.cut_after_frames = Some(cut);
         send_all(&mut world.machines[WELL], "HQ.HUB/q", &sent);
         world.run_until_quiet(60_000);
@@ -117,7 +119,7 @@ fn new_messages_arrive_and_the_reset_is_reported_when_either_side_is_wiped_or_re
             if reset == Reset::Wiped {
                 machine.create("q").unwrap();
             }
-            // They get numbers that the hub has seen before.
+            // These messages get numbers that the hub has seen before.
             deliver(&mut world, 100..105);
             assert_eq!(world.machines[HUB].drain("q"), bodies(100..105, 20), "{at} {reset:?}");
             assert_eq!((resets(&world, other), resets(&world, at)), (vec![reset], vec![]));
@@ -172,7 +174,8 @@ fn the_second_of_two_running_copies_is_refused_loudly_and_neither_loses_a_messag
 
 #[test]
 fn a_message_refused_for_good_is_dead_lettered_with_the_reason_and_the_next_arrives() {
-    let (mut world, mut options) = (pair(), QueueOptions::default());
+    let mut world = pair();
+    let mut options = QueueOptions::default();
     options.quota.bytes = Some(1000);
     world.machines[HUB].commit(|node| node.configure_queue(&address("q"), options)).unwrap();
     world.machines[HUB].config.body_bytes_max = Some(2000);
@@ -184,11 +187,15 @@ fn a_message_refused_for_good_is_dead_lettered_with_the_reason_and_the_next_arri
     world.run_until_quiet(60_000);
     assert_eq!(world.machines[HUB].drain("q"), [0, 2, 4].map(|number| body(number, 20)));
 
-    let (well, mut dead) = (&mut world.machines[WELL], Vec::new());
+    let well = &mut world.machines[WELL];
+    let mut dead = Vec::new();
     well.reboot();
     while let Some((delivery, body)) = well.lease(DEAD_LETTERS).unwrap() {
         let queue = well
-            .with(|node| node.properties(&delivery).map(|it| format!("{}/{}", it.node, it.queue)))
+            .with(|node| {
+                node.properties(&delivery)
+                    .map(|properties| format!("{}/{}", properties.node, properties.queue))
+            })
             .unwrap();
         dead.push((body, delivery.reason().unwrap(), queue));
         well.commit(|node| node.acknowledge(&delivery.receipt())).unwrap();
@@ -202,7 +209,8 @@ fn a_message_refused_for_good_is_dead_lettered_with_the_reason_and_the_next_arri
 
 #[test]
 fn a_full_remote_queue_makes_its_messages_wait_and_holds_up_no_other() {
-    let (mut world, mut options) = (pair(), QueueOptions::default());
+    let mut world = pair();
+    let mut options = QueueOptions::default();
     options.quota.bytes = Some(100);
     world.machines[HUB]
         .commit(|node| node.create_queue(address("small").queue(), options))
@@ -225,7 +233,8 @@ fn a_full_remote_queue_makes_its_messages_wait_and_holds_up_no_other() {
 
 #[test]
 fn an_urgent_message_overtakes_a_large_one_that_is_part_way_across() {
-    let (mut world, mut options) = (pair(), SendOptions::default());
+    let mut world = pair();
+    let mut options = SendOptions::default();
     world.wires[0] = Wire::serial(WELL, HUB);
     world.machines[WELL].send("HQ.HUB/q", &body(0, 60_000)).unwrap();
     world.run_for(300);
@@ -246,20 +255,21 @@ fn an_alarm_overtakes_a_days_backlog_on_a_slow_link_while_the_backlog_goes_on_dr
     {
         let mut world = pair();
         world.machines[HUB].create("alarms").unwrap();
-        (world.wires[0].bytes_per_second, world.wires[0].latency_ms) =
-            (Some(bytes_per_second), 300);
+        world.wires[0].bytes_per_second = Some(bytes_per_second);
+        world.wires[0].latency_ms = 300;
         // A reading each second, or as many bytes in larger messages.
         let backlog = 86_400 * 200 / body_bytes;
         send_all(&mut world.machines[WELL], "HQ.HUB/q", &bodies(0..backlog, body_bytes));
         world.run_for(if bytes_per_second > 8000 { 9000 } else { 30_000 });
 
-        let urgent = options(|it: &mut SendOptions| it.priority = Priority::new(7).unwrap());
+        let urgent = options(|send: &mut SendOptions| send.priority = Priority::new(7).unwrap());
         world.machines[WELL].send_with("HQ.HUB/alarms", &urgent, b"fire").unwrap();
         let before = world.wires[0].transmitted[0];
         // Two round trips and the allowance, or the least window, and then the way there.
         let bound_ms = 1400.max(4096 * 1000 / bytes_per_second) + 1000;
         world.run_until(bound_ms, |world| world.machines[HUB].count("alarms") == 1);
-        let (start, elapsed) = (world.now(), world.wires[0].transmitted[0] - before);
+        let start = world.now();
+        let elapsed = world.wires[0].transmitted[0] - before;
         world.run_for(5000);
         let carried = world.wires[0].transmitted[0] - before - elapsed;
         let capacity = bytes_per_second * (world.now() - start) / 1000;
@@ -277,7 +287,8 @@ fn an_encrypted_link_with_a_long_round_trip_is_kept_full() {
     world.give_keys(1);
     world.machines.iter_mut().for_each(|machine| machine.start().unwrap());
     world.machines[HUB].create("q").unwrap();
-    (world.wires[0].bytes_per_second, world.wires[0].latency_ms) = (Some(8000), 300);
+    world.wires[0].bytes_per_second = Some(8000);
+    world.wires[0].latency_ms = 300;
     send_all(&mut world.machines[WELL], "HQ.HUB/q", &bodies(0..3000, 256));
     world.run_for(10_000);
     let before = world.wires[0].transmitted[0];
@@ -316,7 +327,8 @@ fn a_serial_line_that_drops_flips_and_inserts_bytes_delivers_once_and_in_order()
 #[test]
 fn streams_and_outgoing_queues_are_retired_so_that_small_tables_serve_any_number() {
     let mut world = pair();
-    (world.machines[WELL].limits.outbound, world.machines[HUB].limits.inbound) = (3, 2);
+    world.machines[WELL].limits.outbound = 3;
+    world.machines[HUB].limits.inbound = 2;
     world.machines.iter_mut().for_each(|machine| machine.reboot());
     for number in 0..10 {
         let queue = format!("q{number}");

@@ -18,7 +18,7 @@ fn roomy() -> Hardware {
 
 fn open_transaction(machine: &mut Machine, queue: &str, bodies: &[Vec<u8>]) -> Transaction {
     let transaction = machine.commit(|node| node.begin_transaction(Consumer(9))).unwrap();
-    let within = options(|it: &mut SendOptions| it.transaction = Some(transaction));
+    let within = options(|send: &mut SendOptions| send.transaction = Some(transaction));
     send_all_with(machine, queue, &within, bodies);
     transaction
 }
@@ -83,8 +83,9 @@ fn other_queues_carry_on_while_a_long_transaction_is_applied() {
 #[test]
 fn sends_to_its_own_queue_are_accepted_at_once_and_follow_it_whenever_the_power_fails() {
     let (mut machine, _) = applying();
-    let urgent = options(|it: &mut SendOptions| it.priority = Priority::new(7).unwrap());
-    let (mut expected, mut steps) = (bodies(0..MANY, 8), 0);
+    let urgent = options(|send: &mut SendOptions| send.priority = Priority::new(7).unwrap());
+    let mut expected = bodies(0..MANY, 8);
+    let mut steps = 0;
     while briefly(&mut machine, |node| node.await_transactions(2)).is_none() {
         let body = format!("follower {steps}").into_bytes();
         send_briefly(&mut machine, "q", &SendOptions::default(), &body);
@@ -131,9 +132,9 @@ fn removing_a_peer_goes_in_steps_and_keeps_the_order() {
 fn a_receive_gets_past_expired_messages_in_steps() {
     for express in [false, true] {
         let mut machine = machine(roomy());
-        let brief = options(|it: &mut SendOptions| {
-            it.time_to_live_ms = Some(100);
-            it.express = express;
+        let brief = options(|send: &mut SendOptions| {
+            send.time_to_live_ms = Some(100);
+            send.express = express;
         });
         send_all_with(&mut machine, "q", &brief, &bodies(0..5000, 8));
         machine.send("q", b"fresh").unwrap();
@@ -149,7 +150,7 @@ fn a_receive_gets_past_expired_messages_in_steps() {
 fn a_purge_that_sends_notices_goes_in_steps_and_counts_them_all() {
     let mut machine = machine(roomy());
     machine.create("notices").unwrap();
-    let attributes = options(|it: &mut Attributes| it.notify = "notices");
+    let attributes = options(|attributes: &mut Attributes| attributes.notify = "notices");
     let mut watched = SendOptions::default();
     watched.attributes = Some(&attributes);
     watched.notify.failure = true;

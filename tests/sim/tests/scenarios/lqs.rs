@@ -13,8 +13,13 @@ fn files(machine: &Machine) -> Vec<(SegmentId, String)> {
 fn properties(machine: &mut Machine, queue: &str) -> (String, Option<u64>, Overflow, u64) {
     let read = machine.commit(|node| {
         let number = node.queue_number(&address(queue))?;
-        let it = node.queue_status(number)?.options;
-        Ok((it.label.to_owned(), it.quota.bytes, it.quota.overflow, it.retry_delay_ms))
+        let options = node.queue_status(number)?.options;
+        Ok((
+            options.label.to_owned(),
+            options.quota.bytes,
+            options.quota.overflow,
+            options.retry_delay_ms,
+        ))
     });
     read.unwrap()
 }
@@ -62,7 +67,8 @@ fn an_edit_is_read_however_it_was_saved_and_lasts() {
 #[test]
 fn a_wrong_edit_is_named_by_file_and_line_and_changes_nothing() {
     let mut original = machine(disk(4096, 8));
-    let (before, (id, text)) = (properties(&mut original, "q"), files(&original).remove(0));
+    let before = properties(&mut original, "q");
+    let (id, text) = files(&original).remove(0);
     let text = text.replace("RetryDelay=0ms", "RetryDelay=1s");
     for (old, new, line, fault) in [
         ("\nQuota=none", &b"\nQuota=10MB"[..], 6, TextFault::Size),
@@ -93,7 +99,7 @@ fn a_wrong_edit_is_named_by_file_and_line_and_changes_nothing() {
 fn a_file_that_a_crash_left_behind_undoes_no_change_and_revives_no_queue() {
     let mut original = machine(disk(4096, 8));
     let (id, old) = files(&original).remove(0);
-    configure(&mut original, "q", |it| it.label = "newer");
+    configure(&mut original, "q", |queue| queue.label = "newer");
     let mut changed = with_contents(&original, id, Some(old.clone().into_bytes()));
     assert_eq!(
         (properties(&mut changed, "q").0, files(&changed)),
@@ -105,7 +111,8 @@ fn a_file_that_a_crash_left_behind_undoes_no_change_and_revives_no_queue() {
 
 #[test]
 fn a_file_under_an_unused_number_creates_its_queue() {
-    let (original, id) = (machine(disk(4096, 8)), SegmentId::Queue { number: 9, hash: 0 });
+    let original = machine(disk(4096, 8));
+    let id = SegmentId::Queue { number: 9, hash: 0 };
     let mut machine = with_contents(&original, id, Some(b"QueueName=new\nQuota=100".to_vec()));
     machine.reboot();
     assert_eq!((properties(&mut machine, "new").1, files(&machine).len()), (Some(100), 2));
@@ -116,7 +123,7 @@ fn a_file_under_an_unused_number_creates_its_queue() {
 fn what_the_node_wrote_is_never_taken_for_an_edit() {
     let mut machine = machine(disk(4096, 8));
     machine.create("pump #1").unwrap();
-    configure(&mut machine, "pump #1", |it| it.label = " \"quoted\"; # and spaced ");
+    configure(&mut machine, "pump #1", |queue| queue.label = " \"quoted\"; # and spaced ");
     machine.reboot();
     assert_eq!(machine.events, []);
 }
@@ -127,7 +134,7 @@ fn a_power_cut_that_tears_the_log_and_brings_back_a_deleted_queues_file_revives_
     let (id, text) = files(&original).remove(0);
     original.commit(|node| node.delete_queue(&address("q"))).unwrap();
     original.send("HQ.HUB/q", b"torn").unwrap();
-    let log = original.disk().segments().into_iter().find(|it| matches!(it, SegmentId::Log(_)));
+    let log = original.disk().segments().into_iter().find(|id| matches!(id, SegmentId::Log(_)));
     let mut bytes = original.disk().contents(log.unwrap());
     *bytes.last_mut().unwrap() ^= 1;
     original.disk().damage(log.unwrap(), Some(bytes));

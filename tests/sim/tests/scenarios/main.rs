@@ -1,4 +1,4 @@
-//! One fault at a time, staged exactly, and a share of the random seeds.
+//! Scenarios that each stage one fault exactly, and a share of the random seeds.
 
 mod any_file;
 mod batches;
@@ -90,8 +90,9 @@ fn configure(machine: &mut Machine, queue: &str, change: impl FnOnce(&mut QueueO
 }
 
 fn limit(machine: &mut Machine, queue: &str, messages: u64, overflow: Overflow) {
-    configure(machine, queue, |it| {
-        (it.quota.messages, it.quota.overflow) = (Some(messages), overflow)
+    configure(machine, queue, |queue| {
+        queue.quota.messages = Some(messages);
+        queue.quota.overflow = overflow;
     });
 }
 
@@ -120,7 +121,7 @@ fn copy_of(original: &Machine) -> Machine {
     machine
 }
 
-/// The same, in which `id` has these contents, started.
+/// A started machine with a copy of another's disk, in which `id` has these contents.
 fn with_contents(original: &Machine, id: SegmentId, contents: Option<Vec<u8>>) -> Machine {
     let mut machine = copy_of(original);
     machine.disk().damage(id, contents);

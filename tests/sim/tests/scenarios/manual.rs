@@ -7,7 +7,7 @@ fn each_test_that_the_page_of_failures_names_exists() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let read = |path: &str| std::fs::read_to_string(root.join(path)).expect(path);
     let page = read("docs/failures.md");
-    let named: Vec<_> = page.split('`').filter_map(|it| it.rsplit_once("::")).collect();
+    let named: Vec<_> = page.split('`').filter_map(|code| code.rsplit_once("::")).collect();
     assert!(named.len() > 50);
     for (module, test) in named.into_iter().filter(|(_, test)| !test.is_empty()) {
         let path = module.replace("::", "/");

@@ -6,7 +6,8 @@ use postroad_sim::{Machine, Wire, address};
 use crate::{HUB, WELL, body, dead_letters, disk, limit, machine, options, pair};
 
 fn notices(machine: &mut Machine) -> Vec<(String, Notice)> {
-    let (found, mut buffer) = (machine.browse("notices"), [0; 256]);
+    let found = machine.browse("notices");
+    let mut buffer = [0; 256];
     let read = |(delivery, text): (_, Vec<u8>)| {
         let attributes = machine.with(|node| node.attributes(&delivery, &mut buffer)).unwrap();
         assert_eq!(text, attributes.notice.unwrap().to_string().as_bytes());
@@ -22,10 +23,15 @@ fn send(
     label: &'static str,
     change: impl FnOnce(&mut SendOptions),
 ) {
-    let attributes = options(|it: &mut Attributes| (it.label, it.notify) = (label, "notices"));
+    let attributes = options(|attributes: &mut Attributes| {
+        attributes.label = label;
+        attributes.notify = "notices";
+    });
     let mut options: SendOptions = options(change);
     options.attributes = Some(&attributes);
-    (options.notify.arrival, options.notify.receipt, options.notify.failure) = (true, true, true);
+    options.notify.arrival = true;
+    options.notify.receipt = true;
+    options.notify.failure = true;
     machine.send_with(to, &options, label.as_bytes()).unwrap();
 }
 
@@ -35,19 +41,22 @@ fn attributes_larger_than_a_frame_cross_a_serial_line_with_their_message() {
     world.wires[0] = Wire::serial(WELL, HUB);
     let long = "é".repeat(2000);
     let headers = [("unit", "bar"), ("long", &long), ("unit", "")];
-    let sent = options(|it: &mut Attributes| {
-        (it.label, it.correlation_id, it.reply_to, it.headers) =
-            ("pressure", "42", "q", Headers::new(&headers));
+    let sent = options(|attributes: &mut Attributes| {
+        attributes.label = "pressure";
+        attributes.correlation_id = "42";
+        attributes.reply_to = "q";
+        attributes.headers = Headers::new(&headers);
     });
     world.machines[WELL]
         .send_with(
             "HQ.HUB/q",
-            &options(|it: &mut SendOptions| it.attributes = Some(&sent)),
+            &options(|send: &mut SendOptions| send.attributes = Some(&sent)),
             &body(1, 700),
         )
         .unwrap();
     world.run_until_quiet(10_000);
-    let (hub, mut buffer) = (&mut world.machines[HUB], [0; Attributes::BYTES_MAX]);
+    let hub = &mut world.machines[HUB];
+    let mut buffer = [0; Attributes::BYTES_MAX];
     let (delivery, bytes) = hub.lease("q").unwrap().unwrap();
     let found = hub.with(|node| node.attributes(&delivery, &mut buffer)).unwrap();
     assert_eq!(
@@ -59,25 +68,27 @@ fn attributes_larger_than_a_frame_cross_a_serial_line_with_their_message() {
 
 #[test]
 fn attributes_past_their_limits_are_refused() {
-    let (mut machine, long) = (machine(disk(64 * 1024, 8)), "x".repeat(Attributes::BYTES_MAX));
+    let mut machine = machine(disk(64 * 1024, 8));
+    let long = "x".repeat(Attributes::BYTES_MAX);
     let headers = [("name", &long[..])];
     for attributes in [
-        options(|it: &mut Attributes| it.label = &long[..251]),
-        options(|it: &mut Attributes| it.reply_to = "no/such/address"),
-        options(|it: &mut Attributes| it.headers = Headers::new(&headers)),
+        options(|attributes: &mut Attributes| attributes.label = &long[..251]),
+        options(|attributes: &mut Attributes| attributes.reply_to = "no/such/address"),
+        options(|attributes: &mut Attributes| attributes.headers = Headers::new(&headers)),
     ] {
-        let options = options(|it: &mut SendOptions| it.attributes = Some(&attributes));
+        let options = options(|send: &mut SendOptions| send.attributes = Some(&attributes));
         assert_eq!(machine.send_with("q", &options, b""), Err(Error::Attributes));
     }
-    let nowhere = options(|it: &mut SendOptions| it.notify.failure = true);
+    let nowhere = options(|send: &mut SendOptions| send.notify.failure = true);
     assert_eq!(machine.send_with("q", &nowhere, b""), Err(Error::Attributes));
 }
 
 #[test]
 fn the_time_to_reach_the_queue_ends_on_arrival_and_the_time_to_be_received_does_not() {
     let mut world = pair();
-    let limits = options(|it: &mut SendOptions| {
-        (it.time_to_reach_queue_ms, it.time_to_live_ms) = (Some(2000), Some(20_000))
+    let limits = options(|send: &mut SendOptions| {
+        send.time_to_reach_queue_ms = Some(2000);
+        send.time_to_live_ms = Some(20_000);
     });
     world.wires[0].plugged = false;
     world.machines[WELL].send_with("HQ.HUB/q", &limits, b"stuck").unwrap();
@@ -87,7 +98,7 @@ fn the_time_to_reach_the_queue_ends_on_arrival_and_the_time_to_be_received_does_
     world.wires[0].plugged = true;
     world.run_for(6000);
     world.machines[WELL].send_with("HQ.HUB/q", &limits, b"unread").unwrap();
-    let reach_only = options(|it: &mut SendOptions| it.time_to_reach_queue_ms = Some(2000));
+    let reach_only = options(|send: &mut SendOptions| send.time_to_reach_queue_ms = Some(2000));
     world.machines[WELL].send_with("HQ.HUB/q", &reach_only, b"patient").unwrap();
     world.run_for(19_000);
     assert_eq!(world.machines[HUB].count("q"), 2);
@@ -129,8 +140,10 @@ fn a_sender_hears_of_arrival_receipt_and_each_kind_of_failure_once() {
     let purge: fn(&mut Machine) =
         |hub| assert_eq!(hub.commit(|node| node.purge_queue(&address("q"))), Ok(1));
     step("HQ.HUB/q", "purged", |_| {}, purge, &[Arrived, Failed(Reason::Purged)]);
-    let discarded: fn(&mut SendOptions) =
-        |it| (it.time_to_live_ms, it.discard_expired) = (Some(5500), true);
+    let discarded: fn(&mut SendOptions) = |send| {
+        send.time_to_live_ms = Some(5500);
+        send.discard_expired = true;
+    };
     step("HQ.HUB/q", "late", discarded, |_| {}, &[Arrived, Failed(Reason::Expired)]);
     assert_eq!(
         (dead_letters(&mut world.machines[HUB]), world.machines[HUB].account("q").expired),
@@ -154,12 +167,15 @@ fn a_full_store_still_receives_and_counts_the_notices_that_it_leaves_out() {
 fn with_no_lanes_left_an_express_message_still_expires_and_a_notice_holds_up_no_other() {
     let mut machine = machine(disk(4096, 64));
     machine.create("notices").unwrap();
-    send(&mut machine, "q", "brief", |it| (it.express, it.time_to_live_ms) = (true, Some(100)));
-    let urgent = |it: &mut SendOptions| it.priority = Priority::new(7).unwrap();
+    send(&mut machine, "q", "brief", |send| {
+        send.express = true;
+        send.time_to_live_ms = Some(100);
+    });
+    let urgent = |send: &mut SendOptions| send.priority = Priority::new(7).unwrap();
     machine.send_with("q", &options(urgent), b"opens its lane").unwrap();
     for number in 0..64 {
         let priority =
-            options(|it: &mut SendOptions| it.priority = Priority::new(number % 8).unwrap());
+            options(|send: &mut SendOptions| send.priority = Priority::new(number % 8).unwrap());
         let _ = machine.create(&format!("filler{}", number / 8));
         let _ = machine.send_with(&format!("filler{}", number / 8), &priority, b"x");
         machine.settle().unwrap();

@@ -16,7 +16,7 @@ struct Told {
     in_doubt: Option<Vec<u8>>,
 }
 
-/// Wraps the log, and leaves a message behind here and there so that files are folded and moved.
+/// Wraps the log, and leaves a message behind here and there so that files are merged and compacted.
 fn workload(machine: &mut Machine, messages: usize, told: &mut Told) -> Result<(), Error> {
     for number in 0..messages {
         let sent = body(number, 40 + number * 37 % 700);
@@ -58,7 +58,8 @@ fn check(hardware: Hardware, told: &Told, context: &str) {
 fn cut_everywhere(new: impl Fn(u64) -> Hardware, messages: usize, stride: u64) -> u64 {
     let mut cuts = 0;
     for cut in 0.. {
-        let (mut first, mut told) = (machine(new(cut)), Told::default());
+        let mut first = machine(new(cut));
+        let mut told = Told::default();
         first.hardware.power().fail_after(cut);
         match workload(&mut first, messages, &mut told) {
             Ok(()) if !first.hardware.power().is_off() => break,

@@ -37,8 +37,10 @@ fn consumers_compete_and_what_one_drops_goes_to_another_in_its_place() {
             .unwrap()
             .unwrap()
     };
-    let (dies, releases, dawdles, keeps) =
-        (receive(1, None), receive(2, None), receive(3, Some(1000)), receive(4, None));
+    let dies = receive(1, None);
+    let releases = receive(2, None);
+    let dawdles = receive(3, Some(1000));
+    let keeps = receive(4, None);
     assert!(machine.lease("q").unwrap().is_none());
     machine.with(|node| {
         node.release(Consumer(2), &keeps.receipt());
@@ -110,8 +112,8 @@ fn the_largest_message_round_trips_in_chunks_and_one_byte_more_is_refused() {
         assert_eq!(machine.send("q", &body(0, large.len() + 1)), Err(Error::TooLarge));
         machine.reboot();
         assert_eq!(machine.take("q").unwrap().unwrap(), b"overtakes");
-        let ((delivery, _), mut read) =
-            (machine.lease("q").unwrap().unwrap(), vec![0; large.len()]);
+        let (delivery, _) = machine.lease("q").unwrap().unwrap();
+        let mut read = vec![0; large.len()];
         machine.with(|node| {
             let mut body = node.body(&delivery);
             read.chunks_mut(100).for_each(|chunk| body.read_exact(chunk).unwrap());

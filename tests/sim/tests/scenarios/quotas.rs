@@ -10,8 +10,8 @@ use crate::{
 
 const POLICIES: [Overflow; 3] = [Overflow::Refuse, Overflow::DropOldest, Overflow::DropNewest];
 
-fn fates(it: Account) -> [u64; 4] {
-    [it.accepted, it.delivered, it.dropped, it.in_doubt]
+fn fates(account: Account) -> [u64; 4] {
+    [account.accepted, account.delivered, account.dropped, account.in_doubt]
 }
 
 #[test]
@@ -19,17 +19,21 @@ fn at_each_limit_under_each_policy_the_ledger_adds_up_across_restarts_and_a_refu
  {
     type Scope = (&'static str, fn(&mut Machine, Quota), Error);
     let scopes: [Scope; 4] = [
-        ("q", |machine, quota| configure(machine, "q", |it| it.quota = quota), Error::QueueFull),
+        (
+            "q",
+            |machine, quota| configure(machine, "q", |queue| queue.quota = quota),
+            Error::QueueFull,
+        ),
         (
             "HQ.HUB/q",
-            |machine, quota| configure(machine, "HQ.HUB/q", |it| it.quota = quota),
+            |machine, quota| configure(machine, "HQ.HUB/q", |queue| queue.quota = quota),
             Error::QueueFull,
         ),
         ("HQ.HUB/q", |machine, quota| machine.config.peer_quota = quota, Error::PeerFull),
         ("q", |machine, quota| machine.config.quota = quota, Error::NodeFull),
     ];
     for ((to, set, refusal), overflow) in
-        scopes.into_iter().flat_map(|scope| POLICIES.map(|it| (scope, it)))
+        scopes.into_iter().flat_map(|scope| POLICIES.map(|policy| (scope, policy)))
     {
         for (bytes, messages, hardware) in
             [(Some(1000), None, disk(4096, 8)), (None, Some(10), smallest_flash())]
@@ -37,8 +41,10 @@ fn at_each_limit_under_each_policy_the_ledger_adds_up_across_restarts_and_a_refu
             let mut machine = machine(hardware);
             set(
                 &mut machine,
-                options(|it: &mut Quota| {
-                    (it.bytes, it.messages, it.overflow) = (bytes, messages, overflow)
+                options(|quota: &mut Quota| {
+                    quota.bytes = bytes;
+                    quota.messages = messages;
+                    quota.overflow = overflow;
                 }),
             );
             for number in 0..50 {
@@ -67,13 +73,18 @@ fn at_each_limit_under_each_policy_the_ledger_adds_up_across_restarts_and_a_refu
 #[test]
 fn the_ledger_has_every_fate_and_outlives_the_queue() {
     let mut machine = machine(disk(4096, 8));
-    configure(&mut machine, "q", |it| {
-        (it.deliveries_max, it.quota.messages, it.quota.overflow) =
-            (Some(1), Some(15), Overflow::DropNewest)
+    configure(&mut machine, "q", |queue| {
+        queue.deliveries_max = Some(1);
+        queue.quota.messages = Some(15);
+        queue.quota.overflow = Overflow::DropNewest;
     });
     for _ in 0..3 {
         machine
-            .send_with("q", &options(|it: &mut SendOptions| it.time_to_live_ms = Some(1)), b"brief")
+            .send_with(
+                "q",
+                &options(|send: &mut SendOptions| send.time_to_live_ms = Some(1)),
+                b"brief",
+            )
             .unwrap();
     }
     send_all(&mut machine, "q", &bodies(0..16, 20));
@@ -85,9 +96,16 @@ fn the_ledger_has_every_fate_and_outlives_the_queue() {
     assert_eq!(machine.commit(|node| node.delete_queue(&address("q"))), Ok(9));
     for _ in 0..2 {
         machine.reboot();
-        let it = machine.check_ledger();
+        let account = machine.check_ledger();
         assert_eq!(
-            [it.accepted, it.delivered, it.expired, it.dropped, it.dead_lettered, it.purged],
+            [
+                account.accepted,
+                account.delivered,
+                account.expired,
+                account.dropped,
+                account.dead_lettered,
+                account.purged
+            ],
             [19, 2, 3, 4, 1, 9]
         );
     }
@@ -97,7 +115,8 @@ fn the_ledger_has_every_fate_and_outlives_the_queue() {
 fn dropping_the_oldest_spares_what_is_leased_and_what_is_more_urgent() {
     let mut machine = machine(disk(4096, 8));
     limit(&mut machine, "q", 2, Overflow::DropOldest);
-    let at = |level| options(|it: &mut SendOptions| it.priority = Priority::new(level).unwrap());
+    let at =
+        |level| options(|send: &mut SendOptions| send.priority = Priority::new(level).unwrap());
     machine.send("q", b"leased").unwrap();
     machine.lease("q").unwrap();
     for (level, body) in [(3, "dropped"), (7, "alarm"), (3, "no room")] {
@@ -121,7 +140,8 @@ fn what_is_dropped_in_flight_is_in_doubt_until_the_peer_says_whether_it_came() {
         send_all(&mut world.machines[WELL], "HQ.HUB/q", &bodies(3..20, 20));
         world.machines[WELL].reboot();
         assert_eq!(fates(world.machines[WELL].check_ledger()), [20, 0, 12, 3]);
-        (world.wires[0].plugged, world.wires[0].swallows) = (true, [false; 2]);
+        world.wires[0].plugged = true;
+        world.wires[0].swallows = [false; 2];
         world.run_until_quiet(10_000);
         assert_eq!(fates(world.machines[WELL].check_ledger()), [20, delivered, 20 - delivered, 0]);
         assert_eq!(world.machines[HUB].drain("q").len() as u64, delivered);
@@ -133,11 +153,12 @@ fn a_dead_peer_a_full_queue_and_a_full_journal_leave_other_queues_and_peers_unaf
     for overflow in POLICIES {
         let mut world = pair();
         let well = &mut world.machines[WELL];
-        (well.config.peer_quota.messages, well.config.peer_quota.overflow) = (Some(50), overflow);
+        well.config.peer_quota.messages = Some(50);
+        well.config.peer_quota.overflow = overflow;
         well.reboot();
         well.create("full").unwrap();
         limit(well, "full", 5, overflow);
-        configure(well, "q", |it| it.journal = true);
+        configure(well, "q", |queue| queue.journal = true);
         limit(well, "q;journal", 5, overflow);
         for number in 0..200 {
             let well = &mut world.machines[WELL];

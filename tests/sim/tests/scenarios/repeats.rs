@@ -20,7 +20,7 @@ fn with_backlog(messages: usize) -> Machine {
 /// The positions in the queue of those that are flagged.
 fn flagged(machine: &mut Machine) -> Vec<usize> {
     let messages = machine.browse("q").into_iter().enumerate();
-    messages.filter(|(_, (it, _))| it.may_be_repeat()).map(|(at, _)| at).collect()
+    messages.filter(|(_, (delivery, _))| delivery.may_be_repeat()).map(|(at, _)| at).collect()
 }
 
 fn lease(machine: &mut Machine, count: usize) {
@@ -108,7 +108,9 @@ fn flagging_costs_a_consumer_no_sync() {
         let batch: Vec<_> = (0..BATCH).map(|_| machine.lease("q").unwrap().unwrap().0).collect();
         assert_eq!(machine.disk().syncs(), before);
         machine
-            .commit(|node| batch.iter().try_for_each(|it| node.acknowledge(&it.receipt())))
+            .commit(|node| {
+                batch.iter().try_for_each(|delivery| node.acknowledge(&delivery.receipt()))
+            })
             .unwrap();
     }
 }

@@ -27,7 +27,8 @@ fn concern(world: &mut World, at: usize) -> Option<Concern> {
 
 #[test]
 fn a_kill_during_a_checkpoint_is_not_reported_as_damage_and_keeps_no_copy() {
-    let (mut original, mut unfinished) = (machine(disk(16 * 1024, 16)), 0);
+    let mut original = machine(disk(16 * 1024, 16));
+    let mut unfinished = 0;
     for number in 0..200 {
         original.send("q", &body(number, 100)).unwrap();
         loop {
@@ -50,7 +51,7 @@ fn a_finished_checkpoint_that_is_cut_short_is_still_damage() {
     original.with(|node| node.checkpoint()).unwrap();
     for id in (0..2).map(SegmentId::Checkpoint) {
         let whole = original.disk().contents(id);
-        // Its last ten bytes are its end.
+        // A checkpoint's last ten bytes are the group that ends it.
         for length in [40, 50, whole.len() - 11, whole.len() - 1] {
             let machine = with_contents(&original, id, Some(whole[..length].to_vec()));
             assert_eq!(damage_reports(&machine), [Damage::Checkpoint], "{id:?} at {length}");
@@ -76,7 +77,7 @@ fn a_late_hello_is_not_reported_as_a_restore_or_a_clone_and_a_real_restore_is() 
         world.wires[1].plugged = is_connected;
         world.run_for(10_000);
         let is_alarm =
-            |it: &&Event| matches!(it, Event::PeerReset { .. } | Event::PeerRefused { .. });
+            |event: &&Event| matches!(event, Event::PeerReset { .. } | Event::PeerRefused { .. });
         assert_eq!(world.machines[HUB].events.iter().find(is_alarm), None);
 
         world.machines[WELL].kill();
@@ -84,7 +85,7 @@ fn a_late_hello_is_not_reported_as_a_restore_or_a_clone_and_a_real_restore_is() 
         world.machines[WELL].start().unwrap();
         world.run_until(60_000, |world| {
             let mut events = world.machines[HUB].events.iter();
-            events.any(|it| matches!(it, Event::PeerReset { reset: Reset::Restored, .. }))
+            events.any(|event| matches!(event, Event::PeerReset { reset: Reset::Restored, .. }))
         });
     }
 }

@@ -9,12 +9,13 @@ use crate::{
 };
 
 fn lives(ms: u64) -> SendOptions<'static> {
-    options(|it: &mut SendOptions| it.time_to_live_ms = Some(ms))
+    options(|send: &mut SendOptions| send.time_to_live_ms = Some(ms))
 }
 
 fn move_first(machine: &mut Machine, from: &str, to: Option<&str>, expired: bool) -> MoveOutcome {
-    let (letter, to) = (machine.browse(from)[0].0, to.map(address));
-    let revive = options(|it: &mut Revive| it.expired = expired);
+    let letter = machine.browse(from)[0].0;
+    let to = to.map(address);
+    let revive = options(|revive: &mut Revive| revive.expired = expired);
     machine.commit(|node| node.move_or_revive(&letter, to.as_ref(), revive)).unwrap()
 }
 
@@ -57,7 +58,7 @@ fn a_dead_letter_keeps_what_is_left_of_its_time() {
 #[test]
 fn a_journals_copy_is_not_sent_again_once_its_time_has_run_out() {
     let mut machine = machine(disk(4096, 8));
-    configure(&mut machine, "q", |it| it.journal = true);
+    configure(&mut machine, "q", |queue| queue.journal = true);
     machine.send_with("q", &lives(3000), b"open valve").unwrap();
     machine.drain("q");
     machine.wait(3000);
@@ -68,9 +69,9 @@ fn a_journals_copy_is_not_sent_again_once_its_time_has_run_out() {
 fn one_that_was_late_in_reaching_its_queue_keeps_its_time_to_be_received() {
     let mut world = pair();
     world.wires[0].plugged = false;
-    let hurried = options(|it: &mut SendOptions| {
-        it.time_to_reach_queue_ms = Some(1000);
-        it.time_to_live_ms = Some(60_000);
+    let hurried = options(|send: &mut SendOptions| {
+        send.time_to_reach_queue_ms = Some(1000);
+        send.time_to_live_ms = Some(60_000);
     });
     let well = &mut world.machines[WELL];
     well.send_with("HQ.HUB/q", &hurried, b"order").unwrap();
@@ -85,7 +86,7 @@ fn one_that_was_late_in_reaching_its_queue_keeps_its_time_to_be_received() {
 #[test]
 fn a_dead_letter_that_was_delivered_before_comes_back_as_a_possible_repeat() {
     let mut machine = machine(disk(4096, 8));
-    configure(&mut machine, "q", |it| it.deliveries_max = Some(1));
+    configure(&mut machine, "q", |queue| queue.deliveries_max = Some(1));
     machine.send("q", b"tried").unwrap();
     machine.lease("q").unwrap().unwrap();
     machine.with(|node| node.release_all(Consumer(0)));
@@ -95,7 +96,8 @@ fn a_dead_letter_that_was_delivered_before_comes_back_as_a_possible_repeat() {
     for _ in 0..2 {
         assert_eq!(move_first(&mut machine, DEAD_LETTERS, None, true), MoveOutcome::Moved);
     }
-    let flags: Vec<_> = machine.browse("q").iter().map(|(it, _)| it.may_be_repeat()).collect();
+    let flags: Vec<_> =
+        machine.browse("q").iter().map(|(delivery, _)| delivery.may_be_repeat()).collect();
     assert_eq!(flags, [true, false]);
 }
 

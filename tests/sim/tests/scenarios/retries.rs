@@ -17,7 +17,10 @@ fn fail(machine: &mut Machine) -> Option<(Vec<u8>, u32)> {
 #[test]
 fn a_message_that_keeps_failing_waits_while_others_pass_and_then_is_a_dead_letter() {
     let mut machine = machine(disk(4096, 8));
-    configure(&mut machine, "q", |it| (it.deliveries_max, it.retry_delay_ms) = (Some(3), 5000));
+    configure(&mut machine, "q", |queue| {
+        queue.deliveries_max = Some(3);
+        queue.retry_delay_ms = 5000;
+    });
     machine.send("q", b"poison").unwrap();
     for deliveries in 1..=3 {
         machine.send("q", b"good").unwrap();
@@ -49,7 +52,10 @@ fn a_lease_that_runs_out_and_a_consumer_that_dies_both_count() {
 #[test]
 fn a_backlog_of_failures_larger_than_the_table_is_tried_exactly_as_often_as_the_limit() {
     let mut machine = machine(disk(4096, 64));
-    configure(&mut machine, "q", |it| (it.deliveries_max, it.retry_delay_ms) = (Some(2), 100));
+    configure(&mut machine, "q", |queue| {
+        queue.deliveries_max = Some(2);
+        queue.retry_delay_ms = 100;
+    });
     send_all(&mut machine, "q", &bodies(0..300, 20));
     let mut deliveries = 0;
     while machine.count("q") > 0 {
@@ -65,7 +71,7 @@ fn a_backlog_of_failures_larger_than_the_table_is_tried_exactly_as_often_as_the_
 /// A queue of ten messages that allows `limit` deliveries.
 fn ten_with_limit(limit: u32) -> Machine {
     let mut machine = machine(disk(4096, 8));
-    configure(&mut machine, "q", |it| it.deliveries_max = Some(limit));
+    configure(&mut machine, "q", |queue| queue.deliveries_max = Some(limit));
     send_all(&mut machine, "q", &bodies(0..10, 20));
     machine
 }
@@ -91,13 +97,14 @@ fn only_the_message_that_fails_alone_is_a_dead_letter() {
     let endings: [fn(&mut Machine, &[Delivery]); 3] = [
         |machine, _| machine.with(|node| node.release_all(Consumer(0))),
         |machine, batch| {
-            machine
-                .with(|node| batch.iter().for_each(|it| node.release(Consumer(0), &it.receipt())))
+            machine.with(|node| {
+                batch.iter().for_each(|delivery| node.release(Consumer(0), &delivery.receipt()))
+            })
         },
         |machine, batch| {
             let transaction = machine.commit(|node| node.begin_transaction(Consumer(0))).unwrap();
-            for it in batch {
-                machine.commit(|node| node.enlist(transaction, &it.receipt())).unwrap();
+            for delivery in batch {
+                machine.commit(|node| node.enlist(transaction, &delivery.receipt())).unwrap();
             }
             machine.with(|node| node.abort_transaction(transaction));
         },
@@ -105,7 +112,9 @@ fn only_the_message_that_fails_alone_is_a_dead_letter() {
     for (limit, poison, end) in [1, 3].into_iter().flat_map(|limit| {
         [0, 4, 9].into_iter().flat_map(move |poison| endings.map(|end| (limit, poison, end)))
     }) {
-        let (mut machine, mut done, mut tries) = (ten_with_limit(limit), Vec::new(), 0);
+        let mut machine = ten_with_limit(limit);
+        let mut done = Vec::new();
+        let mut tries = 0;
         while machine.count("q") > 0 {
             let (batch, bodies): (Vec<_>, Vec<_>) = take_batch(&mut machine).into_iter().unzip();
             if bodies.contains(&body(poison, 20)) {
@@ -114,12 +123,15 @@ fn only_the_message_that_fails_alone_is_a_dead_letter() {
                 machine.reboot();
                 tries += 1;
             } else {
-                batch.iter().for_each(|it| acknowledge(&mut machine, it));
+                batch.iter().for_each(|delivery| acknowledge(&mut machine, delivery));
                 done.extend(bodies);
             }
         }
         assert_eq!(dead_letters(&mut machine), [(Reason::TooManyDeliveries, body(poison, 20))]);
-        assert!(done.into_iter().eq((0..10).filter(|it| *it != poison).map(|it| body(it, 20))));
+        assert!(
+            done.into_iter()
+                .eq((0..10).filter(|number| *number != poison).map(|number| body(number, 20)))
+        );
         assert_eq!(tries, if poison == 0 { limit.max(2) } else { limit + 1 });
     }
 }
@@ -162,7 +174,7 @@ fn messages_that_die_together_keep_their_order() {
     };
     // Slots that are freed are used again from the last.
     let first: Vec<_> = (0..5).map(|consumer| lease(&mut machine, consumer)).collect();
-    first[..4].iter().for_each(|it| acknowledge(&mut machine, it));
+    first[..4].iter().for_each(|delivery| acknowledge(&mut machine, delivery));
     (5..10).for_each(|consumer| _ = lease(&mut machine, consumer));
     machine.wait(100);
     machine.settle().unwrap();
@@ -172,7 +184,8 @@ fn messages_that_die_together_keep_their_order() {
 #[test]
 fn a_message_that_is_only_ever_pushed_to_busy_workers_still_dies() {
     for limit in [1, 3] {
-        let (mut machine, mut deaths) = (ten_with_limit(limit), 0);
+        let mut machine = ten_with_limit(limit);
+        let mut deaths = 0;
         while machine.count("q") == 10 {
             machine
                 .commit(|node| node.prefetch(&address("q"), Consumer(0), None))

@@ -7,7 +7,7 @@ use postroad_sim::{Plan, Tally, Work, run, run_enterprise};
 fn check(count: u64, run: impl Fn(u64) -> Tally, reached: &[(&str, usize)]) {
     let announced = (0..count).inspect(|seed| println!("seed {seed}"));
     let tallies: Vec<_> = announced.map(&run).collect();
-    let seeds = |name| tallies.iter().filter(|it| it.get(name) > 0).count();
+    let seeds = |name| tallies.iter().filter(|tally| tally.get(name) > 0).count();
     let missed = reached.iter().filter(|(name, least)| seeds(name) <= *least);
     assert_eq!(missed.map(|(name, _)| (name, seeds(name))).collect::<Vec<_>>(), []);
     for (seed, tally) in (0..5).zip(tallies) {

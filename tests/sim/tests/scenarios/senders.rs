@@ -16,7 +16,9 @@ const RESTARTS: [fn(&mut Machine); 3] = [
 
 fn send_first(machine: &mut Machine, producer: u64) {
     let sequence = Some(Sequence { producer, number: 1 });
-    machine.send_with("q", &options(|it: &mut SendOptions| it.sequence = sequence), b"").unwrap();
+    machine
+        .send_with("q", &options(|send: &mut SendOptions| send.sequence = sequence), b"")
+        .unwrap();
 }
 
 #[test]
@@ -26,11 +28,12 @@ fn a_forgotten_producer_is_never_taken_for_one_that_sent_nothing() {
         let rows = machine.limits.producers as u64;
         (100..100 + 2 * rows).for_each(|producer| send_first(&mut machine, producer));
         let mark = machine.with(|node| node.producer_mark());
-        // It has the lowest id, so it is first in a checkpoint, and must still be the last to go.
+        // Producer 1 has the lowest id, so it is first in a checkpoint, and must still go last.
         send_first(&mut machine, 1);
         for later in 1..=rows {
             restart(&mut machine);
-            let told = machine.with(|node| [1, 2].map(|it| node.last_sent_since(it, mark)));
+            let told =
+                machine.with(|node| [1, 2].map(|producer| node.last_sent_since(producer, mark)));
             assert_eq!(told, [Some(1), Some(0)]);
             send_first(&mut machine, 1000 + later);
         }
@@ -39,15 +42,16 @@ fn a_forgotten_producer_is_never_taken_for_one_that_sent_nothing() {
     }
 }
 
-/// Returns whether it was a repeat.
+/// Returns whether the send was a repeat.
 fn send(
     machine: &mut Machine,
     (user, queue): (&str, &str),
     key: usize,
     transaction: Option<Transaction>,
 ) -> Result<bool, Error> {
-    let options = options(|it: &mut SendOptions| it.transaction = transaction);
-    let (key, to) = (key.to_string(), address(queue));
+    let options = options(|send: &mut SendOptions| send.transaction = transaction);
+    let key = key.to_string();
+    let to = address(queue);
     let sent: (MessageId, bool) =
         machine.commit(|node| node.send_with_key((user, &key), &to, &options, None, b""))?;
     Ok(sent.1)

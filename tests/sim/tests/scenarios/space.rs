@@ -66,9 +66,11 @@ fn a_store_that_was_filled_and_restarted_can_receive_expire_and_purge_and_then_t
     for hardware in [disk(4096, 12), smallest_flash()] {
         let mut machine = machine(hardware);
         ["expiring", "purged"].into_iter().for_each(|queue| machine.create(queue).unwrap());
-        let (mut counts, mut options) = ([0; 3], SendOptions::default());
+        let mut counts = [0; 3];
+        let mut options = SendOptions::default();
         let refusal = (0..).find_map(|turn: usize| {
-            let (at, number) = (turn % 3, turn / 3);
+            let at = turn % 3;
+            let number = turn / 3;
             options.time_to_live_ms = (at == 1).then_some(5000);
             let to = address(["q", "expiring", "purged"][at]);
             machine
@@ -114,7 +116,8 @@ fn cost_of_restart(messages: usize) -> u64 {
 #[test]
 fn a_restart_with_a_backlog_a_hundred_times_the_memory_reads_no_more_than_with_a_small_one() {
     // The node has the same memory both times, under 200 KiB, and cannot get more.
-    let (small, large) = (cost_of_restart(1000), cost_of_restart(100_000));
+    let small = cost_of_restart(1000);
+    let large = cost_of_restart(100_000);
     assert!(large < small + small / 4, "{small} bytes, then {large}");
 }
 

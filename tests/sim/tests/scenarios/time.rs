@@ -64,7 +64,8 @@ fn with_a_trusted_clock_time_switched_off_counts() {
 
 #[test]
 fn a_queue_of_commands_can_expire_them_at_a_restart_of_unknown_length() {
-    let (mut machine, mut options) = (machine(smallest_flash()), QueueOptions::default());
+    let mut machine = machine(smallest_flash());
+    let mut options = QueueOptions::default();
     options.expire_at_restart = true;
     machine.commit(|node| node.configure_queue(&address("q"), options)).unwrap();
     send_living(&mut machine, "q", 0, HOUR);
@@ -115,7 +116,8 @@ fn a_message_that_the_peer_may_have_does_not_expire_until_that_is_settled() {
         bodies(1..2, 20),
         "only the one never transmitted"
     );
-    (world.wires[0].plugged, world.wires[0].swallows[1]) = (true, false);
+    world.wires[0].plugged = true;
+    world.wires[0].swallows[1] = false;
     world.run_until_quiet(10_000);
     assert_eq!((world.machines[0].count(DEAD_LETTERS), world.machines[1].count("q")), (0, 0));
 }

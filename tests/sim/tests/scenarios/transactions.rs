@@ -18,7 +18,7 @@ fn begin(machine: &mut Machine) -> Transaction {
 }
 
 fn within(transaction: Transaction) -> SendOptions<'static> {
-    options(|it: &mut SendOptions| it.transaction = Some(transaction))
+    options(|send: &mut SendOptions| send.transaction = Some(transaction))
 }
 
 fn take(machine: &mut Machine, transaction: Transaction, queue: &str) -> Vec<u8> {
@@ -36,8 +36,9 @@ fn sends_take_their_order_at_the_commit_and_priorities_still_apply() {
     let mut world = pair();
     let well = &mut world.machines[WELL];
     let transaction = begin(well);
-    let urgent = options(|it: &mut SendOptions| {
-        (it.transaction, it.priority) = (Some(transaction), Priority::new(5).unwrap())
+    let urgent = options(|send: &mut SendOptions| {
+        send.transaction = Some(transaction);
+        send.priority = Priority::new(5).unwrap();
     });
     for queue in ["q", "HQ.HUB/q"] {
         well.send_with(queue, &within(transaction), b"in it").unwrap();
@@ -92,7 +93,7 @@ fn prepared(hardware: Hardware, count: usize) -> (Machine, Transaction) {
     (machine, transaction)
 }
 
-/// Checks that it is all there or not at all, as the producer's number says.
+/// Checks that the transaction took effect in full or not at all, as the producer's number says.
 fn check_outcome(machine: &mut Machine, count: usize) -> bool {
     let committed = machine.with(|node| node.last_sent(7)) == 1;
     let sent = bodies(0..if committed { count } else { 0 }, 40);
@@ -152,7 +153,8 @@ fn one_outlives_wraps_of_the_log_and_is_larger_than_it_with_either_checkpoint_of
 fn a_small_one_costs_one_sync() {
     let mut machine = machine(disk(64 * 1024, 8));
     send_all(&mut machine, "q", &bodies(0..2, 20));
-    let (syncs, transaction) = (machine.disk().syncs(), begin(&mut machine));
+    let syncs = machine.disk().syncs();
+    let transaction = begin(&mut machine);
     let receipt = machine.lease("q").unwrap().unwrap().0.receipt();
     machine
         .with(|node| {
@@ -185,7 +187,8 @@ fn its_sends_hold_their_room_in_a_quota_and_keep_their_queue_from_being_deleted(
 #[test]
 fn it_is_aborted_if_what_it_received_is_purged_and_refused_past_its_limits() {
     let mut machine = machine(disk(4096, 8));
-    (machine.limits.enlisted, machine.limits.transactions) = (2, 1);
+    machine.limits.enlisted = 2;
+    machine.limits.transactions = 1;
     machine.reboot();
     send_all(&mut machine, "q", &bodies(0..3, 20));
     let transaction = begin(&mut machine);
@@ -208,8 +211,8 @@ fn it_is_aborted_if_what_it_received_is_purged_and_refused_past_its_limits() {
 #[test]
 fn nothing_is_dropped_for_sends_that_are_not_committed() {
     let mut machine = machine(disk(4096, 64));
-    (machine.config.quota.messages, machine.config.quota.overflow) =
-        (Some(10), Overflow::DropOldest);
+    machine.config.quota.messages = Some(10);
+    machine.config.quota.overflow = Overflow::DropOldest;
     machine.reboot();
     machine.create("bulk").unwrap();
     let transaction = begin(&mut machine);
@@ -233,7 +236,8 @@ fn damage_to_the_log_leaves_each_of_its_sends_delivered_or_a_dead_letter() {
     original.kill();
     let log =
         original.disk().segments().into_iter().find(|id| matches!(id, SegmentId::Log(_))).unwrap();
-    let (whole, mut with_dead_letters) = (original.disk().contents(log), 0);
+    let whole = original.disk().contents(log);
+    let mut with_dead_letters = 0;
     // The commit's records come just before the last two messages.
     let flips = (whole.len() - 520..whole.len() - 220).step_by(23).map(|at| {
         let mut bytes = whole.clone();
@@ -261,14 +265,15 @@ fn damage_to_the_log_leaves_each_of_its_sends_delivered_or_a_dead_letter() {
 }
 
 /// Fills the disk, and then the overlay with removals out of order, which there is no room to
-/// fold. Returns a message that is still leased, and not at the head of `q`.
+/// merge. Returns a message that is still leased, and not at the head of `q`.
 fn starve(machine: &mut Machine) -> Delivery {
     machine.disk().set_full_at(2);
     (0..).find(|number| machine.send("q", &body(*number, 200)).is_err());
     let leased: Vec<_> = (0..24).map(|_| machine.lease("q").unwrap().unwrap().0).collect();
     let mut scattered = leased.into_iter().skip(1).step_by(2);
-    let mut acknowledge = |it: &Delivery| machine.commit(|node| node.acknowledge(&it.receipt()));
-    scattered.find(|it| acknowledge(it) == Err(Error::StoreFull)).unwrap()
+    let mut acknowledge =
+        |delivery: &Delivery| machine.commit(|node| node.acknowledge(&delivery.receipt()));
+    scattered.find(|delivery| acknowledge(delivery) == Err(Error::StoreFull)).unwrap()
 }
 
 #[test]
@@ -302,7 +307,7 @@ fn what_it_received_stays_received_across_a_restart_while_a_full_disk_holds_up_i
     let offered: Vec<_> = std::iter::from_fn(|| machine.lease("q").unwrap()).collect();
     assert_eq!(offered.len() as u64, queued - 1);
     assert!(offered.iter().all(|(_, body)| *body != received));
-    // It ends by itself once there is space.
+    // The transaction ends by itself once there is space.
     machine.disk().set_full_at(usize::MAX);
     machine.wait(1000);
     machine.settle().unwrap();

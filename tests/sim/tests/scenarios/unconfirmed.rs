@@ -28,9 +28,11 @@ fn unread(bodies: impl IntoIterator<Item = Vec<u8>>) -> Vec<(Reason, Vec<u8>)> {
 #[test]
 fn of_two_consumers_that_share_a_queue_each_leaves_only_what_it_has_not_confirmed() {
     let mut machine = machine(disk(16 * 1024, 32));
-    // So many alternate that the marks run out, and their files are compacted.
+    // Enough messages alternate between consumers for the marks to run out, so files are compacted.
     send_all(&mut machine, "q", &bodies(0..1000, 40));
-    let (proper, lost, mut read) = (open(&mut machine), open(&mut machine), None);
+    let proper = open(&mut machine);
+    let lost = open(&mut machine);
+    let mut read = None;
     for pair in 0..500 {
         if pair == 100 {
             read = Some(machine.with(|node| node.unconfirmed_end(&lost)));
@@ -83,15 +85,17 @@ fn after_a_power_cut_at_any_step_each_is_queued_or_a_dead_letter() {
 fn express_messages_copies_and_dead_letters_are_kept_too_and_a_sender_hears_once() {
     let mut machine = machine(disk(16 * 1024, 16));
     machine.create("notices").unwrap();
-    configure(&mut machine, "q", |it| it.journal = true);
-    let attributes = options(|it: &mut Attributes| it.notify = "notices");
-    let watched = options(|it: &mut SendOptions| {
-        it.priority = Priority::new(6).unwrap();
-        it.attributes = Some(&attributes);
-        it.notify.failure = true;
+    configure(&mut machine, "q", |queue| queue.journal = true);
+    let attributes = options(|attributes: &mut Attributes| attributes.notify = "notices");
+    let watched = options(|send: &mut SendOptions| {
+        send.priority = Priority::new(6).unwrap();
+        send.attributes = Some(&attributes);
+        send.notify.failure = true;
     });
     machine.send_with("q", &watched, b"watched").unwrap();
-    machine.send_with("q", &options(|it: &mut SendOptions| it.express = true), b"express").unwrap();
+    machine
+        .send_with("q", &options(|send: &mut SendOptions| send.express = true), b"express")
+        .unwrap();
     for queue in ["q", DEAD_LETTERS, "q;journal"] {
         let unconfirmed = open(&mut machine);
         (0..2).for_each(|_| give(&mut machine, queue, &unconfirmed).unwrap());
@@ -100,7 +104,8 @@ fn express_messages_copies_and_dead_letters_are_kept_too_and_a_sender_hears_once
     }
     let mut letters = machine.browse(DEAD_LETTERS);
     letters.sort_by(|one, other| one.1.cmp(&other.1));
-    let found: Vec<_> = letters.iter().map(|it| (it.0.priority().level(), &it.1[..])).collect();
+    let found: Vec<_> =
+        letters.iter().map(|letter| (letter.0.priority().level(), &letter.1[..])).collect();
     assert_eq!(found, [(3, &b"express"[..]), (3, b"express"), (6, b"watched"), (6, b"watched")]);
     let notice = format!("failed: {}", Reason::PossiblyUnread);
     assert_eq!(machine.drain("notices"), [notice.into_bytes()]);

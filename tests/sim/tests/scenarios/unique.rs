@@ -10,15 +10,17 @@ use crate::{
     HUB, WELL, bodies, body, disk, limit, machine, options, pair, smallest_flash, with_contents,
 };
 
-/// All its bits are arbitrary, as a hash's are.
+/// An id whose bits are all arbitrary, as a hash's are.
 fn id(number: usize) -> MessageId {
     let mut random = Rng::with_seed(number as u64);
     MessageId::new(random.u64(..), random.u64(..))
 }
 
 fn unique(number: usize, transaction: Option<Transaction>) -> SendOptions<'static> {
-    options(|it: &mut SendOptions| {
-        (it.id, it.is_unique, it.transaction) = (Some(id(number)), true, transaction)
+    options(|send: &mut SendOptions| {
+        send.id = Some(id(number));
+        send.is_unique = true;
+        send.transaction = transaction;
     })
 }
 
@@ -37,7 +39,7 @@ fn commit(machine: &mut Machine, mut transaction: Transaction) -> Result<(), Err
     Ok(())
 }
 
-/// Which of the first thousand ids it knows.
+/// The numbers of the ids, among the first thousand, that the node remembers.
 fn remembered(machine: &mut Machine) -> Vec<usize> {
     machine.with(|node| (0..1000).filter(|number| node.has_sent(id(*number))).collect())
 }
@@ -67,7 +69,8 @@ fn a_repeat_writes_nothing_even_after_the_message_is_received_and_the_node_resta
 
 #[test]
 fn the_longest_id_crosses_a_link_to_the_longest_name() {
-    let (mut world, queue) = (pair(), "q".repeat(124));
+    let mut world = pair();
+    let queue = "q".repeat(124);
     world.machines[HUB].create(&queue).unwrap();
     let mut longest = unique(0, None);
     longest.id = Some(MessageId::new(u64::MAX, u64::MAX));
@@ -75,7 +78,7 @@ fn the_longest_id_crosses_a_link_to_the_longest_name() {
         world.machines[WELL].send_with(&format!("HQ.HUB/{queue}"), &longest, b"once").unwrap();
         world.run_until_quiet(1000);
     }
-    let ids: Vec<_> = world.machines[HUB].browse(&queue).iter().map(|it| it.0.id()).collect();
+    let ids: Vec<_> = world.machines[HUB].browse(&queue).iter().map(|found| found.0.id()).collect();
     assert_eq!(ids, [longest.id.unwrap()]);
     assert_eq!(ids[0].to_string().parse(), Ok(ids[0]));
 }
@@ -87,8 +90,10 @@ fn what_is_refused_is_not_remembered() {
     send(&mut machine, 0, None).unwrap();
     assert_eq!(send(&mut machine, 1, None), Err(Error::QueueFull));
     assert_eq!(send(&mut machine, 0, None), Ok(()), "a repeat needs no room");
-    let (mut express, mut nameless) = (unique(1, None), unique(1, None));
-    (express.express, nameless.id) = (true, None);
+    let mut express = unique(1, None);
+    let mut nameless = unique(1, None);
+    express.express = true;
+    nameless.id = None;
     for options in [express, nameless] {
         assert_eq!(
             machine.send_with("q", &options, b""),
@@ -230,7 +235,7 @@ const BATCHES: usize = 12;
 /// Sends batches of four from `done` on, as a client does that repeats the one it is unsure of.
 fn workload(machine: &mut Machine, together: bool, done: &mut usize) -> Result<(), Error> {
     while *done < BATCHES {
-        let within = together.then(|| begin(machine)).transpose()?;
+        let within = if together { Some(begin(machine)?) } else { None };
         for number in *done * 4..*done * 4 + 4 {
             send(machine, number, within)?;
         }
@@ -246,9 +251,12 @@ fn workload(machine: &mut Machine, together: bool, done: &mut usize) -> Result<(
 #[test]
 fn a_power_cut_at_any_write_leaves_an_id_with_its_message_so_a_retry_gives_one() {
     let media: [fn() -> Hardware; 2] = [|| disk(4096, 64), smallest_flash];
-    for (hardware, together) in media.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+    for (hardware, together) in
+        media.into_iter().flat_map(|medium| [(medium, false), (medium, true)])
+    {
         for cut in 0.. {
-            let (mut machine, mut done) = (machine(hardware()), 0);
+            let mut machine = machine(hardware());
+            let mut done = 0;
             machine.hardware.power().fail_after(cut);
             match workload(&mut machine, together, &mut done) {
                 Ok(()) => {
@@ -258,7 +266,8 @@ fn a_power_cut_at_any_write_leaves_an_id_with_its_message_so_a_retry_gives_one()
                 Err(error) => assert_eq!(error, Error::Storage, "cut {cut}"),
             }
             machine.reboot();
-            let (known, held) = (remembered(&mut machine), machine.drain("q"));
+            let known = remembered(&mut machine);
+            let held = machine.drain("q");
             assert_eq!(known.last().map_or(0, |last| last + 1), held.len(), "cut {cut}");
             assert!(held.len() >= done * 4 && (!together || held.len() % 4 == 0), "cut {cut}");
             workload(&mut machine, together, &mut done).unwrap();

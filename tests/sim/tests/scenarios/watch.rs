@@ -27,11 +27,11 @@ fn view<T>(world: &mut World, at: usize, field: impl Fn(PeerStatus) -> T) -> T {
 }
 
 fn concerns(world: &mut World) -> [Option<Concern>; 2] {
-    [WELL, HUB].map(|at| view(world, at, |it| it.concern))
+    [WELL, HUB].map(|at| view(world, at, |status| status.concern))
 }
 
 fn reported(world: &mut World) -> Backlog {
-    view(world, HUB, |it| it.reported).unwrap()
+    view(world, HUB, |status| status.reported).unwrap()
 }
 
 fn manage(world: &mut World, at: usize, action: impl Fn(&mut Node, PeerId) -> Result<(), Error>) {
@@ -43,7 +43,8 @@ fn count(machine: &Machine, is_it: fn(&Event) -> bool) -> usize {
 }
 
 fn caught_up(world: &World) -> [usize; 2] {
-    [WELL, HUB].map(|at| count(&world.machines[at], |it| matches!(it, Event::PeerCaughtUp { .. })))
+    [WELL, HUB]
+        .map(|at| count(&world.machines[at], |event| matches!(event, Event::PeerCaughtUp { .. })))
 }
 
 fn met() -> World {
@@ -55,7 +56,8 @@ fn met() -> World {
 /// The link is back after two minutes, and takes about a minute for the 600 messages that waited.
 fn after_an_outage(is_from_device: bool) -> World {
     let mut world = met();
-    (world.wires[0].plugged, world.wires[0].is_from_device) = (false, is_from_device);
+    world.wires[0].plugged = false;
+    world.wires[0].is_from_device = is_from_device;
     world.wires[0].bytes_per_second = Some(10_000);
     send_all(&mut world.machines[WELL], "HQ.HUB/q", &bodies(0..600, 1000));
     world.run_for(2 * MINUTE_MS);
@@ -73,8 +75,8 @@ fn a_backlog_is_reported_as_it_drains_and_its_end_once() {
         assert_eq!((first.messages, first.bytes), (600, (!is_from_device).then_some(600_000)));
         assert_eq!(first.oldest_ms.is_some_and(|age| age >= 2 * MINUTE_MS), !is_from_device);
         while world.machines[HUB].count("q") < 590 {
-            let (told, left) =
-                (reported(&mut world).messages, 600 - world.machines[HUB].count("q"));
+            let told = reported(&mut world).messages;
+            let left = 600 - world.machines[HUB].count("q");
             assert!(
                 (left..=left + if is_from_device { 0 } else { 100 }).contains(&told),
                 "{told} {left}"
@@ -88,8 +90,8 @@ fn a_backlog_is_reported_as_it_drains_and_its_end_once() {
         world.wires[0].plugged = false;
         world.run_for(100);
         assert_eq!((reported(&mut world).messages, caught_up(&world)), (0, [1; 2]));
-        assert_eq!(view(&mut world, WELL, |it| (it.sent, it.received)), (600, 0));
-        assert_eq!(view(&mut world, HUB, |it| (it.sent, it.received)), (0, 600));
+        assert_eq!(view(&mut world, WELL, |status| (status.sent, status.received)), (600, 0));
+        assert_eq!(view(&mut world, HUB, |status| (status.sent, status.received)), (0, 600));
         world.wires[0].plugged = true;
         world.run_for(MINUTE_MS);
         assert_eq!((concerns(&mut world), caught_up(&world)), ([None; 2], [1; 2]));
@@ -104,7 +106,7 @@ fn a_peer_that_never_empties_has_caught_up_when_it_keeps_up() {
         for _ in 0..600 {
             world.machines[WELL].send("HQ.HUB/q", b"reading").unwrap();
             world.run_for(200);
-            assert!(view(&mut world, WELL, |it| it.messages) > 0);
+            assert!(view(&mut world, WELL, |status| status.messages) > 0);
             assert!(caught_up(&world) == [0; 2] || world.machines[HUB].count("q") >= 600);
         }
         assert_eq!((concerns(&mut world), caught_up(&world)), ([None; 2], [1; 2]));
@@ -115,8 +117,8 @@ fn a_peer_that_never_empties_has_caught_up_when_it_keeps_up() {
 fn a_backlog_that_builds_up_on_a_busy_link_is_reported() {
     for is_from_device in [false, true] {
         let mut world = met();
-        (world.wires[0].bytes_per_second, world.wires[0].is_from_device) =
-            (Some(10_000), is_from_device);
+        world.wires[0].bytes_per_second = Some(10_000);
+        world.wires[0].is_from_device = is_from_device;
         send_all(&mut world.machines[WELL], "HQ.HUB/q", &bodies(0..600, 1000));
         world.run_until(20_000, |world| reported(world).messages > 300);
         world.run_until(MINUTE_MS, |world| reported(world).messages == 0);
@@ -151,13 +153,13 @@ fn a_dead_sites_last_report_grows_older_and_outlives_the_hub() {
     let later = reported(&mut world);
     assert_eq!((later.messages, later.bytes), (last.messages, last.bytes));
     assert!(later.oldest_ms.unwrap().abs_diff(last.oldest_ms.unwrap() + 10 * MINUTE_MS) <= 1000);
-    assert_eq!(view(&mut world, HUB, |it| it.concern), None);
+    assert_eq!(view(&mut world, HUB, |status| status.concern), None);
     world.run_for(3 * MINUTE_MS);
-    assert_eq!(view(&mut world, HUB, |it| it.concern), Some(Concern::Late));
+    assert_eq!(view(&mut world, HUB, |status| status.concern), Some(Concern::Late));
     world.machines[HUB].config.health.age_ms = None;
     world.machines[HUB].with(|node| node.checkpoint()).unwrap();
     world.machines[HUB].reboot();
-    assert_eq!(view(&mut world, HUB, |it| it.concern), None);
+    assert_eq!(view(&mut world, HUB, |status| status.concern), None);
 }
 
 #[test]
@@ -169,8 +171,8 @@ fn silence_outlives_a_restart_and_counts_time_switched_off_only_by_a_trusted_clo
         }
         world.run_for(5 * MINUTE_MS);
         world.machines[WELL].kill();
-        world.run_until(MINUTE_MS, |world| view(world, HUB, |it| it.concern).is_some());
-        let silent_ms = view(&mut world, HUB, |it| it.silent_ms).unwrap();
+        world.run_until(MINUTE_MS, |world| view(world, HUB, |status| status.concern).is_some());
+        let silent_ms = view(&mut world, HUB, |status| status.silent_ms).unwrap();
         assert_eq!(silent_ms, SILENCE_MS + 10);
         world.step(10);
         let hub = &mut world.machines[HUB];
@@ -182,7 +184,11 @@ fn silence_outlives_a_restart_and_counts_time_switched_off_only_by_a_trusted_clo
         hub.start().unwrap();
         let expected = silent_ms + 10 + if is_trusted { 60 * MINUTE_MS } else { 0 };
         assert_eq!(
-            view(&mut world, HUB, |it| (it.concern, it.silent_ms, it.silence_max_ms)),
+            view(&mut world, HUB, |status| (
+                status.concern,
+                status.silent_ms,
+                status.silence_max_ms
+            )),
             (Some(Concern::Silent), Some(expected), Some(SILENCE_MS))
         );
         world.machines[WELL].start().unwrap();
@@ -199,16 +205,19 @@ fn a_peer_that_was_up_when_the_hub_stopped_is_missed_if_it_does_not_return() {
         // A backup, after which the session goes on.
         world.machines[HUB].with(|node| node.checkpoint()).unwrap();
         world.run_for(20 * MINUTE_MS);
-        let silent_ms = view(&mut world, HUB, |it| it.silent_ms);
+        let silent_ms = view(&mut world, HUB, |status| status.silent_ms);
         if is_clean {
             world.machines[HUB].with(|node| node.checkpoint()).unwrap();
         }
         world.machines[WELL].kill();
         world.machines[HUB].reboot();
         let expected = if is_clean { silent_ms } else { Some(0) };
-        assert_eq!(view(&mut world, HUB, |it| (it.concern, it.silent_ms)), (None, expected));
+        assert_eq!(
+            view(&mut world, HUB, |status| (status.concern, status.silent_ms)),
+            (None, expected)
+        );
         world.run_for(SILENCE_MS + 10);
-        assert_eq!(view(&mut world, HUB, |it| it.concern), Some(Concern::Silent));
+        assert_eq!(view(&mut world, HUB, |status| status.concern), Some(Concern::Silent));
     }
 }
 
@@ -221,7 +230,7 @@ fn the_limit_on_silence_is_the_peers_own_or_the_nodes_or_goes_by_its_keep_alive(
     world.machines[WELL].kill();
     let limit = |world: &mut World| {
         (0..2).for_each(|_| world.machines[HUB].reboot());
-        view(world, HUB, |it| it.silence_max_ms)
+        view(world, HUB, |status| status.silence_max_ms)
     };
     assert_eq!(limit(&mut world), Some(130_000));
     for (setting, expected) in [(u64::MAX, None), (5000, Some(5000))] {
@@ -244,7 +253,7 @@ fn one_that_was_never_met_is_silent_if_it_was_added_and_late_if_it_was_only_sent
     assert_eq!(concerns(&mut world), [None; 2]);
     world.run_for(100);
     assert_eq!(concerns(&mut world), [Some(Concern::Silent), None]);
-    assert_eq!(view(&mut world, WELL, |it| (it.silent_ms, it.reported)), (None, None));
+    assert_eq!(view(&mut world, WELL, |status| (status.silent_ms, status.reported)), (None, None));
     world.run_for(15 * MINUTE_MS);
     assert_eq!(concerns(&mut world), [Some(Concern::Silent), Some(Concern::Late)]);
 }
@@ -288,8 +297,8 @@ fn an_outage_is_reported_once_however_each_call_fails() {
         world.wires[0].swallows = [false; 2];
         world.run_for(MINUTE_MS);
         for machine in &world.machines {
-            assert_eq!(count(machine, |it| matches!(it, Event::PeerDown { .. })), outage);
-            assert_eq!(count(machine, |it| matches!(it, Event::PeerUp { .. })), outage + 1);
+            assert_eq!(count(machine, |event| matches!(event, Event::PeerDown { .. })), outage);
+            assert_eq!(count(machine, |event| matches!(event, Event::PeerUp { .. })), outage + 1);
         }
     }
 }
@@ -316,13 +325,17 @@ fn the_directory_expects_its_controllers_and_members_and_not_those_who_exchanged
         (other, one, None),
     ] {
         let name = mesh.name(of);
-        assert_eq!(read(mesh.wake(at), name.as_str(), |it| it.concern), expected, "{at} of {of}");
+        assert_eq!(
+            read(mesh.wake(at), name.as_str(), |status| status.concern),
+            expected,
+            "{at} of {of}"
+        );
     }
     mesh.machines[one].config.health.age_ms = None;
     mesh.start(one);
     mesh.wake(one).send("S1.OTHER/q", b"again").unwrap();
     for expected in [None, silent] {
-        assert_eq!(read(mesh.wake(one), "S1.OTHER", |it| it.concern), expected);
+        assert_eq!(read(mesh.wake(one), "S1.OTHER", |status| status.concern), expected);
         mesh.run_for(3 * 60 * MINUTE_MS);
     }
 }

@@ -10,9 +10,10 @@ const MS: i64 = 1_000_000;
 
 /// A device that keeps no database, cut off from a hub that has a clock.
 fn device() -> World {
-    let mut world = site_on(crate::smallest_flash(), |it| it.interval_ms = Some(100));
+    let mut world = site_on(crate::smallest_flash(), |forward| forward.interval_ms = Some(100));
     world.machines[HUB].set_wall(WallTime::Trusted(START_MS));
-    (world.wires[0].plugged, world.machines[WELL].database) = (false, None);
+    world.wires[0].plugged = false;
+    world.machines[WELL].database = None;
     world.machines[WELL].reboot();
     world
 }
@@ -21,7 +22,7 @@ fn device() -> World {
 fn measure(world: &mut World, booted: u64, value: i64) -> Reading {
     let uptime = (world.now() - booted) as i64 * MS;
     let reading = Reading::new("level", uptime, Held::Integer(value));
-    let by_uptime = options(|it: &mut RecordOptions| it.uptime = true);
+    let by_uptime = options(|write: &mut RecordOptions| write.uptime = true);
     world.machines[WELL].record_with(&by_uptime, std::slice::from_ref(&reading)).unwrap();
     Reading { time: (START_MS + world.now()) as i64 * MS, ..reading }
 }
@@ -43,7 +44,8 @@ fn samples_are_dated_at_the_handshake_and_those_of_an_earlier_boot_stay_undated(
     world.run_for(3000);
     measure(&mut world, 0, -1);
     world.machines[WELL].reboot();
-    let (booted, mut expected) = (world.now(), Vec::new());
+    let booted = world.now();
+    let mut expected = Vec::new();
     for value in 0..40 {
         world.wires[0].plugged = value >= 20;
         expected.push(measure(&mut world, booted, value));
@@ -94,7 +96,8 @@ fn a_write_after_the_store_was_wiped_still_replaces_an_earlier_one() {
     world.run_until_forwarded(1000);
     let well = &mut world.machines[WELL];
     well.kill();
-    (well.hardware, well.database) = (roomy(), Some(Database::default()));
+    well.hardware = roomy();
+    well.database = Some(Database::default());
     well.start().unwrap();
     let mut latest = readings(0..100);
     latest[99].value = Held::Boolean(true);
@@ -165,7 +168,7 @@ fn a_step_of_the_clock_reaches_a_device_within_its_session() {
 #[test]
 fn a_leap_of_years_expires_no_history_and_a_shorter_one_leaves_a_gap() {
     for leap_ms in [1825 * DAY_MS, 2 * DAY_MS] {
-        let mut world = cut_off(|it| it.expiration_ms = Some(DAY_MS));
+        let mut world = cut_off(|forward| forward.expiration_ms = Some(DAY_MS));
         world.machines[WELL].set_wall(WallTime::Trusted(START_MS));
         record(&mut world, 0..100, 10);
         world.machines[WELL].commit(|node| node.flush_history()).unwrap();
@@ -173,9 +176,10 @@ fn a_leap_of_years_expires_no_history_and_a_shorter_one_leaves_a_gap() {
         world.machines[WELL].reboot();
         world.run_for(100);
         reconnect(&mut world);
-        match leap_ms > 30 * DAY_MS {
-            true => assert_outcome(&mut world, &readings(0..100), &[]),
-            false => assert_outcome(&mut world, &[], &[(Cause::Expired, 0..100)]),
+        if leap_ms > 30 * DAY_MS {
+            assert_outcome(&mut world, &readings(0..100), &[]);
+        } else {
+            assert_outcome(&mut world, &[], &[(Cause::Expired, 0..100)]);
         }
     }
 }

@@ -9,8 +9,9 @@ use crate::DEAD_LETTERS;
 type Action = fn(&mut Node, PeerId) -> Result<(), Error>;
 
 fn on_hub(world: &mut World, action: Action) {
-    let on_it = |node: &mut Node| node.find_peer(&name(HUB_NAME)).and_then(|it| action(node, it));
-    world.machines[WELL].commit(on_it).unwrap();
+    let on_peer =
+        |node: &mut Node| node.find_peer(&name(HUB_NAME)).and_then(|peer| action(node, peer));
+    world.machines[WELL].commit(on_peer).unwrap();
 }
 
 const PURGES: [Action; 3] = [
@@ -22,10 +23,12 @@ const PURGES: [Action; 3] = [
 #[test]
 fn a_purge_of_any_kind_makes_a_gap_of_all_that_is_queued_or_pending() {
     // With 10 samples nothing has been queued yet.
-    for (purge, count) in PURGES.into_iter().flat_map(|it| [(it, 10), (it, 1000)]) {
+    for (purge, count) in PURGES.into_iter().flat_map(|purge| [(purge, 10), (purge, 1000)]) {
         for hardware in [roomy(), crate::smallest_flash()] {
-            let mut world =
-                site_on(hardware, |it| (it.interval_ms, it.message_bytes) = (Some(60_000), 300));
+            let mut world = site_on(hardware, |forward| {
+                forward.interval_ms = Some(60_000);
+                forward.message_bytes = 300;
+            });
             world.wires[0].plugged = false;
             record(&mut world, 0..count, 10);
             assert!(world.machines[WELL].forwarding(HUB_NAME).pending > 0);
@@ -60,7 +63,10 @@ fn no_purge_loses_the_note_of_an_earlier_gap() {
 
 /// The hub has the last 20 of 1,000 samples, and both ends have heard of the gap.
 fn with_gap() -> World {
-    let mut world = cut_off(|it| (it.backlog_max, it.message_bytes) = (Some(2), 300));
+    let mut world = cut_off(|forward| {
+        forward.backlog_max = Some(2);
+        forward.message_bytes = 300;
+    });
     record(&mut world, 0..1000, 10);
     reconnect(&mut world);
     assert_outcome(&mut world, &readings(980..1000), &[(Cause::Backlog, 0..980)]);
@@ -104,7 +110,7 @@ fn the_destination_can_request_a_range_of_a_site_that_it_cannot_dial() {
 
 #[test]
 fn a_resend_during_the_outage_settles_the_gap_so_far_and_not_a_later_one() {
-    let mut world = cut_off(|it| it.backlog_max = Some(1));
+    let mut world = cut_off(|forward| forward.backlog_max = Some(1));
     record(&mut world, 0..30, 10);
     let all = Extent::between(i64::MIN, i64::MAX);
     world.machines[WELL].commit(|node| node.resend_history(&name(HUB_NAME), all)).unwrap();
@@ -129,6 +135,6 @@ fn a_refill_that_arrives_late_does_not_undo_a_later_write() {
     world.run_for(200);
     reconnect(&mut world);
     let messages = &world.machines[HUB].database().messages;
-    assert_eq!(messages.iter().map(|(it, _)| it.samples).collect::<Vec<_>>(), [10, 1, 10]);
+    assert_eq!(messages.iter().map(|(extent, _)| extent.samples).collect::<Vec<_>>(), [10, 1, 10]);
     assert_outcome(&mut world, &latest, &[]);
 }

@@ -15,13 +15,13 @@ fn cap(world: &mut World, bandwidth: Option<u32>) -> Result<(), Error> {
 #[test]
 fn fresh_samples_overtake_a_long_backlog() {
     for storage in [QueueStorage::Durable, QueueStorage::Memory] {
-        let mut world = cut_off(|it| it.storage = storage);
+        let mut world = cut_off(|forward| forward.storage = storage);
         record(&mut world, 0..10_000, 100);
         cap(&mut world, Some(4000)).unwrap();
         world.wires[0].plugged = true;
         let has = |number| {
-            move |it: &mut World| {
-                it.machines[HUB].database().get(WELL_NAME, "pressure", time(number)).is_some()
+            move |world: &mut World| {
+                world.machines[HUB].database().get(WELL_NAME, "pressure", time(number)).is_some()
             }
         };
         world.run_until(1000, has(9999));
@@ -38,7 +38,7 @@ fn fresh_samples_overtake_a_long_backlog() {
 
 #[test]
 fn a_node_with_no_lane_for_overtaking_still_expires_and_sleeps() {
-    let mut world = cut_off(|it| it.expiration_ms = Some(5000));
+    let mut world = cut_off(|forward| forward.expiration_ms = Some(5000));
     world.machines[WELL].limits.outbound = 1;
     world.machines[WELL].reboot();
     record(&mut world, 0..5000, 100);
@@ -64,11 +64,13 @@ fn a_cap_on_bandwidth_holds_in_every_second_and_is_nearly_reached() {
         world.machines[WELL].reboot();
         world.wires[0].plugged = true;
         world.run_until(1000, |world| world.wires[0].transmitted[WELL] > 300);
-        let (rate, start) = (u64::from(rate), world.wires[0].transmitted[WELL]);
+        let rate = u64::from(rate);
+        let start = world.wires[0].transmitted[WELL];
         for second in 1..=seconds {
             world.run_for(1000);
-            // One frame, and what was saved up.
-            let (sent, slack) = (world.wires[0].transmitted[WELL] - start, 1000 + rate / 10);
+            // The cap may be exceeded by one frame, and by what was saved up.
+            let sent = world.wires[0].transmitted[WELL] - start;
+            let slack = 1000 + rate / 10;
             assert!(sent.abs_diff(second * rate) <= slack, "{sent} bytes in {second} s at {rate}");
         }
         cap(&mut world, None).unwrap();
@@ -79,12 +81,13 @@ fn a_cap_on_bandwidth_holds_in_every_second_and_is_nearly_reached() {
 
 #[test]
 fn hosts_that_sleep_as_long_as_they_may_keep_a_capped_link_busy_and_seldom_wake() {
-    let mut world = site(|it| it.interval_ms = Some(1000));
+    let mut world = site(|forward| forward.interval_ms = Some(1000));
     world.machines[WELL].config.peer_bandwidth = Some(1000);
     world.machines[WELL].reboot();
     world.run_for(500);
     readings(0..3000).chunks(100).for_each(|write| world.machines[WELL].record(write).unwrap());
-    let (start, mut wakings) = (world.now(), 0);
+    let start = world.now();
+    let mut wakings = 0;
     while !world.machines.iter_mut().all(Machine::is_history_idle) {
         // Bytes that arrive wake a host too, and those take a millisecond.
         let mut quiet_steps = 0;
@@ -94,13 +97,15 @@ fn hosts_that_sleep_as_long_as_they_may_keep_a_capped_link_busy_and_seldom_wake(
             quiet_steps = if before == world.wires[0].transmitted { quiet_steps + 1 } else { 0 };
         }
         if world.machines[HUB].database().received() < 3000 {
-            let idle_ms = world.machines.iter_mut().filter_map(|it| it.doze().unwrap()).min();
+            let idle_ms =
+                world.machines.iter_mut().filter_map(|machine| machine.doze().unwrap()).min();
             world.step(idle_ms.unwrap());
         }
         wakings += 1;
         assert!(wakings < 100);
     }
-    let (sent, elapsed_ms) = (world.wires[0].transmitted[WELL], world.now() - start);
+    let sent = world.wires[0].transmitted[WELL];
+    let elapsed_ms = world.now() - start;
     assert!(sent > 24_000 && elapsed_ms < sent + 100, "{sent} bytes took {elapsed_ms} ms");
 }
 
@@ -118,7 +123,7 @@ fn a_node_that_answers_a_call_keeps_to_the_callers_long_keep_alive() {
     assert_eq!(world.wires[0].transmitted, greeted.map(|bytes| bytes + 6 * 9));
     assert!(world.machines.iter().all(|machine| machine.events.len() == 1));
 
-    // It still finds out when the caller has gone.
+    // The node that answered still finds out when the caller has gone.
     world.wires[0].swallows = [true; 2];
     (0..620).for_each(|_| world.step(1000));
     assert_eq!(world.first_peer(HUB).0, postroad_core::PeerState::Down);

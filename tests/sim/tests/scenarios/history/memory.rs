@@ -24,8 +24,10 @@ fn start(world: &mut World) -> Vec<Loaded> {
 
 #[test]
 fn a_saved_queue_comes_back_with_what_was_pending_and_is_never_loaded_twice() {
-    let mut world = cut_off(|it| {
-        (it.storage, it.interval_ms, it.message_bytes) = (QueueStorage::Memory, None, 300)
+    let mut world = cut_off(|forward| {
+        forward.storage = QueueStorage::Memory;
+        forward.interval_ms = None;
+        forward.message_bytes = 300;
     });
     record(&mut world, 0..1000, 10);
     let status = world.machines[WELL].forwarding(HUB_NAME);
@@ -101,8 +103,9 @@ fn an_older_file_is_not_taken_for_the_last() {
 fn a_file_does_not_vouch_for_what_was_queued_after_it_was_saved() {
     let mut world = cut_off(in_memory);
     record(&mut world, 0..10, 10);
-    let (well, mut file) = (&mut world.machines[WELL], Vec::new());
-    well.with(|node| node.save_history(&name(HUB_NAME), &mut |it| file.extend(it))).unwrap();
+    let well = &mut world.machines[WELL];
+    let mut file = Vec::new();
+    well.with(|node| node.save_history(&name(HUB_NAME), &mut |bytes| file.extend(bytes))).unwrap();
     well.saved.insert(name(HUB_NAME), file);
     record(&mut world, 10..20, 10);
     assert_eq!(start(&mut world), [Loaded::Stale]);
@@ -123,8 +126,10 @@ fn a_flush_straight_after_a_crash_is_not_mistaken_for_part_of_it() {
 
 #[test]
 fn loaded_messages_keep_their_age_and_can_move_to_the_store() {
-    let mut world =
-        cut_off(|it| (it.storage, it.expiration_ms) = (QueueStorage::Memory, Some(10_000)));
+    let mut world = cut_off(|forward| {
+        forward.storage = QueueStorage::Memory;
+        forward.expiration_ms = Some(10_000);
+    });
     record(&mut world, 0..10, 10);
     world.run_for(8000);
     record(&mut world, 10..20, 10);
@@ -143,7 +148,8 @@ fn a_restart_of_the_receiver_at_any_moment_loses_nothing() {
         let mut world = cut_off(in_memory);
         record(&mut world, 0..1000, 10);
         world.machines[HUB].database().is_stalled = true;
-        (world.wires[0].plugged, world.wires[0].buffer_bytes) = (true, 1000);
+        world.wires[0].plugged = true;
+        world.wires[0].buffer_bytes = 1000;
         world.run_until(1000, |world| world.machines[HUB].check_ledger().queued > 0);
         world.run_for(10 * steps);
         world.machines[HUB].reboot();

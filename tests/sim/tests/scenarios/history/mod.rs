@@ -34,7 +34,7 @@ fn time(number: usize) -> i64 {
     (1_700_000_000 + number as i64) * SECOND
 }
 
-/// One sample a second. They do not compress, so each is about eight bytes of a message.
+/// Samples that are a second apart. Their values do not compress, so each takes about eight bytes.
 fn readings(numbers: Range<usize>) -> Vec<Reading> {
     let value = |number| Held::Integer(fastrand::Rng::with_seed(number as u64).i64(..));
     numbers.map(|number| Reading::new("pressure", time(number), value(number))).collect()
@@ -42,9 +42,10 @@ fn readings(numbers: Range<usize>) -> Vec<Reading> {
 
 /// Settings under which each write is a message at once, unless `change` says otherwise.
 fn forward(to: &str, change: impl FnOnce(&mut Forward)) -> Forward {
-    options(|it: &mut Forward| {
-        (it.to, it.interval_ms) = (name(to), Some(0));
-        change(it);
+    options(|forward: &mut Forward| {
+        forward.to = name(to);
+        forward.interval_ms = Some(0);
+        change(forward);
     })
 }
 
@@ -58,8 +59,10 @@ fn chain(machines: Vec<(&str, Hardware, Vec<Forward>)>) -> World {
     world.wires = (1..machines.len()).map(|next| Wire::new(next - 1, next)).collect();
     for (name, hardware, forward) in machines {
         let machine = world.add(name, hardware);
-        (machine.forward, machine.database) = (forward, Some(Database::default()));
-        (machine.config.retry_ms_max, machine.limits.express) = (200, 128 * 1024);
+        machine.forward = forward;
+        machine.database = Some(Database::default());
+        machine.config.retry_ms_max = 200;
+        machine.limits.express = 128 * 1024;
         machine.start().unwrap();
     }
     world
@@ -74,7 +77,7 @@ fn site(change: impl FnOnce(&mut Forward)) -> World {
     site_on(roomy(), change)
 }
 
-/// The same, with its wire unplugged.
+/// A [`site`] whose wire is unplugged.
 fn cut_off(change: impl FnOnce(&mut Forward)) -> World {
     let mut world = site(change);
     world.wires[0].plugged = false;

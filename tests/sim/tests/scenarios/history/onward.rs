@@ -41,7 +41,7 @@ fn samples_go_onwards_under_their_source_beside_others_of_the_same_name() {
 
 #[test]
 fn the_last_node_hears_of_gaps_on_every_link_and_the_middle_one_can_fill_its_own() {
-    let limited = |to, messages| vec![forward(to, |it| it.backlog_max = Some(messages))];
+    let limited = |to, messages| vec![forward(to, |forward| forward.backlog_max = Some(messages))];
     let mut world = three(limited(GATE_NAME, 5), limited(HUB_NAME, 2), vec![]);
     world.wires.iter_mut().for_each(|wire| wire.plugged = false);
     record(&mut world, 0..100, 10);
@@ -55,15 +55,16 @@ fn the_last_node_hears_of_gaps_on_every_link_and_the_middle_one_can_fill_its_own
     world.machines[LAST].commit(|node| node.request_history(&name(GATE_NAME), range)).unwrap();
     reconnect(&mut world);
     assert_eq!(held(&mut world, LAST), readings(50..100));
-    let gaps = world.machines[LAST].database().gaps.iter().map(|it| (&*it.source, it.is_filled));
+    let gaps = world.machines[LAST].database().gaps.iter().map(|gap| (&*gap.source, gap.is_filled));
     assert_eq!(gaps.collect::<Vec<_>>(), [(WELL_NAME, false), (GATE_NAME, true)]);
 }
 
 #[test]
 fn the_fullest_message_can_be_passed_on_by_a_node_of_the_same_size() {
     // A flush comes as a message reaches each size up to the largest.
-    let hourly = vec![forward(GATE_NAME, |it| it.interval_ms = Some(3_600_000))];
-    let (mut world, mut next) = (three(hourly, to(&[HUB_NAME]), vec![]), 0);
+    let hourly = vec![forward(GATE_NAME, |forward| forward.interval_ms = Some(3_600_000))];
+    let mut world = three(hourly, to(&[HUB_NAME]), vec![]);
+    let mut next = 0;
     for machine in &mut world.machines {
         machine.config.body_bytes_max = Some(2000);
         machine.reboot();
@@ -75,8 +76,10 @@ fn the_fullest_message_can_be_passed_on_by_a_node_of_the_same_size() {
         world.machines[WELL].commit(|node| node.flush_history()).unwrap();
         readings(next..next + count)
             .chunks(100)
-            .for_each(|it| world.machines[WELL].record(it).unwrap());
-        world.run_until(1000, |it| it.machines[WELL].commit(|node| node.flush_history()).is_ok());
+            .for_each(|write| world.machines[WELL].record(write).unwrap());
+        world.run_until(1000, |world| {
+            world.machines[WELL].commit(|node| node.flush_history()).is_ok()
+        });
         world.run_until_forwarded(1000);
         next += count;
     }
@@ -121,7 +124,8 @@ fn history_that_the_next_node_refuses_stays_queued_until_that_is_put_right() {
         let well = &mut world.machines[WELL];
         assert_eq!((well.forwarding(HUB_NAME).messages, well.count(DEAD_LETTERS)), (10, 0));
         let gate = &mut world.machines[GATE];
-        (gate.config.relay, gate.config.body_bytes_max) = (true, None);
+        gate.config.relay = true;
+        gate.config.body_bytes_max = None;
         gate.reboot();
         reconnect(&mut world);
         assert_eq!(held(&mut world, LAST), readings(0..100));
@@ -153,8 +157,11 @@ fn the_latest_write_wins_whichever_way_it_comes_first() {
     for direct_first in [true, false] {
         // Each way drops or delays different writes, and cuts them into different messages.
         let destinations = vec![
-            forward(GATE_NAME, |it| (it.interval_ms, it.message_bytes) = (Some(35), 80)),
-            forward(HUB_NAME, |it| it.backlog_max = Some(1)),
+            forward(GATE_NAME, |forward| {
+                forward.interval_ms = Some(35);
+                forward.message_bytes = 80;
+            }),
+            forward(HUB_NAME, |forward| forward.backlog_max = Some(1)),
         ];
         let mut world = three(destinations, to(&[HUB_NAME]), vec![]);
         world.wires.push(Wire::new(WELL, LAST));
@@ -162,7 +169,7 @@ fn the_latest_write_wins_whichever_way_it_comes_first() {
         let mut latest = Vec::new();
         for round in 0..9 {
             latest = readings(0..7);
-            latest.iter_mut().for_each(|it| it.quality = round);
+            latest.iter_mut().for_each(|reading| reading.quality = round);
             let stale = Reading { quality: 99, ..latest[6].clone() };
             world.machines[WELL].record(&[vec![stale], latest.clone()].concat()).unwrap();
             world.run_for(20);
@@ -182,7 +189,7 @@ fn the_latest_write_wins_whichever_way_it_comes_first() {
 
 #[test]
 fn a_middle_node_whose_database_is_stalled_keeps_a_sites_gaps_for_it() {
-    let limited = vec![forward(GATE_NAME, |it| it.backlog_max = Some(5))];
+    let limited = vec![forward(GATE_NAME, |forward| forward.backlog_max = Some(5))];
     let mut world = three(limited, to(&[HUB_NAME]), vec![]);
     world.wires[0].plugged = false;
     record(&mut world, 0..100, 10);
@@ -208,7 +215,7 @@ fn history_that_a_relay_purges_or_strands_is_dead_letters_that_can_be_sent_again
         record(&mut world, 0..100, 10);
         world.run_for(500);
         let gate = &mut world.machines[GATE];
-        gate.commit(|node| node.find_peer(&name(HUB_NAME)).and_then(|it| remove(node, it)))
+        gate.commit(|node| node.find_peer(&name(HUB_NAME)).and_then(|peer| remove(node, peer)))
             .unwrap();
         let letters = gate.browse(DEAD_LETTERS);
         assert!(letters.len() >= 10);

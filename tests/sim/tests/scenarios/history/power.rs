@@ -12,7 +12,8 @@ const SIZE: usize = 25;
 /// Records everything, with the first link down for the middle third, and lets it all drain. A
 /// machine that stops is started again, and a write with no answer is repeated.
 fn workload(world: &mut World) {
-    let (mut next, mut steps) = (0, 0);
+    let mut next = 0;
+    let mut steps = 0;
     world.run_until(60_000, |world| {
         for machine in world.machines.iter_mut().filter(|machine| !machine.is_running()) {
             machine.start().unwrap();
@@ -24,7 +25,7 @@ fn workload(world: &mut World) {
         }
         if steps % 2 == 0 {
             let sequence = Some(Sequence { producer: 1, number: next as u64 + 1 });
-            let once = options(|it: &mut RecordOptions| it.sequence = sequence);
+            let once = options(|write: &mut RecordOptions| write.sequence = sequence);
             let result =
                 world.machines[WELL].record_with(&once, &readings(next * SIZE..(next + 1) * SIZE));
             next += usize::from(world.survive(WELL, result).is_some());
@@ -47,19 +48,23 @@ fn cut_everywhere(at: usize, new: impl Fn(u64) -> World, check: impl Fn(&mut Wor
 }
 
 fn hardware(on_flash: bool, seed: u64) -> Hardware {
-    match on_flash {
-        true => Hardware::Flash(Chip::new(seed, 8, 4096, 16, true)),
-        false => Hardware::Disk(Disk::new(seed, 4096, 12)),
+    if on_flash {
+        Hardware::Flash(Chip::new(seed, 8, 4096, 16, true))
+    } else {
+        Hardware::Disk(Disk::new(seed, 4096, 12))
     }
 }
 
 fn batched(forward: &mut Forward) {
-    (forward.interval_ms, forward.message_bytes) = (Some(50), 500);
+    forward.interval_ms = Some(50);
+    forward.message_bytes = 500;
 }
 
 #[test]
 fn no_cut_at_the_source_the_middle_or_the_end_loses_or_doubles_a_sample() {
-    for (on_flash, at) in [false, true].into_iter().flat_map(|it| [0, 1, 2].map(|at| (it, at))) {
+    for (on_flash, at) in
+        [false, true].into_iter().flat_map(|on_flash| [0, 1, 2].map(|at| (on_flash, at)))
+    {
         let new = |seed| {
             chain(vec![
                 (WELL_NAME, hardware(on_flash, seed), vec![forward(GATE_NAME, batched)]),
@@ -82,11 +87,12 @@ fn no_cut_at_the_source_the_middle_or_the_end_loses_or_doubles_a_sample() {
 fn no_cut_parts_a_dropped_message_from_its_gap() {
     for (on_flash, storage) in [false, true]
         .into_iter()
-        .flat_map(|it| [(it, QueueStorage::Durable), (it, QueueStorage::Memory)])
+        .flat_map(|on_flash| [(on_flash, QueueStorage::Durable), (on_flash, QueueStorage::Memory)])
     {
         let new = |seed| {
-            site_on(hardware(on_flash, seed), |it| {
-                (it.backlog_max, it.storage) = (Some(2), storage)
+            site_on(hardware(on_flash, seed), |forward| {
+                forward.backlog_max = Some(2);
+                forward.storage = storage;
             })
         };
         let check = |world: &mut World| {
@@ -108,7 +114,8 @@ fn no_cut_parts_a_dropped_message_from_its_gap() {
 fn a_cut_while_saving_or_loading_leaves_the_whole_queue_or_a_gap() {
     let mut outcomes = [0; 2];
     for cut in 0.. {
-        let mut world = site_on(hardware(false, cut), |it| it.storage = QueueStorage::Memory);
+        let mut world =
+            site_on(hardware(false, cut), |forward| forward.storage = QueueStorage::Memory);
         world.wires[0].plugged = false;
         record(&mut world, 0..100, 10);
         let well = &mut world.machines[WELL];
@@ -119,9 +126,10 @@ fn a_cut_while_saving_or_loading_leaves_the_whole_queue_or_a_gap() {
         well.reboot();
         reconnect(&mut world);
         let is_whole = world.machines[HUB].database().received() == 100;
-        match is_whole {
-            true => assert_outcome(&mut world, &readings(0..100), &[]),
-            false => assert_outcome(&mut world, &[], &[(Cause::Crash, 0..100)]),
+        if is_whole {
+            assert_outcome(&mut world, &readings(0..100), &[]);
+        } else {
+            assert_outcome(&mut world, &[], &[(Cause::Crash, 0..100)]);
         }
         outcomes[usize::from(is_whole)] += 1;
     }

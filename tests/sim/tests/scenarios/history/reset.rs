@@ -32,7 +32,7 @@ fn the_latest_write_wins_after_a_restore_or_a_wipe_though_versions_had_run_ahead
             ]);
             world.machines[WELL].routes = vec![Route::new(None, name(GATE_NAME))];
             world.machines[1].config.relay = true;
-            world.machines.iter().for_each(|it| it.set_wall(WallTime::Trusted(RIGHT_MS)));
+            world.machines.iter().for_each(|machine| machine.set_wall(WallTime::Trusted(RIGHT_MS)));
             world.machines.iter_mut().for_each(Machine::reboot);
 
             let mut copy = (roomy(), Some(Database::default()));

@@ -8,10 +8,14 @@ use crate::smallest_flash;
 
 /// Records from `first` on until the well has refused for a second, and returns the next number.
 fn fill(world: &mut World, first: usize, size: usize) -> usize {
-    let (mut next, mut refusals) = (first, 0);
+    let mut next = first;
+    let mut refusals = 0;
     while refusals < 100 {
         match world.machines[WELL].record(&readings(next..next + size)) {
-            Ok(()) => (next, refusals) = (next + size, 0),
+            Ok(()) => {
+                next = next + size;
+                refusals = 0;
+            }
             Err(Error::StoreFull) => refusals += 1,
             Err(error) => panic!("{error}"),
         }
@@ -25,7 +29,7 @@ fn fill(world: &mut World, first: usize, size: usize) -> usize {
 fn a_full_store_refuses_the_writer_and_then_drains() {
     for (interval_ms, size) in [(Some(0), 1), (Some(0), 100), (Some(3_600_000), 3), (None, 100)] {
         for hardware in [disk(4096, 4), disk(8192, 8), smallest_flash()] {
-            let mut world = site_on(hardware, |it| it.interval_ms = interval_ms);
+            let mut world = site_on(hardware, |forward| forward.interval_ms = interval_ms);
             let mut next = 0;
             for _ in 0..2 {
                 world.wires[0].plugged = false;
@@ -34,8 +38,8 @@ fn a_full_store_refuses_the_writer_and_then_drains() {
                 assert!(next - first >= 100, "it took only {}", next - first);
                 world.machines[WELL].reboot();
                 world.wires[0].plugged = true;
-                world.run_until(60_000, |it| {
-                    it.machines[WELL].commit(|node| node.flush_history()).is_ok()
+                world.run_until(60_000, |world| {
+                    world.machines[WELL].commit(|node| node.flush_history()).is_ok()
                 });
                 reconnect(&mut world);
             }
@@ -48,14 +52,16 @@ fn a_full_store_refuses_the_writer_and_then_drains() {
 #[test]
 fn pending_samples_that_fill_the_store_go_without_waiting_for_a_full_message() {
     for interval_ms in [None, Some(3_600_000)] {
-        let mut world = site_on(disk(4096, 4), |it| it.interval_ms = interval_ms);
+        let mut world = site_on(disk(4096, 4), |forward| forward.interval_ms = interval_ms);
         // Each write takes some 70 bytes, so the store fills before a message does.
         let mut next = 0;
         world.run_until(60_000, |world| {
             next += usize::from(world.machines[WELL].record(&readings(next..next + 1)).is_ok());
             next == 1000
         });
-        world.run_until(1000, |it| it.machines[WELL].commit(|node| node.flush_history()).is_ok());
+        world.run_until(1000, |world| {
+            world.machines[WELL].commit(|node| node.flush_history()).is_ok()
+        });
         world.run_until_forwarded(1000);
         assert_outcome(&mut world, &readings(0..1000), &[]);
     }
@@ -63,7 +69,7 @@ fn pending_samples_that_fill_the_store_go_without_waiting_for_a_full_message() {
 
 #[test]
 fn with_a_limit_the_smallest_flash_records_for_ever() {
-    let mut world = site_on(smallest_flash(), |it| it.backlog_max = Some(10));
+    let mut world = site_on(smallest_flash(), |forward| forward.backlog_max = Some(10));
     world.wires[0].plugged = false;
     record(&mut world, 0..20_000, 40);
     reconnect(&mut world);
@@ -111,7 +117,7 @@ fn two_nodes_that_are_full_of_history_for_each_other_both_drain() {
 
 #[test]
 fn a_queue_in_memory_that_is_full_refuses_the_writer_too() {
-    let mut world = site_on(smallest_flash(), |it| it.storage = QueueStorage::Memory);
+    let mut world = site_on(smallest_flash(), |forward| forward.storage = QueueStorage::Memory);
     world.wires[0].plugged = false;
     let next = fill(&mut world, 0, 100);
     assert_eq!(world.machines[WELL].forwarding(HUB_NAME).blocked, Some(Error::StoreFull));

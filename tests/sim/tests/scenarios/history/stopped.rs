@@ -12,7 +12,8 @@ fn restart_with(world: &mut World, at: usize, destinations: &[&str]) {
 fn stopped(machine: &mut Machine) -> Vec<(String, u64)> {
     machine.with(|node| {
         let all = node.stopped_history_destinations();
-        all.map(|it| (it.to.to_string(), it.unsent.samples + it.pending)).collect()
+        all.map(|stopped| (stopped.to.to_string(), stopped.unsent.samples + stopped.pending))
+            .collect()
     })
 }
 
@@ -30,11 +31,14 @@ fn samples_recorded_while_forwarding_was_off_are_sent_when_it_is_back() {
         }
         assert_eq!(stopped(&mut world.machines[WELL]), [(HUB_NAME.to_owned(), 20)]);
         assert_eq!(held(&mut world, HUB), readings(0..10));
-        assert_eq!(world.machines[WELL].doze(), Ok(world.machines[WELL].with(|it| it.idle_ms())));
+        assert_eq!(
+            world.machines[WELL].doze(),
+            Ok(world.machines[WELL].with(|node| node.idle_ms()))
+        );
         let kept = world.machines[WELL].with(|node| node.account().queued);
         assert_eq!(kept, if has_database { 0 } else { 4 });
 
-        // These are still in the store at the restart.
+        // These samples are still in the store at the restart.
         record(&mut world, 30..35, 5);
         restart_with(&mut world, WELL, &[HUB_NAME]);
         world.run_until_forwarded(10_000);
