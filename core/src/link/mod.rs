@@ -54,6 +54,8 @@ mod pace;
 mod peers;
 pub(crate) mod receiver;
 pub(crate) mod routing;
+#[cfg(feature = "keys")]
+pub(crate) mod secure;
 pub(crate) mod sender;
 mod session;
 pub(crate) mod status;
@@ -62,10 +64,7 @@ pub(crate) mod transmit;
 mod trouble;
 
 cfg_select! {
-    feature = "keys" => {
-        pub(crate) mod secure;
-        use secure::Tunnel;
-    }
+    feature = "keys" => { use secure::Tunnel; }
     _ => { use connection::NoTunnel as Tunnel; }
 }
 

@@ -149,9 +149,14 @@ impl Tunnel {
         let (Stage::Open { inward, .. }, [START, ..]) = (&mut self.stage, &*bytes) else {
             return Opening::NoRecord;
         };
-        let [_, low, high, check, nonce_byte, ..] = *bytes else { return Opening::Found(Front::SHORT) };
+        let [_, low, high, check, nonce_byte, ..] = *bytes else {
+            return Opening::Found(Front::SHORT);
+        };
         let length = usize::from(u16::from_le_bytes([low, high]));
-        if check != frame::length_check(length) || length <= TAG_BYTES || length > options.frame_bytes - HEAD_BYTES {
+        if check != frame::length_check(length)
+            || length <= TAG_BYTES
+            || length > options.frame_bytes - HEAD_BYTES
+        {
             return Opening::NoRecord;
         }
         let Some(record) = bytes.get_mut(HEAD_BYTES..HEAD_BYTES + length) else {
@@ -174,7 +179,8 @@ impl Tunnel {
     pub fn seal_record(&mut self, record: &mut [u8], frame_bytes: usize) -> usize {
         let Stage::Open { outward, .. } = &mut self.stage else { return 0 };
         let (head, rest) = record.split_at_mut(HEAD_BYTES);
-        let length = ChaCha20Poly1305::encrypt_in_place(&outward.key, outward.nonce, &[], rest, frame_bytes);
+        let length =
+            ChaCha20Poly1305::encrypt_in_place(&outward.key, outward.nonce, &[], rest, frame_bytes);
         let [low, high] = (length as u16).to_le_bytes();
         head.copy_from_slice(&[START, low, high, frame::length_check(length), outward.nonce as u8]);
         outward.nonce += 1;
@@ -206,7 +212,8 @@ impl Tunnel {
         let key = Some(own.key.0.clone());
         let ephemeral = Some(random_bytes(own.random));
         let state = Handshake::new(noise_xx(), is_initiator, PROLOGUE, key, ephemeral, None, None);
-        self.stage = Stage::Shaking { state, first: first.unwrap_or_default(), is_first_due: is_initiator };
+        self.stage =
+            Stage::Shaking { state, first: first.unwrap_or_default(), is_first_due: is_initiator };
     }
 
     /// Reads a message of the handshake, and says whether it was the one that was due, and sound.
@@ -261,9 +268,13 @@ impl Tunnel {
         let Stage::Shaking { state, .. } = &self.stage else { return };
         let (true, Some(their_key)) = (state.completed(), state.get_rs()) else { return };
         let (from_initiator, to_initiator) = state.get_ciphers();
-        let ciphers =
-            if state.get_is_initiator() { [from_initiator, to_initiator] } else { [to_initiator, from_initiator] };
-        let [outward, inward] = ciphers.map(|cipher| Direction { key: cipher.extract().0, nonce: 0 });
+        let ciphers = if state.get_is_initiator() {
+            [from_initiator, to_initiator]
+        } else {
+            [to_initiator, from_initiator]
+        };
+        let [outward, inward] =
+            ciphers.map(|cipher| Direction { key: cipher.extract().0, nonce: 0 });
         self.stage = Stage::Open { outward, inward, their_key: PublicKey(their_key) };
     }
 }
@@ -276,7 +287,8 @@ mod tests {
 
     /// Two tunnels that have finished their handshake.
     fn pair() -> [Tunnel; 2] {
-        let keys = [1, 2].map(|byte| OwnKey { key: PrivateKey::from_bytes(&[byte; 32]), random: || 7 });
+        let keys =
+            [1, 2].map(|byte| OwnKey { key: PrivateKey::from_bytes(&[byte; 32]), random: || 7 });
         let mut tunnels = [Tunnel::default(), Tunnel::default()];
         tunnels[0].decide(true);
         for from in [0, 1, 0] {
@@ -296,7 +308,8 @@ mod tests {
     }
 
     fn opens(tunnel: &mut Tunnel, mut record: [u8; 32], noisy: bool) -> bool {
-        let opening = tunnel.open_record(&mut record, &LinkOptions { noisy, ..LinkOptions::default() });
+        let opening =
+            tunnel.open_record(&mut record, &LinkOptions { noisy, ..LinkOptions::default() });
         tunnel.consume(record.len());
         matches!(opening, Opening::Found(Front::Used(HEAD_BYTES))) && record[HEAD_BYTES] == 9
     }

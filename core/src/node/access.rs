@@ -64,7 +64,11 @@ impl Node<'_> {
         if peer == self.name() {
             return Err(Error::Invalid(Argument::OwnName));
         }
-        require(&mut self.access.credentials)?.stage(&mut self.store, Subject::Peer(peer.as_str()), change)?;
+        require(&mut self.access.credentials)?.stage(
+            &mut self.store,
+            Subject::Peer(peer.as_str()),
+            change,
+        )?;
         admission::review_sessions(&self.access, &mut self.links, None, self.queues.now);
         self.directory.note_peer_decided();
         Ok(())
@@ -123,7 +127,11 @@ impl Node<'_> {
     /// again. What waits for the peer stays.
     pub fn revoke(&mut self, peer: &NodeName) -> Result<(), Error> {
         let held = self.links.peers.named(peer.as_str()).and_then(|peer| self.session_key(peer));
-        let key = self.peer_access(peer).key.or(held).or_else(|| self.directory.key_of(peer.as_str())?.ok());
+        let key = self
+            .peer_access(peer)
+            .key
+            .or(held)
+            .or_else(|| self.directory.key_of(peer.as_str())?.ok());
         self.decide(peer, |row| {
             row.finish_joining();
             row.key = key;
@@ -137,7 +145,8 @@ impl Node<'_> {
     /// If the configuration or the directory would still admit the peer, its permissions stay too,
     /// since the default ones may be wider.
     pub fn unpair(&mut self, peer: &NodeName) -> Result<(), Error> {
-        let may_be_admitted = self.access.configured(peer.as_str()).is_some() || self.directory.is_in_use();
+        let may_be_admitted =
+            self.access.configured(peer.as_str()).is_some() || self.directory.is_in_use();
         self.decide(peer, |row| {
             row.undo_joining();
             row.digest = None;
@@ -221,7 +230,10 @@ impl Node<'_> {
         let target = self.target(address, &mut found)?;
         if !target.is_local() {
             let peer = self.links.peers.named(target.node).and_then(|peer| self.peer_name(peer));
-            return Ok((address.node().or(peer).map_or("", NodeName::as_str), address.queue().as_str()));
+            return Ok((
+                address.node().or(peer).map_or("", NodeName::as_str),
+                address.queue().as_str(),
+            ));
         }
         let catalogue = &mut self.queues.catalogue;
         let queue = catalogue.look_up(target).and_then(|id| catalogue.get(id));

@@ -35,9 +35,13 @@ impl<'a> Layer<'a> for Directory<'a> {
 
     fn narrate(bytes: &mut &[u8], say: &mut dyn FnMut(Arguments)) -> Result<(), Error> {
         match take_record(bytes)? {
-            DirectoryRecord::Put { id, kind: 0, .. } => say(format_args!("delete {id} from the directory")),
+            DirectoryRecord::Put { id, kind: 0, .. } => {
+                say(format_args!("delete {id} from the directory"))
+            }
             DirectoryRecord::Put { id, .. } => say(format_args!("put {id} in the directory")),
-            DirectoryRecord::Claimed(claim) => say(format_args!("take {} for the PSC of {}", claim.psc, claim.site)),
+            DirectoryRecord::Claimed(claim) => {
+                say(format_args!("take {} for the PSC of {}", claim.psc, claim.site))
+            }
             _ => {}
         }
         Ok(())
@@ -75,10 +79,12 @@ impl DirectoryTraffic for Directory<'_> {
             && room >= Self::FRAME_BYTES_MIN
             && used < BYTES_PER_CALL
         {
-            let is_first = !core::mem::replace(&mut node.links.table[link].session.has_asked_directory, true);
+            let is_first =
+                !core::mem::replace(&mut node.links.table[link].session.has_asked_directory, true);
             let frame = &mut out[used..];
             let (directory, mut port) = node.directory_and_port();
-            let length = directory.give(peer, is_first, &mut frame[PREFIX_BYTES + 1..][..room], &mut port);
+            let length =
+                directory.give(peer, is_first, &mut frame[PREFIX_BYTES + 1..][..room], &mut port);
             if length == 0 {
                 break;
             }

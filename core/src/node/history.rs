@@ -26,7 +26,9 @@ impl<'a> Layer<'a> for History<'a> {
 
     fn narrate(bytes: &mut &[u8], say: &mut dyn FnMut(Arguments)) -> Result<(), Error> {
         match take_record(bytes)? {
-            HistoryRecord::Written { samples, .. } => say(format_args!("record history, up to sample {samples}")),
+            HistoryRecord::Written { samples, .. } => {
+                say(format_args!("record history, up to sample {samples}"))
+            }
             HistoryRecord::Removed { .. } => say(format_args!("forget a destination")),
             _ => {}
         }

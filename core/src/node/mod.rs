@@ -4,37 +4,49 @@
 //! has the turn. `frames.rs` hands each frame of a link to its part. The other files are the public
 //! methods, by subject, and each only passes its call on.
 
+#[cfg(feature = "keys")]
+mod access;
 mod audit;
 mod config;
+#[cfg(feature = "directory")]
+mod directory;
 mod frames;
 mod health;
+#[cfg(feature = "history")]
+mod history;
+#[cfg(feature = "keys")]
+mod idempotency;
 mod layer;
 mod links;
+#[cfg(feature = "files")]
+mod lqs;
 mod memory;
 mod mount;
 mod narrate;
 mod queues;
 mod receive;
 mod retry;
+#[cfg(feature = "keys")]
+mod security;
 mod send;
 mod time;
 mod transactions;
 mod unconfirmed;
 
 cfg_select! {
-    feature = "files" => { use crate::queue::lqs::Lqs; mod lqs; }
+    feature = "files" => { use crate::queue::lqs::Lqs; }
     _ => { type Lqs = layer::Absent; }
 }
 cfg_select! {
-    feature = "keys" => { use crate::access::Access; mod access; mod idempotency; mod security; }
+    feature = "keys" => { use crate::access::Access; }
     _ => { type Access<'a> = layer::Absent; }
 }
 cfg_select! {
-    feature = "history" => { use crate::history::History; mod history; }
+    feature = "history" => { use crate::history::History; }
     _ => { type History<'a> = layer::Absent; }
 }
 cfg_select! {
-    feature = "directory" => { use crate::directory::Directory; mod directory; }
+    feature = "directory" => { use crate::directory::Directory; }
     _ => { type Directory<'a> = layer::Absent; }
 }
 

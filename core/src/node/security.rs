@@ -120,7 +120,15 @@ impl<'a> LinkSecurity for Access<'a> {
         tail: &[u8],
     ) -> Result<Result<Grounds, LinkError>, Error> {
         let Node { access, links, store, directory, queues, .. } = node;
-        let verdict = if admission::redeem_invitation(access, links, store, id, name.as_str(), tail, queues.now)? {
+        let verdict = if admission::redeem_invitation(
+            access,
+            links,
+            store,
+            id,
+            name.as_str(),
+            tail,
+            queues.now,
+        )? {
             let listed = || directory.key_of_caller(name, queues.now);
             admission::authenticate(access, &links.table[id], name.as_str(), listed)
         } else {
@@ -138,21 +146,34 @@ impl<'a> LinkSecurity for Access<'a> {
     }
 
     #[inline]
-    fn denial(node: &mut Node, link: LinkId, peer: PeerId, data: &Data, chunk: &[u8]) -> Option<Trouble> {
+    fn denial(
+        node: &mut Node,
+        link: LinkId,
+        peer: PeerId,
+        data: &Data,
+        chunk: &[u8],
+    ) -> Option<Trouble> {
         if node.links.table[link].session.grounds == Grounds::TrustedLink {
             return None;
         }
         let Node { access, links, queues, history, .. } = node;
-        let purpose = |origin: &str, is_local| Forwarding::purpose(history, origin, chunk, is_local);
+        let purpose =
+            |origin: &str, is_local| Forwarding::purpose(history, origin, chunk, is_local);
         permission::denial(access, links, &mut queues.catalogue, peer, data.envelope, purpose)
     }
 }
 
 /// Adds records to the `used` bytes in `out`, and returns how many bytes that makes.
-fn write_records(node: &mut Node, id: LinkId, out: &mut [u8], mut used: usize) -> Result<usize, Error> {
+fn write_records(
+    node: &mut Node,
+    id: LinkId,
+    out: &mut [u8],
+    mut used: usize,
+) -> Result<usize, Error> {
     loop {
         let terms = &node.links.table[id].session.terms;
-        let frames_max = (terms.frame_bytes as usize).clamp(FRAME_BYTES_MIN, FRAME_BYTES_MAX - RECORD_BYTES);
+        let frames_max =
+            (terms.frame_bytes as usize).clamp(FRAME_BYTES_MIN, FRAME_BYTES_MAX - RECORD_BYTES);
         let record = &mut out[used..];
         let room = record.len().saturating_sub(RECORD_BYTES).min(frames_max);
         // A short record would cut frames short that the next call can send whole.
