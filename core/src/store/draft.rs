@@ -10,7 +10,6 @@ use super::segments::Segments;
 use super::writer::WRITE_UNIT_MAX;
 use crate::deadline::Deadline;
 use crate::format::message::payload_start;
-use crate::ids::FileId;
 use crate::{Argument, Error};
 
 #[derive(Clone, Debug)]
@@ -81,7 +80,7 @@ impl Draft {
 
     /// Lets go of the draft's space. The draft belongs to no file from then on.
     pub(super) fn release(&mut self, segments: &mut Segments) {
-        let file = core::mem::replace(&mut self.location.footprint.file, FileId::default());
+        let file = core::mem::take(&mut self.location.footprint.file);
         if let Some(file) = segments.manifest.files.find_mut(file) {
             file.drafts -= 1;
             segments.manifest.needs_upkeep = true;

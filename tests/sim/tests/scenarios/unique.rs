@@ -269,7 +269,10 @@ fn a_power_cut_at_any_write_leaves_an_id_with_its_message_so_a_retry_gives_one()
             let known = remembered(&mut machine);
             let held = machine.drain("q");
             assert_eq!(known.last().map_or(0, |last| last + 1), held.len(), "cut {cut}");
-            assert!(held.len() >= done * 4 && (!together || held.len() % 4 == 0), "cut {cut}");
+            assert!(
+                held.len() >= done * 4 && (!together || held.len().is_multiple_of(4)),
+                "cut {cut}"
+            );
             workload(&mut machine, together, &mut done).unwrap();
             assert_eq!(
                 [held, machine.drain("q")].concat(),

@@ -13,7 +13,7 @@ fn fill(world: &mut World, first: usize, size: usize) -> usize {
     while refusals < 100 {
         match world.machines[WELL].record(&readings(next..next + size)) {
             Ok(()) => {
-                next = next + size;
+                next += size;
                 refusals = 0;
             }
             Err(Error::StoreFull) => refusals += 1,
