@@ -4,6 +4,8 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
+// With tags of a whole word, each `?` is shorter on a 32-bit processor: 2 KiB in all.
+#[repr(u32)]
 pub enum Error {
     /// Call [`Node::work`](crate::Node::work) and try again, as
     /// [`Node::retry`](crate::Node::retry) does.
@@ -103,6 +105,7 @@ pub enum Error {
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages say it")]
+#[repr(u32)]
 pub enum Argument {
     #[error("the storage's geometry is outside the ranges that a store can use")]
     Geometry,
@@ -167,6 +170,7 @@ pub enum Argument {
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages say it")]
+#[repr(u32)]
 pub enum Encoding {
     #[error("a frame from a peer")]
     Frame,
@@ -183,6 +187,7 @@ pub enum Encoding {
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each is named after its field of Memory")]
+#[repr(u32)]
 pub enum Limit {
     #[error("buffer space")]
     Buffers,

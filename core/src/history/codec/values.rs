@@ -8,20 +8,38 @@ use super::scale::{Form, PLACES_BEFORE, Scale};
 
 const RECENT: usize = 64;
 
-/// The latest values of all series, the newest first.
+/// The latest values of all series. The newest has rank 0.
 struct Recent {
+    /// A ring, so that a new value moves no other.
     values: [u64; RECENT],
+    newest: usize,
     /// Whether a value is among them, by how its series' last two were coded.
     found: [BitModel; 16],
     ranks: Numbers,
 }
 
 impl Recent {
-    /// Puts a value first, in place of the one at `rank`.
     #[inline]
-    fn promote(&mut self, bits: u64, rank: usize) {
-        self.values.copy_within(..rank, 1);
-        self.values[0] = bits;
+    fn at(&mut self, rank: usize) -> &mut u64 {
+        &mut self.values[(self.newest + rank) % RECENT]
+    }
+
+    /// Adds a value as the newest, and forgets the oldest.
+    #[inline]
+    fn push(&mut self, bits: u64) {
+        self.newest = (self.newest + RECENT - 1) % RECENT;
+        *self.at(0) = bits;
+    }
+
+    /// Makes the value at `rank` the newest, and returns that value.
+    #[inline]
+    fn promote(&mut self, rank: usize) -> u64 {
+        let bits = *self.at(rank);
+        for older in (1..rank + 1).rev() {
+            *self.at(older) = *self.at(older - 1);
+        }
+        *self.at(0) = bits;
+        bits
     }
 }
 
@@ -90,6 +108,7 @@ impl Values {
             repeated: [BitModel::leaning(30, 0); 16],
             recent: Recent {
                 values: [0; RECENT],
+                newest: 0,
                 found: [BitModel::leaning(15, 0); 16],
                 ranks: Numbers::new(),
             },
@@ -165,13 +184,12 @@ impl Values {
             let miss = if run.plan.corrected { bit_length(scale.miss(bits)) } else { 0 };
             let reach =
                 1 << (size + miss + u32::from(is_first)).saturating_sub(1).min(RECENT.ilog2());
-            rank = self.recent.values[..reach].iter().position(|recent| *recent == bits);
+            rank = (0..reach).find(|rank| *self.recent.at(*rank) == bits);
         }
         let way = if may_recur && coder.bit(&mut self.recent.found[ways], rank.is_some()) {
             let rank =
                 self.recent.ranks.unsigned(coder, rank.unwrap_or(0) as u64) as usize % RECENT;
-            run.bits = self.recent.values[rank];
-            self.recent.promote(run.bits, rank);
+            run.bits = self.recent.promote(rank);
             integer = scale.integer(run.bits).unwrap_or(run.integer);
             way::RECENT
         } else {
@@ -182,7 +200,7 @@ impl Values {
             };
             run.bits = self.correct(coder, run, scale.bits(integer), bits);
             if may_recur {
-                self.recent.promote(run.bits, RECENT - 1);
+                self.recent.push(run.bits);
             }
             way::GUESSED
         };
