@@ -72,6 +72,7 @@ impl Keyed for Destination {
 
 impl Destination {
     /// A destination that sends what is pending at once, until it is configured.
+    #[inline(never)]
     pub(super) fn new(id: u32, to: NodeName, start: Progress) -> Self {
         Self {
             id,

@@ -1,6 +1,6 @@
 //! All that depends on the board: here Arm's MPS2 AN386, as QEMU emulates it.
 //!
-//! It has no NOR flash and no random number generator, so semihosting stands in for both: the flash
+//! The board has no NOR flash and no random number generator, so semihosting stands in for both: the flash
 //! is the host's file `flash.bin`. To port the appliance, replace this file and `memory.x`.
 
 use core::cell::{Cell, RefCell};
@@ -51,20 +51,16 @@ pub fn milliseconds() -> u64 {
 
 /// 64 random bits. A real board reads its hardware generator.
 pub fn random() -> u64 {
-    let (file, mut bytes) = (defmt::unwrap!(open(c"/dev/urandom", nr::open::R_BINARY)), [0_u8; 8]);
-    // SAFETY: the host writes at most 8 bytes into `bytes`.
-    let failed = unsafe { syscall!(READ, file, bytes.as_mut_ptr(), 8) | syscall!(CLOSE, file) };
-    defmt::assert!(failed == 0);
+    let mut bytes = [0; 8];
+    read_file(c"/dev/urandom", &mut bytes);
     u64::from_le_bytes(bytes)
 }
 
 /// What the factory wrote: the device's private key, and its gateway's public key. A real board
 /// keeps them in memory that is locked against reading from outside. Here it is `keys.bin`.
 pub fn keys() -> [[u8; 32]; 2] {
-    let (file, mut keys) = (defmt::unwrap!(open(c"keys.bin", nr::open::R_BINARY)), [[0; 32]; 2]);
-    // SAFETY: the host writes at most 64 bytes into `keys`.
-    let failed = unsafe { syscall!(READ, file, keys.as_mut_ptr(), 64) | syscall!(CLOSE, file) };
-    defmt::assert!(failed == 0);
+    let mut keys = [[0; 32]; 2];
+    read_file(c"keys.bin", keys.as_flattened_mut());
     keys
 }
 
@@ -157,8 +153,17 @@ impl embedded_io::Write for Uart {
 
 fn open(name: &CStr, mode: usize) -> Option<usize> {
     // SAFETY: the host only reads `name`.
-    Some(unsafe { syscall!(OPEN, name.as_ptr(), mode, name.count_bytes()) })
-        .filter(|file| *file != usize::MAX)
+    let file = unsafe { syscall!(OPEN, name.as_ptr(), mode, name.count_bytes()) };
+    if file == usize::MAX { None } else { Some(file) }
+}
+
+/// Fills `buffer` from the start of one of the host's files.
+fn read_file(name: &CStr, buffer: &mut [u8]) {
+    let file = defmt::unwrap!(open(name, nr::open::R_BINARY));
+    // SAFETY: the host writes at most `buffer.len()` bytes into `buffer`.
+    let failed =
+        unsafe { syscall!(READ, file, buffer.as_mut_ptr(), buffer.len()) | syscall!(CLOSE, file) };
+    defmt::assert!(failed == 0);
 }
 
 /// 1 MiB of NOR flash, with 4 KiB blocks and 4-byte writes.
@@ -176,11 +181,9 @@ impl ReadNorFlash for Flash {
         buffer.fill(0xFF);
         // SAFETY: the host writes at most `buffer.len()` bytes into `buffer`.
         unsafe {
-            (
-                syscall!(SEEK, self.0, offset),
-                syscall!(READ, self.0, buffer.as_mut_ptr(), buffer.len()),
-            )
-        };
+            syscall!(SEEK, self.0, offset);
+            syscall!(READ, self.0, buffer.as_mut_ptr(), buffer.len());
+        }
         Ok(())
     }
 

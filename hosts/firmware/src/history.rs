@@ -1,6 +1,6 @@
 //! Recording samples, which the node compresses and forwards to the hub.
 //!
-//! The device has no time of day, so they carry its uptime. The node dates them once a gateway has
+//! The device has no time of day, so samples carry its uptime. The node dates them once a gateway has
 //! told it the time.
 
 use core::mem::MaybeUninit;
@@ -9,35 +9,38 @@ use defmt::{info, unwrap, warn};
 use postroad_core::history::{
     Batch, Destination, Forward, RecordOptions, Row, Sample, Series, Value,
 };
-use postroad_core::{Error, Memory, Sequence};
+use postroad_core::{Config, Error, Memory, Sequence};
 
 use crate::{Appliance, HUB, READING_INTERVAL_MS, board, fill, lend, node};
 
 /// Scans are numbered as this producer's writes, so the node remembers the last across restarts.
 const PRODUCER: u64 = 2;
-/// This is short so that a test sees many messages. On a cellular link it would be minutes.
+/// The interval is short so that a test sees many messages. On a cellular link it would be minutes.
 const INTERVAL_MS: u64 = 1000;
-/// The oldest make way beyond this, as a gap. That many of the largest take half of the flash.
+/// Beyond this many messages the oldest make way, as a gap. So many of the largest messages take
+/// half of the flash.
 const BACKLOG_MAX: u64 = 400;
 const MESSAGE_BYTES: usize = 1024;
 
-pub(crate) fn destinations() -> &'static [Forward] {
+/// Names the hub as the destination of samples.
+pub(crate) fn configure(config: &mut Config<'static>) {
     let destinations = lend!(1, Forward);
     let hub = &mut destinations[0];
-    (hub.to, hub.interval_ms, hub.backlog_max) = (node(HUB), Some(INTERVAL_MS), Some(BACKLOG_MAX));
-    destinations
+    hub.to = node(HUB);
+    hub.interval_ms = Some(INTERVAL_MS);
+    hub.backlog_max = Some(BACKLOG_MAX);
+    config.forward = destinations;
 }
 
-/// A message holds as many samples as there are rows, so more rows compress better.
-pub(crate) fn with_room(mut memory: Memory<'static>) -> Memory<'static> {
+/// Adds history's memory. A message holds as many samples as there are rows, so more rows compress
+/// better.
+pub(crate) fn lend_memory(memory: &mut Memory<'static>) {
     memory.history.batch = Batch::new(lend!(256, Row), lend!(16, Series), lend!(256, u8));
     memory.history.buffer = lend!(MESSAGE_BYTES, u8);
     memory.history.destinations = lend!(2, Destination);
-    memory
 }
 
 /// Runs the appliance, with its readings as samples.
-#[inline(always)]
 pub fn record_history() -> ! {
     let (flash, uart) = board::init();
     let mut appliance = Appliance::new(flash, uart);
@@ -56,10 +59,12 @@ pub fn record_history() -> ! {
 }
 
 impl Appliance {
-    /// Records one scan of the points. Once this has logged it, it reaches the hub or is in a gap.
+    /// Records one scan of the points. A scan that is logged reaches the hub or is in a gap.
     pub fn scan(&mut self, pressure_kpa: u32) -> Result<(), Error> {
-        let (number, mut options) = (self.node.last_sent(PRODUCER) + 1, RecordOptions::default());
-        (options.uptime, options.sequence) = (true, Some(Sequence { producer: PRODUCER, number }));
+        let number = self.node.last_sent(PRODUCER) + 1;
+        let mut options = RecordOptions::default();
+        options.uptime = true;
+        options.sequence = Some(Sequence { producer: PRODUCER, number });
         let uptime = board::milliseconds().cast_signed() * 1_000_000;
         let samples = [
             Sample::new("scan", uptime, Value::Integer(number.cast_signed())),

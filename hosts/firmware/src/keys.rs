@@ -1,4 +1,4 @@
-//! The keys that the factory gave the device. It talks to its gateway and to nobody else.
+//! The keys that the factory gave the device. The device talks to its gateway and to nobody else.
 
 use core::mem::MaybeUninit;
 
@@ -8,8 +8,10 @@ use crate::{GATEWAY, board, fill, lend, node};
 
 #[inline(never)]
 pub(crate) fn provide(settings: &mut Settings<'static>) {
-    let ([own, gateway], trusted) = (board::keys(), lend!(1, Trusted));
-    (trusted[0].name, trusted[0].key) = (node(GATEWAY), PublicKey(gateway));
+    let [own, gateway] = board::keys();
+    let trusted = lend!(1, Trusted);
+    trusted[0].name = node(GATEWAY);
+    trusted[0].key = PublicKey(gateway);
     let own = cortex_m::singleton!(: PrivateKey = PrivateKey::from_bytes(&own)).unwrap();
     settings.own = Some((own, board::random));
     settings.trusted = trusted;

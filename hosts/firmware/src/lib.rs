@@ -2,7 +2,8 @@
 //! commands from a queue. No `std` and no allocator.
 //!
 //! `bin/appliance.rs` runs it in a plain loop, and `bin/embassy.rs` in Embassy tasks.
-//! `bin/historian.rs` forwards samples instead, and `bin/sealed.rs` encrypts them too. Only [`board`] knows the hardware.
+//! `bin/historian.rs` forwards samples instead, and `bin/sealed.rs` encrypts them too. Only
+//! [`board`] knows the hardware.
 
 #![no_std]
 
@@ -39,7 +40,7 @@ const READINGS: &str = "readings";
 const COMMANDS: &str = "commands";
 /// Readings are numbered as this producer's sends, so the node remembers the last across restarts.
 const PRODUCER: u64 = 1;
-/// How many parts the flash is cut into. It must not change once a device holds data.
+/// How many parts the flash is cut into. The number must not change once a device holds data.
 const SEGMENTS: usize = 32;
 /// Enough small messages to be worth compacting a segment for.
 const DISCARDS_PER_REFUSAL: usize = 64;
@@ -62,24 +63,27 @@ macro_rules! lend {
 #[cfg(any(feature = "history", feature = "keys"))]
 use lend;
 
-/// Likewise, a [`Memory`] with these fields. One static for all of them is less code.
+/// A [`Memory`] with static tables of these rows. One static for all of them takes less code than
+/// `lend!` for each. It may run only once.
 macro_rules! static_memory {
     ($($field:ident: [$row:ty; $count:expr],)*) => {{
-        struct Rows {
+        struct Tables {
             $($field: [MaybeUninit<$row>; $count],)*
         }
-        let rows = cortex_m::singleton!(: Rows = Rows {
-            $($field: [const { MaybeUninit::uninit() }; _],)*
-        });
-        let (rows, mut memory) = (rows.unwrap(), Memory::default());
-        $(memory.$field = fill(&mut rows.$field);)*
+        let tables = cortex_m::singleton!(: MaybeUninit<Tables> = MaybeUninit::uninit()).unwrap();
+        // SAFETY: every field is an array of `MaybeUninit`, which needs no initial value.
+        let tables = unsafe { tables.assume_init_mut() };
+        let mut memory = Memory::default();
+        $(memory.$field = fill(&mut tables.$field);)*
         memory
     }};
 }
 
 /// Fills rows where they lie, so that no table is ever on the stack.
 fn fill<T: Default>(rows: &'static mut [MaybeUninit<T>]) -> &'static mut [T] {
-    rows.iter_mut().for_each(|row| _ = row.write(T::default()));
+    for row in rows.iter_mut() {
+        row.write(T::default());
+    }
     // SAFETY: every row has just been written.
     unsafe { rows.assume_init_mut() }
 }
@@ -87,14 +91,15 @@ fn fill<T: Default>(rows: &'static mut [MaybeUninit<T>]) -> &'static mut [T] {
 /// All the memory that the node uses, whatever the backlog.
 #[inline(never)]
 fn memory() -> Memory<'static> {
-    static_memory! {
+    #[allow(unused_mut, reason = "only history adds to the memory")]
+    let mut memory = static_memory! {
         log_buffer: [u8; 512],
         write_buffer: [u8; 64],
         read_buffer: [u8; 320],
         // The log and the checkpoints take four segments, and the rest are message files.
         files: [slot::File; SEGMENTS - 4],
         // Dead letters, commands, and the readings' outgoing queue.
-        // History has one here and one for the hub.
+        // History has one queue here and one for the hub.
         queues: [slot::Queue; 3 + 2 * HISTORY],
         // Commands may come at any of the eight priorities. History has two here and three outgoing.
         lanes: [slot::Lane; 10 + 5 * HISTORY],
@@ -105,7 +110,10 @@ fn memory() -> Memory<'static> {
         peers: [slot::Peer; 2],
         links: [slot::Link; 1],
         outbound: [slot::Outbound; 2 + 3 * HISTORY],
-    }
+    };
+    #[cfg(feature = "history")]
+    history::lend_memory(&mut memory);
+    memory
 }
 
 fn node(name: &str) -> NodeName {
@@ -142,18 +150,16 @@ impl Appliance {
         let routes = lend!(1, Route);
         routes[0].via = node(GATEWAY);
         let mut config = Config::default();
-        (config.name, config.routes) = (Some(node(NAME)), routes);
+        config.name = Some(node(NAME));
+        config.routes = routes;
+        #[cfg(feature = "history")]
+        history::configure(&mut config);
         #[cfg(feature = "keys")]
         keys::provide(&mut config.keys);
         let (input, output) = lend!(2 * LINE_BYTES, u8).split_at_mut(LINE_BYTES);
         let mounted =
             cortex_m::singleton!(: MaybeUninit<Result<Node, Error>> = MaybeUninit::uninit())
                 .unwrap();
-        #[cfg(feature = "history")]
-        let memory = {
-            config.forward = history::destinations();
-            || history::with_room(memory())
-        };
         let mounted =
             mounted.write(Node::mount(storage, &Uptime, &mut board::random, memory(), &config));
         Self {
@@ -166,10 +172,12 @@ impl Appliance {
 
     /// Makes the queue of commands if this is the first start, and calls the gateway.
     pub fn start(&mut self) -> Result<(), Error> {
+        let name = queue(COMMANDS);
+        let mut options = QueueOptions::default();
         // A command with a time to live must not be obeyed after a power cut of unknown length.
-        let (name, mut options) = (queue(COMMANDS), QueueOptions::default());
+        options.expire_at_restart = true;
         // With a quota, commands cannot take the flash that readings need.
-        (options.expire_at_restart, options.quota.bytes) = (true, Some(16 * 1024));
+        options.quota.bytes = Some(16 * 1024);
         match self.node.retry(|node| node.create_queue(&name, options)) {
             // After damage the queue may have been made again without its properties.
             Err(Error::QueueExists) => {
@@ -183,12 +191,13 @@ impl Appliance {
         Ok(())
     }
 
-    /// Queues a reading. Once this has logged it, it reaches the hub or is a dead letter.
+    /// Queues a reading. A reading that is logged as queued reaches the hub or is a dead letter.
     pub fn record(&mut self, pressure: u32) -> Result<(), Error> {
-        let (to, number) =
-            (Address::at(node(HUB), queue(READINGS)), self.node.last_sent(PRODUCER) + 1);
-        let (mut body, mut options) = (heapless::String::<48>::new(), SendOptions::default());
+        let to = Address::at(node(HUB), queue(READINGS));
+        let number = self.node.last_sent(PRODUCER) + 1;
+        let mut body = heapless::String::<48>::new();
         unwrap!(ufmt::uwrite!(body, "reading={} pressure={}", number as u32, pressure).ok());
+        let mut options = SendOptions::default();
         options.sequence = Some(Sequence { producer: PRODUCER, number });
         match self.node.retry(|node| node.send(&to, &options, body.as_bytes())) {
             Ok(()) => {
@@ -208,7 +217,7 @@ impl Appliance {
         Ok(())
     }
 
-    /// Does a little of everything else. Returns false when it may sleep until an interrupt.
+    /// Does a little of everything else. Returns false when the device may sleep until an interrupt.
     pub fn turn(&mut self) -> Result<bool, Error> {
         self.modem.step(self.node, &mut self.line)?;
         let moved = match self.line.poll(self.node, &mut self.uart) {

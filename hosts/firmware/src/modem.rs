@@ -5,7 +5,9 @@ use postroad_embedded::Line;
 
 use crate::board;
 
-/// These are short so that a test sees many calls. On a cellular link they would be minutes.
+// These times are short so that a test sees many calls. On a cellular link they would be minutes.
+
+/// Wait this long between calls while messages wait.
 const PAUSE_MS: u32 = 1000;
 /// Call this often with nothing to send, to collect commands.
 const CHECK_IN_MS: u32 = 60_000;
@@ -26,22 +28,18 @@ pub(crate) enum Modem {
 
 impl Modem {
     pub fn step(&mut self, node: &mut Node, line: &mut Line) -> Result<(), Error> {
-        let (now, waiting, answered) =
-            (board::milliseconds() as u32, line.has_outgoing(node), line.peer(node).is_some());
+        let now = board::milliseconds() as u32;
+        let has_lasted = |since: u32, duration_ms: u32| now.wrapping_sub(since) >= duration_ms;
+        let is_answered = line.peer(node).is_some();
+        let has_outgoing = line.has_outgoing(node);
+        let sleep_ms = if has_outgoing { PAUSE_MS } else { CHECK_IN_MS };
+        let call_ms = if has_outgoing { CALL_MS_MAX } else { LINGER_MS };
         *self = match *self {
-            Self::Asleep(since)
-                if now.wrapping_sub(since) >= if waiting { PAUSE_MS } else { CHECK_IN_MS } =>
-            {
-                Self::call(node, line)?
-            }
-            Self::Calling(_) if answered => Self::Connected(now),
-            Self::Connected(_) if !answered => Self::Calling(now),
-            Self::Calling(since) if now.wrapping_sub(since) >= RING_MS => Self::hang_up(node, line),
-            Self::Connected(since)
-                if now.wrapping_sub(since) >= if waiting { CALL_MS_MAX } else { LINGER_MS } =>
-            {
-                Self::hang_up(node, line)
-            }
+            Self::Asleep(since) if has_lasted(since, sleep_ms) => Self::call(node, line)?,
+            Self::Calling(_) if is_answered => Self::Connected(now),
+            Self::Calling(since) if has_lasted(since, RING_MS) => Self::hang_up(node, line),
+            Self::Connected(_) if !is_answered => Self::Calling(now),
+            Self::Connected(since) if has_lasted(since, call_ms) => Self::hang_up(node, line),
             unchanged => unchanged,
         };
         Ok(())

@@ -12,7 +12,8 @@ unsafe extern "C" {
 /// Logs the most stack that has been used, if that has grown.
 pub(crate) fn log_peak() {
     static LOGGED: AtomicUsize = AtomicUsize::new(0);
-    let (mut lowest, top) = (&raw const _stack_end, &raw const _stack_start);
+    let top = &raw const _stack_start;
+    let mut lowest = &raw const _stack_end;
     // SAFETY: the linker's symbols bound the stack, and the scan stops at the first word in use.
     while lowest < top && unsafe { lowest.read_volatile() } == PAINT {
         lowest = lowest.wrapping_add(1);

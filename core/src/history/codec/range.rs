@@ -23,17 +23,18 @@ const RATES: [u16; MEMORY] = {
 /// The probability of one decision. It starts as the mean of what has been seen, since messages are
 /// short.
 #[derive(Clone, Copy)]
+#[repr(align(4))]
 pub(super) struct BitModel {
     /// The chance of a one, in 65,536ths. It never reaches either end.
     one: u16,
-    seen: u8,
+    seen: u16,
 }
 
 impl BitModel {
     pub const EVEN: Self = Self::leaning(50, 0);
 
-    /// BitModel that are held as firmly as if `seen` bits had shown them.
-    pub const fn leaning(percent: u32, seen: u8) -> Self {
+    /// Odds that are held as firmly as if `seen` bits had shown them.
+    pub const fn leaning(percent: u32, seen: u16) -> Self {
         Self { one: (percent * 65_536 / 100) as u16, seen }
     }
 
@@ -48,7 +49,7 @@ impl BitModel {
         let one = i32::from(self.one);
         let target = if bit { 65_472 } else { 64 };
         self.one = (one + (((target - one) * i32::from(RATES[seen])) >> 16)) as u16;
-        self.seen = seen as u8 + 1;
+        self.seen = seen as u16 + 1;
     }
 }
 
