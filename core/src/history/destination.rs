@@ -43,7 +43,6 @@ impl Readers {
 
 /// Room for one destination. A destination that is taken out of the settings is given what was
 /// pending, and then [stopped](super::StoppedDestination). Its queue drains as any does.
-#[derive(Default)]
 pub struct Destination {
     id: u32,
     settings: Forward,
@@ -70,8 +69,15 @@ impl Keyed for Destination {
     }
 }
 
+impl Default for Destination {
+    fn default() -> Self {
+        Self::new(0, NodeName::default(), Progress::default())
+    }
+}
+
 impl Destination {
     /// A destination that sends what is pending at once, until it is configured.
+    // One copy of this code serves both an empty table and a new row.
     #[inline(never)]
     pub(super) fn new(id: u32, to: NodeName, start: Progress) -> Self {
         Self {
@@ -80,7 +86,11 @@ impl Destination {
             cursor: Cursor::new(id, start),
             backlog: Backlog::new(id),
             stoppage: Stoppage::new(id, Phase::Forwarding, Extent::default()),
-            ..Self::default()
+            is_configured: false,
+            schedule: Schedule::default(),
+            is_reset_sent: false,
+            blocked: None,
+            blocked_until: Deadline::NEVER,
         }
     }
 

@@ -82,7 +82,6 @@ pub(super) struct Partial {
 
 /// Room for one other node that is configured, has connected, or has messages waiting. A node that
 /// is none of these any longer, and has no streams, is forgotten when the room is needed.
-#[derive(Default)]
 pub struct Peer {
     id: PeerId,
     pub(crate) name: NodeName,
@@ -113,9 +112,37 @@ pub struct Peer {
     pub(super) paid_at_us: u64,
 }
 
+impl Default for Peer {
+    fn default() -> Self {
+        Self::new(PeerId::default(), NodeName::default())
+    }
+}
+
 impl Peer {
+    // One copy of this code serves both an empty table and a new row.
+    #[inline(never)]
     pub(super) fn new(id: PeerId, name: NodeName) -> Self {
-        Self { id, name, ..Self::default() }
+        Self {
+            id,
+            name,
+            policy: PeerPolicy::default(),
+            listing: Listing::default(),
+            is_configured: false,
+            seen: None,
+            is_seen_unlogged: false,
+            has_restarted: false,
+            met_before: 0,
+            reset: None,
+            link: None,
+            is_up: false,
+            failed_dials: 0,
+            progress_at: None,
+            partial: None,
+            troubles: Troubles::default(),
+            waits: Waits::default(),
+            watch: PeerWatch::default(),
+            paid_at_us: 0,
+        }
     }
 
     pub(crate) fn id(&self) -> PeerId {

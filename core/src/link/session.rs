@@ -159,7 +159,6 @@ impl Outflow {
     }
 }
 
-#[derive(Default)]
 pub(crate) struct Session {
     state: State,
     /// The other side's nonce, or zero.
@@ -177,6 +176,27 @@ pub(crate) struct Session {
     pub(super) inflow: Inflow,
     pub(super) outflow: Outflow,
     pub(super) reports: ReportExchange,
+}
+
+impl Default for Session {
+    // One copy of this code serves an empty table, a new link and a new session.
+    #[inline(never)]
+    fn default() -> Self {
+        Self {
+            state: State::Greeting,
+            their_nonce: 0,
+            epoch: 0,
+            terms: Terms::default(),
+            grounds: Grounds::default(),
+            due: Due::default(),
+            has_asked_directory: false,
+            frames_sent: 0,
+            frames_received: 0,
+            inflow: Inflow::default(),
+            outflow: Outflow::default(),
+            reports: ReportExchange::default(),
+        }
+    }
 }
 
 impl Session {

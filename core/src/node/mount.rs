@@ -88,7 +88,7 @@ impl<'a> Node<'a> {
         // would be a tenth of a device's RAM.
         let mut mounted = Self::assemble(storage, clock, &mut memory);
         if let Ok(node) = &mut mounted
-            && let Err(error) = node.start(entropy, config)
+            && let Err(error) = node.start(clock, entropy, config)
         {
             mounted = Err(error);
         }
@@ -119,7 +119,7 @@ impl<'a> Node<'a> {
     }
 
     #[inline(never)]
-    fn start(&mut self, entropy: &mut dyn Entropy, config: &Config<'a>) -> Result<(), Error> {
+    fn start(&mut self, clock: &dyn Clock, entropy: &mut dyn Entropy, config: &Config<'a>) -> Result<(), Error> {
         let random = entropy.random();
         self.links.backoff.seed = random as u32;
         if let Some(dedup) = &mut self.queues.optional.dedup {
@@ -132,7 +132,7 @@ impl<'a> Node<'a> {
         }
         self.take_name(config)?;
         self.configure(config)?;
-        self.resume_time();
+        self.resume_time(clock.wall());
 
         self.lqs.read_all(&mut self.queues.catalogue, &mut self.store, &recovered);
         self.queues.after_recovery(&mut self.store)?;

@@ -9,9 +9,9 @@ use crate::{ClockChange, Event, WallTime};
 
 impl Node<'_> {
     /// Sets the running time after recovery. The mount's checkpoints make the outcome durable.
-    pub(super) fn resume_time(&mut self) {
+    pub(super) fn resume_time(&mut self, wall: WallTime) {
         let RecordedTime { running_ms, anchor } = self.store.recorded_time();
-        let resumed = self.queues.timeline.resume(running_ms, anchor, trusted(self.clock.wall()));
+        let resumed = self.queues.timeline.resume(running_ms, anchor, trusted(wall));
         self.time_offset = resumed.now.wrapping_sub(self.clock.monotonic_ms());
         self.read_clocks();
         self.store.set_time(RecordedTime { running_ms: resumed.now, ..self.time_to_record() });

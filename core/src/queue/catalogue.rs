@@ -22,7 +22,7 @@ const DEFINITION_BYTES: usize = 24;
 const OVERESTIMATE_BYTES: usize = 16;
 
 /// Room for one queue: a local one, the dead-letter queue, or the outgoing queue for a remote one.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Queue {
     id: QueueId,
     /// MSMQ's hash of the queue's path.
@@ -45,7 +45,31 @@ pub struct Queue {
     hints: [u16; 8],
 }
 
+impl Default for Queue {
+    fn default() -> Self {
+        Self::new(QueueId::default())
+    }
+}
+
 impl Queue {
+    // One copy of this code serves both an empty table and a new row.
+    #[inline(never)]
+    fn new(id: QueueId) -> Self {
+        Self {
+            id,
+            hash: 0,
+            node: NodeName::default(),
+            name: QueueName::default(),
+            settings: Settings::default(),
+            reserved: Usage::default(),
+            reach_extension: 0,
+            purged_so_far: 0,
+            is_lqs_stale: false,
+            is_edited: false,
+            hints: [0; _],
+        }
+    }
+
     pub(crate) fn id(&self) -> QueueId {
         self.id
     }
@@ -434,7 +458,7 @@ impl<'a> Catalogue<'a> {
         let name = QueueName::unchecked(definition.name).ok_or(Error::Invalid(Argument::Name))?;
         let label =
             definition.label.try_into().map_err(|_| Error::Invalid(Argument::QueueLabel))?;
-        let queue = self.queues.find_or_put(id, || Queue { id, ..Queue::default() })?;
+        let queue = self.queues.find_or_put(id, || Queue::new(id))?;
         queue.hash = path_hash(definition.name);
         queue.node = definition.node.parse().unwrap_or_default();
         queue.name = name;

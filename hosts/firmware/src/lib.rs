@@ -143,6 +143,8 @@ pub struct Appliance {
 
 impl Appliance {
     /// Mounts the store, which recovers whatever a power cut left.
+    // Mounting takes several KiB of stack, which must not stay under the main loop.
+    #[inline(never)]
     pub fn new(flash: board::Flash, uart: board::Uart) -> Self {
         let storage = unwrap!(FlashStorage::new(flash, lend!(SEGMENTS, Segment)));
         let storage = cortex_m::singleton!(: FlashStorage<board::Flash> = storage).unwrap();

@@ -202,8 +202,8 @@ impl<'m> Model<'m> {
             // A series of two kinds is among the originals before it is whole, and the bits of a
             // text are a position that the reader does not share.
             let bits = |first| batch.chain(first).map(|row| (row.kind(), row.bits));
-            let is_it = |other: &u16| C::WRITES && *other != first && bits(*other).eq(bits(first));
-            let rank = self.originals.iter().position(is_it);
+            let is_original = |other: &u16| C::WRITES && *other != first && bits(*other).eq(bits(first));
+            let rank = self.originals.iter().position(is_original);
             if coder.bit(&mut self.is_copy, rank.is_some()) {
                 let rank = coder.few(LOOK_BACK.ilog2(), rank.unwrap_or(0) as u32);
                 let mut from = self.originals[rank as usize];
@@ -241,7 +241,7 @@ impl<'m> Model<'m> {
             at = row.next;
         }
         if count > 3 {
-            self.originals.iter_mut().fold(first, |newer, it| core::mem::replace(it, newer));
+            promote(&mut self.originals, first);
         }
     }
 
@@ -277,9 +277,7 @@ impl<'m> Model<'m> {
                     Some(start) => start,
                     None => self.text.code(coder, batch, own, latest[0], TEXT_BYTES_MAX)?,
                 };
-                let newer = &mut latest[..=rank.unwrap_or(LOOK_BACK - 1)];
-                let mut carried = Some(start);
-                newer.iter_mut().for_each(|slot| core::mem::swap(slot, &mut carried));
+                promote(&mut latest[..rank.map_or(LOOK_BACK, |rank| rank + 1)], Some(start));
                 if !C::WRITES {
                     batch.rows[usize::from(at)].bits = start.into();
                 }
@@ -287,6 +285,14 @@ impl<'m> Model<'m> {
             at = row.next;
         }
         Ok(())
+    }
+}
+
+/// Puts `newest` first, moves the others back, and drops the last.
+fn promote<T>(latest: &mut [T], newest: T) {
+    let mut carried = newest;
+    for slot in latest {
+        core::mem::swap(slot, &mut carried);
     }
 }
 
@@ -318,6 +324,8 @@ fn kind_of<'r>(mut rows: impl Iterator<Item = &'r Row> + Clone) -> u8 {
 
 /// Writes a batch whose extent is known to the reader. Returns the length, even if `out` is too
 /// short, and how much of that is not names.
+// The model takes 7 KiB of stack, which must not stay under the caller's later calls.
+#[inline(never)]
 pub(super) fn encode(batch: &mut Batch, extent: &Extent, out: &mut [u8]) -> (usize, usize) {
     let times = &mut Times::new();
     let values = &mut Values::new();

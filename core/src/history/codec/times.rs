@@ -2,6 +2,7 @@
 
 use super::number::{Errors, Numbers, Residuals, divisor};
 use super::predict::{self, PREDICTORS, Predictor, TRIAL_LENGTH};
+use super::promote;
 use super::range::{BitModel, Coder};
 use crate::history::Extent;
 use crate::history::batch::{Batch, NONE};
@@ -84,7 +85,7 @@ impl Times {
         while let Some(&column) = self.columns.get(rank).filter(|column| **column != NONE) {
             let times = |first| batch.chain(first).map(|row| row.time);
             if coder.bit(&mut self.shared[rank], C::WRITES && times(own).eq(times(column))) {
-                self.promote(column, rank);
+                promote(&mut self.columns[..rank + 1], column);
                 return if C::WRITES {
                     Ok(())
                 } else {
@@ -114,15 +115,11 @@ impl Times {
             self.code_own(coder, batch, series)?;
         }
         let series = batch.series[usize::from(series)];
-        self.promote(series.first, COLUMNS - 1);
+        promote(&mut self.columns, series.first);
         if series.rows > length {
             self.longest = (series.first, series.rows);
         }
         if series.rows == 0 { Err(Error::Malformed(Encoding::Samples)) } else { Ok(()) }
-    }
-
-    fn promote(&mut self, column: u16, rank: usize) {
-        self.columns[..=rank].iter_mut().fold(column, |newer, it| core::mem::replace(it, newer));
     }
 
     fn code_own<C: Coder>(
