@@ -16,6 +16,7 @@
 
 use super::database::Database;
 use super::port::{ARRIVED, Message, Port, Removal, WRITTEN};
+use super::stall::Stalls;
 use super::{Batch, Entry, Extent, MESSAGES_PER_STEP};
 use crate::Error;
 use crate::format::history::{HEAD_BYTES_MAX, kind};
@@ -81,11 +82,12 @@ impl Trimmer {
         &mut self,
         forwarded: Option<Position>,
         is_forwarding: bool,
-        database: &mut Database,
+        database: &Database,
+        stalls: Option<&mut Stalls>,
         port: &mut impl Port,
     ) -> Result<bool, Error> {
-        let is_skipping = is_forwarding && database.is_overdue(port);
-        let is_followed = database.is_present() && !is_skipping;
+        let mut overdue = stalls.filter(|stalls| is_forwarding && stalls.is_overdue(port));
+        let is_followed = database.is_present() && overdue.is_none();
         let followed = database.followed();
         let passed = match forwarded {
             Some(forwarded) if is_followed => forwarded.min(followed),
@@ -107,10 +109,9 @@ impl Trimmer {
                 if has_notes && !is_followed && is_unread && self.keep(&message, database, port)? {
                     continue;
                 }
-                if is_skipping && is_unread {
-                    database.skip(&message, port)?;
-                } else {
-                    port.remove(&message, Removal::Consumed)?;
+                match &mut overdue {
+                    Some(stalls) if is_unread => stalls.skip(&message, port)?,
+                    _ => port.remove(&message, Removal::Consumed)?,
                 }
                 removed += 1;
                 if removed == REMOVALS_PER_STEP {
@@ -269,11 +270,11 @@ mod tests {
         let mut database = Database::default();
         port.receive(WRITTEN, &head_at(0));
         let end = port.inbox_end();
-        assert_eq!(trimmer.trim(None, false, &mut database, &mut port), Ok(false));
+        assert_eq!(trimmer.trim(None, false, &database, None, &mut port), Ok(false));
         database.resume(true, end);
-        assert_eq!(trimmer.trim(Some(end), true, &mut database, &mut port), Ok(false));
+        assert_eq!(trimmer.trim(Some(end), true, &database, None, &mut port), Ok(false));
         database.follow(end, &mut port).unwrap();
-        assert_eq!(trimmer.trim(Some(end), true, &mut database, &mut port), Ok(true));
+        assert_eq!(trimmer.trim(Some(end), true, &database, None, &mut port), Ok(true));
         assert_eq!(has_lost_any_since(Position::default(), &mut port), Ok(true));
     }
 
@@ -285,7 +286,7 @@ mod tests {
             port.receive(ARRIVED, &head_at(time));
         }
         let end = Some(port.inbox_end());
-        Trimmer::default().trim(end, true, &mut Database::default(), &mut port).unwrap();
+        Trimmer::default().trim(end, true, &Database::default(), None, &mut port).unwrap();
         assert!(port.heads(LaneId(1)).iter().map(|head| head.extent.from).eq(44..300));
     }
 

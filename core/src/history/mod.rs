@@ -38,6 +38,7 @@ mod reset;
 mod sample;
 mod saved;
 mod schedule;
+mod stall;
 mod stopped;
 
 pub use crate::format::history::MESSAGE_BYTES_MAX;
@@ -51,15 +52,17 @@ pub use saved::Loaded;
 
 // These serve Postroad's own hosts and databases, and may change in any release.
 #[doc(hidden)]
-pub use {batch::Packed, database::Stall, entry::Entry, inbox::Position, saved::is_newer_saved};
+pub use {batch::Packed, entry::Entry, inbox::Position, saved::is_newer_saved, stall::Stall};
 
 pub(crate) use batch::hash;
 pub(crate) use codec::{unzigzag, zigzag};
 pub(crate) use inbox::next_delivery;
 pub(crate) use layers::Layers;
 pub(crate) use port::Port;
+pub(crate) use stall::Stalls;
 
 use crate::deadline::Deadline;
+use crate::feature::{full, require};
 use crate::format::history::{Head, HistoryRecord, kind};
 use crate::format::take_record;
 use crate::queue::history::Purpose;
@@ -95,6 +98,7 @@ pub(crate) struct History<'a> {
     packer: Packer<'a>,
     destinations: Destinations<'a>,
     database: Database,
+    stalls: Option<full::Part<Stalls>>,
     trimmer: Trimmer,
     /// A queue is being saved or loaded, so there is no housekeeping for now.
     pub is_held: bool,
@@ -102,12 +106,13 @@ pub(crate) struct History<'a> {
 
 // Mounting and housekeeping.
 impl<'a> History<'a> {
-    pub fn new(memory: HistoryMemory<'a>) -> Self {
+    pub fn new(memory: HistoryMemory<'a>, stalls: Option<full::Part<Stalls>>) -> Self {
         Self {
             intake: Intake::default(),
             packer: Packer::new(memory.batch, memory.buffer),
             destinations: Destinations::new(memory.destinations),
             database: Database::default(),
+            stalls,
             trimmer: Trimmer::default(),
             is_held: false,
         }
@@ -119,7 +124,7 @@ impl<'a> History<'a> {
             HistoryRecord::Written { version, samples } => self.intake.restore(version, samples),
             HistoryRecord::MainBucket(name) => self.intake.restore_main_bucket(name),
             HistoryRecord::Followed(numbers) => self.database.restore_followed(numbers),
-            HistoryRecord::Missed(numbers) => self.database.restore_missed(numbers),
+            HistoryRecord::Missed(numbers) => require(&mut self.stalls)?.restore_missed(numbers),
             HistoryRecord::Added { id, name } => self.destinations.restore(id, name)?,
             HistoryRecord::Removed { id } => self.destinations.remove(id),
             HistoryRecord::Advanced { id, .. }
@@ -138,6 +143,9 @@ impl<'a> History<'a> {
     pub fn save(&self, checkpoint: &mut impl Checkpoint) -> Result<(), Error> {
         self.intake.save(checkpoint)?;
         self.database.save(checkpoint)?;
+        if let Some(stalls) = &self.stalls {
+            stalls.save(checkpoint)?;
+        }
         self.destinations.iter().try_for_each(|destination| destination.save(checkpoint))
     }
 
@@ -162,12 +170,14 @@ impl<'a> History<'a> {
         if self.is_held {
             return Ok(false);
         }
-        let Self { intake, packer, destinations, database, trimmer, .. } = self;
+        let Self { intake, packer, destinations, database, stalls, trimmer, .. } = self;
         let is_forwarding = destinations.is_forwarding();
         let readers = Readers { has_database: database.is_present(), is_forwarding };
         let mut worked = unless_blocked(intake.date_earlier_samples(port))?
-            || unless_blocked(reset::note_for_peer(readers.any(), port))?
-            || unless_blocked(database.report_missed(intake, port))?;
+            || unless_blocked(reset::note_for_peer(readers.any(), port))?;
+        if !worked && let Some(stalls) = stalls {
+            worked = unless_blocked(stalls.report_missed(intake, port))?;
+        }
         for destination in destinations.iter_mut() {
             // On flash a step has room for one erase.
             if worked && !port.is_on_files() {
@@ -175,8 +185,8 @@ impl<'a> History<'a> {
             }
             worked |= destination.work(readers, intake, packer, port)?;
         }
-        worked |=
-            unless_blocked(trimmer.trim(destinations.passed(), is_forwarding, database, port))?;
+        let passed = destinations.passed();
+        worked |= unless_blocked(trimmer.trim(passed, is_forwarding, database, stalls.as_deref_mut(), port))?;
         worked |= unless_blocked(destinations.stop_one(intake.samples_written(), port))?;
         // Finding no room may have asked the store to make some.
         Ok(worked || port.has_staged() || port.has_housekeeping())
@@ -242,7 +252,7 @@ impl History<'_> {
             return Err(Error::Invalid(Argument::NoSamples));
         }
         // Only the stalled database would be given these samples.
-        if let Some(stall) = self.database.stall()
+        if let Some(stall) = self.stalls.as_deref().and_then(Stalls::stall)
             && !self.destinations.is_forwarding()
         {
             return Err(stall.error);
@@ -457,14 +467,16 @@ impl History<'_> {
 
     /// What a stalled database has missed that is not yet a gap.
     pub fn missed(&self) -> Extent {
-        self.database.missed()
+        self.stalls.as_deref().map(Stalls::missed).unwrap_or_default()
     }
 
-    pub fn set_stall(&mut self, stall: Option<Stall>, port: &mut impl Port) {
-        if self.database.stall() != stall {
-            self.database.set_stall(stall, port);
+    pub fn set_stall(&mut self, stall: Option<Stall>, port: &mut impl Port) -> Result<(), Error> {
+        let stalls = require(&mut self.stalls)?;
+        if stalls.stall() != stall {
+            stalls.set_stall(stall, port);
             self.trimmer.note_stall(stall.is_some());
         }
+        Ok(())
     }
 
     pub fn visit_notes(
@@ -499,7 +511,7 @@ impl History<'_> {
         for which in [WRITTEN, ARRIVED] {
             visit(inbox::extent_below(port.inbox_lane(which), followed.0[which], port)?);
         }
-        visit(self.database.missed());
+        visit(self.missed());
         for destination in self.destinations.iter() {
             destination.visit_at_risk(visit, port)?;
         }

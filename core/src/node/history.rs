@@ -5,6 +5,7 @@ use core::fmt::Arguments;
 use super::layer::{Forwarding, Layer};
 use super::{Config, Memory, Node};
 use crate::deadline::Deadline;
+use crate::feature::full;
 use crate::format::history::HistoryRecord;
 use crate::format::take_record;
 use crate::history::{
@@ -17,7 +18,7 @@ use crate::{Argument, Delivery, Error, NodeName, PeerId};
 
 impl<'a> Layer<'a> for History<'a> {
     fn assemble(memory: &mut Memory<'a>) -> Self {
-        Self::new(core::mem::take(&mut memory.history))
+        Self::new(core::mem::take(&mut memory.history), full::Part::new(Default::default))
     }
 
     fn replay(&mut self, bytes: &mut &[u8]) -> Result<(), Error> {
@@ -243,9 +244,9 @@ impl<'a> Node<'a> {
     }
 
     /// Says that the database is stalled, or with `None` that it takes samples again. After a
-    /// stall, call [`history_missed`](Self::history_missed) before following.
+    /// stall, call [`history_missed`](Self::history_missed) before following. Needs `full`.
     #[doc(hidden)]
-    pub fn stall_history(&mut self, stall: Option<Stall>) {
+    pub fn stall_history(&mut self, stall: Option<Stall>) -> Result<(), Error> {
         let (history, mut port) = self.history();
         history.set_stall(stall, &mut port)
     }

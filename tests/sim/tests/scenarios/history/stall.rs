@@ -9,7 +9,7 @@ pub(super) fn stall(machine: &mut Machine, waiting_bytes_max: Option<u64>) {
     machine.database().is_stalled = waiting_bytes_max.is_some();
     let error = Error::DatabaseFull;
     let stall = waiting_bytes_max.map(|waiting_bytes_max| Stall { error, waiting_bytes_max });
-    machine.with(|node| node.stall_history(stall));
+    machine.with(|node| node.stall_history(stall)).unwrap();
 }
 
 #[test]
