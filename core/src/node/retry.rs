@@ -43,11 +43,21 @@ impl Node<'_> {
                 Err(Error::Busy) => {}
                 result => return result,
             }
-            let worked = renew(self) | self.step(true)?;
-            if was_idle && !worked {
-                return Err(Error::Busy);
-            }
-            was_idle = !worked;
+            self.work_before_retry(renew, &mut was_idle)?;
         }
+    }
+
+    /// Takes one step of housekeeping. After two idle steps in a row, no retry can succeed.
+    fn work_before_retry(
+        &mut self,
+        renew: fn(&mut Self) -> bool,
+        was_idle: &mut bool,
+    ) -> Result<(), Error> {
+        let worked = renew(self) | self.step(true)?;
+        if *was_idle && !worked {
+            return Err(Error::Busy);
+        }
+        *was_idle = !worked;
+        Ok(())
     }
 }
