@@ -20,7 +20,7 @@ use super::{
     Cause, Extent, Forward, ForwardStatus, Position, StoppedDestination, reset, unless_blocked,
 };
 use crate::deadline::Deadline;
-use crate::format::history::{Head, HistoryRecord, Phase, Progress, kind};
+use crate::format::history::{HistoryRecord, Phase, Progress, kind};
 use crate::table::Keyed;
 use crate::{Error, Limit, NodeName};
 
@@ -247,8 +247,7 @@ impl Destination {
         port: &mut impl Port,
     ) -> Result<bool, Error> {
         let Some((cause, extent)) = self.backlog.gaps.first() else { return Ok(false) };
-        let head = Head { kind: kind::GAP + cause as u8, extent, ..Head::default() };
-        intake.note(head, self.name().as_str(), port)?;
+        intake.note(kind::GAP + cause as u8, &extent, self.name().as_str(), port)?;
         self.backlog.gaps.clear(cause, port);
         Ok(true)
     }

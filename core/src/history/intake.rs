@@ -119,8 +119,11 @@ impl Intake {
     }
 
     /// Stages a note of this node's own, for the database and for the node that it is `about`.
-    pub fn note(&mut self, head: Head, about: &str, port: &mut impl Port) -> Result<(), Error> {
-        let head = Head { version: self.next_version(1, port), ..head };
+    pub fn note(&mut self, kind: u8, extent: &Extent, about: &str, port: &mut impl Port) -> Result<(), Error> {
+        let version = self.next_version(1, port);
+        // A clock note says which boot's uptime it dates.
+        let boot = if kind == kind::CLOCK { boot(port) } else { 0 };
+        let head = Head { kind, extent: *extent, version, boot, ..Head::default() };
         port.add(&Addition::to_inbox(ARRIVED, &head, about.as_bytes()))?;
         self.stage_written(head.version, 0, port);
         Ok(())
@@ -134,12 +137,7 @@ impl Intake {
         let Some(offset) = self.dating.offset(port.undoubted_clock_offset_ms()) else {
             return Ok(false);
         };
-        let extent = Extent::between(offset, offset);
-        self.note(
-            Head { kind: kind::CLOCK, extent, boot: boot(port), ..Head::default() },
-            "",
-            port,
-        )?;
+        self.note(kind::CLOCK, &Extent::between(offset, offset), "", port)?;
         self.owes_clock_note = false;
         Ok(true)
     }

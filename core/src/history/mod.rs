@@ -369,7 +369,7 @@ impl History<'_> {
         if let Ok(at) = self.destinations.find(to) {
             while self.destinations[at].report_gap(&mut self.intake, port)? {}
         }
-        self.intake.note(Head { kind: kind::REQUEST, extent, ..Head::default() }, to.as_str(), port)
+        self.intake.note(kind::REQUEST, &extent, to.as_str(), port)
     }
 
     /// Stages one message of the first of `samples` behind all else for `to`, and says how many.

@@ -12,7 +12,7 @@ use super::intake::Intake;
 use super::port::{Checkpoint, Message, Port, Removal};
 use super::{Cause, Extent};
 use crate::Error;
-use crate::format::history::{Head, HistoryRecord, kind};
+use crate::format::history::{HistoryRecord, kind};
 
 /// A database that takes no samples, at a time when the store cannot keep them all for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,7 +93,7 @@ impl Stalls {
         let own_name = port.own_name().clone();
         let kind = kind::GAP + Cause::Database as u8;
         intake.note(
-            Head { kind, extent: self.missed, ..Head::default() },
+            kind, &self.missed,
             own_name.as_str(),
             port,
         )?;

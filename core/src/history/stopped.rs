@@ -15,7 +15,7 @@ use super::intake::Intake;
 use super::port::{ARRIVED, Message, Port, WRITTEN};
 use super::{Cause, Extent, MESSAGES_PER_STEP};
 use crate::deadline::Deadline;
-use crate::format::history::{HEAD_BYTES_MAX, Head, HistoryRecord, Phase, kind};
+use crate::format::history::{HEAD_BYTES_MAX, HistoryRecord, Phase, kind};
 use crate::{Error, NodeName};
 
 /// Samples are passed over this long after they come, so that many writes share one commit.
@@ -153,7 +153,7 @@ impl Stoppage {
         }
         let is_gap_noted = self.phase == Phase::Refilling;
         let kind = if is_gap_noted { kind::REQUEST } else { kind::GAP + Cause::Stopped as u8 };
-        intake.note(Head { kind, extent: self.unsent, ..Head::default() }, to.as_str(), port)?;
+        intake.note(kind, &self.unsent, to.as_str(), port)?;
         if has_database && !is_gap_noted {
             self.stage(Phase::Refilling, self.unsent, port);
         } else {

@@ -24,9 +24,9 @@ impl<'a> Audit<'a> {
     pub fn open(
         storage: &'a mut dyn Storage,
         clock: &'a dyn Clock,
-        mut memory: Memory<'a>,
+        memory: Memory<'a>,
     ) -> Result<Self, Error> {
-        let mut node = Node::assemble(storage, clock, &mut memory)?;
+        let mut node = Node::assemble(storage, clock, memory)?;
         let (store, mut tables) = node.store_and_tables();
         let recovery = store::recover(store, &mut tables);
         match recovery {

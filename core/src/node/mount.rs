@@ -81,12 +81,12 @@ impl<'a> Node<'a> {
         storage: &'a mut dyn Storage,
         clock: &'a dyn Clock,
         entropy: &mut dyn Entropy,
-        mut memory: Memory<'a>,
+        memory: Memory<'a>,
         config: &Config<'a>,
     ) -> Result<Self, Error> {
         // The node is started where the caller will find it, since a second copy on the stack
         // would be a tenth of a device's RAM.
-        let mut mounted = Self::assemble(storage, clock, &mut memory);
+        let mut mounted = Self::assemble(storage, clock, memory);
         if let Ok(node) = &mut mounted
             && let Err(error) = node.start(clock, entropy, config)
         {
@@ -100,8 +100,9 @@ impl<'a> Node<'a> {
     pub(super) fn assemble(
         storage: &'a mut dyn Storage,
         clock: &'a dyn Clock,
-        memory: &mut Memory<'a>,
+        mut memory: Memory<'a>,
     ) -> Result<Self, Error> {
+        let memory = &mut memory;
         let store = assemble_store(storage, memory);
         store.check_memory()?;
         Ok(Self {

@@ -112,7 +112,7 @@ impl Values {
                 found: [BitModel::leaning(15, 0); 16],
                 ranks: Numbers::new(),
             },
-            residuals: [Residuals::new(), Residuals::new()],
+            residuals: [Residuals::new(); 2],
             other_decade: [BitModel::leaning(20, 0); 2],
             decades: Numbers::new(),
             exact: [BitModel::leaning(70, 0); 2],
