@@ -19,7 +19,11 @@ pub(crate) mod queue;
 pub(crate) mod segment;
 pub(crate) mod store;
 
-use serde::{Deserialize, Serialize, Serializer};
+use core::fmt;
+use core::marker::PhantomData;
+
+use serde::de::{Error as _, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::Error;
 
@@ -90,4 +94,31 @@ pub(crate) fn take_record<'b, T: Deserialize<'b> + LogRecord>(
 /// Serializes a field of bytes with one copy. Serde would write them one at a time.
 pub(crate) fn as_bytes<S: Serializer>(bytes: &&[u8], out: S) -> Result<S::Ok, S::Error> {
     out.serialize_bytes(bytes)
+}
+
+/// Deserializes an array in a loop. Serde's own code is repeated for each element, in flash too.
+pub(crate) fn in_a_loop<'b, D, T, const N: usize>(input: D) -> Result<[T; N], D::Error>
+where
+    D: Deserializer<'b>,
+    T: Deserialize<'b> + Copy + Default,
+{
+    struct Elements<T, const N: usize>(PhantomData<T>);
+
+    impl<'b, T: Deserialize<'b> + Copy + Default, const N: usize> Visitor<'b> for Elements<T, N> {
+        type Value = [T; N];
+
+        fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+            write!(out, "{N} elements")
+        }
+
+        fn visit_seq<A: SeqAccess<'b>>(self, mut elements: A) -> Result<[T; N], A::Error> {
+            let mut array = [T::default(); N];
+            for slot in &mut array {
+                *slot = elements.next_element()?.ok_or_else(|| A::Error::custom("too short"))?;
+            }
+            Ok(array)
+        }
+    }
+
+    input.deserialize_tuple(N, Elements(PhantomData))
 }

@@ -341,6 +341,7 @@ pub(crate) struct StoreIdentity {
     /// How many times the store has been mounted.
     pub mounts: u32,
     /// The present mount comes first.
+    #[serde(deserialize_with = "super::in_a_loop")]
     pub epochs: [Epoch; EPOCHS_KEPT],
 }
 

@@ -27,7 +27,7 @@ impl Leap {
 
 /// The latest leap first. Unused rows are zero.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Leaps([Leap; LEAPS_KEPT]);
+pub(super) struct Leaps(#[serde(deserialize_with = "crate::format::in_a_loop")] [Leap; LEAPS_KEPT]);
 
 impl Leaps {
     /// What to add to the age, in running time, of `stamp`.

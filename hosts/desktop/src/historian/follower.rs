@@ -285,7 +285,7 @@ impl Follower {
 
     /// Tells the node whether the database is stalled, and stages a page of a refill if one is due.
     pub fn stage_due(&mut self, node: &mut Node, now: Instant) -> Result<(), Error> {
-        node.stall_history(self.stall());
+        node.stall_history(self.stall())?;
         let Refilling::Held(page, until) = &mut self.refilling else { return Ok(()) };
         if *until > now {
             return Ok(());
