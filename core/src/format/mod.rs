@@ -64,6 +64,20 @@ pub(crate) trait LogRecord: Serialize {
     }
 }
 
+/// A [`LogRecord`] of any kind, so that the code which stores records is compiled only once.
+pub(crate) trait AnyRecord {
+    /// Writes the section and the record at the start of `out`, and returns their length if they fit.
+    fn write(&self, out: &mut [u8]) -> Option<usize>;
+}
+
+impl<R: LogRecord> AnyRecord for R {
+    fn write(&self, out: &mut [u8]) -> Option<usize> {
+        let (section, rest) = out.split_first_mut()?;
+        *section = R::SECTION;
+        Some(1 + encode(self, rest)?)
+    }
+}
+
 /// Whether these could be counts of anything.
 pub(crate) fn are_counts(values: &[u64]) -> bool {
     values.iter().all(|value| *value <= COUNT_MAX)

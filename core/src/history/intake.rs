@@ -119,7 +119,13 @@ impl Intake {
     }
 
     /// Stages a note of this node's own, for the database and for the node that it is `about`.
-    pub fn note(&mut self, kind: u8, extent: &Extent, about: &str, port: &mut impl Port) -> Result<(), Error> {
+    pub fn note(
+        &mut self,
+        kind: u8,
+        extent: &Extent,
+        about: &str,
+        port: &mut impl Port,
+    ) -> Result<(), Error> {
         let version = self.next_version(1, port);
         // A clock note says which boot's uptime it dates.
         let boot = if kind == kind::CLOCK { boot(port) } else { 0 };

@@ -186,7 +186,13 @@ impl<'a> History<'a> {
             worked |= destination.work(readers, intake, packer, port)?;
         }
         let passed = destinations.passed();
-        worked |= unless_blocked(trimmer.trim(passed, is_forwarding, database, stalls.as_deref_mut(), port))?;
+        worked |= unless_blocked(trimmer.trim(
+            passed,
+            is_forwarding,
+            database,
+            stalls.as_deref_mut(),
+            port,
+        ))?;
         worked |= unless_blocked(destinations.stop_one(intake.samples_written(), port))?;
         // Finding no room may have asked the store to make some.
         Ok(worked || port.has_staged() || port.has_housekeeping())

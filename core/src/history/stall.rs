@@ -92,11 +92,7 @@ impl Stalls {
         }
         let own_name = port.own_name().clone();
         let kind = kind::GAP + Cause::Database as u8;
-        intake.note(
-            kind, &self.missed,
-            own_name.as_str(),
-            port,
-        )?;
+        intake.note(kind, &self.missed, own_name.as_str(), port)?;
         self.stage_missed(Extent::default(), port);
         Ok(true)
     }
@@ -115,8 +111,7 @@ mod tests {
         let mut intake = Intake::default();
         let mut stalls = Stalls::default();
         port.receive(WRITTEN, &head_at(3));
-        stalls
-            .set_stall(Some(Stall { error: Error::StoreFull, waiting_bytes_max: 0 }), &mut port);
+        stalls.set_stall(Some(Stall { error: Error::StoreFull, waiting_bytes_max: 0 }), &mut port);
         assert!(stalls.is_overdue(&port));
         let message = port.find(LaneId(0), 0).unwrap().unwrap();
         stalls.skip(&message, &mut port).unwrap();

@@ -120,7 +120,12 @@ impl<'a> Node<'a> {
     }
 
     #[inline(never)]
-    fn start(&mut self, clock: &dyn Clock, entropy: &mut dyn Entropy, config: &Config<'a>) -> Result<(), Error> {
+    fn start(
+        &mut self,
+        clock: &dyn Clock,
+        entropy: &mut dyn Entropy,
+        config: &Config<'a>,
+    ) -> Result<(), Error> {
         let random = entropy.random();
         self.links.backoff.seed = random as u32;
         if let Some(dedup) = &mut self.queues.optional.dedup {

@@ -15,7 +15,7 @@ use super::group::{Group, LogPosition};
 use super::log::Log;
 use super::segments::Segments;
 use crate::format::store::{StoreIdentity, StoreRecord};
-use crate::format::{self, LogRecord};
+use crate::format::{self, AnyRecord};
 use crate::ids::{FileId, Pool};
 use crate::{Error, Limit, SegmentId};
 
@@ -40,7 +40,7 @@ pub(crate) struct Snapshot<'s, 'a> {
 }
 
 impl Snapshot<'_, '_> {
-    pub fn put(&mut self, record: &impl LogRecord) -> Result<(), Error> {
+    pub fn put(&mut self, record: &dyn AnyRecord) -> Result<(), Error> {
         while !self.group.push(record) {
             assert!(!self.group.is_empty(), "every record fits in a group");
             self.flush()?;

@@ -5,7 +5,7 @@ use crate::checksum::{put_word, word};
 use crate::format::group::{CRC_BYTES, FRAMING_BYTES, PREFIX_BYTES, prefix, seed};
 use crate::format::segment::Header;
 use crate::format::store::StoreRecord;
-use crate::format::{self, LogRecord};
+use crate::format::{self, AnyRecord, LogRecord};
 use crate::{Error, SegmentId};
 
 /// A place in a segment of groups.
@@ -85,14 +85,11 @@ impl<'a> Group<'a> {
     }
 
     /// Adds a record, or returns false if it does not fit.
-    pub fn push<R: LogRecord>(&mut self, record: &R) -> bool {
+    pub fn push(&mut self, record: &dyn AnyRecord) -> bool {
         let room = self.room();
-        let [section, free @ ..] = &mut self.buffer[PREFIX_BYTES + self.length..][..room] else {
-            return false;
-        };
-        *section = R::SECTION;
-        let Some(written) = format::encode(record, free) else { return false };
-        self.length += 1 + written;
+        let free = &mut self.buffer[PREFIX_BYTES + self.length..][..room];
+        let Some(written) = record.write(free) else { return false };
+        self.length += written;
         true
     }
 

@@ -11,7 +11,7 @@ use super::disk::Disk;
 use super::group::{Group, LogPosition};
 use super::manifest::Manifest;
 use crate::feature::files;
-use crate::format::LogRecord;
+use crate::format::AnyRecord;
 use crate::format::store::{Aliasing, Removal, StoreRecord};
 use crate::{Error, Limit, SegmentId};
 
@@ -101,7 +101,7 @@ impl<'a> Log<'a> {
     }
 
     /// Stages a record that the caller applies itself.
-    pub fn push(&mut self, record: &impl LogRecord) {
+    pub fn push(&mut self, record: &dyn AnyRecord) {
         debug_assert!(!self.is_syncing, "nothing is staged while a commit syncs");
         assert!(self.group.push(record), "room is reserved before staging");
     }

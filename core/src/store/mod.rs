@@ -85,7 +85,7 @@ use segments::Segments;
 use crate::checksum::Crc32c;
 use crate::deadline::Deadline;
 use crate::feature;
-use crate::format::LogRecord;
+use crate::format::AnyRecord;
 use crate::format::envelope::Note;
 use crate::format::message::{ENVELOPE_BYTES_MAX, MessageHeader};
 use crate::format::store::{
@@ -408,7 +408,7 @@ impl Store<'_> {
     }
 
     /// Stages a record of a layer above, which has reserved room and applies the record itself.
-    pub fn log(&mut self, record: &impl LogRecord) {
+    pub fn log(&mut self, record: &dyn AnyRecord) {
         self.log.push(record);
     }
 

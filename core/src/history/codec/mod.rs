@@ -202,7 +202,8 @@ impl<'m> Model<'m> {
             // A series of two kinds is among the originals before it is whole, and the bits of a
             // text are a position that the reader does not share.
             let bits = |first| batch.chain(first).map(|row| (row.kind(), row.bits));
-            let is_original = |other: &u16| C::WRITES && *other != first && bits(*other).eq(bits(first));
+            let is_original =
+                |other: &u16| C::WRITES && *other != first && bits(*other).eq(bits(first));
             let rank = self.originals.iter().position(is_original);
             if coder.bit(&mut self.is_copy, rank.is_some()) {
                 let rank = coder.few(LOOK_BACK.ilog2(), rank.unwrap_or(0) as u32);
