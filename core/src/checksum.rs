@@ -2,8 +2,8 @@
 
 use crc::{CRC_32_ISCSI, Crc};
 
-/// A microcontroller outruns its flash and its line with no look-up table. A server has room for one
-/// of 16 KiB.
+/// The `files` feature adds a look-up table of 16 KiB, which changes the speed and no result. A
+/// microcontroller outruns its flash and its line without one.
 #[cfg(not(feature = "files"))]
 type Table = crc::NoTable;
 #[cfg(feature = "files")]

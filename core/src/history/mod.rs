@@ -534,25 +534,29 @@ impl History<'_> {
 /// Treats a step that cannot be taken now as no work, to be tried again in a later turn.
 fn unless_blocked(result: Result<bool, Error>) -> Result<bool, Error> {
     match result {
+        Err(error) if is_blockage(error) => Ok(false),
+        result => result,
+    }
+}
+
+#[inline(never)]
+fn is_blockage(error: Error) -> bool {
+    match error {
         // The store has its own housekeeping to do first.
-        Err(Error::Busy) => Ok(false),
+        Error::Busy => true,
         // The store, a quota or a table has no room.
-        Err(
-            Error::StoreFull
-            | Error::QueueFull
-            | Error::PeerFull
-            | Error::NodeFull
-            | Error::TooLarge
-            | Error::Limit(_),
-        ) => Ok(false),
+        Error::StoreFull
+        | Error::QueueFull
+        | Error::PeerFull
+        | Error::NodeFull
+        | Error::TooLarge
+        | Error::Limit(_) => true,
         // A stored message passes its checksum and cannot be used. A peer or bad media may have
         // written it, so it must not stop the node.
-        Err(Error::Malformed(_) | Error::Invalid(Argument::Sample | Argument::NoSamples)) => {
-            Ok(false)
-        }
-        // Damage to the log took the record of the message's queue.
-        Err(Error::UnknownQueue) => Ok(false),
-        result => result,
+        Error::Malformed(_) | Error::Invalid(_) => true,
+        // Damage took the message during the step, or the record of the message's queue.
+        Error::Gone | Error::UnknownQueue => true,
+        _ => false,
     }
 }
 
@@ -564,7 +568,7 @@ mod tests {
     #[test]
     fn a_lack_of_room_or_a_bad_message_puts_a_step_off_and_any_other_error_reaches_the_host() {
         let bad_message = Error::Malformed(Encoding::Samples);
-        for error in [Error::Busy, Error::PeerFull, Error::Limit(Limit::Lanes), bad_message] {
+        for error in [Error::Busy, Error::Gone, Error::PeerFull, Error::Limit(Limit::Lanes), bad_message] {
             assert_eq!(unless_blocked(Err(error)), Ok(false), "{error}");
         }
         for error in [Error::Storage, Error::Unsupported, Error::OutOfSequence] {

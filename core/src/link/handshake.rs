@@ -56,8 +56,9 @@ pub(crate) fn take_hello(
     let is_sound = hello.version != 0
         && hello.nonce != 0
         && hello.terms.frame_bytes as usize >= FRAME_BYTES_MIN;
-    let (true, Ok(name)) = (is_sound, hello.name.parse()) else {
-        return Err(Error::Malformed(Encoding::Frame));
+    let name = match hello.name.parse() {
+        Ok(name) if is_sound => name,
+        _ => return Err(Error::Malformed(Encoding::Frame)),
     };
     store.reserve(OPERATION_BYTES)?;
     if hello.nonce != links.table[id].session.their_nonce {

@@ -175,7 +175,7 @@ impl Tunnel {
     }
 
     /// Encrypts the `frame_bytes` that follow the head of `record`, and returns the record's size.
-    /// That is zero if the tunnel is not open.
+    /// The size is zero if the tunnel is not open.
     pub fn seal_record(&mut self, record: &mut [u8], frame_bytes: usize) -> usize {
         let Stage::Open { outward, .. } = &mut self.stage else { return 0 };
         let (head, rest) = record.split_at_mut(HEAD_BYTES);
@@ -266,7 +266,10 @@ impl Tunnel {
 
     fn open_if_agreed(&mut self) {
         let Stage::Shaking { state, .. } = &self.stage else { return };
-        let (true, Some(their_key)) = (state.completed(), state.get_rs()) else { return };
+        if !state.completed() {
+            return;
+        }
+        let Some(their_key) = state.get_rs() else { return };
         let (from_initiator, to_initiator) = state.get_ciphers();
         let ciphers = if state.get_is_initiator() {
             [from_initiator, to_initiator]

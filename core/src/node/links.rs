@@ -85,7 +85,7 @@ impl Node<'_> {
     }
 
     /// Ends a peer's session, and stages forgetting the peer. What waits for it becomes dead letters.
-    /// It is a peer again if it connects, or is added or sent to.
+    /// The node is a peer again if it connects, or is added or sent to.
     pub fn remove_peer(&mut self, peer: PeerId) -> Result<(), Error> {
         require(&mut self.links.optional.control)?;
         self.tick();

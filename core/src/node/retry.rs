@@ -5,7 +5,7 @@ use crate::Error;
 
 impl Node<'_> {
     /// Calls `operation` until it is no longer [`Error::Busy`], with housekeeping in between.
-    /// That may commit what was staged before.
+    /// The housekeeping may commit what was staged before.
     pub fn retry<T>(
         &mut self,
         operation: impl FnMut(&mut Self) -> Result<T, Error>,

@@ -84,8 +84,8 @@ fn take_in_messages(segments: &mut Segments, file: FileId, from: u32) -> Result<
     let mut bytes = [0; HEADER_BYTES];
     while offset + HEADER_BYTES as u32 <= geometry.message_file_bytes {
         let was_read = segments.disk.read(file.segment(), offset, &mut bytes)?;
-        let (true, Some((header, check))) = (was_read, MessageHeader::decode(&bytes, seed, offset))
-        else {
+        let found = if was_read { MessageHeader::decode(&bytes, seed, offset) } else { None };
+        let Some((header, check)) = found else {
             if offset >= known_length {
                 break;
             }
