@@ -4,13 +4,14 @@
 //!
 //! - No samples leave the queue unsent without being added to a gap in the same commit.
 //! - A limit never drops a note, a refill, or a message that is on its way.
-//! - A saved file holds all that is queued in memory, or its token has been voided.
 
 use super::gaps::Gaps;
 use super::port::{Addition, Arrival, Message, OutgoingQueue, Port, Priority, Removal};
+use super::volatile::Volatile;
 use super::{Cause, ExpireType, Forward, MESSAGES_PER_STEP, QueueStorage, unless_blocked};
 use crate::deadline::Deadline;
-use crate::format::history::{HEAD_BYTES_MAX, Head, HistoryRecord, kind};
+use crate::feature::full;
+use crate::format::history::{HEAD_BYTES_MAX, Head, kind};
 use crate::ids::LaneId;
 use crate::{Error, NodeName};
 
@@ -37,14 +38,9 @@ pub(super) enum Source {
 }
 
 /// Applies a destination's policy to its queue.
-#[derive(Default)]
 pub(super) struct Backlog {
-    destination: u32,
     pub gaps: Gaps,
-    /// Unless the token is zero, the saved file that has this token has not been loaded.
-    saved_token: u64,
-    /// What was in memory at the last mount has not been loaded, nor made a gap.
-    is_memory_lost: bool,
+    pub volatile: Option<full::Part<Volatile>>,
     was_connected: bool,
     /// No queued message expires sooner than this.
     expiry: Deadline,
@@ -108,12 +104,19 @@ fn message_at(
 
 impl Backlog {
     pub fn new(destination: u32) -> Self {
-        Self { destination, gaps: Gaps::new(destination), ..Self::default() }
+        Self {
+            gaps: Gaps::new(destination),
+            volatile: full::Part::new(|| Volatile::new(destination)),
+            was_connected: false,
+            expiry: Deadline::NEVER,
+        }
     }
 
     /// Notes, after a mount, whether anything was in memory.
     pub fn resume(&mut self) {
-        self.is_memory_lost = self.gaps.in_memory().samples > 0;
+        if let Some(volatile) = &mut self.volatile {
+            volatile.resume(&self.gaps);
+        }
     }
 
     /// Has the next turn look for expired messages, since the settings may have changed.
@@ -134,13 +137,13 @@ impl Backlog {
         source: Source,
         port: &mut impl Port,
     ) -> Result<(), Error> {
-        let is_in_memory = settings.storage == QueueStorage::Memory;
+        let is_in_memory = self.volatile.is_some() && settings.storage == QueueStorage::Memory;
         let queued_at =
             if let Source::Saved { queued_at } = source { Some(queued_at) } else { None };
         // What is loaded from a file is known to be in memory already.
         let is_new_in_memory = is_in_memory && queued_at.is_none();
-        if is_new_in_memory {
-            self.void_saved(port)?;
+        if is_new_in_memory && let Some(volatile) = &mut self.volatile {
+            volatile.void_saved(&mut self.gaps, port)?;
         }
         let lanes = if is_in_memory { IN_MEMORY } else { LIMITED };
         let mut priority = lanes[0];
@@ -196,9 +199,13 @@ impl Backlog {
     /// Does what the passing of time, or of messages, calls for. Says whether there was anything.
     pub fn work(&mut self, settings: &Forward, port: &mut impl Port) -> Result<bool, Error> {
         let queue = port.outgoing_queue(&settings.to);
-        if unless_blocked(self.account_for_memory(queue, port))?
-            || unless_blocked(self.overtake(&settings.to, queue, port))?
-        {
+        if let Some(volatile) = &mut self.volatile {
+            let has_messages = queue.is_some_and(|queue| count(queue, IN_MEMORY, port) > 0);
+            if unless_blocked(volatile.account(has_messages, &mut self.gaps, port))? {
+                return Ok(true);
+            }
+        }
+        if unless_blocked(self.overtake(&settings.to, queue, port))? {
             return Ok(true);
         }
         if !self.expiry.fire(port.now()) {
@@ -245,66 +252,6 @@ impl Backlog {
         }
         self.expiry = Deadline::at(now);
         Ok(true)
-    }
-
-    /// Makes a gap of what a crash took from memory, and forgets what has left memory in good order.
-    fn account_for_memory(
-        &mut self,
-        queue: Option<OutgoingQueue>,
-        port: &mut impl Port,
-    ) -> Result<bool, Error> {
-        if self.is_memory_lost {
-            self.void_saved(port)?;
-            return Ok(true);
-        }
-        if self.gaps.in_memory().samples == 0
-            || queue.is_some_and(|queue| count(queue, IN_MEMORY, port) > 0)
-        {
-            return Ok(false);
-        }
-        port.reserve()?;
-        self.gaps.clear_in_memory(port);
-        Ok(true)
-    }
-
-    /// Voids any saved file, since it does not hold what is queued from now on, and makes a gap of
-    /// what the last mount had in memory and this one has not loaded.
-    fn void_saved(&mut self, port: &mut impl Port) -> Result<(), Error> {
-        if !self.is_memory_lost && self.saved_token == 0 {
-            return Ok(());
-        }
-        port.reserve()?;
-        if self.is_memory_lost {
-            self.gaps.add(Cause::Crash, &self.gaps.in_memory(), port);
-            self.gaps.clear_in_memory(port);
-            self.is_memory_lost = false;
-        }
-        self.stage_saved_token(0, port);
-        Ok(())
-    }
-
-    pub fn saved_token(&self) -> u64 {
-        self.saved_token
-    }
-
-    pub fn restore_saved_token(&mut self, token: u64) {
-        self.saved_token = token;
-    }
-
-    /// Stages the token of the file that may be loaded, or zero for none. Room has been reserved.
-    pub fn stage_saved_token(&mut self, token: u64, port: &mut impl Port) {
-        self.saved_token = token;
-        port.log(&HistoryRecord::Saved { id: self.destination, token });
-    }
-
-    /// Whether there is a saved file that has not been loaded.
-    pub fn awaits_saved(&self) -> bool {
-        self.is_memory_lost && self.saved_token != 0
-    }
-
-    /// Notes that all of the saved file has been queued again, so nothing was lost.
-    pub fn finish_loading(&mut self) {
-        self.is_memory_lost = false;
     }
 
     /// When the link comes back, moves the newest message ahead of a long backlog.
@@ -416,6 +363,7 @@ mod tests {
     }
 
     #[test]
+    #[cfg(feature = "full")]
     fn what_was_in_memory_at_a_crash_becomes_a_gap() {
         let settings = Forward { storage: QueueStorage::Memory, ..settings() };
         let (mut backlog, _) = filled(&settings);

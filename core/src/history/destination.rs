@@ -20,6 +20,7 @@ use super::{
     Cause, Extent, Forward, ForwardStatus, Position, StoppedDestination, reset, unless_blocked,
 };
 use crate::deadline::Deadline;
+use crate::feature::require;
 use crate::format::history::{HistoryRecord, Phase, Progress, kind};
 use crate::table::Keyed;
 use crate::{Error, Limit, NodeName};
@@ -120,7 +121,11 @@ impl Destination {
             HistoryRecord::Covered { which, from, to, samples, .. } => {
                 self.backlog.gaps.restore(which, [from, to, samples]);
             }
-            HistoryRecord::Saved { token, .. } => self.backlog.restore_saved_token(token),
+            HistoryRecord::Saved { token, .. } => {
+                if let Some(volatile) = &mut self.backlog.volatile {
+                    volatile.restore_saved_token(token);
+                }
+            }
             HistoryRecord::Stopped { id, phase, unsent } => {
                 self.stoppage = Stoppage::new(id, phase, Extent::from_numbers(unsent));
             }
@@ -135,7 +140,7 @@ impl Destination {
         if self.is_stopped() || self.stoppage.unsent().samples > 0 {
             checkpoint.put(&self.stoppage.record())?;
         }
-        checkpoint.put(&HistoryRecord::Saved { id: self.id, token: self.backlog.saved_token() })
+        self.backlog.volatile.as_ref().map_or(Ok(()), |volatile| checkpoint.put(&volatile.record()))
     }
 
     /// Completes the destination after recovery.
@@ -409,7 +414,8 @@ impl Destination {
             return Ok(false);
         }
         port.reserve()?;
-        self.backlog.stage_saved_token(port.epoch().wrapping_add(port.commits()).max(1), port);
+        let token = port.epoch().wrapping_add(port.commits()).max(1);
+        require(&mut self.backlog.volatile)?.stage_saved_token(token, port);
         Ok(true)
     }
 
@@ -419,12 +425,13 @@ impl Destination {
         write: &mut dyn FnMut(&[u8]),
         port: &mut impl Port,
     ) -> Result<(), Error> {
-        saved::write_file(self.name(), self.backlog.saved_token(), buffer, write, port)
+        let token = self.backlog.volatile.as_ref().ok_or(Error::Unsupported)?.saved_token();
+        saved::write_file(self.name(), token, buffer, write, port)
     }
 
     /// The token of the saved file that has yet to be loaded, if there is such a file.
     pub(super) fn awaited_token(&self) -> Option<u64> {
-        self.backlog.awaits_saved().then_some(self.backlog.saved_token())
+        self.backlog.volatile.as_ref()?.awaited_token()
     }
 
     /// Checks a file, and stages the spending of its token.
@@ -436,7 +443,7 @@ impl Destination {
         let opened = SavedFile::open(file, self.awaited_token());
         if opened.is_ok() {
             port.reserve()?;
-            self.backlog.stage_saved_token(0, port);
+            require(&mut self.backlog.volatile)?.stage_saved_token(0, port);
         }
         Ok(opened)
     }
@@ -456,7 +463,7 @@ impl Destination {
         self.backlog.push(&self.settings, &message.head, message.payload, source, port)?;
         *file = rest;
         if rest.is_empty() {
-            self.backlog.finish_loading();
+            require(&mut self.backlog.volatile)?.finish_loading();
         }
         Ok(())
     }

@@ -40,6 +40,7 @@ mod saved;
 mod schedule;
 mod stall;
 mod stopped;
+mod volatile;
 
 pub use crate::format::history::MESSAGE_BYTES_MAX;
 pub use batch::{BATCH_TEXT_BYTES_MAX, Batch, Row, SAMPLES_MAX, Series};
@@ -568,7 +569,9 @@ mod tests {
     #[test]
     fn a_lack_of_room_or_a_bad_message_puts_a_step_off_and_any_other_error_reaches_the_host() {
         let bad_message = Error::Malformed(Encoding::Samples);
-        for error in [Error::Busy, Error::Gone, Error::PeerFull, Error::Limit(Limit::Lanes), bad_message] {
+        for error in
+            [Error::Busy, Error::Gone, Error::PeerFull, Error::Limit(Limit::Lanes), bad_message]
+        {
             assert_eq!(unless_blocked(Err(error)), Ok(false), "{error}");
         }
         for error in [Error::Storage, Error::Unsupported, Error::OutOfSequence] {
