@@ -78,11 +78,12 @@ fn a_tag_may_be_lost_after_power_cuts_have_left_two_attempts_at_one_segment() {
         machine.hardware.power().fail_after(operations);
         let result = machine.start().and_then(|()| machine.send("other", b"new"));
         machine.cut_power();
-        result.is_err().then_some(machine)
+        if result.is_err() { Some(machine) } else { None }
     };
     // From a flash with many free slots to one with none but the reserve.
     for spare_files in [8, 2, 1, 0] {
-        let (mut original, mut sent) = (device(16), Vec::new());
+        let mut original = device(16);
+        let mut sent = Vec::new();
         original.create("other").unwrap();
         while original.send("q", &body(sent.len(), 3000)).is_ok() {
             sent.push(body(sent.len(), 3000));
@@ -97,8 +98,8 @@ fn a_tag_may_be_lost_after_power_cuts_have_left_two_attempts_at_one_segment() {
                 machine.chip().make_unreadable(start);
                 machine.start().unwrap();
                 assert_eq!(machine.count("q"), sent.len() as u64);
-                let is_harmless = |it: &Damage| {
-                    matches!(it, Damage::SlotTag | Damage::Checkpoint | Damage::LogTail)
+                let is_harmless = |damage: &Damage| {
+                    matches!(damage, Damage::SlotTag | Damage::Checkpoint | Damage::LogTail)
                 };
                 assert!(damage_reports(&machine).iter().all(is_harmless), "{:?}", machine.events);
             }
@@ -165,7 +166,7 @@ fn a_log_that_ends_with_an_erase_block_is_not_taken_for_damaged() {
         }
         let bytes = chip.bytes();
         let has_crossed = |start: &usize| bytes[start + 3] == 2 && bytes[start + 4100] != 0xFF;
-        met += chip.slot_starts().iter().filter(|it| has_crossed(it)).count();
+        met += chip.slot_starts().iter().filter(|start| has_crossed(start)).count();
     }
     assert!(met > 0);
 }
@@ -190,7 +191,7 @@ fn site() -> World {
 fn with_each_commit_lost(scene: impl Fn() -> World, check: impl Fn(&mut World, bool)) {
     let groups = latest_log(&scene().machines[0].chip()).1;
     assert!(groups.len() > 5);
-    // The first is the mount's own, which a checkpoint has passed.
+    // The first commit is the mount's own, which a checkpoint has passed.
     for group in &groups[1..] {
         println!("the group at {group:#x}");
         let mut world = scene();
@@ -210,14 +211,16 @@ fn with_each_commit_lost(scene: impl Fn() -> World, check: impl Fn(&mut World, b
 fn whichever_commit_is_lost_the_device_boots_and_forwards_its_readings() {
     let scene = || {
         let mut world = site();
-        bodies(0..10, 50).iter().for_each(|it| world.machines[0].send(READINGS, it).unwrap());
+        for reading in bodies(0..10, 50) {
+            world.machines[0].send(READINGS, &reading).unwrap();
+        }
         world
     };
     with_each_commit_lost(scene, |world, was_last| {
         world.machines[0].send(READINGS, &body(10, 50)).unwrap();
         world.run_until_quiet(60_000);
         let mut expected = bodies(0..11, 50);
-        expected.retain(|it| !was_last || *it != body(9, 50));
+        expected.retain(|sent| !was_last || *sent != body(9, 50));
         assert_eq!(world.machines[1].drain("readings"), expected);
     });
 }
@@ -227,11 +230,15 @@ fn whichever_commit_of_a_session_is_lost_readings_and_commands_go_on_crossing() 
     let scene = || {
         let mut world = site();
         world.machines[1].send("FIELD.WELL/commands", b"first").unwrap();
-        bodies(0..3, 50).iter().for_each(|it| world.machines[0].send(READINGS, it).unwrap());
+        for reading in bodies(0..3, 50) {
+            world.machines[0].send(READINGS, &reading).unwrap();
+        }
         world.run_until_quiet(60_000);
-        // These are transmitted, and so are in doubt, but never arrive.
+        // The next readings are transmitted, and so are in doubt, but never arrive.
         world.wires[0].swallows[0] = true;
-        bodies(3..6, 50).iter().for_each(|it| world.machines[0].send(READINGS, it).unwrap());
+        for reading in bodies(3..6, 50) {
+            world.machines[0].send(READINGS, &reading).unwrap();
+        }
         world.run_for(100);
         world.wires[0].plugged = false;
         world.wires[0].swallows[0] = false;

@@ -6,8 +6,8 @@ mod misreads;
 mod seeds;
 mod wear;
 
-use postroad_core::{Damage, Event};
-use postroad_sim::{Chip, Hardware, Machine};
+use postroad_core::{Consumer, Damage, Error, Event};
+use postroad_sim::{Chip, Hardware, Machine, address};
 
 const READINGS: &str = "HQ.HUB/readings";
 
@@ -36,23 +36,24 @@ fn copy_of(original: &Machine) -> Machine {
 }
 
 fn damage_reports(machine: &Machine) -> Vec<Damage> {
-    let damage = |event: &Event| if let Event::Damage(it) = event { Some(*it) } else { None };
+    let damage = |event: &Event| match event {
+        Event::Damage(damage) => Some(*damage),
+        _ => None,
+    };
     machine.events.iter().filter_map(damage).collect()
 }
 
 /// Cargo would turn on the server's features if another package were built with this one.
 #[test]
 fn the_core_has_only_the_features_that_were_asked_for() {
-    use postroad_core::{Cursor, Error};
-    use postroad_sim::address;
-
     let mut machine = device(16);
-    let browsed = machine.with(|node| node.browse(&address("q"), &mut Cursor::default()));
-    let has_full = browsed.err() != Some(Error::Unsupported);
+    let begun = machine.with(|node| node.begin_transaction(Consumer(1)));
+    let has_full = begun.err() != Some(Error::Unsupported);
     // Only a hub makes room in its table of queues.
     let has_hub = (0..20).all(|number| {
         let to = format!("HQ.HUB/q{number}");
         machine.send(&to, b"x").and(machine.commit(|node| node.purge_queue(&address(&to)))).is_ok()
     });
-    assert_eq!([has_full, has_hub], [cfg!(feature = "server"); 2]);
+    assert_eq!(has_full, cfg!(feature = "server"));
+    assert_eq!(has_hub, cfg!(feature = "server"));
 }

@@ -6,7 +6,7 @@ use postroad_sim::{Machine, Misread};
 
 use crate::{body, copy_of, damage_reports, device};
 
-/// Some are too large for the read buffer, and so are read again after they have been checked.
+/// Some messages are too large for the read buffer, and so are read again after they have been checked.
 fn message(number: usize) -> Vec<u8> {
     body(number, 40 + number * 170 % 900)
 }
@@ -49,7 +49,8 @@ fn misread_everywhere(how: Misread, length: u64) -> u64 {
 
     let mut stops = 0;
     for first in 0..after.reads - before.reads {
-        let (mut machine, mut found) = (copy_of(&original), Vec::new());
+        let mut machine = copy_of(&original);
+        let mut found = Vec::new();
         machine.chip().misread(first..first + length, how);
         if let Err(error) = take_half(&mut machine, &mut found) {
             assert_eq!(error, Error::Storage, "{how:?} at read {first}");

@@ -8,7 +8,7 @@ use postroad_sim::{Plan, Tally, Work, run};
 #[track_caller]
 fn check(count: u64, run: impl Fn(u64) -> Tally, reached: &[(&str, usize)]) {
     let tallies = Vec::from_iter((0..count).inspect(|seed| println!("seed {seed}")).map(run));
-    let seeds = |name| tallies.iter().filter(|it| it.get(name) > 0).count();
+    let seeds = |name| tallies.iter().filter(|tally| tally.get(name) > 0).count();
     let missed = reached.iter().filter(|(name, least)| seeds(name) <= *least);
     assert_eq!(Vec::from_iter(missed.map(|(name, _)| (name, seeds(name)))), []);
 }
