@@ -13,7 +13,6 @@ mod memory;
 mod pipe;
 mod private;
 mod round_trip;
-mod slots;
 #[cfg(target_os = "linux")]
 mod socket_table;
 mod space;

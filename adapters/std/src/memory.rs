@@ -5,8 +5,6 @@ use postroad_core::directory::{Contact, ObjectSlot, OutgoingMessage, Partition, 
 use postroad_core::history::{self, Batch, Destination, Row, Series};
 use postroad_core::{FullMemory, Geometry, Memory, slot};
 
-use crate::slots::Slots;
-
 /// What an object's properties may take on average.
 const PROPERTY_BYTES: usize = 256;
 
@@ -87,17 +85,21 @@ impl Limits {
     }
 }
 
+fn empty_rows<T: Default>(count: usize) -> Vec<T> {
+    std::iter::repeat_with(T::default).take(count).collect()
+}
+
 /// Owns what a [`Batch`] borrows. The default has room for any message of history.
 pub struct BatchMemory {
-    rows: Slots<Row>,
-    series: Slots<Series>,
+    rows: Vec<Row>,
+    series: Vec<Series>,
     text: Vec<u8>,
 }
 
 impl BatchMemory {
     /// Room for this many `samples`, of as many points, and this many bytes of names and `text`.
     pub fn new(samples: usize, text: usize) -> Self {
-        Self { rows: Slots::new(samples), series: Slots::new(samples), text: vec![0; text] }
+        Self { rows: empty_rows(samples), series: empty_rows(samples), text: vec![0; text] }
     }
 
     /// An empty batch.
@@ -117,33 +119,33 @@ pub struct HeapMemory {
     log_buffer: Vec<u8>,
     write_buffer: Vec<u8>,
     read_buffer: Vec<u8>,
-    files: Slots<slot::File>,
-    lanes: Slots<slot::Lane>,
-    marks: Slots<slot::Mark>,
+    files: Vec<slot::File>,
+    lanes: Vec<slot::Lane>,
+    marks: Vec<slot::Mark>,
     index: Vec<slot::IndexEntry>,
-    queues: Slots<slot::Queue>,
-    leases: Slots<slot::Lease>,
-    producers: Slots<slot::Producer>,
-    peers: Slots<slot::Peer>,
-    links: Slots<slot::Link>,
-    outbound: Slots<slot::Outbound>,
-    inbound: Slots<slot::Inbound>,
+    queues: Vec<slot::Queue>,
+    leases: Vec<slot::Lease>,
+    producers: Vec<slot::Producer>,
+    peers: Vec<slot::Peer>,
+    links: Vec<slot::Link>,
+    outbound: Vec<slot::Outbound>,
+    inbound: Vec<slot::Inbound>,
     side_buffers: [Vec<u8>; 2],
     express: Vec<u8>,
-    attempts: Slots<slot::Attempt>,
-    transactions: Slots<slot::OpenTransaction>,
-    enlisted: Slots<slot::Enlistment>,
+    attempts: Vec<slot::Attempt>,
+    transactions: Vec<slot::OpenTransaction>,
+    enlisted: Vec<slot::Enlistment>,
     unique: Vec<slot::Unique>,
     batch: BatchMemory,
     history_buffer: Vec<u8>,
-    destinations: Slots<Destination>,
-    credentials: Slots<Credential>,
-    objects: Slots<ObjectSlot>,
+    destinations: Vec<Destination>,
+    credentials: Vec<Credential>,
+    objects: Vec<ObjectSlot>,
     properties: Vec<u8>,
-    partitions: Slots<Partition>,
-    contacts: Slots<Contact>,
-    requests: Slots<Request>,
-    outbox: Slots<OutgoingMessage>,
+    partitions: Vec<Partition>,
+    contacts: Vec<Contact>,
+    requests: Vec<Request>,
+    outbox: Vec<OutgoingMessage>,
 }
 
 impl HeapMemory {
@@ -155,34 +157,34 @@ impl HeapMemory {
             log_buffer: vec![0; geometry.log_buffer_bytes()],
             write_buffer: vec![0; limits.write_buffer],
             read_buffer: vec![0; limits.read_buffer],
-            files: Slots::new(files + 2 * files_found),
-            lanes: Slots::new(limits.lanes),
-            marks: Slots::new(limits.marks),
+            files: empty_rows(files + 2 * files_found),
+            lanes: empty_rows(limits.lanes),
+            marks: empty_rows(limits.marks),
             // The system gives pages of zeros only when they are first used.
             index: vec![[0; 4]; limits.index],
-            queues: Slots::new(limits.queues),
-            leases: Slots::new(limits.leases),
-            producers: Slots::new(limits.producers),
-            peers: Slots::new(limits.peers),
-            links: Slots::new(limits.links),
-            outbound: Slots::new(limits.outbound),
-            inbound: Slots::new(limits.inbound),
+            queues: empty_rows(limits.queues),
+            leases: empty_rows(limits.leases),
+            producers: empty_rows(limits.producers),
+            peers: empty_rows(limits.peers),
+            links: empty_rows(limits.links),
+            outbound: empty_rows(limits.outbound),
+            inbound: empty_rows(limits.inbound),
             side_buffers: [vec![0; limits.write_buffer], vec![0; limits.write_buffer]],
             express: vec![0; limits.express],
-            attempts: Slots::new(limits.attempts),
-            transactions: Slots::new(limits.transactions),
-            enlisted: Slots::new(limits.enlisted),
+            attempts: empty_rows(limits.attempts),
+            transactions: empty_rows(limits.transactions),
+            enlisted: empty_rows(limits.enlisted),
             unique: vec![slot::Unique::default(); limits.unique],
             batch: BatchMemory::new(limits.samples, limits.text),
             history_buffer: vec![0; limits.history_buffer],
-            destinations: Slots::new(limits.destinations),
-            credentials: Slots::new(limits.credentials),
-            objects: Slots::new(limits.objects),
+            destinations: empty_rows(limits.destinations),
+            credentials: empty_rows(limits.credentials),
+            objects: empty_rows(limits.objects),
             properties: vec![0; limits.objects * PROPERTY_BYTES],
-            partitions: Slots::new(limits.partitions),
-            contacts: Slots::new(limits.peers.min(2 * limits.partitions)),
-            requests: Slots::new(limits.requests),
-            outbox: Slots::new(limits.outbox),
+            partitions: empty_rows(limits.partitions),
+            contacts: empty_rows(limits.peers.min(2 * limits.partitions)),
+            requests: empty_rows(limits.requests),
+            outbox: empty_rows(limits.outbox),
         }
     }
 
