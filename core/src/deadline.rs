@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 /// A deadline is half the size of an `Option<u64>`, and the earlier of two is just their `min`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "u64", into = "u64")]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
 pub(crate) struct Deadline(u64);
 
 impl Deadline {

@@ -124,6 +124,7 @@ impl QueueId {
 
 /// An ordered run of messages: one priority of one queue, a journal, or a staging lane.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
 pub(crate) struct LaneId(pub u32);
 
 impl LaneId {
@@ -190,6 +191,7 @@ impl LaneId {
 
 /// A transaction's place in the table, counted from one. The next transaction there uses it again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
 pub(crate) struct TransactionSlot(pub u32);
 
 impl TransactionSlot {
@@ -201,6 +203,7 @@ impl TransactionSlot {
 
 /// What a message is found by: its lane, and its number there.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
 pub(crate) struct MessageKey {
     pub lane: LaneId,
     pub number: u64,
@@ -228,6 +231,7 @@ impl Pool {
 
 /// A message file: its pool, and its serial number there.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
 pub(crate) struct FileId(pub u32);
 
 impl FileId {

@@ -19,6 +19,7 @@
 //! | `keys` | | Encrypted links and permissions, and with `full` invitations and users: see the module `access` |
 //! | `directory` | `files`, `keys` | The replicated directory. It serves `postroad-desktop`, so its items are hidden |
 //! | `defmt` | | `defmt::Format` for errors and events |
+//! | `bytemuck` | | `bytemuck::Zeroable` for the rows that are plain numbers, so a host can make their tables from zeroed pages |
 //!
 //! A node without `full` ignores the notices and journal copies that a peer's message asks for.
 //! Hidden items may change in any release.

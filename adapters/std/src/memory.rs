@@ -1,5 +1,9 @@
 //! A node's memory, on the heap.
+//!
+//! The system gives pages of zeros only when they are first used. A buffer or a table that starts as
+//! zeros therefore costs only the part that is in use. Any other table is resident from the start.
 
+use bytemuck::zeroed_vec;
 use postroad_core::access::Credential;
 use postroad_core::directory::{Contact, ObjectSlot, OutgoingMessage, Partition, Request};
 use postroad_core::history::{self, Batch, Destination, Row, Series};
@@ -85,6 +89,7 @@ impl Limits {
     }
 }
 
+/// A table whose rows cannot start as zeros, so that all of it is resident.
 fn empty_rows<T: Default>(count: usize) -> Vec<T> {
     std::iter::repeat_with(T::default).take(count).collect()
 }
@@ -99,7 +104,7 @@ pub struct BatchMemory {
 impl BatchMemory {
     /// Room for this many `samples`, of as many points, and this many bytes of names and `text`.
     pub fn new(samples: usize, text: usize) -> Self {
-        Self { rows: empty_rows(samples), series: empty_rows(samples), text: vec![0; text] }
+        Self { rows: zeroed_vec(samples), series: empty_rows(samples), text: vec![0; text] }
     }
 
     /// An empty batch.
@@ -158,22 +163,21 @@ impl HeapMemory {
             write_buffer: vec![0; limits.write_buffer],
             read_buffer: vec![0; limits.read_buffer],
             files: empty_rows(files + 2 * files_found),
-            lanes: empty_rows(limits.lanes),
+            lanes: zeroed_vec(limits.lanes),
             marks: empty_rows(limits.marks),
-            // The system gives pages of zeros only when they are first used.
             index: vec![[0; 4]; limits.index],
             queues: empty_rows(limits.queues),
-            leases: empty_rows(limits.leases),
-            producers: empty_rows(limits.producers),
+            leases: zeroed_vec(limits.leases),
+            producers: zeroed_vec(limits.producers),
             peers: empty_rows(limits.peers),
             links: empty_rows(limits.links),
             outbound: empty_rows(limits.outbound),
-            inbound: empty_rows(limits.inbound),
+            inbound: zeroed_vec(limits.inbound),
             side_buffers: [vec![0; limits.write_buffer], vec![0; limits.write_buffer]],
             express: vec![0; limits.express],
-            attempts: empty_rows(limits.attempts),
+            attempts: zeroed_vec(limits.attempts),
             transactions: empty_rows(limits.transactions),
-            enlisted: empty_rows(limits.enlisted),
+            enlisted: zeroed_vec(limits.enlisted),
             unique: vec![slot::Unique::default(); limits.unique],
             batch: BatchMemory::new(limits.samples, limits.text),
             history_buffer: vec![0; limits.history_buffer],
@@ -226,5 +230,23 @@ impl HeapMemory {
         directory.requests = &mut self.requests;
         directory.outbox = &mut self.outbox;
         memory
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The tables made by `empty_rows` are a large part of an idle node's resident memory.
+    #[test]
+    fn the_tables_that_are_resident_from_the_start_stay_small() {
+        let limits = Limits::default();
+        let bytes = limits.marks * size_of::<slot::Mark>()
+            + limits.queues * size_of::<slot::Queue>()
+            + limits.peers * size_of::<slot::Peer>()
+            + limits.links * size_of::<slot::Link>()
+            + limits.outbound * size_of::<slot::Outbound>()
+            + limits.credentials * size_of::<Credential>();
+        assert!(bytes <= 8500 * 1024, "{} KiB", bytes / 1024);
     }
 }

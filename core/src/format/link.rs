@@ -18,6 +18,7 @@ pub(crate) struct Custody {
 
 /// The last message that was accepted on an incoming stream.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
 pub(crate) struct StreamPosition {
     pub peer: PeerId,
     /// The lane in the peer's store.

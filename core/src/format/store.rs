@@ -153,6 +153,7 @@ fn lane_bit(lane: LaneId) -> u32 {
 
 /// What is durable of a lane.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
 pub(crate) struct LaneSummary {
     pub id: LaneId,
     /// No message below this number is live.
@@ -285,6 +286,7 @@ impl StoreRecord<'_> {
 
 /// What a lane remembers of the messages that have left it.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
 pub(crate) struct Tally {
     /// Here `accepted` counts only the messages that never got a number, and `queued` is zero.
     pub account: Account,

@@ -27,6 +27,7 @@ pub(super) mod kind {
 
 /// Room for one sample of a [`Batch`].
 #[derive(Clone, Copy, Default)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
 pub struct Row {
     pub(super) time: i64,
     /// The value, or where its text starts.

@@ -17,6 +17,7 @@ pub(super) const LANE_BEYOND_ALL: LaneId = LaneId(u32::MAX);
 /// Room for the position of one incoming stream. The position is kept until the sender closes the
 /// stream, which it is asked to do when the room runs out.
 #[derive(Clone, Copy, Default)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
 pub struct Inbound {
     position: StreamPosition,
     is_ack_due: bool,

@@ -26,6 +26,7 @@ const SEEN_BYTES: usize = 32;
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
 pub struct PeerId(pub(crate) u32);
 
 impl From<PeerId> for u64 {

@@ -15,6 +15,7 @@ const SHARE_OF_ONE_QUEUE: usize = 16;
 
 /// Room for one message that has been delivered and not acknowledged.
 #[derive(Clone, Copy, Default)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
 pub struct Attempt {
     pub(super) key: MessageKey,
     pub(super) failures: u32,

@@ -7,6 +7,7 @@ use crate::store::Location;
 
 /// Whoever holds a lease. The host numbers its consumers as it likes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
 pub struct Consumer(pub u32);
 
 /// Names a received message, to acknowledge or release it.

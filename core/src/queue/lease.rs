@@ -14,6 +14,8 @@ use crate::store::{Footprint, Location};
 use crate::{Error, Limit, Priority};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
+#[repr(u8)]
 pub(super) enum LeaseState {
     #[default]
     Free,
@@ -26,6 +28,8 @@ pub(super) enum LeaseState {
 
 /// How a consumer came by a message.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
+#[repr(u8)]
 pub(crate) enum Demand {
     /// The consumer asked for a message, and will look at this one next.
     #[default]
@@ -36,6 +40,8 @@ pub(crate) enum Demand {
 
 /// How surely it is a message's own fault if its delivery fails.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
+#[repr(u8)]
 pub(super) enum Blame {
     /// The consumer may never have looked at the message.
     #[default]
@@ -61,6 +67,7 @@ pub(crate) enum Return {
 
 /// Room for one message that has been received and not yet acknowledged or released.
 #[derive(Clone, Copy, Default)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
 pub struct Lease {
     pub(super) state: LeaseState,
     pub(super) consumer: Consumer,

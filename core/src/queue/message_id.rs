@@ -12,6 +12,7 @@ use crate::{Argument, Error};
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
 pub struct MessageId {
     /// The client that sent the message, or the mount of the node that first accepted it.
     pub(crate) epoch: u64,

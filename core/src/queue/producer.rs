@@ -17,6 +17,7 @@ use crate::{Argument, Error, Limit};
 
 /// One send of one producer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
 pub struct Sequence {
     /// A number that the producer has chosen at random.
     pub producer: u64,
@@ -26,6 +27,7 @@ pub struct Sequence {
 
 /// Room for one producer. When there is none left, a hub forgets the one that sent longest ago.
 #[derive(Clone, Copy, Default)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
 pub struct Producer {
     last: Sequence,
     mark: u64,

@@ -127,6 +127,7 @@ impl Keyed for OpenTransaction {
 
 /// Room for one message that an open transaction has received.
 #[derive(Clone, Copy, Default)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
 pub struct Enlistment {
     slot: TransactionSlot,
     pub(super) key: MessageKey,

@@ -16,6 +16,7 @@ use crate::format::store::{AccountRecord, Disposition};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
 pub struct Account {
     /// Every message that was ever taken.
     pub accepted: u64,

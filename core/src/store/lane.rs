@@ -14,6 +14,7 @@ use crate::{Account, Error, Limit};
 
 /// How far a lane's reader has got. The reader is the lane's consumers, or the link that sends it.
 #[derive(Clone, Copy, Default)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
 pub(crate) struct ReadPosition {
     next_offer: u64,
     handed_out_below: u64,
@@ -68,6 +69,7 @@ impl ReadPosition {
 
 /// Where a search of a lane last succeeded.
 #[derive(Clone, Copy, Default)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
 pub(super) struct SearchHint {
     pub number: u64,
     pub file: FileId,
@@ -81,6 +83,7 @@ pub(super) struct SearchHint {
 
 /// Room for one priority of one queue, from its first message until the queue is deleted.
 #[derive(Clone, Copy, Default)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
 pub struct Lane {
     pub(super) summary: LaneSummary,
     /// Like the head, but searches raise it too, so recovery does not give the same value.

@@ -8,6 +8,7 @@ use crate::{Geometry, Priority};
 
 /// What it takes to remove a message.
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
 pub(crate) struct Footprint {
     pub key: MessageKey,
     pub body_bytes: u32,
