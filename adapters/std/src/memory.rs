@@ -162,7 +162,7 @@ impl HeapMemory {
             log_buffer: vec![0; geometry.log_buffer_bytes()],
             write_buffer: vec![0; limits.write_buffer],
             read_buffer: vec![0; limits.read_buffer],
-            files: empty_rows(files + 2 * files_found),
+            files: zeroed_vec(files + 2 * files_found),
             lanes: zeroed_vec(limits.lanes),
             marks: empty_rows(limits.marks),
             index: vec![[0; 4]; limits.index],
@@ -182,7 +182,7 @@ impl HeapMemory {
             batch: BatchMemory::new(limits.samples, limits.text),
             history_buffer: vec![0; limits.history_buffer],
             destinations: empty_rows(limits.destinations),
-            credentials: empty_rows(limits.credentials),
+            credentials: zeroed_vec(limits.credentials),
             objects: empty_rows(limits.objects),
             properties: vec![0; limits.objects * PROPERTY_BYTES],
             partitions: empty_rows(limits.partitions),
@@ -245,8 +245,7 @@ mod tests {
             + limits.queues * size_of::<slot::Queue>()
             + limits.peers * size_of::<slot::Peer>()
             + limits.links * size_of::<slot::Link>()
-            + limits.outbound * size_of::<slot::Outbound>()
-            + limits.credentials * size_of::<Credential>();
-        assert!(bytes <= 8500 * 1024, "{} KiB", bytes / 1024);
+            + limits.outbound * size_of::<slot::Outbound>();
+        assert!(bytes <= 6500 * 1024, "{} KiB", bytes / 1024);
     }
 }

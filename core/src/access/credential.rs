@@ -4,6 +4,7 @@ use heapless::String;
 
 use super::{Digest, GRANTS_BYTES_MAX, Grants, PublicKey, Secret};
 use crate::checksum::{extend, mix};
+use crate::format;
 use crate::format::access::{AccessRecord, Pairing};
 use crate::store::{OPERATION_BYTES, Snapshot, Store};
 use crate::table::{Keyed, Table};
@@ -65,19 +66,19 @@ impl<'n> Subject<'n> {
 }
 
 /// Room for one peer that has been paired, invited, revoked or given permissions, or one user.
-#[derive(Default)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
 pub struct Credential {
     is_user: bool,
     /// Rows with one hash lie together, and their names tell them apart.
     hash: u32,
-    name: String<USER_BYTES_MAX, u8>,
-    grants: Option<String<GRANTS_BYTES_MAX, u8>>,
-    address: String<ADDRESS_BYTES_MAX, u8>,
-    pub(crate) key: Option<PublicKey>,
-    pub(crate) is_revoked: bool,
-    pub(crate) digest: Option<Digest>,
-    secret: Option<Secret>,
-    before: Pairing<String<ADDRESS_BYTES_MAX, u8>>,
+    /// The [`AccessRecord`], encoded as in the log, and then zeros.
+    encoded: [u8; RECORD_BYTES_MAX],
+}
+
+impl Default for Credential {
+    fn default() -> Self {
+        Self { is_user: false, hash: 0, encoded: [0; RECORD_BYTES_MAX] }
+    }
 }
 
 impl Keyed for Credential {
@@ -90,12 +91,38 @@ impl Keyed for Credential {
 }
 
 impl Credential {
+    fn new(decision: &Decision) -> Self {
+        let record = decision.record();
+        let (is_user, hash) = Subject::of(&record).key();
+        let mut encoded = [0; RECORD_BYTES_MAX];
+        format::encode(&record, &mut encoded).expect("the texts of a decision are bounded");
+        Self { is_user, hash, encoded }
+    }
+
+    fn record(&self) -> AccessRecord<'_> {
+        format::decode(&mut &self.encoded[..]).expect("a row holds the record that it was given")
+    }
+}
+
+/// What is decided about one peer or user, in a form that can be changed.
+#[derive(Default)]
+pub(crate) struct Decision {
+    is_user: bool,
+    name: String<USER_BYTES_MAX, u8>,
+    grants: Option<String<GRANTS_BYTES_MAX, u8>>,
+    address: String<ADDRESS_BYTES_MAX, u8>,
+    pub(crate) key: Option<PublicKey>,
+    pub(crate) is_revoked: bool,
+    pub(crate) digest: Option<Digest>,
+    secret: Option<Secret>,
+    before: Pairing<String<ADDRESS_BYTES_MAX, u8>>,
+}
+
+impl Decision {
     fn new(record: &AccessRecord) -> Result<Self, Error> {
-        let (is_user, hash) = Subject::of(record).key();
         let Pairing { key, is_revoked, address } = record.before;
         Ok(Self {
-            is_user,
-            hash,
+            is_user: record.is_user,
             name: to_text(record.name)?,
             grants: record.grants.map(to_text).transpose()?,
             address: to_text(record.address)?,
@@ -193,7 +220,7 @@ impl<'a> Credentials<'a> {
         let key = subject.key();
         let mut alike =
             (self.rows.position(key)..self.rows.len()).take_while(|at| self.rows[*at].key() == key);
-        alike.find(|at| subject.has_name(&self.rows[*at].name))
+        alike.find(|at| subject.has_name(self.rows[*at].record().name))
     }
 
     pub fn find(&self, subject: Subject) -> Option<AccessRecord<'_>> {
@@ -201,11 +228,12 @@ impl<'a> Credentials<'a> {
     }
 
     pub fn apply(&mut self, record: &AccessRecord) -> Result<(), Error> {
-        let row = Credential::new(record)?;
+        let decision = Decision::new(record)?;
+        let row = Credential::new(&decision);
         match self.position(Subject::of(record)) {
-            Some(at) if row.is_blank() => self.rows.remove_at(at),
+            Some(at) if decision.is_blank() => self.rows.remove_at(at),
             Some(at) => self.rows[at] = row,
-            None if row.is_blank() => {}
+            None if decision.is_blank() => {}
             None => self.rows.insert(self.rows.position(row.key()), row)?,
         }
         self.changes = self.changes.wrapping_add(1);
@@ -217,14 +245,14 @@ impl<'a> Credentials<'a> {
         &mut self,
         store: &mut Store,
         subject: Subject,
-        change: impl FnOnce(&mut Credential) -> Result<(), Error>,
+        change: impl FnOnce(&mut Decision) -> Result<(), Error>,
     ) -> Result<(), Error> {
         // What follows the redeeming of an invitation must fit in the same commit.
         store.reserve(RECORD_BYTES_MAX + 2 * OPERATION_BYTES)?;
-        let mut row = Credential::new(&self.find(subject).unwrap_or(subject.blank_record()))?;
-        change(&mut row)?;
-        self.apply(&row.record())?;
-        store.log(&row.record());
+        let mut decision = Decision::new(&self.find(subject).unwrap_or(subject.blank_record()))?;
+        change(&mut decision)?;
+        self.apply(&decision.record())?;
+        store.log(&decision.record());
         Ok(())
     }
 
@@ -253,9 +281,33 @@ mod tests {
     }
 
     #[test]
+    fn a_row_holds_the_largest_record_and_a_longer_text_is_refused() {
+        let text = |bytes| core::str::from_utf8(&[b'x'; 300][..bytes]).unwrap();
+        let key = Some(PublicKey([255; 32]));
+        let address = text(ADDRESS_BYTES_MAX);
+        let largest = AccessRecord {
+            is_user: true,
+            name: text(USER_BYTES_MAX),
+            grants: Some(text(GRANTS_BYTES_MAX)),
+            key,
+            is_revoked: true,
+            digest: Some(Secret([1; 32]).digest()),
+            secret: Some(Secret([255; 32])),
+            address,
+            before: Pairing { key, is_revoked: true, address },
+        };
+        let mut credentials = Credentials::new(rows(1));
+        credentials.apply(&largest).unwrap();
+        assert_eq!(credentials.find(Subject::User(largest.name)).unwrap().before.address, address);
+
+        let longer = AccessRecord { address: text(ADDRESS_BYTES_MAX + 1), ..largest };
+        assert_eq!(credentials.apply(&longer), Err(Error::Invalid(Argument::Credential)));
+    }
+
+    #[test]
     fn an_invitation_that_is_given_up_restores_what_was_known_before_the_first() {
         let mut row =
-            Credential { key: Some(PublicKey([1; 32])), is_revoked: true, ..Default::default() };
+            Decision { key: Some(PublicKey([1; 32])), is_revoked: true, ..Default::default() };
         for byte in [2, 3] {
             row.begin_joining(Secret([byte; 32]));
             row.pair(PublicKey([byte; 32]));

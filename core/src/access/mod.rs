@@ -16,7 +16,7 @@ pub(crate) mod permission;
 #[doc(hidden)]
 pub use credential::{ADDRESS_BYTES_MAX, is_same_text};
 pub use credential::{Credential, USER_BYTES_MAX};
-pub(crate) use credential::{Credentials, Subject, lower_case};
+pub(crate) use credential::{Credentials, Decision, Subject, lower_case};
 pub use grants::{Action, GRANTS_BYTES_MAX, Grants, GrantsError};
 pub(crate) use key::{Curve, random_bytes};
 pub use key::{Digest, KeyError, PrivateKey, PublicKey, Secret};

@@ -118,6 +118,7 @@ pub(crate) struct Aliasing {
 
 /// What is durable of a message file's summary.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
 pub(crate) struct FileSummary {
     pub id: FileId,
     pub salt: u32,

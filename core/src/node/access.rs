@@ -3,7 +3,7 @@
 use super::Node;
 use super::security::KeyDirectory;
 use crate::access::{
-    Credential, Digest, Grants, PeerAccess, PrivateKey, PublicKey, Secret, Subject, USER_BYTES_MAX,
+    Decision, Digest, Grants, PeerAccess, PrivateKey, PublicKey, Secret, Subject, USER_BYTES_MAX,
     admission,
 };
 use crate::feature::require;
@@ -58,7 +58,7 @@ impl Node<'_> {
     fn decide(
         &mut self,
         peer: &NodeName,
-        change: impl FnOnce(&mut Credential) -> Result<(), Error>,
+        change: impl FnOnce(&mut Decision) -> Result<(), Error>,
     ) -> Result<(), Error> {
         self.tick();
         if peer == self.name() {

@@ -10,6 +10,8 @@ use crate::{Error, Limit, SegmentId};
 
 /// What is known of a file's index.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
+#[repr(u32)]
 pub(super) enum IndexState {
     #[default]
     Unread,
@@ -26,6 +28,7 @@ pub(super) enum IndexState {
 
 /// Room for the summary of one message file.
 #[derive(Clone, Copy, Default)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
 pub struct File {
     pub(super) summary: FileSummary,
     pub(super) index: IndexState,
