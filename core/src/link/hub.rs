@@ -1,10 +1,10 @@
 //! For a node whose peers and queues are not known in advance: relaying, and making room in full
 //! tables. Without this part, a full table is an error.
 
-use super::{Links, Peer, routing};
+use super::{Links, Peer};
 use crate::Error;
 use crate::format::link::{LinkRecord, PeerPolicy};
-use crate::queue::{Queue, Queues, status};
+use crate::queue::{Queue, Queues, purge, status};
 use crate::store::{OPERATION_BYTES, Store};
 
 #[derive(Default)]
@@ -58,6 +58,7 @@ pub(crate) fn retire_idle_queue(
     let Some(hub) = &links.optional.hub else { return Ok(false) };
     let idle = queues.catalogue.all().iter().find(|queue| hub.can_retire(store, queue));
     let Some(queue) = idle.map(Queue::id) else { return Ok(false) };
-    routing::delete_queue(links, queues, store, queue)?;
+    purge::delete_unreserved(queues, store, queue)?;
+    links.stage(store, &LinkRecord::Unbound { queue })?;
     Ok(true)
 }

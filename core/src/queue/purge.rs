@@ -19,6 +19,16 @@ pub(crate) fn purge(queues: &mut Queues, store: &mut Store, queue: QueueId) -> R
 pub(crate) fn delete(queues: &mut Queues, store: &mut Store, queue: QueueId) -> Result<u64, Error> {
     applying::await_queue(queues, queue)?;
     applying::check_unreserved(queues, queue)?;
+    delete_unreserved(queues, store, queue)
+}
+
+/// Like [`delete`], for a queue in which no transaction has room reserved. This does not wait for
+/// a transaction that is being applied, which may itself need the queue's rows.
+pub(crate) fn delete_unreserved(
+    queues: &mut Queues,
+    store: &mut Store,
+    queue: QueueId,
+) -> Result<u64, Error> {
     let messages = empty(queues, store, queue, true)?;
     clear_lanes(queues, store, queue.journal(), true)?;
     queues.catalogue.delete(store, queue);
