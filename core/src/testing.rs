@@ -1,6 +1,9 @@
-//! What the unit tests share: a storage in RAM, and a store on it.
+//! What the unit tests share: a storage in RAM, a store or a node on it, and a peer to talk to.
 
 extern crate std;
+
+pub(crate) mod node;
+pub(crate) mod peer;
 
 use std::collections::BTreeMap;
 use std::ops::Bound;

@@ -117,3 +117,59 @@ fn append_report(context: &mut Context, is_ping: bool, out: &mut [u8], mut lengt
     }
     details.map_or(length, |details| frame::append(out, length, &details))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::format::frame::Refusal;
+    use crate::testing::node::*;
+    use crate::testing::peer::{FakePeer, Heard, Message, Profile, message};
+    use crate::{FRAME_BYTES_MIN, LinkOptions};
+
+    #[test]
+    fn a_message_is_acknowledged_only_once_it_is_committed() {
+        let mut node = new_node();
+        let mut peer = FakePeer::connect(&mut node, Profile::default());
+        peer.offer(&mut node, message(1, "a"));
+        assert_eq!(node.link_transmit(peer.link, &mut [0; FRAME_BYTES_MIN]), Ok(0));
+        assert_eq!(peer.hear(&mut node), [Heard::Ack(1)]);
+    }
+
+    #[test]
+    fn an_acknowledgement_goes_before_a_pong_and_both_before_a_message() {
+        let mut node = new_node();
+        let mut peer = FakePeer::connect(&mut node, Profile::default());
+        send(&mut node, &remote(), &["out"]);
+        peer.say(&mut node, Frame::Ping);
+        peer.offer(&mut node, message(1, "in"));
+        let data = Heard::Data { number: 1, gap: 0 };
+        assert_eq!(peer.hear(&mut node), [Heard::Ack(1), Heard::Pong, data]);
+    }
+
+    #[test]
+    fn a_session_opens_with_the_positions_and_then_how_far_a_partial_message_got() {
+        let mut node = new_node();
+        let mut old = FakePeer::connect(&mut node, Profile::default());
+        old.offer(&mut node, message(1, "a"));
+        old.offer(&mut node, Message { more_bytes: 4, ..message(2, "in ") });
+        let profile = old.hang_up(&mut node);
+
+        let mut peer = FakePeer::open(&mut node, profile, LinkOptions::default());
+        let position = Heard::Position { number: 1, reclaim: false };
+        assert_eq!(peer.greet(&mut node), [position, Heard::Ready { partial_bytes: Some(3) }]);
+        peer.say_with_tail(&mut node, Frame::More, "bits");
+        assert_eq!(peer.hear(&mut node), [Heard::Ack(2)]);
+    }
+
+    #[test]
+    fn a_full_table_of_streams_gives_the_positions_again_with_no_second_ready() {
+        let mut node = new_node();
+        let mut peer = FakePeer::connect(&mut node, Profile::default());
+        peer.offer(&mut node, message(1, "a"));
+        peer.hear(&mut node);
+        peer.offer(&mut node, Message { lane: LaneId(51), ..message(1, "b") });
+        let position = Heard::Position { number: 1, reclaim: true };
+        let refusal = Heard::Refuse { accepted: 0, through: 1, code: Refusal::NODE_FULL };
+        assert_eq!(peer.hear(&mut node), [position, refusal, Heard::Credit]);
+    }
+}

@@ -72,3 +72,76 @@ fn change_due(links: &Links, store: &Store, at: usize) -> Option<Custody> {
     let is_left_open = old.limit.is_none() && links.peers.link_of(old.peer).is_none();
     is_left_open.then_some(Custody { limit: Some(transmitted_below), ..old })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::node::*;
+    use crate::testing::peer::{FakePeer, Profile};
+    use crate::testing::{RamStorage, name};
+    use crate::{Config, Node, Route};
+
+    fn custody(node: &mut Node) -> Option<Custody> {
+        run(node);
+        node.layers().links.outbound[0].custody
+    }
+
+    /// How many messages of the one outgoing lane a mount puts in doubt.
+    fn in_doubt_after_restart(storage: &mut RamStorage) -> u64 {
+        let mut node = mount_node(storage, Config::default());
+        let layers = node.layers();
+        let lane = layers.store.lane(layers.links.outbound[0].lane).unwrap();
+        lane.reader.handed_out_below().saturating_sub(lane.floor())
+    }
+
+    #[test]
+    fn custody_opens_with_a_session_and_closes_at_what_that_session_transmitted() {
+        let mut node = new_node();
+        send(&mut node, &remote(), &["a"]);
+        assert_eq!(custody(&mut node), None);
+
+        let mut peer = FakePeer::connect(&mut node, Profile::default());
+        let id = node.link_peer(peer.link).unwrap();
+        let open = Custody { peer: id, epoch: peer.node_epoch, limit: None };
+        assert_eq!(custody(&mut node), Some(open));
+
+        peer.hear(&mut node);
+        send(&mut node, &remote(), &["b"]);
+        peer.hang_up(&mut node);
+        assert_eq!(custody(&mut node), Some(Custody { limit: Some(2), ..open }));
+    }
+
+    #[test]
+    fn a_restart_doubts_all_under_an_open_custody_and_nothing_beyond_a_closed_one() {
+        for (has_hung_up, in_doubt) in [(false, 2), (true, 1)] {
+            let mut storage = RamStorage::default();
+            let mut node = mount_node(&mut storage, Config::default());
+            send(&mut node, &remote(), &["a"]);
+            let mut peer = FakePeer::connect(&mut node, Profile::default());
+            peer.hear(&mut node);
+            if has_hung_up {
+                peer.hang_up(&mut node);
+            }
+            send(&mut node, &remote(), &["b"]);
+            assert_eq!(in_doubt_after_restart(&mut storage), in_doubt);
+        }
+    }
+
+    #[test]
+    fn a_lane_takes_a_new_route_only_once_the_old_peer_has_said_what_it_has() {
+        let routes = [Route::new(Some(name(PEER)), name("FIELD.RELAY"))];
+        let mut storage = RamStorage::default();
+        let mut node = mount_node(&mut storage, Config::default());
+        send(&mut node, &remote(), &["a"]);
+        let mut old = FakePeer::connect(&mut node, Profile::default());
+        old.hear(&mut node);
+
+        let mut node = mount_node(&mut storage, Config { routes: &routes, ..Config::default() });
+        let profile = Profile { name: "FIELD.RELAY", ..Profile::default() };
+        let mut relay = FakePeer::connect(&mut node, profile);
+        assert_eq!(relay.hear(&mut node), []);
+        FakePeer::connect(&mut node, old.profile);
+        relay.hear(&mut node);
+        assert_eq!(relay.chunks, b"a");
+    }
+}

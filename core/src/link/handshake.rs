@@ -183,3 +183,100 @@ fn meet_new_mount(context: &mut Context, hello: &Hello) -> Result<(), Error> {
     let seen = hello.identity.as_seen();
     links.stage(store, &LinkRecord::Met { peer: *peer, name: hello.name, seen })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::name;
+    use crate::testing::node::*;
+    use crate::testing::peer::{FakePeer, Heard, Profile};
+    use crate::{LinkOptions, Node, Reset};
+
+    const ADMITTED: [Heard; 1] = [Heard::Ready { partial_bytes: None }];
+
+    /// A link that the node has dialled, expecting the node `expected`.
+    fn dialled(node: &mut Node, expected: &str, profile: Profile) -> FakePeer {
+        let expect = Some(node.add_peer(&name(expected)).unwrap());
+        FakePeer::open(node, profile, LinkOptions { expect, ..LinkOptions::default() })
+    }
+
+    fn answered(node: &mut Node, profile: Profile) -> FakePeer {
+        FakePeer::open(node, profile, LinkOptions::default())
+    }
+
+    fn next_reset(node: &mut Node) -> Option<Reset> {
+        core::iter::from_fn(|| node.next_event()).find_map(|event| match event {
+            Event::PeerReset { reset, .. } => Some(reset),
+            _ => None,
+        })
+    }
+
+    #[test]
+    fn a_caller_is_a_peer_only_once_it_has_echoed_the_nonce() {
+        let mut node = new_node();
+        let mut peer = answered(&mut node, Profile::default());
+        peer.say_hello(&mut node);
+        assert_eq!(peer.hear(&mut node), [Heard::Hello]);
+        assert_eq!(node.next_peer(None), None);
+        peer.say_hello(&mut node);
+        assert_eq!(peer.hear(&mut node), ADMITTED);
+    }
+
+    #[test]
+    fn a_hello_whose_frames_could_hold_no_message_ends_the_link() {
+        let mut node = new_node();
+        let mut peer = answered(&mut node, Profile::default());
+        peer.profile.terms.frame_bytes = FRAME_BYTES_MIN as u32 - 1;
+        peer.say_hello(&mut node);
+        assert_eq!(node.link_failure(peer.link), Some(LinkError::Garbled));
+    }
+
+    #[test]
+    fn a_node_with_the_same_name_or_not_the_one_that_was_dialled_is_told_why_it_is_refused() {
+        let mut node = new_node();
+        let mut namesake = answered(&mut node, Profile { name: NODE, ..Profile::default() });
+        assert_eq!(namesake.greet(&mut node), [Heard::Goodbye(LinkError::SameName)]);
+        let mut stranger = dialled(&mut node, "FAR.AWAY", Profile::default());
+        assert_eq!(stranger.greet(&mut node), [Heard::Goodbye(LinkError::WrongNode)]);
+    }
+
+    #[test]
+    fn when_both_sides_dial_the_call_of_the_lesser_name_is_kept() {
+        assert!(PEER < NODE);
+        let mut node = new_node();
+        let profile = Profile::default();
+        let mut earlier = dialled(&mut node, PEER, profile);
+        assert_eq!(earlier.greet(&mut node), ADMITTED);
+        let kept = FakePeer::call(&mut node, profile);
+        assert_eq!(node.link_failure(earlier.link), Some(LinkError::Duplicate));
+
+        let mut later = dialled(&mut node, PEER, profile);
+        assert_eq!(later.greet(&mut node), [Heard::Goodbye(LinkError::Duplicate)]);
+        assert_eq!(node.link_failure(kept.link), None);
+    }
+
+    #[test]
+    fn a_second_store_is_a_clone_while_the_first_has_a_session_and_a_reset_afterwards() {
+        let mut node = new_node();
+        let first = FakePeer::connect(&mut node, Profile::default());
+        advance_clock(1);
+        let second = Profile::default();
+        let heard = answered(&mut node, second).greet(&mut node);
+        assert_eq!(heard, [Heard::Goodbye(LinkError::Clone)]);
+        assert_eq!(next_reset(&mut node), None);
+
+        first.hang_up(&mut node);
+        FakePeer::connect(&mut node, second);
+        assert_eq!(next_reset(&mut node), Some(Reset::Wiped));
+    }
+
+    #[test]
+    fn a_late_hello_from_before_a_restart_is_turned_away_and_is_no_reset() {
+        let mut node = new_node();
+        let before = Profile::default();
+        let mut late = answered(&mut node, before);
+        FakePeer::connect(&mut node, before.restarted()).hang_up(&mut node);
+        assert_eq!(late.greet(&mut node), [Heard::Goodbye(LinkError::Duplicate)]);
+        assert_eq!(next_reset(&mut node), None);
+    }
+}

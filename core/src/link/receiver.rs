@@ -356,3 +356,6 @@ fn accept(context: &mut Context, lane: LaneId, number: u64) -> Result<(), Error>
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests;

@@ -255,3 +255,6 @@ pub(crate) fn take_refusal(
     links.note_trouble(*peer, trouble, Some(lane), queues.now);
     Ok(())
 }
+
+#[cfg(test)]
+mod tests;

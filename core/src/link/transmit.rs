@@ -301,8 +301,10 @@ impl Transmitter<'_, '_, '_> {
 
     fn count_sent(&mut self, key: MessageKey, frame_bytes: usize) {
         let Context { links, queues, store, link, peer } = self.context;
+        debug_assert!(!store.has_staged(), "a peer hears only what is durable");
         receive::pass(store, key);
         if let Some(stream) = links.outbound.find_mut(key.lane) {
+            debug_assert!(stream.has_custody(store), "custody is logged before a lane transmits");
             stream.previous = key.number;
         }
         let link = &mut links.table[*link];
@@ -340,22 +342,4 @@ impl Transmitter<'_, '_, '_> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn lanes_of_one_priority_take_turns_until_they_are_done_and_only_then_does_a_lower_one() {
-        let lanes = [33, 35, 51, 67, 70].map(LaneId);
-        let mut turns = Turns::new(LaneId(51));
-        let mut next = |has_more: bool| {
-            let lane = turns.next(lanes.into_iter())?;
-            if has_more {
-                turns.unfinished = Some(lane.priority());
-            }
-            Some(lane.0)
-        };
-        let order = [false, true, false, false, false, false, false, false, false].map(&mut next);
-        assert_eq!(order[..8], [70, 67, 35, 51, 67, 35, 51, 33].map(Some));
-        assert_eq!(order[8], None);
-    }
-}
+mod tests;

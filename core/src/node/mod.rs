@@ -29,6 +29,8 @@ mod retry;
 #[cfg(feature = "keys")]
 mod security;
 mod send;
+#[cfg(test)]
+mod testing;
 mod time;
 mod transactions;
 mod unconfirmed;
@@ -180,6 +182,7 @@ impl<'a> Node<'a> {
             return self.store.healthy().map(|()| true);
         }
         let time = self.watch_clock();
+        debug_assert!(!self.links.inbound.has_unlogged(), "a position commits with its message");
         let is_durable = self.store.commit(time, wait)?;
         if is_durable {
             self.queues.after_commit();

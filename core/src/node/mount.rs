@@ -195,3 +195,84 @@ impl<'a> Node<'a> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::format::queue::PolicyRecord;
+    use crate::testing::node::*;
+    use crate::testing::peer::{FakePeer, Profile};
+    use crate::testing::{RamStorage, commit, mount_store, name, rows};
+    use crate::{BANDWIDTH_MIN, Limit, NodeName, Quota};
+
+    /// What a mount gives for a setting or a store that needs the `full` feature.
+    const NEEDS_FULL: Option<Error> =
+        if cfg!(feature = "full") { None } else { Some(Error::Unsupported) };
+
+    fn mount_as(storage: &mut RamStorage, given: Option<&str>) -> Result<NodeName, Error> {
+        let config = Config { name: given.map(name), ..Config::default() };
+        Ok(try_mount(storage, node_memory(), &config)?.name().clone())
+    }
+
+    #[test]
+    fn a_setting_of_a_missing_feature_is_refused() {
+        let quota = Quota { bytes: Some(1000), ..Quota::default() };
+        let health = PeerHealth { silence_ms: Some(1), ..PeerHealth::default() };
+        for config in [
+            Config { quota, ..Config::default() },
+            Config { peer_quota: quota, ..Config::default() },
+            Config { peer_bandwidth: Some(BANDWIDTH_MIN), ..Config::default() },
+            Config { health, ..Config::default() },
+        ] {
+            let mut storage = RamStorage::default();
+            let refusal = try_mount(&mut storage, node_memory(), &config).err();
+            assert_eq!(refusal, NEEDS_FULL, "{config:?}");
+        }
+    }
+
+    #[test]
+    fn a_store_that_has_used_a_missing_feature_is_refused() {
+        let mut storage = RamStorage::default();
+        let mut store = mount_store(&mut storage);
+        store.log(&PolicyRecord::Stopped);
+        commit(&mut store);
+        assert_eq!(mount_as(&mut storage, None).err(), NEEDS_FULL);
+    }
+
+    #[test]
+    fn a_store_keeps_its_name_and_can_be_renamed_only_until_it_has_met_a_peer() {
+        let mut storage = RamStorage::default();
+        assert_eq!(mount_as(&mut storage, None), Ok(name(DEFAULT_NAME)));
+        assert_eq!(mount_as(&mut storage, Some("HQ.OTHER")), Ok(name("HQ.OTHER")));
+
+        let mut node = mount_node(&mut storage, Config::default());
+        FakePeer::connect(&mut node, Profile::default()).hang_up(&mut node);
+        assert_eq!(mount_as(&mut storage, Some("HQ.OTHER")), Err(Error::OtherName));
+        assert_eq!(mount_as(&mut storage, Some(NODE)), Ok(name(NODE)));
+        assert_eq!(mount_as(&mut storage, None), Ok(name(NODE)));
+    }
+
+    #[test]
+    fn memory_that_is_too_small_is_named_and_costs_no_message() {
+        let mut storage = RamStorage::default();
+        send(&mut mount_node(&mut storage, Config::default()), &local(QUEUE), &["kept"]);
+        let refusal = |storage: &mut RamStorage, shrink: fn(&mut Memory)| {
+            let mut memory = node_memory();
+            shrink(&mut memory);
+            match try_mount(storage, memory, &Config::default()).err() {
+                Some(Error::Limit(limit)) => limit,
+                other => panic!("the mount gave {other:?}"),
+            }
+        };
+        assert_eq!(refusal(&mut storage, |memory| memory.log_buffer = rows(511)), Limit::Buffers);
+        assert_eq!(refusal(&mut storage, |memory| memory.write_buffer = rows(31)), Limit::Buffers);
+        assert_eq!(refusal(&mut storage, |memory| memory.read_buffer = rows(319)), Limit::Buffers);
+        assert_eq!(refusal(&mut storage, |memory| memory.files = rows(2)), Limit::Files);
+        assert_eq!(refusal(&mut storage, |memory| memory.marks = rows(3)), Limit::Marks);
+        assert_eq!(refusal(&mut storage, |memory| memory.lanes = rows(1)), Limit::Lanes);
+        assert_eq!(refusal(&mut storage, |memory| memory.queues = rows(1)), Limit::Queues);
+
+        let mut node = mount_node(&mut storage, Config::default());
+        assert_eq!(bodies(&mut node, &local(QUEUE)), ["kept"]);
+    }
+}

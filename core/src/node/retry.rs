@@ -61,3 +61,48 @@ impl Node<'_> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::SendOptions;
+    use crate::testing::node::*;
+
+    #[test]
+    fn an_operation_that_stays_busy_is_given_up_after_two_idle_steps() {
+        let mut calls = 0;
+        let result = new_node().retry(|_| {
+            calls += 1;
+            Err::<(), _>(Error::Busy)
+        });
+        assert_eq!((result, calls), (Err(Error::Busy), 2));
+    }
+
+    #[test]
+    fn idle_steps_count_only_in_a_row() {
+        let mut calls = 0;
+        let result = new_node().retry(|node| {
+            calls += 1;
+            if calls % 2 == 0 {
+                node.send(&local(QUEUE), &SendOptions::default(), b"to commit")?;
+            }
+            if calls < 6 { Err(Error::Busy) } else { Ok(()) }
+        });
+        assert_eq!(result, Ok(()));
+    }
+
+    #[test]
+    fn no_other_error_is_retried() {
+        let mut results = [Err(Error::Busy), Err(Error::StoreFull), Ok(())].into_iter();
+        assert_eq!(new_node().retry(|_| results.next().unwrap()), Err(Error::StoreFull));
+    }
+
+    #[test]
+    fn a_brief_retry_hands_back_a_long_job_but_waits_for_housekeeping() {
+        let mut node = new_node();
+        let postponed = node.retry_briefly(|node| Err::<(), _>(node.queues.budget.postpone()));
+        assert_eq!(postponed, Ok(None));
+        let mut results = [Err(Error::Busy), Ok(7)].into_iter();
+        assert_eq!(node.retry_briefly(|_| results.next().unwrap()), Ok(Some(7)));
+    }
+}

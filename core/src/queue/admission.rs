@@ -264,3 +264,6 @@ fn first_droppable(
     }
     Ok(None)
 }
+
+#[cfg(test)]
+mod tests;

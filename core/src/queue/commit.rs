@@ -167,3 +167,73 @@ pub(crate) fn abort(queues: &mut Queues, transaction: Transaction) {
         queues.arrivals += 1;
     }
 }
+
+#[cfg(all(test, feature = "full"))]
+mod tests {
+    use crate::testing::node::*;
+    use crate::{Consumer, Error, Node, Sequence, Transaction};
+
+    const SEQUENCE: Sequence = Sequence { producer: 7, number: 3 };
+
+    /// A transaction that has received "in" from the queue, and has sent "out" to it.
+    fn exchange(node: &mut Node) -> Transaction {
+        send(node, &local(QUEUE), &["in"]);
+        let transaction = node.begin_transaction(CONSUMER).unwrap();
+        let receipt = receive(node).receipt();
+        call(node, |node| node.enlist(transaction, &receipt)).unwrap();
+        try_send(node, &local(QUEUE), within(transaction), "out").unwrap();
+        transaction
+    }
+
+    fn commit(node: &mut Node, transaction: &mut Transaction) -> Result<(), Error> {
+        call(node, |node| node.commit_transaction(transaction, Some(SEQUENCE)))
+    }
+
+    #[test]
+    fn sends_and_receives_take_effect_at_the_commit_which_may_be_repeated() {
+        let mut node = new_node();
+        let mut transaction = exchange(&mut node);
+        send(&mut node, &local(QUEUE), &["meanwhile"]);
+        assert_eq!(bodies(&mut node, &local(QUEUE)), ["in", "meanwhile"]);
+        for _ in 0..2 {
+            assert_eq!(commit(&mut node, &mut transaction), Ok(()));
+            assert_eq!(bodies(&mut node, &local(QUEUE)), ["meanwhile", "out"]);
+        }
+        assert_eq!(node.last_sent(SEQUENCE.producer), SEQUENCE.number);
+    }
+
+    #[test]
+    fn an_aborted_transaction_gives_back_what_it_received_and_takes_nothing_more() {
+        let mut node = new_node();
+        let mut transaction = exchange(&mut node);
+        node.abort_transaction(transaction);
+        assert_eq!(commit(&mut node, &mut transaction), Err(Error::Aborted));
+        let late = try_send(&mut node, &local(QUEUE), within(transaction), "late");
+        assert_eq!(late, Err(Error::Aborted));
+        assert_eq!(bodies(&mut node, &local(QUEUE)), ["in"]);
+        assert_eq!(receive(&mut node).deliveries(), 2);
+    }
+
+    #[test]
+    fn a_transaction_whose_message_was_purged_cannot_commit() {
+        let mut node = new_node();
+        let mut transaction = exchange(&mut node);
+        call(&mut node, |node| node.purge_queue(&local(QUEUE))).unwrap();
+        assert_eq!(commit(&mut node, &mut transaction), Err(Error::Aborted));
+        assert_eq!((node.open_transactions(), node.last_sent(SEQUENCE.producer)), (0, 0));
+        assert!(bodies(&mut node, &local(QUEUE)).is_empty());
+    }
+
+    #[test]
+    fn a_message_is_enlisted_only_by_the_consumer_that_has_it_and_in_one_transaction() {
+        let mut node = new_node();
+        send(&mut node, &local(QUEUE), &["in"]);
+        let receipt = receive(&mut node).receipt();
+        let [stranger, first, second] = [Consumer(2), CONSUMER, CONSUMER]
+            .map(|consumer| node.begin_transaction(consumer).unwrap());
+        let mut enlist = |transaction| call(&mut node, |node| node.enlist(transaction, &receipt));
+        assert_eq!(enlist(stranger), Err(Error::Gone));
+        assert_eq!([enlist(first), enlist(first)], [Ok(()), Ok(())]);
+        assert_eq!(enlist(second), Err(Error::Gone));
+    }
+}

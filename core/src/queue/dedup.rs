@@ -210,6 +210,9 @@ pub(crate) fn stage(
     record: &DedupRecord,
 ) -> Result<(), Error> {
     let (transactions, dedup) = queues.optional.transaction_parts()?;
+    if let DedupRecord::Sent(sent) | DedupRecord::Claimed { sent, .. } = record {
+        debug_assert!(dedup.ring.find(sent.id).is_none(), "no two sends hold one id");
+    }
     dedup.apply(record, transactions)?;
     store.log(record);
     Ok(())

@@ -138,3 +138,86 @@ pub(super) fn honour_requests(
     notices::stage(queues, store, location, due)?;
     Ok(Some(outcome))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::node::*;
+    use crate::{Account, Node, SendOptions};
+
+    /// Has one message acknowledged, one rejected and one expire.
+    fn depart_three_ways(node: &mut Node, options: SendOptions) {
+        let options = SendOptions { time_to_live_ms: Some(10), ..options };
+        for body in ["acknowledged", "rejected", "expired"] {
+            try_send(node, &local(QUEUE), options, body).unwrap();
+        }
+        let first = receive(node).receipt();
+        call(node, |node| node.acknowledge(&first)).unwrap();
+        let second = receive(node).receipt();
+        call(node, |node| node.reject(&second)).unwrap();
+        advance_clock(10);
+        run(node);
+    }
+
+    #[test]
+    fn each_departure_is_counted_under_its_cause_and_a_dead_letter_keeps_its_reason() {
+        let mut node = new_node();
+        depart_three_ways(&mut node, SendOptions::default());
+        let expected = Account {
+            accepted: 3,
+            delivered: 1,
+            dead_lettered: 1,
+            expired: 1,
+            ..Account::default()
+        };
+        assert_eq!(account(&mut node, &local(QUEUE)), expected);
+        assert_eq!(dead_letters(&mut node), [Reason::Rejected, Reason::Expired]);
+    }
+
+    #[test]
+    fn nothing_behind_a_dead_letter_is_handed_out_until_the_move_is_committed() {
+        let mut node = new_node();
+        send(&mut node, &local(QUEUE), &["rejected", "next"]);
+        let receipt = receive(&mut node).receipt();
+        node.retry(|node| node.reject(&receipt)).unwrap();
+        assert_eq!(node.receive(&local(QUEUE), CONSUMER, None).err(), Some(Error::Busy));
+        node.commit().unwrap();
+        assert!(node.receive(&local(QUEUE), CONSUMER, None).unwrap().is_some());
+    }
+
+    #[test]
+    #[cfg(feature = "full")]
+    fn leave_to_discard_covers_expiry_and_no_other_failure() {
+        let mut node = new_node();
+        depart_three_ways(&mut node, SendOptions { discard_expired: true, ..Default::default() });
+        assert_eq!(dead_letters(&mut node), [Reason::Rejected]);
+        assert_eq!(account(&mut node, &local(QUEUE)).expired, 1);
+    }
+
+    #[test]
+    #[cfg(feature = "full")]
+    fn a_journal_copies_only_what_was_received() {
+        let mut node = new_node();
+        let journalled = crate::QueueOptions { journal: true, ..Default::default() };
+        configure_queue(&mut node, QUEUE, journalled);
+        depart_three_ways(&mut node, SendOptions::default());
+        let journal = crate::Address { journal: true, ..local(QUEUE) };
+        assert_eq!(bodies(&mut node, &journal), ["acknowledged"]);
+    }
+
+    #[test]
+    #[cfg(feature = "full")]
+    fn a_sender_gets_just_the_notices_that_it_asked_for() {
+        let notices = |notify| {
+            let mut node = new_node();
+            create_queue(&mut node, "notices");
+            let attributes = Some(&crate::Attributes { notify: "notices", ..Default::default() });
+            depart_three_ways(&mut node, SendOptions { notify, attributes, ..Default::default() });
+            bodies(&mut node, &local("notices"))
+        };
+        assert_eq!(notices(crate::Notify { receipt: true, ..Default::default() }), ["received"]);
+        let failures = notices(crate::Notify { failure: true, ..Default::default() });
+        assert_eq!(failures.len(), 2);
+        assert_eq!(failures[1], "failed: its time to live ran out");
+    }
+}

@@ -8,7 +8,6 @@ use super::budget::MESSAGES_PER_STEP;
 use super::departure::{self, Outcome};
 use super::transactions::{OpenTransaction, State};
 use super::{Queues, QuotaContext, Reason, Usage, expiry};
-use crate::Error;
 use crate::deadline::Deadline;
 use crate::feature::require;
 use crate::format::envelope::{Envelope, Note};
@@ -18,6 +17,7 @@ use crate::format::store::Disposition;
 use crate::ids::{LaneClass, LaneId};
 use crate::name::Target;
 use crate::store::{Location, OPERATION_BYTES, Store};
+use crate::{Argument, Error};
 
 /// How soon to try again when the store or a table had no room.
 const STUCK_MS: u64 = 1000;
@@ -81,7 +81,7 @@ fn is_free_to_try(stuck_until: &mut Deadline, now: u64) -> bool {
     !stuck_until.is_set()
 }
 
-/// Says whether a step did anything. A step that had no room is tried again after a while.
+/// Says whether a step did anything. A step that is stuck is tried again after a while.
 fn conclude(
     result: Result<bool, Error>,
     stuck_until: &mut Deadline,
@@ -90,15 +90,17 @@ fn conclude(
     store: &Store,
 ) -> Result<bool, Error> {
     match result {
-        Ok(_) | Err(Error::Storage) => result,
-        Err(Error::Busy) => Ok(store.has_staged()),
-        Err(_) => {
-            *stuck_until = Deadline::at(now + STUCK_MS);
-            // Readers wait for no transaction that is stuck.
-            *arrivals += 1;
-            Ok(true)
-        }
+        Err(Error::Busy) => return Ok(store.has_staged()),
+        // The store or a table has no room.
+        Err(Error::StoreFull | Error::Limit(_)) => {}
+        // Damage has taken a message, or has left an envelope that cannot be read or routed.
+        Err(Error::Gone | Error::Malformed(_) | Error::Invalid(Argument::Name)) => {}
+        result => return result,
     }
+    *stuck_until = Deadline::at(now + STUCK_MS);
+    // Readers wait for no transaction that is stuck.
+    *arrivals += 1;
+    Ok(true)
 }
 
 fn step_notices(
@@ -263,3 +265,6 @@ fn send_on(
     };
     departure::depart(queues, store, location, Outcome::Dead(reason))
 }
+
+#[cfg(all(test, feature = "full"))]
+mod tests;

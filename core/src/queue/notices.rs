@@ -81,9 +81,16 @@ impl Notices {
     }
 }
 
-/// Passes on a failure of the storage, and says whether there was no other failure.
+/// Says whether a notice or a copy could be made. If not, the event goes ahead without it.
 fn had_room(result: Result<(), Error>) -> Result<bool, Error> {
-    if result == Err(Error::Storage) { Err(Error::Storage) } else { Ok(result.is_ok()) }
+    match result {
+        Ok(()) => Ok(true),
+        // There is no room now, and the event cannot wait for any.
+        Err(Error::Busy | Error::StoreFull | Error::Limit(_)) => Ok(false),
+        // The message is damaged, or a peer has given it no good address for notices.
+        Err(Error::Gone | Error::Malformed(_) | Error::Attributes) => Ok(false),
+        Err(error) => Err(error),
+    }
 }
 
 /// Checks that an operation, its notice and its copy can all be staged, one after another.
@@ -223,4 +230,22 @@ fn stage_notice(
         is_outgoing: !target.is_local(),
     };
     store.append(&message, encoded, body.as_bytes()).map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Encoding, Limit};
+
+    #[test]
+    fn a_notice_is_left_out_for_want_of_room_or_of_a_good_message_and_for_nothing_else() {
+        let no_room = [Error::Busy, Error::StoreFull, Error::Limit(Limit::Lanes)];
+        let bad_message = [Error::Gone, Error::Malformed(Encoding::Envelope), Error::Attributes];
+        for error in no_room.into_iter().chain(bad_message) {
+            assert_eq!(had_room(Err(error)), Ok(false));
+        }
+        for error in [Error::Storage, Error::NewerVersion] {
+            assert_eq!(had_room(Err(error)), Err(error));
+        }
+    }
 }

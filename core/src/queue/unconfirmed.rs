@@ -183,9 +183,11 @@ pub(super) fn dead_letter_abandoned(queues: &mut Queues, store: &mut Store) -> R
         match dead_letter_first(queues, store, lane) {
             Ok(true) => {}
             Ok(false) => return Ok(step > 0 || store.lanes().messages_in(lane) == 0),
-            Err(Error::Storage) => return Err(Error::Storage),
             // Housekeeping makes room, or a full disk is tried again after a while.
-            Err(_) => return Ok(store.has_staged()),
+            Err(Error::Busy | Error::StoreFull | Error::Limit(_)) => return Ok(store.has_staged()),
+            // Damage must not stop the node.
+            Err(Error::Gone | Error::Malformed(_)) => return Ok(store.has_staged()),
+            Err(error) => return Err(error),
         }
     }
     Ok(true)
@@ -206,4 +208,38 @@ fn dead_letter_first(queues: &mut Queues, store: &mut Store, lane: LaneId) -> Re
         departure::depart(queues, store, &location, outcome)?;
     }
     Ok(true)
+}
+
+#[cfg(all(test, feature = "full"))]
+mod tests {
+    use super::*;
+    use crate::testing::node::*;
+
+    #[test]
+    fn what_is_not_confirmed_becomes_a_dead_letter_once_its_slot_is_closed() {
+        let mut node = new_node();
+        send(&mut node, &local(QUEUE), &["read", "unread"]);
+        let kept = node.open_unconfirmed().unwrap();
+        let [first_end, _] = [(); 2].map(|()| {
+            let delivery = receive(&mut node);
+            call(&mut node, |node| node.acknowledge_unconfirmed(&kept, &delivery)).unwrap();
+            node.unconfirmed_end(&kept)
+        });
+        call(&mut node, |node| node.confirm_before(&kept, first_end)).unwrap();
+        assert_eq!(dead_letters(&mut node), []);
+
+        node.close_unconfirmed(kept);
+        run(&mut node);
+        assert_eq!(dead_letters(&mut node), [Reason::PossiblyUnread]);
+    }
+
+    #[test]
+    fn an_abandoned_message_whose_envelope_cannot_be_read_does_not_stop_the_node() {
+        let mut node = new_node();
+        let kept = node.open_unconfirmed().unwrap();
+        node.forge(LaneId::for_unconfirmed(kept.slot), b"\xFF");
+        run(&mut node);
+        node.close_unconfirmed(kept);
+        assert_eq!(node.work(), Ok(false));
+    }
 }
