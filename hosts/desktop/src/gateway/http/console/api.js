@@ -43,7 +43,7 @@ export function query(params) {
  * @param {"GET" | "POST"} method
  * @param {string} path Under `/v1/`.
  * @param {Record<string, any>} [params]
- * @param {AbortSignal} [until] Ends a question that may take long, in place of the usual limit of time.
+ * @param {AbortSignal} [until] Ends a query that may take long, in place of the usual limit of time.
  * @returns {Promise<any>} The answer's JSON, if it has any. It rejects with a `Failure`.
  */
 export async function ask(method, path, params = {}, until = undefined) {
@@ -67,7 +67,7 @@ export async function ask(method, path, params = {}, until = undefined) {
   return body;
 }
 
-/** The latest answer to a question that may be asked again. One that was overtaken is dropped. */
+/** The latest answer to a query that may be made again. An answer that was overtaken is dropped. */
 export class Latest {
   /** @type {any} */
   value = null;
@@ -76,27 +76,30 @@ export class Latest {
   isLoading = false;
   #turn = 0;
   #dueAt = 0;
-  #question;
+  #query;
   #overtaken = new AbortController();
 
-  /** @param {(overtaken: AbortSignal) => Promise<any>} question It is first asked when the caller has finished. */
-  constructor(question) {
-    this.#question = question;
+  /** @param {(overtaken: AbortSignal) => Promise<any>} query The query is first made when the caller has finished. */
+  constructor(query) {
+    this.#query = query;
     this.isLoading = true;
     queueMicrotask(() => this.load());
   }
 
   /** @returns {Promise<void>} */
   async load() {
-    const [turn, start] = [++this.#turn, performance.now()];
+    const turn = ++this.#turn;
+    const start = performance.now();
     this.isLoading = true;
     redraw();
     this.#overtaken.abort();
     this.#overtaken = new AbortController();
-    const [value, failure] = await this.#question(this.#overtaken.signal).then((it) => [it, null], (it) => [null, it]);
+    const [value, failure] = await this.#query(this.#overtaken.signal).then((value) => [value, null], (error) => [null, error]);
     if (turn !== this.#turn) return;
-    [this.value, this.failure, this.isLoading] = [value, failure, false];
-    // A question that costs the node much is repeated seldom.
+    this.value = value;
+    this.failure = failure;
+    this.isLoading = false;
+    // A query that costs the node much is repeated seldom.
     this.#dueAt = performance.now() + Math.max(4000, 20 * Math.min(performance.now() - start, 30_000));
     redraw();
   }

@@ -2,12 +2,14 @@
 
 import { moment } from "./format.js";
 
-const [MINUTE, HOUR, DAY] = [60_000, 3_600_000, 86_400_000];
+const MINUTE = 60_000;
+const HOUR = 3_600_000;
+const DAY = 86_400_000;
 const STEPS_MS = [
-  ...[1, 2, 5, 10, 15, 30].map((it) => it * 1000),
-  ...[1, 2, 5, 10, 15, 30].map((it) => it * MINUTE),
-  ...[1, 2, 3, 6, 12].map((it) => it * HOUR),
-  ...[1, 2, 7, 14, 30, 91, 182, 365].map((it) => it * DAY),
+  ...[1, 2, 5, 10, 15, 30].map((seconds) => seconds * 1000),
+  ...[1, 2, 5, 10, 15, 30].map((minutes) => minutes * MINUTE),
+  ...[1, 2, 3, 6, 12].map((hours) => hours * HOUR),
+  ...[1, 2, 7, 14, 30, 91, 182, 365].map((days) => days * DAY),
 ];
 
 /**
@@ -21,8 +23,9 @@ export function valueTicks(least, most) {
   const margin = most - least > size * 1e-13 ? 0 : size / 100 || 1;
   const rough = most / 4 - least / 4 + margin / 2;
   const power = 10 ** Math.floor(Math.log10(rough));
-  const step = power * ([1, 2, 5].find((it) => it * power >= rough) ?? 10);
-  const [first, last] = [Math.floor((least - margin) / step), Math.ceil((most + margin) / step)];
+  const step = power * ([1, 2, 5].find((factor) => factor * power >= rough) ?? 10);
+  const first = Math.floor((least - margin) / step);
+  const last = Math.ceil((most + margin) / step);
   const ticks = Array.from({ length: last - first + 1 }, (_, at) => Number(((first + at) * step).toPrecision(15)));
   return ticks.length > 1 && ticks.every(Number.isFinite) ? ticks : [least, most];
 }
@@ -35,7 +38,7 @@ export function valueTicks(least, most) {
  */
 export function timeTicks(from, to, most) {
   const rough = (to - from) / most;
-  const step = STEPS_MS.find((it) => it >= rough) ?? Math.ceil(rough / (365 * DAY)) * 365 * DAY;
+  const step = STEPS_MS.find((stepMs) => stepMs >= rough) ?? Math.ceil(rough / (365 * DAY)) * 365 * DAY;
   const zoneAt = (time) => new Date(time).getTimezoneOffset() * MINUTE;
   const ticks = [];
   // Longer steps follow the clock on the wall, so that they stay at midnight when it changes.

@@ -7,15 +7,15 @@ import { table } from "./table.js";
 /** @returns {(status: any) => import("./dom.js").Child} It shows nothing for a node that has none. */
 export function bridgeCard() {
   const rows = table({
-    key: (it) => `${it.direction} ${it.name}`,
+    key: (bridge) => `${bridge.direction} ${bridge.name}`,
     empty: "",
     columns: [
-      ["Bridge", (it) => it.name, "name"],
-      ["State", (it) => (it.error ? noted(badge("bad", "Failing"), it.error) : badge("good", "Working")), "prose"],
-      ["Direction", (it) => (it.direction === "out" ? "To NATS" : "From NATS"), "fixed"],
-      ["Queue", (it) => link(it.queue, "queue", { name: it.queue })],
-      ["Subject", (it) => noted(it.subject, it.url), "prose"],
-      ["Carried", (it) => count(it.carried), "number"],
+      ["Bridge", (bridge) => bridge.name, "name"],
+      ["State", (bridge) => (bridge.error ? noted(badge("bad", "Failing"), bridge.error) : badge("good", "Working")), "prose"],
+      ["Direction", (bridge) => (bridge.direction === "out" ? "To NATS" : "From NATS"), "fixed"],
+      ["Queue", (bridge) => link(bridge.queue, "queue", { name: bridge.queue })],
+      ["Subject", (bridge) => noted(bridge.subject, bridge.url), "prose"],
+      ["Carried", (bridge) => count(bridge.carried), "number"],
     ],
   });
   return ({ bridges }) => bridges?.length > 0 && card("Bridges", rows(bridges));

@@ -33,7 +33,8 @@ export class Browser {
    * @param {string} empty What to say when there are no messages.
    */
   constructor(name, empty) {
-    [this.#name, this.#empty] = [name, empty];
+    this.#name = name;
+    this.#empty = empty;
     this.page = new Latest(() => this.#read());
   }
 
@@ -47,7 +48,7 @@ export class Browser {
     }
     // Large messages make a short page, so only an empty one shows the end.
     const hasMore = messages.length > 0 && (await read(cursor, 1)).messages.length > 0;
-    const keyed = messages.map((it) => ({ ...prepare(it), key: `${it.id} ${it.arrived}` }));
+    const keyed = messages.map((message) => ({ ...prepare(message), key: `${message.id} ${message.arrived}` }));
     return { messages: keyed, next: hasMore ? cursor : null, time: Date.now() };
   }
 
@@ -82,11 +83,11 @@ export class Browser {
   #rows(most) {
     const all = this.page.value?.messages ?? [];
     const rows = all.slice(Math.max(0, all.length - most));
-    const keys = new Set(rows.map((it) => it.key));
+    const keys = new Set(rows.map((row) => row.key));
     for (const [at, row] of this.#shown.entries()) {
       if (this.#open.has(row.key) && !keys.has(row.key)) rows.splice(at, 0, { ...row, hasLeft: true });
     }
-    if (this.#shown.some((it, at) => rows[at] && rows[at].key !== it.key)) this.unsettle();
+    if (this.#shown.some((shown, at) => rows[at] && rows[at].key !== shown.key)) this.unsettle();
     return (this.#shown = rows);
   }
 
@@ -97,7 +98,9 @@ export class Browser {
    * @returns {Child}
    */
   view(queue, action, tools) {
-    const [{ page }, rows, cursors] = [this, this.#rows(queue.messages), this.#cursors];
+    const { page } = this;
+    const rows = this.#rows(queue.messages);
+    const cursors = this.#cursors;
     const next = queue.messages > 0 && page.value?.next;
     const turn = (change) => () => {
       change();
@@ -115,7 +118,7 @@ export class Browser {
         tools),
       trouble(page),
       rows.length
-        ? h("ul.messages", null, rows.map((it) => messageItem(it, !it.hasLeft && action?.(it), toggle(it))))
+        ? h("ul.messages", null, rows.map((row) => messageItem(row, !row.hasLeft && action?.(row), toggle(row))))
         : !page.failure && h("p.empty", null, queue.messages ? "Loading…" : this.#empty),
       Boolean(next || cursors.length) && h("div.pager", null,
         h("span", null, `Page ${cursors.length + 1}`),

@@ -46,14 +46,14 @@ function draw(series, x, y) {
       if (dot.isFirst || !runs.length) runs.push([]);
       runs.at(-1).push(dot);
     }
-    const band = (run) => `M${run.map((it) => at(it, it.high))} ${run.map((it) => at(it, it.low)).reverse()}Z`;
+    const band = (run) => `M${run.map((dot) => at(dot, dot.high))} ${run.map((dot) => at(dot, dot.low)).reverse()}Z`;
     // A slice that has both values goes to each, and stays at its last.
-    const step = (dot) => `H${x(dot.time).toFixed(2)}${[dot.low, dot.high, dot.value].map((it) => `V${y(it).toFixed(2)}`).join("")}`;
-    const line = (run) => (isStepped ? `M${at(run[0])}${run.map(step).join("")}h0` : `M${run.map((it) => at(it))}h0`);
+    const step = (dot) => `H${x(dot.time).toFixed(2)}${[dot.low, dot.high, dot.value].map((level) => `V${y(level).toFixed(2)}`).join("")}`;
+    const line = (run) => (isStepped ? `M${at(run[0])}${run.map(step).join("")}h0` : `M${run.map((dot) => at(dot))}h0`);
     return [
       h(`path.band.series${index}`, { d: isStepped ? "" : runs.map(band).join("") }),
-      h(`path.line.series${index}`, { d: runs.filter((it) => it.length > 1).map(line).join("") }),
-      h(`path.line.lone.series${index}`, { d: runs.filter((it) => it.length === 1).map(line).join("") }),
+      h(`path.line.series${index}`, { d: runs.filter((run) => run.length > 1).map(line).join("") }),
+      h(`path.line.lone.series${index}`, { d: runs.filter((run) => run.length === 1).map(line).join("") }),
     ];
   }));
 }
@@ -65,7 +65,7 @@ function draw(series, x, y) {
  */
 export function sparkline({ from, to, series }) {
   // A message or two on their way must not look like a mountain.
-  const most = Math.max(50, ...series.flatMap((it) => it.dots.map((dot) => dot.value)));
+  const most = Math.max(50, ...series.flatMap((each) => each.dots.map((dot) => dot.value)));
   return h("div.sparkline", null, draw(series, scale(from, to), scale(most, 0)));
 }
 
@@ -80,7 +80,9 @@ export function sparkline({ from, to, series }) {
 function mark(ranges, x, kind, label) {
   const marks = [];
   for (const [from, to] of ranges) {
-    const [left, right, last] = [Math.max(0, x(from)), Math.min(100, x(to)), marks.at(-1)];
+    const left = Math.max(0, x(from));
+    const right = Math.min(100, x(to));
+    const last = marks.at(-1);
     if (left > right) continue;
     if (last && left < last[1] + 0.3) last[1] = Math.max(last[1], right);
     else marks.push([left, right]);
@@ -94,7 +96,8 @@ function mark(ranges, x, kind, label) {
  */
 export function chart() {
   // In hundredths of the width.
-  let [pointer, anchor] = [null, null];
+  let pointer = null;
+  let anchor = null;
   const point = (place) => {
     pointer = place === null ? null : Math.max(0, Math.min(100, place));
     redraw();
@@ -106,17 +109,19 @@ export function chart() {
   const leave = () => point((anchor = null));
 
   return ({ title, from, to, series, format, formatTick = format, isCount, gaps = [], flaws = [], onzoom }) => {
-    const values = series.flatMap((it) => it.dots.flatMap((dot) => [dot.low ?? dot.value, dot.high ?? dot.value]));
+    const values = series.flatMap((each) => each.dots.flatMap((dot) => [dot.low ?? dot.value, dot.high ?? dot.value]));
     const [least, most] = isCount || !values.length ? [0, Math.max(4, ...values)] : [Math.min(...values), Math.max(...values)];
     const ticks = series[0].isStepped ? [0, 1] : valueTicks(least, most);
-    const [x, y] = [scale(from, to), scale(ticks.at(-1), ticks[0])];
+    const x = scale(from, to);
+    const y = scale(ticks.at(-1), ticks[0]);
     const timeAt = (place) => from + ((to - from) * place) / 100;
     const distance = (dot) => Math.abs(x(dot.time) - (pointer ?? 100));
-    const nearest = (dots) => dots.reduce((best, it) => (distance(it) < distance(best) ? it : best), dots[0]);
+    const nearest = (dots) => dots.reduce((best, dot) => (distance(dot) < distance(best) ? dot : best), dots[0]);
     // A count that has stopped coming is no longer known.
     const latest = (dots) => (isCount && dots.at(-1)?.time < to ? undefined : dots.at(-1));
     const chosen = series.map(({ dots }) => (pointer === null ? latest(dots) : nearest(dots)));
-    const [dot, flaw] = [chosen.find(Boolean), nearest(flaws)];
+    const dot = chosen.find(Boolean);
+    const flaw = nearest(flaws);
     if (flaw && !(dot && distance(dot) <= distance(flaw))) chosen[0] = flaw;
     const cursor = pointer !== null && chosen.find(Boolean);
     const labels = values.length || isCount ? ticks.map(formatTick) : [];
@@ -146,17 +151,17 @@ export function chart() {
       },
     };
     const key = ({ name }, index) => {
-      const it = chosen[index];
-      return h(`span.key.series${index}`, null, `${name} `, h("b", null, it && (it.text ?? format(it.value))));
+      const shown = chosen[index];
+      return h(`span.key.series${index}`, null, `${name} `, h("b", null, shown && (shown.text ?? format(shown.value))));
     };
     const times = timeTicks(from, to, onzoom && innerWidth > 760 ? 9 : 4).filter(([time]) => x(time) > 3 && x(time) < 96);
-    return h("figure.chart", { style: { "--axis": `${Math.max(3, ...labels.map((it) => it.length))}ch` } },
+    return h("figure.chart", { style: { "--axis": `${Math.max(3, ...labels.map((label) => label.length))}ch` } },
       h("figcaption", null, series.map(key), h("span.when", null, cursor && moment(cursor.time))),
       h("div.plot", { tabindex: 0, role: "img", "aria-label": title, class: onzoom && "zooms", ...handlers },
-        h("div", null, labels.map((it, at) => h("div.rule", { style: { top: `${y(ticks[at])}%` } }, h("span", null, it)))),
+        h("div", null, labels.map((label, at) => h("div.rule", { style: { top: `${y(ticks[at])}%` } }, h("span", null, label)))),
         h("div", null, times.map(([time, label]) => h("span.tick", { style: { left: `${x(time)}%` } }, label))),
         h("div", null, mark(gaps, x, "gap", "Gap")),
-        h("div", null, mark(flaws.map((it) => [it.time, it.until]), x, "flaw", "Bad")),
+        h("div", null, mark(flaws.map((flaw) => [flaw.time, flaw.until]), x, "flaw", "Bad")),
         draw(series, x, y),
         cursor && h("div.cursor", { style: { left: `${x(cursor.time)}%` } }),
         anchor !== null && h("div.choice", { style: across(Math.min(anchor, pointer), Math.max(anchor, pointer)) })));

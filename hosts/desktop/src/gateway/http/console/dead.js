@@ -26,7 +26,7 @@ const WATCH_MS = 5000;
 const LATE_MS = 5000;
 
 /** @type {(status: any) => Map<string, number>} */
-const backlogs = ({ queues }) => new Map(queues.filter((it) => it.kind === "outgoing" && !it.name.endsWith(HISTORY)).map((it) => [it.name, it.messages]));
+const backlogs = ({ queues }) => new Map(queues.filter((queue) => queue.kind === "outgoing" && !queue.name.endsWith(HISTORY)).map((queue) => [queue.name, queue.messages]));
 
 /**
  * @param {Sending} sending
@@ -39,11 +39,21 @@ function outcome({ answer, ids, time, since, back, waiting }, revive) {
   const isUnsure = moved > ids.size && since > 0 || since > PAGE_MESSAGES;
   const isWatching = moved > 0 && Date.now() - time < WATCH_MS;
   const isCountSure = back.length === since || moved <= ids.size && since <= PAGE_MESSAGES;
-  let [tone, fate] = [isWatching ? "idle" : "good", isWatching ? " Watching whether any comes back…" : " None has come back so far."];
-  if (back.length && isCountSure) [tone, fate] = ["bad", ` ${count(back.length)} came back: ${back[0].reason}.`];
-  else if (back.length) [tone, fate] = ["bad", ` At least ${count(back.length)} came back: ${back[0].reason}. In all, ${counted(since, "dead letter")} came since.`];
-  else if (isUnsure) [tone, fate] = ["warn", ` ${counted(since, "dead letter")} came since, and may be among them.`];
-  else if (waiting.length) [tone, fate] = ["warn", ` Messages still wait here, in ${waiting.join(", ")}.`];
+  let tone = isWatching ? "idle" : "good";
+  let fate = isWatching ? " Watching whether any comes back…" : " None has come back so far.";
+  if (back.length && isCountSure) {
+    tone = "bad";
+    fate = ` ${count(back.length)} came back: ${back[0].reason}.`;
+  } else if (back.length) {
+    tone = "bad";
+    fate = ` At least ${count(back.length)} came back: ${back[0].reason}. In all, ${counted(since, "dead letter")} came since.`;
+  } else if (isUnsure) {
+    tone = "warn";
+    fate = ` ${counted(since, "dead letter")} came since, and may be among them.`;
+  } else if (waiting.length) {
+    tone = "warn";
+    fate = ` Messages still wait here, in ${waiting.join(", ")}.`;
+  }
   return notice(tone !== "bad" && (stayed || !moved) ? "warn" : tone,
     moved || stayed ? `Sent ${counted(moved, "message")} again.` : "Nothing was sent: it is no longer here.",
     moved > 0 && fate,
@@ -55,22 +65,26 @@ function outcome({ answer, ids, time, since, back, waiting }, revive) {
 /** @returns {import("./parts.js").Page} */
 export function deadLettersPage() {
   const messages = new Browser(DEAD_LETTERS, "There are no dead letters.");
-  const find = (status) => status.queues.find((it) => it.name === DEAD_LETTERS);
+  const find = (status) => status.queues.find((queue) => queue.name === DEAD_LETTERS);
   /** @type {Sending | null} */
   let sending = null;
-  let [failure, isBusy] = [null, false];
+  let failure = null;
+  let isBusy = false;
 
   const resend = async (query) => {
     if (isBusy) return;
     isBusy = true;
     redraw();
     try {
-      const ids = new Set(query.id ? [query.id] : messages.page.value?.messages.map((it) => it.id));
-      const [queue, outgoing] = [await ask("GET", path(DEAD_LETTERS)), backlogs(await ask("GET", "status"))];
+      const ids = new Set(query.id ? [query.id] : messages.page.value?.messages.map((message) => message.id));
+      const queue = await ask("GET", path(DEAD_LETTERS));
+      const outgoing = backlogs(await ask("GET", "status"));
       const answer = await ask("POST", path(DEAD_LETTERS, "move"), query);
-      [sending, failure] = [{ query, answer, queue, ids, time: Date.now(), since: 0, back: [], outgoing, waiting: [] }, null];
+      sending = { query, answer, queue, ids, time: Date.now(), since: 0, back: [], outgoing, waiting: [] };
+      failure = null;
     } catch (error) {
-      [sending, failure] = [null, error];
+      sending = null;
+      failure = error;
     }
     await messages.page.load();
     isBusy = false;
@@ -82,7 +96,7 @@ export function deadLettersPage() {
     if (since <= watched.since) return;
     const later = await ask("GET", path(DEAD_LETTERS, "messages"), { cursor: watched.queue.end, count: PAGE_MESSAGES }).catch(() => null);
     if (!later) return;
-    Object.assign(watched, { since, back: later.messages.filter((it) => watched.ids.has(it.id)) });
+    Object.assign(watched, { since, back: later.messages.filter((message) => watched.ids.has(message.id)) });
     redraw();
   };
   const revive = () => {
@@ -91,7 +105,8 @@ export function deadLettersPage() {
   };
 
   const view = (status) => {
-    const [queue, mayResend] = [find(status), may(status, "resend")];
+    const queue = find(status);
+    const mayResend = may(status, "resend");
     const title = heading("Dead letters", "Messages that expired, were refused, or failed too often. Mend the cause before you send them again.");
     if (!queue) return [title, card("Messages", hidden("them", `receive:${DEAD_LETTERS}`))];
     // `before` keeps out any that come after this count was shown.
@@ -105,7 +120,7 @@ export function deadLettersPage() {
         failure && notice("bad", failure.message),
         sending && outcome(sending, revive)),
       messages.view(queue,
-        (it) => button("Send again", () => resend({ id: it.id }), { isOff: isOff || !messages.isSettled }),
+        (message) => button("Send again", () => resend({ id: message.id }), { isOff: isOff || !messages.isSettled }),
         button(total ? `Send all ${count(total)} again` : "Send all again", resendAll, { class: "primary", isOff: isOff || !total })),
     ];
   };

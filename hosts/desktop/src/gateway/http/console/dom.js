@@ -30,8 +30,8 @@ export function h(tag, props, ...children) {
  * @returns {Shape[]}
  */
 function shapes(children) {
-  const text = (it) => ({ tag: "", props: {}, children: [], text: it === false ? "" : String(it ?? "") });
-  return children.flat(Infinity).map((it) => (it?.tag ? it : text(it)));
+  const text = (value) => ({ tag: "", props: {}, children: [], text: value === false ? "" : String(value ?? "") });
+  return children.flat(Infinity).map((child) => (child?.tag ? child : text(child)));
 }
 
 /**
@@ -43,7 +43,8 @@ function setText(node, text) {
   const old = node.data;
   if (old === text) return;
   const most = Math.min(old.length, text.length);
-  let [head, tail] = [0, 0];
+  let head = 0;
+  let tail = 0;
   while (head < most && old[head] === text[head]) head++;
   while (head + tail < most && old.at(-1 - tail) === text.at(-1 - tail)) tail++;
   node.replaceData(head, old.length - head - tail, text.slice(head, text.length - tail));
@@ -60,7 +61,7 @@ function setProps(node, old, props) {
     if (name === "key" || value === old[name]) continue;
     if (name.startsWith("on")) node[name] = value ?? null;
     else if (name === "style") {
-      for (const it of Object.keys({ ...old.style, ...value })) node.style.setProperty(it, value?.[it] ?? "");
+      for (const child of Object.keys({ ...old.style, ...value })) node.style.setProperty(child, value?.[child] ?? "");
     } else if (value == null || value === false) node.removeAttribute(name);
     else node.setAttribute(name, value === true ? "" : value);
   }
@@ -82,8 +83,8 @@ function create(tag) {
  * @param {Shape[]} after
  */
 function patch(parent, before, after) {
-  const identify = (it, at) => `${it.tag} ${it.props.key === undefined ? at : `=${it.props.key}`}`;
-  const spare = new Map(before.map((it, at) => [identify(it, at), it]));
+  const identify = (child, at) => `${child.tag} ${child.props.key === undefined ? at : `=${child.props.key}`}`;
+  const spare = new Map(before.map((child, at) => [identify(child, at), child]));
   for (const [at, shape] of after.entries()) {
     const old = spare.get(identify(shape, at));
     spare.delete(identify(shape, at));
@@ -93,7 +94,7 @@ function patch(parent, before, after) {
       patch(shape.node, old?.children ?? [], shape.children);
     } else setText(shape.node, shape.text);
   }
-  const kept = new Set(after.map((it) => it.node));
+  const kept = new Set(after.map((child) => child.node));
   for (const { node } of before) if (!kept.has(node)) node.remove();
   let next = parent.firstChild;
   for (const { node } of after) {
@@ -113,7 +114,8 @@ export function isInUse(node) {
   return Boolean(isSelected || node?.contains(document.activeElement));
 }
 
-let [draw, isDue] = [() => {}, false];
+let draw = () => {};
+let isDue = false;
 
 /**
  * Keeps an element showing what `view` describes, as of each `redraw`.

@@ -68,7 +68,7 @@ export function duration(ms) {
 export function moment(time) {
   if (time == null) return NONE;
   const ms = new Date(time).getTime();
-  const onWall = (it) => it - new Date(it).getTimezoneOffset() * 60_000;
+  const onWall = (timeMs) => timeMs - new Date(timeMs).getTimezoneOffset() * 60_000;
   const text = new Date(onWall(ms)).toISOString().slice(0, 19).replace("T", " ");
   const comesTwice = [-3_600_000, 3_600_000].some((hour) => onWall(ms + hour) === onWall(ms));
   return comesTwice ? `${text} ${OFFSET.formatToParts(ms).at(-1).value}` : text;
@@ -80,6 +80,6 @@ export function moment(time) {
  * @returns {string}
  */
 export function dump(hex) {
-  const line = (it, at) => `${(at * 16).toString(16).padStart(4, "0")}  ${it.match(/../g).join(" ")}`;
+  const line = (digits, at) => `${(at * 16).toString(16).padStart(4, "0")}  ${digits.match(/../g).join(" ")}`;
   return (hex.match(/.{1,32}/g) ?? []).map(line).join("\n");
 }

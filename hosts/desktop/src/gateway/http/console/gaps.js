@@ -17,21 +17,25 @@ const ANSWER_MS = 12_000;
 export function gapList(source) {
   const gaps = new Latest(async () => {
     const answer = await ask("GET", "history/gaps", { source });
-    return answer.gaps.map((it) => ({ ...it, range: [Date.parse(it.from), Date.parse(it.to)] })).reverse();
+    return answer.gaps.map((gap) => ({ ...gap, range: [Date.parse(gap.from), Date.parse(gap.to)] })).reverse();
   });
   const key = (gap) => [gap.source, gap.destination, gap.from, gap.to, gap.cause].join(" ");
   /** @type {Map<string, number>} When each gap was asked for, or its request was last seen to wait here. */
   const asked = new Map();
-  let [failure, latest, status] = [null, null, null];
+  let failure = null;
+  let latest = null;
+  let status = null;
   const request = async (gap) => {
     asked.set(key(gap), Date.now());
     redraw();
     try {
       await ask("POST", "history/request", { source: gap.source, from: gap.from, to: gap.to });
-      [failure, latest] = [null, gap];
+      failure = null;
+      latest = gap;
     } catch (error) {
       asked.delete(key(gap));
-      [failure, latest] = [error, null];
+      failure = error;
+      latest = null;
     }
     redraw();
   };
@@ -39,11 +43,11 @@ export function gapList(source) {
   /** @type {(gap: any) => [tone: import("./parts.js").Tone, word: string, sentence: string]} */
   const progress = (gap) => {
     const { source } = gap;
-    const peer = status.peers.find((it) => it.name === source);
+    const peer = status.peers.find((peer) => peer.name === source);
     if (!gaps.value) return ["warn", "", `Whether ${source} has filled the gap is not known.`];
-    const overlaps = (it) => it.source === source && it.destination === gap.destination && it.range[0] <= gap.range[1] && it.range[1] >= gap.range[0];
+    const overlaps = (other) => other.source === source && other.destination === gap.destination && other.range[0] <= gap.range[1] && other.range[1] >= gap.range[0];
     if (!gaps.value.some(overlaps)) return ["good", "Filled", `${source} has filled the gap.`];
-    if (status.queues.some((it) => it.name === `${source}/${HISTORY}` && it.messages > 0)) {
+    if (status.queues.some((queue) => queue.name === `${source}/${HISTORY}` && queue.messages > 0)) {
       asked.set(key(gap), Date.now());
       if (peer?.connected && peer.last_error?.startsWith("history was refused")) return ["bad", "Refused", `${source} has refused the request: ${peer.last_error}.`];
       return ["warn", "Waiting", `The request waits here for ${source}.`];

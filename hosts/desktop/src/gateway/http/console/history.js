@@ -15,7 +15,8 @@ const TYPING_MS = 150;
  */
 export function historyPage(params) {
   const first = params.get("text") ?? "";
-  let [text, timer] = [first, 0];
+  let text = first;
+  let timer = 0;
   const found = new Latest(() => ask("GET", "history/search", { text, count: POINTS_SHOWN + 1 }));
   const list = gapList();
   const oninput = (event) => {
@@ -40,5 +41,5 @@ export function historyPage(params) {
       list.view(status),
     ];
   };
-  return { view, refresh: () => [found, list.gaps].forEach((it) => it.refresh()) };
+  return { view, refresh: () => [found, list.gaps].forEach((query) => query.refresh()) };
 }

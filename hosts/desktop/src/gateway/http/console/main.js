@@ -35,7 +35,7 @@ const VERDICTS = { green: ["good", "Live"], amber: ["warn", "Warnings"], red: ["
 /** @returns {{ page: import("./parts.js").Page, tab: string, key: string }} */
 function route() {
   const [, path, params] = /^#?\/?([^?]*)(.*)/.exec(location.hash);
-  const [, make, tab] = PAGES.find((it) => it[0] === path) ?? PAGES[0];
+  const [, make, tab] = PAGES.find((page) => page[0] === path) ?? PAGES[0];
   return { page: make(new URLSearchParams(params)), tab, key: location.hash };
 }
 
@@ -47,7 +47,7 @@ let current = route();
  */
 function tabs(status) {
   const dead = deadLetters(status);
-  return h("nav", null, PAGES.filter((it, at) => it[2] !== PAGES[at - 1]?.[2]).map(([path, , tab]) =>
+  return h("nav", null, PAGES.filter((page, at) => page[2] !== PAGES[at - 1]?.[2]).map(([path, , tab]) =>
     h("a", { href: address(path), "aria-current": tab === current.tab && "page" },
       tab,
       path === "dead-letters" && dead > 0 && h("span.count", null, short(dead)))));

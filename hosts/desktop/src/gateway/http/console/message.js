@@ -6,7 +6,9 @@ import { badge, button, facts } from "./parts.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 
-const [TEXT_SHOWN, BYTES_SHOWN, PREVIEW_SHOWN] = [4096, 1024, 120];
+const TEXT_SHOWN = 4096;
+const BYTES_SHOWN = 1024;
+const PREVIEW_SHOWN = 120;
 
 /**
  * @param {any} message
@@ -32,49 +34,51 @@ function save(message) {
 export function prepare(message) {
   const { body, body_hex: hex } = message;
   if (hex === undefined) {
-    const [size, isCut] = [bodyOf(message).size, body.length > TEXT_SHOWN];
+    const size = bodyOf(message).size;
+    const isCut = body.length > TEXT_SHOWN;
     return { ...message, size, isCut, shown: body.slice(0, TEXT_SHOWN), preview: cut(body, PREVIEW_SHOWN) };
   }
-  const [size, shown] = [hex.length / 2, dump(hex.slice(0, 2 * BYTES_SHOWN))];
+  const size = hex.length / 2;
+  const shown = dump(hex.slice(0, 2 * BYTES_SHOWN));
   return { ...message, size, isCut: size > BYTES_SHOWN, shown, preview: cut(hex, 32).replace(/\w\w(?=\w)/g, "$& ") };
 }
 
 /**
- * @param {any} it A prepared message.
+ * @param {any} message A prepared message.
  * @param {Child} action
  * @param {(isOpen: boolean) => void} ontoggle
  * @returns {Child}
  */
-export function messageItem(it, action, ontoggle) {
-  const headers = Object.entries(it.headers).flatMap(([name, values]) => [values].flat().map((value) => [name, value || " "]));
-  const route = it.reason ? `to ${it.destination}` : `from ${it.sender}`;
-  return h("li", { key: it.key },
+export function messageItem(message, action, ontoggle) {
+  const headers = Object.entries(message.headers).flatMap(([name, values]) => [values].flat().map((value) => [name, value || " "]));
+  const route = message.reason ? `to ${message.destination}` : `from ${message.sender}`;
+  return h("li", { key: message.key },
     h("details", { ontoggle: (event) => ontoggle(event.target.open) },
       h("summary", null,
         h("span.what", null,
-          it.label && h("b", null, it.label),
-          h("code", null, it.preview || "(empty)"),
-          it.reason && h("span.reason", null, capital(it.reason))),
-        it.hasLeft ? badge("idle", "No longer here") : !it.available && badge("idle", "Out"),
-        h("span.meta", null, `${route} · ${bytes(it.size)}`, h("small", null, moment(it.arrived ?? it.sent)))),
+          message.label && h("b", null, message.label),
+          h("code", null, message.preview || "(empty)"),
+          message.reason && h("span.reason", null, capital(message.reason))),
+        message.hasLeft ? badge("idle", "No longer here") : !message.available && badge("idle", "Out"),
+        h("span.meta", null, `${route} · ${bytes(message.size)}`, h("small", null, moment(message.arrived ?? message.sent)))),
       facts([
-        ["Id", it.id],
-        ["Sender", it.sender],
-        ["Destination", it.destination],
-        ["Sent", it.sent && moment(it.sent)],
-        ["Priority", it.priority],
-        ["Deliveries", count(it.deliveries)],
-        ["Expires in", it.ttl_ms !== null && duration(it.ttl_ms)],
-        ["Correlation id", it.correlation_id],
-        ["Reply to", it.reply_to],
-        ["Notice", it.notice],
-        ["Express", it.express && "Yes"],
-        ["May be a repeat", it.may_be_repeat && "Yes"],
+        ["Id", message.id],
+        ["Sender", message.sender],
+        ["Destination", message.destination],
+        ["Sent", message.sent && moment(message.sent)],
+        ["Priority", message.priority],
+        ["Deliveries", count(message.deliveries)],
+        ["Expires in", message.ttl_ms !== null && duration(message.ttl_ms)],
+        ["Correlation id", message.correlation_id],
+        ["Reply to", message.reply_to],
+        ["Notice", message.notice],
+        ["Express", message.express && "Yes"],
+        ["May be a repeat", message.may_be_repeat && "Yes"],
       ]),
       headers.length > 0 && [h("h3", null, "Headers"), facts(headers)],
       h("div", { key: "body" },
-        h("h3", null, it.body_hex === undefined ? "Body" : "Body, in hexadecimal"),
-        h("pre", { tabindex: 0 }, it.shown),
-        h("p.tools", null, button("Save the body", () => save(it)), it.isCut && `Only the beginning of ${bytes(it.size)} is shown.`))),
+        h("h3", null, message.body_hex === undefined ? "Body" : "Body, in hexadecimal"),
+        h("pre", { tabindex: 0 }, message.shown),
+        h("p.tools", null, button("Save the body", () => save(message)), message.isCut && `Only the beginning of ${bytes(message.size)} is shown.`))),
     action);
 }

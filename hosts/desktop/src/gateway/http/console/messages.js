@@ -13,7 +13,7 @@ import { ledger, quota } from "./queues.js";
 export function queuePage(params) {
   const name = params.get("name") ?? "";
   const messages = new Browser(name, "The queue is empty.");
-  const find = (status) => status.queues.find((it) => it.name === name);
+  const find = (status) => status.queues.find((queue) => queue.name === name);
   const view = (status) => {
     const queue = find(status);
     if (!queue) return [heading(name, link("Queues", "queues")), notice("bad", "This node has no such queue now, or you may not see it.")];

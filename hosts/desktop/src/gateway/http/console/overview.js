@@ -34,7 +34,7 @@ function judge({ verdict, problems, warnings }) {
   const reasons = [...problems, ...warnings];
   const more = reasons.length - REASONS_SHOWN;
   const detail = h("ul", null,
-    reasons.slice(0, REASONS_SHOWN).map((it) => h("li", null, explain(it))),
+    reasons.slice(0, REASONS_SHOWN).map((reason) => h("li", null, explain(reason))),
     more > 0 && h("li", null, link(`And ${count(more)} more`, "node")),
     !reasons.length && h("li", null, "Seeing why takes the permission monitor."));
   return verdict === "red" ? ["bad", "Some data is not getting through", detail] : ["warn", "Some data may be held up or missing", detail];
@@ -46,11 +46,12 @@ function judge({ verdict, problems, warnings }) {
  */
 function figures(peers) {
   const { here, there } = totals.at(-1);
-  const [up, away] = [peers.filter((it) => it.connected).length, peers.filter(isUnheard).length];
-  const slowest = peers.reduce((worst, it) => ((oldest(it) ?? -1) > (worst ? oldest(worst) : -1) ? it : worst), null);
+  const up = peers.filter((peer) => peer.connected).length;
+  const away = peers.filter(isUnheard).length;
+  const slowest = peers.reduce((worst, peer) => ((oldest(peer) ?? -1) > (worst ? oldest(worst) : -1) ? peer : worst), null);
   return [
     ["Peers up", `${count(up)} of ${count(peers.length)}`, up < peers.length && `${count(peers.length - up)} down`],
-    ["Waiting here", count(here), bytes(peers.reduce((sum, it) => sum + it.backlog_bytes, 0))],
+    ["Waiting here", count(here), bytes(peers.reduce((sum, peer) => sum + peer.backlog_bytes, 0))],
     ["Waiting at peers", away ? "Not known" : count(there), away ? `${counted(away, "peer")} cannot report` : "as they report it"],
     ["Oldest message", duration(slowest && oldest(slowest)), slowest?.name],
   ];
@@ -58,13 +59,17 @@ function figures(peers) {
 
 /** @returns {import("./parts.js").Page} */
 export function overviewPage() {
-  const [charts, peerRows, bridges] = [traffic("At peers"), peerTable(), bridgeCard()];
+  const charts = traffic("At peers");
+  const peerRows = peerTable();
+  const bridges = bridgeCard();
   const view = (status) => {
-    const [[tone, title, detail], dead, seesAll] = [judge(status), deadLetters(status), may(status, "monitor")];
+    const [tone, title, detail] = judge(status);
+    const dead = deadLetters(status);
+    const seesAll = may(status, "monitor");
     return [
       h("section.verdict", { class: tone }, h("h1", { "aria-live": "polite" }, title), h("div", null, detail)),
       tiles([
-        ...figures(status.peers).map((it) => (seesAll ? it : [it[0], NONE, "not for this user"])),
+        ...figures(status.peers).map((figure) => (seesAll ? figure : [figure[0], NONE, "not for this user"])),
         ["Dead letters", count(dead), dead === undefined ? "not for this user" : dead > 0 && link("Review", "dead-letters")],
       ]),
       seesAll && charts(totals),

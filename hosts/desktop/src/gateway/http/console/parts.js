@@ -20,7 +20,7 @@ export const address = (page, params = {}) => `#/${page}${query(params)}`;
 export const link = (text, page, params) => h("a", { href: address(page, params) }, text);
 
 /**
- * One that is off keeps the focus, which a disabled one would lose.
+ * A button that is off keeps the focus, which a disabled one would lose.
  * @type {(text: string, action: () => void, props?: Record<string, any>) => Child}
  */
 export const button = (text, action, { isOff, ...props } = {}) =>
@@ -63,4 +63,4 @@ export const may = (status, ability) => status.allowed.includes(ability);
 export const hidden = (what, permission = "monitor") => h("p.empty", null, `Seeing ${what} takes the permission ${permission}.`);
 
 /** @type {(status: any) => number | undefined} */
-export const deadLetters = (status) => status.queues.find((it) => it.name === DEAD_LETTERS)?.messages;
+export const deadLetters = (status) => status.queues.find((queue) => queue.name === DEAD_LETTERS)?.messages;

@@ -35,10 +35,10 @@ const there = (peer) =>
   peer.connected ? count(peer.reported_backlog) : noted("Not known", peer.reported_backlog > 0 && `${count(peer.reported_backlog)} when last heard`);
 
 /** @type {(peer: any) => string} */
-const flow = (peer) => ["sent", "received"].map((it) => rate(perSecond(readingsOf(peer.name), it))).join(" / ");
+const flow = (peer) => ["sent", "received"].map((field) => rate(perSecond(readingsOf(peer.name), field))).join(" / ");
 
 /**
- * Those that fail the check of health, then those that are not up, then those that are behind. Backlogs
+ * The peers that fail the health check, then those that are not up, then those that are behind. Backlogs
  * are compared only by their number of digits, so that rows do not change places at every refresh.
  * @param {any[]} peers
  * @returns {any[]}
@@ -49,7 +49,7 @@ function worstFirst(peers) {
     return (peer.concern ? 200 : 0) + (peer.state === "up" && !peer.caution ? 0 : 100) + digits;
   };
   const ranked = peers.map((peer) => [badness(peer), peer]);
-  return ranked.sort((one, other) => other[0] - one[0] || (one[1].name < other[1].name ? -1 : 1)).map((it) => it[1]);
+  return ranked.sort((one, other) => other[0] - one[0] || (one[1].name < other[1].name ? -1 : 1)).map((entry) => entry[1]);
 }
 
 /** @returns {(peers: any[]) => Child} */
@@ -77,12 +77,14 @@ export function peerTable() {
  * @returns {import("./parts.js").Page}
  */
 export function peerPage(params) {
-  const [name, charts, queues] = [params.get("name") ?? "", traffic("There"), queueTable("None.")];
+  const name = params.get("name") ?? "";
+  const charts = traffic("There");
+  const queues = queueTable("None.");
   const ago = (ms) => ms !== null && `${duration(ms)} ago`;
   const view = (status) => {
-    const peer = status.peers.find((it) => it.name === name);
+    const peer = status.peers.find((peer) => peer.name === name);
     if (!peer) return [heading(name), notice("warn", "This node has no such peer, or you may not see it.")];
-    const about = (reasons, tone) => reasons.filter((it) => it.name === name && it.kind !== "queue").map((it) => notice(tone, capital(it.message)));
+    const about = (reasons, tone) => reasons.filter((reason) => reason.name === name && reason.kind !== "queue").map((reason) => notice(tone, capital(reason.message)));
     return [
       heading(name, [link("Overview", ""), " › Peer"]),
       h("div", null, about(status.problems, "bad"), about(status.warnings, "warn")),
@@ -106,7 +108,7 @@ export function peerPage(params) {
         ["Last error", peer.last_error && `${peer.last_error} (${ago(peer.last_error_ms)})`],
         ["Its store", peer.reset],
       ])),
-      card("Outgoing queues", queues(status.queues.filter((it) => it.name.startsWith(`${name}/`)))),
+      card("Outgoing queues", queues(status.queues.filter((queue) => queue.name.startsWith(`${name}/`)))),
     ];
   };
   return { view };

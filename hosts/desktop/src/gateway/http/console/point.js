@@ -11,10 +11,12 @@ import { table } from "./table.js";
 
 /** @typedef {{ last?: number, from?: number, to?: number }} Range The last so long, two times, or all. */
 
-const [SLICES, HOUR] = [400, 3_600_000];
+const SLICES = 400;
+const HOUR = 3_600_000;
 const RANGES = [["15 min", HOUR / 4], ["1 h", HOUR], ["24 h", 24 * HOUR], ["7 days", 168 * HOUR], ["30 days", 720 * HOUR], ["All"]];
 /** Zooming stops at this span, and within the times that a node can hold. */
-const [SPAN_LEAST_MS, TIME_MOST_MS] = [1000, 9.2e12];
+const SPAN_LEAST_MS = 1000;
+const TIME_MOST_MS = 9.2e12;
 
 /** @type {(ms: number | undefined) => string | undefined} */
 const written = (ms) => (ms === undefined ? ms : new Date(Math.max(-TIME_MOST_MS, Math.min(TIME_MOST_MS, ms))).toISOString());
@@ -25,7 +27,7 @@ const written = (ms) => (ms === undefined ? ms : new Date(Math.max(-TIME_MOST_MS
  * @returns {any[]}
  */
 function changes(slices) {
-  return slices.filter((it) => it.text !== null).filter((it, at, all) => it.text !== all[at - 1]?.text).reverse();
+  return slices.filter((slice) => slice.text !== null).filter((slice, at, all) => slice.text !== all[at - 1]?.text).reverse();
 }
 
 /**
@@ -33,7 +35,8 @@ function changes(slices) {
  * @returns {import("./parts.js").Page}
  */
 export function pointPage(params) {
-  const [source, point] = [params.get("source") ?? "", params.get("point") ?? ""];
+  const source = params.get("source") ?? "";
+  const point = params.get("point") ?? "";
   const number = (name) => (params.get(name) && Number.isFinite(+params.get(name)) ? +params.get(name) : undefined);
   /** @type {Range} */
   let range = { last: number("last"), from: number("from"), to: number("to") };
@@ -42,7 +45,8 @@ export function pointPage(params) {
     const [from, to] = bounds().map(written);
     return ask("GET", "history/chart", { source, point, from, to, slices: SLICES }, overtaken);
   });
-  const [list, plot] = [gapList(source), chart()];
+  const list = gapList(source);
+  const plot = chart();
   const texts = table({
     key: (slice) => String(slice.time_ms),
     empty: "",
@@ -70,13 +74,15 @@ export function pointPage(params) {
     button(text, () => choose({ last }), { "aria-pressed": String(range.from === undefined && range.last === last) });
 
   const figure = ({ from_ms: from, to_ms: to, first_ms: first, last_ms: last, slices }) => {
-    const gaps = (list.gaps.value ?? []).map((it) => it.range).reverse();
-    const total = (field) => slices.reduce((sum, it) => sum + it[field], 0);
+    const gaps = (list.gaps.value ?? []).map((gap) => gap.range).reverse();
+    const total = (field) => slices.reduce((sum, slice) => sum + slice[field], 0);
     const [samples, bad, odd] = ["samples", "bad", "non_finite"].map(total);
-    const [numbers, worded] = [seriesOf(slices, gaps, (to - from) / SLICES), slices.filter((it) => it.text !== null)];
+    const numbers = seriesOf(slices, gaps, (to - from) / SLICES);
+    const worded = slices.filter((slice) => slice.text !== null);
     const isText = !numbers.dots.length && worded.length > 0;
-    const marks = worded.map((it) => ({ time: it.time_ms, value: 0, isFirst: true, text: cut(it.text, 60) }));
-    const [series, flaws] = [[isText ? { name: "Text", dots: marks } : numbers], flawsOf(slices)];
+    const marks = worded.map((slice) => ({ time: slice.time_ms, value: 0, isFirst: true, text: cut(slice.text, 60) }));
+    const series = [isText ? { name: "Text", dots: marks } : numbers];
+    const flaws = flawsOf(slices);
     const format = isText ? () => "" : numbers.isStepped ? truth : measure;
     const kinds = [bad > 0 && `${counted(bad, "sample")} of bad quality`, odd > 0 && `${counted(odd, "sample")} with no finite value`];
     // A lone sample goes in the middle.
@@ -85,7 +91,7 @@ export function pointPage(params) {
       plot({ title: `Chart of ${point}`, from: from - margin, to: to + margin, series, gaps, flaws, format, onzoom }),
       !slices.length && notice("idle", `There are no samples in this range. They run from ${moment(first)} to ${moment(last)}.`),
       flaws.length > 0 && notice("warn",
-        `Marked in red, and left out of the line and the means: ${kinds.filter(Boolean).join(" and ")}, such as ${cut(slices.find((it) => it.left_out !== null).left_out, 60)}.`),
+        `Marked in red, and left out of the line and the means: ${kinds.filter(Boolean).join(" and ")}, such as ${cut(slices.find((slice) => slice.left_out !== null).left_out, 60)}.`),
       h("p.hint", null,
         `${counted(samples, "sample")} from ${moment(from)} to ${moment(to)}. `,
         last <= Date.now() && `The point's latest sample is ${duration(Date.now() - last)} old. `,
@@ -107,5 +113,5 @@ export function pointPage(params) {
       worded.length > 0 && card("Changes of text", texts(worded), h("p.hint", null, "One text is read from each slice. Zoom in to see brief changes.")),
     ];
   };
-  return { view, refresh: () => [data, list.gaps].forEach((it) => it.refresh()) };
+  return { view, refresh: () => [data, list.gaps].forEach((query) => query.refresh()) };
 }

@@ -40,17 +40,17 @@ function words(slice) {
  * @returns {import("./chart.js").Series}
  */
 export function seriesOf(slices, gaps, width) {
-  const numeric = slices.map((it, at) => ({ ...it, followsFlaw: slices[at - 1]?.mean === null })).filter((it) => it.mean !== null);
-  const isStepped = numeric.length > 0 && numeric.every((it) => it.boolean);
+  const numeric = slices.map((slice, at) => ({ ...slice, followsFlaw: slices[at - 1]?.mean === null })).filter((slice) => slice.mean !== null);
+  const isStepped = numeric.length > 0 && numeric.every((slice) => slice.boolean);
   const step = (at) => (numeric[at] && numeric[at - 1] ? numeric[at].time_ms - numeric[at - 1].time_ms : 0);
   let next = 0;
-  const dots = numeric.map((it, at) => {
-    const time = it.time_ms;
-    let isFirst = it.followsFlaw || (!isStepped && numeric.length > 2 && step(at) > 5 * Math.max(width, step(at - 1), step(at + 1)));
+  const dots = numeric.map((slice, at) => {
+    const time = slice.time_ms;
+    let isFirst = slice.followsFlaw || (!isStepped && numeric.length > 2 && step(at) > 5 * Math.max(width, step(at - 1), step(at + 1)));
     for (; gaps[next]?.[0] < time; next++) isFirst ||= gaps[next][1] <= time && step(at) > 2 * width;
-    return { time, value: isStepped ? it.last : it.mean, low: it.min, high: it.max, isFirst, text: words(it) };
+    return { time, value: isStepped ? slice.last : slice.mean, low: slice.min, high: slice.max, isFirst, text: words(slice) };
   });
-  return { name: !isStepped && numeric.some((it) => it.samples > 1) ? "Mean" : "Value", dots, isStepped };
+  return { name: !isStepped && numeric.some((slice) => slice.samples > 1) ? "Mean" : "Value", dots, isStepped };
 }
 
 /**
@@ -59,7 +59,7 @@ export function seriesOf(slices, gaps, width) {
  * @returns {{ time: number, until: number, text: string }[]}
  */
 export function flawsOf(slices) {
-  const isVoid = (it) => it && leftOut(it) === it.samples;
-  const flaw = (it, at) => ({ time: it.time_ms, until: isVoid(it) && isVoid(slices[at + 1]) ? slices[at + 1].time_ms : it.time_ms, text: doubts(it) });
+  const isVoid = (slice) => slice && leftOut(slice) === slice.samples;
+  const flaw = (slice, at) => ({ time: slice.time_ms, until: isVoid(slice) && isVoid(slices[at + 1]) ? slices[at + 1].time_ms : slice.time_ms, text: doubts(slice) });
   return slices.map(flaw).filter((_, at) => leftOut(slices[at]) > 0);
 }

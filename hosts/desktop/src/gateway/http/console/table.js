@@ -20,9 +20,13 @@ const PAGE_ROWS = 25;
  * @returns {(rows: any[]) => Child}
  */
 export function table({ columns, key, empty, filter }) {
-  let [page, words, shown, body] = [0, [], null, null];
+  let page = 0;
+  let words = [];
+  let shown = null;
+  let body = null;
   const go = (to) => {
-    [page, shown] = [to, null];
+    page = to;
+    shown = null;
     redraw();
   };
   const oninput = (event) => {
@@ -41,11 +45,11 @@ export function table({ columns, key, empty, filter }) {
     // Rows do not move from under someone who is using them.
     if (shown && isInUse(body.node)) {
       const byKey = new Map(all.map((row) => [key(row), row]));
-      const held = shown.map((it) => byKey.get(it)).filter(Boolean);
+      const held = shown.map((rowKey) => byKey.get(rowKey)).filter(Boolean);
       visible = [...new Set([...held, ...visible])].slice(0, PAGE_ROWS);
     }
     shown = visible.map(key);
-    body = h("tbody", null, visible.map((row) => h("tr", { key: key(row) }, columns.map((it) => cell(row, it)))));
+    body = h("tbody", null, visible.map((row) => h("tr", { key: key(row) }, columns.map((column) => cell(row, column)))));
     const titles = columns.map(([title, , classes]) => h("th", { class: classes, scope: "col" }, title));
     return h("div.table", null,
       filter && h("input.filter", { type: "search", placeholder: filter[0], "aria-label": filter[0], oninput }),

@@ -27,13 +27,13 @@ function span() {
  * @returns {import("./chart.js").Series}
  */
 function series(name, readings, valueOf) {
-  const dots = readings.map((it, at) => ({ time: it.time, value: valueOf(it, at), low: 0, isFirst: it.isFirst }));
+  const dots = readings.map((reading, at) => ({ time: reading.time, value: valueOf(reading, at), low: 0, isFirst: reading.isFirst }));
   for (const [at, dot] of dots.entries()) dot.isFirst ||= dots[at - 1]?.value === null;
-  return { name, dots: dots.filter((it) => it.value !== null) };
+  return { name, dots: dots.filter((reading) => reading.value !== null) };
 }
 
 /** @type {(readings: Reading[], there?: string) => import("./chart.js").Series[]} */
-const backlogs = (readings, there = "") => [series("Here", readings, (it) => it.here), series(there, readings, (it) => it.there)];
+const backlogs = (readings, there = "") => [series("Here", readings, (reading) => reading.here), series(there, readings, (reading) => reading.there)];
 
 /** @type {(readings: Reading[]) => Child} */
 export const backlogSparkline = (readings) => sparkline({ ...span(), series: backlogs(readings) });
@@ -43,7 +43,8 @@ export const backlogSparkline = (readings) => sparkline({ ...span(), series: bac
  * @returns {(readings: Reading[]) => Child}
  */
 export function traffic(there) {
-  const [backlog, flow] = [chart(), chart()];
+  const backlog = chart();
+  const flow = chart();
   return (readings) => {
     const both = { ...span(), isCount: true, formatTick: short };
     const rates = [["Sent", "sent"], ["Received", "received"]].map(([name, counter]) =>

@@ -18,7 +18,8 @@ const KEPT_MS = 300_000;
 /** Rates are averaged over this long, since counters move in bursts. */
 const RATE_MS = 4000;
 /** A backlog's net rate is taken over this long, and from no less than the least. */
-const [DRAIN_MS, DRAIN_LEAST_MS] = [15_000, 3000];
+const DRAIN_MS = 15_000;
+const DRAIN_LEAST_MS = 3000;
 /** Messages younger than this are merely on their way. */
 const PROMPT_MS = 3000;
 
@@ -59,7 +60,9 @@ export function record(status, time, isFirst) {
     const readings = before.get(peer.name) ?? [];
     const last = readings.at(-1);
     const follows = !isFirst && last && peer.sent >= last.sent && peer.received >= last.received;
-    const [here, there, isUp] = [peer.backlog, peer.connected ? (peer.reported_backlog ?? 0) : null, peer.connected];
+    const here = peer.backlog;
+    const there = peer.connected ? (peer.reported_backlog ?? 0) : null;
+    const isUp = peer.connected;
     append(readings, { time, here, there, sent: peer.sent, received: peer.received, isUp, isFirst: !follows });
     peers.set(peer.name, readings);
     total.here += here;

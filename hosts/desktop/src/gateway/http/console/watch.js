@@ -4,7 +4,8 @@ import { ask } from "./api.js";
 import { redraw } from "./dom.js";
 import { record } from "./trend.js";
 
-const [PAUSE_LEAST_MS, PAUSE_MOST_MS] = [1000, 5000];
+const PAUSE_LEAST_MS = 1000;
+const PAUSE_MOST_MS = 5000;
 /** A status is stale when the next is this late. */
 const LATE_MS = 4000;
 
