@@ -163,7 +163,13 @@ impl From<Error> for RequestError {
                      messages, or make room"
                 ),
             ),
-            Error::Busy => Self::refused(ErrorKind::Full, error.to_string()),
+            Error::Busy
+            | Error::QueueFull
+            | Error::PeerFull
+            | Error::NodeFull
+            | Error::DatabaseFull
+            | Error::DatabaseDown => Self::refused(ErrorKind::Full, error.to_string()),
+            Error::TooLarge => Self::refused(ErrorKind::TooLarge, error.to_string()),
             Error::Aborted => Self::refused(
                 ErrorKind::Aborted,
                 format!("{error}: a message that it received is gone"),
@@ -172,7 +178,7 @@ impl From<Error> for RequestError {
                 Self::refused(ErrorKind::NotFound, format!("{error}, or its lease has ended"))
             }
             Error::Attributes => Self::invalid(wire::ATTRIBUTE_LIMITS),
-            // The core's own text says what happened.
+            // No retry will help with the rest, and the core's own text says what happened.
             _ => Self::invalid(error.to_string()),
         }
     }
@@ -253,7 +259,10 @@ pub fn resolve(node: &Node, text: &str) -> Result<Address, RequestError> {
         let shown = shown.escape_debug();
         RequestError::invalid(format!("'{shown}' is not a queue's address: {error}"))
     })?;
-    node.resolve(&address).map_err(|_| {
+    node.resolve(&address).map_err(|error| {
+        if error != Error::UnknownQueue {
+            return error.into();
+        }
         let cause = match node.directory_status() {
             None => Error::NoDirectory.to_string(),
             Some(status) if status.has_psc => {
@@ -266,4 +275,30 @@ pub fn resolve(node: &Node, text: &str) -> Result<Address, RequestError> {
         };
         RequestError::refused(ErrorKind::NotFound, format!("{address}: {cause}"))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use postroad_core::{Argument, Encoding};
+
+    use super::*;
+
+    fn refusal(error: Error) -> Refusal {
+        RequestError::from(error).into_refusal(|_| None)
+    }
+
+    #[test]
+    fn a_lack_of_room_is_never_called_an_invalid_request() {
+        for error in [Error::QueueFull, Error::PeerFull, Error::NodeFull, Error::DatabaseFull] {
+            assert_eq!(refusal(error).kind, ErrorKind::Full, "{error}");
+        }
+        assert_eq!(refusal(Error::TooLarge).kind, ErrorKind::TooLarge);
+    }
+
+    #[test]
+    fn an_invalid_request_is_refused_with_the_rule_that_it_broke() {
+        for error in [Error::Invalid(Argument::QueueLabel), Error::Malformed(Encoding::Samples)] {
+            assert_eq!(refusal(error), Refusal::new(ErrorKind::Invalid, error.to_string()));
+        }
+    }
 }

@@ -4,6 +4,7 @@
 //! the commit, since an abort must leave those messages with their subscriptions.
 
 use postroad_core::{Error, Node, Sequence, Transaction};
+use postroad_protocol::ErrorKind;
 
 use crate::subscription::{DeferredAnswer, Subscriptions};
 use crate::{RequestError, SessionId, SubscriptionId};
@@ -26,7 +27,7 @@ pub(crate) struct Transactions {
 }
 
 fn not_open() -> RequestError {
-    Error::Aborted.into()
+    RequestError::refused(ErrorKind::Aborted, "the transaction is not open")
 }
 
 impl Transactions {

@@ -11,9 +11,12 @@ use crate::reactor::Dialler;
 
 fn find(node: &Node, name: &str) -> Result<PeerId, RequestError> {
     let name = parse_node_name(name)?;
-    node.find_peer(&name).map_err(|_| {
-        let message = format!("there is no peer {name}; see `postroad peer list`");
-        RequestError::refused(ErrorKind::NotFound, message)
+    node.find_peer(&name).map_err(|error| match error {
+        Error::UnknownNode => {
+            let message = format!("there is no peer {name}; see `postroad peer list`");
+            RequestError::refused(ErrorKind::NotFound, message)
+        }
+        error => error.into(),
     })
 }
 

@@ -7,8 +7,8 @@
 use bytes::BytesMut;
 use postroad_broker::{RequestError, Send, SendOnce, TransactionId};
 use postroad_core::{Error, Sequence};
-use postroad_protocol::Sent;
 use postroad_protocol::wire::{self, Response};
+use postroad_protocol::{ErrorKind, Sent};
 
 use crate::gateway::Context;
 
@@ -105,7 +105,7 @@ impl Pipeline {
     ) -> Result<(), RequestError> {
         let result = match self.transaction() {
             Ok(Some(id)) => context.stage.commit_transaction(context.session, id, Some(sequence)),
-            Ok(None) => Err(Error::Aborted.into()),
+            Ok(None) => Err(RequestError::refused(ErrorKind::Aborted, "no transaction is open")),
             Err(cause) => Err(cause),
         };
         if result != Err(RequestError::Postponed) {
