@@ -34,7 +34,8 @@ impl Proxy {
     }
 
     fn set(&self, is_whole: bool) {
-        let old = std::mem::replace(&mut *self.0.lock().unwrap(), is_whole.then(Vec::new));
+        let new = if is_whole { Some(Vec::new()) } else { None };
+        let old = std::mem::replace(&mut *self.0.lock().unwrap(), new);
         old.into_iter().flatten().for_each(|stream| _ = stream.shutdown(Shutdown::Both));
     }
 }

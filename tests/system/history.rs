@@ -193,7 +193,7 @@ fn a_resend_fills_what_expired_or_was_purged_and_the_latest_write_wins() {
     well.run(&["history", "resend", HUB, "--from", &second(0), "--to", &second(30_009)]);
     eventually("it is queued", || well.gaps().is_empty());
 
-    // This overtakes the refill, which has the older value.
+    // This import overtakes the refill, which has the older value.
     well.import(&format!("time,flow\n{},-1.5\n", second(7)));
     hub.restart();
     eventually("the link is up", || well.status()["peers"][0]["state"] == "up");
@@ -229,7 +229,7 @@ fn a_refill_leaves_open_the_part_of_a_gap_whose_samples_a_lost_database_had() {
         let (mut hub, mut well) = outage(&[]);
         leave(&well, 0..10);
         well.export(&[]);
-        // This is committed after the store has heard that the database has them.
+        // The new queue is committed after the store has heard that the database has the samples.
         well.run(&["queue", "create", "q"]);
         well.restart_without_its_database();
         well.lose(10..20);

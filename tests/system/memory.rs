@@ -190,7 +190,7 @@ fn a_listing_of_many_points_is_whole_and_takes_little_memory() {
         names.iter().map(|name| Sample::new(name, 1 << 60, Value::Integer(1))).collect();
     block_on(async { Client::connect(&node.address).await?.record(&samples).await }).unwrap();
     let http = address_of(&node);
-    // This waits until the database has them.
+    // A search waits until the database has the points.
     assert_eq!(call(&http, "GET /v1/history/search?count=1", b"").status, 200);
     let growth = growth_mib(&node, || {
         let listing = call(&http, "GET /v1/history/points", b"").json();

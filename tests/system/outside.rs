@@ -172,7 +172,7 @@ fn readings_and_commands_cross_a_gateway_through_power_cuts(program: &str, seed:
     let gate = Node::start("FIELD.GATE", &["--peer", &line, "--peer", &hub.as_peer()]);
     (0..8).for_each(|_| device.suffer(&mut random, 2000));
 
-    // This one crosses in fragments.
+    // A long command crosses in fragments.
     let long_command = format!("set table {}", "0123456789".repeat(150));
     hub.run(&["send", "FIELD.WELL7/commands", &long_command]);
     let calls_before = device.logged("hung up with ").len();
@@ -247,7 +247,7 @@ fn samples_cross_a_gateway_through_power_cuts(program: &str, code_kib: u64) {
     }
     let undatable = scans(&device);
     let hub = Node::start("HQ.HUB", &["--route", "FIELD.WELL7=FIELD.GATE"]);
-    // This one learns it only after it has recorded for a while.
+    // The next boot learns the time only after it has recorded for a while.
     device.boot();
     eventually("it is running", || scans(&device) > undatable + 20);
     let line = format!("FIELD.WELL7=serial-tcp:127.0.0.1:{}", device.port);

@@ -222,7 +222,10 @@ fn the_nodes_own_proof_sent_back_to_it_proves_nothing() {
         write_frame(&mut stream, &request, tail);
         let answer = read_frame(&mut stream).unwrap();
         let (response, tail) = wire::decode(&answer).unwrap();
-        (!matches!(response, Response::Refused { .. })).then(|| tail.to_vec())
+        match response {
+            Response::Refused { .. } => None,
+            _ => Some(tail.to_vec()),
+        }
     };
     ask(Request::Hello { version: wire::VERSION, client: 1, token: "" }, &[]).unwrap();
     assert_eq!(ask(Request::Prove, &[]), None);

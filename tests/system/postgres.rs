@@ -181,12 +181,17 @@ fn describe(database: &mut dyn Database) -> Vec<String> {
         filter.source = source.map(Into::into);
         filter.range = range;
         filter.undated = undated;
-        for first in [Order::by_point()].into_iter().chain((!undated).then(|| Order::after(0))) {
+        let mut orders = vec![Order::by_point()];
+        if !undated {
+            orders.push(Order::after(0));
+        }
+        for first in orders {
             let mut next = Some(first.clone());
             let start = lines.len();
             while let Some(order) = next {
-                next =
-                    database.read(&filter, order, &mut |it| lines.push(format!("{it:?}"))).unwrap();
+                next = database
+                    .read(&filter, order, &mut |row| lines.push(format!("{row:?}")))
+                    .unwrap();
             }
             assert!(lines.len() > start, "{filter:?}");
             if first != Order::by_point() {
@@ -245,7 +250,8 @@ fn random_writes_in_any_order_leave_it_the_same_as_sqlite() {
         }
         let entry = match round % 40 {
             39 => Entry::clock(source, 1 + round as u64 % 2, 1234),
-            _ => Entry::samples(source, version, (1..4).contains(&boot).then_some(boot)),
+            _ if (1..4).contains(&boot) => Entry::samples(source, version, Some(boot)),
+            _ => Entry::samples(source, version, None),
         };
         for database in &mut both {
             database.apply(&entry, &batch).unwrap();

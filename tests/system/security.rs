@@ -71,7 +71,7 @@ fn a_used_invitation_a_wrong_key_and_a_revoked_key_are_refused_and_logged_and_no
     logs(&hub, &["refused FIELD.WELL7", "revoked"]);
     assert_eq!(hub.queue("q")["messages"], 0);
     let old_key = well.run(&["key", "show"]);
-    // As a mail program would pass it on.
+    // The invitation is passed on as a mail program would pass it.
     let again = invite(&hub, "FIELD.WELL7", &hub.address, &[]);
     assert!(
         join(&well, &format!("Here it is:\r\n> {}\r\n> {}", &again[..60], &again[60..]))
@@ -170,7 +170,7 @@ async fn one_user_cannot_take_all_the_transactions() {
         let transaction = open.push_mut(client.transaction().await.unwrap());
         transaction.send("q", b"hers").await.unwrap();
         let refusal = transaction.receive("q", &at_once).await.err().map(|error| error.kind());
-        assert_eq!(refusal, (number == 64).then_some(ErrorKind::Full));
+        assert_eq!(refusal, if number == 64 { Some(ErrorKind::Full) } else { None });
     }
     node.run(&["send", "q", "another's", "--transaction"]);
 }

@@ -56,7 +56,7 @@ impl Postgres {
 
     /// PostgreSQL will not run as root.
     fn user(&self) -> Option<u32> {
-        (std::fs::metadata("/proc/self").unwrap().uid() == 0).then_some(NOBODY)
+        if std::fs::metadata("/proc/self").unwrap().uid() == 0 { Some(NOBODY) } else { None }
     }
 
     /// Writes a file that is the server's alone.

@@ -116,7 +116,7 @@ fn a_full_database_with_no_destination_refuses_writers_and_sites_until_retention
     let refusal = (0..40).find_map(|round| {
         let output = hub.feed(&["history", "import", "-"], bulky(round).as_bytes());
         samples(&hub);
-        (!output.status.success()).then_some(output)
+        if output.status.success() { None } else { Some(output) }
     });
     assert_fails(refusal.unwrap(), 1, "the database of history is full");
     let export = hub.attempt(&["history", "export", "--to", &second(0)]);
@@ -185,9 +185,9 @@ fn samples_that_took_the_databases_room_while_they_waited_still_reach_it() {
     fs::write(&database, "No database. ".repeat(50)).unwrap();
     let refusal = (0..40).find_map(|round| {
         let output = node.feed(&["history", "import", "-"], bulky(round).as_bytes());
-        // The question is answered once the database has been tried again.
+        // The query is answered once the database has been tried again.
         node.attempt(&["history", "points"]);
-        (!output.status.success()).then_some(output)
+        if output.status.success() { None } else { Some(output) }
     });
     assert_fails(refusal.unwrap(), 1, "the database of history is unusable");
     fs::remove_file(database).unwrap();

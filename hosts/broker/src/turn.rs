@@ -15,7 +15,7 @@ pub struct Durable<'t>(PhantomData<&'t ()>);
 impl<'t> Durable<'t> {
     /// Polls the commit that is under way. The node can stage nothing while the proof is held.
     pub(crate) fn poll(node: &'t mut Node) -> Result<Option<Self>, Error> {
-        Ok(node.poll_commit()?.then_some(Self(PhantomData)))
+        if node.poll_commit()? { Ok(Some(Self(PhantomData))) } else { Ok(None) }
     }
 }
 

@@ -66,7 +66,7 @@ struct NewFolder<'p> {
     bytes: u64,
 }
 
-/// As much of the database as has come.
+/// The part of the database that has come so far.
 struct DatabaseDraft {
     file: File,
     bytes: u64,

@@ -218,7 +218,6 @@ fn path(object: &ObjectInfo) -> String {
 }
 
 fn list_row(object: &ObjectInfo) -> [String; 5] {
-    let guid = (object.kind == ObjectKind::Queue).then(|| format!("guid={}", object.id));
     let shown = object
         .properties
         .iter()
@@ -230,7 +229,11 @@ fn list_row(object: &ObjectInfo) -> [String; 5] {
             format!("{name}={}", show::plain(text))
         }
     };
-    let properties: Vec<_> = guid.into_iter().chain(shown.map(quoted)).collect();
+    let mut properties = Vec::new();
+    if object.kind == ObjectKind::Queue {
+        properties.push(format!("guid={}", object.id));
+    }
+    properties.extend(shown.map(quoted));
     let [site, owner] =
         [&object.site, &object.owner].map(|name| name.clone().unwrap_or("-".to_owned()));
     [object.kind.to_string(), path(object), site, owner, properties.join(" ")]

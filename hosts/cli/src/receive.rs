@@ -90,13 +90,13 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let mut acknowledged = 0;
     while received < wanted {
         options.count = BATCH.min(wanted - received) as usize;
-        messages = match peek {
-            true => client.peek(queue, &mut cursor, &options).await?,
-            false if messages.is_empty() => client.receive(queue, &options).await?,
-            false => {
-                let done = &messages[acknowledged..];
-                client.acknowledge_and_receive(done, queue, &options).await.context(UNSURE)?
-            }
+        messages = if *peek {
+            client.peek(queue, &mut cursor, &options).await?
+        } else if messages.is_empty() {
+            client.receive(queue, &options).await?
+        } else {
+            let done = &messages[acknowledged..];
+            client.acknowledge_and_receive(done, queue, &options).await.context(UNSURE)?
         };
         acknowledged = 0;
         if messages.is_empty() && *all {
@@ -176,8 +176,8 @@ pub async fn browse(Browse { queue, count, selection, common }: Browse) -> Resul
     let mut cursor = Cursor::default();
     let mut left = count.unwrap_or(u64::MAX);
     let mut out = BufWriter::new(io::stdout());
-    let mut heading = (!common.json)
-        .then(|| columns(["ID", "PRI", "SIZE", "ARRIVED", "STATE", "CONTENTS"].map(String::from)));
+    let titles = ["ID", "PRI", "SIZE", "ARRIVED", "STATE", "CONTENTS"];
+    let mut heading = if common.json { None } else { Some(columns(titles.map(String::from))) };
     while left > 0 {
         options.count = BATCH.min(left) as usize;
         let messages = client.browse(&queue, &mut cursor, &options).await?;

@@ -22,9 +22,9 @@ pub async fn run(common: Common) -> Result<()> {
     parts.extend(status.directory.as_ref().map(directory::describe));
 
     let mut notes = vec![format!("ledger: {}", quota::ledger(&status.ledger))];
-    notes.extend(
-        status.quota.is_set().then(|| format!("quota: {}", quota::describe(&status.quota))),
-    );
+    if status.quota.is_set() {
+        notes.push(format!("quota: {}", quota::describe(&status.quota)));
+    }
     for (what, count) in [
         ("open transactions", status.transactions),
         ("notices dropped", status.notices_dropped),

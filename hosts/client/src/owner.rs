@@ -42,7 +42,7 @@ impl LocalEnds {
         let [client, node] = [client, node]
             .map(|address| SocketAddr::new(address.ip().to_canonical(), address.port()));
         let is_loopback = client.ip().is_loopback() && node.ip().is_loopback();
-        (is_loopback || client.ip() == node.ip()).then_some(Self { client, node })
+        if is_loopback || client.ip() == node.ip() { Some(Self { client, node }) } else { None }
     }
 }
 
@@ -99,7 +99,7 @@ fn folder_named(bytes: &[u8]) -> Option<PathBuf> {
         }
         _ => true,
     };
-    (path.is_absolute() && is_on_this_machine).then_some(path)
+    if path.is_absolute() && is_on_this_machine { Some(path) } else { None }
 }
 
 fn read_token(path: &Path) -> io::Result<String> {

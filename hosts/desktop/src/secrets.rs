@@ -80,7 +80,7 @@ impl Config {
                     .and_then(|()| write(&path(CERTIFICATE_FILE), &certificate))?;
             }
         }
-        // As after a copy that did not keep permissions.
+        // A copy that did not keep permissions leaves the secrets open to others.
         [KEY_FILE, TLS_KEY_FILE, OWNER_TOKEN_FILE]
             .into_iter()
             .for_each(|name| _ = make_private(&path(name)));

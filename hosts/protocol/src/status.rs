@@ -24,7 +24,7 @@ keywords! {
 }
 
 keywords! {
-    /// Why a peer fails the check of health.
+    /// Why a peer fails the health check.
     PeerConcern {
         /// The peer has been silent for longer than expected.
         Silent = "silent",
@@ -36,7 +36,7 @@ keywords! {
 }
 
 keywords! {
-    /// Why a peer passes the check of health only with a warning.
+    /// Why a peer passes the health check only with a warning.
     PeerCaution {
         /// This node has paused the peer.
         Paused = "paused",
@@ -98,9 +98,9 @@ pub struct PeerInfo {
     pub sent: u64,
     /// How many messages the peer has given since the node started.
     pub received: u64,
-    /// Why the peer fails the check of health, if it does.
+    /// Why the peer fails the health check, if it does.
     pub concern: Option<PeerConcern>,
-    /// Why the peer passes the check of health only with a warning, if it does.
+    /// Why the peer passes the health check only with a warning, if it does.
     pub caution: Option<PeerCaution>,
 }
 
@@ -177,7 +177,7 @@ keywords! {
     }
 }
 
-/// A reason why a node fails the check of health, or a warning, which does not fail it.
+/// A reason why a node fails the health check, or a warning, which does not fail it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
@@ -382,7 +382,7 @@ pub struct NodeStatus {
     pub allowed: Vec<Ability>,
     /// Why data is not getting through.
     pub problems: Vec<Problem>,
-    /// What needs attention, though it does not fail the check of health.
+    /// What needs attention, though it does not fail the health check.
     pub warnings: Vec<Problem>,
     /// The size of the database of history with its write-ahead log, if that is a file.
     pub database_bytes: Option<u64>,

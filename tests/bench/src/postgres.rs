@@ -43,7 +43,7 @@ fn rows(pads: usize, scans: usize) -> Vec<Row> {
     rows
 }
 
-/// Both load into a database that has their points, and one earlier sample of each.
+/// Both loaders load into a database that has their points, and one earlier sample of each.
 async fn round(
     binary: &Path,
     server: &Postgres,
@@ -79,7 +79,7 @@ async fn round(
         .batch_execute("SET search_path = postroad; CHECKPOINT; BEGIN; LOCK TABLE samples")
         .await?;
     let mut client = record(&address, rows).await?;
-    // A question is answered only once the database has caught up.
+    // A query is answered only once the database has caught up.
     let ours = rate(rows.len(), async || {
         plain.batch_execute("COMMIT").await?;
         Ok(client.history_gaps().await.map(drop)?)

@@ -106,7 +106,7 @@ impl Race<'_> {
     fn heat(&self, system: &str, count: usize, in_flight: usize) -> Result<[f64; 2]> {
         let scratch = node::scratch()?;
         let folder = scratch.path();
-        let nats = (system == "NATS").then(node::scratch).transpose()?;
+        let nats = if system == "NATS" { Some(node::scratch()?) } else { None };
         let nats = nats.map(|folder| Nats::new(folder, "bench", ""));
         let mut queue: Box<dyn Queue> = match (system, &nats) {
             ("Postroad", _) => {

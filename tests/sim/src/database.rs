@@ -138,7 +138,7 @@ impl Database {
         samples.map(|(_, reading)| reading.clone()).collect()
     }
 
-    /// Those that still have only their uptime.
+    /// A source's samples that still have only their uptime.
     pub fn undated(&self, source: &str) -> Vec<Reading> {
         let boots = self.undated.iter().filter(|((name, _), _)| name == source);
         boots

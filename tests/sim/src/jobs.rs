@@ -149,7 +149,8 @@ impl Workload for Jobs {
         assert_eq!(count(&|job| !job.committed || !job.done && !job.dead), 0, "a job was lost");
         let [notices, left_out] = notices(world);
         for (at, machine) in world.machines[..2].iter_mut().enumerate() {
-            let (jobs, journal) = (machine.account("jobs"), machine.account("jobs;journal"));
+            let jobs = machine.account("jobs");
+            let journal = machine.account("jobs;journal");
             assert_eq!(jobs.accepted, count(&|job| job.to == at));
             assert_eq!(jobs.delivered, count(&|job| job.to == at && job.done && !job.dead));
             assert_eq!(jobs.dead_lettered, count(&|job| job.to == at && job.dead));

@@ -457,9 +457,10 @@ impl Machine {
         more: u32,
     ) -> Result<Vec<(Delivery, Vec<u8>)>, Error> {
         let mut leased = Vec::from_iter(self.lease(queue)?);
-        let Some(last) = leased.first().map(|lease| lease.0).filter(|_| more > 0) else {
+        let Some(&(last, _)) = leased.first() else { return Ok(leased) };
+        if more == 0 {
             return Ok(leased);
-        };
+        }
         let mut take = |delivery: &Delivery, _: &postroad_core::Properties, stored: &[u8]| {
             leased.push((*delivery, stored[delivery.attribute_bytes() as usize..].to_vec()));
             true

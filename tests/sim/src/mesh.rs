@@ -144,7 +144,11 @@ impl Mesh {
         self.machines.push(machine);
         self.sides.push(0);
         self.hosts.push(Host::default());
-        let key = self.has_keys.then(|| self.machines[at].give_key(self.random.u64(..)));
+        let key = if self.has_keys {
+            Some(self.machines[at].give_key(self.random.u64(..)))
+        } else {
+            None
+        };
         self.start(at);
         if let Some((key, controller)) = key.zip(self.machines[at].config.directory.controller) {
             let name = self.name(at);

@@ -65,7 +65,7 @@ impl Publishers {
             settings.role = Some(role);
             settings.site = ["WELL", "GATE", "HUB"][at];
             settings.address = NAMES[at];
-            settings.controller = (at != pec).then(|| &PARSED_NAMES[controller]);
+            settings.controller = if at != pec { Some(&PARSED_NAMES[controller]) } else { None };
             settings.hello_ms = HELLO_MS;
             settings.gather_ms = [50, 150];
             settings.purge_ms = random.u64(1..10_000);
@@ -108,7 +108,7 @@ impl Publishers {
         }
         let Asked { name, exists, .. } = self.asked.take().expect("it has just been seen");
         let known = self.users.entry(name).or_insert(Some(exists));
-        *known = known.and(is_done.then_some(exists));
+        *known = if is_done && known.is_some() { Some(exists) } else { None };
         world.tally.add("changes to users", is_done);
     }
 }

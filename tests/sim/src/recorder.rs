@@ -50,7 +50,8 @@ impl Machine {
     /// Stops in good order, with a file in [`saved`](Self::saved) for each queue in memory.
     pub fn shut_down(&mut self) -> Result<(), Error> {
         // A device has no queue in memory.
-        for to in self.destinations().into_iter().filter(|_| cfg!(feature = "server")) {
+        let destinations = if cfg!(feature = "server") { self.destinations() } else { Vec::new() };
+        for to in destinations {
             let mut file = Vec::new();
             if self.with(|node| node.save_history(&to, &mut |bytes| file.extend(bytes)))? {
                 self.saved.insert(to, file);

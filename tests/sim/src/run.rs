@@ -94,7 +94,7 @@ pub fn run(seed: u64) -> Tally {
 }
 
 impl Plan {
-    /// Runs it, and panics if any promise is broken.
+    /// Runs the plan, and panics if any promise is broken.
     pub fn run(self, seed: u64) -> Tally {
         let mut random = Rng::with_seed(!seed);
         let is_mixed = self.work == Work::Everything;

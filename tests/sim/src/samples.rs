@@ -57,8 +57,8 @@ fn random_forward(to: NodeName, is_lossless: bool, random: &mut Rng) -> Forward 
     forward.interval_ms = [None, Some(0), Some(100), Some(1000), Some(5000)][random.usize(..5)];
     forward.message_bytes = [60, 300, 1500, 16 * 1024][random.usize(..4)];
     if !is_lossless {
-        forward.expiration_ms = (random.u8(..3) == 0).then(|| random.u64(..4000));
-        forward.backlog_max = (random.u8(..3) == 0).then(|| random.u64(1..12));
+        forward.expiration_ms = if random.u8(..3) == 0 { Some(random.u64(..4000)) } else { None };
+        forward.backlog_max = if random.u8(..3) == 0 { Some(random.u64(1..12)) } else { None };
         forward.expire_type = [ExpireType::Beginning, ExpireType::End][random.usize(..2)];
         if cfg!(feature = "server") && random.u8(..3) == 0 {
             forward.storage = QueueStorage::Memory;
@@ -122,8 +122,10 @@ impl Workload for Samples {
                     let is_real = written.is_some_and(|readings| readings.contains(&held));
                     assert!(is_real, "{context}: nobody wrote {held:?}");
                 }
-                for ((time, point), all) in writer.written.iter().filter(|_| reached.contains(&at))
-                {
+                if !reached.contains(&at) {
+                    continue;
+                }
+                for ((time, point), all) in &writer.written {
                     let held = database.get(NAMES[source], point, *time);
                     if held != all.last() {
                         let is_covered = database.gaps.iter().any(|gap| gap.covers(*time));
@@ -161,7 +163,7 @@ impl Samples {
             #[cfg(feature = "server")]
             {
                 machine.config.peer_bandwidth =
-                    (random.u8(..6) == 0).then(|| random.u32(2000..20_000));
+                    if random.u8(..6) == 0 { Some(random.u32(2000..20_000)) } else { None };
             }
             #[cfg(feature = "server")]
             if is_alone && random.u8(..6) == 0 {

@@ -129,7 +129,8 @@ impl World {
     pub(crate) fn inject_fault(&mut self) {
         let Self { machines, wires, random, tally, has_false_clocks, .. } = self;
         let machine = random.choice(machines.iter_mut()).expect("there is a machine");
-        let disk = matches!(machine.hardware, Hardware::Disk(_)).then(|| machine.disk());
+        let disk =
+            if matches!(machine.hardware, Hardware::Disk(_)) { Some(machine.disk()) } else { None };
         match (random.u8(..32), disk, random.choice(wires.iter_mut())) {
             (0..5, ..) => machine.cut_power(),
             (5..16, ..) => {

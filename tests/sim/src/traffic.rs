@@ -36,7 +36,7 @@ impl Workload for Traffic {
         for machine in &mut world.machines {
             for queue in QUEUES {
                 let mut options = QueueOptions::default();
-                options.quota.bytes = (queue == "tight").then_some(4000);
+                options.quota.bytes = if queue == "tight" { Some(4000) } else { None };
                 machine.create_with(queue, options).expect("there is room");
             }
         }
@@ -98,7 +98,8 @@ impl Traffic {
             };
             let mut flow = Flow::new(from, to, queue);
             flow.priority = [3, 3, 0, 7][random.usize(..4)];
-            flow.time_to_live_ms = (random.u8(..4) == 0).then(|| random.u64(10..8000));
+            flow.time_to_live_ms =
+                if random.u8(..4) == 0 { Some(random.u64(10..8000)) } else { None };
             flow.body_bytes_max = [20, 300, 2500][random.usize(..3)];
             // A node remembers few ids, so each has one sender of them. On the first it is `Jobs`.
             let is_free = model.flows.iter().all(|flow| flow.from != from || !flow.is_unique);
@@ -237,10 +238,12 @@ impl Traffic {
                     rest.iter().take_while(|other| choice > 6 && other.machine == held.machine);
                 let receipts: Vec<_> =
                     [&held].into_iter().chain(more).map(|one| one.receipt).collect();
-                let result = machine.commit(|node| match choice > 6 {
+                let result = machine.commit(|node| {
                     #[cfg(feature = "server")]
-                    true => node.acknowledge_first(&receipts),
-                    _ => node.acknowledge(&receipts[0]).map(|()| 1),
+                    if choice > 6 {
+                        return node.acknowledge_first(&receipts);
+                    }
+                    node.acknowledge(&receipts[0]).map(|()| 1)
                 });
                 if result == Err(Error::StoreFull) && machine.has_been_full {
                     self.held.push(held);

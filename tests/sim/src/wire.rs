@@ -109,7 +109,7 @@ impl Wire {
     fn link(&self, side: usize, machines: &[Machine]) -> Option<LinkId> {
         let machine = &machines[self.machines[side]];
         let (link, start) = self.ends[side].link?;
-        (machine.is_running() && machine.starts == start).then_some(link)
+        if machine.is_running() && machine.starts == start { Some(link) } else { None }
     }
 
     fn close(&mut self, side: usize, machines: &mut [Machine]) {

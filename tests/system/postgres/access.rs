@@ -217,7 +217,7 @@ fn the_manuals_grants_let_a_reader_only_read_and_a_second_hub_write() {
     server.sql("history", from_the_manual("USER hub2"));
     assert_eq!(start("HQ.OTHER", "hub2"), 40);
 
-    // As a later version of Postroad would add one.
+    // A table is added as a later version of Postroad would add it.
     server.sql("history", "SET ROLE hub; CREATE TABLE postroad.later (id integer)");
     let reading =
         "SELECT count(*) FROM postroad.later UNION ALL SELECT count(*) FROM postroad.history";

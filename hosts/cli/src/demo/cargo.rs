@@ -65,8 +65,8 @@ impl Cargo {
         options.keep_last = true;
         let mut reader = Plan::survey(&mut Cursor::new(file), &options)?.reader(file);
         let mut samples = Vec::new();
-        while let Some(sample) =
-            reader.next_sample()?.filter(|_| (samples.len() as u64) < SAMPLES_MAX)
+        while (samples.len() as u64) < SAMPLES_MAX
+            && let Some(sample) = reader.next_sample()?
         {
             samples.push(Owned::new(&sample, samples.last()));
         }

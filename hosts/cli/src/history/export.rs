@@ -119,7 +119,10 @@ pub async fn run(arguments: Arguments, common: &Common) -> Result<()> {
     query.to = Some(*range.end());
     query.point = arguments.point;
     query.source = arguments.source.map(|name| name.to_string());
-    query.after = arguments.after.or(arguments.follow.then(|| "0".to_owned()));
+    query.after = arguments.after;
+    if arguments.follow && query.after.is_none() {
+        query.after = Some("0".to_owned());
+    }
     query.undated = arguments.undated;
 
     let mut client = common.connect().await?;

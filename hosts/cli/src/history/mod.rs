@@ -172,8 +172,12 @@ fn gaps(gaps: &[Gap]) -> (Value, String) {
         [source, destination, time(from), time(to), samples.to_string(), cause]
     };
     let heading = ["SOURCE", "DESTINATION", "FROM", "TO", "AT MOST", "CAUSE"];
-    let text = (!gaps.is_empty()).then(|| show::titled(heading, gaps.iter().map(row)));
-    (gaps.iter().map(in_json::gap).collect(), text.unwrap_or("no gaps".to_owned()))
+    let text = if gaps.is_empty() {
+        "no gaps".to_owned()
+    } else {
+        show::titled(heading, gaps.iter().map(row))
+    };
+    (gaps.iter().map(in_json::gap).collect(), text)
 }
 
 pub fn table(forwarding: &[ForwardInfo]) -> String {

@@ -62,7 +62,7 @@ impl Opened {
         (&mut self.storage, &self.clock, self.memory.lend())
     }
 
-    /// Also returns the segments as they were before recovery.
+    /// Opens an audit of the store, and returns it with the segments as they were before recovery.
     fn audit(&mut self) -> Result<(Audit<'_>, Vec<SegmentId>)> {
         let (storage, clock, memory) = self.parts();
         let segments = storage.segments().collect();

@@ -241,7 +241,9 @@ pub async fn run(Arguments { target, into, all }: &Arguments) -> Result<()> {
         let mut cursor = Cursor::default();
         let before = certain + uncertain;
         while let Some(delivery) = audit.next_message(queue, &mut cursor)? {
-            seen.extend(scan.then_some((delivery.id(), name.ends_with(";journal"))));
+            if scan {
+                seen.insert((delivery.id(), name.ends_with(";journal")));
+            }
             // In a damaged store, a transaction's own record may be what is missing.
             let is_sure = !name.starts_with("(transaction") && name != "(possibly unread)";
             output
@@ -269,9 +271,9 @@ pub async fn run(Arguments { target, into, all }: &Arguments) -> Result<()> {
     output.finish().await?;
 
     let mut summary = format!("salvaged {}", show::messages(certain + uncertain));
-    summary.extend(
-        (uncertain > 0).then(|| format!(", of which {uncertain} may have been delivered already")),
-    );
+    if uncertain > 0 {
+        summary += &format!(", of which {uncertain} may have been delivered already");
+    }
     if lost > 0 {
         summary += &format!("; {lost} more cannot be read");
     }

@@ -52,9 +52,10 @@ pub fn run(target: &Target) -> Result<()> {
         lines.push(format!("history checked: {}", show::plain(&findings.history.join(", "))));
     }
     let verdict = if findings.sound { "sound" } else { "damaged" };
-    lines.extend(findings.starts.then(|| {
-        format!("{verdict}: {files} files, {} whole, {lost} lost", show::messages(messages))
-    }));
+    if findings.starts {
+        let whole = show::messages(messages);
+        lines.push(format!("{verdict}: {files} files, {whole} whole, {lost} lost"));
+    }
     show::report(target.json, &findings, &lines.join("\n"))?;
     match findings {
         Findings { sound: true, .. } => Ok(()),
@@ -185,12 +186,12 @@ fn read_everything(target: &Target, findings: &mut Findings) -> Result<()> {
             }
         };
         let finding = format!("Storage/{}: {cause}", file_name(id));
-        match id.holds_messages() {
-            true => in_message_files.push(finding),
-            false if report.is_history => {
-                findings.notes.push(finding + ", and are no longer needed")
-            }
-            false => findings.damage.push(finding),
+        if id.holds_messages() {
+            in_message_files.push(finding);
+        } else if report.is_history {
+            findings.notes.push(finding + ", and are no longer needed");
+        } else {
+            findings.damage.push(finding);
         }
     }
     for (queue, expected) in queues(&audit) {
@@ -201,9 +202,9 @@ fn read_everything(target: &Target, findings: &mut Findings) -> Result<()> {
         }
         let name = audit.queue_name(queue);
         let lost = expected.saturating_sub(found);
-        findings.damage.extend(
-            (lost > 0).then(|| format!("{name} has lost {lost} of {}", show::messages(expected))),
-        );
+        if lost > 0 {
+            findings.damage.push(format!("{name} has lost {lost} of {}", show::messages(expected)));
+        }
         findings.messages += found;
         findings.lost += lost;
     }

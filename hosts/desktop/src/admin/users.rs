@@ -53,7 +53,7 @@ pub(super) fn delete(node: &mut Node, name: &str) -> Result<(), RequestError> {
 }
 
 pub(super) fn list(node: &Node, query: &ObjectQuery) -> ObjectPage {
-    // These users have a name, and none of the other properties.
+    // A node's own users have a name, and none of the other properties.
     let is_wanted = |name: &str| {
         [(&query.name, name), (&query.node, ""), (&query.label, ""), (&query.queue_type, "")]
             .into_iter()

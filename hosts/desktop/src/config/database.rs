@@ -20,7 +20,7 @@ impl Location {
             None if value.is_empty() => {
                 Err("it must be a file's path, a postgres:// URL, or off".to_owned())
             }
-            // Such text may hold a password, and must not become a file's name.
+            // A connection string may hold a password, and must not become a file's name.
             None if value.contains('=')
                 || value.contains(':') && value.contains('@')
                 || value.trim().starts_with("postgres:") =>

@@ -72,7 +72,7 @@ pub(crate) struct Listen {
     pub is_optional: bool,
 }
 
-/// The limits beyond which the node fails the check of health.
+/// The limits beyond which the node fails the health check.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct HealthConfig {
     pub peers: PeerHealth,

@@ -173,7 +173,7 @@ const STORE: Section = section! {
 };
 
 const HEALTH: Section = section! {
-    "The check of health", |config, value|
+    "The health check", |config, value|
 
     /// How long a peer may be silent, or `off`. `auto` is twice its keep-alive plus the link's timeout
     "HEALTH_SILENCE", Is("auto") => {

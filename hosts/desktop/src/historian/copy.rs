@@ -11,7 +11,7 @@ use postroad_sql::{DatabaseError, Snapshot, Usage};
 
 use super::room::{Room, beside, bytes_beside};
 
-/// As large as a file of messages.
+/// A piece of the copy is as large as a file of messages.
 const PIECE_BYTES: u64 = 4 << 20;
 
 pub(crate) struct DatabaseCopy {
@@ -77,7 +77,7 @@ impl DatabaseCopy {
         match (std::mem::replace(&mut self.has_begun, true), &mut self.file) {
             (true, Some(Ok(file))) => {
                 let length = file.take(PIECE_BYTES).read_to_end(&mut piece)?;
-                Ok((length > 0).then_some(piece))
+                if length > 0 { Ok(Some(piece)) } else { Ok(None) }
             }
             (true, Some(Err(error))) => Err(error.clone()),
             _ => Ok(Some(piece)),

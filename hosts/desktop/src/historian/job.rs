@@ -56,7 +56,7 @@ pub(super) enum Report {
         position: Option<Position>,
         has_requests: bool,
         gauges: Gauges,
-        /// These must be staged before the position is.
+        /// Rejected samples must be staged before the position is.
         rejected: Vec<RejectedSamples>,
     },
     Gaps(Vec<GapCount>),

@@ -34,7 +34,7 @@ fn open_folders(group: Group, database: &Path, dir: &Path) -> io::Result<()> {
     let folders = folders(database, dir)?;
     let names = files(database).map(|file| file.file_name().unwrap_or_default().to_owned());
     for (depth, folder) in folders.iter().enumerate() {
-        // Such a folder was not made by a node, and may hold anything of its owner's.
+        // A folder that is open to all was not made by a node, and may hold anything of its owner's.
         if is_open_to_all(folder)? {
             continue;
         }

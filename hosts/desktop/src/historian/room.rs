@@ -13,7 +13,7 @@ use postroad_sql::Usage;
 use postroad_std::{disk_space, system_random, write_private};
 
 const MIB: u64 = 1 << 20;
-/// Enough that a disk with only its reserve free still passes the check of health.
+/// Enough that a disk with only its reserve free still passes the health check.
 const RESERVE_BYTES_MIN: u64 = 96 * MIB;
 const RESERVE_BYTES_MAX: u64 = 512 * MIB;
 const BALLAST_BYTES: u64 = 8 * MIB;

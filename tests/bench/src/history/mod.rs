@@ -93,7 +93,7 @@ async fn forward(binary: &Path, file: &Path, hub: &str, via: &str) -> Result<(Du
         ensure!(start.elapsed() < Duration::from_secs(600), "the backlog does not drain");
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
-    // A question is answered only once the database has caught up.
+    // A query is answered only once the database has caught up.
     ensure!(hub.history_gaps().await?.is_empty() && source.history_gaps().await?.is_empty());
     let elapsed = start.elapsed();
     let count = async |client: &mut Client| {
