@@ -218,6 +218,21 @@ fn a_user_has_the_same_permissions_over_http() {
 }
 
 #[test]
+fn a_long_poll_ends_when_its_user_loses_the_permission_and_takes_nothing() {
+    let (node, http) = start(&[]);
+    let token = node.run(&["user", "create", "ada", "--allow", "receive:q"]);
+    let ada = format!("Authorization: Bearer {}", token.trim());
+    let poll = http.begin("POST /v1/queues/q/receive?wait=5m", &[&ada], b"");
+    // This request makes its round trips behind the poll's, so the poll is waiting when it returns.
+    assert_eq!(http.call("POST /v1/queues/q/receive?wait=50ms", &[&ada], b"").0, 200);
+    node.run(&["user", "set", "ada", "--allow", "send:q"]);
+    node.run(&["send", "q", "not for ada"]);
+    let (status, answer) = finish(poll);
+    assert!(status == 503 && answer.to_string().contains("have changed"), "{status} {answer}");
+    assert_eq!(node.queue("q")["leased"], 0);
+}
+
+#[test]
 fn line_protocol_is_written_as_each_version_of_influxdb_would() {
     let (mut node, http) = start(&[]);
     http.refuses(("POST /api/v2/write", &[], "kept f=1 1\nbad"), 400, r#""code":"invalid""#);

@@ -5,11 +5,11 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::thread;
 
 use postroad_client::wire::{self, Request, Response, Target};
-use postroad_client::{Client, ErrorKind, MessageId, SendOptions};
+use postroad_client::{ErrorKind, MessageId};
 use postroad_core::Sequence;
 
 use crate::plain_http::{FLAGS, Reply, address_of, begin};
-use crate::support::{Node, PATIENCE, block_on, eventually, text};
+use crate::support::{Node, PATIENCE, eventually, text};
 
 /// More than a node remembers.
 const CROWD: u64 = 4160;
@@ -211,15 +211,19 @@ fn a_busy_queue_does_not_evict_a_quiet_ones_key_and_the_status_says_how_far_keys
     let mut node = start();
     assert_eq!(send_with_key(&node, ""), 201);
     assert!(node.status()["key_reach_ms"].is_null());
-    block_on(async {
-        let mut client = Client::connect(&node.address).await.unwrap();
-        let options = SendOptions::default();
-        for batch in 0..80 {
-            let keys: Vec<_> = (0..2000).map(|at| format!("{batch} {at}")).collect();
-            let messages: Vec<_> = keys.iter().map(|key| (&**key, &b""[..], &options)).collect();
-            assert_eq!(client.send_each_once("others", &messages).await.unwrap().0.len(), 2000);
+    let mut raw = Raw::connect(&node);
+    raw.put(&Request::Target(Target { address: "others", ..Target::default() }));
+    for batch in 0..80 {
+        let mut frames = Default::default();
+        for at in 0..2000 {
+            let key = &format!("{batch} {at}");
+            wire::put(&mut frames, &Request::SendOnce { key, follows: at > 0 }, &[]);
         }
-    });
+        raw.0.write_all(&frames).unwrap();
+        for _ in 0..2000 {
+            assert!(matches!(wire::decode(&raw.answer()), Some((Response::Done, _))));
+        }
+    }
     node.restart();
     assert_eq!((send_with_key(&node, ""), &node.queue("q")["messages"]), (200, &1.into()));
     assert!(

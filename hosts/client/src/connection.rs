@@ -71,17 +71,8 @@ impl Connection {
         if options.as_owner && local_ends.is_none() {
             return Err(not_local());
         }
-        Self::greet(secure(stream, address, options).await?, local_ends, client, options).await
-    }
-
-    pub async fn greet(
-        stream: Stream,
-        local_ends: Option<LocalEnds>,
-        client: u64,
-        options: &ClientOptions,
-    ) -> Result<Self, Error> {
         let mut connection = Self {
-            stream,
+            stream: secure(stream, address, options).await?,
             input: BytesMut::new(),
             timeout: options.answer_timeout,
             body_bytes_max: 0,
@@ -115,12 +106,6 @@ impl Connection {
         connection.mount = mount;
         connection.mark = wire::decode(tail).map(|(mark, _)| mark);
         Ok(connection)
-    }
-
-    pub fn release_buffer(&mut self) {
-        if self.input.is_empty() {
-            self.input = BytesMut::new();
-        }
     }
 
     /// Whether the node closed it while it was idle.
@@ -230,9 +215,6 @@ impl Client {
             if let Some(connection) = self.connection.take() {
                 return Ok(connection);
             }
-            if self.address.is_empty() {
-                return Err(lost("it closed"));
-            }
             match Connection::open(&self.address, None, self.id, &self.options).await {
                 Ok(connection) => {
                     self.body_bytes_max = connection.body_bytes_max;
@@ -291,8 +273,10 @@ impl Client {
                             backoff.pause_after(error, self.options.retry_for).await?;
                         }
                         Err(error) => {
-                            let is_in_step = error.kind() == ErrorKind::Forbidden;
-                            self.connection = is_in_step.then_some(connection);
+                            // After a refusal, the requests and their answers are still in step.
+                            if error.kind() == ErrorKind::Forbidden {
+                                self.connection = Some(connection);
+                            }
                             return Err(Error::new(refusal.kind(), format!("{refusal} ({error})")));
                         }
                     }

@@ -30,9 +30,8 @@ impl Error {
         self.kind
     }
 
-    /// Adds how many messages had been moved when the failure was met.
-    pub(crate) fn after(self, moved: u64) -> Self {
-        if moved == 0 { self } else { Self::new(self.kind, format!("{moved} moved, then: {self}")) }
+    pub(crate) fn into_refusal(self) -> Refusal {
+        Refusal::new(self.kind, self.message)
     }
 
     /// Marks a failure, of any kind, as met while finding out what became of a request.

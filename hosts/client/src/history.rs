@@ -3,24 +3,12 @@
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
-use postroad_protocol::{Command, HistoryRequest, PageHead, PageItem};
+use postroad_protocol::{Command, HistoryRequest, PageHead};
 use serde::de::DeserializeOwned;
 
 use crate::connection::{Call, garbled};
 use crate::wire::{self, Request};
-use crate::{Client, Error, Gap, HistoryQuery, PointInfo, Sample};
-
-/// A sample, and where it is from.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Exported<'p> {
-    /// The node that recorded it.
-    pub source: &'p str,
-    /// If it is undated, the start of that node whose uptime its time is.
-    pub boot: Option<u64>,
-    /// The sample.
-    pub sample: Sample<'p>,
-}
+use crate::{Client, Error, Exported, Gap, HistoryQuery, PointInfo};
 
 /// Part of an export. It may be empty.
 pub struct Page {
@@ -35,30 +23,9 @@ impl Page {
         self.has_several_sources
     }
 
-    /// What the page takes in memory.
-    #[doc(hidden)]
-    pub fn bytes(&self) -> usize {
-        self.items.len()
-    }
-
     /// The page's samples.
     pub fn samples(&self) -> impl Iterator<Item = Exported<'_>> {
-        let mut rest = &self.items[..];
-        let mut owner = ("", "", None);
-        std::iter::from_fn(move || {
-            loop {
-                let (item, after) = wire::decode(rest)?;
-                rest = after;
-                match item {
-                    PageItem::Point { source, point, boot } => owner = (source, point, boot),
-                    PageItem::Sample { time, quality, value } => {
-                        let (source, point, boot) = owner;
-                        let sample = Sample { point, time, value, quality };
-                        return Some(Exported { source, boot, sample });
-                    }
-                }
-            }
-        })
+        Exported::unpack(&self.items)
     }
 }
 
@@ -89,12 +56,6 @@ impl Export<'_> {
         let has_several_sources = head.has_several_sources;
         let items = answer.slice_ref(items);
         Ok(Some(Page { has_several_sources, items }))
-    }
-
-    /// Where the next page starts, if there is one, for one who asks for each page afresh.
-    #[doc(hidden)]
-    pub fn resume_point(&mut self) -> &mut Option<Vec<u8>> {
-        &mut self.resume
     }
 
     /// What to give as [`HistoryQuery::after`] to miss nothing. By arrival it moves with each page.
@@ -163,8 +124,7 @@ impl Client {
     }
 
     /// The reply to a request as the node gives it.
-    #[doc(hidden)]
-    pub async fn ask_history(&mut self, request: &HistoryRequest) -> Result<Bytes, Error> {
+    async fn ask_history(&mut self, request: &HistoryRequest) -> Result<Bytes, Error> {
         let json = serde_json::to_vec(request).expect("a request is plain data");
         self.call(&Request::History, &json, Call::REPEATABLE).await
     }

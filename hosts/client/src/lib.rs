@@ -24,7 +24,6 @@ mod connection;
 mod directory;
 mod error;
 mod history;
-mod in_process;
 mod manage;
 mod message;
 mod outcome;
@@ -39,7 +38,7 @@ mod transport;
 pub use access::Joined;
 pub use directory::Found;
 pub use error::Error;
-pub use history::{Export, Exported, Page};
+pub use history::{Export, Page};
 pub use manage::MoveOptions;
 pub use message::Message;
 pub use postroad_core::history::{Sample, Value};
@@ -51,10 +50,10 @@ pub use postroad_core::{
 pub use postroad_protocol::wire;
 pub use postroad_protocol::{
     Ability, BridgeDirection, BridgeInfo, DATABASE_FILE, DirectoryInfo, DirectoryRole, ErrorKind,
-    ForwardInfo, ForwardState, ForwardStorage, Gap, HistoryQuery, KeyInfo, Keys, Moved, NodeStatus,
-    ObjectInfo, ObjectKind, ObjectQuery, ObjectSettings, PartitionInfo, PeerCaution, PeerConcern,
-    PeerInfo, PeerState, PointInfo, Problem, ProblemKind, QueueInfo, QueueKind, QueueSettings,
-    QuotaSettings, SendOptions, Sent, Verdict, WritesInfo,
+    Exported, ForwardInfo, ForwardState, ForwardStorage, Gap, HistoryQuery, KeyInfo, Keys, Moved,
+    NodeStatus, ObjectInfo, ObjectKind, ObjectQuery, ObjectSettings, PartitionInfo, PeerCaution,
+    PeerConcern, PeerInfo, PeerState, PointInfo, Problem, ProblemKind, QueueInfo, QueueKind,
+    QueueSettings, QuotaSettings, SendOptions, Sent, Verdict, WritesInfo,
 };
 pub use receive::ReceiveOptions;
 pub use record::Recorder;
@@ -126,7 +125,6 @@ impl Default for ClientOptions {
 /// If a call is cancelled the connection is dropped, which releases the messages that it holds,
 /// and the next call makes a new one.
 pub struct Client {
-    /// The node's address, which is empty for a client inside the node.
     address: String,
     options: ClientOptions,
     /// Lets the node drop our old connection when it sees a new one.
@@ -156,19 +154,15 @@ impl Client {
                 Err(error) => backoff.pause_after(error, options.retry_for).await?,
             }
         };
-        Ok(Self::with(address.to_owned(), options, id, connection))
-    }
-
-    fn with(address: String, options: ClientOptions, id: u64, connection: Connection) -> Self {
-        Self {
-            outbox: send::Outbox::new(!address.is_empty()),
-            address,
+        Ok(Self {
+            address: address.to_owned(),
             options,
             id,
             body_bytes_max: connection.body_bytes_max,
             connection: Some(connection),
+            outbox: send::Outbox::new(),
             commits: transaction::Commits::new(),
-        }
+        })
     }
 
     /// The largest body that the node accepts.

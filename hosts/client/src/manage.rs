@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use postroad_protocol::{Command, MoveProgress, MoveRequest};
+use postroad_protocol::{Command, MoveRequest};
 use serde::de::DeserializeOwned;
 
 use crate::connection::{Call, garbled};
@@ -102,15 +102,7 @@ impl Client {
         let mut total = Moved::default();
         loop {
             let step = self.command(Command::Move(request.clone()), false).await;
-            let step: MoveProgress = step.map_err(|error| error.after(total.moved))?;
-            total += step.counts;
-            if let Some((code, message)) = step.refusal {
-                return Err(Error::from_code(code, &message).after(total.moved));
-            }
-            request.cursor = step.cursor;
-            request.examine = request.examine.saturating_sub(step.examined);
-            request.count = wanted.saturating_sub(total.moved);
-            if step.at_end || request.examine == 0 || request.count == 0 {
+            if request.advance(step.map_err(Error::into_refusal), &mut total)?.is_break() {
                 return Ok(total);
             }
         }

@@ -15,10 +15,6 @@ pub struct Message {
     body_start: usize,
 }
 
-fn time(ms: Option<u64>) -> Option<SystemTime> {
-    SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(ms?))
-}
-
 impl Message {
     /// The message that a frame's payload holds, or else the payload.
     #[inline]
@@ -39,8 +35,7 @@ impl Message {
         wire::decode(header).unwrap_or_default().0
     }
 
-    #[doc(hidden)]
-    pub fn receipt(&self) -> &[u8; Receipt::BYTES] {
+    pub(crate) fn receipt(&self) -> &[u8; Receipt::BYTES] {
         self.payload[..self.body_start].last_chunk().expect("a receipt precedes the body")
     }
 
@@ -66,18 +61,17 @@ impl Message {
 
     /// The address that it was sent to.
     pub fn destination(&self) -> String {
-        let Header { node, queue, .. } = self.header();
-        format!("{node}/{queue}")
+        self.header().destination()
     }
 
     /// When it was sent, by the sender's clock, if that has one.
     pub fn sent(&self) -> Option<SystemTime> {
-        time(self.header().sent_ms)
+        self.header().sent()
     }
 
     /// When it came to this node, by this node's clock.
     pub fn arrived(&self) -> Option<SystemTime> {
-        time(self.header().arrived_ms)
+        self.header().arrived()
     }
 
     /// How long it had left when the node handed it out, if it can expire.

@@ -194,7 +194,7 @@ pub(crate) async fn batch(
     wire::put(&mut frame, request, &[]);
     connection.write(&frame).await?;
     if !done.is_empty() {
-        // If that is refused, the answer to the rest is still to come and the connection is is_out_of_step.
+        // If that is refused, the answer to the rest is still to come and the connection is out of step.
         connection.is_out_of_step = true;
         interpret(&connection.read(Some(Duration::ZERO)).await?)?;
         connection.is_out_of_step = false;

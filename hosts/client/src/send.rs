@@ -70,35 +70,21 @@ pub(crate) struct Outbox {
 }
 
 impl Outbox {
-    /// An outbox that never repeats a send takes none of the node's rows for producers.
-    pub fn new(may_repeat: bool) -> Self {
+    pub fn new() -> Self {
         let id = MessageId::new(random(), 1);
-        let producer = || if may_repeat { random() } else { wire::UNNUMBERED };
         Self {
-            next: (producer(), 1),
-            other: (producer(), 1),
+            next: (random(), 1),
+            other: (random(), 1),
             first_id: id,
             next_id: id,
             ..Self::default()
         }
     }
 
-    pub fn release_buffer(&mut self) {
-        if self.frames.is_empty() {
-            self.frames = BytesMut::new();
-        }
-    }
-
     /// Drops what is unaccepted. Its numbers may or may not be used, so a new producer takes over.
     fn abandon(&mut self) {
         let Self { next_target, express, accepted, other, .. } = std::mem::take(self);
-        *self = Self {
-            other,
-            next_target,
-            express,
-            accepted,
-            ..Self::new(other.0 != wire::UNNUMBERED)
-        };
+        *self = Self { other, next_target, express, accepted, ..Self::new() };
     }
 
     /// The outbox must be empty if the kind of message changes.
@@ -299,31 +285,42 @@ impl Client {
         body: &[u8],
         options: &SendOptions,
     ) -> Result<Sent, Error> {
+        self.forget_unflushed();
+        check_size(body, self.body_bytes_max)?;
+        let mut frames = BytesMut::new();
+        encode_target(address, options, &mut frames)?;
+        wire::put(&mut frames, &Request::SendOnce { key, follows: false }, body);
+
+        let mut connection = self.take_connection(&mut Backoff::default()).await?;
         let mut backoff = Backoff::default();
-        let mut in_doubt = false;
-        loop {
-            match self.send_each_once(address, &[(key, body, options)]).await {
-                // These come before the node looks for the key.
-                Ok((_, Some(refusal)))
-                    if in_doubt
-                        && matches!(refusal.kind(), ErrorKind::Forbidden | ErrorKind::NotFound) =>
-                {
-                    return Err(refusal.hiding_outcome());
-                }
-                Ok((_, Some(refusal))) => return Err(refusal),
-                Ok((mut sent, None)) => return sent.pop().ok_or_else(garbled),
-                Err(error) if error.kind() == ErrorKind::OutcomeUnknown => {
-                    in_doubt = true;
-                    let lost = Error::new(ErrorKind::Unavailable, error.to_string());
+        let mut is_in_doubt = false;
+        let answer = loop {
+            connection.expecting = None;
+            match connection.ask(&frames).await {
+                Err(lost) if lost.kind() == ErrorKind::Unavailable => {
+                    drop(connection);
+                    is_in_doubt = true;
+                    let unknown = lost.clone().hiding_outcome();
                     backoff
                         .pause_after(lost, self.options.retry_for)
                         .await
-                        .map_err(|_| error.clone())?;
-                    self.connection =
-                        Some(self.take_connection(&mut backoff).await.or(Err(error))?);
+                        .map_err(Error::in_doubt)?;
+                    connection = self.take_connection(&mut backoff).await.or(Err(unknown))?;
                 }
-                Err(error) => return Err(error),
+                answer => break answer,
             }
+        };
+        self.connection = Some(connection);
+        match answer {
+            Ok(tail) => Ok(wire::decode(&tail).ok_or_else(garbled)?.0),
+            // The node makes these refusals before it looks for the key.
+            Err(refusal)
+                if is_in_doubt
+                    && matches!(refusal.kind(), ErrorKind::Forbidden | ErrorKind::NotFound) =>
+            {
+                Err(refusal.hiding_outcome())
+            }
+            Err(refusal) => Err(refusal),
         }
     }
 

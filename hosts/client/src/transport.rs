@@ -3,9 +3,9 @@
 use std::io;
 use std::sync::Arc;
 
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::client::WebPkiServerVerifier;
 use tokio_rustls::rustls::client::danger::{
     HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier,
@@ -20,12 +20,8 @@ use tokio_util::either::Either;
 
 use crate::{ClientOptions, Error, ErrorKind};
 
-/// Plain TCP, or else TLS or a pipe.
-pub(crate) type Stream = Either<TcpStream, Box<dyn Layered>>;
-
-pub(crate) trait Layered: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Layered for T {}
+/// Plain TCP, or else TLS.
+pub(crate) type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
 /// Takes a certificate that is itself one of those given, whatever its names and dates, or one that
 /// they have signed for this host.

@@ -9,7 +9,7 @@ use tokio_rustls::TlsAcceptor;
 use crate::Config;
 use crate::bridge::Bridges;
 use crate::gateway::Gateway;
-use crate::reactor::InProcessListener;
+use crate::in_process;
 use crate::secrets::OwnerToken;
 
 pub(crate) struct Host {
@@ -18,7 +18,7 @@ pub(crate) struct Host {
     pub address: SocketAddr,
     pub gateways: Vec<Box<dyn Gateway>>,
     pub bridges: Bridges,
-    pub in_process: InProcessListener,
+    pub in_process: in_process::Listener,
     pub tls: TlsAcceptor,
     pub owner_token: OwnerToken,
     /// Reports of the keys that were lost, and had to be made afresh.

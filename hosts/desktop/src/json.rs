@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use postroad_client::{Attributes, Exported, Gap, Message, PointInfo, Sample, Value as Reading};
+use postroad_client::{
+    Attributes, Exported, Gap, Message, MessageId, PointInfo, Sample, Value as Reading,
+};
 use postroad_formats::format_time;
-use postroad_protocol::milliseconds;
+use postroad_protocol::wire::Header;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -49,22 +51,22 @@ pub(crate) struct MessageJson<'m> {
 }
 
 impl<'m> MessageJson<'m> {
-    pub fn without_body(message: &'m Message) -> Self {
+    pub fn without_body(id: MessageId, header: &Header<'m>, attributes: &Attributes<'m>) -> Self {
         Self {
-            id: message.id().to_string(),
+            id: id.to_string(),
             receipt: None,
             available: None,
-            priority: message.priority().level(),
-            sender: message.sender(),
-            destination: message.destination(),
-            sent: time(message.sent()),
-            arrived: time(message.arrived()),
-            ttl_ms: message.time_to_live().map(milliseconds),
-            deliveries: message.deliveries(),
-            may_be_repeat: message.may_be_repeat(),
-            express: message.is_express(),
-            reason: message.reason(),
-            contents: Contents::without_body(&message.attributes()),
+            priority: header.priority,
+            sender: header.origin,
+            destination: header.destination(),
+            sent: time(header.sent()),
+            arrived: time(header.arrived()),
+            ttl_ms: header.time_to_live_ms,
+            deliveries: header.deliveries,
+            may_be_repeat: header.may_be_repeat,
+            express: header.express,
+            reason: header.reason,
+            contents: Contents::without_body(attributes),
         }
     }
 }
@@ -130,7 +132,8 @@ impl<'m> Contents<'m> {
 }
 
 pub fn message(message: &Message) -> Value {
-    let mut value = MessageJson::without_body(message);
+    let mut value =
+        MessageJson::without_body(message.id(), &message.header(), &message.attributes());
     value.contents.set_body(message.body());
     json!(value)
 }

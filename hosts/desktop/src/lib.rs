@@ -30,6 +30,7 @@ mod config;
 mod gateway;
 mod historian;
 mod host;
+mod in_process;
 #[doc(hidden)]
 pub mod json;
 mod properties;
@@ -42,7 +43,7 @@ mod tls;
 pub use config::{Config, ConfigError};
 pub use server::{Server, ServerError};
 
-// These serve the `postroad` command, and may change in any release.
+// The items below serve the `postroad` command, and may change in any release.
 #[doc(hidden)]
 pub use {
     config::settings,

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use postroad_core::{Argument, Error, Limit, Node, Storage};
+use postroad_protocol::{ErrorKind, Refusal};
 use postroad_std::{FileStorage, Folder, HeapMemory, Limits, SystemClock, system_random};
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
@@ -17,7 +18,8 @@ use crate::bridge::Bridges;
 use crate::gateway::{self, Services, turn_away};
 use crate::historian::{drop_ballast_if_full, prepare_readers};
 use crate::host::Host;
-use crate::reactor::{Reactor, Wakeups, in_process_transport};
+use crate::in_process;
+use crate::reactor::{Reactor, Wakeups};
 
 /// How long to wait before mounting again after the storage has failed.
 const REMOUNT_PAUSE: Duration = Duration::from_millis(500);
@@ -156,7 +158,7 @@ async fn start_host(
     }
     prepare_readers(&config).map_err(ServerError)?;
     let tls = config.tls().map_err(ServerError)?;
-    let (connector, in_process) = in_process_transport();
+    let (connector, in_process) = in_process::listen();
     let (bridges, stop) = Bridges::start(&config, connector.clone(), stop)
         .map_err(|error| ServerError(format!("cannot start the bridges: {error}")))?;
     let services =
@@ -241,8 +243,8 @@ async fn turn_clients_away(host: &Host, cause: &str) {
             Ok((stream, _)) = host.main_listener().accept() => {
                 tokio::spawn(turn_away(stream, cause.to_owned()));
             }
-            (pipe, _) = poll_fn(|task| host.in_process.poll_accept(task)) => {
-                tokio::spawn(turn_away(pipe, cause.to_owned()));
+            session = poll_fn(|task| host.in_process.poll_accept(task)) => {
+                session.abort(Refusal::new(ErrorKind::Unavailable, cause));
             }
         }
     }

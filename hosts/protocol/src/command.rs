@@ -1,14 +1,16 @@
 //! The commands that manage a node's queues, peers, keys and forwarding.
 
+use std::ops::ControlFlow;
+
 use postroad_core::{Cursor, Reason};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::wire::Selector;
-use crate::{QueueSettings, QuotaSettings};
+use crate::{ErrorKind, QueueSettings, QuotaSettings, Refusal};
 
 /// A request to manage a node. It travels as JSON, and so does its reply.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "snake_case", deny_unknown_fields)]
 #[allow(missing_docs, reason = "each variant's comment explains its fields")]
 pub enum Command {
@@ -117,6 +119,29 @@ pub struct MoveRequest {
     pub before: Option<String>,
 }
 
+impl MoveRequest {
+    /// Adds the outcome of this request to `total`, and makes the request one for the rest of the
+    /// move. Breaks if nothing is left. A refusal says how many messages had moved.
+    pub fn advance(
+        &mut self,
+        outcome: Result<MoveProgress, Refusal>,
+        total: &mut Moved,
+    ) -> Result<ControlFlow<()>, Refusal> {
+        let progress = outcome.map_err(|refusal| total.explain(refusal))?;
+        *total += progress.counts;
+        if let Some((code, message)) = progress.refusal {
+            return Err(total.explain(Refusal::new(ErrorKind::from_code(code), message)));
+        }
+        self.cursor = progress.cursor;
+        self.examine = self.examine.saturating_sub(progress.examined);
+        self.count = self.count.saturating_sub(progress.counts.moved);
+        if progress.at_end || self.examine == 0 || self.count == 0 {
+            return Ok(ControlFlow::Break(()));
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+}
+
 mod reason_keyword {
     use postroad_core::Reason;
     use serde::de::Error;
@@ -146,6 +171,16 @@ pub struct Moved {
     /// How many more stayed because a subscriber may have read them. To send those again, give
     /// an id or the reason `possibly-unread`.
     pub possibly_unread: u64,
+}
+
+impl Moved {
+    /// Adds to a refusal how many messages had moved before it.
+    fn explain(self, refusal: Refusal) -> Refusal {
+        if self.moved == 0 {
+            return refusal;
+        }
+        Refusal::new(refusal.kind, format!("{} moved, then: {}", self.moved, refusal.message))
+    }
 }
 
 impl std::ops::AddAssign for Moved {

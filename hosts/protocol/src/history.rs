@@ -1,14 +1,16 @@
 //! Requests to a node's database of history, and their replies.
 
-use postroad_core::history::Value;
+use postroad_core::history::{Sample, Value};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::wire;
 
 /// What a backup calls the database of history, which is also its default name.
 pub const DATABASE_FILE: &str = "history.db";
 
 /// A request to read the database of history.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "question", rename_all = "snake_case", deny_unknown_fields)]
 #[allow(missing_docs, reason = "each variant's comment explains its fields")]
 pub enum HistoryRequest {
@@ -101,6 +103,40 @@ enum ValueForm<'a> {
     Integer(i64),
     Boolean(bool),
     Text(&'a str),
+}
+
+/// A sample, and where it is from.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Exported<'p> {
+    /// The node that recorded the sample.
+    pub source: &'p str,
+    /// If the sample is undated, the start of that node whose uptime its time is.
+    pub boot: Option<u64>,
+    /// The sample.
+    pub sample: Sample<'p>,
+}
+
+impl<'p> Exported<'p> {
+    /// The samples in a page's encoded [`PageItem`]s.
+    #[doc(hidden)]
+    pub fn unpack(mut items: &'p [u8]) -> impl Iterator<Item = Self> {
+        let mut series = ("", "", None);
+        std::iter::from_fn(move || {
+            loop {
+                let (item, rest) = wire::decode(items)?;
+                items = rest;
+                match item {
+                    PageItem::Point { source, point, boot } => series = (source, point, boot),
+                    PageItem::Sample { time, quality, value } => {
+                        let (source, point, boot) = series;
+                        let sample = Sample { point, time, value, quality };
+                        return Some(Self { source, boot, sample });
+                    }
+                }
+            }
+        })
+    }
 }
 
 /// The points that a search has found.

@@ -12,6 +12,7 @@ mod history;
 mod keys;
 mod keyword;
 mod queue_settings;
+mod samples;
 mod schema;
 mod send_options;
 mod status;
@@ -26,13 +27,14 @@ pub use directory::{
 };
 pub use error::{ErrorKind, Refusal};
 pub use history::{
-    DATABASE_FILE, FoundPoints, Gap, HistoryQuery, HistoryRequest, PageHead, PageItem, PointInfo,
-    PointName,
+    DATABASE_FILE, Exported, FoundPoints, Gap, HistoryQuery, HistoryRequest, PageHead, PageItem,
+    PointInfo, PointName,
 };
 pub use keys::{
     CERTIFICATE_FILE, KEY_FILE, KEY_FILES, KeyInfo, Keys, OWNER_TOKEN_FILE, TLS_KEY_FILE,
 };
 pub use queue_settings::{QueueInfo, QueueKind, QueueSetting, QueueSettings, QuotaSettings};
+pub use samples::SampleEncoder;
 pub use send_options::{SendOption, SendOptions, Sent, Target};
 pub use status::{
     Ability, BridgeDirection, BridgeInfo, ForwardInfo, ForwardState, ForwardStorage, NodeStatus,

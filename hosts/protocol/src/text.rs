@@ -108,15 +108,15 @@ fn decode_checked(text: &str) -> Option<Vec<u8>> {
 
 /// A receipt as text, with a number that tells one delivery of its message from another. The text
 /// has a checksum, since a mistyped receipt would pass for that of a message long gone.
-pub fn encode_receipt(receipt: &[u8; Receipt::BYTES], number: u32) -> String {
-    encode_checked([&receipt[..], &number.to_le_bytes()].concat())
+pub fn encode_receipt(receipt: Receipt, number: u32) -> String {
+    encode_checked([&receipt.to_bytes()[..], &number.to_le_bytes()].concat())
 }
 
 /// The inverse of [`encode_receipt`].
-pub fn decode_receipt(text: &str) -> Option<([u8; Receipt::BYTES], u32)> {
+pub fn decode_receipt(text: &str) -> Option<(Receipt, u32)> {
     let bytes = decode_checked(text)?;
     let (receipt, number) = bytes.split_first_chunk()?;
-    Some((*receipt, u32::from_le_bytes(number.try_into().ok()?)))
+    Some((Receipt::from_bytes(receipt), u32::from_le_bytes(number.try_into().ok()?)))
 }
 
 /// Text with any token or invitation cut short, for an error that repeats what it was given.

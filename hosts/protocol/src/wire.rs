@@ -11,6 +11,8 @@
 
 #![allow(missing_docs, reason = "each variant's comment explains its fields")]
 
+use std::time::{Duration, SystemTime};
+
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use postroad_core::{Cursor, MessageId, Sequence};
 use serde::{Deserialize, Serialize};
@@ -51,7 +53,7 @@ pub struct Selector {
 }
 
 /// What to do with the messages that a [`Request::Receive`] finds.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ReceiveMode {
     /// Lease the messages to the connection for this long, or to its open transaction.
     Lease { lease_ms: u64 },
@@ -152,7 +154,7 @@ pub enum Response<'a> {
 }
 
 /// What a node knows of a message that it delivers, besides what the sender attached.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Header<'a> {
     pub priority: u8,
     pub origin: &'a str,
@@ -166,6 +168,23 @@ pub struct Header<'a> {
     pub express: bool,
     pub may_be_repeat: bool,
     pub available: bool,
+}
+
+impl Header<'_> {
+    /// The address that the message was sent to.
+    pub fn destination(&self) -> String {
+        format!("{}/{}", self.node, self.queue)
+    }
+
+    /// When the message was sent, by the sender's clock, if that has one.
+    pub fn sent(&self) -> Option<SystemTime> {
+        SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(self.sent_ms?))
+    }
+
+    /// When the message came to this node, by this node's clock.
+    pub fn arrived(&self) -> Option<SystemTime> {
+        SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(self.arrived_ms?))
+    }
 }
 
 /// Writes the same bytes that serde would write one at a time.

@@ -11,10 +11,10 @@ use std::time::{Duration, Instant};
 
 use postroad_broker::{RequestError, SessionId};
 use postroad_core::{Node, SegmentId};
-use postroad_protocol::{DATABASE_FILE, ErrorKind, KEY_FILES, wire};
+use postroad_protocol::{DATABASE_FILE, ErrorKind, KEY_FILES};
 use postroad_std::{Hold, file_name};
 
-use super::Reply;
+use super::{AdminReply, Reply};
 use crate::historian::DatabaseCopy;
 use crate::host::Host;
 
@@ -28,7 +28,7 @@ struct Backup {
     /// Each file of the store, with its bytes if they had to be read at once.
     files: Vec<(SegmentId, Option<Vec<u8>>)>,
     /// The replies with the node's own keys, without which a restored node would be a stranger.
-    keys: Vec<Vec<u8>>,
+    keys: Vec<AdminReply>,
     database: Option<DatabaseCopy>,
 }
 
@@ -36,8 +36,8 @@ fn unreadable(error: std::io::Error) -> RequestError {
     RequestError::refused(ErrorKind::Other, format!("the node cannot read its own files: {error}"))
 }
 
-fn file_reply(name: &str, bytes: Vec<u8>) -> Vec<u8> {
-    [wire::encode(&name), bytes].concat()
+fn file_reply(name: &str, bytes: Vec<u8>) -> AdminReply {
+    AdminReply::BackupFile { name: name.to_owned(), bytes }
 }
 
 impl Backup {
@@ -71,7 +71,7 @@ impl Backup {
 pub(super) struct Backups(Option<Backup>);
 
 impl Backups {
-    /// A file's name and bytes, or nothing after the last. File 0 begins a backup.
+    /// The next file of a backup, or its end. File 0 begins a backup.
     pub fn next_file(
         &mut self,
         node: &mut Node,
@@ -104,7 +104,7 @@ impl Backups {
         }
         let end = match backup.database.as_mut().map_or(Ok(None), DatabaseCopy::next_piece) {
             Ok(Some(piece)) => return Ok(file_reply(DATABASE_FILE, piece)),
-            Ok(None) => Ok(Vec::new()),
+            Ok(None) => Ok(AdminReply::BackupEnded),
             Err(error) => Err(RequestError::refused(
                 ErrorKind::Other,
                 format!("the node cannot copy its database of history: {error}"),

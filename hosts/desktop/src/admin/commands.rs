@@ -3,11 +3,11 @@
 use postroad_broker::{SessionId, Stage, queues};
 use postroad_protocol::Command;
 
-use super::{Admin, Reply, peers, status, to_json};
+use super::{Admin, AdminReply, Reply, peers, status};
 use crate::historian::forwarding;
 use crate::reactor::Dialler;
 
-/// Runs a command that has been authorised. The reply is JSON.
+/// Runs a command that has been authorised.
 pub(super) fn run(
     admin: &mut Admin,
     stage: &mut Stage,
@@ -19,61 +19,74 @@ pub(super) fn run(
     let config = &admin.host.config;
     let pairing = &mut admin.pairing;
     match command {
-        Command::Create { queue, settings } => queues::create(node, &queue, &settings).map(to_json),
+        Command::Create { queue, settings } => queues::create(node, &queue, &settings).map(done),
         Command::Configure { queue, settings } => {
-            queues::configure(node, &queue, &settings).map(to_json)
+            queues::configure(node, &queue, &settings).map(done)
         }
-        Command::Show { queue } => queues::show(node, &queue).map(to_json),
-        Command::Purge { queue } => queues::purge(node, &queue).map(to_json),
-        Command::Delete { queue } => queues::delete(node, &queue).map(to_json),
-        Command::KnowsWay { address } => queues::knows_way_to(node, &address).map(to_json),
-        Command::Move(request) => queues::move_messages(node, &request).map(to_json),
+        Command::Show { queue } => Ok(AdminReply::Queue(queues::show(node, &queue)?.into())),
+        Command::Purge { queue } => queues::purge(node, &queue).map(AdminReply::Count),
+        Command::Delete { queue } => queues::delete(node, &queue).map(AdminReply::Count),
+        Command::KnowsWay { address } => queues::knows_way_to(node, &address).map(AdminReply::Flag),
+        Command::Move(request) => {
+            Ok(AdminReply::Move(queues::move_messages(node, &request)?.into()))
+        }
 
         Command::Status => {
             let mut status = status::describe(admin, node, dialler)?;
             stage.redact(session, &mut status)?;
-            Ok(to_json(status))
+            Ok(AdminReply::Status(status.into()))
         }
-        Command::LastSent { producer, since: None } => Ok(to_json(node.last_sent(producer))),
+        Command::LastSent { producer, since: None } => {
+            Ok(AdminReply::Count(node.last_sent(producer)))
+        }
         Command::LastSent { producer, since: Some(mark) } => {
-            Ok(to_json(node.last_sent_since(producer, mark)))
+            Ok(AdminReply::LastSent(node.last_sent_since(producer, mark)))
         }
 
-        Command::PausePeer { peer, paused } => peers::pause(node, &peer, paused).map(to_json),
-        Command::ConfigurePeer { peer, quota } => peers::set_quota(node, &peer, quota).map(to_json),
+        Command::PausePeer { peer, paused } => peers::pause(node, &peer, paused).map(done),
+        Command::ConfigurePeer { peer, quota } => peers::set_quota(node, &peer, quota).map(done),
         Command::CapPeer { peer, bandwidth } => {
-            peers::set_bandwidth(node, &peer, bandwidth).map(to_json)
+            peers::set_bandwidth(node, &peer, bandwidth).map(done)
         }
         Command::ExpectPeer { peer, silence_ms } => {
-            peers::set_silence(node, &peer, silence_ms).map(to_json)
+            peers::set_silence(node, &peer, silence_ms).map(done)
         }
-        Command::PurgePeer { peer } => admin.peer_removals.purge(node, session, &peer).map(to_json),
+        Command::PurgePeer { peer } => {
+            admin.peer_removals.purge(node, session, &peer).map(AdminReply::Count)
+        }
         Command::RemovePeer { peer } => {
-            admin.peer_removals.remove(node, dialler, session, &peer).map(to_json)
+            admin.peer_removals.remove(node, dialler, session, &peer).map(AdminReply::Count)
         }
 
-        Command::Keys => Ok(to_json(pairing.keys(node))),
-        Command::ReplaceKey => pairing.replace_key(node).map(to_json),
+        Command::Keys => Ok(AdminReply::Keys(pairing.keys(node).into())),
+        Command::ReplaceKey => pairing.replace_key(node).map(AdminReply::Text),
         Command::Invite { peer, address, allow } => {
-            super::pairing::invite(node, &peer, address, allow.as_deref()).map(to_json)
+            super::pairing::invite(node, &peer, address, allow.as_deref()).map(AdminReply::Text)
         }
-        Command::Join { invitation } => pairing.join(node, dialler, &invitation).map(to_json),
-        Command::TrustPeer { peer, key } => super::pairing::trust(node, &peer, &key).map(to_json),
-        Command::RevokePeer { peer } => super::pairing::revoke(node, &peer).map(to_json),
-        Command::AllowPeer { peer, allow } => {
-            super::pairing::allow(node, &peer, &allow).map(to_json)
+        Command::Join { invitation } => {
+            let (peer, is_key_replaced) = pairing.join(node, dialler, &invitation)?;
+            Ok(AdminReply::Joined { peer, is_key_replaced })
         }
+        Command::TrustPeer { peer, key } => super::pairing::trust(node, &peer, &key).map(done),
+        Command::RevokePeer { peer } => super::pairing::revoke(node, &peer).map(done),
+        Command::AllowPeer { peer, allow } => super::pairing::allow(node, &peer, &allow).map(done),
 
         Command::MainBucket { candidate } => {
-            forwarding::main_bucket(node, config, candidate.as_deref()).map(to_json)
+            forwarding::main_bucket(node, config, candidate.as_deref()).map(AdminReply::MainBucket)
         }
-        Command::FlushHistory => forwarding::flush(node).map(to_json),
-        Command::PurgeHistory { destination } => forwarding::purge(node, &destination).map(to_json),
+        Command::FlushHistory => forwarding::flush(node).map(AdminReply::Count),
+        Command::PurgeHistory { destination } => {
+            forwarding::purge(node, &destination).map(AdminReply::Count)
+        }
         Command::ResendHistory { destination, from, to } => {
-            forwarding::resend(node, config, &destination, from..=to).map(to_json)
+            forwarding::resend(node, config, &destination, from..=to).map(done)
         }
         Command::RequestHistory { source, from, to } => {
-            forwarding::request(node, &source, from..=to).map(to_json)
+            forwarding::request(node, &source, from..=to).map(done)
         }
     }
+}
+
+fn done((): ()) -> AdminReply {
+    AdminReply::Done
 }

@@ -16,7 +16,7 @@ use postroad_protocol::{
 use postroad_std::system_random;
 
 use super::listing::{core_kind, filter_for, list};
-use super::{Reply, to_json, users};
+use super::{AdminReply, Reply, users};
 use crate::bridge::LdapBridge;
 
 /// How many known objects are looked up again for one client.
@@ -68,11 +68,11 @@ enum State {
     LookingUp(Ticket),
     /// The client's next request has had its look-up, and is tried with whatever is now known.
     LookedUp,
-    /// The client waits for a request, whose reply is `new_token` if a change succeeds.
+    /// The client waits for a request, whose reply has `new_token` if a change succeeds.
     Requesting {
         ticket: Ticket,
         request: Box<DirectoryRequest>,
-        new_token: Vec<u8>,
+        new_token: Option<String>,
     },
 }
 
@@ -144,17 +144,17 @@ impl DirectoryRequests {
         ldap: &mut LdapBridge,
         session: SessionId,
         request: DirectoryRequest,
-    ) -> Result<Option<Vec<u8>>, RequestError> {
+    ) -> Result<Option<AdminReply>, RequestError> {
         let keeps_own_users = node.directory_status().is_none();
-        let mut new_token = Vec::new();
+        let mut new_token = None;
         let ticket = match &request {
             DirectoryRequest::Find { query, .. }
                 if keeps_own_users && query.kind == Some(ObjectKind::User) =>
             {
-                return Ok(Some(to_json(users::list(node, query))));
+                return Ok(Some(AdminReply::Objects(users::list(node, query))));
             }
             DirectoryRequest::Find { query, after: Some(after) } => {
-                return Ok(Some(to_json(list(node, query, Some(after))?)));
+                return Ok(Some(AdminReply::Objects(list(node, query, Some(after))?)));
             }
             DirectoryRequest::Find { query, after: None } => node.look_up(&filter_for(query)?),
             DirectoryRequest::Write { kind, name, is_new, has_new_token, settings } => {
@@ -162,17 +162,17 @@ impl DirectoryRequests {
                 if *has_new_token {
                     let token = Token::generate(name, system_random);
                     digest = Some(token.secret.digest());
-                    new_token = token.to_text().into_bytes();
+                    new_token = Some(token.to_text());
                 }
                 if keeps_own_users && *kind == ObjectKind::User {
                     users::write(node, name, *is_new, settings, digest)?;
-                    return Ok(Some(new_token));
+                    return Ok(Some(AdminReply::DirectoryChanged { new_token }));
                 }
                 Ok(request_write(node, core_kind(*kind)?, name, *is_new, settings, digest)?)
             }
             DirectoryRequest::Delete { kind: ObjectKind::User, name } if keeps_own_users => {
                 users::delete(node, name)?;
-                return Ok(Some(Vec::new()));
+                return Ok(Some(AdminReply::DirectoryChanged { new_token: None }));
             }
             DirectoryRequest::Delete { kind, name } => {
                 node.request_change(&Change::Delete(core_kind(*kind)?, name))
@@ -182,9 +182,11 @@ impl DirectoryRequests {
                     site.as_deref().map_or(PartitionId::ENTERPRISE, PartitionId::of_site);
                 node.request_change(&Change::MoveToLdap(partition))
             }
-            DirectoryRequest::Describe => return Ok(Some(to_json(describe(node, ldap)))),
+            DirectoryRequest::Describe => {
+                return Ok(Some(AdminReply::Directory(describe(node, ldap).map(Box::new))));
+            }
             DirectoryRequest::AcceptDeletes if ldap.accept_deletes() => {
-                return Ok(Some(Vec::new()));
+                return Ok(Some(AdminReply::DirectoryChanged { new_token: None }));
             }
             DirectoryRequest::AcceptDeletes => {
                 return Err(RequestError::invalid(
@@ -194,7 +196,7 @@ impl DirectoryRequests {
             DirectoryRequest::Promote => {
                 let promotion = node.retry(Node::promote)?;
                 promotion.map_err(|refusal| RequestError::invalid(refusal.to_string()))?;
-                return Ok(Some(Vec::new()));
+                return Ok(Some(AdminReply::DirectoryChanged { new_token: None }));
             }
         };
         let ticket = ticket.map_err(explain)?;
@@ -264,7 +266,7 @@ fn conclude(
     node: &Node,
     request: &DirectoryRequest,
     outcome: Outcome,
-    new_token: Vec<u8>,
+    new_token: Option<String>,
 ) -> Reply {
     let asked = if outcome.node.as_str().is_empty() { "its owner" } else { outcome.node.as_str() };
     let subject = match request {
@@ -275,7 +277,7 @@ fn conclude(
                     "no controller answered, not even {asked}; this is what the node last learned"
                 ));
             }
-            return Ok(to_json(page));
+            return Ok(AdminReply::Objects(page));
         }
         DirectoryRequest::Write { kind, name, .. } | DirectoryRequest::Delete { kind, name } => {
             format!("{kind} {name:?}")
@@ -283,7 +285,9 @@ fn conclude(
         DirectoryRequest::MoveToLdap { site: Some(site) } => format!("site {site:?}"),
         _ => "the enterprise".to_owned(),
     };
-    let Err(refusal) = outcome.result else { return Ok(new_token) };
+    let Err(refusal) = outcome.result else {
+        return Ok(AdminReply::DirectoryChanged { new_token });
+    };
     let kind = match refusal {
         Refusal::Unreachable => {
             let message = format!(

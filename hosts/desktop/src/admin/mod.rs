@@ -9,11 +9,13 @@ mod health;
 mod listing;
 mod pairing;
 mod peers;
+mod reply;
 mod status;
 mod users;
 
 pub(crate) use directory::LookUp;
 pub(crate) use events::peer_name;
+pub(crate) use reply::AdminReply;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -33,8 +35,8 @@ use events::EventLog;
 use pairing::Pairing;
 use peers::PeerRemovals;
 
-/// A request's reply, encoded as the request's type says, or why it failed.
-pub(crate) type Reply = Result<Vec<u8>, RequestError>;
+/// A request's reply, or why it failed.
+pub(crate) type Reply = Result<AdminReply, RequestError>;
 
 pub(crate) enum AdminRequest {
     Command(Command),
@@ -98,7 +100,7 @@ impl Admin {
         dialler: &mut Dialler,
         session: SessionId,
         request: AdminRequest,
-    ) -> Result<Option<Vec<u8>>, RequestError> {
+    ) -> Result<Option<AdminReply>, RequestError> {
         stage.authorise(session, request.operation())?;
         match request {
             AdminRequest::Command(command) => {
@@ -156,8 +158,4 @@ impl Admin {
     pub fn stop(&mut self, node: &mut Node) -> Result<(), Error> {
         self.historian.stop(node)
     }
-}
-
-fn to_json(reply: impl serde::Serialize) -> Vec<u8> {
-    serde_json::to_vec(&reply).expect("a reply is plain data")
 }

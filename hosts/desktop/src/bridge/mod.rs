@@ -29,7 +29,7 @@ use postroad_protocol::BridgeInfo;
 use tokio::sync::{oneshot, watch};
 use tokio::task::LocalSet;
 
-use crate::reactor::InProcessConnector;
+use crate::in_process::Connector;
 use crate::{Config, ConfigError};
 use pump::Gauge;
 
@@ -75,7 +75,7 @@ pub(crate) struct Context {
     node_name: String,
     /// The node's folder, which the bridge's files are relative to.
     dir: PathBuf,
-    connector: InProcessConnector,
+    connector: Connector,
     gauge: Arc<Gauge>,
     /// The bridge runs until the sender is dropped.
     stop: watch::Receiver<()>,
@@ -93,7 +93,7 @@ impl Bridges {
     /// of it.
     pub fn start(
         config: &Config,
-        connector: InProcessConnector,
+        connector: Connector,
         stop: oneshot::Receiver<()>,
     ) -> io::Result<(Self, oneshot::Receiver<()>)> {
         let (node_name, mut named) = watch::channel(String::new());

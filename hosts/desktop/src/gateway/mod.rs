@@ -6,13 +6,13 @@
 //!
 //! A gateway whose frames are cheap to parse has a [`Port`], and the reactor runs its [`Protocol`]
 //! in each turn. Any other serves its clients on a thread of its own, so as to hold up no commit,
-//! and reaches the node through [`Services::connector`].
+//! and hands the reactor typed requests through [`Services::connector`].
 
 mod http;
 mod native;
 mod stomp;
 
-pub(crate) use native::{SERVICE as IN_PROCESS, turn_away};
+pub(crate) use native::turn_away;
 
 use std::io;
 use std::net::SocketAddr;
@@ -29,9 +29,10 @@ use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
 use crate::Config;
-use crate::admin::{Admin, LookUp, Reply};
+use crate::admin::{Admin, AdminReply, AdminRequest, LookUp, Reply};
 use crate::host::Host;
-use crate::reactor::{Connection, Dialler, InProcessConnector};
+use crate::in_process::Connector;
+use crate::reactor::{Connection, Dialler, Origin};
 use crate::refusal_log::RefusalLogs;
 
 /// Every gateway. The native one is first, since its address is the node's own.
@@ -50,7 +51,7 @@ pub(crate) struct Kind {
 pub(crate) struct Services<'s> {
     pub config: &'s Config,
     pub tls: &'s TlsAcceptor,
-    pub connector: &'s InProcessConnector,
+    pub connector: &'s Connector,
     /// Where the native gateway listens.
     pub node_address: SocketAddr,
 }
@@ -136,7 +137,7 @@ pub(crate) trait Protocol {
     }
 }
 
-/// What a [`Protocol`] makes its client's requests with.
+/// What a client's requests are made with, in the reactor's turn.
 pub(crate) struct Context<'t, 'n> {
     /// The session that the client has, or will have once it is admitted.
     pub session: SessionId,
@@ -154,6 +155,25 @@ pub(crate) struct Context<'t, 'n> {
 
 impl Context<'_, '_> {
     /// Opens the client's session, or logs why not.
+    pub fn open_session(
+        &mut self,
+        origin: &Origin,
+        client: Option<u64>,
+        token: &str,
+        has_proved_ownership: bool,
+    ) -> Result<(), Refusal> {
+        let hello = Hello {
+            client,
+            credentials: Credentials { token, channel: origin.channel, has_proved_ownership },
+            first_message_id: MessageId::new(system_random(), 1),
+        };
+        self.replaced = self.stage.open_session(self.session, &hello).inspect_err(|refusal| {
+            self.logs.strangers.log("a client", &origin.from, &refusal.message);
+        })?;
+        Ok(())
+    }
+
+    /// Opens the session of a connection's client, and ends the connection's time limit for that.
     pub fn admit(
         &mut self,
         connection: &mut Connection,
@@ -161,21 +181,32 @@ impl Context<'_, '_> {
         token: &str,
         has_proved_ownership: bool,
     ) -> Result<(), Refusal> {
-        let channel = connection.origin.channel;
-        let hello = Hello {
-            client,
-            credentials: Credentials { token, channel, has_proved_ownership },
-            first_message_id: MessageId::new(system_random(), 1),
-        };
-        self.replaced = self.stage.open_session(self.session, &hello).inspect_err(|refusal| {
-            self.logs.strangers.log("a client", &connection.origin.from, &refusal.message);
-        })?;
+        self.open_session(&connection.origin, client, token, has_proved_ownership)?;
         connection.admit_by = None;
         Ok(())
     }
 
+    /// Makes a request of [`Admin`], and returns its reply unless that comes later.
+    pub fn administer(
+        &mut self,
+        request: AdminRequest,
+    ) -> Result<Option<AdminReply>, RequestError> {
+        self.admin.handle(&mut self.stage, self.dialler, self.session, request)
+    }
+
+    pub fn log_if_forbidden(&mut self, error: &RequestError, Origin { from, .. }: &Origin) {
+        match error {
+            RequestError::LacksPermission(cause) => self.logs.users.log("a request", from, cause),
+            // A client that can read the token proves that next, and asks again.
+            RequestError::NeedsOwner => {
+                self.logs.strangers.log("a request", from, "it needs owner.token");
+            }
+            _ => {}
+        }
+    }
+
     /// Whether a request must wait while the node asks the directory about something that it names.
-    /// If so, the connection is read again when the answer has come.
+    /// If so, the session is visited again when the answer has come.
     pub fn must_look_up(&mut self, subject: LookUp) -> bool {
         self.admin.directory.must_look_up(self.stage.node(), self.session, subject)
     }

@@ -26,7 +26,7 @@ const REFILL_PAUSE: Duration = Duration::from_millis(250);
 /// A job holds no more than this, unless it is one message.
 const JOB_BYTES_MAX: usize = 32 * 1024;
 const JOB_MESSAGES_MAX: usize = 256;
-/// This much may wait for a stalled database, so that a short stall costs it nothing.
+/// How many bytes of samples may wait for a stalled database, so that a short stall costs it nothing.
 const WAITING_BYTES_MAX: u64 = 8 << 20;
 const FULL: &str = "the database of history is full: the rest of its disk is kept for messages and \
     forwarding; make room there, or shorten HISTORY_RETENTION";
@@ -85,8 +85,15 @@ pub(super) struct Follower {
 }
 
 /// Passes on a failure of the storage. For use where any other error mends itself in a later turn.
-fn if_fatal(result: Result<(), Error>) -> Result<(), Error> {
-    if result == Err(Error::Storage) { result } else { Ok(()) }
+/// Leaves work on history that has failed to a later attempt, unless the storage has failed.
+fn postpone(error: Error) -> Result<(), Error> {
+    match error {
+        Error::Storage => return Err(error),
+        // Something is staged, or the node has housekeeping to do.
+        Error::Busy | Error::StoreFull => {}
+        error => tracing::warn!("cannot keep the database in step with the store: {error}"),
+    }
+    Ok(())
 }
 
 impl Follower {
@@ -226,7 +233,7 @@ impl Follower {
         };
         self.urgent.push_back(Job::Reset(own));
         // If this fails, the next mount finds the database ahead again.
-        if_fatal(node.retry(|node| node.raise_history_version(version)))
+        node.retry(|node| node.raise_history_version(version)).or_else(postpone)
     }
 
     fn note_commit(&mut self, node: &mut Node, position: Option<Position>) -> Result<(), Error> {
@@ -240,7 +247,7 @@ impl Follower {
         }
         let Some(position) = position else { return Ok(()) };
         // If this fails, the store only keeps what it need not, until the next report.
-        if_fatal(node.retry(|node| node.follow_history(position)))
+        node.retry(|node| node.follow_history(position)).or_else(postpone)
     }
 
     fn note_failure(
@@ -293,13 +300,20 @@ impl Follower {
         match page.stage(node) {
             Ok(()) => self.refilling = Refilling::Wanted,
             Err(Error::Storage) => return Err(Error::Storage),
-            Err(error @ (Error::TooLarge | Error::Invalid(_) | Error::Malformed(_))) => {
+            // The store has no room just now.
+            Err(
+                Error::Busy
+                | Error::StoreFull
+                | Error::QueueFull
+                | Error::PeerFull
+                | Error::NodeFull
+                | Error::Limit(_),
+            ) => *until = now + REFILL_PAUSE,
+            Err(error) => {
                 tracing::error!("cannot send history again to {}: {error}", page.destination);
                 self.refilling = Refilling::Idle;
                 self.urgent.push_back(Job::AbandonRefill);
             }
-            // The store has no room just now.
-            Err(_) => *until = now + REFILL_PAUSE,
         }
         Ok(())
     }
@@ -311,12 +325,13 @@ impl Follower {
             State::Full => "the request waits until the database has room",
             _ => return Ok(()),
         };
-        if_fatal(node.history_notes(&mut self.fed, &mut |entry| {
+        let read = node.history_notes(&mut self.fed, &mut |entry| {
             if let Entry::Request { destination, extent, .. } = entry {
                 let range = span(&(extent.from..=extent.to));
                 tracing::warn!("cannot send {range} again to {destination}: {cause}");
             }
-        }))
+        });
+        read.or_else(postpone)
     }
 
     fn is_behind(&self, node: &mut Node) -> bool {
@@ -369,11 +384,10 @@ impl Follower {
         match node.history_missed(reached, &mut |hole| holes.push(hole.from..=hole.to)) {
             Ok(has_missed) => {
                 self.state = State::Following;
-                Ok(Some(Job::Resume(self.fed, has_missed.then_some(holes))))
+                let holes = if has_missed { Some(holes) } else { None };
+                Ok(Some(Job::Resume(self.fed, holes)))
             }
-            Err(Error::Storage) => Err(Error::Storage),
-            // Something is staged, and is committed in the next turn.
-            Err(_) => Ok(None),
+            Err(error) => postpone(error).map(|()| None),
         }
     }
 
@@ -384,9 +398,11 @@ impl Follower {
         while bytes < JOB_BYTES_MAX && messages.len() < JOB_MESSAGES_MAX {
             let delivery = match node.next_history(&mut self.fed) {
                 Ok(Some(delivery)) => delivery,
-                Err(Error::Storage) => return Err(Error::Storage),
-                // After housekeeping, a later turn goes on from here.
-                Ok(None) | Err(_) => break,
+                Ok(None) => break,
+                Err(error) => {
+                    postpone(error)?;
+                    break;
+                }
             };
             let mut body = vec![0; delivery.body_bytes() as usize];
             bytes += node.read_body(&delivery, 0, &mut body)?;
@@ -435,9 +451,9 @@ mod tests {
 
             // Another client may have the same session by the time of the reply.
             follower.forget(CLIENT);
-            let reply = Report::Reply(id, Ok(Vec::new()));
+            let reply = Report::Reply(id, Ok(crate::admin::AdminReply::Gaps(Vec::new())));
             follower.take_report(node, reply, Instant::now(), || false).unwrap();
-            assert_eq!(follower.take_replies(), []);
+            assert!(follower.take_replies().is_empty());
         });
     }
 

@@ -35,7 +35,7 @@ use postroad_protocol::{HistoryRequest, NodeStatus};
 use postroad_sql::Usage;
 
 use crate::Config;
-use crate::admin::Reply;
+use crate::admin::{AdminReply, Reply};
 use crate::reactor::Wakeups;
 use follower::Follower;
 #[cfg(doc)]
@@ -90,7 +90,8 @@ impl Historian {
         });
         let room = Room::in_folder(&config.dir, Usage::default());
         let reserve_bytes = room.map_or(u64::MAX, |room| room.reserve_bytes);
-        let follower = Follower::new(node, reserve_bytes, opens_at_once.then(Instant::now));
+        let opens_at = if opens_at_once { Some(Instant::now()) } else { None };
+        let follower = Follower::new(node, reserve_bytes, opens_at);
         Ok(Self { settings, follower, worker: None, dir: config.dir.clone() })
     }
 
@@ -104,7 +105,7 @@ impl Historian {
         node: &mut Node,
         session: SessionId,
         request: HistoryRequest,
-    ) -> Result<Option<Vec<u8>>, RequestError> {
+    ) -> Result<Option<AdminReply>, RequestError> {
         if self.settings.is_some() {
             self.follower.ask(node, session, request)?;
             return Ok(None);

@@ -12,7 +12,7 @@ use postroad_sql::{
 };
 
 use super::forwarding;
-use crate::admin::Reply;
+use crate::admin::{AdminReply, Reply};
 
 /// SQLite's own limit on a pattern is 50,000 bytes, and it takes a time that grows with that.
 const GLOB_BYTES_MAX: usize = 2048;
@@ -69,30 +69,29 @@ pub(super) fn answer(
     database: &mut dyn Database,
     Query { request, untold_gaps }: Query,
 ) -> Result<Reply, DatabaseError> {
-    let json = match request {
+    match request {
         HistoryRequest::Export { query, resume } => {
             let summary = database.summary()?;
-            return match interpret(query, resume, &summary) {
+            match interpret(query, resume, &summary) {
                 Ok((filter, order)) => export(database, &filter, order, &summary).map(Ok),
                 Err(error) => Ok(Err(error)),
-            };
+            }
         }
         HistoryRequest::Points { after } => {
             let points = database.points((&after.0, &after.1))?;
-            serde_json::to_vec(&points.into_iter().map(describe_point).collect::<Vec<_>>())
+            Ok(Ok(AdminReply::Points(points.into_iter().map(describe_point).collect())))
         }
         HistoryRequest::Search { text, most } => {
             let found = database.search(&text, most.min(FOUND_MAX))?.into_iter();
-            let found = found.map(|(source, point)| PointName { source, point });
-            serde_json::to_vec(&FoundPoints { points: found.collect() })
+            let points = found.map(|(source, point)| PointName { source, point }).collect();
+            Ok(Ok(AdminReply::FoundPoints(FoundPoints { points })))
         }
         HistoryRequest::Chart { source, point, from, to, slices, resume } => {
             let point = (&*source.to_ascii_uppercase(), &*point);
-            return chart(database, point, [from, to], slices.clamp(1, SLICES_MAX), resume);
+            chart(database, point, [from, to], slices.clamp(1, SLICES_MAX), resume)
         }
-        HistoryRequest::Gaps => return Ok(Ok(gaps(database.notes()?, &untold_gaps))),
-    };
-    Ok(Ok(json.expect("it is plain data")))
+        HistoryRequest::Gaps => Ok(Ok(gaps(database.notes()?, &untold_gaps))),
+    }
 }
 
 /// The times of the point's first and last samples, and one step of its chart.
@@ -113,11 +112,11 @@ fn chart(
         return Ok(Err(RequestError::invalid("the range ends before it begins")));
     }
     let step = Chart::step(database, point, from..=to, count, resume.unwrap_or(from).max(from))?;
-    Ok(Ok(wire::encode(&([first, last], step))))
+    Ok(Ok(AdminReply::Chart { extent: [first, last], step }))
 }
 
 /// The answer to [`HistoryRequest::Gaps`].
-pub(super) fn gaps(told: Vec<Note>, untold: &[Note]) -> Vec<u8> {
+pub(super) fn gaps(told: Vec<Note>, untold: &[Note]) -> AdminReply {
     // A gap that was reported while the query waited is in both.
     let is_told = |gap: &&Note| {
         told.iter().any(|note| Note { version: gap.version, ..note.clone() } == **gap)
@@ -126,8 +125,7 @@ pub(super) fn gaps(told: Vec<Note>, untold: &[Note]) -> Vec<u8> {
     let mut gaps = open_gaps([told, untold].concat());
     gaps.sort_by_key(|gap| *gap.range.start());
     let latest = gaps.split_off(gaps.len().saturating_sub(GAPS_MAX));
-    let latest: Vec<_> = latest.into_iter().map(describe_gap).collect();
-    serde_json::to_vec(&latest).expect("it is plain data")
+    AdminReply::Gaps(latest.into_iter().map(describe_gap).collect())
 }
 
 fn describe_point(point: Point) -> PointInfo {
@@ -216,7 +214,7 @@ fn export(
     filter: &Filter,
     order: Order,
     summary: &Summary,
-) -> Result<Vec<u8>, DatabaseError> {
+) -> Result<AdminReply, DatabaseError> {
     let mut items = Vec::new();
     let mut last = (String::new(), String::new(), None);
     let next = database.read(filter, order, &mut |Stored { source, boot, sample, .. }| {
@@ -227,6 +225,7 @@ fn export(
         }
         wire::append(&mut items, &PageItem::Sample { time, quality, value });
     })?;
+    items.shrink_to_fit();
     let arrival = match next {
         Some(Order::Arrival { arrival, .. }) => arrival - 1,
         _ => summary.arrival,
@@ -236,5 +235,5 @@ fn export(
         cursor: format!("{:08x}-{arrival}", summary.id),
         resume: next.map(|order| wire::encode(&order)),
     };
-    Ok([wire::encode(&head), items].concat())
+    Ok(AdminReply::Samples { head, items })
 }

@@ -15,12 +15,13 @@ use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 
 use super::connections::{ConnectionId, Connections, Role};
+use super::in_process::InProcessSessions;
 use super::{Connection, Origin};
-use crate::gateway::{self, Service};
+use crate::gateway::Service;
 use crate::host::Host;
 use crate::refusal_log::RefusalLog;
 
-/// Past this many connections, a new one is closed at once.
+/// Past this many connections, in-process sessions included, a new one is closed at once.
 const CONNECTIONS_MAX: usize = 4096;
 /// How many closed connections may linger, so that their clients can read the last replies.
 const LINGERING_MAX: usize = 16;
@@ -50,10 +51,13 @@ impl Newcomer {
             && entry.connection.admit_by == Some(self.admit_by)
         {
             log.log("a connection", &entry.connection.origin.from, cause);
-            let message = format!("the node closed the connection: {cause}");
-            connections.evict(self.id, &Refusal::new(ErrorKind::Full, message));
+            connections.evict(self.id, &closing(cause));
         }
     }
+}
+
+fn closing(cause: &str) -> Refusal {
+    Refusal::new(ErrorKind::Full, format!("the node closed the connection: {cause}"))
 }
 
 pub(super) struct Acceptor {
@@ -93,6 +97,7 @@ impl Acceptor {
         task: &mut Context,
         now: Instant,
         connections: &mut Connections,
+        in_process: &mut InProcessSessions,
         log: &mut RefusalLog,
     ) {
         while let Some(late) = self.newcomers.pop_front_if(|newcomer| newcomer.admit_by <= now) {
@@ -105,7 +110,10 @@ impl Acceptor {
                 && let Poll::Ready(accepted) = port.listener.poll_accept(task)
             {
                 match accepted.and_then(prepare) {
-                    Ok(accepted) => self.add(accepted, port.service, now, connections, log),
+                    Ok(accepted) => {
+                        self.add(accepted, port.service, now, connections);
+                        self.evict_to_limit(connections, in_process.count(), log);
+                    }
                     Err(error) => {
                         tracing::warn!("cannot accept a connection: {error}");
                         self.paused_until = Some(now + ACCEPT_PAUSE);
@@ -113,8 +121,15 @@ impl Acceptor {
                 }
             }
         }
-        while let Poll::Ready((pipe, origin)) = host.in_process.poll_accept(task) {
-            self.add((Box::new(pipe), origin), gateway::IN_PROCESS, now, connections, log);
+        while let Poll::Ready(session) = host.in_process.poll_accept(task) {
+            self.evict_to_limit(connections, in_process.count() + 1, log);
+            if connections.count() + in_process.count() < self.connections_max {
+                in_process.insert(session);
+            } else {
+                let cause = self.limit_cause();
+                log.log("a connection", &session.origin.from, &cause);
+                session.abort(closing(&cause));
+            }
         }
     }
 
@@ -124,20 +139,29 @@ impl Acceptor {
         service: Service,
         now: Instant,
         connections: &mut Connections,
-        log: &mut RefusalLog,
     ) {
         let admit_by = now + self.admission_timeout;
         let id = connections.insert(stream, origin, Role::Unidentified(service), Some(admit_by));
         self.newcomers.push_back(Newcomer { id, admit_by });
-        // Connections that say nothing must not keep out those that have something to say, so the
-        // oldest that has not been admitted goes. That is the new one if there is no other.
-        let limit = self.connections_max;
-        while connections.count() > limit
+    }
+
+    /// Connections that say nothing must not keep out those that have something to say, so past the
+    /// limit the oldest that has not been admitted goes. That is the newest if there is no other.
+    fn evict_to_limit(
+        &mut self,
+        connections: &mut Connections,
+        in_process_count: usize,
+        log: &mut RefusalLog,
+    ) {
+        while connections.count() + in_process_count > self.connections_max
             && let Some(oldest) = self.newcomers.pop_front()
         {
-            let cause = format!("the node is at its limit of {limit} connections");
-            oldest.evict(&cause, connections, log);
+            oldest.evict(&self.limit_cause(), connections, log);
         }
+    }
+
+    fn limit_cause(&self) -> String {
+        format!("the node is at its limit of {} connections", self.connections_max)
     }
 
     /// Gives a closed connection's client a little time to read the rest, if few others have that.

@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
@@ -14,7 +13,6 @@ use postroad_std::ByteStream;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio_rustls::TlsAcceptor;
 
-use crate::budget::Account;
 use crate::tls::TlsStream;
 
 /// A connection is read no further while it has this much unused: the largest request and its length.
@@ -33,25 +31,23 @@ const OUTPUT_BYTES_MAX: usize = 1 << 20;
 const PUSH_BYTES_MAX: usize = 256 * 1024;
 const READ_BYTES_MIN: usize = 4096;
 
-/// Where a connection is from. For a pipe, that is whoever the gateway is serving.
+/// Where a client or a peer is. For an in-process client, that is whoever its gateway is serving.
 #[derive(Clone, Debug)]
 pub(crate) struct Origin {
     /// The address, as the log gives it.
     pub from: String,
     pub channel: Channel,
-    /// The addresses of a socket between the node and a program on its machine. A pipe has none.
+    /// The addresses of a socket between the node and a program on its machine.
     pub local_ends: Option<LocalEnds>,
     /// How long the round trip of the TCP handshake took, where the system says.
     pub round_trip: Option<Duration>,
-    /// What to charge for messages, if a gateway holds them until its own client reads.
-    pub account: Option<Arc<Account>>,
 }
 
 impl Origin {
     /// An origin of which nothing more is known.
     pub fn new(from: String, is_local: bool) -> Self {
         let channel = Channel { is_local, ..Channel::default() };
-        Self { from, channel, local_ends: None, round_trip: None, account: None }
+        Self { from, channel, local_ends: None, round_trip: None }
     }
 }
 

@@ -363,9 +363,9 @@ impl Outputs for Connections {
         connection.has_ended || connection.is_closing
     }
 
-    fn has_room_for_batch(&self, session: SessionId, bytes: usize) -> bool {
-        let account = self.of_session(session).origin.account.as_ref();
-        account.is_none_or(|account| account.has_room(bytes))
+    /// A batch is never refused here, since [`Buffers`] bounds all the outputs together.
+    fn has_room_for_batch(&self, _: SessionId, _bytes: usize) -> bool {
+        true
     }
 
     fn room_for_push(&self, session: SessionId) -> Room {
@@ -401,9 +401,6 @@ impl Outputs for Connections {
         if let Err(error) = protocol.put_message(recipient, message, &mut connection.output) {
             connection.output.truncate(start);
             return Err(error);
-        }
-        if let Some(account) = &connection.origin.account {
-            account.add(connection.output.len() - start);
         }
         // A receive's batch is counted and written when it ends.
         if let Recipient::Subscription { .. } = recipient {

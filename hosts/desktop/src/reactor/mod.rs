@@ -12,12 +12,12 @@ mod connections;
 mod dialler;
 mod in_process;
 mod links;
+mod outputs;
 mod wakeups;
 
 pub(crate) use acceptor::{DESCRIPTORS_WANTED, GATEWAY_DESCRIPTORS_MAX};
 pub(crate) use connection::{Connection, Origin};
 pub(crate) use dialler::Dialler;
-pub(crate) use in_process::{InProcessConnector, InProcessListener, in_process_transport};
 pub(crate) use wakeups::Wakeups;
 
 use std::future::poll_fn;
@@ -27,7 +27,7 @@ use std::sync::Arc;
 use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
-use postroad_broker::Broker;
+use postroad_broker::{Broker, Outputs, SessionId};
 use postroad_core::{Error, Node, is_link_start};
 use postroad_protocol::{ErrorKind, Refusal};
 use postroad_std::{SystemClock, system_random};
@@ -42,7 +42,9 @@ use crate::tls::TLS_START;
 use acceptor::Acceptor;
 use busy_poll::BusyPoll;
 use connections::{ConnectionId, Connections, Entry, Role};
+use in_process::InProcessSessions;
 use links::Links;
+use outputs::AllOutputs;
 
 /// After reading this much at once, a turn looks for more before it commits.
 const BURST_BYTES_MIN: usize = 24 * 1024;
@@ -54,6 +56,7 @@ pub(crate) struct Reactor<'n> {
     broker: Broker,
     admin: Admin,
     connections: Connections,
+    in_process: InProcessSessions,
     acceptor: Acceptor,
     dialler: Dialler,
     links: Links,
@@ -80,6 +83,7 @@ impl<'n> Reactor<'n> {
             node,
             broker: Broker::new(gateway::broker_settings(host)),
             connections: Connections::new(wakeups),
+            in_process: InProcessSessions::default(),
             acceptor: Acceptor::new(host),
             links: Links::new(host),
             busy_poll: BusyPoll::new(),
@@ -119,7 +123,9 @@ impl<'n> Reactor<'n> {
 
     /// Tells the clients why there will be no more replies.
     pub fn close(mut self, reason: &str) {
-        self.connections.abort_clients(&Refusal::new(ErrorKind::Unavailable, reason));
+        let refusal = Refusal::new(ErrorKind::Unavailable, reason);
+        self.connections.abort_clients(&refusal);
+        self.in_process.abort(&refusal);
     }
 
     /// Runs one turn, and returns whether there is more to do at once.
@@ -142,11 +148,13 @@ impl<'n> Reactor<'n> {
         Ok(has_worked
             || has_transmitted
             || self.connections.has_work()
+            || self.in_process.has_work()
             || self.broker.has_arrivals(&self.node))
     }
 
     fn open_connections(&mut self, task: &mut task::Context, now: Instant) {
-        self.acceptor.accept(task, now, &mut self.connections, &mut self.logs.strangers);
+        let Self { acceptor, connections, in_process, logs, .. } = self;
+        acceptor.accept(task, now, connections, in_process, &mut logs.strangers);
         self.clean_up();
         self.dialler.dial(&self.node, now);
         while let Some(call) = self.dialler.poll_answered(&mut self.node, task) {
@@ -158,13 +166,17 @@ impl<'n> Reactor<'n> {
         }
     }
 
-    /// Stages what every ready connection has sent. Returns true if that was part of a burst, whose
+    /// Stages what every ready client and peer has sent. Returns true if that was part of a burst, whose
     /// rest should be read before the commit so as to share its sync.
     fn read_ready(&mut self, task: &mut task::Context) -> Result<bool, Error> {
         let ready = self.connections.take_ready(task.waker());
         let gathered_before = self.gathered_bytes;
         for &id in &ready {
             self.read(id)?;
+        }
+        for session in self.in_process.take_ready(task.waker()) {
+            let (mut context, outputs) = self.context(session);
+            self.gathered_bytes += outputs.in_process.stage(&mut context)?;
         }
         let is_burst = self.gathered_bytes - gathered_before >= BURST_BYTES_MIN
             && self.gathered_bytes < GROUP_BYTES_MAX;
@@ -209,16 +221,11 @@ impl<'n> Reactor<'n> {
         connection.wants_turn = true;
     }
 
-    /// Gives a connection's input to its protocol or its link.
-    fn stage_input(&mut self, id: ConnectionId) -> Result<(), Error> {
-        let Some(Entry { connection, role }) = self.connections.get_mut(id) else { return Ok(()) };
-        let protocol = match role {
-            Role::Client(protocol) if !connection.is_closing => protocol,
-            Role::Link(link) => return links::receive(&mut self.node, *link, connection),
-            Role::Client(_) | Role::Unidentified(_) => return Ok(()),
-        };
-        let mut context = Context {
-            session: id.session(),
+    /// What a session's requests are made with, and the tables that hold the sessions.
+    fn context(&mut self, session: SessionId) -> (Context<'_, 'n>, AllOutputs<'_>) {
+        let Self { connections, in_process, .. } = self;
+        let context = Context {
+            session,
             stage: self.broker.stage(&mut self.node),
             admin: &mut self.admin,
             dialler: &mut self.dialler,
@@ -228,34 +235,49 @@ impl<'n> Reactor<'n> {
             mount: self.mount,
             replaced: None,
         };
+        (context, AllOutputs { connections, in_process })
+    }
+
+    /// Gives a connection's input to its protocol or its link.
+    fn stage_input(&mut self, id: ConnectionId) -> Result<(), Error> {
+        let (mut context, AllOutputs { connections, .. }) = self.context(id.session());
+        let Some(Entry { connection, role }) = connections.get_mut(id) else { return Ok(()) };
+        let protocol = match role {
+            Role::Client(protocol) if !connection.is_closing => protocol,
+            Role::Link(link) => return links::receive(context.stage.node(), *link, connection),
+            Role::Client(_) | Role::Unidentified(_) => return Ok(()),
+        };
         match context.stage.note_written(id.session(), connection.written_bytes()) {
             Ok(()) => protocol.read(connection, &mut context)?,
             Err(error) => protocol.close(connection, &explain(error.unless_fatal()?)),
         }
         if let Some(replaced) = context.replaced {
-            self.connections.retire(replaced.into());
+            connections.retire(replaced.into());
         }
         Ok(())
     }
 
     /// Commits, delivers and writes to the clients. Returns whether messages have arrived.
     fn commit_and_reply(&mut self, now: Instant) -> Result<bool, Error> {
-        let Self { broker, node, admin, connections, clock, .. } = self;
+        let Self { broker, node, admin, connections, in_process, clock, .. } = self;
+        let outputs = &mut AllOutputs { connections, in_process };
         let mut has_arrivals = broker.has_arrivals(node);
         let arrivals = node.arrivals();
 
         let mut stage = broker.stage(node);
         for (session, reply) in admin.stage_results(stage.node(), now)? {
-            connections.put_reply(session, reply);
+            outputs.put_reply(session, reply);
         }
-        stage.review_users(connections);
+        stage.review_users(outputs);
 
-        let mut committed = clock.hold(|| stage.commit(now, connections))?;
+        let mut committed = clock.hold(|| stage.commit(now, outputs))?;
         has_arrivals |= committed.node().arrivals() != arrivals;
         admin.after_commit(committed.node(), now);
-        clock.hold(|| committed.deliver(now, connections))?;
+        clock.hold(|| committed.deliver(now, outputs))?;
 
-        connections.emit(&committed.emit(), now, &mut self.logs.strangers);
+        let emit = committed.emit();
+        in_process.emit(emit.durable());
+        connections.emit(&emit, now, &mut self.logs.strangers);
         self.clean_up();
         Ok(has_arrivals)
     }
@@ -263,8 +285,10 @@ impl<'n> Reactor<'n> {
     /// Writes to the peers, and returns whether there was anything for them. A link transmits nothing
     /// while anything is staged, as dead letters from the last delivery may be, so this commits again.
     fn commit_and_transmit(&mut self, now: Instant) -> Result<bool, Error> {
-        let committed = self.broker.stage(&mut self.node).commit(now, &mut self.connections)?;
-        let has_transmitted = self.links.transmit(&mut committed.emit(), &mut self.connections)?;
+        let Self { broker, node, connections, in_process, .. } = self;
+        let committed =
+            broker.stage(node).commit(now, &mut AllOutputs { connections, in_process })?;
+        let has_transmitted = self.links.transmit(&mut committed.emit(), connections)?;
         self.admin.feed_database(&mut self.node, now)?;
         self.clean_up();
         Ok(has_transmitted)
@@ -273,20 +297,25 @@ impl<'n> Reactor<'n> {
     /// Gives the node one step of its own work, and returns whether it had any.
     fn keep_house(&mut self, now: Instant) -> Result<bool, Error> {
         let has_worked = self.node.work()?;
-        // These replies are written in the next turn, after its commit.
+        let Self { connections, in_process, .. } = self;
+        let mut outputs = AllOutputs { connections, in_process };
+        // The directory's replies are written in the next turn, after its commit.
         while let Some((session, reply)) = self.admin.directory.next_finished(&mut self.node) {
             match reply {
-                Some(reply) => self.connections.put_reply(session, reply),
-                None => self.connections.wake(session.into()),
+                Some(reply) => outputs.put_reply(session, reply),
+                None => outputs.wake(session),
             }
         }
         self.admin.keep_house(&mut self.node, &mut self.dialler, now);
         Ok(has_worked)
     }
 
-    /// Ends the sessions and links of the connections that have been retired. This must come before
+    /// Ends the sessions and links that have been retired from their tables. This must come before
     /// any new session or link, which could have the same id.
     fn clean_up(&mut self) {
+        while let Some(session) = self.in_process.next_retired() {
+            self.close_session(session);
+        }
         loop {
             while let Some(id) = self.dialler.next_abandoned() {
                 self.connections.retire(id);
@@ -297,8 +326,7 @@ impl<'n> Reactor<'n> {
             match role {
                 Role::Unidentified(_) => {}
                 Role::Client(protocol) => {
-                    self.broker.stage(&mut self.node).close_session(id.session());
-                    self.admin.forget(id.session());
+                    self.close_session(id.session());
                     if protocol.lingers() {
                         self.acceptor.linger(connection);
                     }
@@ -314,6 +342,11 @@ impl<'n> Reactor<'n> {
                 }
             }
         }
+    }
+
+    fn close_session(&mut self, session: SessionId) {
+        self.broker.stage(&mut self.node).close_session(session);
+        self.admin.forget(session);
     }
 
     /// Sets the timer for the next deadline, and says whether that has come.
@@ -338,8 +371,10 @@ impl<'n> Reactor<'n> {
     /// Settles what the subscribers have been written, and stops the node cleanly.
     fn stop(&mut self) -> Result<(), Error> {
         let now = Instant::now();
-        let committed = self.broker.stage(&mut self.node).commit(now, &mut self.connections)?;
-        for id in self.connections.conclude(committed.emit().durable()) {
+        let Self { broker, node, connections, in_process, .. } = self;
+        let committed =
+            broker.stage(node).commit(now, &mut AllOutputs { connections, in_process })?;
+        for id in connections.conclude(committed.emit().durable()) {
             self.stage_input(id)?;
         }
         self.admin.stop(&mut self.node)?;

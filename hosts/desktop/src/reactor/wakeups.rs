@@ -6,30 +6,34 @@ use std::task::{Wake, Waker};
 
 use super::connections::ConnectionId;
 
-/// Lets sockets and other threads start a turn.
-#[derive(Default)]
-pub(crate) struct Wakeups(Mutex<State>);
+/// Lets sockets and other threads start a turn. An `Id` names the connection or session to visit.
+pub(crate) struct Wakeups<Id = ConnectionId>(Mutex<State<Id>>);
 
-#[derive(Default)]
-struct State {
-    ready: Vec<ConnectionId>,
+struct State<Id> {
+    ready: Vec<Id>,
     reactor: Option<Waker>,
 }
 
-struct ConnectionWaker {
-    wakeups: Arc<Wakeups>,
-    id: ConnectionId,
+impl<Id> Default for Wakeups<Id> {
+    fn default() -> Self {
+        Self(Mutex::new(State { ready: Vec::new(), reactor: None }))
+    }
 }
 
-impl Wake for ConnectionWaker {
+struct IdWaker<Id> {
+    wakeups: Arc<Wakeups<Id>>,
+    id: Id,
+}
+
+impl<Id: Copy + Ord + Send + Sync + 'static> Wake for IdWaker<Id> {
     fn wake(self: Arc<Self>) {
         self.wakeups.lock().ready.push(self.id);
         self.wakeups.wake_reactor();
     }
 }
 
-impl Wakeups {
-    fn lock(&self) -> MutexGuard<'_, State> {
+impl<Id: Copy + Ord + Send + Sync + 'static> Wakeups<Id> {
+    fn lock(&self) -> MutexGuard<'_, State<Id>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -39,12 +43,12 @@ impl Wakeups {
         }
     }
 
-    pub(super) fn waker(self: &Arc<Self>, id: ConnectionId) -> Waker {
-        Arc::new(ConnectionWaker { wakeups: self.clone(), id }).into()
+    pub(super) fn waker(self: &Arc<Self>, id: Id) -> Waker {
+        Arc::new(IdWaker { wakeups: self.clone(), id }).into()
     }
 
-    /// Moves the ready connections to `ready`, and has `reactor` woken when there are more.
-    pub(super) fn drain_into(&self, ready: &mut BTreeSet<ConnectionId>, reactor: &Waker) {
+    /// Moves the ids that have been woken to `ready`, and has `reactor` woken when there are more.
+    pub(super) fn drain_into(&self, ready: &mut BTreeSet<Id>, reactor: &Waker) {
         let mut state = self.lock();
         ready.extend(state.ready.drain(..));
         state.reactor.get_or_insert_with(|| reactor.clone()).clone_from(reactor);

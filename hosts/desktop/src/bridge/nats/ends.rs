@@ -2,14 +2,12 @@
 
 use std::time::Instant;
 
-use bytes::Bytes;
-use postroad_client::{Message, SendOptions};
 use postroad_nats::{Endpoint, Headers, Outgoing, Published, Publisher, Pulled, Puller, Verdict};
-use postroad_protocol::SendOption;
+use postroad_protocol::{SendOption, SendOptions};
 
 use crate::bridge::pump::{Outcome, Sink, SinkError, Source};
 use crate::bridge::queue::{Leased, Queue};
-use crate::properties;
+use crate::{in_process, properties};
 
 /// The properties that a publisher may set. The others would spend the node's room, or weaken it.
 const HEEDED: [&str; 5] = ["priority", "label", "correlation-id", "reply-to", "ttl"];
@@ -45,7 +43,7 @@ impl Stream {
     /// Whether the message may have been published, in this run of the node or an earlier one.
     fn is_in_doubt(&self, item: &Leased) -> bool {
         self.read_back_failures < READ_BACK_FAILURES_MAX
-            && (item.message.may_be_repeat()
+            && (item.message.header().may_be_repeat
                 || self.failed_at.is_some_and(|at| item.taken_at <= at))
     }
 
@@ -56,7 +54,7 @@ impl Stream {
         items: &[Leased],
     ) -> Result<Vec<Option<Outcome>>, postroad_nats::Error> {
         let doubted = items.iter().filter(|item| self.is_in_doubt(item));
-        if let Some(since) = doubted.map(|item| item.message.arrived()).min() {
+        if let Some(since) = doubted.map(|item| item.message.header().arrived()).min() {
             let read = publisher.read_back(&mut self.published, since).await;
             self.read_back_failures = if read.is_ok() { 0 } else { self.read_back_failures + 1 };
             if let (Err(error), READ_BACK_FAILURES_MAX) = (&read, self.read_back_failures) {
@@ -66,20 +64,19 @@ impl Stream {
             read?;
         }
         let outcome = |item: &Leased| {
+            let receipt = item.message.receipt;
             if self.is_in_doubt(item)
-                && self.published.contains(item.message.id().to_string(), number(&item.message))
+                && self.published.contains(receipt.id().to_string(), receipt.number())
             {
                 Some(Outcome::Taken)
+            } else if item.has_expired() {
+                Some(Outcome::Expired)
             } else {
-                item.has_expired().then_some(Outcome::Expired)
+                None
             }
         };
         Ok(items.iter().map(outcome).collect())
     }
-}
-
-fn number(message: &Message) -> u64 {
-    postroad_core::Receipt::from_bytes(message.receipt()).number()
 }
 
 fn outgoing(Leased { message, .. }: &Leased) -> Outgoing {
@@ -89,10 +86,10 @@ fn outgoing(Leased { message, .. }: &Leased) -> Outgoing {
     });
     message.attributes().headers.iter().for_each(|(name, value)| headers.add(name, value));
     Outgoing {
-        id: message.id().to_string(),
-        number: number(message),
+        id: message.receipt.id().to_string(),
+        number: message.receipt.number(),
         headers,
-        body: Bytes::copy_from_slice(message.body()),
+        body: message.body.clone(),
     }
 }
 
@@ -119,11 +116,12 @@ impl Sink<Leased> for Stream {
             Verdict::Rejected(cause) => Outcome::Rejected(cause),
         });
         outcomes.extend(known.into_iter().map_while(|outcome| outcome.or_else(|| verdicts.next())));
-        if published.is_err() {
+        if published.is_ok() {
+            self.publisher = Some(publisher);
+        } else {
             self.read_back_failures = 0;
             self.failed_at = Some(Instant::now());
         }
-        self.publisher = published.is_ok().then_some(publisher);
         published.map_err(wait)
     }
 }
@@ -194,13 +192,12 @@ impl Sink<Pulled> for Queue {
         items: &[Pulled],
         outcomes: &mut Vec<Outcome>,
     ) -> Result<(), SinkError> {
-        let options: Vec<_> = items.iter().map(options).collect();
-        let messages: Vec<_> = items
-            .iter()
-            .zip(&options)
-            .map(|(message, options)| (&*message.key, &*message.body, options))
-            .collect();
-        self.send(&messages, outcomes).await.map_err(|error| {
+        let messages = items.iter().map(|message| in_process::Outgoing {
+            body: message.body.clone(),
+            options: options(message),
+            key: Some(message.key.clone()),
+        });
+        self.send(messages.collect(), outcomes).await.map_err(|error| {
             match (error, items.get(outcomes.len())) {
                 (SinkError::Permanent(cause), Some(Pulled { sequence, .. })) => {
                     SinkError::Permanent(format!(

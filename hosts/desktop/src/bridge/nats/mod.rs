@@ -18,7 +18,7 @@ use crate::ConfigError;
 use crate::config::{parse, unknown_key};
 use ends::{Consumer, Stream};
 
-/// An inbound batch's replies must fit in what the node holds for a client.
+/// The most messages in one batch.
 const IN_FLIGHT_MAX: usize = 2048;
 
 pub(super) const TO_NATS: Kind =

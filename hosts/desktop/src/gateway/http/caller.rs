@@ -15,17 +15,18 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64ct::{Base64, Encoding};
 use http_body_util::BodyExt;
-use postroad_client::{Client, ErrorKind, NodeStatus};
 use postroad_protocol::text::Token;
+use postroad_protocol::{ErrorKind, NodeStatus};
 use serde::de::DeserializeOwned;
 
 use super::memory::{Memory, SMALL_BYTES_MAX, no_room_for_body};
 use super::params::query_pairs;
 use super::write_report::WriteReport;
 use super::{HttpError, answer, influx};
-use crate::budget::{Account, Charge};
+use crate::budget::Charge;
 use crate::gateway::Services;
-use crate::reactor::{InProcessConnector, Origin};
+use crate::in_process::{Client, Connector};
+use crate::reactor::Origin;
 use crate::refusal_log::RefusalLog;
 
 /// How long a body may pause.
@@ -42,7 +43,7 @@ const HEADERS: [(&str, &str); 5] = [
 
 /// What all connections share.
 pub(super) struct Shared {
-    connector: InProcessConnector,
+    connector: Connector,
     pub writes: WriteReport,
     /// Where a command on this machine reaches the node.
     node: SocketAddr,
@@ -86,11 +87,27 @@ impl Shared {
 /// What the requests of one connection share.
 pub(super) struct HttpConnection {
     pub origin: Origin,
-    /// The messages that the node has given for the present request.
-    pub account: Arc<Account>,
     pub shared: Arc<Shared>,
     /// The token and the client of the last request.
     pub idle: Mutex<Option<(Option<String>, Client)>>,
+}
+
+impl HttpConnection {
+    /// Opens a session with the node, as the user whose token this is.
+    async fn connect(&self, token: Option<&str>) -> Result<Client, HttpError> {
+        let Shared { connector, memory, node, .. } = &*self.shared;
+        match connector.connect(self.origin.clone(), token, memory.answers.clone()).await {
+            Ok(client) => Ok(client),
+            Err(refusal) if refusal.kind == ErrorKind::Forbidden => {
+                let cause = refusal.message;
+                let message = format!("{cause}; over HTTP, send Authorization: Bearer TOKEN");
+                let mut error = HttpError::new(StatusCode::UNAUTHORIZED, message);
+                error.node = Some(*node);
+                Err(error)
+            }
+            Err(refusal) => Err(refusal.into()),
+        }
+    }
 }
 
 fn header<'h>(headers: &'h HeaderMap, name: &str) -> Option<&'h str> {
@@ -191,21 +208,7 @@ impl<S: Sync> FromRequestParts<S> for Caller {
         let mut idle = lock(&connection.idle).take();
         let client = match idle.take_if(|(last, client)| *last == token && client.is_connected()) {
             Some((_, client)) => client,
-            None => connection
-                .shared
-                .connector
-                .connect(&connection.origin, token.clone())
-                .await
-                .map_err(|error| match error.kind() {
-                    ErrorKind::Forbidden => {
-                        let message =
-                            format!("{error}; over HTTP, send Authorization: Bearer TOKEN");
-                        let mut error = HttpError::new(StatusCode::UNAUTHORIZED, message);
-                        error.node = Some(connection.shared.node);
-                        error
-                    }
-                    _ => error.into(),
-                })?,
+            None => connection.connect(token.as_deref()).await?,
         };
         let room = connection.shared.memory.bodies.open();
         Ok(Self { connection, held: Some((token, client)), room })
@@ -314,8 +317,6 @@ impl DerefMut for Caller {
 
 impl Drop for Caller {
     fn drop(&mut self) {
-        self.release_buffers();
-        drop(self.connection.account.take());
         *lock(&self.connection.idle) = self.held.take();
     }
 }

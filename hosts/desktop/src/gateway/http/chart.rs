@@ -1,17 +1,18 @@
 //! A point's chart. Its times are milliseconds, which JavaScript's numbers can hold.
 
 use axum::Json;
-use axum::http::{Method, StatusCode};
-use postroad_protocol::{HistoryRequest, wire};
+use axum::http::Method;
+use postroad_protocol::HistoryRequest;
 use postroad_sql::{Chart, Number, Slice};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::caller::Caller;
-use super::error::{HttpError, HttpResult};
+use super::error::HttpResult;
 use super::history::source_parameter;
 use super::openapi::{Api, Parameter};
 use super::params::{CountParam, Params, time_range};
+use crate::admin::AdminReply;
 
 const SLICES: CountParam =
     CountParam { name: "slices", default: 500, max: 2000, meaning: "How many slices" };
@@ -149,11 +150,8 @@ async fn chart(mut caller: Caller, mut params: Params) -> HttpResult<Json<ChartB
 /// The times of the point's first and last samples, and one step of its chart.
 async fn step(caller: &mut Caller, request: HistoryRequest) -> HttpResult<([i64; 2], Chart)> {
     let _permit = caller.memory().for_query().await?;
-    let reply = caller.ask_history(&request).await?;
-    match wire::decode(&reply) {
-        Some((step, _)) => Ok(step),
-        None => {
-            Err(HttpError::new(StatusCode::INTERNAL_SERVER_ERROR, "the node's answer is garbled"))
-        }
-    }
+    let AdminReply::Chart { extent, step } = caller.query(request).await? else {
+        unreachable!("the reply to `Chart` is a chart")
+    };
+    Ok((extent, step))
 }

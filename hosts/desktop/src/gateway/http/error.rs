@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
-use postroad_client::{Error, ErrorKind};
+use postroad_protocol::{ErrorKind, Refusal};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -89,9 +89,9 @@ impl HttpError {
     }
 }
 
-impl From<Error> for HttpError {
-    fn from(error: Error) -> Self {
-        let status = match error.kind() {
+impl From<Refusal> for HttpError {
+    fn from(refusal: Refusal) -> Self {
+        let status = match refusal.kind {
             ErrorKind::Invalid => StatusCode::BAD_REQUEST,
             ErrorKind::Forbidden => StatusCode::FORBIDDEN,
             ErrorKind::NotFound => StatusCode::NOT_FOUND,
@@ -102,7 +102,7 @@ impl From<Error> for HttpError {
             ErrorKind::OutcomeUnknown => StatusCode::GATEWAY_TIMEOUT,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        Self::new(status, error.to_string())
+        Self::new(status, refusal.message)
     }
 }
 

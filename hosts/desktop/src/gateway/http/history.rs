@@ -1,11 +1,11 @@
 //! Reading history.
 
+use axum::Json;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
-use postroad_client::{HistoryQuery, Page, PointInfo};
 use postroad_protocol::text::{decode_bytes, encode_bytes};
-use postroad_protocol::{FoundPoints, HistoryRequest};
+use postroad_protocol::{Exported, FoundPoints, HistoryQuery, HistoryRequest};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -14,6 +14,7 @@ use super::caller::Caller;
 use super::error::{HttpError, HttpResult};
 use super::openapi::{Api, Parameter};
 use super::params::{CountParam, NoParams, Params, time_range};
+use crate::admin::AdminReply;
 use crate::json::{self as in_json, GapJson, PointJson, SampleJson};
 
 /// About what a gap takes in memory, with its names.
@@ -100,31 +101,38 @@ async fn samples(mut caller: Caller, mut params: Params) -> HttpResult<Response>
     });
     params.finish()?;
     let _permit = caller.memory().for_query().await?;
-    let mut export = caller.export_history(&query);
-    *export.resume_point() = page.transpose()?;
+    let mut resume = page.transpose()?;
+    let mut cursor = None;
     // The node's pages are bounded in work, so a narrow query has many that are empty.
-    let mut page = export.next_page().await?;
-    while page.as_ref().is_some_and(|page| page.samples().next().is_none()) {
-        page = export.next_page().await?;
-    }
-    let rest = SamplePage {
-        samples: Vec::new(),
-        next: export.resume_point().as_deref().map(encode_bytes),
-        cursor: export.cursor().map(str::to_owned),
+    let items = loop {
+        let request = HistoryRequest::Export { query: query.clone(), resume };
+        let AdminReply::Samples { head, items } = caller.query(request).await? else {
+            unreachable!("the reply to `Export` is a page of samples")
+        };
+        // By arrival the cursor moves with each page. By point it stays where the export began.
+        if cursor.is_none() || query.after.is_some() {
+            cursor = Some(head.cursor);
+        }
+        resume = head.resume;
+        if !items.is_empty() || resume.is_none() {
+            break items;
+        }
     };
-    let charge = caller.memory().for_answer(page.as_ref().map_or(0, Page::bytes))?;
-    Ok(in_pieces((page, rest), charge, |(page, rest)| {
-        let samples = page.iter().flat_map(Page::samples);
+    let rest =
+        SamplePage { samples: Vec::new(), next: resume.as_deref().map(encode_bytes), cursor };
+    let charge = caller.memory().for_answer(items.len())?;
+    Ok(in_pieces((items, rest), charge, |(items, rest)| {
+        let samples = Exported::unpack(items);
         listing("samples", samples.map(|sourced| one_piece(&in_json::sample(&sourced))), rest)
     }))
 }
 
 /// The next page of points as JSON, each after a comma. It is empty at the end.
 async fn next_points(caller: &mut Caller, after: &mut (String, String)) -> HttpResult<Vec<u8>> {
-    let page = caller.ask_history(&HistoryRequest::Points { after: after.clone() }).await?;
-    let points: Vec<PointInfo> = serde_json::from_slice(&page)
-        .map_err(|error| HttpError::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
-    caller.release_buffers();
+    let request = HistoryRequest::Points { after: after.clone() };
+    let AdminReply::Points(points) = caller.query(request).await? else {
+        unreachable!("the reply to `Points` is a page of points")
+    };
     let mut text = Vec::new();
     for point in points {
         text.push(b',');
@@ -174,7 +182,9 @@ async fn gaps(mut caller: Caller, mut params: Params) -> HttpResult<Response> {
     let source = params.take::<String>("source")?;
     params.finish()?;
     let _permit = caller.memory().for_query().await?;
-    let mut gaps = caller.history_gaps().await?;
+    let AdminReply::Gaps(mut gaps) = caller.query(HistoryRequest::Gaps).await? else {
+        unreachable!("the reply to `Gaps` is a list of gaps")
+    };
     gaps.retain(|gap| {
         source.as_ref().is_none_or(|source| source.eq_ignore_ascii_case(&gap.source))
     });
@@ -185,13 +195,16 @@ async fn gaps(mut caller: Caller, mut params: Params) -> HttpResult<Response> {
     }))
 }
 
-async fn search(mut caller: Caller, mut params: Params) -> HttpResult<impl IntoResponse> {
+async fn search(mut caller: Caller, mut params: Params) -> HttpResult<Json<FoundPoints>> {
     let text = params.take("text")?.unwrap_or_default();
     let most = params.count(&SEARCH_COUNT)?;
     params.finish()?;
     let _permit = caller.memory().for_query().await?;
-    let found = caller.ask_history(&HistoryRequest::Search { text, most }).await?;
-    Ok(([(CONTENT_TYPE, "application/json")], found))
+    let request = HistoryRequest::Search { text, most };
+    let AdminReply::FoundPoints(found) = caller.query(request).await? else {
+        unreachable!("the reply to `Search` is the points that were found")
+    };
+    Ok(Json(found))
 }
 
 async fn request(mut caller: Caller, mut params: Params) -> HttpResult<StatusCode> {
@@ -199,6 +212,6 @@ async fn request(mut caller: Caller, mut params: Params) -> HttpResult<StatusCod
     let range = params.time("from")?.zip(params.time("to")?);
     params.finish()?;
     let (from, to) = range.ok_or(HttpError::invalid("from and to are required"))?;
-    caller.request_history(&source, from..=to).await?;
+    caller.request_history(source, from..=to).await?;
     Ok(StatusCode::ACCEPTED)
 }

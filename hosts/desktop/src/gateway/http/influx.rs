@@ -408,7 +408,7 @@ async fn survey(mut lines: WriteBody<'_>, unit: i64) -> Survey {
 
 /// If it fails part-way, the client's retry writes the same samples again, which changes nothing.
 async fn record(caller: &mut Caller, mut lines: WriteBody<'_>) -> HttpResult<()> {
-    let mut recorder = caller.recorder();
+    let mut recorder = caller.recorder()?;
     let mut held = Vec::new();
     let mut held_bytes = 0;
     while lines.next_line().is_some() {
@@ -424,5 +424,5 @@ async fn record(caller: &mut Caller, mut lines: WriteBody<'_>) -> HttpResult<()>
         tokio::task::coop::consume_budget().await;
     }
     recorder.record(&held.iter().map(Owned::sample).collect::<Vec<_>>()).await?;
-    Ok(recorder.flush().await?)
+    Ok(recorder.finish().await?)
 }

@@ -21,7 +21,6 @@ use tokio_rustls::TlsAcceptor;
 
 use super::caller::{HttpConnection, Shared};
 use super::stall::WriteTimeout;
-use crate::budget::Account;
 use crate::gateway::{Gateway, Port, Services};
 use crate::reactor::{DESCRIPTORS_WANTED, GATEWAY_DESCRIPTORS_MAX, Origin};
 use crate::tls::TLS_START;
@@ -127,14 +126,12 @@ async fn serve(
     timeout(GREETING_TIMEOUT, stream.peek(&mut first)).await??;
     origin.channel.is_encrypted = first == [TLS_START];
     let stream = WriteTimeout::new(stream);
-    let account = Account::new(&shared.memory.answers);
-    origin.account = Some(account.clone());
     let stream: Box<dyn ByteStream> = if origin.channel.is_encrypted {
         Box::new(timeout(GREETING_TIMEOUT, tls.accept(stream)).await??)
     } else {
         Box::new(stream)
     };
-    let connection = Arc::new(HttpConnection { origin, account, shared, idle: Mutex::new(None) });
+    let connection = Arc::new(HttpConnection { origin, shared, idle: Mutex::new(None) });
     let routes = TowerToHyperService::new(routes);
     let service = service_fn(move |mut request: hyper::Request<_>| {
         request.extensions_mut().insert(connection.clone());
@@ -142,7 +139,7 @@ async fn serve(
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(HEAD_BYTES_MAX);
-    // Otherwise an answer could be copied, and outlast its charge.
+    // Without vectored writes an answer could be copied, and outlast its charge.
     builder.writev(true);
     let serving = builder.serve_connection(TokioIo::new(stream), service);
     let mut stream = serving.without_shutdown().await.map_err(io::Error::other)?.io.into_inner();

@@ -80,7 +80,7 @@ impl Memory {
         }
     }
 
-    /// Room for the copies that are made as a body is parsed and passed to the node.
+    /// Room for the copies that are made as a body of line protocol is parsed and recorded.
     pub async fn for_work(&self, bytes: usize) -> HttpResult<Option<Permit>> {
         if bytes <= 4 * SMALL_BYTES_MAX {
             return Ok(None);

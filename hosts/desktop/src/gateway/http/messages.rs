@@ -1,14 +1,16 @@
 //! Sending, receiving, browsing and acknowledging.
 
+use std::time::Duration;
+
 use axum::Json;
 use axum::body::Body;
 use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
-use postroad_client::wire::Request;
-use postroad_client::{Cursor, ErrorKind, ReceiveOptions, SendOptions};
-use postroad_core::Receipt;
+use postroad_broker::Settlement;
+use postroad_core::{Cursor, Receipt};
 use postroad_protocol::text::{decode_cursor, decode_receipt, encode_cursor, encode_receipt};
-use postroad_protocol::{SendOption, Syntax};
+use postroad_protocol::wire::{ReceiveMode, Selector};
+use postroad_protocol::{ErrorKind, SendOption, SendOptions, Syntax, milliseconds};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -18,6 +20,7 @@ use super::caller::Caller;
 use super::error::{ErrorBody, HttpError, HttpResult};
 use super::openapi::{Api, Parameter};
 use super::params::{CountParam, DurationParam, NoParams, Params, QUEUE_PATHS, Queue};
+use crate::in_process::{Batch, Incoming, Outgoing, Receive};
 use crate::json::{MessageJson, hex};
 
 /// A body is turned into JSON this much at a time.
@@ -161,34 +164,29 @@ async fn send(
 ) -> HttpResult<impl IntoResponse> {
     let options = send_options(params, &headers)?;
     let limit = caller.body_bytes_max();
-    let body = caller.read(body, limit).await?;
-    // The client has one copy, and the node's buffer may be twice as large.
-    let _work = caller.memory().for_work(3 * body.len()).await?;
-    let (id, is_repeat) = match text(&headers, "idempotency-key")? {
-        None => (caller.send_with(&address, &body, &options).await?, false),
-        Some(key) => {
-            // The draft standard has it in quotes, and most clients do not.
-            let key = key.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(key);
-            let sent = caller.send_once(&address, key, &body, &options).await;
-            let sent = sent.map_err(|error| match error.kind() {
-                ErrorKind::Exists => {
-                    HttpError::new(StatusCode::UNPROCESSABLE_ENTITY, error.to_string())
-                }
-                _ => error.into(),
-            })?;
-            (sent.id, sent.is_repeat)
+    let body = caller.read(body, limit).await?.into();
+    let key = text(&headers, "idempotency-key")?.map(unquoted);
+    let sent = match caller.send(&address, Outgoing { body, options, key }).await {
+        Err(refusal) if refusal.kind == ErrorKind::Exists => {
+            return Err(HttpError::new(StatusCode::UNPROCESSABLE_ENTITY, refusal.message));
         }
+        sent => sent?,
     };
-    let status = if is_repeat { StatusCode::OK } else { StatusCode::CREATED };
-    Ok((status, Json(SentBody { id: id.to_string(), repeat: is_repeat })))
+    let status = if sent.is_repeat { StatusCode::OK } else { StatusCode::CREATED };
+    Ok((status, Json(SentBody { id: sent.id.to_string(), repeat: sent.is_repeat })))
 }
 
-fn selection(params: &mut Params, count: &CountParam) -> HttpResult<ReceiveOptions> {
-    let mut options = ReceiveOptions::default();
-    options.count = params.count(count)?;
-    options.id = params.take("id")?;
-    options.correlation_id = params.take("correlation_id")?;
-    Ok(options)
+/// The draft standard has an idempotency key in quotes, and most clients do not.
+fn unquoted(key: &str) -> String {
+    key.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(key).to_owned()
+}
+
+pub(super) fn selector(params: &mut Params) -> HttpResult<Selector> {
+    Ok(Selector { id: params.take("id")?, correlation_id: params.take("correlation_id")? })
+}
+
+fn without_body(message: &Incoming) -> MessageJson<'_> {
+    MessageJson::without_body(message.receipt.id(), &message.header(), &message.attributes())
 }
 
 /// The text of a message's JSON, with its body.
@@ -224,18 +222,21 @@ async fn receive(
     body: Body,
 ) -> HttpResult<Response> {
     caller.read_nothing(body).await?;
-    let mut options = selection(&mut params, &RECEIVE_COUNT)?;
-    options.wait = Some(params.duration(&WAIT)?);
-    options.lease = params.duration(&LEASE)?;
+    let count = params.count(&RECEIVE_COUNT)?;
+    let selector = selector(&mut params)?;
+    let wait = params.duration(&WAIT)?;
+    let lease_ms = milliseconds(params.duration(&LEASE)?);
     params.finish()?;
     // With a holder of its own, a late release cannot end someone else's lease of the same message.
     let holder = postroad_std::system_random() as u32;
-    let messages = caller.lease(&queue, &options, holder).await?;
-    Ok(in_pieces((messages, holder), caller.connection.account.take(), |(messages, holder)| {
+    let mode = ReceiveMode::Detached { lease_ms, holder };
+    let Batch { messages, charge, .. } =
+        caller.receive(Receive { queue, count, wait, selector, mode }).await?;
+    Ok(in_pieces((messages, holder), charge, |(messages, holder)| {
         let messages = messages.iter().map(|message| {
-            let mut received = MessageJson::without_body(message);
-            received.receipt = Some(encode_receipt(message.receipt(), *holder));
-            with_body(received, message.body())
+            let mut received = without_body(message);
+            received.receipt = Some(encode_receipt(message.receipt, *holder));
+            with_body(received, &message.body)
         });
         listing("messages", messages, Received::default())
     }))
@@ -246,20 +247,24 @@ async fn browse(
     Queue(queue): Queue,
     mut params: Params,
 ) -> HttpResult<Response> {
-    let options = selection(&mut params, &BROWSE_COUNT)?;
-    let mut cursor = match params.take::<String>("cursor")? {
+    let count = params.count(&BROWSE_COUNT)?;
+    let selector = selector(&mut params)?;
+    let cursor = match params.take::<String>("cursor")? {
         None => Cursor::default(),
         Some(text) => {
             decode_cursor(&text).ok_or(HttpError::invalid("cursor is what an earlier page gave"))?
         }
     };
     params.finish()?;
-    let messages = caller.browse(&queue, &mut cursor, &options).await?;
-    Ok(in_pieces((messages, cursor), caller.connection.account.take(), |(messages, cursor)| {
+    let mode = ReceiveMode::Browse { cursor: Box::new(cursor), all: true };
+    let Batch { messages, cursor, charge } =
+        caller.receive(Receive { queue, count, wait: Duration::ZERO, selector, mode }).await?;
+    let cursor = cursor.expect("a browse ends with a cursor");
+    Ok(in_pieces((messages, cursor), charge, |(messages, cursor)| {
         let messages = messages.iter().map(|message| {
-            let mut browsed = MessageJson::without_body(message);
-            browsed.available = Some(message.is_available());
-            with_body(browsed, message.body())
+            let mut browsed = without_body(message);
+            browsed.available = Some(message.header().available);
+            with_body(browsed, &message.body)
         });
         listing(
             "messages",
@@ -275,7 +280,7 @@ struct Receipts {
     receipts: Vec<String>,
 }
 
-async fn receipts(caller: &mut Caller, body: Body) -> HttpResult<Vec<([u8; Receipt::BYTES], u32)>> {
+async fn receipts(caller: &mut Caller, body: Body) -> HttpResult<Vec<(Receipt, u32)>> {
     let Receipts { receipts } = caller.read_json(body).await?;
     let receipts = receipts.iter().map(|text| decode_receipt(text)).collect::<Option<Vec<_>>>();
     receipts.ok_or(HttpError::invalid("a receipt is not one that receive gave"))
@@ -284,14 +289,14 @@ async fn receipts(caller: &mut Caller, body: Body) -> HttpResult<Vec<([u8; Recei
 async fn acknowledge(mut caller: Caller, _: NoParams, body: Body) -> HttpResult<StatusCode> {
     let receipts: Vec<_> =
         receipts(&mut caller, body).await?.iter().map(|(receipt, _)| *receipt).collect();
-    caller.settle(&Request::Acknowledge, &receipts).await?;
+    caller.settle(Settlement::Acknowledge(None), receipts).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 async fn release(mut caller: Caller, _: NoParams, body: Body) -> HttpResult<StatusCode> {
     for run in receipts(&mut caller, body).await?.chunk_by(|one, other| one.1 == other.1) {
         let receipts: Vec<_> = run.iter().map(|(receipt, _)| *receipt).collect();
-        caller.settle(&Request::ReleaseDetached { holder: run[0].1 }, &receipts).await?;
+        caller.settle(Settlement::ReleaseDetached(run[0].1), receipts).await?;
     }
     Ok(StatusCode::NO_CONTENT)
 }

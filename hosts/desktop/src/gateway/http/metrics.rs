@@ -1,4 +1,4 @@
-//! The check of health, and metrics in Prometheus's text format.
+//! The health check, and metrics in Prometheus's text format.
 
 use std::fmt::Write;
 
@@ -6,9 +6,10 @@ use axum::Json;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
-use postroad_client::{
-    Ability, Account, BridgeInfo, ForwardInfo, NodeStatus, PartitionInfo, PeerInfo, PeerState,
-    Problem, QueueInfo, Verdict,
+use postroad_core::Account;
+use postroad_protocol::{
+    Ability, BridgeInfo, ForwardInfo, NodeStatus, PartitionInfo, PeerInfo, PeerState, Problem,
+    QueueInfo, Verdict,
 };
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -51,9 +52,9 @@ fn monitored(status: &NodeStatus, value: Option<f64>) -> Option<f64> {
 
 #[rustfmt::skip]
 const NODE: &[Metric<NodeStatus>] = &[
-    ("healthy", "Whether the node passes its check of health.", |node| flag(node.healthy)),
+    ("healthy", "Whether the node passes its health check.", |node| flag(node.healthy)),
     ("verdict", "0 if all data is getting through, 1 if there are warnings, and 2 if there are problems.", |node| whole(u64::from(node.verdict != Verdict::Green) + u64::from(!node.healthy))),
-    ("warnings", "Things that need attention, and do not fail the check of health.", |node| monitored(node, whole(node.warnings.len() as u64))),
+    ("warnings", "Things that need attention, and do not fail the health check.", |node| monitored(node, whole(node.warnings.len() as u64))),
     ("store_bytes", "The size of the files of recoverable messages.", |node| whole(node.store_bytes)),
     ("store_limit_bytes", "STORE_SIZE.", |node| whole(node.store_bytes_max)),
     ("disk_bytes", "The size of the disk that holds the node's folder.", |node| whole(node.disk_bytes)),
@@ -93,7 +94,7 @@ const QUEUE: &[Metric<QueueInfo>] = &[
 #[rustfmt::skip]
 const PEER: &[Metric<PeerInfo>] = &[
     ("up", "Whether the peer's state is up.", |peer| flag(peer.state == PeerState::Up)),
-    ("healthy", "Whether the peer passes the check of health.", |peer| flag(peer.concern.is_none())),
+    ("healthy", "Whether the peer passes the health check.", |peer| flag(peer.concern.is_none())),
     ("backlog_messages", "Messages that wait here for the peer.", |peer| whole(peer.backlog)),
     ("backlog_bytes", "The size of their bodies.", |peer| whole(peer.backlog_bytes)),
     ("oldest_age_seconds", "How long the oldest of them has waited.", |peer| seconds(peer.oldest_ms.or(Some(0)))),

@@ -1,7 +1,7 @@
 //! HTTP: the node's own API, InfluxDB's for writing, metrics, and the console.
 //!
 //! The gateway runs on a thread of its own, so that parsing and JSON hold up no commit. Each of its
-//! connections is an in-process client of the node, as the user that it shows.
+//! connections has an [in-process client](crate::in_process) of the node, as the user that it shows.
 
 mod answer;
 mod caller;

@@ -5,14 +5,15 @@ use std::borrow::Cow;
 use axum::Json;
 use axum::body::Body;
 use axum::http::{Method, StatusCode};
-use postroad_client::{MoveOptions, Moved, NodeStatus, QueueInfo, QueueSettings};
+use postroad_core::Cursor;
+use postroad_protocol::{MoveRequest, Moved, NodeStatus, QueueInfo, QueueSettings};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::caller::Caller;
 use super::error::{ErrorBody, HttpResult};
-use super::messages::selector_parameters;
+use super::messages::{selector, selector_parameters};
 use super::openapi::{Api, Parameter};
 use super::params::{NoParams, Params, QUEUE_PATHS, Queue};
 
@@ -111,7 +112,7 @@ async fn create(
     body: Body,
 ) -> HttpResult<(StatusCode, Json<QueueInfo>)> {
     let QueueChanges(settings) = caller.read_json(body).await?;
-    caller.create_queue(&queue, &settings).await?;
+    caller.create_queue(&queue, settings).await?;
     Ok((StatusCode::CREATED, Json(caller.queue(&queue).await?)))
 }
 
@@ -122,7 +123,7 @@ async fn change(
     body: Body,
 ) -> HttpResult<Json<QueueInfo>> {
     let QueueChanges(settings) = caller.read_json(body).await?;
-    caller.configure_queue(&queue, &settings).await?;
+    caller.configure_queue(&queue, settings).await?;
     Ok(Json(caller.queue(&queue).await?))
 }
 
@@ -133,7 +134,7 @@ async fn delete(
     body: Body,
 ) -> HttpResult<Json<Removed>> {
     caller.read_nothing(body).await?;
-    Ok(Json(Removed { removed: caller.delete_queue(&queue).await? }))
+    Ok(Json(Removed { removed: caller.delete_queue(queue).await? }))
 }
 
 async fn purge(
@@ -143,7 +144,7 @@ async fn purge(
     body: Body,
 ) -> HttpResult<Json<Removed>> {
     caller.read_nothing(body).await?;
-    Ok(Json(Removed { removed: caller.purge_queue(&queue).await? }))
+    Ok(Json(Removed { removed: caller.purge_queue(queue).await? }))
 }
 
 fn move_parameters() -> [Parameter; 5] {
@@ -174,15 +175,23 @@ async fn move_messages(
     mut params: Params,
     body: Body,
 ) -> HttpResult<Json<Moved>> {
-    let to = params.take::<String>("to")?;
-    let mut options = MoveOptions::default();
-    options.count = params.take("count")?;
-    options.id = params.take("id")?;
-    options.correlation_id = params.take("correlation_id")?;
-    options.reason = params.take("reason")?;
-    options.before = params.take("before")?;
-    options.expired = params.take("expired")?.unwrap_or_default();
+    let mut request = MoveRequest {
+        from: queue,
+        to: params.take("to")?,
+        count: params.take("count")?.unwrap_or(u64::MAX),
+        selector: selector(&mut params)?,
+        reason: params.take("reason")?,
+        before: params.take("before")?,
+        expired: params.take("expired")?.unwrap_or_default(),
+        cursor: Cursor::default(),
+        examine: 0,
+    };
     params.finish()?;
     caller.read_nothing(body).await?;
-    Ok(Json(caller.move_messages(&queue, to.as_deref(), &options).await?))
+    if request.selector.id.is_some() {
+        request.count = 1;
+    }
+    // Messages that come back meanwhile must not go round again.
+    request.examine = caller.queue(&request.from).await?.messages;
+    Ok(Json(caller.move_messages(request).await?))
 }

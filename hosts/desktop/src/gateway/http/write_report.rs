@@ -6,7 +6,7 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use postroad_client::{NodeStatus, Problem, ProblemKind, WritesInfo};
+use postroad_protocol::{NodeStatus, Problem, ProblemKind, WritesInfo};
 
 use crate::refusal_log::RefusalLog;
 

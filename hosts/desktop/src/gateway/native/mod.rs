@@ -2,6 +2,7 @@
 
 mod ownership;
 mod pipeline;
+mod replies;
 mod requests;
 
 use std::time::Duration;
@@ -11,8 +12,8 @@ use postroad_broker::{Message, Recipient, RequestError};
 use postroad_core::{Cursor, Error, Receipt};
 use postroad_protocol::wire::{self, LENGTH_BYTES, Response};
 use postroad_protocol::{ErrorKind, Refusal};
-use postroad_std::ByteStream;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 use super::{Context, Gateway, Kind, Port, Protocol, Service, explain};
 use crate::admin::Reply;
@@ -24,14 +25,16 @@ use requests::Step;
 /// How long a client that is being turned away has to say that it is one.
 const TURN_AWAY_TIMEOUT: Duration = Duration::from_millis(500);
 
-pub(crate) const SERVICE: Service =
-    Service { open: || Box::new(NativeClient::default()), admits_links: true };
+const SERVICE: Service = Service { open: || Box::new(NativeClient::default()), admits_links: true };
 
 pub(super) const KIND: Kind = Kind {
     setting: "listen",
     name: "clients and peers",
     start: |listener, _| Ok(Box::new(NativeGateway(Port { listener, service: SERVICE }))),
 };
+
+/// The tail of a request's `Done`, or why the request failed.
+type EncodedReply = Result<Vec<u8>, RequestError>;
 
 struct NativeGateway(Port);
 
@@ -109,9 +112,9 @@ impl NativeClient {
         Ok(())
     }
 
-    fn reply(&mut self, reply: Reply, connection: &mut Connection, context: &mut Context) {
+    fn reply(&mut self, reply: EncodedReply, connection: &mut Connection, context: &mut Context) {
         if let Err(error) = &reply {
-            log_if_forbidden(error, connection, context);
+            context.log_if_forbidden(error, &connection.origin);
         }
         self.pipeline.put_accepted(&mut connection.output);
         put_response(reply, &mut connection.output);
@@ -162,16 +165,17 @@ impl Protocol for NativeClient {
         result: Result<Option<&Cursor>, RequestError>,
         output: &mut BytesMut,
     ) {
-        self.put_reply(result.map(|cursor| cursor.map(wire::encode).unwrap_or_default()), output);
+        self.state = State::Ready;
+        put_response(result.map(|cursor| cursor.map(wire::encode).unwrap_or_default()), output);
     }
 
     fn put_reply(&mut self, reply: Reply, output: &mut BytesMut) {
         self.state = State::Ready;
-        put_response(reply, output);
+        put_response(reply.map(replies::encode), output);
     }
 }
 
-fn put_response(reply: Reply, output: &mut BytesMut) {
+fn put_response(reply: EncodedReply, output: &mut BytesMut) {
     match reply {
         Ok(tail) => wire::put(output, &Response::Done, &tail),
         Err(RequestError::OutOfSequence) => wire::put(output, &Response::Forgotten, &[]),
@@ -182,20 +186,8 @@ fn put_response(reply: Reply, output: &mut BytesMut) {
     }
 }
 
-fn log_if_forbidden(error: &RequestError, connection: &Connection, context: &mut Context) {
-    let from = &connection.origin.from;
-    match error {
-        RequestError::LacksPermission(cause) => context.logs.users.log("a request", from, cause),
-        // A client that can read the token proves that next, and asks again.
-        RequestError::NeedsOwner => {
-            context.logs.strangers.log("a request", from, "it needs owner.token");
-        }
-        _ => {}
-    }
-}
-
 /// Tells a client why there is no node just now. A peer is simply hung up on.
-pub(crate) async fn turn_away(mut stream: impl ByteStream, message: String) -> std::io::Result<()> {
+pub(crate) async fn turn_away(mut stream: TcpStream, message: String) -> std::io::Result<()> {
     let mut greeting = [0; 256];
     let length = tokio::time::timeout(TURN_AWAY_TIMEOUT, stream.read(&mut greeting)).await??;
     if greeting[..length].starts_with(wire::MAGIC) {

@@ -8,7 +8,7 @@ use postroad_protocol::wire::{self, Request, Response};
 use postroad_protocol::{ErrorKind, Refusal};
 use serde::de::DeserializeOwned;
 
-use super::{NativeClient, State, log_if_forbidden};
+use super::{NativeClient, State, replies};
 use crate::admin::{AdminRequest, LookUp};
 use crate::gateway::{Context, Protocol};
 use crate::reactor::Connection;
@@ -99,7 +99,7 @@ impl NativeClient {
                 }
                 // The request has no reply, so an error is the reply to the next send.
                 if let Err(error) = context.stage.set_target(session, &target, tail) {
-                    log_if_forbidden(&error, connection, context);
+                    context.log_if_forbidden(&error, &connection.origin);
                 }
                 Ok(Step::NoReply)
             }
@@ -185,6 +185,8 @@ fn administer(request: AdminRequest, context: &mut Context) -> Result<Step, Requ
     if request.look_up().is_some_and(|subject| context.must_look_up(subject)) {
         return Ok(Step::LookingUp);
     }
-    let Context { admin, stage, dialler, session, .. } = context;
-    Ok(admin.handle(stage, dialler, *session, request)?.map_or(Step::ReplyLater, Step::Reply))
+    match context.administer(request)? {
+        Some(reply) => Ok(Step::Reply(replies::encode(reply))),
+        None => Ok(Step::ReplyLater),
+    }
 }

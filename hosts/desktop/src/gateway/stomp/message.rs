@@ -103,7 +103,7 @@ impl Parts<'_> {
             .header("subscription", &subscription.name);
         frame.plain("message-id", id).plain("deliveries", header.deliveries);
         if let Some(tag) = tag {
-            frame.plain("ack", encode_receipt(&tag.receipt.to_bytes(), tag.number));
+            frame.plain("ack", encode_receipt(tag.receipt, tag.number));
         }
         // Clients of ActiveMQ look only at whether the header is there.
         if header.may_be_repeat {
@@ -144,6 +144,6 @@ impl Parts<'_> {
     /// The priority that the sender gave, if it is one that only JMS has.
     fn priority_above_ours(&self) -> Option<&str> {
         let (_, sent) = self.attributes.headers.iter().find(|(name, _)| *name == "priority")?;
-        PRIORITIES_ABOVE_OURS.contains(&sent).then_some(sent)
+        if PRIORITIES_ABOVE_OURS.contains(&sent) { Some(sent) } else { None }
     }
 }

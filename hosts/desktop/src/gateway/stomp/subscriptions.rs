@@ -6,7 +6,6 @@ use std::hash::{BuildHasher, RandomState};
 use postroad_broker::{
     AckMode, Answer, DeliveryName, DeliveryTag, Outcome, RequestError, Subscribe, SubscriptionId,
 };
-use postroad_core::Receipt;
 use postroad_formats::stomp::Frame;
 use postroad_protocol::text::decode_receipt;
 
@@ -132,9 +131,8 @@ impl Subscriptions {
                 let id = required(frame, "message-id")?.parse().ok();
                 id.map(|id| DeliveryName::MessageId(subscription, id))
             }
-            Version::V1_2 => decode_receipt(required(frame, "id")?).map(|(receipt, number)| {
-                DeliveryName::Tag(DeliveryTag { receipt: Receipt::from_bytes(&receipt), number })
-            }),
+            Version::V1_2 => decode_receipt(required(frame, "id")?)
+                .map(|(receipt, number)| DeliveryName::Tag(DeliveryTag { receipt, number })),
         };
         name.ok_or_else(|| {
             RequestError::invalid(

@@ -1,0 +1,61 @@
+//! The replies to [`AdminRequest`](super::AdminRequest)s. Each gateway encodes them in its own way.
+
+use postroad_protocol::{
+    DirectoryInfo, FoundPoints, Gap, Keys, MoveProgress, NodeStatus, ObjectPage, PageHead,
+    PointInfo, QueueInfo,
+};
+use postroad_sql::Chart;
+
+/// The comments of [`Command`](postroad_protocol::Command) say which reply each command has.
+pub(crate) enum AdminReply {
+    /// A command has been run, and has nothing to say.
+    Done,
+    Count(u64),
+    Flag(bool),
+    Text(String),
+    Queue(Box<QueueInfo>),
+    Move(Box<MoveProgress>),
+    Status(Box<NodeStatus>),
+    LastSent(Option<u64>),
+    Keys(Box<Keys>),
+    Joined {
+        peer: String,
+        is_key_replaced: bool,
+    },
+    MainBucket(Option<String>),
+
+    /// The reply to `HistoryRequest::Export`. The items are packed, so that a sample needs no
+    /// allocation, and [`Exported::unpack`](postroad_protocol::Exported::unpack) reads them.
+    Samples {
+        head: PageHead,
+        items: Vec<u8>,
+    },
+    /// The reply to `HistoryRequest::Points`.
+    Points(Vec<PointInfo>),
+    /// The reply to `HistoryRequest::Search`.
+    FoundPoints(FoundPoints),
+    /// The reply to `HistoryRequest::Chart`: the times of the point's first and last samples, and
+    /// one step of its chart.
+    Chart {
+        extent: [i64; 2],
+        step: Chart,
+    },
+    /// The reply to `HistoryRequest::Gaps`.
+    Gaps(Vec<Gap>),
+
+    /// The reply to `DirectoryRequest::Find`.
+    Objects(ObjectPage),
+    /// The reply to `DirectoryRequest::Describe`.
+    Directory(Option<Box<DirectoryInfo>>),
+    /// The reply to any other `DirectoryRequest`, with a user's new token if one was asked for.
+    DirectoryChanged {
+        new_token: Option<String>,
+    },
+
+    /// A file of a backup, or a piece of its database.
+    BackupFile {
+        name: String,
+        bytes: Vec<u8>,
+    },
+    BackupEnded,
+}

@@ -1,0 +1,277 @@
+//! The end of a session that is on another thread than the reactor.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use postroad_broker::Settlement;
+use postroad_core::Receipt;
+use postroad_protocol::{
+    Command, ErrorKind, HistoryRequest, MoveRequest, Moved, NodeStatus, QueueInfo, QueueSettings,
+    Refusal, Sent,
+};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+
+use super::recorder::Recorder;
+use super::{Batch, Outgoing, Receive, Reply, Request, TURN_BYTES_MAX};
+use crate::admin::AdminReply;
+
+/// How long the node may take over a reply, beyond any wait that was asked for.
+pub(super) const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Dropping the channels closes the session.
+pub(super) struct Channels {
+    requests: UnboundedSender<Request>,
+    replies: UnboundedReceiver<Result<Reply, Refusal>>,
+}
+
+fn lost(cause: &str) -> Refusal {
+    Refusal::new(ErrorKind::Unavailable, format!("lost the connection to the node: {cause}"))
+}
+
+/// Marks the loss of the node as met after a request had gone out.
+pub(super) fn in_doubt(refusal: Refusal) -> Refusal {
+    if refusal.kind != ErrorKind::Unavailable {
+        return refusal;
+    }
+    Refusal::new(ErrorKind::OutcomeUnknown, format!("outcome unknown: {}", refusal.message))
+}
+
+impl Channels {
+    pub fn submit(&self, request: Request) {
+        // If the session has closed, the next reply says why.
+        let _ = self.requests.send(request);
+    }
+
+    /// The reply to the oldest request that has had none.
+    pub async fn next_reply(&mut self, timeout: Duration) -> Result<Reply, Refusal> {
+        match tokio::time::timeout(timeout, self.replies.recv()).await {
+            Ok(Some(reply)) => reply,
+            Ok(None) => Err(lost("it closed")),
+            Err(_) => {
+                // The reply may still come, and would pass for that of the next request.
+                self.replies.close();
+                Err(lost("it does not answer"))
+            }
+        }
+    }
+}
+
+/// A session with the node. A call that is cancelled closes the session, and the client does not
+/// open another.
+pub(crate) struct Client {
+    /// `None` while a call has the channels, and after a call was cancelled.
+    pub(super) channels: Option<Channels>,
+    body_bytes_max: usize,
+}
+
+/// Sessions.
+impl Client {
+    pub(super) async fn greet(
+        requests: UnboundedSender<Request>,
+        replies: UnboundedReceiver<Result<Reply, Refusal>>,
+        token: &str,
+    ) -> Result<Self, Refusal> {
+        let mut channels = Channels { requests, replies };
+        channels.submit(Request::Hello { token: token.trim().to_owned() });
+        let Reply::Welcome { body_bytes_max } = channels.next_reply(REPLY_TIMEOUT).await? else {
+            unreachable!("the reply to a greeting is a welcome")
+        };
+        Ok(Self { channels: Some(channels), body_bytes_max })
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.channels.as_ref().is_some_and(|channels| !channels.replies.is_closed())
+    }
+
+    /// The largest body that the node accepts.
+    pub fn body_bytes_max(&self) -> usize {
+        self.body_bytes_max
+    }
+
+    /// The channels, for the caller to put back once it has had all its replies.
+    pub(super) fn take_channels(&mut self) -> Result<Channels, Refusal> {
+        match self.channels.take() {
+            Some(channels) if !channels.replies.is_closed() => Ok(channels),
+            _ => Err(lost("it closed")),
+        }
+    }
+
+    async fn call(&mut self, request: Request) -> Result<Reply, Refusal> {
+        let timeout = match &request {
+            Request::Receive(receive) => receive.wait.saturating_add(REPLY_TIMEOUT),
+            // The database may be any distance behind the store.
+            Request::History(_) => Duration::MAX,
+            _ => REPLY_TIMEOUT,
+        };
+        let is_receive = matches!(request, Request::Receive(_));
+        let mut channels = self.take_channels()?;
+        channels.submit(request);
+        let reply = channels.next_reply(timeout).await;
+        self.channels = Some(channels);
+        // A receive whose reply is lost has no lasting outcome, since its leases run out.
+        if is_receive { reply } else { reply.map_err(in_doubt) }
+    }
+}
+
+/// Messages and samples.
+impl Client {
+    /// Sends a message, and returns once it is durable.
+    pub async fn send(&mut self, address: &str, message: Outgoing) -> Result<Sent, Refusal> {
+        let mut sent = Vec::new();
+        self.send_each(address, vec![message], &mut sent).await?;
+        Ok(sent[0])
+    }
+
+    /// Sends messages in order until one is refused, and adds each that is durable to `sent`.
+    pub async fn send_each(
+        &mut self,
+        address: &str,
+        mut unsent: Vec<Outgoing>,
+        sent: &mut Vec<Sent>,
+    ) -> Result<(), Refusal> {
+        while !unsent.is_empty() {
+            let mut count = 0;
+            let mut bytes = 0;
+            while count < unsent.len() && bytes < TURN_BYTES_MAX {
+                bytes += unsent[count].body.len();
+                count += 1;
+            }
+            let messages = unsent.drain(..count).collect();
+            let request = Request::Send { address: address.to_owned(), messages };
+            let Reply::Sent { sent: more, refusal } = self.call(request).await? else {
+                unreachable!("the reply to a send says what was sent")
+            };
+            sent.extend(more);
+            if let Some(refusal) = refusal {
+                return Err(refusal);
+            }
+        }
+        Ok(())
+    }
+
+    /// Leases or shows messages. There are none only if the wait ran out.
+    pub async fn receive(&mut self, receive: Receive) -> Result<Batch, Refusal> {
+        let Reply::Batch(batch) = self.call(Request::Receive(receive)).await? else {
+            unreachable!("the reply to a receive is a batch")
+        };
+        Ok(*batch)
+    }
+
+    pub async fn settle(
+        &mut self,
+        settlement: Settlement,
+        receipts: Vec<Receipt>,
+    ) -> Result<(), Refusal> {
+        if !receipts.is_empty() {
+            self.call(Request::Settle { settlement, receipts }).await?;
+        }
+        Ok(())
+    }
+
+    pub fn recorder(&mut self) -> Result<Recorder<'_>, Refusal> {
+        Recorder::new(self)
+    }
+}
+
+/// Commands and queries.
+impl Client {
+    async fn administer(&mut self, request: Request) -> Result<AdminReply, Refusal> {
+        let Reply::Admin(reply) = self.call(request).await? else {
+            unreachable!("a command or a query is answered by `Admin`")
+        };
+        Ok(reply)
+    }
+
+    async fn command(&mut self, command: Command) -> Result<AdminReply, Refusal> {
+        self.administer(Request::Command(command)).await
+    }
+
+    /// Queries the database of history. [`AdminReply`] names the reply to each kind of request.
+    pub async fn query(&mut self, request: HistoryRequest) -> Result<AdminReply, Refusal> {
+        self.administer(Request::History(request)).await
+    }
+
+    pub async fn status(&mut self) -> Result<NodeStatus, Refusal> {
+        let AdminReply::Status(status) = self.command(Command::Status).await? else {
+            unreachable!("the reply to `Status` is a status")
+        };
+        Ok(*status)
+    }
+
+    pub async fn queue(&mut self, queue: &str) -> Result<QueueInfo, Refusal> {
+        let command = Command::Show { queue: queue.to_owned() };
+        let AdminReply::Queue(queue) = self.command(command).await? else {
+            unreachable!("the reply to `Show` is a queue")
+        };
+        Ok(*queue)
+    }
+
+    pub async fn create_queue(
+        &mut self,
+        queue: &str,
+        settings: QueueSettings,
+    ) -> Result<(), Refusal> {
+        self.command(Command::Create { queue: queue.to_owned(), settings }).await.map(drop)
+    }
+
+    pub async fn configure_queue(
+        &mut self,
+        queue: &str,
+        settings: QueueSettings,
+    ) -> Result<(), Refusal> {
+        self.command(Command::Configure { queue: queue.to_owned(), settings }).await.map(drop)
+    }
+
+    /// Removes a queue's messages, and returns how many there were.
+    pub async fn purge_queue(&mut self, queue: String) -> Result<u64, Refusal> {
+        let AdminReply::Count(count) = self.command(Command::Purge { queue }).await? else {
+            unreachable!("the reply to `Purge` is a count")
+        };
+        Ok(count)
+    }
+
+    /// Removes a queue, and returns how many messages it had.
+    pub async fn delete_queue(&mut self, queue: String) -> Result<u64, Refusal> {
+        let AdminReply::Count(count) = self.command(Command::Delete { queue }).await? else {
+            unreachable!("the reply to `Delete` is a count")
+        };
+        Ok(count)
+    }
+
+    /// Makes a whole move, a step at a time. A refusal says how many messages had moved.
+    pub async fn move_messages(&mut self, mut request: MoveRequest) -> Result<Moved, Refusal> {
+        let mut total = Moved::default();
+        loop {
+            let step = match self.command(Command::Move(request.clone())).await {
+                Ok(AdminReply::Move(progress)) => Ok(*progress),
+                Ok(_) => unreachable!("the reply to `Move` is its progress"),
+                Err(refusal) => Err(refusal),
+            };
+            if request.advance(step, &mut total)?.is_break() {
+                return Ok(total);
+            }
+        }
+    }
+
+    /// The bucket whose points have plain names. If the node has none, it is `candidate` from now on.
+    pub async fn main_bucket(
+        &mut self,
+        candidate: Option<&str>,
+    ) -> Result<Option<String>, Refusal> {
+        let command = Command::MainBucket { candidate: candidate.map(str::to_owned) };
+        let AdminReply::MainBucket(bucket) = self.command(command).await? else {
+            unreachable!("the reply to `MainBucket` is a bucket")
+        };
+        Ok(bucket)
+    }
+
+    /// Has the node ask another to send a range of times again.
+    pub async fn request_history(
+        &mut self,
+        source: String,
+        range: RangeInclusive<i64>,
+    ) -> Result<(), Refusal> {
+        let (from, to) = range.into_inner();
+        self.command(Command::RequestHistory { source, from, to }).await.map(drop)
+    }
+}
