@@ -204,3 +204,12 @@ fn only_a_local_queue_is_late_and_only_past_the_limit() {
     assert!(is_late(&mut machine, "q", 4999) && !is_late(&mut machine, "q", 5000));
     assert!(!is_late(&mut machine, "HQ.HUB/q", 0));
 }
+
+#[test]
+fn the_longest_name_and_label_of_a_queue_fit_in_a_commit_on_flash() {
+    let mut machine = machine(smallest_flash());
+    let (name, label) = ("n".repeat(124), "l".repeat(124));
+    let mut options = QueueOptions::default();
+    options.label = &label;
+    machine.create_with(&name, options).unwrap();
+}
