@@ -53,7 +53,8 @@ struct Bound {
     refusal: Error,
 }
 
-/// Refuses a body that no retry would get into the queue.
+/// Refuses a message that no retry would get into the queue. `bytes` counts its attributes and its
+/// body. The broker's `too_large` works out again which limit was passed, to tell the sender.
 pub(crate) fn check_size(queues: &Queues, queue: QueueId, bytes: usize) -> Result<(), Error> {
     let quota_bytes = queues.catalogue.get(queue)?.settings.quota_bytes.unwrap_or(u64::MAX);
     let limit = quota_bytes.min(queues.body_bytes_max.into());

@@ -12,7 +12,8 @@ use crate::{Argument, Error, Guid, Overflow, Quota};
 
 /// The longest label of a queue, as in MSMQ.
 const LABEL_BYTES_MAX: usize = 124;
-/// The most that the [records](Settings::records) take, without a GUID and a type.
+/// The most that the [records](Settings::records) take, without a GUID and a type. Every queue
+/// reserves this, and a commit on flash must hold it beside the longest name and label.
 const RECORDS_BYTES: usize = 82;
 const GUID_BYTES: usize = 20;
 
@@ -49,6 +50,7 @@ impl QueueOptions<'_> {
         *self == Self { label, quota, expire_at_restart, ..Self::default() }
     }
 
+    /// Refuses options that make no sense. An `Lqs` file is checked only by each key's [`Field`].
     pub(super) fn check(&self) -> Result<(), Error> {
         if !is_label(self.label) {
             Err(Error::Invalid(Argument::QueueLabel))

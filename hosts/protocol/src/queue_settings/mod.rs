@@ -1,8 +1,9 @@
 //! The settings of a queue.
 //!
-//! To add a setting, give the core's [`QueueOptions`] a field, and add one entry of the same name to
-//! the list below. The fields of [`QueueSettings`] and [`QueueInfo`], the flags of `postroad queue`,
-//! HTTP's JSON, the OpenAPI document and `docs/settings.md` all follow from that entry.
+//! Each entry of the list below exposes the field of the same name in the core's [`QueueOptions`].
+//! The fields of [`QueueSettings`] and [`QueueInfo`], the flags of `postroad queue`, HTTP's JSON, the
+//! OpenAPI document and `docs/settings.md` all follow from that entry. The core stores and enforces
+//! the setting, and `docs/contributing.md` has all the steps to add one.
 
 use postroad_core::{Account, Guid, Overflow, QueueName, QueueOptions, QueueStatus, Quota};
 use schemars::JsonSchema;
