@@ -78,6 +78,12 @@ impl<R: LogRecord> AnyRecord for R {
     }
 }
 
+/// The room that a record takes in the log, with its section.
+pub(crate) fn record_bytes(record: &impl LogRecord) -> usize {
+    let counted = postcard::serialize_with_flavor(record, postcard::ser_flavors::Size::default());
+    1 + counted.expect("counting cannot fail")
+}
+
 /// Whether these could be counts of anything.
 pub(crate) fn are_counts(values: &[u64]) -> bool {
     values.iter().all(|value| *value <= COUNT_MAX)

@@ -14,12 +14,10 @@ use crate::ids::{LaneId, QueueId};
 use crate::name::{HISTORY, Target, path_hash, queue_number};
 use crate::store::{Snapshot, Store};
 use crate::table::{Keyed, Table};
-use crate::{Argument, Error, Guid, Limit, NodeName, QueueName};
+use crate::{Argument, Error, Guid, Limit, NodeName, QueueName, format};
 
 /// The size of a definition's record, without its names and its label.
 const DEFINITION_BYTES: usize = 24;
-/// A definition and the records of its settings never both reach their greatest sizes by this much.
-const OVERESTIMATE_BYTES: usize = 16;
 
 /// Room for one queue: a local one, the dead-letter queue, or the outgoing queue for a remote one.
 #[derive(Clone)]
@@ -338,19 +336,24 @@ impl<'a> Catalogue<'a> {
         }
         let mut settings = self.get(id)?.settings.clone();
         change(&mut settings);
-        store.reserve(settings.records_bytes())?;
+        store.reserve(self.change_bytes(id, &settings))?;
         self.stage_settings(store, id, &settings);
         Ok(())
     }
 
-    /// Stages those of the records of `new` that differ. Room in the log has been reserved.
+    /// The room in the log that it takes to give these settings to a queue, which may be new.
+    fn change_bytes(&self, id: QueueId, new: &Settings) -> usize {
+        let defaults = Settings::default();
+        let old = self.queues.find(id).map_or(&defaults, |queue| &queue.settings);
+        new.changes_from(old, id).map(|record| format::record_bytes(&record)).sum()
+    }
+
+    /// Stages the records that give a queue these settings. Room in the log has been reserved.
     fn stage_settings(&mut self, store: &mut Store, id: QueueId, new: &Settings) {
-        let Some(queue) = self.queues.find_mut(id) else { return };
-        for (old, new) in queue.settings.records(id).zip(new.records(id)) {
-            if old != new {
-                store.log(&new);
-                self.replay_setting(&new);
-            }
+        let Some(queue) = self.queues.find(id) else { return };
+        for record in new.changes_from(&queue.settings, id) {
+            store.log(&record);
+            self.replay_setting(&record);
         }
     }
 
@@ -366,7 +369,7 @@ impl<'a> Catalogue<'a> {
             DEFINITION_BYTES + target.node.len() + target.queue.len() + options.label.len();
         let settings = self.extended_settings(store, id, options)?;
         if let Some(settings) = &settings {
-            bytes += settings.records_bytes() - OVERESTIMATE_BYTES;
+            bytes += self.change_bytes(id, settings);
         }
         store.reserve(bytes)?;
         let definition = Definition {
@@ -487,11 +490,8 @@ impl<'a> Catalogue<'a> {
         for queue in self.queues.iter() {
             snapshot.put(&QueueRecord::Defined(queue.definition()))?;
             if self.policies.is_some() {
-                let defaults = Settings::default().records(queue.id);
-                for (record, default) in queue.settings.records(queue.id).zip(defaults) {
-                    if record != default {
-                        snapshot.put(&record)?;
-                    }
+                for record in queue.settings.changes_from(&Settings::default(), queue.id) {
+                    snapshot.put(&record)?;
                 }
             }
         }

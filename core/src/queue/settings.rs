@@ -12,10 +12,6 @@ use crate::{Argument, Error, Guid, Overflow, Quota};
 
 /// The longest label of a queue, as in MSMQ.
 const LABEL_BYTES_MAX: usize = 124;
-/// The most that the [records](Settings::records) take, without a GUID and a type. Every queue
-/// reserves this, and a commit on flash must hold it beside the longest name and label.
-const RECORDS_BYTES: usize = 82;
-const GUID_BYTES: usize = 20;
 
 /// The settings of a queue. Those after `expire_at_restart` need the `full` feature.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -114,10 +110,14 @@ impl Settings {
         [PolicyRecord::Set { queue, policy: self.policy }].into_iter()
     }
 
-    /// The most that the [records](Self::records) take.
-    pub(super) fn records_bytes(&self) -> usize {
-        let guid_bytes = if self.policy.guid.is_some() { GUID_BYTES } else { 0 };
-        RECORDS_BYTES + guid_bytes + self.policy.queue_type.as_str().len()
+    /// The [records](Self::records) that change `old` into these settings.
+    pub(super) fn changes_from(
+        &self,
+        old: &Self,
+        queue: QueueId,
+    ) -> impl Iterator<Item = PolicyRecord> + use<> {
+        let pairs = self.records(queue).zip(old.records(queue));
+        pairs.filter(|(new, old)| new != old).map(|(new, _)| new)
     }
 
     /// Applies one of the [records](Self::records) to the settings that `find` gives for its queue.
@@ -127,7 +127,12 @@ impl Settings {
     ) -> Option<()> {
         match *record {
             PolicyRecord::Set { queue, policy } => find(queue)?.policy = policy,
-            _ => return None,
+            // These records hold no setting.
+            PolicyRecord::Attempted(_)
+            | PolicyRecord::AttemptsCleared { .. }
+            | PolicyRecord::Delivered { .. }
+            | PolicyRecord::ReachExtended { .. }
+            | PolicyRecord::Stopped => return None,
         }
         Some(())
     }
