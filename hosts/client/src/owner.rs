@@ -5,8 +5,8 @@
 //! client prove the same. Both proofs cover the two addresses of the connection, so that a program
 //! in between cannot pass them on.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::fs;
+use std::io;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
@@ -19,8 +19,6 @@ use serde::{Deserialize, Serialize};
 use crate::connection::{Connection, garbled};
 use crate::wire::{self, Nonce, Request};
 use crate::{Error, ErrorKind};
-
-const TOKEN_FILE_BYTES_MAX: u64 = 4096;
 
 pub fn new_nonce() -> Nonce {
     let mut nonce = [0; 32];
@@ -102,15 +100,15 @@ fn folder_named(bytes: &[u8]) -> Option<PathBuf> {
     if path.is_absolute() && is_on_this_machine { Some(path) } else { None }
 }
 
+/// Reads the token as the node does, so that both sides prove with the same text.
 fn read_token(path: &Path) -> io::Result<String> {
     // Opening a pipe would wait for ever, and opening a device could do anything.
     if !fs::symlink_metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a plain file"));
     }
-    let mut text = String::new();
-    File::open(path)?.take(TOKEN_FILE_BYTES_MAX).read_to_string(&mut text)?;
-    let token = text.find(Token::PREFIX).and_then(|at| text[at..].split_inclusive('.').next());
-    token.map(str::to_owned).ok_or_else(|| io::Error::other("it holds no token"))
+    let text = postroad_text::read_file(path).map_err(io::Error::other)?;
+    let token = Token::find_in(&text).ok_or_else(|| io::Error::other("it holds no token"))?;
+    Ok(token.to_text())
 }
 
 fn forbidden(cause: impl Into<String>) -> Error {
@@ -151,5 +149,24 @@ impl Connection {
         self.ask(&frame).await?;
         self.is_owner = true;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_owners_token_is_read_however_its_file_was_saved() {
+        let token = Token::generate("", || 7).to_text();
+        let (start, rest) = token.split_at(20);
+        let wrapped = format!("{start}\r\n{rest}\r\n");
+        let utf16: Vec<u8> =
+            format!("\u{feff}{token}\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for bytes in [token.as_bytes(), wrapped.as_bytes(), &utf16] {
+            fs::write(&file, bytes).unwrap();
+            assert_eq!(read_token(file.path()).unwrap(), token);
+        }
     }
 }
