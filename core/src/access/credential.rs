@@ -5,7 +5,7 @@ use heapless::String;
 use super::{Digest, GRANTS_BYTES_MAX, Grants, PublicKey, Secret};
 use crate::checksum::{extend, mix};
 use crate::format;
-use crate::format::access::{AccessRecord, Pairing};
+use crate::format::access::{AccessPrefix, AccessRecord, Pairing};
 use crate::store::{OPERATION_BYTES, Snapshot, Store};
 use crate::table::{Keyed, Table};
 use crate::{Argument, Error, Limit};
@@ -100,6 +100,10 @@ impl Credential {
     }
 
     fn record(&self) -> AccessRecord<'_> {
+        format::decode(&mut &self.encoded[..]).expect("a row holds the record that it was given")
+    }
+
+    fn prefix(&self) -> AccessPrefix<'_> {
         format::decode(&mut &self.encoded[..]).expect("a row holds the record that it was given")
     }
 }
@@ -216,15 +220,25 @@ impl<'a> Credentials<'a> {
         self.rows.iter().map(Credential::record)
     }
 
-    fn position(&self, subject: Subject) -> Option<usize> {
+    /// The position of a subject's row, and the start of its record.
+    fn search(&self, subject: Subject) -> Option<(usize, AccessPrefix<'_>)> {
         let key = subject.key();
-        let mut alike =
+        let alike =
             (self.rows.position(key)..self.rows.len()).take_while(|at| self.rows[*at].key() == key);
-        alike.find(|at| subject.has_name(self.rows[*at].record().name))
+        alike.map(|at| (at, self.rows[at].prefix())).find(|(_, row)| subject.has_name(row.name))
+    }
+
+    fn position(&self, subject: Subject) -> Option<usize> {
+        Some(self.search(subject)?.0)
     }
 
     pub fn find(&self, subject: Subject) -> Option<AccessRecord<'_>> {
         self.position(subject).map(|at| self.rows[at].record())
+    }
+
+    /// The permissions that a subject has been given. Each message from a peer asks for these.
+    pub fn grants(&self, subject: Subject) -> Option<Grants<'_>> {
+        self.search(subject)?.1.grants.map(Grants)
     }
 
     pub fn apply(&mut self, record: &AccessRecord) -> Result<(), Error> {

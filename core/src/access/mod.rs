@@ -131,8 +131,7 @@ impl<'a> Access<'a> {
     }
 
     pub fn grants(&self, peer: &str) -> Grants<'_> {
-        let decided =
-            self.decision(Subject::Peer(peer)).and_then(|record| record.grants).map(Grants);
+        let decided = self.credentials.as_ref().and_then(|rows| rows.grants(Subject::Peer(peer)));
         decided.or_else(|| self.configured(peer)?.grants).unwrap_or(Grants::PEER)
     }
 

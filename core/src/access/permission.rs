@@ -1,9 +1,9 @@
 //! Deciding whether a peer may send what it sends.
 
 use super::admission::link_of;
-use super::{Access, Action};
+use super::{Access, Action, Grants};
 use crate::format::envelope::Envelope;
-use crate::link::{Grounds, Links};
+use crate::link::{Grounds, Links, Peer};
 use crate::name::Target;
 use crate::queue::Catalogue;
 use crate::queue::history::Purpose;
@@ -13,9 +13,13 @@ use crate::{PeerId, Trouble};
 pub(crate) fn may(access: &Access, links: &Links, id: PeerId, action: Action) -> bool {
     let Some(peer) = links.peers.find(id) else { return false };
     let Some(link) = link_of(links, id) else { return false };
-    if link.session.grounds == Grounds::TrustedLink
-        || access.grants(peer.name.as_str()).allow(action)
-    {
+    link.session.grounds == Grounds::TrustedLink
+        || is_allowed(links, peer, access.grants(peer.name.as_str()), action)
+}
+
+/// Whether a peer that has these permissions may do something.
+fn is_allowed(links: &Links, peer: &Peer, grants: Grants, action: Action) -> bool {
+    if grants.allow(action) {
         return true;
     }
     let Action::Relay(origin) = action else { return false };
@@ -26,9 +30,9 @@ pub(crate) fn may(access: &Access, links: &Links, id: PeerId, action: Action) ->
         || origin.parse().is_ok_and(|origin| links.peers.next_hop(&origin) == Some(&peer.name))
 }
 
-/// Why a peer may not send the message that has this envelope, if it may not. For a message of
-/// history, `purpose_of` is given its origin and whether it is for this node, and says what the
-/// message is for and which node it names as its source.
+/// Why a peer on a link that is not trusted may not send the message that has this envelope, if it
+/// may not. For a message of history, `purpose_of` is given its origin and whether it is for this
+/// node, and says what the message is for and which node it names as its source.
 pub(crate) fn denial<'b>(
     access: &Access,
     links: &Links,
@@ -42,12 +46,13 @@ pub(crate) fn denial<'b>(
     if target.node == catalogue.node_name.as_str() {
         target.node = "";
     }
+    let Some(peer) = links.peers.find(peer) else { return Some(Trouble::MayNotRelay) };
     let mut source = "";
     let action = if target.is_history() {
-        let sender = links.peers.find(peer)?.name.as_str();
+        let sender = peer.name.as_str();
         let origin = if envelope.origin.is_empty() { sender } else { envelope.origin };
-        let purpose;
-        (purpose, source) = purpose_of(origin, target.is_local());
+        let (purpose, named_source) = purpose_of(origin, target.is_local());
+        source = named_source;
         match purpose {
             Purpose::Write => Some(Action::WriteHistory),
             Purpose::Read => Some(Action::ReadHistory),
@@ -57,7 +62,8 @@ pub(crate) fn denial<'b>(
     } else {
         Some(Action::Send(target.node, queue_name(catalogue, target)))
     };
-    let may = |action| may(access, links, peer, action);
+    let grants = access.grants(peer.name.as_str());
+    let may = |action| is_allowed(links, peer, grants, action);
     if !may(Action::Relay(envelope.origin)) || !may(Action::Relay(source)) {
         return Some(Trouble::MayNotRelay);
     }

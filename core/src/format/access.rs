@@ -26,6 +26,14 @@ pub(crate) struct AccessRecord<'b> {
     pub before: Pairing<&'b str>,
 }
 
+/// The first fields of an [`AccessRecord`], which are much quicker to decode than all of it.
+#[derive(Deserialize)]
+pub(crate) struct AccessPrefix<'b> {
+    _is_user: bool,
+    pub name: &'b str,
+    pub grants: Option<&'b str>,
+}
+
 /// What was known of a peer before this node took up an invitation from it.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Pairing<Text> {

@@ -95,8 +95,9 @@ impl<'a> LinkSecurity for Access<'a> {
         }
         decryption::prepare(&node.access, &mut node.links, id);
         let link = &mut node.links.table[id];
-        let (Some(own), true) = (&node.access.own, link.tunnel.is_on() && link.is_awake) else {
-            return frames::write_frames(node, id, out);
+        let own = match &node.access.own {
+            Some(own) if link.tunnel.is_on() && link.is_awake => own,
+            _ => return frames::write_frames(node, id, out),
         };
         if out.len() < FRAME_BYTES_MIN + RECORD_BYTES {
             return Err(Error::Limit(Limit::Buffers));
