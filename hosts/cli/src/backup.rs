@@ -222,6 +222,7 @@ pub fn restore(Restore { backup, dir, json }: &Restore) -> Result<()> {
              \"database\" out of {MANIFEST} to restore the store alone"
         );
     }
+    postroad_desktop::mark_restored(dir)?;
     eprintln!("note: revoke again any peer or token that was revoked after the backup was taken");
     report(*json, "restored", &manifest, folder.finish()?, dir)
 }

@@ -24,6 +24,8 @@
 //! ```
 
 mod admin;
+#[doc(hidden)]
+pub mod backup_folder;
 mod bridge;
 mod budget;
 mod config;
@@ -36,6 +38,7 @@ pub mod json;
 mod properties;
 mod reactor;
 mod refusal_log;
+mod restored;
 mod secrets;
 mod server;
 mod tls;
@@ -48,6 +51,7 @@ pub use server::{Server, ServerError};
 pub use {
     config::settings,
     postroad_ldap::SCHEMA as LDAP_SCHEMA,
+    restored::{INCARNATION_FILE, mark_restored},
     secrets::{generate_key, lost_keys},
 };
 

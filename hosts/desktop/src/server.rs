@@ -20,6 +20,7 @@ use crate::historian::{drop_ballast_if_full, prepare_readers};
 use crate::host::Host;
 use crate::in_process;
 use crate::reactor::{Reactor, Wakeups};
+use crate::restored::restore_id;
 
 /// How long to wait before mounting again after the storage has failed.
 const REMOUNT_PAUSE: Duration = Duration::from_millis(500);
@@ -144,6 +145,7 @@ async fn start_host(
 ) -> Result<(Host, Addresses, oneshot::Receiver<()>), ServerError> {
     config.directory.check().map_err(|cause| ServerError(cause.to_owned()))?;
     config.access.check().map_err(ServerError)?;
+    let restore_id = restore_id(&config.dir).map_err(|error| ServerError(error.to_string()))?;
     let folder = Folder::lock(&config.dir).map_err(|error| ServerError(error.to_string()))?;
     let (addresses, listeners) = bind_gateways(&config).await?;
     let address = addresses["listen"];
@@ -180,6 +182,7 @@ async fn start_host(
         tls,
         owner_token,
         lost_keys,
+        restore_id,
         folder,
     };
     Ok((host, addresses, stop))

@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::Result;
 use clap::Args;
 use postroad_core::{Audit, FileReport, Health, SegmentId};
+use postroad_desktop::backup_folder;
 use postroad_std::segment_named;
 use serde::Serialize;
 
@@ -206,7 +207,14 @@ fn explain_other(name: &str) -> (&'static str, String) {
         "node.key.damaged" | "tls.crt.damaged" | "tls.key.damaged" => {
             ("damaged copy", "a key that was replaced; you may delete it")
         }
-        "backup.json" => ("other", "the list of this backup's files"),
+        backup_folder::MANIFEST_FILE => ("other", "the list of this backup's files"),
+        backup_folder::LOCK_FILE => ("other", "nothing; a command that uses this backup locks it"),
+        _ if name.starts_with(backup_folder::UPDATE_FOLDER) => {
+            ("other", "part of an update of this backup; the next update clears it away")
+        }
+        postroad_desktop::INCARNATION_FILE => {
+            ("other", "the marker of the restore that made this folder")
+        }
         "Storage/Lqs.new" => ("other", "an Lqs file that was being written; you may delete it"),
         _ if name.starts_with("Storage/spare") => {
             ("spare", "a discarded message file, kept to be used again")
