@@ -191,7 +191,7 @@ impl<'a> Node<'a> {
     }
 
     /// Copies the body from `offset` into `buffer`, and returns how many bytes that was.
-    #[inline]
+    // If this were inlined, a device's own crate would get a second copy of the store's reading.
     pub fn read_body(
         &mut self,
         delivery: &Delivery,
