@@ -5,6 +5,7 @@
 //! of its enum, and never reorder, remove or retype anything.
 
 pub(crate) mod access;
+mod bytes;
 #[cfg(feature = "directory")]
 pub(crate) mod directory;
 pub(crate) mod envelope;
@@ -26,6 +27,7 @@ use serde::de::{Error as _, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::Error;
+pub(crate) use bytes::{Reader, Writer};
 
 /// The number of a message, or of a change to the directory, has six bytes.
 pub(crate) const NUMBER_MAX: u64 = 1 << 48;
@@ -80,8 +82,9 @@ impl<R: LogRecord> AnyRecord for R {
 
 /// The room that a record takes in the log, with its section.
 pub(crate) fn record_bytes(record: &impl LogRecord) -> usize {
-    let counted = postcard::serialize_with_flavor(record, postcard::ser_flavors::Size::default());
-    1 + counted.expect("counting cannot fail")
+    let mut writer = Writer::new(&mut []);
+    writer.value(record);
+    1 + writer.length()
 }
 
 /// Whether these could be counts of anything.
@@ -92,7 +95,10 @@ pub(crate) fn are_counts(values: &[u64]) -> bool {
 /// Writes `value` at the start of `out` and returns its length, if it fits.
 #[inline]
 pub(crate) fn encode(value: &impl Serialize, out: &mut [u8]) -> Option<usize> {
-    postcard::to_slice(value, out).ok().map(|written| written.len())
+    let mut writer = Writer::new(out);
+    writer.value(value);
+    let length = writer.length();
+    if length <= out.len() { Some(length) } else { None }
 }
 
 /// Takes a value off the front of `bytes`.
@@ -103,8 +109,24 @@ pub(crate) fn decode<'b, T: Deserialize<'b>>(bytes: &mut &'b [u8]) -> Option<T> 
     Some(value)
 }
 
-/// Takes a record off the front of `bytes`. The bytes have passed their checksum, and are of a
-/// version that this build knows, so a record that cannot be used was written wrong.
+/// Takes a record off the front of `bytes`, and lends it to `apply`. The bytes have passed their
+/// checksum, and are of a version that this build knows, so a record that cannot be used was written
+/// wrong.
+pub(crate) fn apply_record<'b, T: Deserialize<'b> + LogRecord, R>(
+    bytes: &mut &'b [u8],
+    apply: impl FnOnce(&T) -> Result<R, Error>,
+) -> Result<R, Error> {
+    let mut reader = Reader::new(bytes);
+    match &reader.value::<T>() {
+        Ok(record) if record.is_plausible() => {
+            *bytes = reader.rest();
+            apply(record)
+        }
+        _ => Err(Error::BadRecord),
+    }
+}
+
+/// Like [`apply_record`], but it returns the record, which takes more code.
 pub(crate) fn take_record<'b, T: Deserialize<'b> + LogRecord>(
     bytes: &mut &'b [u8],
 ) -> Result<T, Error> {

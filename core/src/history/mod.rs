@@ -64,8 +64,8 @@ pub(crate) use stall::Stalls;
 
 use crate::deadline::Deadline;
 use crate::feature::{full, require};
+use crate::format::apply_record;
 use crate::format::history::{Head, HistoryRecord, kind};
-use crate::format::take_record;
 use crate::queue::history::Purpose;
 use crate::{Argument, Error, NodeName, PeerId};
 use database::Database;
@@ -120,8 +120,11 @@ impl<'a> History<'a> {
     }
 
     pub fn replay(&mut self, bytes: &mut &[u8]) -> Result<(), Error> {
-        let record = take_record(bytes)?;
-        match record {
+        apply_record(bytes, |record| self.apply(record))
+    }
+
+    fn apply(&mut self, record: &HistoryRecord) -> Result<(), Error> {
+        match *record {
             HistoryRecord::Written { version, samples } => self.intake.restore(version, samples),
             HistoryRecord::MainBucket(name) => self.intake.restore_main_bucket(name),
             HistoryRecord::Followed(numbers) => self.database.restore_followed(numbers),
@@ -133,7 +136,7 @@ impl<'a> History<'a> {
             | HistoryRecord::Saved { id, .. }
             | HistoryRecord::Stopped { id, .. } => {
                 if let Some(destination) = self.destinations.by_id(id) {
-                    destination.replay(&record);
+                    destination.replay(record);
                 }
             }
         }

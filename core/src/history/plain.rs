@@ -9,8 +9,7 @@ use serde::Deserialize;
 use super::Value;
 use super::batch::{Batch, NO_ROOM, kind, string};
 use super::codec::{unzigzag, zigzag};
-use crate::format::decode;
-use crate::format::encode;
+use crate::format::{Writer, decode};
 use crate::{Encoding, Error};
 
 const NAMED: u32 = 4;
@@ -18,32 +17,9 @@ const TIMED: u32 = 8;
 const QUALIFIED: u32 = 16;
 const FLAG_BITS: u32 = 5;
 
-/// Appends to a slice, and counts what does not fit.
-struct Writer<'b> {
-    out: &'b mut [u8],
-    length: usize,
-}
-
-impl Writer<'_> {
-    #[inline]
-    fn bytes(&mut self, bytes: &[u8]) {
-        if let Some(room) = self.out.get_mut(self.length..self.length + bytes.len()) {
-            room.copy_from_slice(bytes);
-        }
-        self.length += bytes.len();
-    }
-
-    #[inline]
-    fn number(&mut self, number: u64) {
-        let mut bytes = [0; 10];
-        let length = encode(&number, &mut bytes).unwrap_or(0);
-        self.bytes(&bytes[..length]);
-    }
-
-    fn text(&mut self, text: &[u8]) {
-        self.number(text.len() as u64);
-        self.bytes(text);
-    }
+fn put_text(writer: &mut Writer, text: &[u8]) {
+    writer.value(&text.len());
+    writer.bytes(text);
 }
 
 #[inline]
@@ -53,7 +29,7 @@ fn take<'b, T: Deserialize<'b>>(bytes: &mut &'b [u8]) -> Result<T, Error> {
 
 /// Writes the samples in order, and returns the length even if `out` is too short.
 pub(super) fn write(batch: &mut Batch, out: &mut [u8]) -> usize {
-    let mut writer = Writer { out, length: 0 };
+    let mut writer = Writer::new(out);
     let mut named = 0;
     let mut time = 0;
     for (at, row) in batch.rows[..usize::from(batch.row_count)].iter().enumerate() {
@@ -67,24 +43,24 @@ pub(super) fn write(batch: &mut Batch, out: &mut [u8]) -> usize {
         let flags =
             flag(is_new, NAMED) | flag(row.time != time, TIMED) | flag(row.quality != 0, QUALIFIED);
         let number = if is_new { 0 } else { u32::from(series.alias) };
-        writer.number((number << FLAG_BITS | flags | u32::from(row.kind())).into());
+        writer.value(&(number << FLAG_BITS | flags | u32::from(row.kind())));
         if is_new {
-            writer.text(string(batch.text, series.name));
+            put_text(&mut writer, string(batch.text, series.name));
         }
         if row.time != time {
-            writer.number(zigzag(row.time.wrapping_sub(time)));
+            writer.value(&zigzag(row.time.wrapping_sub(time)));
         }
         if row.quality != 0 {
-            writer.number(row.quality.into());
+            writer.value(&row.quality);
         }
         match row.kind() {
             kind::FLOAT => writer.bytes(&row.bits.to_le_bytes()),
-            kind::TEXT => writer.text(string(batch.text, row.bits as u32)),
-            _ => writer.number(zigzag(row.bits.cast_signed())),
+            kind::TEXT => put_text(&mut writer, string(batch.text, row.bits as u32)),
+            _ => writer.value(&zigzag(row.bits.cast_signed())),
         }
         time = row.time;
     }
-    writer.length
+    writer.length()
 }
 
 /// Adds the samples of a payload after the first `skip`, until the batch has `limit`. Reading

@@ -93,7 +93,7 @@ use crate::deadline::Deadline;
 use crate::event::Events;
 use crate::feature::{self, full, require};
 use crate::format::link::{LinkRecord, PeerRecord};
-use crate::format::take_record;
+use crate::format::{apply_record, take_record};
 use crate::ids::LaneId;
 use crate::queue::Queues;
 use crate::store::{Snapshot, Store};
@@ -143,7 +143,7 @@ impl<'a> Links<'a> {
 
     /// Takes a record of streams off the front of `bytes`, and applies it.
     pub fn replay(&mut self, bytes: &mut &[u8]) -> Result<(), Error> {
-        self.apply(&take_record(bytes)?)
+        apply_record(bytes, |record| self.apply(record))
     }
 
     /// Takes a record of a peer's policy or health off the front of `bytes`, and applies it.

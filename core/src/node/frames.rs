@@ -2,7 +2,7 @@
 
 use super::layer::{DirectoryTraffic, LinkSecurity};
 use super::{Access, Directory, Node};
-use crate::format::decode;
+use crate::format::Reader;
 use crate::format::frame::{
     DIRECTORY_KIND, FRAME_BYTES_MIN, FRAMING_BYTES, Frame, Hello, KINDS, Split,
 };
@@ -73,15 +73,17 @@ fn take_frame(node: &mut Node, id: LinkId, payload: &[u8]) -> Result<(), Error> 
     if link.session.is_backed_up() {
         return Err(Error::Busy);
     }
-    let mut tail = payload;
-    let frame = decode(&mut tail);
-    let peer = match &frame {
+    let mut reader = Reader::new(payload);
+    let decoded = reader.value();
+    let frame = decoded.as_ref().ok();
+    let tail = reader.rest();
+    let peer = match frame {
         Some(Frame::Hello(hello)) => return take_hello(node, id, hello, tail),
         None if payload[0] < KINDS => return Err(MALFORMED),
         _ => link.session.peer().ok_or(MALFORMED)?,
     };
     let mut denial = None;
-    match &frame {
+    match frame {
         Some(Frame::Data(data)) => denial = Access::denial(node, id, peer, data, tail),
         Some(Frame::Ready { .. }) => Access::note_admitted(node, peer)?,
         None if payload[0] == DIRECTORY_KIND => Directory::take_message(node, peer, &payload[1..])?,
@@ -89,31 +91,31 @@ fn take_frame(node: &mut Node, id: LinkId, payload: &[u8]) -> Result<(), Error> 
     }
     let context = &mut context(node, id, peer);
     match frame {
-        Some(Frame::Data(ref data)) => {
+        Some(Frame::Data(data)) => {
             receiver::take_data(context, &Offer { data, chunk: tail, denial })?
         }
         Some(Frame::More) => receiver::take_more(context, tail)?,
         Some(Frame::Abandon) => receiver::take_abandon(context)?,
-        Some(Frame::Close { lane }) => receiver::take_close(context, lane)?,
-        Some(Frame::Position { lane, epoch, number, reclaim }) => {
+        Some(&Frame::Close { lane }) => receiver::take_close(context, lane)?,
+        Some(&Frame::Position { lane, epoch, number, reclaim }) => {
             sender::take_position(context, lane, epoch, number, reclaim)?;
         }
-        Some(Frame::Ready { partial }) => sender::take_ready(context, partial, tail)?,
-        Some(Frame::Ack { lane, number, consumed, commits }) => {
+        Some(&Frame::Ready { partial }) => sender::take_ready(context, partial, tail)?,
+        Some(&Frame::Ack { lane, number, consumed, commits }) => {
             sender::take_ack(context, lane, number, consumed, commits)?;
         }
-        Some(Frame::Credit { consumed }) => sender::take_credit(context, consumed),
-        Some(Frame::Refuse(refusal)) => sender::take_refusal(context, refusal, tail)?,
-        Some(Frame::Time { time_ms }) => context.links.clocks.hear(time_ms, context.queues.now),
+        Some(&Frame::Credit { consumed }) => sender::take_credit(context, consumed),
+        Some(&Frame::Refuse(refusal)) => sender::take_refusal(context, refusal, tail)?,
+        Some(&Frame::Time { time_ms }) => context.links.clocks.hear(time_ms, context.queues.now),
         Some(Frame::Ping) => context.session().due.pong = true,
-        Some(Frame::Goodbye { code }) => {
+        Some(&Frame::Goodbye { code }) => {
             lifecycle::fail(context.links, id, LinkError::from_code(code), context.queues.now);
             return Ok(());
         }
         // A frame of a later version is skipped.
         Some(Frame::Pong | Frame::Hello(_)) | None => {}
     }
-    context.finish_reading(frame.as_ref(), tail, payload.len() + FRAMING_BYTES);
+    context.finish_reading(frame, tail, payload.len() + FRAMING_BYTES);
     Ok(())
 }
 

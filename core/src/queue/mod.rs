@@ -96,7 +96,7 @@ use crate::Error;
 use crate::deadline::Deadline;
 use crate::feature::{self, full, require};
 use crate::format::queue::{PolicyRecord, QueueRecord};
-use crate::format::{section, take_record};
+use crate::format::{apply_record, section, take_record};
 use crate::ids::{LaneId, MessageKey};
 use crate::store::{Snapshot, Store};
 use crate::time::{Timeline, TimelineRecord};
@@ -159,13 +159,7 @@ impl<'a> Queues<'a> {
     /// Takes one record of the queue layer off the front of `bytes`, and hands it to its part.
     pub fn replay(&mut self, kind: u8, bytes: &mut &[u8]) -> Result<(), Error> {
         match kind {
-            section::QUEUE => match take_record(bytes)? {
-                QueueRecord::Timeline(record) => self.timeline.record = record,
-                QueueRecord::Node { name, next_queue } => self.catalogue.restore(name, next_queue),
-                QueueRecord::Defined(definition) => self.catalogue.define(&definition)?,
-                QueueRecord::Deleted { queue } => self.catalogue.forget(queue),
-                record => self.producers.replay(&record),
-            },
+            section::QUEUE => apply_record(bytes, |record| self.apply(record))?,
             section::POLICY => self.replay_policy(bytes)?,
             section::TRANSACTION => {
                 let (transactions, dedup) = self.optional.transaction_parts()?;
@@ -176,6 +170,17 @@ impl<'a> Queues<'a> {
                 dedup.apply(&take_record(bytes)?, transactions)?;
             }
             _ => return Err(Error::BadRecord),
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, record: &QueueRecord) -> Result<(), Error> {
+        match record {
+            QueueRecord::Timeline(record) => self.timeline.record = *record,
+            QueueRecord::Node { name, next_queue } => self.catalogue.restore(name, *next_queue),
+            QueueRecord::Defined(definition) => self.catalogue.define(definition)?,
+            QueueRecord::Deleted { queue } => self.catalogue.forget(*queue),
+            _ => self.producers.replay(record),
         }
         Ok(())
     }

@@ -31,7 +31,7 @@ use super::{Replay, Store};
 use crate::feature::require;
 use crate::format::segment::Header;
 use crate::format::store::StoreRecord;
-use crate::format::{self, are_counts, section, take_record};
+use crate::format::{self, apply_record, are_counts, section, take_record};
 use crate::{Entropy, Error, SegmentId};
 
 /// What recovery found, which the rest of the mount needs to know.
@@ -242,7 +242,7 @@ impl Recovery<'_, '_> {
             bytes = rest;
             let manifest = &mut self.store.segments.manifest;
             let result = match kind {
-                section::STORE => self.apply(&take_record(&mut bytes)?),
+                section::STORE => apply_record(&mut bytes, |record| self.apply(record)),
                 section::ACCOUNT => require(&mut manifest.accounts)?
                     .apply(&take_record(&mut bytes)?, &mut manifest.lanes),
                 _ => self.layers.replay(kind, &mut bytes),
