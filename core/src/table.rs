@@ -69,15 +69,22 @@ impl<'a, T: Keyed> Table<'a, T> {
     /// The position of a row that has `key`.
     #[inline]
     pub fn index_of(&self, key: T::Key) -> Option<usize> {
-        let has_key = |at: usize| self.get(at).is_some_and(|row| row.key() == key);
-        if !has_key(self.recent.get()) {
-            let at = self.position(key);
-            if !has_key(at) {
-                return None;
+        self.search(key).ok()
+    }
+
+    /// The position of a row that has `key`, or as the error where such a row would go.
+    #[inline]
+    fn search(&self, key: T::Key) -> Result<usize, usize> {
+        let rows: &[T] = self;
+        let mut at = self.recent.get();
+        if rows.get(at).is_none_or(|row| row.key() != key) {
+            at = self.position(key);
+            if rows.get(at).is_none_or(|row| row.key() != key) {
+                return Err(at);
             }
             self.recent.set(at);
         }
-        Some(self.recent.get())
+        Ok(at)
     }
 
     /// Has the next search try this position first.
@@ -87,9 +94,9 @@ impl<'a, T: Keyed> Table<'a, T> {
 
     /// Adds `row`, or replaces the row that has its key.
     pub fn put(&mut self, row: T) -> Result<(), Error> {
-        match self.find_mut(row.key()) {
-            Some(old) => *old = row,
-            None => self.insert(self.position(row.key()), row)?,
+        match self.search(row.key()) {
+            Ok(at) => self.slots[at] = row,
+            Err(at) => self.insert(at, row)?,
         }
         Ok(())
     }
@@ -97,10 +104,9 @@ impl<'a, T: Keyed> Table<'a, T> {
     /// The row with this key, which `new` makes if there is none.
     #[inline]
     pub fn find_or_put(&mut self, key: T::Key, new: impl FnOnce() -> T) -> Result<&mut T, Error> {
-        let at = match self.index_of(key) {
-            Some(at) => at,
-            None => {
-                let at = self.position(key);
+        let at = match self.search(key) {
+            Ok(at) => at,
+            Err(at) => {
                 self.insert(at, new())?;
                 at
             }
@@ -116,14 +122,14 @@ impl<'a, T: Keyed> Table<'a, T> {
             return Err(Error::Limit(T::LIMIT));
         }
         self.length += 1;
-        for slot in &mut self[at..] {
+        for slot in &mut self.slots[at..self.length] {
             mem::swap(slot, &mut row);
         }
         Ok(())
     }
 
     pub fn remove_at(&mut self, at: usize) {
-        if let [earlier @ .., last] = &mut self[at..] {
+        if let [earlier @ .., last] = &mut self.slots[at..self.length] {
             for slot in earlier.iter_mut().rev() {
                 mem::swap(slot, last);
             }
