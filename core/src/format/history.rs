@@ -145,7 +145,7 @@ impl<'b> Head<'b> {
     /// Takes a head off the front of `bytes`.
     pub fn take(bytes: &mut &'b [u8]) -> Result<Self, Error> {
         let stored: StoredHead = decode(bytes).ok_or(Error::Malformed(Encoding::Samples))?;
-        let unit = 1000_i64.pow((stored.kind >> kind::BITS).into());
+        let unit = 1000_u64.pow((stored.kind >> kind::BITS).into()).cast_signed();
         let from = unzigzag(stored.from).wrapping_mul(unit);
         let to = from.wrapping_add(stored.span.cast_signed().wrapping_mul(unit));
         let (boot, source, path) = stored.rest.unwrap_or_default();

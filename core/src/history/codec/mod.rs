@@ -69,7 +69,7 @@ impl<'m> Model<'m> {
             quality: 0,
             quality_varies: BitModel::leaning(3, 4),
             quality_changes: [BitModel::leaning(10, 0), BitModel::EVEN],
-            qualities: Numbers::new(),
+            qualities: Numbers::NEW,
             kind: kind::FLOAT,
             same_kind: [BitModel::leaning(85, 1); 2],
             kinds: [BitModel::EVEN; 8],

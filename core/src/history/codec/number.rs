@@ -35,11 +35,11 @@ pub(super) struct Numbers {
 }
 
 impl Numbers {
-    pub fn new() -> Self {
+    pub const NEW: Self = {
         let mut eights = [BitModel::leaning(35, 0); 8];
         eights[1] = BitModel::leaning(10, 0);
         Self { eights, within: [[BitModel::EVEN; 8]; 3], negative: BitModel::EVEN }
-    }
+    };
 
     pub fn unsigned(&mut self, coder: &mut impl Coder, value: u64) -> u64 {
         let length = bit_length(value).min(63);
@@ -104,7 +104,7 @@ impl Residuals {
         Self {
             zero: [[BitModel::leaning(40, 0); 16], [BitModel::leaning(4, 2); 16]],
             negative: [BitModel::leaning(50, 4); 16],
-            first: Numbers::new(),
+            first: Numbers::NEW,
             longer: [BitModel::leaning(50, 3); 4],
             further: [[[BitModel::leaning(52, 4); STEPS], [BitModel::leaning(35, 4); STEPS]]; 4],
             second_bit: [

@@ -12,6 +12,15 @@ const SEEN: usize = 256;
 /// What bytes are expected to be like before any has been seen.
 const PRIMER: &[u8] = b"pressure_temperature.flow_rate,level=status value.count_total input \
     TANK1.PUMP2_SPEED-AIO CFLRHVG/0123456789 by_gwhzkxjd_min_max\xFF\xFF\xFF\xFF\xFF\xFF";
+/// What [`Text::holds`] starts as.
+const HOLDS: [[BitModel; 4]; 6] = [
+    [BitModel::leaning(20, 0); 4],
+    [BitModel::leaning(50, 0); 4],
+    [BitModel::leaning(65, 0); 4],
+    [BitModel::leaning(80, 1); 4],
+    [BitModel::leaning(88, 2); 4],
+    [BitModel::leaning(60, 0); 4],
+];
 
 pub(super) struct Text {
     /// Where the byte after each hash of three bytes was, or zero.
@@ -25,19 +34,7 @@ pub(super) struct Text {
 
 impl Text {
     pub fn new() -> Self {
-        Self {
-            seen: [0; SEEN],
-            holds: [
-                [BitModel::leaning(20, 0); 4],
-                [BitModel::leaning(50, 0); 4],
-                [BitModel::leaning(65, 0); 4],
-                [BitModel::leaning(80, 1); 4],
-                [BitModel::leaning(88, 2); 4],
-                [BitModel::leaning(60, 0); 4],
-            ],
-            bytes: [BitModel::EVEN; 256],
-            primed: false,
-        }
+        Self { seen: [0; SEEN], holds: HOLDS, bytes: [BitModel::EVEN; 256], primed: false }
     }
 
     fn prime(&mut self) {

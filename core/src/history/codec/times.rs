@@ -44,8 +44,8 @@ impl Times {
             },
             is_part: BitModel::EVEN,
             present: [BitModel::leaning(75, 0); 4],
-            counts: Numbers::new(),
-            starts: Numbers::new(),
+            counts: Numbers::NEW,
+            starts: Numbers::NEW,
             predictors: [BitModel::EVEN; PREDICTORS],
             residuals: Residuals::new(),
         }

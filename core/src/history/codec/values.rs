@@ -101,22 +101,22 @@ impl Values {
             rounded: BitModel::leaning(20, 0),
             digits: [BitModel::EVEN; 16],
             stepped: BitModel::leaning(15, 0),
-            steps: Numbers::new(),
+            steps: Numbers::NEW,
             predictors: [BitModel::EVEN; PREDICTORS],
             corrected: BitModel::leaning(15, 0),
-            firsts: Numbers::new(),
+            firsts: Numbers::NEW,
             repeated: [BitModel::leaning(30, 0); 16],
             recent: Recent {
                 values: [0; RECENT],
                 newest: 0,
                 found: [BitModel::leaning(15, 0); 16],
-                ranks: Numbers::new(),
+                ranks: Numbers::NEW,
             },
             residuals: [Residuals::new(); 2],
             other_decade: [BitModel::leaning(20, 0); 2],
-            decades: Numbers::new(),
+            decades: Numbers::NEW,
             exact: [BitModel::leaning(70, 0); 2],
-            corrections: Numbers::new(),
+            corrections: Numbers::NEW,
         }
     }
 
@@ -233,14 +233,15 @@ impl Values {
         let scale = run.plan.scale;
         let expected = scale.spare_digits(guess);
         let mut zeros = scale.spare_digits(integer);
-        while integer % 10_i64.pow(zeros) != 0 {
+        while !integer.unsigned_abs().is_multiple_of(10_u64.pow(zeros)) {
             zeros -= 1;
         }
         let is_near = run.errors.mean >> 3 < guess.unsigned_abs();
         let moved = i64::from(zeros) - i64::from(expected);
         let other = coder.bit(&mut self.other_decade[usize::from(is_near)], moved != 0);
         let moved = if other { self.decades.signed(coder, moved) } else { 0 };
-        let unit = 10_i64.pow(moved.wrapping_add(expected.into()).clamp(0, 18) as u32);
+        let unit =
+            10_u64.pow(moved.wrapping_add(expected.into()).clamp(0, 18) as u32).cast_signed();
         let guess = guess.wrapping_add(unit / 2).div_euclid(unit);
         let mean = run.errors.mean;
         // A value of fewer digits than were expected is near zero, wherever the guess was.
