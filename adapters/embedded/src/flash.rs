@@ -268,15 +268,20 @@ impl<'a, F: NorFlash> FlashStorage<'a, F> {
 
     fn tag(&self, (kind, number): KindAndNumber, sequence: u32) -> [u8; UNIT_BYTES_MAX] {
         let mut tag = [0; UNIT_BYTES_MAX];
-        tag[..4].copy_from_slice(&[MAGIC[0], MAGIC[1], FORMAT_VERSION, kind]);
-        tag[4..8].copy_from_slice(&number.to_le_bytes());
-        tag[8..12].copy_from_slice(&sequence.to_le_bytes());
-        tag[12..16].copy_from_slice(&self.slot_bytes.to_le_bytes());
-        tag[16..18].copy_from_slice(&(self.slots.len() as u16).to_le_bytes());
-        tag[18..20].copy_from_slice(&[F::WRITE_SIZE as u8, (F::ERASE_SIZE / 1024) as u8]);
-        let crc = CRC.checksum(&tag[..20]);
-        tag[20..24].copy_from_slice(&crc.to_le_bytes());
+        let (words, _) = tag.as_chunks_mut();
+        words[0] = [MAGIC[0], MAGIC[1], FORMAT_VERSION, kind];
+        words[1] = number.to_le_bytes();
+        words[2] = sequence.to_le_bytes();
+        words[3] = self.slot_bytes.to_le_bytes();
+        words[4] = self.shape();
+        words[5] = CRC.checksum(words[..5].as_flattened()).to_le_bytes();
         tag
+    }
+
+    /// The number of slots, the write unit and the erase block's KiB, as each tag has them.
+    fn shape(&self) -> [u8; 4] {
+        let [low, high] = (self.slots.len() as u16).to_le_bytes();
+        [low, high, F::WRITE_SIZE as u8, (F::ERASE_SIZE / 1024) as u8]
     }
 
     /// The segment and the sequence number that the tag at `address` gives, if there is one.
@@ -285,12 +290,12 @@ impl<'a, F: NorFlash> FlashStorage<'a, F> {
         if !self.read_unless_lost(address, &mut tag)? || !repair(&mut tag) {
             return Ok(None);
         }
-        let word = |at: usize| u32::from_le_bytes([tag[at], tag[at + 1], tag[at + 2], tag[at + 3]]);
-        let id = (tag[3], word(4));
-        let sequence = word(8);
+        let (words, _) = tag.as_chunks();
+        let id = (tag[3], u32::from_le_bytes(words[1]));
+        let sequence = u32::from_le_bytes(words[2]);
         if tag[2] != FORMAT_VERSION {
             Err(FlashError::NewerVersion)
-        } else if tag[12..20] != self.tag(id, sequence)[12..20] {
+        } else if words[3] != self.slot_bytes.to_le_bytes() || words[4] != self.shape() {
             Err(FlashError::OtherGeometry)
         } else {
             Ok(Some((id, sequence)))
@@ -408,11 +413,12 @@ impl<F: NorFlash> Storage for FlashStorage<'_, F> {
 
     fn next_segment(&mut self, after: Option<SegmentId>) -> Option<SegmentId> {
         let after = after.map_or(Some((0, u32::MAX)), kind_and_number)?;
-        self.slots
-            .iter()
-            .map(|segment| segment.id)
-            .filter(|id| *id > after)
-            .min()
-            .and_then(segment_id)
+        let mut next = None;
+        for Segment { id, .. } in self.slots.iter() {
+            if *id > after && next.is_none_or(|next| *id < next) {
+                next = Some(*id);
+            }
+        }
+        segment_id(next?)
     }
 }

@@ -24,7 +24,7 @@ const MESSAGE_BYTES: usize = 1024;
 
 /// Names the hub as the destination of samples.
 pub(crate) fn configure(config: &mut Config<'static>) {
-    let destinations = lend!(1, Forward);
+    lend! { destinations: [Forward; 1], }
     let hub = &mut destinations[0];
     hub.to = node(HUB);
     hub.interval_ms = Some(INTERVAL_MS);
@@ -35,9 +35,16 @@ pub(crate) fn configure(config: &mut Config<'static>) {
 /// Adds history's memory. A message holds as many samples as there are rows, so more rows compress
 /// better.
 pub(crate) fn lend_memory(memory: &mut Memory<'static>) {
-    memory.history.batch = Batch::new(lend!(256, Row), lend!(16, Series), lend!(256, u8));
-    memory.history.buffer = lend!(MESSAGE_BYTES, u8);
-    memory.history.destinations = lend!(2, Destination);
+    lend! {
+        rows: [Row; 256],
+        series: [Series; 16],
+        text: [u8; 256],
+        buffer: [u8; MESSAGE_BYTES],
+        destinations: [Destination; 2],
+    }
+    memory.history.batch = Batch::new(rows, series, text);
+    memory.history.buffer = buffer;
+    memory.history.destinations = destinations;
 }
 
 /// Runs the appliance, with its readings as samples.

@@ -12,7 +12,13 @@ static WAKERS: Mutex<RefCell<[Option<Waker>; 2]>> = Mutex::new(RefCell::new([Non
 
 /// Called by every interrupt handler.
 pub(crate) fn wake_tasks() {
-    with(|section| WAKERS.borrow(section).take()).into_iter().flatten().for_each(Waker::wake);
+    with(|section| {
+        for slot in WAKERS.borrow_ref_mut(section).iter_mut() {
+            if let Some(waker) = slot.take() {
+                waker.wake();
+            }
+        }
+    });
 }
 
 /// Sleeps until the next interrupt, which is at most a millisecond away. `task` is 0 or 1.

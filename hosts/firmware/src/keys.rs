@@ -9,7 +9,7 @@ use crate::{GATEWAY, board, fill, lend, node};
 #[inline(never)]
 pub(crate) fn provide(settings: &mut Settings<'static>) {
     let [own, gateway] = board::keys();
-    let trusted = lend!(1, Trusted);
+    lend! { trusted: [Trusted<'static>; 1], }
     trusted[0].name = node(GATEWAY);
     trusted[0].key = PublicKey(gateway);
     let own = cortex_m::singleton!(: PrivateKey = PrivateKey::from_bytes(&own)).unwrap();

@@ -53,28 +53,30 @@ const LINE_BYTES: usize = cfg_select! {
 
 const HISTORY: usize = cfg!(feature = "history") as usize;
 
-/// A static array of `$count` of `$row`, to be lent for good. Each use may run only once.
+/// Binds each name to a static array of its rows, to be lent for good. Each use may run only once.
 macro_rules! lend {
-    ($count:expr, $row:ty) => {
-        fill(cortex_m::singleton!(: [MaybeUninit<$row>; $count] = [const { MaybeUninit::uninit() }; _]).unwrap())
+    ($($name:ident: [$row:ty; $count:expr],)*) => {
+        let ($($name,)*) = {
+            struct Arrays {
+                $($name: [MaybeUninit<$row>; $count],)*
+            }
+            let arrays = cortex_m::singleton!(: MaybeUninit<Arrays> = MaybeUninit::uninit()).unwrap();
+            // SAFETY: every field is an array of `MaybeUninit`, which needs no initial value.
+            let arrays = unsafe { arrays.assume_init_mut() };
+            ($(fill(&mut arrays.$name),)*)
+        };
     };
 }
 
 #[cfg(any(feature = "history", feature = "keys"))]
 use lend;
 
-/// A [`Memory`] with static tables of these rows. One static for all of them takes less code than
-/// `lend!` for each. It may run only once.
+/// A [`Memory`] with static tables of these rows. It may run only once.
 macro_rules! static_memory {
     ($($field:ident: [$row:ty; $count:expr],)*) => {{
-        struct Tables {
-            $($field: [MaybeUninit<$row>; $count],)*
-        }
-        let tables = cortex_m::singleton!(: MaybeUninit<Tables> = MaybeUninit::uninit()).unwrap();
-        // SAFETY: every field is an array of `MaybeUninit`, which needs no initial value.
-        let tables = unsafe { tables.assume_init_mut() };
+        lend! { $($field: [$row; $count],)* }
         let mut memory = Memory::default();
-        $(memory.$field = fill(&mut tables.$field);)*
+        $(memory.$field = $field;)*
         memory
     }};
 }
@@ -146,10 +148,15 @@ impl Appliance {
     // Mounting takes several KiB of stack, which must not stay under the main loop.
     #[inline(never)]
     pub fn new(flash: board::Flash, uart: board::Uart) -> Self {
-        let storage = unwrap!(FlashStorage::new(flash, lend!(SEGMENTS, Segment)));
+        lend! {
+            segments: [Segment; SEGMENTS],
+            routes: [Route; 1],
+            input: [u8; LINE_BYTES],
+            output: [u8; LINE_BYTES],
+        }
+        let storage = unwrap!(FlashStorage::new(flash, segments));
         let storage = cortex_m::singleton!(: FlashStorage<board::Flash> = storage).unwrap();
         // With no `to`, the route is for every node.
-        let routes = lend!(1, Route);
         routes[0].via = node(GATEWAY);
         let mut config = Config::default();
         config.name = Some(node(NAME));
@@ -158,7 +165,6 @@ impl Appliance {
         history::configure(&mut config);
         #[cfg(feature = "keys")]
         keys::provide(&mut config.keys);
-        let (input, output) = lend!(2 * LINE_BYTES, u8).split_at_mut(LINE_BYTES);
         let mounted =
             cortex_m::singleton!(: MaybeUninit<Result<Node, Error>> = MaybeUninit::uninit())
                 .unwrap();
