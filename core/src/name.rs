@@ -50,6 +50,11 @@ impl NodeName {
         &self.0
     }
 
+    /// The name that `text` spells, or the empty name if it spells none.
+    pub(crate) fn or_empty(text: &str) -> Self {
+        text.parse().unwrap_or_default()
+    }
+
     /// Whether the text is a name in the form that is kept.
     pub(crate) fn is_canonical(text: &str) -> bool {
         text.parse::<Self>().is_ok_and(|name| name.as_str() == text)
@@ -69,10 +74,11 @@ impl FromStr for NodeName {
             rest => (&[][..], rest),
         };
         let legal = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
-        let mut parts = rest.split(|byte| *byte == b'.');
-        let mut part =
-            || parts.next().is_some_and(|part| !part.is_empty() && part.iter().all(legal));
-        if !(part() && part()) || parts.next().is_some() || rest.len() > SITE_AND_SERVICE_BYTES_MAX
+        let is_part = |part: &[u8]| !part.is_empty() && part.iter().all(legal);
+        let dot = rest.iter().position(|byte| *byte == b'.').ok_or(NameError::Node)?;
+        if !is_part(&rest[..dot])
+            || !is_part(&rest[dot + 1..])
+            || rest.len() > SITE_AND_SERVICE_BYTES_MAX
         {
             return Err(NameError::Node);
         }
@@ -96,7 +102,7 @@ impl QueueName {
 
     /// The node's own queue of messages that could not be delivered: `system$;deadletter`.
     pub fn dead_letters() -> Self {
-        Self(DEAD_LETTERS.try_into().unwrap_or_default())
+        Self::unchecked(DEAD_LETTERS).unwrap_or_default()
     }
 
     /// A name that was checked before it was stored, or that a peer will only have looked up.

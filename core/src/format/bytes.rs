@@ -32,7 +32,10 @@ impl<'b> Writer<'b> {
     #[inline]
     pub fn value(&mut self, value: &impl Serialize) {
         let rest = Writer { out: self.out, length: self.length };
-        self.length = postcard::serialize_with_flavor(value, rest).expect("no write fails");
+        match postcard::serialize_with_flavor(value, rest) {
+            Ok(length) => self.length = length,
+            Err(_) => unreachable!("no write fails"),
+        }
     }
 }
 

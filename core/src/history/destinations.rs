@@ -22,7 +22,7 @@ impl<'a> Destinations<'a> {
     }
 
     pub fn restore(&mut self, id: u32, name: &str) -> Result<(), Error> {
-        self.0.put(Destination::new(id, name.parse().unwrap_or_default(), Progress::default()))
+        self.0.put(Destination::new(id, NodeName::or_empty(name), Progress::default()))
     }
 
     pub fn remove(&mut self, id: u32) {

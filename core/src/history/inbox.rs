@@ -47,7 +47,7 @@ impl Position {
 
     /// Whether all that is before `other` is before this.
     pub fn has_reached(&self, other: &Self) -> bool {
-        self.min(*other) == *other
+        self.0[WRITTEN] >= other.0[WRITTEN] && self.0[ARRIVED] >= other.0[ARRIVED]
     }
 
     pub(super) fn min(self, Self([written, arrived]): Self) -> Self {

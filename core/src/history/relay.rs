@@ -54,7 +54,7 @@ fn pass_on(
     port: &mut impl Port,
 ) -> Result<(), Error> {
     let to = &settings.to;
-    let sender: NodeName = port.sender(message)?.parse().unwrap_or_default();
+    let sender = NodeName::or_empty(port.sender(message)?);
     let sender = sender.as_str();
     let mut start = [0; HEAD_BYTES_MAX];
     let mut path = [0; 4 * PATH_MAX];

@@ -271,7 +271,7 @@ impl<'a> Peers<'a> {
 
     /// The row with this id, which is added under `name` if there is none.
     pub(super) fn restore(&mut self, id: PeerId, name: &str) -> Result<&mut Peer, Error> {
-        self.table.find_or_put(id, || Peer::new(id, name.parse().unwrap_or_default()))
+        self.table.find_or_put(id, || Peer::new(id, NodeName::or_empty(name)))
     }
 
     /// The peer to hand messages for `node` to, if any way is known. That is the first of: the

@@ -9,7 +9,7 @@ use crate::feature::{files, full, history, hub, require};
 use crate::link::{self, Links, routing};
 use crate::queue::{self, Queues};
 use crate::store::{self, Store, StoreMemory};
-use crate::{Clock, Entropy, Error, Event, PeerHealth, Storage};
+use crate::{Clock, Entropy, Error, Event, NodeName, PeerHealth, Storage};
 
 /// The name of a new store whose host gives it none.
 const DEFAULT_NAME: &str = "LOCAL.NODE";
@@ -36,12 +36,16 @@ fn assemble_store<'a>(storage: &'a mut dyn Storage, memory: &mut Memory<'a>) -> 
 fn assemble_queues<'a>(memory: &mut Memory<'a>) -> Queues<'a> {
     let extra = &mut memory.full;
     Queues::new(
-        queue::Catalogue::new(take(&mut memory.queues), full::Part::new(Default::default)),
+        queue::Catalogue::new(
+            take(&mut memory.queues),
+            hub::Part::new(|| queue::NameCache),
+            full::Part::new(Default::default),
+        ),
         queue::Producers::new(
             take(&mut memory.producers),
             hub::Part::new(queue::Eviction::default),
         ),
-        queue::Leases::new(take(&mut memory.leases)),
+        queue::Leases::new(take(&mut memory.leases), full::Part::new(queue::Blaming::default)),
         queue::OptionalParts {
             attempts: full::Part::new(|| queue::Attempts::new(take(&mut extra.attempts))),
             reach: full::Part::new(Default::default),
@@ -163,9 +167,7 @@ impl<'a> Node<'a> {
                 return Err(Error::OtherName);
             }
             Some(name) => stored.clone_from(name),
-            None if stored.as_str().is_empty() => {
-                *stored = DEFAULT_NAME.parse().unwrap_or_default()
-            }
+            None if stored.as_str().is_empty() => *stored = NodeName::or_empty(DEFAULT_NAME),
             None => {}
         }
         Ok(())
@@ -203,7 +205,7 @@ mod tests {
     use crate::testing::node::*;
     use crate::testing::peer::{FakePeer, Profile};
     use crate::testing::{RamStorage, commit, mount_store, name, rows};
-    use crate::{BANDWIDTH_MIN, Limit, NodeName, Quota};
+    use crate::{BANDWIDTH_MIN, Limit, Quota};
 
     /// What a mount gives for a setting or a store that needs the `full` feature.
     const NEEDS_FULL: Option<Error> =

@@ -8,7 +8,7 @@
 use super::Usage;
 use super::settings::{QueueOptions, Settings};
 use crate::checksum::mix;
-use crate::feature::full;
+use crate::feature::{full, hub};
 use crate::format::queue::{Definition, PolicyRecord, QueueRecord};
 use crate::ids::{LaneId, QueueId};
 use crate::name::{HISTORY, Target, path_hash, queue_number};
@@ -38,7 +38,7 @@ pub struct Queue {
     pub(super) is_lqs_stale: bool,
     /// The queue's `Lqs` file changed it at this mount, and that has not been reported.
     pub(super) is_edited: bool,
-    /// The rows double as the buckets of a hash table of names. These are the positions at which
+    /// The rows double as the buckets of the [`NameCache`]. These are the positions at which
     /// the queues that hash to this row were last found, the latest first.
     hints: [u16; 8],
 }
@@ -150,6 +150,31 @@ impl Policies {
     }
 }
 
+/// Spares a node that has many queues from going through them all to find a name.
+pub(crate) struct NameCache;
+
+impl NameCache {
+    /// The position of the queue for `target`, which is remembered for the next time.
+    fn find(&self, queues: &mut [Queue], target: Target) -> Option<usize> {
+        let hash = path_hash(target.queue);
+        // A power of two, so that a queue's bucket seldom changes as others are added.
+        let buckets = 1 << queues.len().checked_ilog2()?;
+        let bucket = mix(path_hash(target.node), hash) as usize % buckets;
+        let hinted = queues[bucket].hints.map(usize::from);
+        let is_wanted =
+            |at: &usize| queues.get(*at).is_some_and(|row| row.hash == hash && row.is(target));
+        if let Some(at) = hinted.into_iter().find(is_wanted) {
+            return Some(at);
+        }
+        let at = (0..queues.len()).find(is_wanted)?;
+        let mut newer = at as u16;
+        for hint in &mut queues[bucket].hints {
+            newer = core::mem::replace(hint, newer);
+        }
+        Some(at)
+    }
+}
+
 pub(crate) struct Catalogue<'a> {
     /// The name of this node.
     pub node_name: NodeName,
@@ -160,11 +185,16 @@ pub(crate) struct Catalogue<'a> {
     /// The position of the queue that was last looked up.
     recent: usize,
     history: Option<QueueId>,
+    name_cache: Option<hub::Part<NameCache>>,
     policies: Option<full::Part<Policies>>,
 }
 
 impl<'a> Catalogue<'a> {
-    pub fn new(rows: &'a mut [Queue], policies: Option<full::Part<Policies>>) -> Self {
+    pub fn new(
+        rows: &'a mut [Queue],
+        name_cache: Option<hub::Part<NameCache>>,
+        policies: Option<full::Part<Policies>>,
+    ) -> Self {
         Self {
             node_name: NodeName::default(),
             is_lqs_stale: true,
@@ -172,6 +202,7 @@ impl<'a> Catalogue<'a> {
             next_id: QueueId::FIRST_ORDINARY,
             recent: 0,
             history: None,
+            name_cache,
             policies,
         }
     }
@@ -249,22 +280,10 @@ impl<'a> Catalogue<'a> {
             let queue = &self.queues[at];
             return (!queue.is_outgoing() && !queue.is_history()).then_some(at);
         }
-        let hash = path_hash(target.queue);
-        // A power of two, so that a queue's bucket seldom changes as others are added.
-        let buckets = 1 << self.queues.len().checked_ilog2()?;
-        let bucket = mix(path_hash(target.node), hash) as usize % buckets;
-        let hinted = self.queues[bucket].hints.map(usize::from);
-        let is_it =
-            |at: &usize| self.queues.get(*at).is_some_and(|row| row.hash == hash && row.is(target));
-        if let Some(at) = hinted.into_iter().find(is_it) {
-            return Some(at);
+        match &self.name_cache {
+            Some(cache) => cache.find(&mut self.queues, target),
+            None => self.queues.iter().position(|queue| queue.is(target)),
         }
-        let at = (0..self.queues.len()).find(is_it)?;
-        let mut newer = at as u16;
-        for hint in &mut self.queues[bucket].hints {
-            newer = core::mem::replace(hint, newer);
-        }
-        Some(at)
     }
 
     /// Stages a new queue.
@@ -451,7 +470,7 @@ impl<'a> Catalogue<'a> {
     }
 
     pub(super) fn restore(&mut self, node_name: &str, next_id: QueueId) {
-        self.node_name = node_name.parse().unwrap_or_default();
+        self.node_name = NodeName::or_empty(node_name);
         self.next_id = next_id;
     }
 
@@ -463,7 +482,7 @@ impl<'a> Catalogue<'a> {
             definition.label.try_into().map_err(|_| Error::Invalid(Argument::QueueLabel))?;
         let queue = self.queues.find_or_put(id, || Queue::new(id))?;
         queue.hash = path_hash(definition.name);
-        queue.node = definition.node.parse().unwrap_or_default();
+        queue.node = NodeName::or_empty(definition.node);
         queue.name = name;
         queue.settings.label = label;
         queue.settings.quota_bytes = definition.quota_bytes;
@@ -512,7 +531,7 @@ mod tests {
 
     #[test]
     fn every_queue_is_found_in_any_letter_case_as_others_come_and_go() {
-        let mut catalogue = Catalogue::new(rows(200), None);
+        let mut catalogue = Catalogue::new(rows(200), hub::Part::new(|| NameCache), None);
         let name = |number: u32| std::format!("Queue{number}");
         for number in 2..200 {
             let name = &name(number);
@@ -536,7 +555,7 @@ mod tests {
     fn an_id_is_never_given_again_and_a_setting_that_the_build_lacks_is_refused() {
         let mut storage = RamStorage::default();
         let mut store = mount_store(&mut storage);
-        let mut catalogue = Catalogue::new(rows(2), None);
+        let mut catalogue = Catalogue::new(rows(2), None, None);
         let plain = QueueOptions::default();
         let first = catalogue.create(&mut store, local("a"), &plain).unwrap();
         assert_eq!(catalogue.create(&mut store, local("A"), &plain), Err(Error::QueueExists));

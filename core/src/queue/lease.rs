@@ -9,6 +9,7 @@ use core::cmp::Reverse;
 
 use super::{Consumer, MessageId, Receipt};
 use crate::deadline::Deadline;
+use crate::feature::full;
 use crate::ids::{MessageKey, QueueId};
 use crate::store::{Footprint, Location};
 use crate::{Error, Limit, Priority};
@@ -115,6 +116,36 @@ impl Lease {
     }
 }
 
+/// Decides which of the leases that fail together is to blame, for a node that limits deliveries.
+#[derive(Default)]
+pub(crate) struct Blaming {
+    /// Among the leases that failed together most lately, the slot of the first. It is `None` once
+    /// all failures have been counted.
+    first_failed: Option<usize>,
+}
+
+impl Blaming {
+    /// Takes note of a lease that has failed. If others of its consumer and queue have just failed
+    /// too, only the first of them all keeps any blame.
+    fn note_failure(&mut self, slots: &mut [Lease], slot: usize) {
+        let Some(other_slot) = self.first_failed.replace(slot) else { return };
+        let lease = &slots[slot];
+        let other = &slots[other_slot];
+        let failed_together = other_slot != slot
+            && other.state == LeaseState::Failed
+            && other.consumer == lease.consumer
+            && other.queue() == lease.queue();
+        if failed_together {
+            let is_other_first = other.order() <= lease.order();
+            let [first, later] =
+                if is_other_first { [other_slot, slot] } else { [slot, other_slot] };
+            slots[first].blame = Blame::First.min(slots[first].blame);
+            slots[later].blame = Blame::None;
+            self.first_failed = Some(first);
+        }
+    }
+}
+
 pub(crate) struct Leases<'a> {
     slots: &'a mut [Lease],
     /// The slots from here on are free, and are not on the list of free slots.
@@ -123,20 +154,20 @@ pub(crate) struct Leases<'a> {
     first_free: usize,
     /// No lease ends sooner.
     deadline: Deadline,
-    /// Among the leases that failed together most lately, the slot of the first. It is `None` once
-    /// all failures have been counted.
-    last_failed: Option<usize>,
+    has_failures: bool,
+    blaming: Option<full::Part<Blaming>>,
 }
 
 impl<'a> Leases<'a> {
-    pub fn new(slots: &'a mut [Lease]) -> Self {
+    pub fn new(slots: &'a mut [Lease], blaming: Option<full::Part<Blaming>>) -> Self {
         Self {
             slots,
             used: 0,
             count: 0,
             first_free: 0,
             deadline: Deadline::NEVER,
-            last_failed: None,
+            has_failures: false,
+            blaming,
         }
     }
 
@@ -228,33 +259,21 @@ impl<'a> Leases<'a> {
         self.fail(slot);
     }
 
-    /// Marks a lease as failed. If others of its consumer and queue have just failed too, only the
-    /// first of them all keeps any blame.
+    /// Marks a lease as failed.
     pub(super) fn fail(&mut self, slot: usize) {
         let lease = &mut self.slots[slot];
         lease.state = LeaseState::Failed;
         lease.until = Deadline::NEVER;
-        let lease = &self.slots[slot];
-        let Some(other_slot) = self.last_failed.replace(slot) else { return };
-        let Some(other) = self.get(other_slot) else { return };
-        let failed_together = other_slot != slot
-            && other.state == LeaseState::Failed
-            && other.consumer == lease.consumer
-            && other.queue() == lease.queue();
-        if failed_together {
-            let is_other_first = other.order() <= lease.order();
-            let [first, later] =
-                if is_other_first { [other_slot, slot] } else { [slot, other_slot] };
-            self.slots[first].blame = Blame::First.min(self.slots[first].blame);
-            self.slots[later].blame = Blame::None;
-            self.last_failed = Some(first);
+        self.has_failures = true;
+        if let Some(blaming) = &mut self.blaming {
+            blaming.note_failure(self.slots, slot);
         }
     }
 
     /// Whether any lease has failed since [`Leases::failures_counted`].
     #[inline]
     pub(super) fn has_failures(&self) -> bool {
-        self.last_failed.is_some()
+        self.has_failures
     }
 
     /// The leases that have failed and are not yet counted, with their slots, from slot `from` on.
@@ -264,7 +283,10 @@ impl<'a> Leases<'a> {
     }
 
     pub(super) fn failures_counted(&mut self) {
-        self.last_failed = None;
+        self.has_failures = false;
+        if let Some(blaming) = &mut self.blaming {
+            blaming.first_failed = None;
+        }
     }
 
     /// Calls `action` with the slot and the key of each lease that is chosen.
@@ -297,7 +319,7 @@ mod tests {
     #[test]
     fn a_slot_is_used_again_once_its_lease_ends() {
         let mut slots = [Lease::default(); 2];
-        let mut leases = Leases::new(&mut slots);
+        let mut leases = Leases::new(&mut slots, full::Part::new(Blaming::default));
         let first = grant(&mut leases, 1, Demand::Asked).unwrap();
         grant(&mut leases, 2, Demand::Asked).unwrap();
         assert_eq!(grant(&mut leases, 3, Demand::Asked), Err(Error::Limit(Limit::Leases)));
@@ -309,9 +331,10 @@ mod tests {
     }
 
     #[test]
+    #[cfg(feature = "full")]
     fn of_those_that_fail_together_only_the_first_in_the_queue_has_any_blame() {
         let mut slots = [Lease::default(); 3];
-        let mut leases = Leases::new(&mut slots);
+        let mut leases = Leases::new(&mut slots, full::Part::new(Blaming::default));
         for number in [7, 5, 6] {
             let slot = grant(&mut leases, number, Demand::Asked).unwrap();
             leases.put_back(slot, Return::Lapsed);
@@ -323,7 +346,7 @@ mod tests {
     #[test]
     fn a_transaction_keeps_its_lease_whatever_the_consumer_does() {
         let mut slots = [Lease::default(); 1];
-        let mut leases = Leases::new(&mut slots);
+        let mut leases = Leases::new(&mut slots, full::Part::new(Blaming::default));
         let slot = grant(&mut leases, 1, Demand::Prefetched).unwrap();
         leases.enlist(slot);
         leases.put_back(slot, Return::Released);

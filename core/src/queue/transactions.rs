@@ -409,7 +409,7 @@ mod tests {
         let mut storage = RamStorage::default();
         let mut store = mount_store(&mut storage);
         let mut transactions = Transactions::new(rows(1), rows(1));
-        let mut leases = Leases::new(&mut []);
+        let mut leases = Leases::new(&mut [], None);
         let first = transactions.begin(&mut store, Consumer(1)).unwrap();
         let full = transactions.begin(&mut store, Consumer(1));
         assert_eq!(full, Err(Error::Limit(Limit::Transactions)));

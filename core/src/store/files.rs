@@ -3,6 +3,7 @@
 use core::ops::{Deref, DerefMut};
 
 use crate::deadline::Deadline;
+use crate::feature::full;
 use crate::format::store::FileSummary;
 use crate::ids::{FileId, Pool};
 use crate::table::{Keyed, Table};
@@ -66,6 +67,9 @@ impl Keyed for File {
     }
 }
 
+/// Support for the files of journals and of express messages.
+struct SideFiles;
+
 /// Every message file, in the order of their ids.
 pub(super) struct Files<'a> {
     table: Table<'a, File>,
@@ -76,6 +80,7 @@ pub(super) struct Files<'a> {
     /// No file has an earlier deadline.
     pub deadline: Deadline,
     layout: u32,
+    side_files: Option<full::Part<SideFiles>>,
 }
 
 impl<'a> Files<'a> {
@@ -86,6 +91,7 @@ impl<'a> Files<'a> {
             salt: 0,
             deadline: Deadline::NEVER,
             layout: 1,
+            side_files: full::Part::new(|| SideFiles),
         }
     }
 
@@ -103,6 +109,9 @@ impl<'a> Files<'a> {
     }
 
     pub fn of_pool(&self, pool: Pool) -> &[File] {
+        if self.side_files.is_none() {
+            return if pool == Pool::Recoverable { self } else { &[] };
+        }
         let is_in_pool = |file: &File| file.id().pool() == pool;
         // Each send asks, and most stores have files of only one pool.
         if self.first().is_some_and(is_in_pool) && self.last().is_some_and(is_in_pool) {
@@ -153,7 +162,7 @@ impl DerefMut for Files<'_> {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "full"))]
 mod tests {
     use super::*;
 

@@ -148,7 +148,7 @@ impl Timeline {
         anchor: Option<u64>,
         peer_anchor: Option<u64>,
     ) -> Option<ClockChange> {
-        let step = if agree(anchor, self.noted) { None } else { anchor.zip(self.noted) };
+        let step = anchor.zip(self.noted).filter(|(new, old)| new.abs_diff(*old) > TOLERANCE_MS);
         if step.is_some() || agree(anchor, peer_anchor) || self.doubt_ends().is_due(now) {
             self.behind_until = Deadline::NEVER;
             self.record.leap_doubted_until = Deadline::NEVER;
