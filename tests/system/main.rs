@@ -1,10 +1,12 @@
 //! The `postroad` command and the Rust client, against real nodes on loopback.
 
+mod addresses;
 mod bad_input;
 #[cfg(unix)]
 mod compatibility;
 mod consumers;
 mod crowd;
+mod declared_queues;
 mod directory;
 mod forwarding;
 mod history;

@@ -19,10 +19,11 @@ The file may also have these tables:
 
 | Table | What it holds | Described in |
 |---|---|---|
-| `[peers]` | The address at which to dial each peer | [Using Postroad](using.md) |
+| `[peers]` | The address at which to dial each peer, or several to try in turn | [Using Postroad](using.md) |
 | `[routes]` | The peer through which to reach other nodes | [Using Postroad](using.md) |
 | `[keys]` | Each peer's public key | [Security](security.md) |
 | `[allow]` | What each peer may do | [Security](security.md) |
+| `[[queues]]` | The `name` of a queue to make at start-up if it is missing, with [its settings](#a-queues-settings) | [Using Postroad](using.md#declaring-queues) |
 | `[[forward]]` | A `DESTINATION_SERVICE` for history, with its own `FORWARDING_` settings | [History](history.md) |
 | `[[to_nats]]`, `[[from_nats]]` | A bridge | [NATS JetStream](nats.md) |
 ";
@@ -32,8 +33,9 @@ const QUEUE_INTRODUCTION: &str = "\
 
 Give a setting as a flag of `postroad queue create` or `postroad queue set`, or as a key of the JSON that
 [HTTP](http.md) takes for a queue. In JSON a duration is milliseconds, a size is bytes, and `none` is null.
+A `[[queues]]` of the configuration file takes the same keys, with values as the flags or JSON have them.
 
-| Flag | Key in JSON | Default | Meaning |
+| Flag | Key | Default | Meaning |
 |---|---|---|---|
 ";
 

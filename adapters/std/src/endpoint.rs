@@ -48,10 +48,19 @@ enum Kind {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint(Kind);
 
-/// Text that is not an [`Endpoint`].
+/// Why text is not an [`Endpoint`], or not [`Endpoints`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("'{0}' is not HOST:PORT, serial:PORT[@BAUD] or serial-tcp:HOST:PORT")]
-pub struct EndpointError(String);
+pub enum EndpointError {
+    /// The text has none of the spellings.
+    #[error("'{0}' is not HOST:PORT, serial:PORT[@BAUD] or serial-tcp:HOST:PORT")]
+    Unknown(String),
+    /// The text is not the one spelling that is allowed.
+    #[error("'{}' is not HOST:PORT", .0.escape_debug())]
+    NotTcp(String),
+    /// A list has this address twice.
+    #[error("{0} is given twice")]
+    Repeated(String),
+}
 
 impl FromStr for Endpoint {
     type Err = EndpointError;
@@ -70,7 +79,7 @@ impl FromStr for Endpoint {
         } else {
             host_and_port(text).map(Kind::Tcp)
         };
-        kind.map(Self).ok_or_else(|| EndpointError(text.to_owned()))
+        kind.map(Self).ok_or_else(|| EndpointError::Unknown(text.to_owned()))
     }
 }
 
@@ -131,9 +140,71 @@ impl Endpoint {
     }
 }
 
+/// One or more places to reach a peer, in the order of preference. Commas separate them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoints(Vec<Endpoint>);
+
+impl Endpoints {
+    /// Takes only a list of `HOST:PORT`, as [`Endpoint::tcp`] does.
+    pub fn tcp(text: &str) -> Result<Self, EndpointError> {
+        Self::read(text, |one| Endpoint::tcp(one).ok_or_else(|| EndpointError::NotTcp(one.into())))
+    }
+
+    fn read(
+        text: &str,
+        read_one: fn(&str) -> Result<Endpoint, EndpointError>,
+    ) -> Result<Self, EndpointError> {
+        let mut endpoints = Vec::new();
+        for one in text.split(',') {
+            let endpoint = read_one(one.trim())?;
+            if endpoints.contains(&endpoint) {
+                return Err(EndpointError::Repeated(endpoint.to_string()));
+            }
+            endpoints.push(endpoint);
+        }
+        Ok(Self(endpoints))
+    }
+
+    /// The endpoints, in their order.
+    pub fn iter(&self) -> impl Iterator<Item = &Endpoint> {
+        self.0.iter()
+    }
+}
+
+impl From<Endpoint> for Endpoints {
+    fn from(endpoint: Endpoint) -> Self {
+        Self(vec![endpoint])
+    }
+}
+
+impl FromStr for Endpoints {
+    type Err = EndpointError;
+
+    fn from_str(text: &str) -> Result<Self, EndpointError> {
+        Self::read(text, str::parse)
+    }
+}
+
+impl fmt::Display for Endpoints {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let texts: Vec<_> = self.iter().map(Endpoint::to_string).collect();
+        out.write_str(&texts.join(","))
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use super::Endpoint;
+    use super::{Endpoint, Endpoints};
+
+    #[test]
+    fn a_list_keeps_its_order_and_has_no_empty_or_repeated_address() {
+        let list: Endpoints = "b:1, [::1]:2,serial:COM3".parse().unwrap();
+        assert_eq!(list.to_string(), "b:1,[::1]:2,serial:COM3@115200");
+        for text in ["", "a:1,", ",a:1", "a:1,,b:1", "a:1,b", "a:1,b:1,a:1"] {
+            assert!(text.parse::<Endpoints>().is_err(), "{text}");
+        }
+        assert!(Endpoints::tcp("a:1,serial:COM3").is_err());
+    }
 
     #[test]
     fn reads_each_spelling_and_refuses_the_rest() {

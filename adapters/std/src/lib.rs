@@ -23,7 +23,7 @@ mod windows;
 pub use account::is_own_account;
 pub use clock::{SystemClock, system_random};
 pub use descriptors::claim_descriptors;
-pub use endpoint::{ByteStream, Endpoint, EndpointError, Opened, split_address};
+pub use endpoint::{ByteStream, Endpoint, EndpointError, Endpoints, Opened, split_address};
 pub use files::{
     FileStorage, Folder, FolderError, Hold, Preview, file_name, misnamed_queue_files,
     saved_queue_name, saved_queue_named, segment_named, sync_folder,

@@ -56,6 +56,13 @@ impl QueueOptions<'_> {
             Ok(())
         }
     }
+
+    /// Refuses any value that no queue can have, for a host that checks before it has a node.
+    #[doc(hidden)]
+    pub fn check_values(&self) -> Result<(), Error> {
+        self.check()?;
+        Settings::default().take_options(self, Guid([0; 2]))
+    }
 }
 
 pub(super) fn is_label(text: &str) -> bool {

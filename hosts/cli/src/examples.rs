@@ -13,6 +13,8 @@ const EXAMPLES: &[(&str, &[Example])] = &[
          "postroad serve --dir hub --name HQ.HUB --listen 0.0.0.0:7801"),
         ("Run a station that dials the hub and forwards its measurements",
          "postroad serve --name FIELD.WELL7 --peer HQ.HUB=hub.example.com:7801 --forward HQ.HUB"),
+        ("Dial the hub's standby whenever the hub gives no session",
+         "postroad serve --name FIELD.WELL7 --peer HQ.HUB=hub.example.com:7801,standby.example.com:7801"),
         ("Take the settings from a file, and override one",
          "postroad serve --config node.toml --set KEEP_ALIVE=1m"),
     ]),
@@ -110,6 +112,8 @@ const EXAMPLES: &[(&str, &[Example])] = &[
     ("peer invite", &[
         ("At the hub, invite a station",
          "postroad peer invite FIELD.WELL7 --address hub.example.com:7801 > well7.invitation"),
+        ("Invite a station that is to dial the standby too",
+         "postroad peer invite FIELD.WELL7 --address hub.example.com:7801,standby.example.com:7801"),
         ("Invite a shop that may send only to one queue",
          "postroad peer invite SHOP.LEEDS --address hub.example.com:7801 --allow send:orders"),
     ]),
@@ -234,6 +238,8 @@ const EXAMPLES: &[(&str, &[Example])] = &[
     ]),
     ("backup", &[
         ("Back up the node on this machine", "postroad backup backups/monday"),
+        ("Keep a standby's backup fresh, as from cron, copying only what changed",
+         "postroad backup standby --update --node hub.example.com:7801 --token-file hub.token --tls-cert hub.crt"),
     ]),
     ("restore", &[
         ("Make a new folder from a backup", "postroad restore backups/monday restored"),

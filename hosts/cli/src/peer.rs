@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use postroad_client::{Client, PeerInfo};
+use postroad_client::{Client, PeerAddress, PeerInfo};
 use postroad_core::access::PublicKey;
 use postroad_core::units::{UnitError, parse_duration};
 use postroad_core::{BANDWIDTH_MIN, NodeName};
@@ -32,9 +32,9 @@ enum Action {
     /// Print an invitation with which that node can pair with this one, once
     Invite {
         name: NodeName,
-        /// Where it is to dial this node
-        #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port)]
-        address: String,
+        /// Where it is to dial this node; several addresses, with commas between, are tried in turn
+        #[arg(long, required = true, value_name = "HOST:PORT", value_delimiter = ',', value_parser = host_and_port)]
+        address: Vec<String>,
         /// What it may do [default: as before, or send:*,history:write]
         #[arg(long, value_name = "PERMISSIONS", value_parser = user::grants)]
         allow: Vec<String>,
@@ -137,7 +137,8 @@ pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
         }
         Action::Invite { name, address, allow } => {
             let allow = if allow.is_empty() { None } else { Some(allow.join(",")) };
-            let invitation = client.invite(name.as_str(), address, allow.as_deref()).await?;
+            let invitation =
+                client.invite(name.as_str(), &address.join(","), allow.as_deref()).await?;
             eprintln!("note: keep this secret, and at {name} give it to `postroad peer join`");
             (json!({ "name": name.as_str(), "invitation": invitation }), invitation)
         }
@@ -229,6 +230,22 @@ pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
     show::report(common.json, &value, &text)
 }
 
+/// A line for each address of a peer that has several.
+fn address_lines(peer: &PeerInfo) -> Vec<String> {
+    if peer.addresses.len() < 2 {
+        return Vec::new();
+    }
+    let line = |address: &PeerAddress| {
+        let state = match &address.last_error {
+            _ if address.in_use => format!("{} is in use", address.address),
+            Some(error) => format!("{error} ({} ago)", show::age(address.last_error_ms)),
+            None => format!("{} has not failed", address.address),
+        };
+        format!("{}: {state}", peer.name)
+    };
+    peer.addresses.iter().map(line).collect()
+}
+
 pub fn table(peers: &[PeerInfo]) -> String {
     let row = |peer: &PeerInfo| {
         [
@@ -252,7 +269,7 @@ pub fn table(peers: &[PeerInfo]) -> String {
             }),
         ]
     };
-    show::titled(
+    let table = show::titled(
         [
             "PEER",
             "STATE",
@@ -266,5 +283,8 @@ pub fn table(peers: &[PeerInfo]) -> String {
             "LAST ERROR",
         ],
         peers.iter().map(row),
-    )
+    );
+    let mut lines = vec![table];
+    lines.extend(peers.iter().flat_map(address_lines));
+    lines.join("\n")
 }

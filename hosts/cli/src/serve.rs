@@ -15,7 +15,7 @@ use crate::{Exit, pair, show};
 pub struct Arguments {
     #[command(flatten)]
     settings: SettingFlags,
-    /// A node to dial, at HOST:PORT, serial:PORT, serial:PORT@BAUD or serial-tcp:HOST:PORT
+    /// A node to dial, at HOST:PORT, serial:PORT, serial:PORT@BAUD or serial-tcp:HOST:PORT; several addresses, with commas between, are tried in turn
     #[arg(long, value_name = "NAME=ADDRESS", value_parser = pair)]
     peer: Vec<(String, String)>,
     /// Relay messages for a node, or with * for all others, through a peer

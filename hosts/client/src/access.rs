@@ -30,8 +30,9 @@ impl Client {
         self.command(Command::Keys, true).await
     }
 
-    /// Makes an invitation that the node `peer` can use once, to dial this one at `address`. It is
-    /// a secret, and takes the place of any before. With no `allow`, its permissions stay.
+    /// Makes an invitation that the node `peer` can use once, to dial this one at `address`,
+    /// which may be several with commas between. An invitation is a secret, and takes the place of
+    /// any before. With no `allow`, the peer's permissions stay.
     pub async fn invite(
         &mut self,
         peer: &str,

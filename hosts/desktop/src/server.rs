@@ -299,12 +299,29 @@ async fn mount_and_serve(
     settings.directory = config.directory.settings(&advertised);
 
     let node = Node::mount(&mut storage, &clock, &mut system_random, memory.lend(), &settings);
-    let node = node.map_err(Ended::Node)?;
+    let mut node = node.map_err(Ended::Node)?;
+    create_declared_queues(&mut node, host).map_err(Ended::Host)?;
     let mut reactor = Reactor::new(node, &clock, host, wakeups).map_err(Ended::Node)?;
     on_mount(reactor.node());
     let result = reactor.run(stop).await.map_err(|error| ServerError(explain(error, host)));
     reactor.close(result.as_ref().err().map_or("the node is stopping", |error| &error.0));
     result.map_err(Ended::Host)
+}
+
+/// Stages the configuration's queues that the node lacks. The reactor's first commit covers them.
+fn create_declared_queues(node: &mut Node, host: &Host) -> Result<(), ServerError> {
+    for queue in &host.config.queues {
+        let name = &queue.name;
+        match queue.create_if_missing(node) {
+            Ok(true) => tracing::info!("created queue {name}, which the configuration declares"),
+            Ok(false) => {}
+            Err(error @ Error::Storage) => return Err(ServerError(explain(error, host))),
+            Err(error) => {
+                return Err(ServerError(format!("cannot create queue '{name}': {error}")));
+            }
+        }
+    }
+    Ok(())
 }
 
 fn explain(error: Error, host: &Host) -> String {

@@ -38,7 +38,8 @@ pub use samples::SampleEncoder;
 pub use send_options::{SendOption, SendOptions, Sent, Target};
 pub use status::{
     Ability, BridgeDirection, BridgeInfo, ForwardInfo, ForwardState, ForwardStorage, NodeStatus,
-    PeerCaution, PeerConcern, PeerInfo, PeerState, Problem, ProblemKind, Verdict, WritesInfo,
+    PeerAddress, PeerCaution, PeerConcern, PeerInfo, PeerState, Problem, ProblemKind, Verdict,
+    WritesInfo,
 };
 pub use syntax::Syntax;
 

@@ -57,8 +57,10 @@ keywords! {
 pub struct PeerInfo {
     /// The peer's name.
     pub name: String,
-    /// Where the peer is dialled, if it is.
+    /// Where the peer is dialled, if it is: the address in use, or else the one last tried.
     pub address: Option<String>,
+    /// Each address at which the peer is dialled, in the order that they are tried.
+    pub addresses: Vec<PeerAddress>,
     /// The key by which the peer was admitted to its present session, if it needed one.
     pub key: Option<String>,
     /// Whether messages can cross.
@@ -104,13 +106,29 @@ pub struct PeerInfo {
     pub caution: Option<PeerCaution>,
 }
 
+/// One address at which a peer is dialled.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct PeerAddress {
+    /// The address.
+    pub address: String,
+    /// Whether the peer's present session is at this address.
+    pub in_use: bool,
+    /// Why the address failed when it was last tried, unless it is in use.
+    pub last_error: Option<String>,
+    /// How long ago the address failed.
+    pub last_error_ms: Option<u64>,
+}
+
 impl PeerInfo {
-    /// Describes a peer from what the core knows. The caller adds `address` and `key`.
+    /// Describes a peer from what the core knows. The caller adds the addresses and `key`.
     #[doc(hidden)]
     pub fn from_status(status: &PeerStatus) -> Self {
         Self {
             name: status.name.to_string(),
             address: None,
+            addresses: Vec::new(),
             key: None,
             state: match status.state {
                 postroad_core::PeerState::Up => PeerState::Up,

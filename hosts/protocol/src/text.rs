@@ -15,7 +15,7 @@ pub trait TokenEncoding: Serialize + DeserializeOwned {
 
     /// The value as text.
     fn to_text(&self) -> String {
-        format!("{}{}.", Self::PREFIX, encode_checked(wire::encode(self)))
+        format!("{}{}.", Self::PREFIX, encode_checked(self.to_bytes()))
     }
 
     /// Finds a value in text that may have other words round it, and line breaks within it.
@@ -23,7 +23,17 @@ pub trait TokenEncoding: Serialize + DeserializeOwned {
         let (_, after_prefix) = text.split_once(Self::PREFIX)?;
         let wrapped = after_prefix.split('.').next()?;
         let joined = wrapped.replace(|letter: char| letter.is_whitespace() || letter == '>', "");
-        let (value, _) = wire::decode(&decode_checked(&joined)?)?;
+        Self::from_bytes(&decode_checked(&joined)?)
+    }
+
+    /// The bytes that the text stands for.
+    fn to_bytes(&self) -> Vec<u8> {
+        wire::encode(self)
+    }
+
+    /// The inverse of [`to_bytes`](Self::to_bytes).
+    fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (value, _) = wire::decode(bytes)?;
         Some(value)
     }
 }
@@ -60,7 +70,7 @@ pub struct Invitation {
     pub secret: Secret,
     /// The host's name.
     pub host: String,
-    /// Where the guest dials the host.
+    /// Where the guest first dials the host.
     pub address: String,
     /// The host's public key.
     pub key: PublicKey,
@@ -68,10 +78,30 @@ pub struct Invitation {
     pub guest: String,
     /// A key of the guest's that the host will not take back.
     pub revoked: Option<PublicKey>,
+    /// The host's other addresses, in their order. The list follows the encoded value, where the first
+    /// release does not look, so that its nodes pair by the first address.
+    #[serde(skip)]
+    pub other_addresses: Vec<String>,
 }
 
 impl TokenEncoding for Invitation {
     const PREFIX: &str = "prinvite1_";
+
+    fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = wire::encode(self);
+        if !self.other_addresses.is_empty() {
+            wire::append(&mut bytes, &self.other_addresses);
+        }
+        bytes
+    }
+
+    fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (mut invitation, rest): (Self, _) = wire::decode(bytes)?;
+        if !rest.is_empty() {
+            (invitation.other_addresses, _) = wire::decode(rest)?;
+        }
+        Some(invitation)
+    }
 }
 
 /// Bytes as text that needs no escaping.

@@ -61,7 +61,7 @@ pub(super) fn run(
         Command::Keys => Ok(AdminReply::Keys(pairing.keys(node).into())),
         Command::ReplaceKey => pairing.replace_key(node).map(AdminReply::Text),
         Command::Invite { peer, address, allow } => {
-            super::pairing::invite(node, &peer, address, allow.as_deref()).map(AdminReply::Text)
+            super::pairing::invite(node, &peer, &address, allow.as_deref()).map(AdminReply::Text)
         }
         Command::Join { invitation } => {
             let (peer, is_key_replaced) = pairing.join(node, dialler, &invitation)?;

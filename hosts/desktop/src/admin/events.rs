@@ -27,10 +27,10 @@ impl EventLog {
 
     pub fn log_all(&mut self, node: &mut Node, dialler: &mut Dialler) {
         while let Some(event) = node.next_event() {
-            if let Event::PeerDown { peer, .. } | Event::PeerRefused { peer: Some(peer), .. } =
-                event
-            {
-                dialler.forget_error(peer);
+            match event {
+                Event::PeerUp { peer, .. } => dialler.note_up(node, peer),
+                Event::PeerDown { peer, .. } => dialler.note_down(node, peer),
+                _ => {}
             }
             self.log(node, event);
         }

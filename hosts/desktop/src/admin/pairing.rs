@@ -9,22 +9,30 @@ use postroad_core::directory::Kind;
 use postroad_core::{Argument, Error, LinkError, Node, NodeName, PeerId};
 use postroad_protocol::text::{Invitation, TokenEncoding};
 use postroad_protocol::{ErrorKind, KeyInfo, Keys};
-use postroad_std::{Endpoint, system_random};
+use postroad_std::{Endpoint, Endpoints, system_random};
 
 use crate::host::Host;
 use crate::reactor::Dialler;
 
-fn parse_endpoint(address: &str) -> Result<Endpoint, RequestError> {
-    if address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_unspecified()) {
+/// Parses the addresses of an invitation, which its guest must be able to dial and to store.
+fn parse_addresses(text: &str) -> Result<Endpoints, RequestError> {
+    let endpoints =
+        Endpoints::tcp(text).map_err(|error| RequestError::invalid(error.to_string()))?;
+    for address in endpoints.iter().map(Endpoint::to_string) {
+        if address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_unspecified()) {
+            return Err(RequestError::invalid(format!(
+                "{address} can be listened on, and not dialled; give the name or the address by \
+                 which the other node reaches this one"
+            )));
+        }
+    }
+    if endpoints.to_string().len() > ADDRESS_BYTES_MAX {
         return Err(RequestError::invalid(format!(
-            "{address} can be listened on, and not dialled; give the name or the address by which \
-             the other node reaches this one"
+            "an invitation's addresses are at most {ADDRESS_BYTES_MAX} bytes in all; give longer \
+             ones to the other node with --peer"
         )));
     }
-    match Endpoint::tcp(address) {
-        Some(endpoint) if address.len() <= ADDRESS_BYTES_MAX => Ok(endpoint),
-        _ => Err(RequestError::invalid(format!("'{}' is not HOST:PORT", address.escape_debug()))),
-    }
+    Ok(endpoints)
 }
 
 /// Parses the name of a node that must not be this one.
@@ -45,11 +53,12 @@ pub(super) fn has_credential(node: &Node, peer: &NodeName) -> bool {
 pub(super) fn invite(
     node: &mut Node,
     peer: &str,
-    address: String,
+    addresses: &str,
     grants: Option<&str>,
 ) -> Result<String, RequestError> {
     let guest = parse_other_name(node, peer)?;
-    parse_endpoint(&address)?;
+    let mut addresses: Vec<_> =
+        parse_addresses(addresses)?.iter().map(Endpoint::to_string).collect();
     if let Some(grants) = grants {
         allow(node, peer, grants)?;
     }
@@ -59,10 +68,11 @@ pub(super) fn invite(
     let invitation = Invitation {
         secret,
         host: node.name().to_string(),
-        address,
+        address: addresses.remove(0),
         key: node.public_key().ok_or(Error::Invalid(Argument::NoKey))?,
         guest: guest.to_string(),
         revoked: if known.is_revoked { known.key } else { None },
+        other_addresses: addresses,
     };
     tracing::info!("invited {guest}");
     Ok(invitation.to_text())
@@ -140,7 +150,7 @@ impl Pairing {
         dialler: &mut Dialler,
         text: &str,
     ) -> Result<(String, bool), RequestError> {
-        let Some(Invitation { secret, host, address, key, guest, revoked }) =
+        let Some(Invitation { secret, host, address, key, guest, revoked, other_addresses }) =
             Invitation::find_in(text)
         else {
             return Err(RequestError::invalid(
@@ -155,7 +165,8 @@ impl Pairing {
             )));
         }
         let host = parse_other_name(node, &host)?;
-        let endpoint = parse_endpoint(&address)?;
+        let endpoints = parse_addresses(&[vec![address], other_addresses].concat().join(","))?;
+        let addresses = endpoints.to_string();
         if node.peer_access(&host).has_revoked(key) {
             let cause = format!(
                 "this node has revoked the key that {host} invites with; replace it there and \
@@ -168,42 +179,42 @@ impl Pairing {
             self.replace_key(node)?;
         }
         let peer = node.retry(|node| node.add_peer(&host))?;
-        node.retry(|node| node.trust(&host, key, Some((secret, &address))))?;
+        node.retry(|node| node.trust(&host, key, Some((secret, &addresses))))?;
         self.join_refusal = None;
-        self.dial_afresh(dialler, peer, &host, Some(endpoint));
+        self.dial_afresh(dialler, peer, &host, Some(endpoints));
         Ok((host.to_string(), is_own_key_revoked))
     }
 
     /// Forgets an invitation that its host has refused, since trying again cannot help.
-    pub fn note_link_failure(
+    pub fn note_refusal(
         &mut self,
         node: &mut Node,
         dialler: &mut Dialler,
         peer: PeerId,
         error: LinkError,
     ) {
-        if matches!(error, LinkError::Invitation | LinkError::WrongKey)
-            && let Some(name) = node.peer_name(peer).cloned()
+        if let Some(name) = node.peer_name(peer).cloned()
             && node.peer_access(&name).is_joining
             && node.retry(|node| node.stop_joining(&name)).is_ok()
         {
             self.join_refusal = Some(format!("cannot pair with {name}: {error}"));
-            self.dial_afresh(dialler, peer, &name, Endpoint::tcp(node.peer_access(&name).address));
+            let invited = Endpoints::tcp(node.peer_access(&name).address).ok();
+            self.dial_afresh(dialler, peer, &name, invited);
         }
     }
 
-    /// An address in the configuration overrides the one that the node was `invited` to.
+    /// Addresses in the configuration override those that the node was `invited` to.
     fn dial_afresh(
         &self,
         dialler: &mut Dialler,
         peer: PeerId,
         name: &NodeName,
-        invited: Option<Endpoint>,
+        invited: Option<Endpoints>,
     ) {
         let configured = self.host.config.peers.iter().find(|(configured, _)| configured == name);
         dialler.remove(peer);
-        if let Some(endpoint) = configured.map(|(_, endpoint)| endpoint.clone()).or(invited) {
-            dialler.add(peer, endpoint);
+        if let Some(endpoints) = configured.map(|(_, endpoints)| endpoints).or(invited.as_ref()) {
+            dialler.add(peer, endpoints);
         }
     }
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use postroad_core::NodeName;
 use postroad_core::access::ADDRESS_BYTES_MAX;
 use postroad_core::directory::{Role, Settings, is_site_name};
-use postroad_std::Endpoint;
+use postroad_std::{Endpoint, Endpoints};
 
 use super::{Config, parse};
 
@@ -134,11 +134,13 @@ impl Config {
     /// Where other nodes can dial this one, which is listening at `bound`. It is nowhere if that is
     /// every interface, or is loopback while its controller is on another machine.
     pub(crate) fn advertised(&self, bound: SocketAddr) -> String {
-        let is_elsewhere = |(name, endpoint): &(NodeName, Endpoint)| {
+        let is_remote = |endpoint: &Endpoint| {
             let address = endpoint.to_string();
             let host = address.rsplit_once(':').unwrap_or_default().0.trim_matches(['[', ']']);
-            Some(name) == self.directory.controller.as_ref()
-                && !host.parse().map_or(host == "localhost", |ip: IpAddr| ip.is_loopback())
+            !host.parse().map_or(host == "localhost", |ip: IpAddr| ip.is_loopback())
+        };
+        let is_elsewhere = |(name, endpoints): &(NodeName, Endpoints)| {
+            Some(name) == self.directory.controller.as_ref() && endpoints.iter().any(is_remote)
         };
         let is_useless = bound.ip().is_unspecified()
             || bound.ip().is_loopback() && self.peers.iter().any(is_elsewhere);

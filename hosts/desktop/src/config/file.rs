@@ -6,7 +6,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::history::DESTINATION;
-use super::{Config, ConfigError, FORWARD, TABLES, find_setting, lists};
+use super::{Config, ConfigError, FORWARD, QUEUES, TABLES, find_setting, lists, queues};
 use crate::bridge;
 
 const BRIDGES_MAX: usize = 64;
@@ -101,6 +101,7 @@ impl Config {
         for item in &items {
             match bridge::KINDS.iter().find(|kind| kind.table == item.list) {
                 Some(kind) => self.apply_bridge(kind, item, text)?,
+                None if item.list == QUEUES => self.apply_queue(item, text)?,
                 None => self.apply_forward(item, text, &mut destinations)?,
             }
         }
@@ -121,6 +122,22 @@ impl Config {
         }
         self.bridges.push(bridge.into());
         Ok(())
+    }
+
+    fn apply_queue(&mut self, item: &ListItem, text: &str) -> Result<(), FileError> {
+        let is_name = |entry: &&Entry| entry.key.eq_ignore_ascii_case(queues::NAME);
+        let (names, settings): (Vec<_>, Vec<_>) = item.entries.iter().partition(is_name);
+        let mut name = None;
+        for_each(names, text, |_, value| self.add_queue(name.insert(value.to_owned()), &[]))?;
+        let Some(name) = name else {
+            return Err(item.error(format!("[[{QUEUES}]] needs {} = \"NAME\"", queues::NAME)));
+        };
+        let set =
+            for_each(settings, text, |entry, value| self.set_in_last_queue(&entry.key, value));
+        set.map_err(|error| FileError {
+            cause: format!("queue '{name}': {}", error.cause),
+            ..error
+        })
     }
 
     /// Applies one `[[forward]]`, whose destination must not be among the `earlier` ones.
@@ -162,10 +179,18 @@ fn for_each<'e, 't: 'e>(
         if entries[..index].iter().any(is_same) {
             return Err(error(format!("{key} is given twice; keys ignore letter case")));
         }
+        let joined;
         let value = match value.get_ref() {
             DeValue::String(text) => text.as_ref(),
             DeValue::Integer(number) if number.radix() == 10 => number.as_str(),
             DeValue::Boolean(_) => &text[value.span()],
+            DeValue::Array(addresses) if *table == "peers" => {
+                let texts: Option<Vec<_>> =
+                    addresses.iter().map(|address| address.get_ref().as_str()).collect();
+                let cause = || error(format!("peer '{key}': each address is text in quotes"));
+                joined = texts.ok_or_else(cause)?.join(",");
+                &joined
+            }
             _ if lists().any(|list| list == *table) || find_setting(key).is_some() => {
                 return Err(error(format!("{key} takes text in quotes")));
             }

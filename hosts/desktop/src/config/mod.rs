@@ -6,6 +6,7 @@ mod directory;
 mod file;
 mod history;
 pub(crate) mod parse;
+mod queues;
 pub mod settings;
 
 pub(crate) use database::Location;
@@ -16,7 +17,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use postroad_core::{NodeName, PeerHealth, Quota, Route};
-use postroad_std::Endpoint;
+use postroad_std::Endpoints;
 
 use crate::bridge::{self, Bridge};
 
@@ -24,10 +25,12 @@ use crate::bridge::{self, Bridge};
 const TABLES: [&str; 4] = ["peers", "routes", "keys", "allow"];
 /// The key of the list of destinations for history.
 const FORWARD: &str = "forward";
+/// The key of the list of queues.
+const QUEUES: &str = "queues";
 
 /// The keys whose values are lists of tables.
 fn lists() -> impl Iterator<Item = &'static str> {
-    [FORWARD].into_iter().chain(bridge::KINDS.map(|kind| kind.table))
+    [FORWARD, QUEUES].into_iter().chain(bridge::KINDS.map(|kind| kind.table))
 }
 
 fn find_setting(key: &str) -> Option<&'static settings::Setting> {
@@ -87,8 +90,9 @@ pub struct Config {
     pub(crate) name: Option<NodeName>,
     /// The gateways that are to run, by the keys of their settings.
     pub(crate) gateways: BTreeMap<&'static str, Listen>,
-    pub(crate) peers: Vec<(NodeName, Endpoint)>,
+    pub(crate) peers: Vec<(NodeName, Endpoints)>,
     pub(crate) routes: Vec<Route>,
+    pub(crate) queues: Vec<queues::DeclaredQueue>,
     pub(crate) keep_alive_ms: u32,
     pub(crate) link_timeout_ms: u32,
     pub(crate) reconnect_ms_max: u32,
@@ -118,6 +122,7 @@ impl Default for Config {
             gateways: BTreeMap::from([("listen", listen)]),
             peers: Vec::new(),
             routes: Vec::new(),
+            queues: Vec::new(),
             keep_alive_ms: link.keep_alive_ms,
             link_timeout_ms: link.timeout_ms,
             reconnect_ms_max: postroad_core::Config::default().retry_ms_max,
@@ -167,12 +172,13 @@ impl Config {
     }
 
     /// Says where to dial a node: `HOST:PORT`, `serial:PORT[@BAUD]` or `serial-tcp:HOST:PORT`.
-    pub fn add_peer(&mut self, name: &str, address: &str) -> Result<(), ConfigError> {
+    /// Several addresses, with commas between, are tried in turn.
+    pub fn add_peer(&mut self, name: &str, addresses: &str) -> Result<(), ConfigError> {
         let invalid = |cause| ConfigError(format!("peer '{name}': {cause}"));
         let peer: NodeName = parse::from_str(name).map_err(invalid)?;
-        let endpoint = parse::from_str(address).map_err(invalid)?;
+        let endpoints = parse::from_str(addresses).map_err(invalid)?;
         self.peers.retain(|(other, _)| *other != peer);
-        self.peers.push((peer, endpoint));
+        self.peers.push((peer, endpoints));
         Ok(())
     }
 

@@ -272,7 +272,7 @@ const DIRECTORY: Section = section! {
         config.directory.role = Some(directory::parse_role(value)?);
 
     /// Whom the node registers with: the PEC for a PSC, and otherwise its site's PSC. `=ADDRESS` also
-    /// makes that a peer
+    /// makes that a peer, and may be several addresses with commas between
     "controller", Described("what it was"), flag "NAME[=ADDRESS]" => config.set_controller(value)?;
 
     /// What a new PSC calls its site

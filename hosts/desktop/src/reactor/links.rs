@@ -9,9 +9,10 @@ use postroad_broker::Emit;
 use postroad_core::{Error, LinkError, LinkId, LinkOptions, Node, Rejection};
 use postroad_std::{Opened, is_own_account};
 
+use super::callee::OpenLink;
 use super::connection::LINK_BYTES_MIN;
 use super::connections::{ConnectionId, Connections, Entry, Role};
-use super::dialler::AnsweredCall;
+use super::dialler::Call;
 use super::{Connection, GROUP_BYTES_MAX, Origin};
 use crate::host::Host;
 use crate::refusal_log::RefusalLog;
@@ -73,10 +74,11 @@ impl Links {
     pub fn open_dialled(
         &mut self,
         node: &mut Node,
-        call: AnsweredCall,
+        call: &Call,
+        opened: Opened,
         connections: &mut Connections,
-    ) -> Result<ConnectionId, Error> {
-        let Opened { stream, is_local, addresses } = call.opened;
+    ) -> Result<OpenLink, Error> {
+        let Opened { stream, is_local, addresses } = opened;
         let mut options = self.options(is_local);
         call.endpoint.describe(&mut options);
         options.expect = Some(call.peer);
@@ -84,10 +86,10 @@ impl Links {
         let origin = Origin::new(call.endpoint.to_string(), is_local);
         let id = connections.insert(stream, origin, Role::Link(link), None);
         self.open.insert(id);
-        Ok(id)
+        Ok(OpenLink { connection: id, link })
     }
 
-    /// Closes the link of a connection that has gone, and returns why the link failed, if it did.
+    /// Closes the link of a connection that has gone, and returns why the link ended.
     pub fn close(
         &mut self,
         node: &mut Node,
@@ -95,7 +97,7 @@ impl Links {
         link: LinkId,
         connection: &Connection,
         log: &mut RefusalLog,
-    ) -> Option<LinkError> {
+    ) -> LinkError {
         let from = &connection.origin.from;
         let failure = node.link_failure(link);
         if let Some(Rejection { name, key, error, .. }) = node.link_rejection(link) {
@@ -107,7 +109,7 @@ impl Links {
         }
         node.close_link(link);
         self.open.remove(&id);
-        failure
+        failure.unwrap_or(LinkError::Closed)
     }
 
     /// Gives each link what the node has for it, and says whether there was anything.

@@ -7,6 +7,7 @@
 mod acceptor;
 mod buffers;
 mod busy_poll;
+mod callee;
 mod connection;
 mod connections;
 mod dialler;
@@ -156,12 +157,11 @@ impl<'n> Reactor<'n> {
         let Self { acceptor, connections, in_process, logs, .. } = self;
         acceptor.accept(task, now, connections, in_process, &mut logs.strangers);
         self.clean_up();
-        self.dialler.dial(&self.node, now);
-        while let Some(call) = self.dialler.poll_answered(&mut self.node, task) {
-            let peer = call.peer;
-            match self.links.open_dialled(&mut self.node, call, &mut self.connections) {
-                Ok(id) => self.dialler.note_connected(peer, id),
-                Err(error) => self.dialler.note_failure(&mut self.node, peer, error.to_string()),
+        self.dialler.dial(&mut self.node, now);
+        while let Some((call, opened)) = self.dialler.poll_answered(&mut self.node, task) {
+            match self.links.open_dialled(&mut self.node, &call, opened, &mut self.connections) {
+                Ok(open) => self.dialler.note_opened(&call, open),
+                Err(error) => self.dialler.note_failure(&mut self.node, &call, &error),
             }
         }
     }
@@ -317,6 +317,9 @@ impl<'n> Reactor<'n> {
             self.close_session(session);
         }
         loop {
+            while let Some((peer, error)) = self.dialler.next_refusal() {
+                self.admin.pairing.note_refusal(&mut self.node, &mut self.dialler, peer, error);
+            }
             while let Some(id) = self.dialler.next_abandoned() {
                 self.connections.retire(id);
             }
@@ -333,12 +336,8 @@ impl<'n> Reactor<'n> {
                 }
                 Role::Link(link) => {
                     let Self { node, dialler, logs, .. } = self;
-                    let failure =
-                        self.links.close(node, id, link, &connection, &mut logs.strangers);
-                    let callee = dialler.note_lost(node, id);
-                    if let (Some(peer), Some(error)) = (callee, failure) {
-                        self.admin.pairing.note_link_failure(node, dialler, peer, error);
-                    }
+                    let error = self.links.close(node, id, link, &connection, &mut logs.strangers);
+                    dialler.note_lost(node, id, error);
                 }
             }
         }

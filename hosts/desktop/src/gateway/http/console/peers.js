@@ -19,6 +19,10 @@ export const oldest = (peer) => {
   return there === null ? peer.oldest_ms : Math.max(peer.oldest_ms ?? 0, there);
 };
 
+/** @type {(address: any) => Child} */
+const addressLine = ({ address, in_use, last_error }) =>
+  h("div", null, in_use ? `${address} is in use` : (last_error ?? address));
+
 /**
  * @param {any} peer
  * @returns {Child}
@@ -98,6 +102,7 @@ export function peerPage(params) {
       charts(readingsOf(name)),
       card("Link", facts([
         ["Dialled at", peer.address ?? "Not dialled from here"],
+        ["Addresses", peer.addresses.length > 1 && h("div", null, peer.addresses.map(addressLine))],
         ["Last heard from", ago(peer.silent_ms) || "Never"],
         ["May be silent for", peer.silence_max_ms === null ? "Any time" : duration(peer.silence_max_ms)],
         ["Last message crossed", ago(peer.since_progress_ms) || NONE],
