@@ -81,7 +81,7 @@ pub use time::ClockChange;
 #[doc(hidden)]
 pub use {
     format::frame::is_link_start,
-    format::segment::{SegmentHeader, is_newer_segment},
+    format::segment::{SegmentHeader, is_newer_segment, is_segment_of},
     node::Audit,
     queue::{Unconfirmed, UnconfirmedPosition},
     store::{FileReport, Health},

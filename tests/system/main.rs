@@ -1,6 +1,8 @@
 //! The `postroad` command and the Rust client, against real nodes on loopback.
 
 mod addresses;
+#[cfg(unix)]
+mod backups;
 mod bad_input;
 #[cfg(unix)]
 mod compatibility;

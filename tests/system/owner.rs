@@ -233,5 +233,7 @@ fn the_nodes_own_proof_sent_back_to_it_proves_nothing() {
     assert_eq!(ask(Request::Backup { file: 0 }, &[]), None);
     let NodeProof { proof, .. } = wire::decode(&answer).unwrap().0;
     assert_eq!(ask(Request::Prove, &proof), None);
+    let begin = wire::encode(&postroad_protocol::backup::ChangesRequest::Begin);
+    assert_eq!(ask(Request::BackupChanges, &begin), None);
     assert_eq!(ask(Request::Backup { file: 0 }, &[]), None);
 }

@@ -25,7 +25,7 @@ pub use clock::{SystemClock, system_random};
 pub use descriptors::claim_descriptors;
 pub use endpoint::{ByteStream, Endpoint, EndpointError, Endpoints, Opened, split_address};
 pub use files::{
-    FileStorage, Folder, FolderError, Hold, Preview, file_name, misnamed_queue_files,
+    FileStorage, Folder, FolderError, Hold, Preview, file_name, misnamed_queue_files, read_part,
     saved_queue_name, saved_queue_named, segment_named, sync_folder,
 };
 pub use group::{Group, is_open_to_all};

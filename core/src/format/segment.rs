@@ -1,7 +1,7 @@
 //! The header at the start of every segment.
 
 use crate::checksum::{extend, put_word, word};
-use crate::{Error, Geometry, Medium, SegmentId};
+use crate::{Error, Geometry, Guid, Medium, SegmentId};
 
 const MAGIC: [u8; 4] = *b"PSTR";
 /// The version that is written. Each version only adds kinds of record, so one reader serves all.
@@ -97,6 +97,11 @@ pub(crate) fn kind(id: SegmentId) -> u8 {
 pub fn is_newer_segment(start: &[u8]) -> bool {
     let is_newer = |header| is_sound(header) && header[VERSION_OFFSET] > FORMAT_VERSION;
     start.first_chunk().is_some_and(is_newer)
+}
+
+/// Whether a segment belongs to the store that has this identity, unless its header is damaged.
+pub fn is_segment_of(header: &[u8; HEADER_BYTES], store: Guid) -> Option<bool> {
+    is_sound(header).then(|| header[16..24] == store.0[0].to_le_bytes())
 }
 
 /// What a segment on flash says of itself, for a storage that has lost its own record of it.

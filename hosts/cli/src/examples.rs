@@ -243,6 +243,8 @@ const EXAMPLES: &[(&str, &[Example])] = &[
     ]),
     ("restore", &[
         ("Make a new folder from a backup", "postroad restore backups/monday restored"),
+        ("Restore for a script, with what happens next in the list `next`",
+         "postroad restore standby restored --json"),
     ]),
     ("demo", &[
         ("Watch generated readings survive a cut link and two crashes", "postroad demo"),

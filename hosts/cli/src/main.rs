@@ -81,10 +81,10 @@ enum Command {
     Verify(store::Target),
     /// Print every good message of a damaged folder, or put them in a new one
     Salvage(store::salvage::Arguments),
-    /// Copy a running node's store, as of one moment, to a new folder
-    Backup(backup::Backup),
+    /// Copy a running node's store, as of one moment, to a new folder, or update such a copy
+    Backup(backup::Arguments),
     /// Make a node's folder from a backup
-    Restore(backup::Restore),
+    Restore(backup::restore::Arguments),
     /// Send a file's lines and samples between two nodes through a cut link and two crashes
     Demo(demo::Arguments),
     /// Print a script that completes this command's words in a shell
@@ -229,7 +229,7 @@ async fn main() -> ExitCode {
         Command::Verify(target) => store::verify::run(&target),
         Command::Salvage(arguments) => store::salvage::run(&arguments).await,
         Command::Backup(arguments) => backup::run(arguments).await,
-        Command::Restore(arguments) => backup::restore(&arguments),
+        Command::Restore(arguments) => backup::restore::run(&arguments),
         Command::Demo(arguments) => demo::run(arguments).await,
         Command::Completions { shell } => completions(shell),
     };

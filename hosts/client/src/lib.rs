@@ -20,6 +20,7 @@
 //! sends the rest, so nothing is doubled.
 
 mod access;
+mod backup;
 mod connection;
 mod directory;
 mod error;

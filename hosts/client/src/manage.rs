@@ -1,4 +1,4 @@
-//! Managing queues and peers, moving messages, and backing a node up.
+//! Managing queues and peers, and moving messages.
 
 use std::time::Duration;
 
@@ -6,14 +6,11 @@ use postroad_protocol::{Command, MoveRequest};
 use serde::de::DeserializeOwned;
 
 use crate::connection::{Call, garbled};
-use crate::wire::{self, Request, Selector};
+use crate::wire::{Request, Selector};
 use crate::{
-    Client, Cursor, DATABASE_FILE, Error, MessageId, Moved, NodeStatus, QueueInfo, QueueSettings,
-    QuotaSettings, Reason,
+    Client, Cursor, Error, MessageId, Moved, NodeStatus, QueueInfo, QueueSettings, QuotaSettings,
+    Reason,
 };
-
-/// How soon to ask again for a copy of the database that is not ready.
-const COPY_PAUSE: Duration = Duration::from_millis(20);
 
 /// Which messages to move. The default is all that are there now.
 #[derive(Clone, Debug, Default)]
@@ -143,29 +140,6 @@ impl Client {
     /// Forgets a peer, and says how many messages waited for it. They become dead letters.
     pub async fn remove_peer(&mut self, peer: &str) -> Result<u64, Error> {
         self.command(Command::RemovePeer { peer: peer.to_owned() }, false).await
-    }
-
-    /// Gives `file` the name and the bytes of each file in the node's `Storage` folder, all as of
-    /// one moment, while the node goes on working. Then come `node.key`, `tls.crt` and `tls.key`,
-    /// which belong beside that folder. The keys are secrets.
-    ///
-    /// If the node has a database of history in a file, that comes last, as [`DATABASE_FILE`], in
-    /// pieces to be joined. The first piece is empty, and others may be.
-    pub async fn backup<E: From<Error>>(
-        &mut self,
-        mut file: impl FnMut(&str, &[u8]) -> Result<(), E>,
-    ) -> Result<(), E> {
-        for number in 0.. {
-            let call = Call { is_repeatable: true, needs_owner: true };
-            let tail = self.call(&Request::Backup { file: number }, &[], call).await?;
-            let Some((name, bytes)) = wire::decode(&tail) else { break };
-            // Closing the connection lets the node go of the files.
-            file(name, bytes).inspect_err(|_| self.connection = None)?;
-            if name == DATABASE_FILE && bytes.is_empty() {
-                tokio::time::sleep(COPY_PAUSE).await;
-            }
-        }
-        Ok(())
     }
 
     /// Whether the address is on the node, or on one that it has a peer, a route or an entry in

@@ -36,11 +36,16 @@ fn restore_in_place(dir: &Path) -> Result<(), BackupError> {
     let lock = BackupLock::exclusive(dir)?;
     let backup = BackupFolder(dir);
     if !backup.has_manifest() {
-        if dir.join("Storage").exists() {
-            return lock.remove();
+        if !dir.join("Storage").exists() {
+            let cause = "the command that was making it did not finish".to_owned();
+            return Err(BackupError::NotWhole(dir.to_owned(), cause));
         }
-        let cause = "the command that was making it did not finish".to_owned();
-        return Err(BackupError::NotWhole(dir.to_owned(), cause));
+        // Either a crash came just before the lock's removal, or an operator has removed the
+        // manifest in order to start on a damaged backup.
+        if !backup.has_been_served() {
+            mark_restored(dir)?;
+        }
+        return lock.remove();
     }
     match backup.manifest().and_then(|manifest| backup.check(&manifest).map(|()| manifest)) {
         Ok(manifest) => {

@@ -5,6 +5,7 @@
 //! document follow from these declarations. Programs should depend on `postroad-client`, which
 //! exports the types that they need.
 
+pub mod backup;
 mod command;
 mod directory;
 mod error;

@@ -125,6 +125,8 @@ pub enum Request<'a> {
     Prove,
     /// Like `Release`, for messages that nobody has read, which are not counted as delivered.
     ReturnUnread,
+    /// Runs the [`ChangesRequest`](crate::backup::ChangesRequest) in the tail.
+    BackupChanges,
 }
 
 /// A frame from a node.

@@ -163,6 +163,11 @@ impl Hold {
     pub fn read(&self, id: SegmentId) -> io::Result<Vec<u8>> {
         fs::read(self.folder.path(id))
     }
+
+    /// Like [`read`](Self::read), for at most `length` bytes from `offset`.
+    pub fn read_part(&self, id: SegmentId, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+        os::read_part(&File::open(self.folder.path(id))?, offset, length)
+    }
 }
 
 impl Drop for Hold {

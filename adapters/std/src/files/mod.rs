@@ -20,7 +20,7 @@ pub use folder::{Folder, FolderError, Hold};
 pub use names::{
     file_name, misnamed_queue_files, saved_queue_name, saved_queue_named, segment_named,
 };
-pub use os::sync_folder;
+pub use os::{read_part, sync_folder};
 pub use preview::Preview;
 
 use std::collections::BTreeSet;

@@ -57,6 +57,14 @@ pub fn sync_folder(path: &Path) -> io::Result<()> {
     if cfg!(unix) { File::open(path)?.sync_all() } else { Ok(()) }
 }
 
+/// Reads `length` bytes of a file from `offset`, or as many as it has there.
+pub fn read_part(mut file: &File, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+    io::Seek::seek(&mut file, io::SeekFrom::Start(offset))?;
+    let mut bytes = Vec::with_capacity(length);
+    io::Read::read_to_end(&mut io::Read::take(file, length as u64), &mut bytes)?;
+    Ok(bytes)
+}
+
 /// Lengthens a file with real zeros, so that later syncs have no allocation to record.
 pub fn extend_with_zeros(file: &File, length: u64, step: usize) -> io::Result<()> {
     let start = file.metadata()?.len();

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use postroad_core::{Audit, Memory, SegmentId, Storage};
+use postroad_desktop::backup_folder::BackupFolder;
 use postroad_std::{HeapMemory, Limits, Preview, SystemClock};
 
 #[derive(Args)]
@@ -31,6 +32,12 @@ struct Opened {
 impl Target {
     fn open(&self) -> Result<Opened> {
         let dir = self.dir.display();
+        if BackupFolder(&self.dir).has_committed_update() {
+            eprintln!(
+                "warning: {dir} is a backup whose update has not ended, so its Storage may mix two \
+                 moments; `restore` reads it rightly, and the next `backup --update` puts it in order"
+            );
+        }
         ensure!(
             self.dir.join("Storage").is_dir(),
             "{dir} is not a node's folder: it has no Storage in it"

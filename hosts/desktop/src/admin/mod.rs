@@ -23,6 +23,7 @@ use std::time::Instant;
 
 use postroad_broker::{Operation, RequestError, SessionId, Stage};
 use postroad_core::{Error, Node};
+use postroad_protocol::backup::ChangesRequest;
 use postroad_protocol::{Command, DirectoryRequest, HistoryRequest, ObjectKind};
 
 use crate::bridge::LdapBridge;
@@ -43,6 +44,7 @@ pub(crate) enum AdminRequest {
     History(HistoryRequest),
     Directory(DirectoryRequest),
     Backup { file: u32 },
+    BackupChanges(ChangesRequest),
 }
 
 impl AdminRequest {
@@ -62,7 +64,7 @@ impl AdminRequest {
             Self::Command(command) => Operation::Command(command),
             Self::History(_) => Operation::ReadHistory,
             Self::Directory(request) => Operation::Directory(request),
-            Self::Backup { .. } => Operation::Backup,
+            Self::Backup { .. } | Self::BackupChanges(_) => Operation::Backup,
         }
     }
 }
@@ -88,7 +90,7 @@ impl Admin {
             ldap: LdapBridge::new(&host.config, wakeups.clone()),
             pairing: Pairing::new(host),
             peer_removals: PeerRemovals::default(),
-            backups: Backups::default(),
+            backups: Backups::new(wakeups.clone()),
             events: EventLog::new(&host.lost_keys),
         })
     }
@@ -111,7 +113,10 @@ impl Admin {
                 self.directory.begin(stage.node(), &mut self.ldap, session, request)
             }
             AdminRequest::Backup { file } => {
-                self.backups.next_file(stage.node(), &self.host, session, file).map(Some)
+                self.backups.next_file(stage.node(), &self.host, session, file)
+            }
+            AdminRequest::BackupChanges(request) => {
+                self.backups.changes(stage.node(), &self.host, session, request)
             }
         }
     }
@@ -130,7 +135,8 @@ impl Admin {
         node: &mut Node,
         now: Instant,
     ) -> Result<Vec<(SessionId, Reply)>, Error> {
-        let replies = self.historian.take_reports(node, now)?;
+        let mut replies = self.historian.take_reports(node, now)?;
+        replies.extend(self.backups.take_reply());
         self.ldap.finish_round(node)?;
         Ok(replies)
     }

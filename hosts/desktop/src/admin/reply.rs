@@ -1,5 +1,6 @@
 //! The replies to [`AdminRequest`](super::AdminRequest)s. Each gateway encodes them in its own way.
 
+use postroad_protocol::backup::Difference;
 use postroad_protocol::{
     DirectoryInfo, FoundPoints, Gap, Keys, MoveProgress, NodeStatus, ObjectPage, PageHead,
     PointInfo, QueueInfo,
@@ -55,6 +56,13 @@ pub(crate) enum AdminReply {
     /// A file of a backup, or a piece of its database.
     BackupFile {
         name: String,
+        bytes: Vec<u8>,
+    },
+    /// The reply to `ChangesRequest::Begin`.
+    BackupNames(Vec<String>),
+    /// The reply to `ChangesRequest::Compare`, with the bytes of the pieces that differ.
+    BackupDifference {
+        difference: Difference,
         bytes: Vec<u8>,
     },
     BackupEnded,

@@ -21,9 +21,6 @@ pub struct Manifest {
     format: u32,
     /// The node's name.
     pub node: String,
-    /// The identity of the node's store, which the first release left out.
-    #[serde(default)]
-    pub guid: Option<String>,
     /// When the backup began.
     pub taken: Option<String>,
     /// The CRC-32C of each file in `Storage`, and of the node's keys.
@@ -40,9 +37,8 @@ pub fn place_of(name: &str) -> PathBuf {
 
 impl Manifest {
     /// A manifest that lists no files yet.
-    pub fn new(node: String, guid: String, taken: Option<String>) -> Self {
-        let files = BTreeMap::new();
-        Self { format: FORMAT_VERSION, node, guid: Some(guid), taken, files, database: None }
+    pub fn new(node: String, taken: Option<String>) -> Self {
+        Self { format: FORMAT_VERSION, node, taken, files: BTreeMap::new(), database: None }
     }
 
     /// Whether a backup can have a file of this name.
@@ -57,6 +53,11 @@ impl Manifest {
         } else {
             self.files.insert(name.to_owned(), checksum);
         }
+    }
+
+    /// Whether the database of history is listed.
+    pub fn has_database(&self) -> bool {
+        self.database.is_some()
     }
 
     /// The checksum of a file, if it is listed.

@@ -84,7 +84,8 @@ impl BackupFolder<'_> {
         self.0.join(UPDATE_FOLDER)
     }
 
-    fn has_committed_update(self) -> bool {
+    /// Whether an update has been committed, and has files that are not yet in their places.
+    pub fn has_committed_update(self) -> bool {
         self.update_folder().join(MANIFEST_FILE).exists()
     }
 
@@ -114,25 +115,28 @@ impl BackupFolder<'_> {
         Manifest::read(&self.find(MANIFEST_FILE.as_ref()), self.0)
     }
 
-    /// Gives `take` a file's bytes, in order, and then fails unless they match `checksum`.
+    /// Gives `take` a file's bytes, in order, and then fails unless they match `checksum`. Returns
+    /// the file's size.
     pub fn read_checked(
         self,
         name: &str,
         checksum: u32,
         mut take: impl FnMut(&[u8]) -> Result<(), BackupError>,
-    ) -> Result<(), BackupError> {
+    ) -> Result<u64, BackupError> {
         let path = self.path_of(name);
         let mut file = File::open(&path).map_err(BackupError::cannot("read", &path))?;
         let mut buffer = vec![0; READ_BYTES];
         let mut found = 0;
+        let mut file_bytes = 0;
         while let length @ 1.. =
             file.read(&mut buffer).map_err(BackupError::cannot("read", &path))?
         {
             found = crc32c::crc32c_append(found, &buffer[..length]);
+            file_bytes += length as u64;
             take(&buffer[..length])?;
         }
         if found == checksum {
-            Ok(())
+            Ok(file_bytes)
         } else if name == DATABASE_FILE {
             Err(BackupError::DatabaseChanged)
         } else {
@@ -190,7 +194,8 @@ impl BackupFolder<'_> {
     /// folders.
     pub fn remove_unlisted(self, manifest: &Manifest) -> Result<(), BackupError> {
         let mut names: Vec<String> = KEY_FILES.map(String::from).into();
-        names.push(DATABASE_FILE.to_owned());
+        // A program that has opened the database may have left a log, which fits no later copy.
+        names.extend(["", "-wal", "-shm"].map(|ending| format!("{DATABASE_FILE}{ending}")));
         make_folders(self.0)?;
         for prefix in ["", "Lqs/"] {
             let folder = self.0.join("Storage").join(prefix);

@@ -1,18 +1,16 @@
 //! The database's part of a backup. A thread copies it to a file beside it, which is then read out.
 
 use std::fs::{self, File};
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 
+use postroad_protocol::backup::SPAN_BYTES;
 use postroad_sql::{DatabaseError, Snapshot, Usage};
+use postroad_std::read_part;
 
 use super::room::{Room, beside, bytes_beside};
-
-/// A piece of the copy is as large as a file of messages.
-const PIECE_BYTES: u64 = 4 << 20;
 
 pub(crate) struct DatabaseCopy {
     path: PathBuf,
@@ -20,7 +18,6 @@ pub(crate) struct DatabaseCopy {
     thread: Option<JoinHandle<Result<File, DatabaseError>>>,
     /// What the thread ended with, or why there was none.
     file: Option<Result<File, DatabaseError>>,
-    has_begun: bool,
 }
 
 /// Deletes any copy that a crash has left, and returns its path.
@@ -64,23 +61,19 @@ impl DatabaseCopy {
             Ok(thread) => (Some(thread), None),
             Err(error) => (None, Some(Err(error))),
         };
-        Self { path, cancelled, thread, file, has_begun: false }
+        Self { path, cancelled, thread, file }
     }
 
-    /// The next piece, or `None` after the last. The first is empty, so that an error is known to
-    /// be the database's, and so is each until the copy is ready.
-    pub fn next_piece(&mut self) -> Result<Option<Vec<u8>>, DatabaseError> {
+    /// The span of the copy at `offset`, which is empty after the last. Gives `None` until the copy
+    /// is ready.
+    pub fn span(&mut self, offset: u64) -> Result<Option<Vec<u8>>, DatabaseError> {
         if let Some(thread) = self.thread.take_if(|thread| thread.is_finished()) {
             self.file = Some(thread.join().unwrap_or(Err(DatabaseError::new("its thread failed"))));
         }
-        let mut piece = Vec::new();
-        match (std::mem::replace(&mut self.has_begun, true), &mut self.file) {
-            (true, Some(Ok(file))) => {
-                let length = file.take(PIECE_BYTES).read_to_end(&mut piece)?;
-                if length > 0 { Ok(Some(piece)) } else { Ok(None) }
-            }
-            (true, Some(Err(error))) => Err(error.clone()),
-            _ => Ok(Some(piece)),
+        match &self.file {
+            Some(Ok(file)) => Ok(Some(read_part(file, offset, SPAN_BYTES)?)),
+            Some(Err(error)) => Err(error.clone()),
+            None => Ok(None),
         }
     }
 }

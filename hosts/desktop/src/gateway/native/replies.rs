@@ -29,6 +29,10 @@ pub(super) fn encode(reply: AdminReply) -> Vec<u8> {
         AdminReply::DirectoryChanged { new_token } => new_token.unwrap_or_default().into_bytes(),
 
         AdminReply::BackupFile { name, bytes } => [wire::encode(&name), bytes].concat(),
+        AdminReply::BackupNames(names) => wire::encode(&names),
+        AdminReply::BackupDifference { difference, bytes } => {
+            [wire::encode(&difference), bytes].concat()
+        }
         AdminReply::BackupEnded => Vec::new(),
     }
 }

@@ -148,6 +148,10 @@ impl NativeClient {
                 administer(AdminRequest::Directory(from_json(tail, "request")?), context)
             }
             Request::Backup { file } => administer(AdminRequest::Backup { file }, context),
+            Request::BackupChanges => match wire::decode(tail) {
+                Some((request, _)) => administer(AdminRequest::BackupChanges(request), context),
+                None => Ok(self.close_as_malformed(connection)),
+            },
             // The caller has taken these wherever they are valid.
             Request::Hello { .. } | Request::Send | Request::Challenge { .. } | Request::Prove => {
                 Ok(self.close_as_malformed(connection))
