@@ -86,7 +86,12 @@ impl Held {
         let mut numbers = Vec::new();
         let mut bytes = Vec::new();
         for (number, piece) in span.chunks(PIECE_BYTES).enumerate() {
-            if digests.get(number).is_none_or(|held| *held != digest(piece)) {
+            let is_held = match digests.get(number) {
+                Some(held) => *held == digest(piece),
+                // The client fills out its span with zeros, which is most of a new message file.
+                None => piece == &[0; PIECE_BYTES][..piece.len()],
+            };
+            if !is_held {
                 numbers.push(number as u16);
                 bytes.extend_from_slice(piece);
             }
@@ -137,6 +142,7 @@ mod tests {
         assert_eq!(bring_up_to_date(span[..2 * PIECE_BYTES + 1].to_vec(), &span), PIECE_BYTES + 10);
         assert_eq!(bring_up_to_date(span.clone(), &span[..PIECE_BYTES + 5]), 5);
         assert_eq!(bring_up_to_date(span, &[]), 0);
+        assert_eq!(bring_up_to_date(vec![1], &[0; 3 * PIECE_BYTES]), PIECE_BYTES);
     }
 
     #[test]

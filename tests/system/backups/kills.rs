@@ -6,7 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::Command;
 
-use super::{attempt_to_serve, lines, names_in, report, restore, update};
+use super::{attempt_to_serve, lines, names_in, restore, update};
 use crate::support::{Node, assert_fails, eventually, postroad, readings, text};
 
 const SETTLED: [&str; 7] =
@@ -35,6 +35,12 @@ fn link_copy(from: &str, to: &str) {
     assert!(Command::new("cp").args(["-al", from, to]).status().unwrap().success());
 }
 
+/// The path and the size of each file in a folder. A step that only syncs changes neither.
+fn listing(folder: &str) -> String {
+    let found = Command::new("find").args([folder, "-type", "f", "-printf", "%P %s\n"]).output();
+    text(&found.unwrap().stdout)
+}
+
 /// How many messages and samples a node has.
 fn holdings(node: &Node) -> (u64, usize) {
     assert_eq!(node.status()["damage"], serde_json::json!([]));
@@ -57,12 +63,16 @@ fn an_update_that_is_killed_at_any_step_leaves_the_old_backup_or_the_new() {
     let new = holdings(&node);
 
     let mut outcomes = Vec::new();
+    let mut seen = BTreeSet::new();
     for step in 1.. {
         let mut standby = Node::new("FIELD.WELL7", &[]);
         let backup = standby.beside("backup");
         link_copy(&original, &backup);
         if !is_killed_at(step, &node, &backup, &killer) {
             break;
+        }
+        if !seen.insert(listing(&backup)) {
+            continue;
         }
         let mut restored = restore(&backup);
         restored.restart();
@@ -75,11 +85,10 @@ fn an_update_that_is_killed_at_any_step_leaves_the_old_backup_or_the_new() {
 
         update(&node, &backup);
         assert_eq!(names_in(&backup), SETTLED, "step {step}");
-        let verified = report(postroad(&["verify", "--json", &backup]).output().unwrap());
-        assert_eq!(verified["sound"], true, "step {step}");
+        restore(&backup);
         assert!(!Path::new(&backup).join("Storage/p0000001.mq").exists(), "step {step}");
     }
-    assert!(outcomes.len() > 25, "{}", outcomes.len());
+    assert!(outcomes.len() > 12, "{}", outcomes.len());
     outcomes.dedup();
     assert_eq!(outcomes, [old, new]);
 }
@@ -91,12 +100,16 @@ fn a_first_backup_that_is_killed_at_any_step_is_whole_or_refused_and_the_next_su
     node.import(&readings(0..10));
     node.export(&[]);
     let mut outcomes = BTreeSet::new();
+    let mut seen = BTreeSet::new();
     for step in 1.. {
         let scratch = tempfile::tempdir().unwrap();
         let [backup, dir] = ["backup", "node"].map(|name| scratch.path().join(name));
         let backup = backup.to_str().unwrap();
         if !is_killed_at(step, &node, backup, &killer) {
             break;
+        }
+        if !seen.insert(listing(backup)) {
+            continue;
         }
         let restored = postroad(&["restore", backup]).arg(dir).output().unwrap();
         outcomes.insert(restored.status.success());

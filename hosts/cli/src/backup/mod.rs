@@ -43,7 +43,7 @@ pub async fn run(Arguments { to, update, common }: Arguments) -> Result<()> {
     let destination = Destination::claim(&to, &status, update)?;
     let manifest = Manifest::new(status.name, in_json::time(Some(SystemTime::now())));
     let mut transfer = Transfer::new(destination.folder(), manifest);
-    let database_failure = transfer.run(&mut client).await?;
+    let database_failure = transfer.run(&mut client).await.context("nothing was backed up")?;
     destination.commit(&transfer.manifest)?;
 
     let (mut value, text) = summary("backed up", &transfer.manifest, transfer.bytes, &to);
