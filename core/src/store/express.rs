@@ -60,7 +60,7 @@ impl ExpressIds {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "full"))]
 mod tests {
     use super::*;
     use crate::store::File;
