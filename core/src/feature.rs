@@ -10,6 +10,7 @@
 mod included {
     use core::ops::{Deref, DerefMut};
 
+    #[derive(Clone)]
     pub(crate) struct Part<T>(T);
 
     impl<T> Part<T> {
@@ -40,6 +41,7 @@ mod omitted {
     use core::marker::PhantomData;
     use core::ops::{Deref, DerefMut};
 
+    #[derive(Clone)]
     pub(crate) struct Part<T>(Infallible, PhantomData<T>);
 
     impl<T> Part<T> {

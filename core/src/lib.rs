@@ -72,7 +72,7 @@ pub use platform::{Clock, Entropy, Geometry, Medium, SegmentId, Storage, Storage
 pub use queue::{
     Attributes, Consumer, Cursor, Delivery, Headers, MessageId, MoveOutcome, Notice, Notify,
     Overflow, Properties, QueueKind, QueueOptions, QueueStatus, Quota, Reason, Receipt, Revive,
-    SendOptions, Sequence, Transaction, Upload,
+    SendOptions, Sequence, Transaction, TransactionId, TransactionStamp, Upload,
 };
 pub use store::{Account, Damage, Reset, TextFault};
 pub use time::ClockChange;

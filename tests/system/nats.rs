@@ -167,6 +167,20 @@ fn a_message_goes_through_a_stream_with_its_id_properties_and_headers(version: N
     assert!(odd["headers"]["Postroad-Priority"] == "9" && odd["express"] != true, "{odd}");
     eventually("both are counted", || hub.status()["bridges"][1]["carried"] == 2);
     assert!(!(hub.log() + &hub.status().to_string()).contains("s3cr"));
+
+    assert!(
+        hub.feed(&["send", "out", "--transaction", "--lines", "-"], b"a\nb\n").status.success()
+    );
+    let back = hub.objects(&["receive", "in", "--count", "2", "--timeout", "120s"]);
+    let published = streams.read("a").pop().unwrap().headers.unwrap();
+    let [id, first, last, messages] = ["Sent", "First", "Last", "Messages"]
+        .map(|word| published.get(format!("Postroad-{word}-In-Transaction")).unwrap().as_str());
+    assert_eq!([first, last, messages], ["false", "true", "2"]);
+    // What comes from a stream was sent in no transaction of the node's.
+    assert!(
+        back[0]["headers"]["Postroad-Sent-In-Transaction"] == id
+            && back[0]["transaction"].is_null()
+    );
 }
 
 fn messages_wait_for_a_missing_or_full_stream_and_one_that_is_too_large_is_a_dead_letter(

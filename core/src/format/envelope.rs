@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::message::ENVELOPE_BYTES_MAX;
-use super::{decode, encode};
+use super::{NUMBER_MAX, decode, encode};
 use crate::deadline::Deadline;
+use crate::ids::MessageKey;
 use crate::name::{HISTORY, Target};
 use crate::time::Timeline;
 use crate::{Encoding, Error, MessageId, Priority, Reason};
@@ -24,6 +25,13 @@ impl Requests {
     pub const NOTIFY_FAILURE: Self = Self(16);
     /// No sender sets this. A move sets it on a message that may have been delivered before.
     pub const REPEAT: Self = Self(32);
+    /// No sender sets this. The message's attributes end with [a stamp](super::stamp).
+    pub const STAMPED: Self = Self(128);
+
+    /// Whether the sender has asked for anything.
+    pub fn are_any(self) -> bool {
+        self.0 & !Self::STAMPED.0 != 0
+    }
 
     pub fn has(self, request: Self) -> bool {
         self.0 & request.0 != 0
@@ -120,6 +128,24 @@ impl<'b> Envelope<'b> {
         Ok(&buffer[..length])
     }
 
+    /// Encodes the envelope of a transaction's send, and after it the send's `key` in its staging
+    /// lane. The copy that the commit makes has the same bytes, and so names its original.
+    pub fn encode_staged<'o>(
+        &self,
+        key: MessageKey,
+        buffer: &'o mut [u8; ENVELOPE_BYTES_MAX],
+    ) -> Result<&'o [u8], Error> {
+        let length = encode(&(self, key), buffer).ok_or(MALFORMED)?;
+        Ok(&buffer[..length])
+    }
+
+    /// The key that [`Envelope::encode_staged`] wrote, if that is what wrote these bytes.
+    pub fn staged_key(mut bytes: &[u8]) -> Option<MessageKey> {
+        decode::<Envelope>(&mut bytes)?;
+        decode::<MessageKey>(&mut bytes)
+            .filter(|key| key.lane.transaction().is_some() && key.number < NUMBER_MAX)
+    }
+
     pub fn target(&self) -> Target<'b> {
         Target { node: self.node, queue: if self.queue.is_empty() { HISTORY } else { self.queue } }
     }
@@ -158,7 +184,7 @@ impl<'b> Envelope<'b> {
 }
 
 /// The start of encoded [`Attributes`](crate::Attributes). The headers follow it, each a name and a
-/// value, to the end.
+/// value, and then any [stamp](super::stamp).
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct AttributeTexts<'b> {
     pub label: &'b str,

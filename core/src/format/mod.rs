@@ -18,6 +18,7 @@ pub(crate) mod link;
 pub(crate) mod message;
 pub(crate) mod queue;
 pub(crate) mod segment;
+pub(crate) mod stamp;
 pub(crate) mod store;
 
 use core::fmt;

@@ -14,7 +14,6 @@ use crate::format::envelope::Envelope;
 use crate::format::frame::{Data, Progress, Refusal};
 use crate::format::link::{LinkRecord, StreamPosition};
 use crate::ids::{LaneClass, LaneId};
-use crate::name::Target;
 use crate::queue::send::{self, Submission};
 use crate::queue::{QuotaContext, Routing, admission};
 use crate::store::OPERATION_BYTES;
@@ -155,7 +154,7 @@ fn consider(context: &mut Context, offer: &Offer, intent: Intent) -> Result<Opti
     }
     let result = match intent {
         Intent::Store => store(context, offer, &envelope),
-        Intent::Judge => check_target(context, target, offer.data.body_bytes),
+        Intent::Judge => check_target(context, &envelope, offer.data.body_bytes),
     };
     let Err(error) = result else { return Ok(None) };
     let code = refusal_code(error)?;
@@ -177,13 +176,14 @@ fn consider(context: &mut Context, offer: &Offer, intent: Intent) -> Result<Opti
 }
 
 /// Checks what would refuse a message for good.
-fn check_target(context: &mut Context, target: Target, body_bytes: u32) -> Result<(), Error> {
+fn check_target(context: &mut Context, envelope: &Envelope, body_bytes: u32) -> Result<(), Error> {
+    let target = envelope.target();
     if !target.is_local() {
         return Ok(());
     }
     let queue = context.queues.catalogue.look_up(target)?;
     context.queues.catalogue.ordinary(queue)?;
-    admission::check_size(context.queues, queue, body_bytes as usize)
+    admission::check_size(context.queues, queue, body_bytes as usize, envelope.requests())
 }
 
 /// Notes why a message that the peer will offer again has been refused.

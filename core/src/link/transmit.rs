@@ -7,7 +7,7 @@ use crate::format::frame::{
 };
 use crate::format::message::ENVELOPE_BYTES_MAX;
 use crate::ids::{LaneId, MessageKey, PRIORITIES};
-use crate::queue::{Outcome, applying, departure, receive};
+use crate::queue::{Outcome, applying, departure, receive, stamping};
 use crate::store::Location;
 use crate::{Encoding, Error, Priority, Reason};
 
@@ -210,12 +210,14 @@ impl Transmitter<'_, '_, '_> {
         let context = &mut *self.context;
         let lane = first.key().lane;
         let body_bytes_max = context.session().terms.body_bytes;
-        if first.body_bytes() <= body_bytes_max || context.queues.catalogue.holds_history(lane) {
+        if !stamping::exceeds(context.queues, context.store, first, body_bytes_max)?
+            || context.queues.catalogue.holds_history(lane)
+        {
             return Ok(false);
         }
         // All such messages that follow go too, so that one commit does for them.
         let mut location = *first;
-        while location.body_bytes() > body_bytes_max {
+        while stamping::exceeds(context.queues, context.store, &location, body_bytes_max)? {
             context.queues.budget.spend()?;
             departure::depart(
                 context.queues,

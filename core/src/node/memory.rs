@@ -66,7 +66,7 @@ pub struct FullMemory<'a> {
     pub express: &'a mut [u8],
     /// A row for each message whose failed deliveries are remembered.
     pub attempts: &'a mut [slot::Attempt],
-    /// A row for each open transaction.
+    /// A row for each open transaction, of which there can be 256.
     pub transactions: &'a mut [slot::OpenTransaction],
     /// A row for each message that an open transaction has received.
     pub enlisted: &'a mut [slot::Enlistment],

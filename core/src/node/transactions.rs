@@ -20,7 +20,9 @@ impl Node<'_> {
         commit::enlist(&mut self.queues, &mut self.store, transaction, receipt)
     }
 
-    /// Stages a transaction's commit. Its sends take their places now, in the order they were made.
+    /// Stages a transaction's commit. Its sends take their places now, in the order they were made,
+    /// each with [a stamp](crate::Attributes::transaction). They are copied for that, so if the store has no
+    /// room the call is [`Error::StoreFull`], and the transaction stays open.
     ///
     /// A large transaction is [`Error::Busy`] for a while, and may be decided already: keep calling.
     /// If the outcome is lost in a crash, [`last_sent`](Self::last_sent) has `sequence` if and only

@@ -6,7 +6,7 @@
 use super::budget::MESSAGES_PER_STEP;
 use super::departure::{self, Outcome};
 use super::notices::{self, NoticeAndCopy};
-use super::{Notice, Overflow, Queues, Quota, QuotaContext, Reason, Usage, applying};
+use super::{Notice, Overflow, Queues, Quota, QuotaContext, Reason, Usage, applying, stamping};
 use crate::format::envelope::{EnvelopePrefix, Requests};
 use crate::format::store::Disposition;
 use crate::ids::{LaneClass, LaneId, MessageKey, QueueId};
@@ -55,9 +55,18 @@ struct Bound {
 
 /// Refuses a message that no retry would get into the queue. `bytes` counts its attributes and its
 /// body. The broker's `too_large` works out again which limit was passed, to tell the sender.
-pub(crate) fn check_size(queues: &Queues, queue: QueueId, bytes: usize) -> Result<(), Error> {
+pub(crate) fn check_size(
+    queues: &Queues,
+    queue: QueueId,
+    bytes: usize,
+    requests: Requests,
+) -> Result<(), Error> {
     let quota_bytes = queues.catalogue.get(queue)?.settings.quota_bytes.unwrap_or(u64::MAX);
-    let limit = quota_bytes.min(queues.body_bytes_max.into());
+    let mut body_bytes_max = u64::from(queues.body_bytes_max);
+    if requests.has(Requests::STAMPED) {
+        body_bytes_max += u64::from(stamping::allowance_bytes(queues));
+    }
+    let limit = quota_bytes.min(body_bytes_max);
     if bytes as u64 > limit { Err(Error::TooLarge) } else { Ok(()) }
 }
 
@@ -70,7 +79,7 @@ pub(super) fn admit(
 ) -> Result<Plan, Error> {
     let id = new.lane.queue();
     if new.mode != Mode::Commit {
-        check_size(queues, id, new.bytes)?;
+        check_size(queues, id, new.bytes, new.requests)?;
         applying::await_short(queues)?;
     }
     let quota = queues.catalogue.get(id)?.settings.quota();
@@ -84,10 +93,7 @@ pub(super) fn admit(
     {
         plan.is_dropped = !apply_all_quotas(queues, store, new, own)?;
     }
-    if queues.optional.notices.is_some()
-        && new.requests != Requests::NONE
-        && new.mode != Mode::Reserve
-    {
+    if queues.optional.notices.is_some() && new.requests.are_any() && new.mode != Mode::Reserve {
         plan.due = prepare_requests(queues, store, new, plan.is_dropped)?;
     }
     if plan.is_dropped {

@@ -11,7 +11,7 @@
 //! All of those simply wait for a transaction that one step applies, or that a mount found. A
 //! transaction that is stuck for want of room holds up no reader, since a reader may make the room.
 
-use super::transactions::QueueSet;
+use super::transactions::{OpenTransaction, QueueSet};
 use super::{Queues, Transactions, notices};
 use crate::Error;
 use crate::ids::{LaneId, QueueId, TransactionSlot};
@@ -49,7 +49,7 @@ pub(super) fn await_turn(queues: &mut Queues, targets: QueueSet) -> Result<(), E
         Ok(())
     } else if !transactions.is_stuck() {
         Err(queues.budget.postpone())
-    } else if transactions.applying_to(targets).any(|row| row.has_followers) {
+    } else if transactions.applying_to(targets).any(OpenTransaction::has_followers) {
         Err(Error::StoreFull)
     } else {
         Ok(())

@@ -1,11 +1,12 @@
-//! A message's optional text: label, correlation id, reply queue and headers.
+//! A message's optional text: label, correlation id, reply queue and headers, and the stamp of its
+//! transaction.
 //!
 //! Attributes are stored and forwarded as the first bytes of the body. So the envelope stays small enough
 //! for one frame of a serial line, and a node that has no use for them only has to skip them.
 
 use crate::format::envelope::AttributeTexts;
-use crate::format::{decode, encode};
-use crate::{Error, Reason};
+use crate::format::{decode, encode, stamp};
+use crate::{Error, Reason, TransactionStamp};
 
 /// The longest label, as in MSMQ.
 const LABEL_BYTES_MAX: usize = 250;
@@ -95,8 +96,16 @@ pub struct Attributes<'b> {
 const BYTES_CODE: u8 = 3;
 
 impl<'b> Attributes<'b> {
-    /// The most that attributes may encode to. They count toward the size of their message.
+    /// The most that a sender's attributes may encode to. They count toward the size of their
+    /// message. The stamp of a transaction takes up to 30 bytes more.
     pub const BYTES_MAX: usize = 16 * 1024;
+
+    /// The transaction that a received message was sent in, if it was sent in one. Only a node
+    /// gives a stamp, so a message that is sent with these attributes does not inherit it.
+    #[inline]
+    pub fn transaction(&self) -> Option<TransactionStamp> {
+        stamp::decode(self.headers.encoded).filter(|stamp| stamp.messages > 0)
+    }
 
     /// Writes the attributes at the start of `buffer`, and returns that part.
     pub fn encode<'o>(&self, buffer: &'o mut [u8]) -> Result<&'o [u8], Error> {

@@ -8,6 +8,8 @@ use crate::Error;
 
 /// How many messages a step goes through, which takes some milliseconds.
 pub(super) const MESSAGES_PER_STEP: u32 = 4096;
+/// How many bytes of messages a step reads or copies, which takes about as long.
+pub(super) const BYTES_PER_STEP: u64 = 4 << 20;
 /// What each later call still gets once the budget has run out, so that a long job holds up no
 /// short one.
 const MESSAGES_MIN: u32 = 16;
@@ -47,6 +49,24 @@ impl Budget {
     pub fn renew(&mut self) -> bool {
         self.messages_left = MESSAGES_PER_STEP;
         core::mem::take(&mut self.has_run_out)
+    }
+}
+
+/// What one step of housekeeping has gone through, where it reads or copies whole messages.
+#[derive(Default)]
+pub(super) struct Step {
+    messages: u32,
+    bytes: u64,
+}
+
+impl Step {
+    pub fn count(&mut self, bytes: u32) {
+        self.messages += 1;
+        self.bytes += u64::from(bytes);
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.messages >= MESSAGES_PER_STEP || self.bytes >= BYTES_PER_STEP
     }
 }
 

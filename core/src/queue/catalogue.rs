@@ -7,6 +7,7 @@
 
 use super::Usage;
 use super::settings::{QueueOptions, Settings};
+use super::stamping::Boundaries;
 use crate::checksum::mix;
 use crate::feature::{full, hub};
 use crate::format::queue::{Definition, PolicyRecord, QueueRecord};
@@ -30,6 +31,7 @@ pub struct Queue {
     pub(super) settings: Settings,
     /// What open transactions have sent to the queue.
     pub(super) reserved: Usage,
+    pub(super) boundaries: Option<full::Part<Boundaries>>,
     /// How many more unacknowledged messages than a batch the queue may hand out.
     pub(super) reach_extension: u64,
     /// How many messages a purge that takes several steps has removed so far.
@@ -60,6 +62,7 @@ impl Queue {
             name: QueueName::default(),
             settings: Settings::default(),
             reserved: Usage::default(),
+            boundaries: full::Part::new(Boundaries::default),
             reach_extension: 0,
             purged_so_far: 0,
             is_lqs_stale: false,

@@ -1,19 +1,23 @@
 //! Sending and receiving in a transaction, and deciding it. `dispatch.rs` applies the decision.
 
 use super::admission::{self, Mode};
-use super::budget::MESSAGES_PER_STEP;
+use super::budget::{BYTES_PER_STEP, MESSAGES_PER_STEP};
 use super::lease::LeaseState;
 use super::send::Submission;
+use super::stamping::boundaries_of;
 use super::transactions::{OpenTransaction, State};
-use super::{Queues, Receipt, Routing, Sequence, Transaction, Usage, applying, dispatch};
+use super::{
+    Queues, Receipt, Routing, Sequence, Transaction, TransactionStamp, Usage, applying, dispatch,
+};
 use crate::Error;
 use crate::deadline::Deadline;
 use crate::feature::require;
-use crate::format::envelope::Note;
+use crate::format::envelope::{Note, Requests};
 use crate::format::message::ENVELOPE_BYTES_MAX;
 use crate::format::queue::TransactionRecord;
-use crate::ids::{LaneId, TransactionSlot};
-use crate::store::{NewMessage, OPERATION_BYTES, Store};
+use crate::format::stamp::{self, STAMP_BYTES};
+use crate::ids::{LaneId, MessageKey, TransactionSlot};
+use crate::store::{Location, NewMessage, OPERATION_BYTES, Piece, Store};
 
 /// Stages a message that joins its lane if the transaction commits.
 pub(crate) fn send(
@@ -24,12 +28,33 @@ pub(crate) fn send(
     attributes: &[u8],
     body: &[u8],
 ) -> Result<(), Error> {
-    let slot = require(&mut queues.optional.transactions)?.open_row(transaction)?.slot;
-    stage_send(queues, store, slot, new, attributes, body)
+    let row = require(&mut queues.optional.transactions)?.open_row(transaction)?;
+    let queue = new.lane.queue();
+    let given_bytes = attributes.len() + body.len();
+    admission::check_size(queues, queue, given_bytes, Requests::NONE)?;
+
+    let is_first = !boundaries_of(&mut queues.catalogue, queue)?.has_sender(row.slot);
+    let blank = TransactionStamp { id: row.id(store), is_first, is_last: false, messages: 0 };
+    let attributes = if attributes.is_empty() { &stamp::NO_TEXTS } else { attributes };
+    let mut envelope = *new.envelope;
+    let extras = envelope.prefix.extras.get_or_insert_default();
+    extras.requests.set(Requests::STAMPED, true);
+    extras.attribute_bytes = (attributes.len() + STAMP_BYTES) as u32;
+
+    let new = Submission { envelope: &envelope, ..*new };
+    let pieces = [Piece::New(attributes), Piece::New(&stamp::encode(&blank)), Piece::New(body)];
+    let leaves_file_free = store.needs_file_to_rewrite(row.stored_bytes + given_bytes as u64);
+    let location = stage_send(queues, store, row.slot, &new, &pieces, leaves_file_free)?;
+
+    boundaries_of(&mut queues.catalogue, queue)?.add_sender(row.slot);
+    let row = require(&mut queues.optional.transactions)?.row_mut(row.slot)?;
+    row.queues_sent_to += u32::from(is_first);
+    row.stored_bytes += u64::from(location.stored_bytes());
+    Ok(())
 }
 
-/// Stages a message in the staging lane of the transaction in `slot`.
-pub(super) fn stage_send(
+/// Stages another sender's message behind the sends of the committed transaction in `slot`.
+pub(super) fn follow(
     queues: &mut Queues,
     store: &mut Store,
     slot: TransactionSlot,
@@ -37,21 +62,42 @@ pub(super) fn stage_send(
     attributes: &[u8],
     body: &[u8],
 ) -> Result<(), Error> {
-    let bytes = attributes.len() + body.len();
+    stage_send(queues, store, slot, new, &[Piece::New(attributes), Piece::New(body)], true)
+        .map(drop)
+}
+
+/// Stages a message in the staging lane of the transaction in `slot`. With `leaves_file_free`, it
+/// stays out of the file that the transaction's sends will be copied into.
+fn stage_send(
+    queues: &mut Queues,
+    store: &mut Store,
+    slot: TransactionSlot,
+    new: &Submission,
+    pieces: &[Piece],
+    leaves_file_free: bool,
+) -> Result<Location, Error> {
+    let bytes = pieces.iter().map(Piece::bytes).sum();
     admission::admit(queues, store, &new.candidate(bytes, Mode::Reserve))?;
     let mut buffer = [0; ENVELOPE_BYTES_MAX];
+    let envelope = if new.envelope.requests().has(Requests::STAMPED) {
+        let key = MessageKey { lane: slot.lane(), number: store.open_lane(slot.lane())?.tail() };
+        new.envelope.encode_staged(key, &mut buffer)?
+    } else {
+        new.envelope.encode(&mut buffer)?
+    };
     let message = NewMessage {
         lane: slot.lane(),
         note: Note::of_priority(new.lane.priority()),
-        envelope: new.envelope.encode(&mut buffer)?,
+        envelope,
         deadline: Deadline::NEVER,
-        is_outgoing: !new.envelope.node.is_empty(),
+        is_outgoing: leaves_file_free || !new.envelope.node.is_empty(),
     };
-    match store.append(&message, attributes, body) {
-        Ok(_) => reserve_room(queues, store, slot, new.lane, bytes as u32),
-        Err(Error::StoreFull) => Err(queues.optional.unless_aborting(Error::StoreFull)),
-        Err(error) => Err(error),
-    }
+    let location = match store.append_pieces(&message, pieces) {
+        Err(Error::StoreFull) => return Err(queues.optional.unless_aborting(Error::StoreFull)),
+        result => result?,
+    };
+    reserve_room(queues, store, slot, new.lane, bytes as u32)?;
+    Ok(location)
 }
 
 /// Reserves room in the queue of `lane` for a message that was just staged for a transaction.
@@ -138,9 +184,14 @@ fn decide(
     row: &OpenTransaction,
     sequence: Option<Sequence>,
 ) -> Result<(), Error> {
-    let OpenTransaction { slot, first_number: first, sends_to, .. } = *row;
+    let OpenTransaction { slot, first_number: first, sends_to, stored_bytes, .. } = *row;
     applying::await_turn(queues, sends_to)?;
     store.reserve(OPERATION_BYTES)?;
+    // A transaction that is refused now has done nothing, and one that stuck later would be seen in part.
+    match store.reserve_rewrite(stored_bytes) {
+        Err(Error::StoreFull) => return Err(queues.optional.unless_aborting(Error::StoreFull)),
+        result => result?,
+    }
     if let Some(sequence) = sequence {
         queues.producers.check_room(sequence.producer)?;
     }
@@ -150,7 +201,11 @@ fn decide(
         return Err(Error::Aborted);
     }
     let end = store.open_lane(slot.lane())?.tail();
-    transactions.row_mut(slot)?.is_long = end - first > MESSAGES_PER_STEP.into();
+    let row = transactions.row_mut(slot)?;
+    row.is_long = end - first > MESSAGES_PER_STEP.into() || stored_bytes > BYTES_PER_STEP;
+    if row.queues_sent_to > 1 {
+        row.survey_from = Some(first);
+    }
     transactions.stage(store, dedup, &TransactionRecord::Committed { slot, first, end })?;
     transaction.is_committed = true;
     if let Some(sequence) = sequence {

@@ -4,8 +4,9 @@ use core::mem;
 use core::ops::Range;
 
 use super::admission::{self, Candidate, Mode};
-use super::budget::MESSAGES_PER_STEP;
+use super::budget::{BYTES_PER_STEP, MESSAGES_PER_STEP};
 use super::departure::{self, Outcome};
+use super::stamping::{self, PlacedStamp};
 use super::transactions::{OpenTransaction, State};
 use super::{Queues, QuotaContext, Reason, Usage, expiry};
 use crate::deadline::Deadline;
@@ -13,10 +14,11 @@ use crate::feature::require;
 use crate::format::envelope::{Envelope, Note};
 use crate::format::message::ENVELOPE_BYTES_MAX;
 use crate::format::queue::TransactionRecord;
+use crate::format::stamp;
 use crate::format::store::Disposition;
 use crate::ids::{LaneClass, LaneId};
 use crate::name::Target;
-use crate::store::{Location, OPERATION_BYTES, Store};
+use crate::store::{Location, NewMessage, OPERATION_BYTES, Store};
 use crate::{Argument, Error};
 
 /// How soon to try again when the store or a table had no room.
@@ -37,8 +39,10 @@ pub(crate) trait Routing {
 }
 
 /// What is to be done with the messages of one staging lane.
-struct Job {
+struct Job<'r> {
     lane: LaneId,
+    /// The transaction that the lane is for, unless it is for notices.
+    transaction: Option<&'r OpenTransaction>,
     /// The numbers of the messages to send on. The others are thrown away.
     kept: Range<u64>,
     /// The messages that are not kept may have committed, so they become dead letters instead.
@@ -47,6 +51,34 @@ struct Job {
     is_reserved: bool,
     /// How many messages to go through in this step.
     most: u32,
+}
+
+/// A message in a staging lane.
+struct Staged<'e> {
+    location: Location,
+    envelope: Envelope<'e>,
+    encoded_envelope: &'e [u8],
+    /// Only a transaction's own sends are given a stamp.
+    stamp: Option<PlacedStamp>,
+}
+
+impl Staged<'_> {
+    /// Moves the message to the tail of `lane`. It is copied only if it is given a stamp.
+    fn move_to(
+        &self,
+        store: &mut Store,
+        disposition: Disposition,
+        lane: LaneId,
+        note: Note,
+        deadline: Deadline,
+    ) -> Result<Location, Error> {
+        let Some(PlacedStamp { stamp, offset }) = self.stamp else {
+            return store.rekey(&self.location, disposition, lane, note, deadline);
+        };
+        let envelope = self.encoded_envelope;
+        let copy = NewMessage { lane, note, envelope, deadline, is_outgoing: false };
+        store.rewrite(&self.location, disposition, &copy, offset, &stamp::encode(&stamp))
+    }
 }
 
 /// Takes one step for a transaction or else for notices, and says whether there was one to take.
@@ -113,6 +145,7 @@ fn step_notices(
     }
     let job = Job {
         lane: LaneId::NOTICES,
+        transaction: None,
         kept: 0..u64::MAX,
         is_doubted: false,
         is_reserved: false,
@@ -132,10 +165,12 @@ fn step_transaction(
         return Ok(false);
     };
     let kept = match row.state {
-        State::Committed { first, end } => first..end,
+        State::Committed { first, followers_end, .. } => first..followers_end,
         State::Open | State::Aborted => 0..0,
     };
-    if row.is_committed() && !apply_receives(queues, store, &row)? {
+    if row.is_committed()
+        && !(apply_receives(queues, store, &row)? && stamping::survey(queues, store, &row)?)
+    {
         return Ok(true);
     }
     let transactions = require(&mut queues.optional.transactions)?;
@@ -143,6 +178,7 @@ fn step_transaction(
     let followers = mem::take(&mut transactions.row_mut(row.slot)?.new_followers);
     let job = Job {
         lane: row.slot.lane(),
+        transaction: Some(&row),
         kept,
         is_doubted: row.is_doubted,
         is_reserved: !row.is_recovered(),
@@ -184,6 +220,10 @@ fn end_transaction(
     let (transactions, dedup) = queues.optional.transaction_parts()?;
     transactions.stage(store, dedup, &TransactionRecord::Ended { slot: row.slot })?;
     queues.has_staged_moves |= row.is_committed();
+    if transactions.has_stale_reservations {
+        let all = queues.catalogue.all_mut().iter_mut();
+        all.flat_map(|queue| &mut queue.boundaries).for_each(|part| part.remove_sender(row.slot));
+    }
     if transactions.has_stale_reservations && transactions.is_empty() {
         transactions.has_stale_reservations = false;
         queues.catalogue.all_mut().iter_mut().for_each(|queue| queue.reserved = Usage::default());
@@ -200,7 +240,11 @@ fn dispatch_lane(
 ) -> Result<bool, Error> {
     let lost = |store: &Store| store.lane(job.lane).map(|lane| lane.account().lost);
     let mut buffer = [0; ENVELOPE_BYTES_MAX];
+    let mut copied_bytes = 0;
     for _ in 0..job.most {
+        if copied_bytes > BYTES_PER_STEP {
+            break;
+        }
         let lost_before = lost(store);
         let found = store.find_staged(job.lane, 0)?;
         let is_sound = found.map(|location| store.load(&location)).transpose()?;
@@ -211,9 +255,18 @@ fn dispatch_lane(
         if is_sound == Some(false) {
             continue;
         }
-        let envelope = Envelope::decode(store.copy_envelope(&location, &mut buffer)?)?;
-        if job.kept.contains(&location.key().number) {
-            send_on(queues, store, routing, job, &location, &envelope)?;
+        let encoded_envelope = store.copy_envelope(&location, &mut buffer)?;
+        let envelope = Envelope::decode(encoded_envelope)?;
+        let number = location.key().number;
+        if job.kept.contains(&number) {
+            let mut staged = Staged { location, envelope, encoded_envelope, stamp: None };
+            if job.transaction.is_some_and(|row| row.committed_sends().contains(&number)) {
+                staged.stamp = stamping::read_blank(store, &location, &envelope)?;
+                copied_bytes += u64::from(location.stored_bytes());
+            }
+            if !send_on(queues, store, routing, job, &mut staged)? {
+                break;
+            }
         } else if job.is_doubted {
             departure::depart(queues, store, &location, Outcome::Dead(Reason::Damage))?;
         } else {
@@ -224,23 +277,34 @@ fn dispatch_lane(
             && let Some(queue) = queues.catalogue.find_mut(id)
         {
             queue.reserved = queue.reserved.less(Usage::one(location.body_bytes()));
+            if let (Some(boundaries), Some(row)) = (&mut queue.boundaries, job.transaction) {
+                boundaries.remove_sender(row.slot);
+            }
         }
     }
     Ok(false)
 }
 
 /// Gives a staged message its place in its queue, or makes it a dead letter if it can have none.
+/// Says whether that is done, which it is not if its stamp must wait for a survey.
 fn send_on(
     queues: &mut Queues,
     store: &mut Store,
     routing: &mut dyn Routing,
     job: &Job,
-    location: &Location,
-    envelope: &Envelope,
-) -> Result<(), Error> {
+    staged: &mut Staged,
+) -> Result<bool, Error> {
+    let Staged { location, envelope, .. } = *staged;
     let mode = if job.lane == LaneId::NOTICES { Mode::Take } else { Mode::Commit };
     let class = LaneClass::recoverable(location.priority());
-    let admitted = routing.lane_for(queues, store, envelope.target(), class).and_then(|lane| {
+    let routed = routing.lane_for(queues, store, envelope.target(), class);
+    if let (Some(row), Some(PlacedStamp { stamp, .. })) = (job.transaction, &mut staged.stamp) {
+        let queue = routed.ok().map(LaneId::queue);
+        if !stamping::fill_in(queues, row, location.key().number, queue, stamp)? {
+            return Ok(false);
+        }
+    }
+    let admitted = routed.and_then(|lane| {
         let context = &routing.quota_context(queues, store, lane);
         let bytes = location.body_bytes() as usize;
         let candidate = Candidate { lane, bytes, requests: envelope.requests(), context, mode };
@@ -250,12 +314,13 @@ fn send_on(
         Ok((lane, plan)) => {
             let deadline = envelope.prefix.deadline(&queues.timeline);
             let moved =
-                store.rekey(location, Disposition::Delivered, lane, Note::NONE, deadline)?;
+                staged.move_to(store, Disposition::Delivered, lane, Note::NONE, deadline)?;
             // A message that a mount found is as old as those that were in the queue then.
             if !job.is_reserved && deadline.is_set() && expiry::expires_at_restart(queues, lane) {
                 store.deadlines().expire_all(lane);
             }
-            return admission::admitted(queues, store, &moved, &plan);
+            admission::admitted(queues, store, &moved, &plan)?;
+            return Ok(true);
         }
         Err(Error::UnknownQueue | Error::WrongQueue) => Reason::UnknownQueue,
         Err(Error::TooLarge) => Reason::TooLarge,
@@ -263,7 +328,16 @@ fn send_on(
         Err(Error::Limit(_)) if mode == Mode::Take => Reason::Quota,
         Err(error) => return Err(error),
     };
-    departure::depart(queues, store, location, Outcome::Dead(reason))
+    let note = Note::of_dead_letter(reason, location.priority());
+    staged.move_to(
+        store,
+        Disposition::DeadLettered,
+        LaneId::DEAD_LETTERS,
+        note,
+        Deadline::NEVER,
+    )?;
+    queues.has_staged_moves = true;
+    Ok(true)
 }
 
 #[cfg(all(test, feature = "full"))]

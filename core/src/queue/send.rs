@@ -1,7 +1,9 @@
 //! Putting messages into queues, whole or in chunks.
 
 use super::admission::{self, Candidate, Mode, Plan};
-use super::{Attributes, MessageId, Queues, QuotaContext, Reason, Sequence, Transaction};
+use super::{
+    Attributes, MessageId, Queues, QuotaContext, Reason, Sequence, Transaction, Transactions,
+};
 use super::{applying, commit};
 use crate::deadline::Deadline;
 use crate::format::envelope::{Envelope, EnvelopePrefix, Extras, Note, Requests};
@@ -129,8 +131,11 @@ impl Submission<'_> {
         // History that will be passed on counts as outgoing. If it took the file that is kept for
         // incoming messages, there would be no room for the copy without which it cannot leave.
         let history = queues.optional.history.as_ref();
-        let is_outgoing =
-            !node.is_empty() || history.is_some_and(|history| history.passes_on(self.envelope));
+        // A transaction that is being applied needs that file for its copies.
+        let transactions = queues.optional.transactions.as_deref();
+        let is_outgoing = !node.is_empty()
+            || history.is_some_and(|history| history.passes_on(self.envelope))
+            || !self.lane.is_express() && transactions.is_some_and(Transactions::is_applying);
         Ok(NewMessage {
             lane: self.lane,
             note: Note::NONE,
@@ -188,7 +193,7 @@ pub(crate) fn enqueue(
     body: &[u8],
 ) -> Result<(), Error> {
     if let Some(slot) = applying::transaction_to_follow(queues, store, new.lane)? {
-        commit::stage_send(queues, store, slot, new, attributes, body)?;
+        commit::follow(queues, store, slot, new, attributes, body)?;
     } else {
         let mut buffer = [0; ENVELOPE_BYTES_MAX];
         let message = new.for_store(queues, &mut buffer)?;

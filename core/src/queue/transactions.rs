@@ -3,7 +3,8 @@
 //! A transaction's sends wait in a staging lane, as ordinary stored messages, and its receives are
 //! a list. One small record commits it. Its effects are then applied in as many commits as they
 //! need, and after a crash that is taken up where it stopped. So a transaction may be far larger
-//! than the log. `commit.rs` has the operations, and `applying.rs` says what others do meanwhile.
+//! than the log. `commit.rs` has the operations, `stamping.rs` what each message says of its
+//! transaction, and `applying.rs` what others do meanwhile.
 //!
 //! | Found at a mount | Action |
 //! |---|---|
@@ -12,11 +13,13 @@
 //! | The same, and the log is damaged | Make dead letters of them, since it may have committed |
 
 use core::mem;
+use core::ops::Range;
 
 use super::budget::MESSAGES_PER_STEP;
 use super::dedup::Dedup;
 use super::ring::List;
-use super::{Consumer, Leases};
+use super::stamping::SLOTS_MAX;
+use super::{Consumer, Leases, MessageId, TransactionId};
 use crate::deadline::Deadline;
 use crate::format::queue::TransactionRecord;
 use crate::ids::{LaneId, MessageKey, QueueId, TransactionSlot};
@@ -72,10 +75,12 @@ impl Default for QueueSet {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum State {
     Open,
-    /// The transaction's sends are those from `first` up to `end` in its lane.
+    /// The transaction's sends are those from `first` up to `end` in its lane. Other senders'
+    /// messages follow them, up to `followers_end`.
     Committed {
         first: u64,
         end: u64,
+        followers_end: u64,
     },
     #[default]
     Aborted,
@@ -98,10 +103,14 @@ pub struct OpenTransaction {
     /// How many of the receives have been applied.
     pub(super) receives_done: usize,
     pub(super) sends_to: QueueSet,
+    /// How many queues the transaction has sent to, or zero if a mount found it.
+    pub(super) queues_sent_to: u32,
+    /// The room that the transaction's sends take in the store, and that their copies will.
+    pub(super) stored_bytes: u64,
+    /// The number of the next send to survey, while a survey is under way.
+    pub(super) survey_from: Option<u64>,
     /// The transaction is committed, and takes more than one step to apply.
     pub(super) is_long: bool,
-    /// Other senders' messages have joined the lane since the transaction committed.
-    pub(super) has_followers: bool,
     /// How many followers have joined since the last step.
     pub(super) new_followers: u32,
 }
@@ -109,6 +118,24 @@ pub struct OpenTransaction {
 impl OpenTransaction {
     pub(super) fn is_committed(&self) -> bool {
         matches!(self.state, State::Committed { .. })
+    }
+
+    /// The numbers of the transaction's own sends in its lane, if it has committed.
+    pub(super) fn committed_sends(&self) -> Range<u64> {
+        match self.state {
+            State::Committed { first, end, .. } => first..end,
+            State::Open | State::Aborted => 0..0,
+        }
+    }
+
+    /// Whether other senders' messages have joined the lane since the transaction committed.
+    pub(super) fn has_followers(&self) -> bool {
+        matches!(self.state, State::Committed { end, followers_end, .. } if followers_end > end)
+    }
+
+    /// The id of a transaction that was begun in this mount.
+    pub(super) fn id(&self, store: &Store) -> TransactionId {
+        TransactionId(MessageId::new(store.identity().epoch().id, self.serial))
     }
 
     pub(super) fn is_recovered(&self) -> bool {
@@ -250,7 +277,7 @@ impl<'a> Transactions<'a> {
     }
 
     pub fn begin(&mut self, store: &mut Store, consumer: Consumer) -> Result<Transaction, Error> {
-        if self.rows.is_full() {
+        if self.rows.is_full() || self.rows.len() >= SLOTS_MAX as usize {
             return Err(if self.is_aborting() {
                 Error::Busy
             } else {
@@ -342,15 +369,13 @@ impl<'a> Transactions<'a> {
             TransactionRecord::Enlisted { slot, key } => self.enlist(slot, key, 0)?,
             TransactionRecord::Committed { slot, first, end } => {
                 let row = self.row_mut(slot)?;
-                row.state = State::Committed { first, end };
+                row.state = State::Committed { first, end, followers_end: end };
                 dedup.commit_claims(row, first);
             }
             TransactionRecord::Doubted { slot } => self.row_mut(slot)?.is_doubted = true,
-            TransactionRecord::Followed { slot, end: new_end } => {
-                let row = self.row_mut(slot)?;
-                if let State::Committed { end, .. } = &mut row.state {
-                    *end = new_end;
-                    row.has_followers = true;
+            TransactionRecord::Followed { slot, end } => {
+                if let State::Committed { followers_end, .. } = &mut self.row_mut(slot)?.state {
+                    *followers_end = end;
                 }
             }
             TransactionRecord::Ended { slot } => {
@@ -377,11 +402,11 @@ impl<'a> Transactions<'a> {
     }
 
     pub(super) fn save(&self, dedup: &Dedup, snapshot: &mut Snapshot) -> Result<(), Error> {
-        for &OpenTransaction { slot, state, is_doubted, has_followers, .. } in self.rows.iter() {
-            if let State::Committed { first, end } = state {
+        for &OpenTransaction { slot, state, is_doubted, .. } in self.rows.iter() {
+            if let State::Committed { first, end, followers_end } = state {
                 snapshot.put(&TransactionRecord::Committed { slot, first, end })?;
-                if has_followers {
-                    snapshot.put(&TransactionRecord::Followed { slot, end })?;
+                if followers_end > end {
+                    snapshot.put(&TransactionRecord::Followed { slot, end: followers_end })?;
                 }
             } else {
                 snapshot.put(&TransactionRecord::Open { slot })?;

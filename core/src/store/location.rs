@@ -67,6 +67,11 @@ impl Location {
         self.footprint.body_bytes
     }
 
+    /// The room that the message takes in its file.
+    pub fn stored_bytes(&self) -> u32 {
+        self.footprint.stored_bytes
+    }
+
     /// In a lane that mixes priorities, each message's is in its note.
     pub fn priority(&self) -> Priority {
         self.note.priority().unwrap_or(self.key().lane.priority())

@@ -20,28 +20,40 @@ pub(crate) const OPERATION_BYTES: usize = 160;
 /// Kept free for what a commit itself adds: the open run, the time, and a position for each layer.
 const COMMIT_BYTES: usize = 160;
 
-/// Holds back the alias that follows an open removal, so that a move of many messages is two
+/// Holds back the arrival that follows an open removal, so that a move of many messages is two
 /// records and not two for each. A commit on flash is too small to keep room for that.
 #[derive(Default)]
-struct AliasRun(Option<Aliasing>);
+struct MoveRun(Option<StoreRecord<'static>>);
 
-impl AliasRun {
+impl MoveRun {
     /// The most that the held record takes.
     const BYTES: usize = 64;
 
-    /// Holds back an alias, or joins it to the one that is held back. Says whether it could.
-    fn join(&mut self, removal: &Removal, next: &Aliasing) -> bool {
-        // Later removals are written ahead of the alias, so none may be of the messages it adds.
-        if removal.run.lane == next.arrival.run.lane {
+    /// Holds back an alias or a transaction's copy, or joins it to the one that is held back. Says
+    /// whether it could.
+    fn join(&mut self, removal: &Removal, next: &StoreRecord<'static>) -> bool {
+        let arrival = match next {
+            StoreRecord::Aliased(aliasing) => &aliasing.arrival,
+            StoreRecord::Appended(arrival) if removal.run.lane.transaction().is_some() => arrival,
+            _ => return false,
+        };
+        // Later removals are written ahead of the arrival, so none may be of the messages it adds.
+        if removal.run.lane == arrival.run.lane {
             return false;
         }
         let Some(open) = &mut self.0 else {
             self.0 = Some(*next);
             return true;
         };
-        open.stored.after(open.arrival.run.count.into()) == next.stored
-            && open.note == next.note
-            && open.arrival.absorb(&next.arrival)
+        match (open, next) {
+            (StoreRecord::Aliased(open), StoreRecord::Aliased(next)) => {
+                open.stored.after(open.arrival.run.count.into()) == next.stored
+                    && open.note == next.note
+                    && open.arrival.absorb(arrival)
+            }
+            (StoreRecord::Appended(open), StoreRecord::Appended(_)) => open.absorb(arrival),
+            _ => false,
+        }
     }
 }
 
@@ -57,7 +69,7 @@ pub(super) struct Log<'a> {
     pub is_syncing: bool,
     /// The last record, held back so that the next message can join its run.
     open_run: Option<StoreRecord<'static>>,
-    alias_run: Option<files::Part<AliasRun>>,
+    move_run: Option<files::Part<MoveRun>>,
 }
 
 impl<'a> Log<'a> {
@@ -69,7 +81,7 @@ impl<'a> Log<'a> {
             needed_from: 0,
             is_syncing: false,
             open_run: None,
-            alias_run: if disk.on_files() { files::Part::new(AliasRun::default) } else { None },
+            move_run: if disk.on_files() { files::Part::new(MoveRun::default) } else { None },
         }
     }
 
@@ -79,7 +91,7 @@ impl<'a> Log<'a> {
         let geometry = &disk.geometry;
         let fits_segment =
             self.offset + geometry.log_buffer_bytes() as u32 <= geometry.log_segment_bytes;
-        let kept = COMMIT_BYTES + if self.alias_run.is_some() { AliasRun::BYTES } else { 0 };
+        let kept = COMMIT_BYTES + if self.move_run.is_some() { MoveRun::BYTES } else { 0 };
         let fits_group = self.group.room() >= bytes + kept;
         if !self.is_syncing && fits_group && (fits_segment || !self.is_on_last_segment(disk)) {
             Ok(())
@@ -130,7 +142,7 @@ impl<'a> Log<'a> {
     }
 
     #[inline]
-    fn join_open_run(&mut self, record: &StoreRecord) -> bool {
+    fn join_open_run(&mut self, record: &StoreRecord<'static>) -> bool {
         match (&mut self.open_run, record) {
             (Some(StoreRecord::Appended(open)), StoreRecord::Appended(next)) => open.absorb(next),
             (Some(StoreRecord::Removed(open)), StoreRecord::Removed(next)) => {
@@ -138,8 +150,8 @@ impl<'a> Log<'a> {
                     && open.disposition == next.disposition
                     && open.run.absorb(&next.run)
             }
-            (Some(StoreRecord::Removed(open)), StoreRecord::Aliased(next)) => {
-                self.alias_run.as_mut().is_some_and(|aliases| aliases.join(open, next))
+            (Some(StoreRecord::Removed(open)), next) => {
+                self.move_run.as_mut().is_some_and(|arrivals| arrivals.join(open, next))
             }
             _ => false,
         }
@@ -150,8 +162,8 @@ impl<'a> Log<'a> {
         if let Some(record) = self.open_run.take() {
             self.push(&record);
         }
-        if let Some(alias) = self.alias_run.as_mut().and_then(|aliases| aliases.0.take()) {
-            self.push(&StoreRecord::Aliased(alias));
+        if let Some(arrival) = self.move_run.as_mut().and_then(|arrivals| arrivals.0.take()) {
+            self.push(&arrival);
         }
     }
 

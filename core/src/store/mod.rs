@@ -74,6 +74,8 @@ pub(crate) use sequential::SequentialRead;
 pub(crate) use walk::Walk;
 pub(crate) use writer::SidePools;
 
+use core::ops::Range;
+
 use allocator::{Allocator, Need};
 use checkpoint::Checkpoints;
 use compactor::Compactor;
@@ -136,6 +138,22 @@ pub(crate) struct NewMessage<'b> {
     pub deadline: Deadline,
     /// The message is for another node, so it may not use the file that is kept for incoming ones.
     pub is_outgoing: bool,
+}
+
+/// Some of the body of a new message.
+pub(crate) enum Piece<'p> {
+    New(&'p [u8]),
+    /// Part of the body of a message that has been checked before.
+    Stored(&'p Location, Range<u32>),
+}
+
+impl Piece<'_> {
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::New(bytes) => bytes.len(),
+            Self::Stored(_, part) => part.len(),
+        }
+    }
 }
 
 pub(crate) struct Store<'a> {
@@ -440,12 +458,35 @@ impl Store<'_> {
         new: &NewMessage,
         original: &Location,
     ) -> Result<Location, Error> {
-        let location = self.begin_whole(new, original.body_bytes())?;
-        let pool = location.file().pool();
-        let crc = self.segments.put_payload(pool, 0, new.envelope)?;
-        let crc = self.segments.put_body_of(pool, crc, original)?;
+        self.append_pieces(new, &[Piece::Stored(original, 0..original.body_bytes())])
+    }
+
+    /// Stages a message whose body is the `pieces`, one after another.
+    pub fn append_pieces(&mut self, new: &NewMessage, pieces: &[Piece]) -> Result<Location, Error> {
+        let (location, crc) = self.write_pieces(new, pieces)?;
         self.end_whole(&location, crc, new.deadline)?;
         Ok(location)
+    }
+
+    /// Writes all of a message but its trailer, and returns the CRC for that. Nothing is staged.
+    fn write_pieces(
+        &mut self,
+        new: &NewMessage,
+        pieces: &[Piece],
+    ) -> Result<(Location, u32), Error> {
+        let body_bytes: usize = pieces.iter().map(Piece::bytes).sum();
+        let location = self.begin_whole(new, body_bytes as u32)?;
+        let pool = location.file().pool();
+        let mut crc = self.segments.put_payload(pool, 0, new.envelope)?;
+        for piece in pieces {
+            crc = match piece {
+                Piece::New(bytes) => self.segments.put_payload(pool, crc, bytes)?,
+                Piece::Stored(from, part) => {
+                    self.segments.put_body_of(pool, crc, from, part.clone())?
+                }
+            };
+        }
+        Ok((location, crc))
     }
 
     #[inline]
@@ -601,6 +642,50 @@ impl Store<'_> {
         self.open_lane(lane)?;
         self.remove(&from.footprint, disposition)?;
         self.alias(from, lane, note, deadline, 0)
+    }
+
+    /// Like [`Store::rekey`], by a copy whose body has `patch` in place of the bytes at `offset`.
+    pub fn rewrite(
+        &mut self,
+        from: &Location,
+        disposition: Disposition,
+        new: &NewMessage,
+        offset: u32,
+        patch: &[u8],
+    ) -> Result<Location, Error> {
+        let at_head = self.reserve_removal(&from.footprint, 0)?;
+        let rest = offset + patch.len() as u32..from.body_bytes();
+        let pieces = [Piece::Stored(from, 0..offset), Piece::New(patch), Piece::Stored(from, rest)];
+        let (copy, crc) = self.write_pieces(new, &pieces)?;
+        // The removal goes first, so that the log can join those of many messages.
+        let run = from.footprint.run();
+        self.stage(&StoreRecord::Removed(Removal {
+            run,
+            at_head,
+            disposition: disposition as u8,
+        }))?;
+        self.end_whole(&copy, crc, new.deadline)?;
+        Ok(copy)
+    }
+
+    /// Whether messages that take `stored_bytes` are too many to count on [rewriting](Store::rewrite)
+    /// them into one open file. They then need a free file, and get one back for each that they fill.
+    pub fn needs_file_to_rewrite(&self, stored_bytes: u64) -> bool {
+        stored_bytes > u64::from(self.geometry().message_file_bytes / 8)
+    }
+
+    /// Sees that recoverable messages which take `stored_bytes` could all be rewritten now.
+    pub fn reserve_rewrite(&mut self, stored_bytes: u64) -> Result<(), Error> {
+        let pool = Pool::Recoverable;
+        let need = if stored_bytes == 0 {
+            return Ok(());
+        } else if self.needs_file_to_rewrite(stored_bytes) {
+            // The free file is the one that outgoing messages may not use.
+            Need { pool, stored_bytes: 0, is_outgoing: true }
+        } else {
+            Need { pool, stored_bytes: stored_bytes as u32, is_outgoing: false }
+        };
+        self.allocator.make_room(&mut self.segments, &mut self.compactor, &need)
     }
 
     /// Empties every lane of a queue, and with `delete` gives up their rows.

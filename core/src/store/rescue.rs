@@ -3,12 +3,13 @@
 use super::checkpoint;
 use super::damage::Damage;
 use super::files::Files;
-use super::location::Location;
+use super::location::{Footprint, Location};
 use super::segments::Segments;
 use super::walk::Walk;
 use crate::deadline::Deadline;
+use crate::format::envelope::Envelope;
 use crate::format::message::{HEADER_BYTES, MessageHeader};
-use crate::format::store::{Arrival, FileSummary, StoreRecord};
+use crate::format::store::{Arrival, Disposition, FileSummary, Removal, StoreRecord};
 use crate::ids::{FileId, LaneId, Pool};
 use crate::{Error, SegmentId};
 
@@ -92,7 +93,8 @@ fn take_in_messages(segments: &mut Segments, file: FileId, from: u32) -> Result<
             offset += geometry.write_bytes;
             continue;
         };
-        let footprint = Location::new(&header, check, file, offset, &geometry).footprint;
+        let location = Location::new(&header, check, file, offset, &geometry);
+        let footprint = location.footprint;
         let is_new = offset >= from;
         offset = (offset + footprint.stored_bytes).min(geometry.message_file_bytes);
         let manifest = &mut segments.manifest;
@@ -104,8 +106,32 @@ fn take_in_messages(segments: &mut Segments, file: FileId, from: u32) -> Result<
             let arrival = Arrival { run: footprint.run(), file_length: offset, deadline };
             manifest.apply(&StoreRecord::Appended(arrival))?;
         }
+        // Only a build that keeps accounts has transactions.
+        if manifest.accounts.is_some() && is_new && !header.key.lane.is_staging() {
+            remove_original(segments, &location)?;
+        }
     }
     segments.mark_unsynced(file)
+}
+
+/// If a message is the copy that a transaction's commit made, removes the send that it is a copy
+/// of, as the lost record did. The send would otherwise be delivered twice.
+fn remove_original(segments: &mut Segments, copy: &Location) -> Result<(), Error> {
+    if !segments.check(copy)? {
+        return Ok(());
+    }
+    let Some(key) = Envelope::staged_key(segments.cache.envelope(copy)) else { return Ok(()) };
+    let manifest = &mut segments.manifest;
+    // With no row for its lane, the send has not been taken in either.
+    let Ok(lane) = manifest.lanes.open(key.lane) else { return Ok(()) };
+    // A send whose file is gone still uses up its number, so that no later send is taken for it.
+    if key.number >= lane.tail() || manifest.is_live(key) {
+        // The send is as large as its copy, whose file stands in for its own. Both will be recounted.
+        let run = Footprint { key, ..copy.footprint }.run();
+        let disposition = Disposition::Delivered as u8;
+        manifest.apply(&StoreRecord::Removed(Removal { run, at_head: true, disposition }))?;
+    }
+    Ok(())
 }
 
 /// Reports the files that are missing or emptied, at the mount and not when somebody reads them.

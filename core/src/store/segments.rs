@@ -6,6 +6,8 @@
 //! - A message is durable no later than the commit that names it.
 //! - No file is written again after the mount that made it.
 
+use core::ops::Range;
+
 use super::StoreMemory;
 use super::cache::ReadCache;
 use super::damage::Damage;
@@ -152,13 +154,19 @@ impl<'a> Segments<'a> {
         Ok(self.disk.crc(crc, bytes))
     }
 
-    /// Like [`Segments::put_payload`], with the body of a message that has been checked before.
-    pub fn put_body_of(&mut self, pool: Pool, mut crc: u32, from: &Location) -> Result<u32, Error> {
+    /// Like [`Segments::put_payload`], with part of the body of a message that has been checked before.
+    pub fn put_body_of(
+        &mut self,
+        pool: Pool,
+        mut crc: u32,
+        from: &Location,
+        part: Range<u32>,
+    ) -> Result<u32, Error> {
         let start = from.payload_offset(&self.disk.geometry) + u32::from(from.envelope_bytes);
         let buffer = self.cache.scratch();
         let step = buffer.len();
-        for done in (0..from.body_bytes()).step_by(step) {
-            let piece = &mut buffer[..step.min((from.body_bytes() - done) as usize)];
+        for done in part.clone().step_by(step) {
+            let piece = &mut buffer[..step.min((part.end - done) as usize)];
             if !self.writers.read(&mut self.disk, from.file(), start + done, piece)? {
                 return Err(self.disk.fail());
             }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use postroad_client::{Cursor, Message, ReceiveOptions};
+use postroad_client::{Cursor, Message, ReceiveOptions, TransactionStamp};
 use postroad_core::units::parse_duration;
 use postroad_desktop::json as in_json;
 use postroad_std::OutputPipe;
@@ -199,6 +199,16 @@ fn columns([id, priority, size, arrived, state, contents]: [String; 6]) -> Strin
     format!("{id:24}  {priority:3}  {size:9}  {arrived:24}  {state:5}  {contents}")
 }
 
+fn place_in_transaction(stamp: TransactionStamp) -> String {
+    let place = match (stamp.is_first, stamp.is_last) {
+        (true, true) => "first and last in",
+        (true, false) => "first in",
+        (false, true) => "last in",
+        (false, false) => "in",
+    };
+    format!("{place} transaction {}, of {}", stamp.id, show::messages(stamp.messages))
+}
+
 fn line(message: &Message, json: bool) -> String {
     if json {
         return in_json::browsed(message).to_string();
@@ -209,6 +219,9 @@ fn line(message: &Message, json: bool) -> String {
     let mut contents = format!("{start}{}", if body.len() > PREVIEW_BYTES { "..." } else { "" });
     if !label.is_empty() {
         contents = format!("[{label}] {contents}");
+    }
+    if let Some(stamp) = message.transaction() {
+        contents = format!("{contents} ({})", place_in_transaction(stamp));
     }
     if let Some(reason) = message.reason() {
         contents = format!("{contents} (for {}: {reason})", message.destination());

@@ -45,7 +45,7 @@ pub use message::Message;
 pub use postroad_core::history::{Sample, Value};
 pub use postroad_core::{
     Account, Attributes, Cursor, Headers, MessageId, Notice, Notify, Overflow, Priority, Quota,
-    Reason,
+    Reason, TransactionId, TransactionStamp,
 };
 #[doc(hidden)]
 pub use postroad_protocol::wire;

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use postroad_core::Receipt;
 
 use crate::wire::{self, Header, Response};
-use crate::{Attributes, MessageId, Priority};
+use crate::{Attributes, MessageId, Priority, TransactionStamp};
 
 /// A message that was received or browsed. It stays in its queue until it is acknowledged.
 #[derive(Clone, Debug)]
@@ -87,6 +87,11 @@ impl Message {
             }
             _ => unreachable!("it decoded when it was received"),
         }
+    }
+
+    /// The transaction that the message was sent in, if it was sent in one.
+    pub fn transaction(&self) -> Option<TransactionStamp> {
+        self.attributes().transaction()
     }
 
     /// How many times it has been delivered from this queue, this time included unless it was

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use postroad_client::{
-    Attributes, Exported, Gap, Message, MessageId, PointInfo, Sample, Value as Reading,
+    Attributes, Exported, Gap, Message, MessageId, PointInfo, Sample, TransactionStamp,
+    Value as Reading,
 };
 use postroad_formats::format_time;
 use postroad_protocol::wire::Header;
@@ -71,7 +72,7 @@ impl<'m> MessageJson<'m> {
     }
 }
 
-/// What a message's sender gave it.
+/// What a message's sender gave it, and the stamp of its transaction.
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Contents<'m> {
     label: Option<&'m str>,
@@ -79,6 +80,9 @@ pub(crate) struct Contents<'m> {
     reply_to: Option<&'m str>,
     /// If the message is a notice, what it says.
     notice: Option<String>,
+    /// The transaction that the message was sent in, if it was sent in one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    transaction: Option<TransactionJson>,
     /// A name that was given more than once has a list.
     headers: BTreeMap<&'m str, HeaderValues<'m>>,
     /// The body, if it is UTF-8.
@@ -87,6 +91,26 @@ pub(crate) struct Contents<'m> {
     /// The body, if it is not UTF-8.
     #[serde(skip_serializing_if = "Option::is_none")]
     body_hex: Option<String>,
+}
+
+/// What a message says of the transaction that it was sent in.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "TransactionStamp")]
+struct TransactionJson {
+    /// The same in all of the transaction's messages, and in no others.
+    id: String,
+    /// Whether the message is the first that the transaction sent to its queue.
+    first: bool,
+    /// Whether the message is the last that the transaction sent to its queue.
+    last: bool,
+    /// How many messages the transaction sent, to all of its queues.
+    messages: u64,
+}
+
+impl From<TransactionStamp> for TransactionJson {
+    fn from(TransactionStamp { id, is_first, is_last, messages, .. }: TransactionStamp) -> Self {
+        Self { id: id.to_string(), first: is_first, last: is_last, messages }
+    }
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -117,6 +141,7 @@ impl<'m> Contents<'m> {
             correlation_id: unless_empty(attributes.correlation_id),
             reply_to: unless_empty(attributes.reply_to),
             notice: attributes.notice.map(|notice| notice.to_string()),
+            transaction: attributes.transaction().map(TransactionJson::from),
             headers,
             body: None,
             body_hex: None,

@@ -1,9 +1,18 @@
 //! A delivered message's properties as names and text, alike in STOMP's headers and a bridge's.
 
-use postroad_core::Attributes;
+use postroad_core::{Attributes, TransactionStamp};
 use postroad_protocol::wire::Header;
 
 use crate::json;
+
+/// The properties of a message that was sent in a transaction: the transaction's id, whether the
+/// message is its first and its last for the queue, and how many it had in all.
+pub(crate) const OF_TRANSACTION: [&str; 4] = [
+    "sent-in-transaction",
+    "first-in-transaction",
+    "last-in-transaction",
+    "messages-in-transaction",
+];
 
 /// Visits the properties that a message has, but not its id or its sender's own headers.
 pub(crate) fn describe(
@@ -27,6 +36,14 @@ pub(crate) fn describe(
     for (name, value) in properties {
         if !value.is_empty() {
             visit(name, value);
+        }
+    }
+    if let Some(TransactionStamp { id, is_first, is_last, messages, .. }) = attributes.transaction()
+    {
+        let values =
+            [id.to_string(), is_first.to_string(), is_last.to_string(), messages.to_string()];
+        for (name, value) in OF_TRANSACTION.into_iter().zip(values) {
+            visit(name, &value);
         }
     }
 }

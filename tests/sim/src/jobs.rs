@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fastrand::Rng;
 use postroad_core::{
     Attributes, Consumer, Error, Limit, MessageId, Notice, Overflow, Priority, QueueOptions,
-    Reason, SendOptions, Sequence, Transaction,
+    Reason, SendOptions, Sequence, Transaction, TransactionId, TransactionStamp,
 };
 
 use crate::run::Workload;
@@ -31,9 +31,20 @@ struct Pending {
     received: Vec<MessageId>,
 }
 
+/// What a job's stamp must say.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Place {
+    /// The number of the job's transaction.
+    transaction: u64,
+    is_first: bool,
+    is_last: bool,
+    messages: u64,
+}
+
 #[derive(Default)]
 struct Job {
     to: usize,
+    place: Place,
     committed: bool,
     was_delivered: bool,
     /// Whether a committed transaction received the job, or it was taken from the dead letters.
@@ -51,6 +62,8 @@ pub(crate) struct Jobs {
     pending: [Option<Pending>; 2],
     jobs: BTreeMap<MessageId, Job>,
     numbers: u64,
+    /// The id that each transaction's jobs have been seen with.
+    transaction_ids: BTreeMap<u64, TransactionId>,
     /// For each stream, the last message that was taken.
     taken: BTreeMap<&'static str, u64>,
 }
@@ -81,6 +94,19 @@ fn notices(world: &mut World) -> [u64; 2] {
             left_out + machine.with(|node| node.notices_dropped()),
         ]
     })
+}
+
+/// Works out what the stamps of a transaction's jobs must say, now that it sends no more.
+fn assign_places(jobs: &mut BTreeMap<MessageId, Job>, pending: &Pending) {
+    let queues: Vec<_> = pending.sent.iter().map(|id| jobs[id].to).collect();
+    for (at, id) in pending.sent.iter().enumerate() {
+        jobs.get_mut(id).expect("it was sent").place = Place {
+            transaction: pending.number,
+            is_first: !queues[..at].contains(&queues[at]),
+            is_last: !queues[at + 1..].contains(&queues[at]),
+            messages: queues.len() as u64,
+        };
+    }
 }
 
 fn is_refusal(error: Error) -> bool {
@@ -147,6 +173,8 @@ impl Workload for Jobs {
             self.jobs.values().filter(|job| chosen(job)).count() as u64
         };
         assert_eq!(count(&|job| !job.committed || !job.done && !job.dead), 0, "a job was lost");
+        let distinct: BTreeSet<_> = self.transaction_ids.values().collect();
+        assert_eq!(distinct.len(), self.transaction_ids.len(), "two transactions had one id");
         let [notices, left_out] = notices(world);
         for (at, machine) in world.machines[..2].iter_mut().enumerate() {
             let jobs = machine.account("jobs");
@@ -226,6 +254,15 @@ impl Jobs {
         job
     }
 
+    fn check_stamp(&mut self, id: MessageId, stamp: Option<TransactionStamp>) {
+        let expected = self.job(id).place;
+        let stamp = stamp.unwrap_or_else(|| panic!("{id} has no stamp"));
+        let TransactionStamp { is_first, is_last, messages, .. } = stamp;
+        assert_eq!(Place { is_first, is_last, messages, ..expected }, expected, "{id}");
+        let known = self.transaction_ids.entry(expected.transaction).or_insert(stamp.id);
+        assert_eq!(stamp.id, *known, "{id} names another transaction than its fellows");
+    }
+
     /// Takes one step in the machine's transaction. In the calm, no new jobs are made.
     fn transact(&mut self, world: &mut World, at: usize, stormy: bool) -> Result<(), Error> {
         let machine = &mut world.machines[at];
@@ -263,9 +300,18 @@ impl Jobs {
                 let mut transaction = transaction;
                 let sequence = Some(Sequence { producer: JOB_PRODUCER, number: pending.number });
                 pending.transaction = None;
-                machine.commit(|node| node.commit_transaction(&mut transaction, sequence))?;
+                assign_places(&mut self.jobs, pending);
+                let result =
+                    machine.commit(|node| node.commit_transaction(&mut transaction, sequence));
+                let is_refused = result == Err(Error::StoreFull) && !transaction.is_committed();
+                if is_refused {
+                    machine.with(|node| node.abort_transaction(transaction));
+                } else {
+                    result?;
+                }
+                world.tally.add("commits refused for want of room", is_refused);
                 let pending = self.pending[at].take().expect("it was open");
-                self.conclude(world, pending, true);
+                self.conclude(world, pending, !is_refused);
                 Ok(())
             }
         }
@@ -314,6 +360,8 @@ impl Jobs {
         let id = delivery.id();
         let receipt = delivery.receipt();
         assert_eq!(id, MessageId::new(0, number_in(&bytes)));
+        let stamp = world.machines[at].stamp(&delivery)?;
+        self.check_stamp(id, stamp);
         // A full disk may leave no room to make it a dead letter.
         let is_excused = world.machines[at].has_been_full;
         let job = self.job(id);
@@ -376,6 +424,11 @@ impl Jobs {
                 let mut buffer = [0; 128];
                 let id = delivery.id();
                 let attributes = machine.with(|node| node.attributes(&delivery, &mut buffer))?;
+                if matches!(queue, "jobs;journal" | DEAD_LETTERS) {
+                    self.check_stamp(id, attributes.transaction());
+                } else {
+                    assert_eq!(attributes.transaction(), None, "{id} was in no transaction");
+                }
                 let taken = machine.commit(|node| node.acknowledge(&delivery.receipt()));
                 // If that failed it may come again, so only what is surely gone must not.
                 let is_new = match queue {

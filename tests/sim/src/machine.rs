@@ -8,7 +8,7 @@ use fastrand::Rng;
 use postroad_core::history::{Forward, Loaded};
 use postroad_core::{
     Account, Address, Clock, Config, Consumer, Cursor, Delivery, Error, Event, Node, QueueOptions,
-    Route, SendOptions, Storage, WallTime,
+    Route, SendOptions, Storage, TransactionStamp, WallTime,
 };
 use postroad_embedded::{FlashError, FlashStorage, Segment};
 use self_cell::{MutBorrow, self_cell};
@@ -439,6 +439,13 @@ impl Machine {
             found.map(|delivery| with_body(node, delivery)).transpose()
         };
         std::iter::from_fn(|| self.with(&mut next).expect("the queue can be read")).collect()
+    }
+
+    /// What a message that was received or browsed says of its transaction.
+    pub fn stamp(&mut self, delivery: &Delivery) -> Result<Option<TransactionStamp>, Error> {
+        let mut buffer = vec![0; delivery.attribute_bytes() as usize];
+        let attributes = self.with(|node| node.attributes(delivery, &mut buffer))?;
+        Ok(attributes.transaction())
     }
 
     /// Receives a message, and leaves it leased.

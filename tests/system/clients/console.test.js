@@ -45,6 +45,18 @@ scenario("a backlog that is draining has a time to drain, and a paused one has n
   await see(row(page, "HQ.HUB"), "Not drainingpaused");
 });
 
+scenario("a message's card says which transaction it was sent in", async ({ start, open }) => {
+  const node = await start("HQ.HUB");
+  await node.run(["queue", "create", "inbox"]);
+  await node.run(["send", "inbox", "alone", "--transaction"]);
+  const { transaction } = JSON.parse(await node.run(["browse", "inbox", "--json"]));
+  const page = await open(node, "queues");
+  await follow(page, "inbox");
+  await page.locator("summary").click();
+  await see(page, transaction.id);
+  await see(page, "First and last for its queue, of 1 in all");
+});
+
 scenario("markup is shown as text, and runs nothing", async ({ start, open }) => {
   const node = await start("HQ.HUB");
   // A header's name can have no equals sign, and a point's keeps line protocol's escape.

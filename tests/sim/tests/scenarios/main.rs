@@ -31,6 +31,7 @@ mod retries;
 mod seeds;
 mod senders;
 mod space;
+mod stamps;
 mod time;
 mod transactions;
 mod unconfirmed;

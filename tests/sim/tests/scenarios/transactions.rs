@@ -105,14 +105,15 @@ fn check_outcome(machine: &mut Machine, count: usize) -> bool {
 
 #[test]
 fn a_power_cut_at_any_step_of_a_commit_leaves_all_of_it_or_none() {
-    for hardware in [|| disk(4096, 64), smallest_flash] {
+    // Each count takes several commits to apply.
+    for (hardware, count) in [|| disk(4096, 64), smallest_flash].into_iter().zip([200, 40]) {
         let mut outcomes = Vec::new();
         loop {
-            let (mut machine, transaction) = prepared(hardware(), 40);
+            let (mut machine, transaction) = prepared(hardware(), count);
             machine.hardware.power().fail_after(outcomes.len() as u64);
             let result = commit(&mut machine, transaction);
             machine.reboot();
-            outcomes.push(check_outcome(&mut machine, 40));
+            outcomes.push(check_outcome(&mut machine, count));
             if result.is_ok() {
                 break;
             }
@@ -129,7 +130,7 @@ fn a_power_cut_at_any_step_of_a_commit_leaves_all_of_it_or_none() {
 fn one_outlives_wraps_of_the_log_and_is_larger_than_it_with_either_checkpoint_of_each_pair_lost() {
     // The log is 12 KiB, and both the sends and the commit go round it several times.
     let (mut machine, mut transaction) = prepared(disk(4096, 256), 3000);
-    for _ in 0..800 {
+    for _ in 0..150 {
         let result = machine.with(|node| node.commit_transaction(&mut transaction, SEQUENCE));
         assert_eq!(result, Err(Error::Busy));
         assert_eq!(
@@ -227,10 +228,23 @@ fn nothing_is_dropped_for_sends_that_are_not_committed() {
 
 #[test]
 fn damage_to_the_log_leaves_each_of_its_sends_delivered_or_a_dead_letter() {
+    damage_the_log_after(|machine, transaction| commit(machine, transaction).unwrap());
+    // The sends that are yet to be copied into their queue depend on the record of the commit.
+    let with_dead_letters = damage_the_log_after(|machine, mut transaction| {
+        let first_step = machine.with(|node| node.commit_transaction(&mut transaction, SEQUENCE));
+        assert_eq!(first_step, Err(Error::Busy));
+        machine.with(|node| node.commit()).unwrap();
+    });
+    assert!(with_dead_letters > 3);
+}
+
+/// Damages the log in many ways after a transaction's `commit`, and checks that each of its sends
+/// is then found once. Returns how many of those ways made dead letters.
+fn damage_the_log_after(commit: fn(&mut Machine, Transaction)) -> usize {
     let mut original = machine(disk(256 * 1024, 8));
     let transaction = begin(&mut original);
     send_all_with(&mut original, "q", &within(transaction), &bodies(0..10_000, 20));
-    commit(&mut original, transaction).unwrap();
+    commit(&mut original, transaction);
     original.send("q", &body(10_000, 20)).unwrap();
     original.send("q", &body(10_001, 20)).unwrap();
     original.kill();
@@ -261,7 +275,7 @@ fn damage_to_the_log_leaves_each_of_its_sends_delivered_or_a_dead_letter() {
             machine.events
         );
     }
-    assert!(with_dead_letters > 3);
+    with_dead_letters
 }
 
 /// Fills the disk, and then the overlay with removals out of order, which there is no room to

@@ -123,7 +123,9 @@ impl Parts<'_> {
         let mut is_bytes = attributes.is_bytes || !could_be_text(body);
         for (name, value) in attributes.headers.iter() {
             is_bytes |= declares_bytes(name, value);
-            let is_taken = RESERVED.contains(&name) || property_names.contains(&name);
+            let is_taken = RESERVED.contains(&name)
+                || properties::OF_TRANSACTION.contains(&name)
+                || property_names.contains(&name);
             let is_unreadable = subscription.is_nms
                 && NUMBERS_IN_NMS.contains(&name)
                 && value.parse::<i64>().is_err();

@@ -27,6 +27,15 @@ function save(message) {
 }
 
 /**
+ * @param {{first: boolean, last: boolean, messages: number}} transaction
+ * @returns {string}
+ */
+function placeIn({ first, last, messages }) {
+  const ends = [first && "first", last && "last"].filter(Boolean).join(" and ");
+  return `${capital(ends || "neither first nor last")} for its queue, of ${count(messages)} in all`;
+}
+
+/**
  * Adds what is costly to work out at each refresh.
  * @param {any} message
  * @returns {any}
@@ -72,6 +81,8 @@ export function messageItem(message, action, ontoggle) {
         ["Correlation id", message.correlation_id],
         ["Reply to", message.reply_to],
         ["Notice", message.notice],
+        ["Transaction", message.transaction?.id],
+        ["Place in it", message.transaction && placeIn(message.transaction)],
         ["Express", message.express && "Yes"],
         ["May be a repeat", message.may_be_repeat && "Yes"],
       ]),
