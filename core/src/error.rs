@@ -98,6 +98,9 @@ pub enum Error {
     /// The node has no destination for samples. Repair its database, and record again.
     #[error("the database of history is unusable, and no more samples can wait for it")]
     DatabaseDown,
+    /// Use the restored node, or [`Node::reinstate`](crate::Node::reinstate) this one.
+    #[error("a restored copy of this node has taken its place")]
+    Superseded,
 }
 
 /// The argument or setting that is wrong. Each is displayed as the rule that it broke.

@@ -30,9 +30,19 @@ pub enum Event {
     /// This node turned a session away.
     #[non_exhaustive]
     PeerRefused { peer: Option<PeerId>, error: LinkError },
-    /// The peer's store is not the one it was. Messages it handled may be repeated or lost.
+    /// The peer's store is not the one it was. If it is an older copy, it is sent what it lacks.
     #[non_exhaustive]
     PeerReset { peer: PeerId, reset: Reset },
+    /// A restored peer has [lost](crate::PeerStatus::lost) messages that cannot be sent again.
+    #[non_exhaustive]
+    MessagesLost { peer: PeerId },
+    /// The peer says that this node has [missed](crate::PeerStatus::missed) messages for good.
+    #[non_exhaustive]
+    MessagesMissed { peer: PeerId },
+    /// The peer has met a restored copy of this store, so this node is now
+    /// [superseded](crate::Node::is_superseded).
+    #[non_exhaustive]
+    Superseded { peer: PeerId },
     /// The peer has begun to refuse messages.
     #[non_exhaustive]
     PeerTrouble { peer: PeerId, trouble: Trouble },

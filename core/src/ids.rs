@@ -132,6 +132,8 @@ impl LaneId {
     pub const DRAFTS: Self = Self(0);
     /// Keeps the dead letters of all priorities, in the order that they died.
     pub const DEAD_LETTERS: Self = QueueId::DEAD_LETTERS.first_lane();
+    /// Holds the entries of the delivery log. It is the journal of no queue, and so is in `j` files.
+    pub const DELIVERIES: Self = Self(JOURNAL_BIT);
     /// The staging lane in which notices wait to be dispatched.
     pub const NOTICES: Self = Self(STAGING_BIT);
 

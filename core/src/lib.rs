@@ -59,7 +59,9 @@ pub mod units;
 pub use error::{Argument, Encoding, Error, Limit};
 pub use event::Event;
 pub use format::frame::{FRAME_BYTES_MAX, FRAME_BYTES_MIN};
+pub use format::restore::Loss;
 pub use ids::Priority;
+pub use link::replay::{ReplayLimits, ReplayProgress};
 #[cfg(feature = "keys")]
 pub use link::secure::{RECORD_BYTES, Rejection};
 pub use link::{
@@ -67,7 +69,7 @@ pub use link::{
     PeerState, PeerStatus, Route, Trouble,
 };
 pub use name::{Address, Guid, NameError, NodeName, QueueName};
-pub use node::{Body, Config, FullMemory, Memory, Node};
+pub use node::{Body, Config, FullMemory, Memory, Node, ReplayStatus};
 pub use platform::{Clock, Entropy, Geometry, Medium, SegmentId, Storage, StorageError, WallTime};
 pub use queue::{
     Attributes, Consumer, Cursor, Delivery, Headers, MessageId, MoveOutcome, Notice, Notify,
@@ -90,6 +92,7 @@ pub use {
 /// The rows of the tables in [`Memory`]. Each is opaque, and starts as its default.
 pub mod slot {
     pub use crate::format::index::IndexSlot as IndexEntry;
+    pub use crate::format::restore::{KeptFile, Span};
     pub use crate::format::store::Mark;
     pub use crate::link::{Inbound, Link, Outbound, Peer};
     pub use crate::queue::{Attempt, Enlistment, Lease, OpenTransaction, Producer, Queue, Unique};

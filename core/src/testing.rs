@@ -102,6 +102,7 @@ pub(crate) fn store_memory<'a>() -> StoreMemory<'a> {
         side_pools: None,
         ram_files: None,
         accounts: None,
+        kept: None,
     }
 }
 
@@ -113,7 +114,8 @@ pub(crate) fn mount_store(storage: &mut RamStorage) -> Store<'_> {
         random += 1;
         random
     };
-    store::begin_epoch(&mut store, &NoLayers, &mut entropy, recovered).unwrap();
+    let epoch = entropy();
+    store::begin_epoch(&mut store, &NoLayers, &mut entropy, epoch, recovered).unwrap();
     store
 }
 

@@ -31,6 +31,7 @@ pub struct Limits {
     pub links: usize,
     pub outbound: usize,
     pub inbound: usize,
+    pub spans: usize,
     pub express: usize,
     pub attempts: usize,
     pub transactions: usize,
@@ -64,6 +65,7 @@ impl Default for Limits {
             links: 2048,
             outbound: 4096,
             inbound: 16_384,
+            spans: 8192,
             express: 64 << 20,
             attempts: 16_384,
             transactions: 256,
@@ -135,6 +137,8 @@ pub struct HeapMemory {
     links: Vec<slot::Link>,
     outbound: Vec<slot::Outbound>,
     inbound: Vec<slot::Inbound>,
+    spans: Vec<slot::Span>,
+    kept: Vec<slot::KeptFile>,
     side_buffers: [Vec<u8>; 2],
     express: Vec<u8>,
     attempts: Vec<slot::Attempt>,
@@ -173,6 +177,8 @@ impl HeapMemory {
             links: empty_rows(limits.links),
             outbound: empty_rows(limits.outbound),
             inbound: zeroed_vec(limits.inbound),
+            spans: zeroed_vec(limits.spans),
+            kept: zeroed_vec(geometry.message_files as usize + files_found),
             side_buffers: [vec![0; limits.write_buffer], vec![0; limits.write_buffer]],
             express: vec![0; limits.express],
             attempts: zeroed_vec(limits.attempts),
@@ -209,6 +215,7 @@ impl HeapMemory {
         memory.links = &mut self.links;
         memory.outbound = &mut self.outbound;
         memory.inbound = &mut self.inbound;
+        memory.spans = &mut self.spans;
         let [journal_buffer, express_buffer] = &mut self.side_buffers;
         let full = &mut memory.full;
         full.journal_buffer = journal_buffer;
@@ -218,6 +225,7 @@ impl HeapMemory {
         full.transactions = &mut self.transactions;
         full.enlisted = &mut self.enlisted;
         full.unique = &mut self.unique;
+        full.kept = &mut self.kept;
         memory.history.batch = self.batch.lend();
         memory.history.buffer = &mut self.history_buffer;
         memory.history.destinations = &mut self.destinations;

@@ -23,8 +23,10 @@ impl Requests {
     pub const NOTIFY_ARRIVAL: Self = Self(4);
     pub const NOTIFY_RECEIPT: Self = Self(8);
     pub const NOTIFY_FAILURE: Self = Self(16);
-    /// No sender sets this. A move sets it on a message that may have been delivered before.
+    /// The message may have been delivered before. A move or a replay sets this.
     pub const REPEAT: Self = Self(32);
+    /// The message is a copy that an operator's replay made on this node. No link carries this.
+    pub const REPLAYED: Self = Self(64);
     /// No sender sets this. The message's attributes end with [a stamp](super::stamp).
     pub const STAMPED: Self = Self(128);
 
@@ -154,6 +156,7 @@ impl<'b> Envelope<'b> {
     pub fn requests(&self) -> Requests {
         let mut requests = self.prefix.extras().requests;
         requests.set(Requests::REPEAT, false);
+        requests.set(Requests::REPLAYED, false);
         if !self.origin.is_empty() {
             requests.set(Requests::JOURNAL, false);
         }

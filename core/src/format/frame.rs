@@ -7,11 +7,13 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::restore::{IncarnationStamp, Loss};
 use super::store::StoreIdentity;
 use crate::checksum::{Crc32c, mix, put_word, word};
 use crate::ids::LaneId;
 
-pub(crate) const PROTOCOL_VERSION: u8 = 1;
+/// A node of version 2 replays or counts what a restored peer lacks.
+pub(crate) const PROTOCOL_VERSION: u8 = 2;
 /// No UTF-8 text and no TLS record can start with this byte.
 const START: u8 = 0xB7;
 pub(crate) const PREFIX_BYTES: usize = 4;
@@ -21,7 +23,7 @@ pub(crate) const HELLO_SEED: u32 = 0;
 /// The first byte of a hello's payload.
 const HELLO_KIND: u8 = 0;
 /// How many kinds of [`Frame`] this build knows.
-pub(crate) const KINDS: u8 = 14;
+pub(crate) const KINDS: u8 = 16;
 /// The first byte of a payload whose rest is a message of the directory.
 pub(crate) const DIRECTORY_KIND: u8 = 127;
 
@@ -35,7 +37,11 @@ pub fn is_link_start(byte: u8) -> bool {
     byte == START
 }
 
-/// With keys, an optional invitation's secret follows the fields.
+/// The size of an invitation's secret.
+const SECRET_BYTES: usize = 32;
+
+/// An optional invitation's secret follows the fields, and then a restored store's
+/// [`IncarnationStamp`]. With neither, nothing need follow.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Hello<'b> {
     /// The newest version that the sender speaks. It speaks all older ones too.
@@ -48,6 +54,12 @@ pub(crate) struct Hello<'b> {
     pub terms: Terms,
     /// The sender's time of day in milliseconds, or zero if it does not vouch for its clock.
     pub time_ms: u64,
+}
+
+/// The stamp in the tail of a hello, which is zero if there is none.
+pub(crate) fn stamp_in(tail: &[u8]) -> IncarnationStamp {
+    let start = if tail.first() == Some(&0) { 1 } else { 1 + SECRET_BYTES };
+    super::decode(&mut tail.get(start..).unwrap_or_default()).unwrap_or_default()
 }
 
 /// What a receiver can take.
@@ -153,6 +165,16 @@ pub(crate) enum Frame<'b> {
     /// The sender's time of day in milliseconds, which replaces that of its hello.
     Time {
         time_ms: u64,
+    },
+    /// All that the receiver has ever lost for good of the sender's messages, and how many of those
+    /// an operator has seen.
+    Lost {
+        total: Loss,
+        cleared: u64,
+    },
+    /// The sender's operator has seen this many of the messages that its store has lost.
+    Cleared {
+        messages: u64,
     },
 }
 
@@ -262,7 +284,7 @@ mod tests {
     #[test]
     fn the_count_of_kinds_is_one_past_the_last_frame() {
         let mut out = [0; FRAME_BYTES_MIN];
-        begin(&mut out, &Frame::Time { time_ms: 1 }).unwrap();
+        begin(&mut out, &Frame::Cleared { messages: 1 }).unwrap();
         assert_eq!(out[PREFIX_BYTES] + 1, KINDS);
         assert!(crate::format::decode::<Frame>(&mut &[KINDS, 0, 0, 0, 0][..]).is_none());
     }

@@ -110,6 +110,8 @@ pub(crate) enum Phase {
     Stopped,
     /// The unsent samples are a gap, and the database has still to be asked for them.
     Refilling,
+    /// Samples are forwarded. The unsent ones were lost in a restore, and have still to be made a gap.
+    Restored,
 }
 
 /// A head as it is stored.

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::restore::{Delivered, Standing};
 use super::store::SeenIdentity;
 use super::{LogRecord, SERIAL_MAX, section};
 use crate::ids::{LaneId, QueueId};
@@ -58,6 +59,14 @@ pub(crate) enum LinkRecord<'b> {
     Forgotten {
         peer: PeerId,
     },
+    Delivered {
+        lane: LaneId,
+        delivered: Delivered,
+    },
+    Standing {
+        peer: PeerId,
+        standing: Standing,
+    },
 }
 
 impl LogRecord for LinkRecord<'_> {
@@ -67,6 +76,8 @@ impl LogRecord for LinkRecord<'_> {
         match self {
             Self::Met { peer, .. } => peer.0 <= SERIAL_MAX,
             Self::Accepted(stream) => stream.lane.0 != u32::MAX && stream.peer.0 <= SERIAL_MAX,
+            Self::Delivered { delivered, .. } => delivered.is_plausible(),
+            Self::Standing { standing, .. } => standing.cleared <= standing.lost.messages,
             _ => true,
         }
     }

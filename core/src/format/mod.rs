@@ -17,6 +17,7 @@ pub(crate) mod index;
 pub(crate) mod link;
 pub(crate) mod message;
 pub(crate) mod queue;
+pub(crate) mod restore;
 pub(crate) mod segment;
 pub(crate) mod stamp;
 pub(crate) mod store;
@@ -50,6 +51,9 @@ pub(crate) mod section {
     pub const DIRECTORY: u8 = 9;
     pub const ACCESS: u8 = 10;
     pub const DEDUP: u8 = 11;
+    pub const RESTORE: u8 = 12;
+    pub const SPAN: u8 = 13;
+    pub const KEPT: u8 = 14;
 }
 
 /// A kind of record that goes in the log and the checkpoints.

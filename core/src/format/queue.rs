@@ -248,6 +248,10 @@ pub(crate) enum DedupRecord {
         scope: Scope,
         complete_from: u32,
     },
+    /// A restored peer may have lost the message with this id, so the id is free again.
+    Voided {
+        id: MessageId,
+    },
 }
 
 impl LogRecord for DedupRecord {

@@ -160,6 +160,11 @@ impl Destination {
         self.schedule.note_write(bytes);
     }
 
+    /// Stages that the destination has lost samples in a restore. Room has been reserved.
+    pub(super) fn note_lost(&mut self, extent: &Extent, port: &mut impl Port) {
+        self.stoppage.add_lost(extent, port);
+    }
+
     /// Has pending samples leave the inbox without waiting, since the store is full.
     pub(super) fn hurry(&mut self) {
         self.schedule.hurry();

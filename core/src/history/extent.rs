@@ -57,18 +57,21 @@ pub enum Cause {
     Stopped,
     /// The node's own database was full or unusable. The gap's destination is the node itself.
     Database,
+    /// The destination, or a node on the way, was restored from a backup that lacked the samples.
+    Restored,
 }
 
 impl Cause {
     pub(super) fn from_code(code: u8) -> Self {
-        use Cause::{Backlog, Crash, Database, Expired, Other, Purged, Stopped};
-        let known = [Expired, Backlog, Purged, Crash, Other, Stopped, Database];
+        use Cause::{Backlog, Crash, Database, Expired, Other, Purged, Restored, Stopped};
+        let known = [Expired, Backlog, Purged, Crash, Other, Stopped, Database, Restored];
         known.get(usize::from(code)).copied().unwrap_or_default()
     }
 
     /// The cause in one word.
     pub fn as_str(self) -> &'static str {
-        ["expired", "backlog", "purged", "crash", "other", "stopped", "database"][self as usize]
+        ["expired", "backlog", "purged", "crash", "other", "stopped", "database", "restored"]
+            [self as usize]
     }
 }
 

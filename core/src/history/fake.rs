@@ -124,6 +124,8 @@ impl Port for FakePort {
     fn quota_bytes_toward(&self, _: &NodeName) -> Option<u64> { None }
     fn next_reset(&mut self) -> Option<PeerReset> { None }
     fn end_reset(&mut self, _: PeerId) {}
+    fn next_lost(&mut self) -> Option<super::port::LostSamples> { None }
+    fn end_lost(&mut self, _: LaneId) {}
     fn set_destinations(&mut self, _: Option<&NodeName>, _: Option<&NodeName>) {}
     fn set_database_stalled(&mut self, _: bool) {}
 

@@ -1,14 +1,16 @@
 //! History's [`Port`], on the real store, queues and links.
 
+use super::Extent;
 use super::port::{
-    Addition, Arrival, Checkpoint, LaneState, Message, OutgoingQueue, PeerReset, Port, Priority,
-    QueueTotals, Removal, inbox_class,
+    Addition, Arrival, Checkpoint, LaneState, LostSamples, Message, OutgoingQueue, PeerReset, Port,
+    Priority, QueueTotals, Removal, inbox_class,
 };
 use crate::deadline::Deadline;
 use crate::format::envelope::{Envelope, EnvelopePrefix, Note};
 use crate::format::history::{HEAD_BYTES_MAX, HistoryRecord};
 use crate::format::store::Disposition;
 use crate::ids::LaneId;
+use crate::link::replay::SampleTimes;
 use crate::link::{Links, routing};
 use crate::name::{HISTORY, Target};
 use crate::queue::history::{self, Onward};
@@ -263,6 +265,19 @@ impl Port for Layers<'_, '_> {
             (&self.links.optional.health, self.links.peers.find_mut(peer))
         {
             health.end_reset(peer);
+        }
+    }
+
+    fn next_lost(&mut self) -> Option<LostSamples> {
+        let (lane, SampleTimes { from, to, samples }) =
+            self.links.optional.spans.as_mut()?.next_lost()?;
+        let node = self.queues.catalogue.get(lane.queue()).ok()?.node().clone();
+        Some(LostSamples { lane, to: node, extent: Extent { from, to, samples } })
+    }
+
+    fn end_lost(&mut self, lane: LaneId) {
+        if let Some(spans) = &mut self.links.optional.spans {
+            spans.stage_reported(self.store, lane);
         }
     }
 

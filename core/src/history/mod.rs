@@ -30,6 +30,7 @@ mod gaps;
 mod inbox;
 mod intake;
 mod layers;
+mod lost;
 mod packer;
 mod plain;
 mod port;
@@ -178,7 +179,8 @@ impl<'a> History<'a> {
         let is_forwarding = destinations.is_forwarding();
         let readers = Readers { has_database: database.is_present(), is_forwarding };
         let mut worked = unless_blocked(intake.date_earlier_samples(port))?
-            || unless_blocked(reset::note_for_peer(readers.any(), port))?;
+            || unless_blocked(reset::note_for_peer(readers.any(), port))?
+            || unless_blocked(lost::report(destinations, intake.next_version(0, port), port))?;
         if !worked && let Some(stalls) = stalls {
             worked = unless_blocked(stalls.report_missed(intake, port))?;
         }

@@ -155,6 +155,14 @@ pub(crate) struct PeerReset {
     pub time_ms: u64,
 }
 
+/// Samples that a restored peer lacks, and that cannot be sent again as the messages they were in.
+pub(crate) struct LostSamples {
+    pub lane: LaneId,
+    /// The node that the samples were for.
+    pub to: NodeName,
+    pub extent: Extent,
+}
+
 /// Where history writes its state when the store makes a checkpoint.
 pub(crate) trait Checkpoint {
     fn put(&mut self, record: &HistoryRecord) -> Result<(), Error>;
@@ -246,6 +254,10 @@ pub(crate) trait Port {
     /// A reset that history has not yet ended with [`Port::end_reset`].
     fn next_reset(&mut self) -> Option<PeerReset>;
     fn end_reset(&mut self, peer: PeerId);
+    /// Lost samples that history has not yet ended with [`Port::end_lost`].
+    fn next_lost(&mut self) -> Option<LostSamples>;
+    /// Stages that a lane's lost samples have been dealt with. Room has been reserved.
+    fn end_lost(&mut self, lane: LaneId);
     /// Says where the history that arrives will be forwarded, given the first two destinations.
     fn set_destinations(&mut self, first: Option<&NodeName>, second: Option<&NodeName>);
     fn set_database_stalled(&mut self, is_stalled: bool);

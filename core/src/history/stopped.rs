@@ -3,7 +3,8 @@
 //! Once such a destination has been given what was pending, it is *stopped*. Its cursor then passes
 //! over samples, and only their times are kept. When it is configured again those times become a
 //! gap, and the database is asked to fill the gap. On a node with no database and no other
-//! destination the cursor stays where it is, so the samples themselves wait.
+//! destination the cursor stays where it is, so the samples themselves wait. Samples that a
+//! destination has lost in a restore take the same way to a gap and a refill.
 //!
 //! # Invariants
 //!
@@ -72,6 +73,13 @@ impl Stoppage {
     pub fn stop(&mut self, port: &mut impl Port) {
         debug_assert!(self.unsent.samples == 0, "what was missed before has been reported");
         self.stage(Phase::Stopped, Extent::default(), port);
+    }
+
+    /// Stages that samples which the destination had are unsent again. Room has been reserved.
+    pub fn add_lost(&mut self, lost: &Extent, port: &mut impl Port) {
+        let mut unsent = self.unsent;
+        unsent.cover(lost);
+        self.stage(if self.is_stopped() { Phase::Stopped } else { Phase::Restored }, unsent, port);
     }
 
     /// Notes, during a mount, that the destination is in the settings.
@@ -152,7 +160,8 @@ impl Stoppage {
             return Ok(false);
         }
         let is_gap_noted = self.phase == Phase::Refilling;
-        let kind = if is_gap_noted { kind::REQUEST } else { kind::GAP + Cause::Stopped as u8 };
+        let cause = if self.phase == Phase::Restored { Cause::Restored } else { Cause::Stopped };
+        let kind = if is_gap_noted { kind::REQUEST } else { kind::GAP + cause as u8 };
         intake.note(kind, &self.unsent, to.as_str(), port)?;
         if has_database && !is_gap_noted {
             self.stage(Phase::Refilling, self.unsent, port);

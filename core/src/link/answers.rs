@@ -4,6 +4,7 @@
 
 use core::mem;
 
+use super::replay::losses;
 use super::session::{Positions, Reply, State};
 use super::{Context, LinkId, Links, lifecycle};
 use crate::format::frame::{self, Frame};
@@ -39,7 +40,9 @@ pub(crate) fn write_next<'a>(
 }
 
 fn write_answer(context: &mut Context, out: &mut [u8]) -> Option<usize> {
-    let frame = next_position(context).or_else(|| next_answer(context))?;
+    let frame = next_position(context)
+        .or_else(|| losses::next_frame(context))
+        .or_else(|| next_answer(context))?;
     let mut length = frame::begin(out, &frame)?;
     if frame.carries_report() {
         length = append_report(context, matches!(frame, Frame::Ping), out, length);

@@ -64,7 +64,8 @@ fn change_due(links: &Links, store: &Store, at: usize) -> Option<Custody> {
     let stream = &links.outbound[at];
     let lane = store.lane(stream.lane)?;
     let transmitted_below = lane.reader.handed_out_below();
-    let can_start = lane.floor() < lane.tail() && transmitted_below <= lane.floor();
+    let has_mail = lane.floor() < lane.tail() || stream.delivered.owed() > 0;
+    let can_start = has_mail && transmitted_below <= lane.floor() && !stream.inheritance.is_held;
     if can_start && links.is_ready(stream.hop) && !stream.has_custody(store) {
         return Some(stream.open_custody(store));
     }

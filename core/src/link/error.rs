@@ -34,6 +34,10 @@ pub enum LinkError {
     Invitation = 12,
     #[error("a frame failed authentication: it was altered, replayed or damaged")]
     Tampered = 13,
+    #[error("a restored copy of one side has taken its place, so the other refuses it")]
+    Superseded = 14,
+    #[error("one side has stood down, since a restored copy has taken its place")]
+    StoodDown = 15,
     #[error("the other side refused the session")]
     Refused = 255,
 }
@@ -53,6 +57,8 @@ impl LinkError {
             10 => Self::WrongKey,
             11 => Self::Revoked,
             12 => Self::Invitation,
+            14 => Self::Superseded,
+            15 => Self::StoodDown,
             _ => Self::Refused,
         }
     }
@@ -65,7 +71,8 @@ mod tests {
     #[test]
     fn a_goodbye_gives_the_error_of_its_code_or_a_plain_refusal() {
         for code in 0..=u8::MAX {
-            let expected = if (2..=12).contains(&code) { code } else { LinkError::Refused as u8 };
+            let expected =
+                if matches!(code, 2..=12 | 14 | 15) { code } else { LinkError::Refused as u8 };
             assert_eq!(LinkError::from_code(code) as u8, expected);
         }
     }

@@ -5,22 +5,25 @@
 
 use serde::Serialize;
 
+use super::replay::Told;
+use super::replay::standing::{self, Presented};
 use super::{Context, LinkError, LinkId, Links, PeerId, Trouble, lifecycle, routing};
 use crate::format::frame::{
     self, FRAME_BYTES_MIN, Frame, HELLO_SEED, Hello, PROTOCOL_VERSION, Terms,
 };
 use crate::format::link::LinkRecord;
+use crate::format::restore::IncarnationStamp;
 use crate::queue::Queues;
 use crate::store::{OPERATION_BYTES, Store};
-use crate::{Encoding, Error, Event, NodeName};
+use crate::{Encoding, Error, Event, NodeName, Reset};
 
-/// Writes this side's hello with `tail` after its fields, and returns the size of the frame.
+/// Writes this side's hello, and returns the size of the frame.
 pub(crate) fn write_hello(
     links: &mut Links,
     queues: &Queues,
     store: &Store,
     id: LinkId,
-    tail: &impl Serialize,
+    invitation: &Option<impl Serialize>,
     out: &mut [u8],
 ) -> usize {
     let link = &mut links.table[id];
@@ -40,7 +43,12 @@ pub(crate) fn write_hello(
         time_ms: links.clocks.vouched_time(queues.now).unwrap_or(0),
     };
     let Some(length) = frame::begin(out, &Frame::Hello(hello)) else { return 0 };
-    let length = frame::append(out, length, tail);
+    let mut length = frame::append(out, length, invitation);
+    if let Some(stamp) = links.optional.incarnation.as_ref().map(|own| own.stamp())
+        && stamp.number > 0
+    {
+        length = frame::append(out, length, &stamp);
+    }
     frame::finish(out, length, HELLO_SEED, store)
 }
 
@@ -60,7 +68,7 @@ pub(crate) fn take_hello(
         Ok(name) if is_sound => name,
         _ => return Err(Error::Malformed(Encoding::Frame)),
     };
-    store.reserve(OPERATION_BYTES)?;
+    store.reserve(2 * OPERATION_BYTES)?;
     if hello.nonce != links.table[id].session.their_nonce {
         lifecycle::end_session(links, id, None, now);
         let session = &mut links.table[id].session;
@@ -79,11 +87,13 @@ pub(crate) fn admit<'a>(
     id: LinkId,
     name: &NodeName,
     hello: &Hello,
+    stamp: IncarnationStamp,
 ) -> Result<(), Error> {
-    let verdict = judge(links, queues, store, id, name, hello);
+    let presented = &Presented { identity: &hello.identity, stamp };
+    let verdict = judge(links, queues, store, id, name, presented);
     links.table[id].session.conclude_greeting(hello, verdict);
     match verdict {
-        Ok(peer) => attach(&mut Context { links, queues, store, link: id, peer }, hello),
+        Ok(peer) => attach(&mut Context { links, queues, store, link: id, peer }, hello, presented),
         Err(LinkError::Duplicate) => Ok(()),
         Err(error) => {
             let peer = links.table[id].options.expect.or(links.peers.named(name.as_str()));
@@ -106,7 +116,7 @@ fn judge(
     store: &mut Store,
     id: LinkId,
     name: &NodeName,
-    hello: &Hello,
+    presented: &Presented,
 ) -> Result<PeerId, LinkError> {
     let own_name = &queues.catalogue.node_name;
     let expected = links.table[id].options.expect;
@@ -116,11 +126,19 @@ fn judge(
     if expected.is_some() && expected != links.peers.named(name.as_str()) {
         return Err(LinkError::WrongNode);
     }
+    if links.optional.incarnation.as_ref().is_some_and(|own| own.is_superseded()) {
+        return Err(LinkError::StoodDown);
+    }
     let peer = routing::ensure_peer(links, store, name).map_err(|_| LinkError::TooManyPeers)?;
     let row = links.peers.find(peer).ok_or(LinkError::TooManyPeers)?;
     let Some(seen) = &row.seen else { return Ok(peer) };
-    let is_same_mount = seen.epoch.id == hello.identity.epoch().id;
-    let is_reset = !is_same_mount && hello.identity.reset_since(seen).is_some();
+    if presented.is_superseded(row) {
+        return Err(LinkError::Superseded);
+    }
+    // A later incarnation is neither late nor a clone, and takes the place of any session.
+    let is_later = presented.supersedes(row);
+    let is_same_mount = !is_later && seen.epoch.id == presented.identity.epoch().id;
+    let is_reset = !is_later && presented.reset(row).is_some();
     if is_reset && links.table[id].nonce_at < row.met_before {
         // A hello from before the peer restarted may have been overtaken on another link. A store
         // that really has been restored greets again, and is reported then.
@@ -143,16 +161,23 @@ fn judge(
     Ok(peer)
 }
 
-fn attach(context: &mut Context, hello: &Hello) -> Result<(), Error> {
+fn attach(context: &mut Context, hello: &Hello, presented: &Presented) -> Result<(), Error> {
     let link = context.link;
+    let now = context.now();
     let peer = context.peer();
     debug_assert!(peer.link.is_none(), "a peer has at most one session");
     peer.link = Some(link);
     let before = peer.seen;
+    let reset = presented.reset(peer);
+    let standing = presented.standing(peer, now);
     if before.is_none_or(|before| before.epoch.id != hello.identity.epoch().id) {
-        meet_new_mount(context, hello)?;
+        meet_new_mount(context, hello, reset)?;
     }
     let Context { links, queues, store, peer, .. } = context;
+    standing::stage(links, store, *peer, &standing)?;
+    for stream in links.outbound.iter_mut().filter(|stream| stream.compared_peer() == *peer) {
+        stream.told = Told::Nothing;
+    }
     links.clocks.hear(hello.time_ms, queues.now);
     if before.is_none() {
         routing::reroute(links, queues, store);
@@ -164,10 +189,9 @@ fn attach(context: &mut Context, hello: &Hello) -> Result<(), Error> {
 }
 
 /// Stages that the peer's store has been mounted since it was last met, or was never met.
-fn meet_new_mount(context: &mut Context, hello: &Hello) -> Result<(), Error> {
+fn meet_new_mount(context: &mut Context, hello: &Hello, reset: Option<Reset>) -> Result<(), Error> {
     let Context { links, queues, store, link, peer } = context;
     let row = links.peers.in_session(*peer);
-    let reset = row.seen.and_then(|before| hello.identity.reset_since(&before));
     row.has_restarted = true;
     row.met_before = queues.now + 1;
     // Bytes on one link keep their order, so a later hello on this one is not late.
@@ -190,7 +214,7 @@ mod tests {
     use crate::testing::name;
     use crate::testing::node::*;
     use crate::testing::peer::{FakePeer, Heard, Profile};
-    use crate::{LinkOptions, Node, Reset};
+    use crate::{LinkOptions, Node};
 
     const ADMITTED: [Heard; 1] = [Heard::Ready { partial_bytes: None }];
 

@@ -1,6 +1,7 @@
 //! For a node whose peers and queues are not known in advance: relaying, and making room in full
 //! tables. Without this part, a full table is an error.
 
+use super::replay::losses;
 use super::{Links, Peer};
 use crate::Error;
 use crate::format::link::{LinkRecord, PeerPolicy};
@@ -19,6 +20,7 @@ impl Hub {
         let is_idle =
             peer.policy == PeerPolicy::default() && !links.inbound.has_any_from(peer.id());
         !peer.is_configured
+            && peer.lost().or(peer.missed()).is_none()
             && !peer.listing.is_wanted
             && peer.via().is_none()
             && peer.link.is_none()
@@ -27,10 +29,13 @@ impl Hub {
     }
 
     /// Whether a queue is an outgoing one that can be deleted with no loss.
-    fn can_retire(&self, store: &Store, queue: &Queue) -> bool {
+    fn can_retire(&self, links: &Links, store: &Store, queue: &Queue) -> bool {
+        let mut streams = queue.id().lanes().filter_map(|lane| links.outbound.find(lane));
         queue.is_outgoing()
             && !queue.is_wanted()
             && status::queue_account(store, queue.id()).is_settled()
+            && streams.all(|stream| stream.delivered.owed() == 0)
+            && !links.optional.spans.as_ref().is_some_and(|spans| spans.has_lost_in(queue.id()))
     }
 }
 
@@ -56,8 +61,13 @@ pub(crate) fn retire_idle_queue(
     store: &mut Store,
 ) -> Result<bool, Error> {
     let Some(hub) = &links.optional.hub else { return Ok(false) };
-    let idle = queues.catalogue.all().iter().find(|queue| hub.can_retire(store, queue));
+    let idle = queues.catalogue.all().iter().find(|queue| hub.can_retire(links, store, queue));
     let Some(queue) = idle.map(Queue::id) else { return Ok(false) };
+    for lane in queue.lanes() {
+        if let Some(at) = links.outbound.index_of(lane) {
+            losses::stop_tracking(links, store, at, queues.now)?;
+        }
+    }
     purge::delete_unreserved(queues, store, queue)?;
     links.stage(store, &LinkRecord::Unbound { queue })?;
     Ok(true)

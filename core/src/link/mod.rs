@@ -18,9 +18,12 @@
 //! | `PeerControl` | What an operator has decided about peers | `full` |
 //! | `Health` | When peers were last heard, and what they reported | `full` |
 //! | `Deadlocks` | Full nodes that wait for each other | `full` |
+//! | `Incarnation` | This store's own restores | `full` |
+//! | `DeliveryLog` | Where delivered messages still lie | `files` |
+//! | `Spans` | The times of delivered samples | `history` |
 //!
 //! The node reads each frame, and hands it to [`handshake`], [`sender`] or [`receiver`]. Frames go
-//! out by [`answers`] and [`transmit`].
+//! out by [`answers`] and [`transmit`]. [`replay`] makes a restored peer whole.
 //!
 //! # Invariants
 //!
@@ -53,6 +56,7 @@ mod outbound;
 mod pace;
 mod peers;
 pub(crate) mod receiver;
+pub(crate) mod replay;
 pub(crate) mod routing;
 #[cfg(feature = "keys")]
 pub(crate) mod secure;
@@ -100,11 +104,14 @@ use crate::store::{Snapshot, Store};
 use crate::{Error, Event};
 
 /// The parts that a node may lack.
-pub(crate) struct OptionalParts {
+pub(crate) struct OptionalParts<'a> {
     pub hub: Option<feature::hub::Part<Hub>>,
     pub control: Option<full::Part<PeerControl>>,
     pub health: Option<full::Part<Health>>,
     pub deadlocks: Option<full::Part<Deadlocks>>,
+    pub incarnation: Option<full::Part<replay::Incarnation>>,
+    pub delivery_log: Option<feature::files::Part<replay::DeliveryLog>>,
+    pub spans: Option<feature::history::Part<replay::Spans<'a>>>,
 }
 
 pub(crate) struct Links<'a> {
@@ -115,7 +122,7 @@ pub(crate) struct Links<'a> {
     pub clocks: clocks::Clocks,
     pub backoff: backoff::Backoff,
     pub events: Events,
-    pub optional: OptionalParts,
+    pub optional: OptionalParts<'a>,
     /// Counts the sessions that have begun or ended, and the new outgoing lanes. It wraps.
     changes: u32,
 }
@@ -126,7 +133,7 @@ impl<'a> Links<'a> {
         peers: Peers<'a>,
         outbound: OutboundStreams<'a>,
         inbound: InboundStreams<'a>,
-        optional: OptionalParts,
+        optional: OptionalParts<'a>,
     ) -> Self {
         Self {
             table,
@@ -159,6 +166,18 @@ impl<'a> Links<'a> {
         Ok(())
     }
 
+    /// Takes a record of this store's restores off the front of `bytes`, and applies it.
+    pub fn replay_restore(&mut self, bytes: &mut &[u8]) -> Result<(), Error> {
+        require(&mut self.optional.incarnation)?;
+        replay::incarnation::apply(self, &take_record(bytes)?)
+    }
+
+    /// Takes a record of the times of delivered samples off the front of `bytes`, and applies it.
+    pub fn replay_span(&mut self, bytes: &mut &[u8]) -> Result<(), Error> {
+        require(&mut self.optional.spans)?.apply(&take_record(bytes)?);
+        Ok(())
+    }
+
     fn apply(&mut self, record: &LinkRecord) -> Result<(), Error> {
         match *record {
             LinkRecord::Met { peer, name, seen } => self.peers.restore(peer, name)?.meet(seen),
@@ -168,7 +187,20 @@ impl<'a> Links<'a> {
             LinkRecord::Bound { lane, custody } => {
                 self.outbound.open(lane)?.custody = Some(custody)
             }
-            LinkRecord::Unbound { queue } => self.outbound.remove_queue(queue),
+            LinkRecord::Unbound { queue } => {
+                self.outbound.remove_queue(queue);
+                if let Some(spans) = &mut self.optional.spans {
+                    spans.remove_queue(queue);
+                }
+            }
+            LinkRecord::Delivered { lane, delivered } => {
+                self.outbound.open(lane)?.delivered = delivered;
+            }
+            LinkRecord::Standing { peer, standing } => {
+                if let Some(peer) = self.peers.find_mut(peer) {
+                    peer.standing = standing;
+                }
+            }
             LinkRecord::Forgotten { peer } => {
                 self.peers.remove(peer);
                 self.inbound.retain_peers(&|other| other != peer);
@@ -194,7 +226,10 @@ impl<'a> Links<'a> {
         if let Some(health) = &self.optional.health {
             health.save(&self.peers, snapshot)?;
         }
-        Ok(())
+        if let Some(spans) = &self.optional.spans {
+            spans.save(snapshot)?;
+        }
+        replay::incarnation::save(self, snapshot)
     }
 
     /// Completes the tables after recovery. The mount's checkpoints make that durable.
@@ -231,13 +266,24 @@ impl<'a> Links<'a> {
             health.log_changes(&mut self.peers, store, now);
         }
         custody::update(self, store)?;
+        if !worked
+            && !store.has_staged()
+            && let Some(log) = &mut self.optional.delivery_log
+        {
+            worked = log.work(store, now)?;
+        }
         Ok(worked || self.peers.drop_stale_partials(store, now) || store.has_staged())
     }
 
     /// When [`Links::work`] next has something to do.
     pub fn deadline(&self) -> Deadline {
         let health = self.optional.health.as_deref().map_or(Deadline::NEVER, Health::deadline);
-        health.min(self.table.deadline()).min(self.outbound.resume_at).min(self.peers.deadline())
+        let log = self.optional.delivery_log.as_ref().map_or(Deadline::NEVER, |log| log.deadline());
+        health
+            .min(log)
+            .min(self.table.deadline())
+            .min(self.outbound.resume_at)
+            .min(self.peers.deadline())
     }
 
     /// Differs whenever a session or an outgoing lane has come or gone.

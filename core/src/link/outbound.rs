@@ -6,9 +6,11 @@
 
 use core::ops::{Deref, DerefMut};
 
+use super::replay::Told;
 use super::{Backlog, PeerId, Trouble};
 use crate::deadline::Deadline;
 use crate::format::link::{Custody, LinkRecord};
+use crate::format::restore::{Delivered, Inheritance};
 use crate::ids::{LaneId, QueueId};
 use crate::queue::{Queues, status};
 use crate::store::{Snapshot, Store};
@@ -31,6 +33,13 @@ pub struct Outbound {
     pub(super) paused_until: Deadline,
     /// When the stream last got anything across, or its session began.
     pub(super) moved_at: u64,
+    pub(super) delivered: Delivered,
+    pub(super) inheritance: Inheritance,
+    pub(super) told: Told,
+    /// No entry of the delivery log before this one has the next message that is owed.
+    pub(super) next_entry: u64,
+    /// An owed message that the peer has part of may be taken up in the next session.
+    pub(super) may_resume: bool,
 }
 
 impl Outbound {
@@ -61,9 +70,14 @@ impl Outbound {
         self.paused_until.is_set() || self.refusals > 0 && self.previous != 0
     }
 
+    /// How many messages wait in the lane, or are owed to a restored peer.
+    pub(super) fn waiting(&self, store: &Store) -> u64 {
+        store.lanes().messages_in(self.lane) + self.delivered.owed()
+    }
+
     /// Whether the lane has messages that its peer refuses for now.
     pub(super) fn is_refused(&self, store: &Store) -> bool {
-        self.refusals > 0 && store.lanes().messages_in(self.lane) > 0
+        self.refusals > 0 && self.waiting(store) > 0
     }
 
     /// Starts the lane again from its first message, now that none is in doubt.
@@ -73,6 +87,7 @@ impl Outbound {
             reader.rewind();
         }
         self.previous = 0;
+        self.next_entry = 0;
         Ok(())
     }
 }
@@ -137,11 +152,11 @@ impl<'a> OutboundStreams<'a> {
 
     /// Whether any message waits to be sent, or to be acknowledged.
     pub fn has_backlog(&self, store: &Store) -> bool {
-        self.iter().any(|stream| store.lanes().messages_in(stream.lane) > 0)
+        self.iter().any(|stream| stream.waiting(store) > 0)
     }
 
     pub(super) fn messages_for(&self, peer: PeerId, store: &Store) -> u64 {
-        self.to(peer).map(|stream| store.lanes().messages_in(stream.lane)).sum()
+        self.to(peer).map(|stream| stream.waiting(store)).sum()
     }
 
     /// What waits for a peer. It has no age while the store cannot be read, and a failure of the
@@ -150,6 +165,7 @@ impl<'a> OutboundStreams<'a> {
         let mut backlog = Backlog::default();
         let mut bytes = 0;
         for stream in self.to(peer) {
+            backlog.messages += stream.delivered.owed();
             if let Some(lane) = store.lane(stream.lane).filter(|lane| lane.messages() > 0) {
                 backlog.messages += lane.messages();
                 bytes += lane.body_bytes();
@@ -184,6 +200,12 @@ impl<'a> OutboundStreams<'a> {
         for stream in self.iter() {
             if let Some(custody) = stream.custody {
                 snapshot.put(&LinkRecord::Bound { lane: stream.lane, custody })?;
+            }
+            if stream.delivered != Delivered::default() {
+                snapshot.put(&LinkRecord::Delivered {
+                    lane: stream.lane,
+                    delivered: stream.delivered,
+                })?;
             }
         }
         Ok(())

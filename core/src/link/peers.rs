@@ -11,6 +11,7 @@ use super::{LinkError, LinkId};
 use crate::deadline::Deadline;
 use crate::format::frame::Progress;
 use crate::format::link::{LinkRecord, PeerPolicy};
+use crate::format::restore::{Aftermath, Standing};
 use crate::format::store::SeenIdentity;
 use crate::store::{Snapshot, Store};
 use crate::table::{Keyed, Table};
@@ -99,6 +100,8 @@ pub struct Peer {
     /// A link whose nonce is older than this may carry a hello from before the peer's present epoch.
     pub(super) met_before: u64,
     pub(super) reset: Option<Reset>,
+    pub(super) standing: Standing,
+    pub(crate) aftermath: Aftermath,
     pub(super) link: Option<LinkId>,
     /// The peer was last reported as up.
     pub(super) is_up: bool,
@@ -134,6 +137,8 @@ impl Peer {
             has_restarted: false,
             met_before: 0,
             reset: None,
+            standing: Standing::default(),
+            aftermath: Aftermath::default(),
             link: None,
             is_up: false,
             failed_dials: 0,
@@ -375,6 +380,9 @@ impl<'a> Peers<'a> {
         for peer in self.iter() {
             if let Some(seen) = peer.seen {
                 snapshot.put(&LinkRecord::Met { peer: peer.id, name: peer.name.as_str(), seen })?;
+            }
+            if peer.standing != Standing::default() {
+                snapshot.put(&LinkRecord::Standing { peer: peer.id, standing: peer.standing })?;
             }
         }
         Ok(())

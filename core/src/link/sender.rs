@@ -2,6 +2,7 @@
 //!
 //! After [`Error::Busy`] the same frame comes again, so all that is done before one must bear that.
 
+use super::replay::{delivered, losses};
 use super::session::Reply;
 use super::{Context, Links, Trouble};
 use crate::deadline::Deadline;
@@ -12,14 +13,8 @@ use crate::queue::{Outcome, departure};
 use crate::store::OPERATION_BYTES;
 use crate::{Encoding, Error, Event, Reason};
 
-/// Takes the transmitted messages up to `number` off a lane, and says whether there were any.
-fn dispose(
-    context: &mut Context,
-    id: LaneId,
-    number: u64,
-    outcome: Outcome,
-) -> Result<bool, Error> {
-    let mut has_disposed = false;
+/// Gives up the transmitted messages of a lane up to `number`.
+fn dispose(context: &mut Context, id: LaneId, number: u64, outcome: Outcome) -> Result<(), Error> {
     while let Some(lane) = context.store.lane(id)
         && let end = lane.reader.handed_out_below().min(number.saturating_add(1))
         && lane.floor() < end
@@ -27,9 +22,8 @@ fn dispose(
         && location.key().number < end
     {
         departure::depart(context.queues, context.store, &location, outcome)?;
-        has_disposed = true;
     }
-    Ok(has_disposed)
+    Ok(())
 }
 
 /// The peer has the lane's messages up to `number`, as they were numbered in `epoch`.
@@ -39,7 +33,7 @@ fn settle(context: &mut Context, lane: LaneId, epoch: u64, number: u64) -> Resul
     };
     context.store.settle_doubts(lane, number, false)?;
     let held = context.store.lanes().messages_in(lane);
-    let disposed = dispose(context, lane, number, Outcome::Forwarded);
+    let disposed = delivered::deliver(context, at, number);
 
     let Context { links, queues, store, link, peer } = context;
     let Links { table, peers, outbound, optional, .. } = links;
@@ -77,17 +71,20 @@ pub(crate) fn take_position(
     reclaim: bool,
 ) -> Result<(), Error> {
     settle(context, lane, epoch, number)?;
-    // The peer may forget a stream on which nothing will ever be transmitted twice.
-    let is_idle = context.store.lanes().messages_in(lane) == 0
-        && context.session().outflow.sending_from(lane).is_none();
+    if !reclaim {
+        delivered::note_position(context, lane, epoch, number);
+    }
+    let is_sending = context.session().outflow.sending_from(lane).is_some();
     if let Some(stream) = context.links.outbound.find_mut(lane)
         && stream.involves(context.peer)
     {
-        if !(reclaim && is_idle) {
+        // The peer may forget a stream on which nothing is to be transmitted twice.
+        if !reclaim || is_sending || stream.waiting(context.store) > 0 {
             return Ok(());
         }
         stream.previous = 0;
     }
+    delivered::note_closed(context, lane)?;
     context.session().inflow.reply(Reply::Close(lane));
     Ok(())
 }
@@ -130,8 +127,10 @@ pub(crate) fn take_ready(
         return Err(Error::Malformed(Encoding::Frame));
     }
     for at in 0..context.links.outbound.len() {
+        delivered::compare(context, at)?;
         restart_stream(context, at)?;
     }
+    delivered::end_comparing(context)?;
     if let Some(partial) = partial
         && can_resume(context, partial)?
     {
@@ -191,8 +190,11 @@ fn can_resume(
 ) -> Result<bool, Error> {
     let streams = &context.links.outbound;
     let at = streams.in_custody(lane, context.peer, context.own_epoch());
-    if at.is_none_or(|at| streams[at].hop != context.peer) {
+    let Some(stream) = at.map(|at| &streams[at]).filter(|stream| stream.hop == context.peer) else {
         return Ok(false);
+    };
+    if stream.delivered.owed() > 0 {
+        return Ok(stream.may_resume && number == stream.delivered.settled + 1);
     }
     let first = context.store.find(lane, 0)?;
     Ok(first.is_some_and(|first| {
@@ -222,12 +224,18 @@ pub(crate) fn take_refusal(
         _ if context.queues.catalogue.holds_history(lane) => {
             Trouble::History(Reason::from_code(code))
         }
+        _ if code == Reason::UnknownQueue as u8
+            && context.now() < context.peer().standing.rebuilding_until =>
+        {
+            Trouble::QueueMissing
+        }
         _ => Trouble::DeadLetter(Reason::from_code(code)),
     };
     let mut must_wait = true;
     if let Trouble::DeadLetter(reason) = trouble {
+        losses::give_up_through(context.links, context.store, at, through, context.queues.now)?;
         match dispose(context, lane, through, Outcome::Dead(reason)) {
-            Ok(_) => must_wait = false,
+            Ok(()) => must_wait = false,
             Err(Error::StoreFull) => {}
             Err(error) => return Err(error),
         }

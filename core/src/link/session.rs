@@ -65,6 +65,8 @@ pub(crate) struct Due {
     pub(super) ping: bool,
     pub pong: bool,
     pub(super) time: bool,
+    pub(super) lost: bool,
+    pub(super) cleared: bool,
 }
 
 /// The peer's messages, as they come in.
@@ -167,6 +169,8 @@ pub(crate) struct Session {
     pub(super) epoch: u64,
     /// What the peer can take.
     pub terms: Terms,
+    /// The peer sends again, or counts, what this node lacks after a restore.
+    pub(super) can_replay: bool,
     pub grounds: Grounds,
     pub due: Due,
     /// The directory has been asked for a message in this session.
@@ -187,6 +191,7 @@ impl Default for Session {
             their_nonce: 0,
             epoch: 0,
             terms: Terms::default(),
+            can_replay: false,
             grounds: Grounds::default(),
             due: Due::default(),
             has_asked_directory: false,
@@ -229,6 +234,7 @@ impl Session {
     pub fn conclude_greeting(&mut self, hello: &Hello, verdict: Result<PeerId, LinkError>) {
         debug_assert!(self.is_greeting(), "a session is agreed once");
         self.epoch = hello.identity.epoch().id;
+        self.can_replay = hello.version >= 2;
         self.terms = hello.terms;
         self.terms.frame_bytes = hello.terms.frame_bytes.min(FRAME_BYTES_MAX as u32);
         self.state = verdict.map_or_else(State::Refusing, State::Opening);
@@ -277,6 +283,7 @@ impl Session {
     /// Whether the peer is waiting to hear something from this side.
     pub(super) fn owes_answer(&self) -> bool {
         self.due.acks
+            || self.due.lost
             || self.inflow.owes_credit()
             || !self.inflow.replies.is_empty()
             || self.due.pong && self.reports.has_told_backlog

@@ -4,7 +4,7 @@ use super::trouble::LINGER_MS;
 use super::{Backlog, Caution, Concern, LinkError, Links, Peer, PeerId, Trouble};
 use crate::queue::{Queues, status};
 use crate::store::Store;
-use crate::{Error, NodeName, Quota, Reset};
+use crate::{Error, Loss, NodeName, Quota, Reset};
 
 /// Whether data is getting through to a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,8 +50,17 @@ pub struct PeerStatus<'b> {
     pub since_trouble_ms: Option<u64>,
     /// Set if the peer's store was found wiped or restored during this mount.
     pub reset: Option<Reset>,
+    /// How many messages the peer lacks since a restore and has yet to be sent again, at most.
+    pub replaying: u64,
+    /// What the peer lacks since a restore and cannot be sent again, until that is
+    /// [cleared](crate::Node::clear_losses).
+    pub lost: Option<Loss>,
+    /// What this node lacks for good of the peer's messages since its own restore, until that is
+    /// cleared. This field and all that follow need the `full` feature.
+    pub missed: Option<Loss>,
+    /// The peer is of the first release, so it cannot say how many messages were `missed`.
+    pub is_uncounted: bool,
     /// What the peer last said waits there for this node, grown older since, if it has been met.
-    /// This field and all that follow need the `full` feature.
     pub reported: Option<Backlog>,
     /// Milliseconds since anything was heard from the peer, if it has been met. If it had a session
     /// when this node crashed, they count from the restart.
@@ -106,6 +115,10 @@ fn describe<'l>(
         trouble: None,
         since_trouble_ms: None,
         reset: peer.reset,
+        replaying: 0,
+        lost: peer.lost(),
+        missed: peer.missed(),
+        is_uncounted: peer.aftermath.is_uncounted,
         reported: None,
         silent_ms: None,
         silence_max_ms: None,
@@ -118,6 +131,7 @@ fn describe<'l>(
     for stream in links.outbound.to(peer.id()) {
         status.oldest_ms = status.oldest_ms.max(status::age_ms(queues, store, stream.lane)?);
         moved_at = moved_at.max(stream.moved_at);
+        status.replaying += stream.delivered.owed();
         if let Some(lane) = store.lane(stream.lane) {
             status.messages += lane.messages();
             status.body_bytes += lane.body_bytes();

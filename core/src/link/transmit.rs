@@ -1,7 +1,8 @@
 //! Filling the host's buffer with a peer's messages, by priority.
 
-use super::{Context, LinkError, Outbound, Trouble, lifecycle};
-use crate::format::envelope::Envelope;
+use super::replay::{incarnation, resend};
+use super::{Context, LinkError, Trouble, lifecycle};
+use crate::format::envelope::{Envelope, Requests};
 use crate::format::frame::{
     self, Data, FRAME_BYTES_MIN, FRAMING_BYTES, Frame, PREFIX_BYTES, Progress,
 };
@@ -169,12 +170,18 @@ impl Transmitter<'_, '_, '_> {
         let context = &mut *self.context;
         let sending = context.session().outflow.sending_from(lane);
         let is_paused = context.peer().policy.is_paused;
-        let may_go = |stream: &Outbound| {
-            stream.has_custody(context.store)
-                && (sending.is_some() || !is_paused && !stream.is_held_back())
-        };
-        if !context.links.outbound.find(lane).is_some_and(may_go) {
+        let Some(at) = context.links.outbound.index_of(lane) else { return Ok(Attempt::Nothing) };
+        let stream = &context.links.outbound[at];
+        if context.links.optional.incarnation.is_some() && stream.inheritance.is_held {
+            incarnation::hold_inherited(context, at)?;
+            return Ok(Attempt::NoRoom);
+        }
+        let may_go = sending.is_some() || !is_paused && !stream.is_held_back();
+        if !may_go || !stream.has_custody(context.store) {
             return Ok(Attempt::Nothing);
+        }
+        if context.links.optional.delivery_log.is_some() && stream.delivered.owed() > 0 {
+            return self.attempt_owed(at, sending);
         }
         let location = match sending {
             Some(Progress { number, .. }) => match self.find_again(MessageKey { lane, number })? {
@@ -194,6 +201,15 @@ impl Transmitter<'_, '_, '_> {
             return Ok(Attempt::NoRoom);
         }
         self.write_frame(&location, sending)
+    }
+
+    /// Tries to write the next frame of what the stream at `at` owes a restored peer.
+    fn attempt_owed(&mut self, at: usize, sending: Option<Progress>) -> Result<Attempt, Error> {
+        let next = resend::next_owed(self.context, at, sending)?;
+        if self.context.store.has_staged() || !self.context.session().is_open() {
+            return Ok(Attempt::NoRoom);
+        }
+        next.map_or(Ok(Attempt::Nothing), |location| self.write_frame(&location, sending))
     }
 
     /// The message that is part-way out, unless it has been removed or is damaged.
@@ -329,7 +345,14 @@ impl Transmitter<'_, '_, '_> {
             envelope.node = "";
         }
         let MessageKey { lane, number } = location.key();
-        let previous = links.outbound.find(lane).map_or(0, |stream| stream.previous);
+        let stream = links.outbound.find(lane);
+        let previous = stream.map_or(0, |stream| stream.previous);
+        if let Some(extras) = &mut envelope.prefix.extras {
+            extras.requests.set(Requests::REPLAYED, false);
+        }
+        if stream.is_some_and(|stream| number <= stream.delivered.repeats) {
+            envelope.prefix.extras.get_or_insert_default().requests.set(Requests::REPEAT, true);
+        }
         let mut buffer = [0; ENVELOPE_BYTES_MAX];
         let data = Data {
             lane,

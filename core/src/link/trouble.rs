@@ -46,6 +46,10 @@ pub enum Trouble {
         "it may run under another account, so the directory ignores it until the two are paired"
     )]
     OtherAccount,
+    #[error(
+        "its store is new or restored, and lacks a queue; messages wait here until that is made"
+    )]
+    QueueMissing,
 }
 
 /// A [`Trouble`], and when it last happened.

@@ -5,7 +5,7 @@ use core::fmt;
 use super::narrate::{LaneName, narrate};
 use super::{Memory, Node};
 use crate::format::envelope::EnvelopePrefix;
-use crate::ids::QueueId;
+use crate::ids::{LaneId, QueueId};
 use crate::queue::receive::{self, Loaded};
 use crate::queue::{Usage, browse};
 use crate::store::{self, Inspector, Lane, Recovered};
@@ -63,10 +63,11 @@ impl<'a> Audit<'a> {
         let transactions = queues.optional.transactions.as_ref();
         let is_uncommitted =
             |lane: &Lane| transactions.is_some_and(|part| part.is_uncommitted(lane.id()));
+        let is_for_a_queue = |lane: &Lane| lane.id() != LaneId::DELIVERIES && !is_uncommitted(lane);
         let lanes = store.lanes();
         let later = &lanes[lanes.partition_point(|lane| lane.id().queue() <= QueueId(after))..];
         let queue =
-            later.iter().find(|lane| lane.messages() > 0 && !is_uncommitted(lane))?.id().queue();
+            later.iter().find(|lane| lane.messages() > 0 && is_for_a_queue(lane))?.id().queue();
         Some((queue.0, Usage::of_queue(store, queue).messages))
     }
 
@@ -114,10 +115,19 @@ impl<'a> Audit<'a> {
         offset: &mut u32,
     ) -> Result<Option<Delivery>, Error> {
         let Node { store, queues, .. } = &mut self.node;
-        let Some(location) = Inspector::new(store).next_stored(id, offset)? else {
-            return Ok(None);
-        };
-        let prefix = EnvelopePrefix::decode(store.envelope(&location))?;
-        Ok(Some(receive::delivery(queues, store, &Loaded { location, prefix }, None)))
+        loop {
+            let Some(location) = Inspector::new(store).next_stored(id, offset)? else {
+                return Ok(None);
+            };
+            if location.key().lane != LaneId::DELIVERIES {
+                let prefix = EnvelopePrefix::decode(store.envelope(&location))?;
+                return Ok(Some(receive::delivery(
+                    queues,
+                    store,
+                    &Loaded { location, prefix },
+                    None,
+                )));
+            }
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! A node's settings.
 
-use crate::{NodeName, PeerHealth, Quota, Route};
+use crate::{NodeName, PeerHealth, Quota, ReplayLimits, Route};
 
 /// A node's settings. Without the `full` feature, a mount refuses any of `quota`, `peer_quota`,
 /// `peer_bandwidth` and `health` that is not the default.
@@ -27,6 +27,12 @@ pub struct Config<'a> {
     pub peer_bandwidth: Option<u32>,
     /// When a peer is a [`Concern`](crate::Concern).
     pub health: PeerHealth,
+    /// How much to keep of what has been delivered to peers, in case one is restored from a backup.
+    /// Only a store on files keeps anything, and it needs [`FullMemory::kept`](crate::FullMemory::kept).
+    pub replay: ReplayLimits,
+    /// A random number that the host draws whenever it restores the store from a backup, and gives
+    /// at each mount. The first mount with a new one begins a new incarnation. It needs `full`.
+    pub restore_id: Option<u64>,
     /// Where to forward history. A new destination is given what is recorded from now on, and what
     /// the node has kept for want of either a destination or a database.
     #[cfg(feature = "history")]
@@ -55,6 +61,8 @@ impl Default for Config<'_> {
             peer_quota: Quota::default(),
             peer_bandwidth: None,
             health: PeerHealth::default(),
+            replay: ReplayLimits::default(),
+            restore_id: None,
             #[cfg(feature = "history")]
             forward: &[],
             has_database: false,

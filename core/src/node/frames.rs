@@ -4,9 +4,10 @@ use super::layer::{DirectoryTraffic, LinkSecurity};
 use super::{Access, Directory, Node};
 use crate::format::Reader;
 use crate::format::frame::{
-    DIRECTORY_KIND, FRAME_BYTES_MIN, FRAMING_BYTES, Frame, Hello, KINDS, Split,
+    DIRECTORY_KIND, FRAME_BYTES_MIN, FRAMING_BYTES, Frame, Hello, KINDS, Split, stamp_in,
 };
 use crate::link::receiver::{self, Offer};
+use crate::link::replay::{incarnation, losses};
 use crate::link::{Context, Front, answers, handshake, lifecycle, sender, transmit};
 use crate::{Encoding, Error, LinkError, LinkId, PeerId};
 
@@ -108,8 +109,14 @@ fn take_frame(node: &mut Node, id: LinkId, payload: &[u8]) -> Result<(), Error> 
         Some(&Frame::Refuse(refusal)) => sender::take_refusal(context, refusal, tail)?,
         Some(&Frame::Time { time_ms }) => context.links.clocks.hear(time_ms, context.queues.now),
         Some(Frame::Ping) => context.session().due.pong = true,
+        Some(&Frame::Lost { ref total, cleared }) => losses::take_lost(context, total, cleared)?,
+        Some(&Frame::Cleared { messages }) => losses::take_cleared(context, messages)?,
         Some(&Frame::Goodbye { code }) => {
-            lifecycle::fail(context.links, id, LinkError::from_code(code), context.queues.now);
+            let error = LinkError::from_code(code);
+            if error == LinkError::Superseded {
+                incarnation::stand_down(context)?;
+            }
+            lifecycle::fail(context.links, id, error, context.queues.now);
             return Ok(());
         }
         // A frame of a later version is skipped.
@@ -130,7 +137,15 @@ fn take_hello(node: &mut Node, id: LinkId, hello: &Hello, tail: &[u8]) -> Result
     match verdict {
         Ok(grounds) => {
             session.grounds = grounds;
-            handshake::admit(&mut node.links, &mut node.queues, &mut node.store, id, &name, hello)
+            handshake::admit(
+                &mut node.links,
+                &mut node.queues,
+                &mut node.store,
+                id,
+                &name,
+                hello,
+                stamp_in(tail),
+            )
         }
         Err(error) => {
             session.conclude_greeting(hello, Err(error));
@@ -156,13 +171,13 @@ pub(super) fn write_frames(node: &mut Node, id: LinkId, out: &mut [u8]) -> Resul
             return Ok(used);
         }
         let size = if node.links.table[id].session.due.hello {
-            let tail = Access::hello_tail(node, id);
+            let invitation = Access::invitation(node, id);
             handshake::write_hello(
                 &mut node.links,
                 &node.queues,
                 &node.store,
                 id,
-                &tail,
+                &invitation,
                 &mut out[used..],
             )
         } else {

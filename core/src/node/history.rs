@@ -6,12 +6,13 @@ use super::layer::{Forwarding, Layer};
 use super::{Config, Memory, Node};
 use crate::deadline::Deadline;
 use crate::feature::full;
-use crate::format::history::HistoryRecord;
+use crate::format::history::{Head, HistoryRecord, kind};
 use crate::format::take_record;
 use crate::history::{
     self, Entry, Extent, ForwardStatus, History, Layers, Loaded, Port, Position, QueueStorage,
     RecordOptions, Sample, Stall, StoppedDestination,
 };
+use crate::link::replay::SampleTimes;
 use crate::queue::history::Purpose;
 use crate::store::{Recovered, Snapshot};
 use crate::{Argument, Delivery, Error, NodeName, PeerId};
@@ -62,6 +63,14 @@ impl Forwarding for History<'_> {
         history.purge_for_peer(peer, leaving, &mut port)
     }
 
+    fn sample_times(mut start: &[u8]) -> Option<SampleTimes> {
+        // A peer that loses the note of a gap does not know that it lacks those samples either.
+        let head = Head::take(&mut start).ok()?;
+        let Extent { from, to, samples } = head.extent;
+        let is_wanted = head.has_samples() || head.kind >= kind::GAP;
+        (is_wanted && samples > 0).then_some(SampleTimes { from, to, samples })
+    }
+
     fn is_destination(&self, node: &NodeName) -> bool {
         self.settings(node).is_ok()
     }
@@ -87,6 +96,7 @@ impl<'a> Node<'a> {
     /// or are in a gap. There must be at least one, and they must fit in the
     /// [`HistoryMemory`](crate::history::HistoryMemory) together, or it is [`Error::TooLarge`].
     pub fn record(&mut self, samples: &[Sample], options: &RecordOptions) -> Result<(), Error> {
+        self.check_serving()?;
         self.read_clocks();
         let (history, mut port) = self.history();
         history.record(samples, options, &mut port)
@@ -95,6 +105,7 @@ impl<'a> Node<'a> {
     /// Like [`record`](Self::record), for what [`Batch::encode`](crate::history::Batch::encode) wrote.
     #[doc(hidden)]
     pub fn record_encoded(&mut self, encoded: &[u8], options: &RecordOptions) -> Result<(), Error> {
+        self.check_serving()?;
         self.read_clocks();
         let (history, mut port) = self.history();
         history.record_encoded(encoded, options, &mut port)

@@ -31,7 +31,7 @@ impl Node<'_> {
         body: &[u8],
     ) -> Result<(MessageId, bool), Error> {
         let id = self.id_for_key(user, address, key)?;
-        let is_repeat = self.has_sent(id);
+        let is_repeat = self.has_sent(id) && !self.is_void(address, id);
         let lifetime = expires_ms.or(options.time_to_live_ms);
         let options = SendOptions { id: Some(id), ..*options };
         self.send_unique(user, lifetime, address, &options, body).map(|()| (id, is_repeat))

@@ -11,6 +11,7 @@ use super::{Config, Memory, Node};
 use crate::deadline::Deadline;
 use crate::format::frame::Data;
 use crate::ids::QueueId;
+use crate::link::replay::SampleTimes;
 use crate::link::{Front, Grounds};
 use crate::queue::Catalogue;
 use crate::queue::history::Purpose;
@@ -83,8 +84,10 @@ pub(super) trait LinkSecurity {
         super::frames::write_frames(node, link, out)
     }
 
-    /// What follows the fields of this side's hello.
-    fn hello_tail(node: &Node, link: LinkId) -> impl Serialize + use<Self> {}
+    /// The invitation's secret that follows the fields of this side's hello, if there is one.
+    fn invitation(node: &Node, link: LinkId) -> Option<impl Serialize + use<Self>> {
+        None::<()>
+    }
 
     /// Why the node whose hello ends in `tail` may have a session, or why it may not. Nothing has
     /// been changed if the outer result is [`Error::Busy`].
@@ -122,6 +125,11 @@ pub(super) trait Forwarding {
     /// Purges each destination whose messages wait for a peer, which may be `leaving` for good.
     fn purge_destinations(node: &mut Node, peer: PeerId, leaving: bool) -> Result<(), Error> {
         Ok(())
+    }
+
+    /// The times of the samples that a message of history concerns, given how it starts.
+    fn sample_times(start: &[u8]) -> Option<SampleTimes> {
+        None
     }
 
     /// Whether this node forwards history to that one.

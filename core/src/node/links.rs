@@ -3,6 +3,7 @@
 use super::layer::{Forwarding, LinkSecurity};
 use super::{Access, History, Node, frames};
 use crate::feature::require;
+use crate::link::replay::losses;
 use crate::link::{Peer, check_bandwidth, control, lifecycle, routing, status};
 use crate::queue::{Usage, purge};
 use crate::{Error, LinkError, LinkId, LinkOptions, NodeName, PeerId, PeerStatus, Quota, Reason};
@@ -65,9 +66,11 @@ impl Node<'_> {
 
     /// Stages the removal of all that waits for a peer, of which what is in flight may still arrive.
     /// History that the node only relays becomes dead letters, since no gap would record its loss.
+    /// What a restored peer has yet to be sent again is counted as lost.
     pub fn purge_peer(&mut self, peer: PeerId) -> Result<(), Error> {
         History::purge_destinations(self, peer, false)?;
         let Self { store, queues, links, history, .. } = self;
+        losses::give_up_peer(links, store, peer, queues.now)?;
         let mut last = None;
         while let Some(id) = links.outbound.next_queue_for(peer, last) {
             last = Some(id);

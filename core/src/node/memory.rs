@@ -39,6 +39,10 @@ pub struct Memory<'a> {
     pub outbound: &'a mut [slot::Outbound],
     /// A row for each queue and priority that each peer sends to.
     pub inbound: &'a mut [slot::Inbound],
+    /// With the `history` feature, rows for the times of delivered samples. With at least 4 for each
+    /// destination, what a restored peer has lost is a gap, and with more the gap is narrower. With
+    /// none it is counted as lost messages.
+    pub spans: &'a mut [slot::Span],
     /// What the `full` feature needs.
     pub full: FullMemory<'a>,
     /// What the `history` feature needs.
@@ -75,6 +79,8 @@ pub struct FullMemory<'a> {
     /// among the queues for older ids. Those in use take up to 47 bytes of a checkpoint, and the
     /// rest are not touched.
     pub unique: &'a mut [slot::Unique],
+    /// A row for each `p` file. Without them, nothing is kept for [replay](crate::Config::replay).
+    pub kept: &'a mut [slot::KeptFile],
 }
 
 impl FullMemory<'_> {

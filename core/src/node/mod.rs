@@ -25,6 +25,7 @@ mod mount;
 mod narrate;
 mod queues;
 mod receive;
+mod restore;
 mod retry;
 #[cfg(feature = "keys")]
 mod security;
@@ -56,6 +57,7 @@ pub use audit::Audit;
 pub use config::Config;
 pub use memory::{FullMemory, Memory};
 pub use receive::Body;
+pub use restore::ReplayStatus;
 
 use crate::format::section;
 use crate::link::Links;
@@ -111,6 +113,8 @@ impl Replay for Tables<'_, '_> {
         match kind {
             section::LINK => self.links.replay(bytes),
             section::PEER => self.links.replay_peer(bytes),
+            section::RESTORE => self.links.replay_restore(bytes),
+            section::SPAN => self.links.replay_span(bytes),
             section::ACCESS => Layer::replay(self.access, bytes),
             section::HISTORY => Layer::replay(self.history, bytes),
             section::DIRECTORY => Layer::replay(self.directory, bytes),

@@ -2,11 +2,11 @@
 
 use core::mem::take;
 
-use super::layer::{Layer, QueueFiles};
+use super::layer::{Forwarding, Layer, QueueFiles};
 use super::send::AttributeEncoder;
 use super::{Access, Config, Directory, History, Lqs, Memory, Node};
 use crate::feature::{files, full, history, hub, require};
-use crate::link::{self, Links, routing};
+use crate::link::{self, Links, replay, routing};
 use crate::queue::{self, Queues};
 use crate::store::{self, Store, StoreMemory};
 use crate::{Clock, Entropy, Error, Event, NodeName, PeerHealth, Storage};
@@ -29,6 +29,7 @@ fn assemble_store<'a>(storage: &'a mut dyn Storage, memory: &mut Memory<'a>) -> 
         }),
         ram_files: full::Part::new(|| store::RamFiles(take(&mut extra.express))),
         accounts: full::Part::new(store::Accounts::default),
+        kept: files::Part::new(|| store::KeptFiles::new(take(&mut extra.kept))),
     };
     Store::new(storage, memory)
 }
@@ -72,6 +73,11 @@ fn assemble_links<'a>(memory: &mut Memory<'a>) -> Links<'a> {
             control: full::Part::new(Default::default),
             health: full::Part::new(Default::default),
             deadlocks: full::Part::new(|| link::Deadlocks),
+            incarnation: full::Part::new(Default::default),
+            delivery_log: files::Part::new(Default::default),
+            spans: history::Part::new(|| {
+                replay::Spans::new(take(&mut memory.spans), History::sample_times)
+            }),
         },
     )
 }
@@ -142,17 +148,22 @@ impl<'a> Node<'a> {
         }
         self.take_name(config)?;
         self.configure(config)?;
+        let last_recorded = self.store.recorded_time();
         self.resume_time(clock.wall());
 
         self.lqs.read_all(&mut self.queues.catalogue, &mut self.store, &recovered);
         self.queues.after_recovery(&mut self.store)?;
         self.links.after_recovery(&self.queues, &mut self.store)?;
+        self.note_restore(config, last_recorded)?;
         Access::start(self, config, &recovered)?;
         <History as Layer>::start(self, config, &recovered)?;
         <Directory as Layer>::start(self, config, &recovered)?;
 
+        let random = entropy.random();
+        let epoch =
+            self.links.optional.incarnation.as_mut().map_or(random, |own| own.epoch(random));
         let (store, tables) = self.store_and_tables();
-        store::begin_epoch(store, &tables, entropy, recovered)?;
+        store::begin_epoch(store, &tables, entropy, epoch, recovered)?;
         routing::reroute(&mut self.links, &self.queues, &mut self.store);
         self.lqs.write_changed(&mut self.queues.catalogue, &mut self.store);
         Ok(())
@@ -182,6 +193,9 @@ impl<'a> Node<'a> {
         links.backoff.wait_ms_max = config.retry_ms_max;
         if let Some(hub) = &mut links.optional.hub {
             hub.relays = config.relay;
+        }
+        if let Some(log) = &mut links.optional.delivery_log {
+            log.configure(config.replay, store);
         }
         if config.quota != Default::default() {
             require(&mut queues.optional.quotas)?.node = config.quota;

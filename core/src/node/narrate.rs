@@ -7,6 +7,7 @@ use super::{Access, Directory, History};
 use crate::Error;
 use crate::format::link::{LinkRecord, PeerRecord};
 use crate::format::queue::{DedupRecord, PolicyRecord, QueueRecord, TransactionRecord, UniqueSend};
+use crate::format::restore::{KeptFile, RestoreRecord, SpanRecord};
 use crate::format::store::{AccountRecord, Disposition, Removal, Run, StoreRecord};
 use crate::format::{decode, section, take_record};
 use crate::ids::{LaneId, QueueId, TransactionSlot};
@@ -30,6 +31,7 @@ impl Display for LaneName<'_, '_> {
         }
         match self.catalogue.get(id) {
             _ if self.lane == LaneId::NOTICES => write!(out, "(notices)"),
+            _ if self.lane == LaneId::DELIVERIES => write!(out, "(delivery log)"),
             _ if self.lane.unconfirmed_slot().is_some() => write!(out, "(possibly unread)"),
             _ if id == QueueId::DEAD_LETTERS.journal() => write!(out, "system$;journal"),
             Ok(queue) if queue.is_outgoing() => write!(out, "{}/{}", queue.node(), queue.name()),
@@ -71,6 +73,12 @@ pub(super) fn narrate(
         section::DEDUP => narrate_dedup(take_record(bytes)?, say),
         section::LINK => narrate_link(take_record(bytes)?, peers, say),
         section::PEER => narrate_peer(take_record(bytes)?, say),
+        section::RESTORE => narrate_restore(take_record(bytes)?, say),
+        section::SPAN => _ = take_record::<SpanRecord>(bytes)?,
+        section::KEPT => {
+            let file: KeptFile = take_record(bytes)?;
+            say(format_args!("keep message file {:07x} for replay", file.id.serial()));
+        }
         section::HISTORY => History::narrate(bytes, say)?,
         section::DIRECTORY => Directory::narrate(bytes, say)?,
         section::ACCESS => Access::narrate(bytes, say)?,
@@ -111,7 +119,7 @@ fn narrate_store(record: StoreRecord, catalogue: &Catalogue, say: Say) {
             say(format_args!("index message file {:07x} anew", file.serial()))
         }
         StoreRecord::Retired { file } => {
-            say(format_args!("discard message file {:07x}", file.serial()))
+            say(format_args!("retire message file {:07x}", file.serial()))
         }
         _ => {}
     }
@@ -179,6 +187,7 @@ fn narrate_dedup(record: DedupRecord, say: Say) {
         | DedupRecord::ClaimedUndated { id, slot, .. } => {
             say(format_args!("claim the id {id} for transaction {}", slot.0));
         }
+        DedupRecord::Voided { id } => say(format_args!("free the id {id}")),
         DedupRecord::Lost { .. } => {}
     }
 }
@@ -197,6 +206,14 @@ fn narrate_link(record: LinkRecord, peers: &Peers, say: Say) {
         }
         LinkRecord::Forgotten { .. } => say(format_args!("forget a peer")),
         _ => {}
+    }
+}
+
+fn narrate_restore(record: RestoreRecord, say: Say) {
+    if let RestoreRecord::Incarnation(own) = record
+        && own.is_superseded
+    {
+        say(format_args!("stand down, since a peer has met a later incarnation"));
     }
 }
 

@@ -61,6 +61,7 @@ impl<'a> Node<'a> {
         address: &Address,
         request: &LeaseRequest,
     ) -> Result<Option<Delivery>, Error> {
+        self.check_serving()?;
         self.tick();
         let queue = self.local_queue(address)?;
         receive::receive(&mut self.queues, &mut self.store, queue, request)
@@ -79,6 +80,7 @@ impl<'a> Node<'a> {
         most: u32,
         take: &mut dyn FnMut(&Delivery, &Properties, &[u8]) -> bool,
     ) -> Result<u32, Error> {
+        self.check_serving()?;
         self.tick();
         let request = LeaseRequest { consumer, lease_ms, demand: Demand::Prefetched };
         batch::receive_after(&mut self.queues, &mut self.store, last, &request, most, take)
@@ -110,6 +112,7 @@ impl<'a> Node<'a> {
         consumer: Consumer,
         lease_ms: Option<u64>,
     ) -> Result<Option<Delivery>, Error> {
+        self.check_serving()?;
         self.tick();
         let request = LeaseRequest { consumer, lease_ms, demand: Demand::Asked };
         browse::claim(&mut self.queues, &mut self.store, browsed, &request)
@@ -123,6 +126,7 @@ impl<'a> Node<'a> {
         consumer: Consumer,
         lease_ms: Option<u64>,
     ) -> Result<Option<Delivery>, Error> {
+        self.check_serving()?;
         self.tick();
         let request = LeaseRequest { consumer, lease_ms, demand: Demand::Prefetched };
         browse::claim(&mut self.queues, &mut self.store, browsed, &request)

@@ -110,7 +110,7 @@ impl<'a> LinkSecurity for Access<'a> {
         write_records(node, id, out, used)
     }
 
-    fn hello_tail(node: &Node, link: LinkId) -> impl Serialize + use<'a> {
+    fn invitation(node: &Node, link: LinkId) -> Option<impl Serialize + use<'a>> {
         admission::invitation_for(&node.access, &node.links.table[link])
     }
 

@@ -122,13 +122,27 @@ impl Node<'_> {
     ) -> Result<(), Error> {
         self.tick();
         let mut found = NodeName::default();
-        let origin = Origin { user, target: self.destination(address, &mut found), lifetime };
+        let is_void = options.id.is_some_and(|id| self.is_void(address, id));
+        let origin =
+            Origin { user, target: self.destination(address, &mut found), lifetime, is_void };
         let Some(record) = dedup::check(&mut self.queues, &mut self.store, origin, options, body)?
         else {
             return Ok(());
         };
-        self.send(address, &SendOptions { is_unique: false, ..*options }, body)?;
+        let may_be_repeat = options.may_be_repeat || is_void;
+        self.send(address, &SendOptions { is_unique: false, may_be_repeat, ..*options }, body)?;
         dedup::stage(&mut self.queues, &mut self.store, &record)
+    }
+
+    /// Whether a unique send with this id went to a peer that may since have lost it for good.
+    pub(super) fn is_void(&self, address: &Address, id: MessageId) -> bool {
+        let Some(dedup) = self.queues.optional.dedup.as_ref().filter(|dedup| dedup.has_sent(id))
+        else {
+            return false;
+        };
+        let peers = &self.links.peers;
+        let peer = address.node().and_then(|node| peers.find(peers.toward(node)?));
+        peer.is_some_and(|peer| dedup.was_sent_before(id, peer.aftermath.keys_void_before))
     }
 
     /// Whether a [unique](SendOptions::is_unique) send with this id would be a repeat. That is so as
@@ -257,6 +271,7 @@ impl Node<'_> {
         options: &SendOptions,
         attributes: &[u8],
     ) -> Result<(LaneId, Envelope<'t>), Error> {
+        self.check_serving()?;
         let target = self.destination(address, found)?;
         self.tick();
         let sent_ms = self.wall_time();

@@ -17,7 +17,7 @@ use crate::store::{OPERATION_BYTES, Snapshot, Store};
 use crate::{Argument, Error, Limit};
 
 /// What a unique send adds to the log, beside its message.
-const RECORD_BYTES_MAX: usize = 64;
+const RECORD_BYTES_MAX: usize = 88;
 /// The owner of an id that no transaction has claimed.
 const NO_OWNER: u32 = 0;
 
@@ -57,6 +57,8 @@ pub(crate) struct Origin<'o> {
     pub target: Result<Target<'o>, Error>,
     /// What a repeat's time to live is compared by.
     pub lifetime: Option<u64>,
+    /// The earlier send with this id may have been lost in a restore, so this is no repeat.
+    pub is_void: bool,
 }
 
 /// The ids of the latest unique sends.
@@ -81,6 +83,12 @@ impl<'a> Dedup<'a> {
 
     pub fn has_sent(&self, id: MessageId) -> bool {
         self.ring.find(id).is_some_and(|(_, owner)| owner == NO_OWNER)
+    }
+
+    /// Whether the id was sent, and may have been so before this running time.
+    pub fn was_sent_before(&self, id: MessageId, time: u64) -> bool {
+        let is_earlier = |sent: UniqueSend| u64::from(sent.second) * 1000 < time;
+        self.ring.find(id).is_some_and(|(sent, owner)| owner == NO_OWNER && is_earlier(sent))
     }
 
     /// How far back every id is remembered, for one queue or for all. `None` if none was forgotten.
@@ -109,6 +117,7 @@ impl<'a> Dedup<'a> {
                 self.claim(undated(id, checksum), transactions.row_mut(slot)?, first);
             }
             DedupRecord::Lost { scope, complete_from } => self.ring.note_loss(scope, complete_from),
+            DedupRecord::Voided { id } => self.ring.void(id),
         }
         Ok(())
     }
@@ -175,13 +184,17 @@ pub(crate) fn check(
     let checksum = extend(body.len() as u32, body);
     let properties = hash_properties(options, origin.lifetime);
     let within = options.transaction.map(|open| transactions.open_row(open)).transpose()?;
-    let Some((earlier, owner)) = dedup.ring.find(id) else {
+    let found = dedup.ring.find(id);
+    let is_void = origin.is_void && found.is_some_and(|(earlier, _)| earlier.checksum == checksum);
+    let (Some((earlier, owner)), false) = (found, is_void) else {
         if !dedup.ring.has_room() {
             return Err(queues.optional.unless_aborting(Error::Limit(Limit::Unique)));
         }
         store.reserve(OPERATION_BYTES + RECORD_BYTES_MAX)?;
         let scope = Scope { user: hash_name(1, origin.user), queue: hash_queue(origin.target?) };
-        let sent = UniqueSend { id, checksum, properties, scope, second: second_of(queues.now) };
+        // A send that replaces a void one must not itself look void.
+        let second = second_of(queues.now).saturating_add(is_void.into());
+        let sent = UniqueSend { id, checksum, properties, scope, second };
         return Ok(Some(match within {
             Some(row) => DedupRecord::Claimed { sent, slot: row.slot, first: row.first_number },
             None => DedupRecord::Sent(sent),
@@ -210,8 +223,12 @@ pub(crate) fn stage(
     record: &DedupRecord,
 ) -> Result<(), Error> {
     let (transactions, dedup) = queues.optional.transaction_parts()?;
-    if let DedupRecord::Sent(sent) | DedupRecord::Claimed { sent, .. } = record {
-        debug_assert!(dedup.ring.find(sent.id).is_none(), "no two sends hold one id");
+    if let DedupRecord::Sent(sent) | DedupRecord::Claimed { sent, .. } = record
+        && dedup.ring.find(sent.id).is_some()
+    {
+        // No two sends hold one id.
+        dedup.ring.void(sent.id);
+        store.log(&DedupRecord::Voided { id: sent.id });
     }
     dedup.apply(record, transactions)?;
     store.log(record);

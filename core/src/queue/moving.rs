@@ -12,7 +12,7 @@ use crate::format::message::ENVELOPE_BYTES_MAX;
 use crate::format::store::Disposition;
 use crate::ids::LaneClass;
 use crate::name::Target;
-use crate::store::Store;
+use crate::store::{Location, OPERATION_BYTES, Store};
 
 /// Which dead letters and copies to deliver after all, of those that are otherwise left where
 /// they are. The default is none.
@@ -23,6 +23,8 @@ pub struct Revive {
     pub expired: bool,
     /// Revive the messages that a subscriber [may have read](Reason::PossiblyUnread).
     pub possibly_unread: bool,
+    /// Revive the messages that were held when this node was [restored](Reason::Restored).
+    pub restored: bool,
 }
 
 /// What became of a message that was to be moved.
@@ -37,6 +39,8 @@ pub enum MoveOutcome {
     Expired,
     /// The message stays, for want of [`Revive::possibly_unread`].
     PossiblyUnread,
+    /// The message stays, for want of [`Revive::restored`].
+    Restored,
 }
 
 /// Whether a leap of the clock, since taken back, could be all that expired the message.
@@ -88,6 +92,8 @@ pub(crate) fn transfer(
             return Ok(MoveOutcome::Expired);
         } else if reason == Some(Reason::PossiblyUnread) && !revive.possibly_unread {
             return Ok(MoveOutcome::PossiblyUnread);
+        } else if reason == Some(Reason::Restored) && !revive.restored {
+            return Ok(MoveOutcome::Restored);
         }
     }
 
@@ -125,4 +131,39 @@ pub(crate) fn transfer(
     departure::remove(queues, store, &message.location.footprint, Disposition::Delivered)?;
     admission::admitted(queues, store, &copy, &plan)?;
     Ok(MoveOutcome::Moved)
+}
+
+/// Stages a copy of a delivered message in the queue that it left, as a possible repeat. The message
+/// has been checked, and `old` is its envelope.
+pub(crate) fn queue_again(
+    queues: &mut Queues,
+    store: &mut Store,
+    routing: &mut dyn Routing,
+    original: &Location,
+    old: &Envelope,
+    class: LaneClass,
+) -> Result<(), Error> {
+    let mut prefix = moved_prefix(queues, &old.prefix, false);
+    let mut extras = prefix.extras();
+    extras.requests.set(Requests::JOURNAL, false);
+    extras.requests.set(Requests::REPEAT, true);
+    extras.requests.set(Requests::REPLAYED, true);
+    prefix.extras = Some(extras);
+    let envelope = Envelope { prefix, ..*old };
+    let lane = routing.lane_for(queues, store, envelope.target(), class)?;
+    applying::await_turn(queues, QueueSet::of(lane.queue()))?;
+    let context = routing.quota_context(queues, store, lane);
+    let new = Submission { lane, envelope: &envelope, context: &context, sequence: None };
+    let candidate = new.candidate(original.body_bytes() as usize, Mode::Move);
+    let plan = admission::admit(queues, store, &candidate)?;
+    let mut buffer = [0; ENVELOPE_BYTES_MAX];
+    let message = new.for_store(queues, &mut buffer)?;
+    // Making room for the copy may give up the file that the original is in.
+    store.reserve(OPERATION_BYTES)?;
+    store.make_room(&message, original.body_bytes())?;
+    if !store.keeping().has(original.place().file) {
+        return Err(Error::Busy);
+    }
+    let copy = store.append_copy(&message, original)?;
+    admission::admitted(queues, store, &copy, &plan)
 }

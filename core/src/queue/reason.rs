@@ -42,6 +42,8 @@ pub enum Reason {
     Rejected = 14,
     #[error("possibly unread: it was written to an ack:auto subscriber, whose connection was lost")]
     PossiblyUnread = 15,
+    #[error("it was in a restored backup, and may have been delivered since that was taken")]
+    Restored = 16,
     #[error("the next node refused it")]
     Refused = 31,
 }
@@ -50,7 +52,7 @@ impl Reason {
     /// Codes that this build does not know are plain refusals.
     pub(crate) fn from_code(code: u8) -> Self {
         use Reason::*;
-        const KNOWN: [Reason; 15] = [
+        const KNOWN: [Reason; 16] = [
             UnknownQueue,
             TooLarge,
             Expired,
@@ -66,6 +68,7 @@ impl Reason {
             Forbidden,
             Rejected,
             PossiblyUnread,
+            Restored,
         ];
         KNOWN.get(usize::from(code.wrapping_sub(1))).copied().unwrap_or(Refused)
     }
@@ -78,7 +81,7 @@ impl Reason {
     /// Whether a consumer may have been given the message before it died.
     pub(super) fn may_have_been_delivered(self) -> bool {
         use Reason::*;
-        matches!(self, TooManyDeliveries | InDoubt | Damage | Rejected | PossiblyUnread)
+        matches!(self, TooManyDeliveries | InDoubt | Damage | Rejected | PossiblyUnread | Restored)
     }
 
     /// The reasons that this build knows.
@@ -104,6 +107,7 @@ impl Reason {
             Self::Forbidden => "forbidden",
             Self::Rejected => "rejected",
             Self::PossiblyUnread => "possibly-unread",
+            Self::Restored => "restored",
             Self::Refused => "refused",
         }
     }

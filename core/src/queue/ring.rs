@@ -109,6 +109,21 @@ impl<'a> Ring<'a> {
         Some((read(row), row[OWNER]))
     }
 
+    /// Makes an id one that is not remembered. Its row stays in its list, under the id's complement.
+    pub(super) fn void(&mut self, id: MessageId) {
+        let key = words(id);
+        let Some(row) = self.rows[..self.used as usize].get(self.bucket(&key)) else { return };
+        let mut at = row[BUCKET];
+        while self.rows.get(at as usize).is_some_and(|row| row[..CHECKSUM] != key) {
+            at = self.rows[at as usize][CHAIN];
+        }
+        if at != NONE {
+            self.unchain(at);
+            self.rows[at as usize][..CHECKSUM].copy_from_slice(&key.map(|word| !word));
+            self.chain(at);
+        }
+    }
+
     /// Whether transactions leave any room for a recent id.
     pub fn has_room(&self) -> bool {
         self.current < self.current_max || self.recent.first != NONE

@@ -59,6 +59,9 @@ pub struct SendOptions<'b> {
     pub attributes: Option<&'b Attributes<'b>>,
     /// Send the message only if this commits. It is then never express, and `sequence` is ignored.
     pub transaction: Option<Transaction>,
+    /// The message may have been delivered before.
+    #[doc(hidden)]
+    pub may_be_repeat: bool,
 }
 
 impl SendOptions<'_> {
@@ -70,6 +73,7 @@ impl SendOptions<'_> {
         requests.set(Requests::NOTIFY_ARRIVAL, self.notify.arrival);
         requests.set(Requests::NOTIFY_RECEIPT, self.notify.receipt);
         requests.set(Requests::NOTIFY_FAILURE, self.notify.failure);
+        requests.set(Requests::REPEAT, self.may_be_repeat);
         requests
     }
 

@@ -4,6 +4,7 @@
 //! for outgoing messages, or two nodes that are full of them could wait for each other for ever.
 
 use super::compactor::Compactor;
+use super::kept;
 use super::segments::Segments;
 use crate::Error;
 use crate::ids::Pool;
@@ -38,7 +39,7 @@ impl Allocator {
     /// Keeps the last two files on a disk that fills before the store does. Outgoing messages may
     /// always have two files, so that a disk which something else has filled still passes them on.
     fn measure_disk(&mut self, segments: &mut Segments) {
-        let files = segments.file_count(Pool::Recoverable);
+        let files = segments.file_count(Pool::Recoverable) + kept::count(segments);
         let free = segments.disk.unguarded().message_files_free();
         self.outgoing_files_max =
             free.map(|free| files.saturating_add(free as usize).saturating_sub(2).max(2));

@@ -321,6 +321,9 @@ impl Compactor {
         } else {
             debug_assert!(self.retired.is_none(), "a commit retires at most one file");
             self.retired = Some(file);
+            if let Some(kept) = &mut segments.manifest.kept {
+                kept.retiring = Some(file);
+            }
             if segments.indexes.is_some() {
                 let generation = segments.manifest.files.open(file)?.summary.index_generation;
                 self.superseded_index = Some((file, generation));
@@ -334,7 +337,12 @@ impl Compactor {
     /// Discards what a commit has made unnecessary. Falling back to the older checkpoint does not
     /// need it either, since the log from there replays to the same tables without reading it.
     pub fn after_commit(&mut self, segments: &mut Segments) -> Result<(), Error> {
-        if let Some(file) = self.retired.take() {
+        if let Some(kept) = &mut segments.manifest.kept {
+            kept.retiring = None;
+        }
+        if let Some(file) = self.retired.take()
+            && !segments.manifest.is_kept(file.segment())
+        {
             segments.disk.discard(file.segment())?;
         }
         if let Some((file, generation)) = self.superseded_index.take() {

@@ -17,6 +17,8 @@ pub enum Health {
     Sound,
     /// Nothing refers to the segment. A mount discards it or writes over it.
     Unused,
+    /// The file is retired, and is kept only in case a peer needs its messages again.
+    Kept,
     /// The segment's header or some of its records cannot be read.
     Damaged,
 }
@@ -59,6 +61,7 @@ impl<'i, 'a> Inspector<'i, 'a> {
         let unused = |report| Ok(FileReport { health: Health::Unused, ..report });
         let Segments { disk, manifest, .. } = &mut *self.segments;
         let has_header = match id {
+            _ if manifest.is_kept(id) => return Ok(FileReport { health: Health::Kept, ..report }),
             _ if manifest.files.is_stray(id) => return unused(report),
             SegmentId::Checkpoint(which) | SegmentId::Transactions(which) => {
                 let is_this = |generation: u32| generation % 2 == which.into();

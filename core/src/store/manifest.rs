@@ -8,13 +8,14 @@
 
 use super::account::Accounts;
 use super::files::{Files, IndexState};
+use super::kept::KeptFiles;
 use super::lane::{Lane, Lanes};
 use super::overlay::Overlay;
 use super::{Snapshot, StoreMemory};
-use crate::Error;
-use crate::feature::full;
+use crate::feature::{files, full};
 use crate::format::store::{Arrival, Disposition, Removal, StoreIdentity, StoreRecord};
 use crate::ids::{FileId, LaneId, MessageKey};
+use crate::{Error, SegmentId};
 
 /// The running time as it was last recorded, and the trusted time of day less that.
 #[derive(Clone, Copy, Default)]
@@ -29,6 +30,7 @@ pub(super) struct Manifest<'a> {
     pub files: Files<'a>,
     pub overlay: Overlay<'a>,
     pub accounts: Option<full::Part<Accounts>>,
+    pub kept: Option<files::Part<KeptFiles<'a>>>,
     pub time: RecordedTime,
     /// There may be space to reclaim or an index to build.
     pub needs_upkeep: bool,
@@ -49,6 +51,7 @@ impl<'a> Manifest<'a> {
             files: Files::new(take(&mut memory.files)),
             overlay: Overlay::new(take(&mut memory.marks)),
             accounts: memory.accounts.take(),
+            kept: memory.kept.take(),
             time: RecordedTime::default(),
             needs_upkeep: true,
             is_log_damaged: false,
@@ -62,6 +65,12 @@ impl<'a> Manifest<'a> {
         let is_in_range = |lane: &Lane| (lane.summary.head..lane.tail()).contains(&key.number);
         self.lanes.find(key.lane).is_some_and(is_in_range)
             && self.overlay.skip_tombstones(key.lane, key.number) == key.number
+    }
+
+    /// Whether the segment is a retired message file that is kept.
+    pub fn is_kept(&self, id: SegmentId) -> bool {
+        let is_kept = |kept: &KeptFiles| FileId::of_segment(id).is_some_and(|file| kept.has(file));
+        self.kept.as_deref().is_some_and(is_kept) && self.files.is_stray(id)
     }
 
     /// The key and note under which what `file` holds as `stored` is live, if it is.
@@ -116,6 +125,12 @@ impl<'a> Manifest<'a> {
                 self.forget_marks(*file);
             }
             StoreRecord::Retired { file } => {
+                if let (Some(kept), Some(row)) = (&mut self.kept, self.files.find(*file)) {
+                    kept.retire(
+                        &row.summary,
+                        self.lanes.find(LaneId::DELIVERIES).map_or(0, Lane::tail),
+                    );
+                }
                 self.files.remove(*file);
                 self.forget_marks(*file);
             }
@@ -151,6 +166,9 @@ impl<'a> Manifest<'a> {
         }
         for mark in self.overlay.marks() {
             put(&StoreRecord::Mark(*mark))?;
+        }
+        if let Some(kept) = &self.kept {
+            kept.save(snapshot)?;
         }
         match &self.accounts {
             Some(accounts) => accounts.save(&self.lanes, snapshot),

@@ -9,6 +9,7 @@
 //! | `Search` | Finds a message by its key |
 //! | `Allocator` | Finds room for a new message |
 //! | `Compactor` | Gets space back |
+//! | `KeptFiles` | Retired files whose messages may have to be sent again |
 //!
 //! # Invariants
 //!
@@ -36,6 +37,7 @@ mod group;
 mod identity;
 mod index;
 mod inspector;
+mod kept;
 mod lane;
 mod location;
 mod log;
@@ -64,6 +66,7 @@ pub use identity::Reset;
 pub(crate) use index::Indexes;
 pub(crate) use inspector::Inspector;
 pub use inspector::{FileReport, Health};
+pub(crate) use kept::{FormerPlace, Keeping, KeptFiles};
 pub use lane::Lane;
 pub(crate) use lane::{Lanes, ReadPosition};
 pub(crate) use location::{Footprint, Location};
@@ -127,6 +130,7 @@ pub(crate) struct StoreMemory<'a> {
     pub side_pools: Option<feature::full::Part<SidePools<'a>>>,
     pub ram_files: Option<feature::full::Part<RamFiles<'a>>>,
     pub accounts: Option<feature::full::Part<Accounts>>,
+    pub kept: Option<feature::files::Part<KeptFiles<'a>>>,
 }
 
 /// All of a new message but its body.
@@ -276,6 +280,10 @@ impl<'a> Store<'a> {
 
     pub fn deadlines(&mut self) -> Deadlines<'_, 'a> {
         Deadlines(&mut self.segments)
+    }
+
+    pub fn keeping(&mut self) -> Keeping<'_, 'a> {
+        Keeping(self)
     }
 
     /// The storage, for `Lqs` files. They are copies, so a failure with them costs nothing.
@@ -526,13 +534,22 @@ impl Store<'_> {
     ) -> Result<Location, Error> {
         let envelope_bytes = new.envelope.len() as u16;
         let header = MessageHeader { key, note: new.note.0, envelope_bytes, body_bytes };
+        let pool = self.make_room(new, body_bytes)?;
+        self.segments.put_header(pool, &header)
+    }
+
+    /// Sees that an open file has room for a new message, and returns that file's pool.
+    #[inline]
+    pub fn make_room(&mut self, new: &NewMessage, body_bytes: u32) -> Result<Pool, Error> {
+        let envelope_bytes = new.envelope.len() as u16;
+        let header = MessageHeader { envelope_bytes, body_bytes, ..MessageHeader::default() };
         let need = Need {
             pool: self.segments.pool_for(new.lane),
             stored_bytes: header.stored_bytes(self.geometry()),
             is_outgoing: new.is_outgoing,
         };
         self.allocator.make_room(&mut self.segments, &mut self.compactor, &need)?;
-        self.segments.put_header(need.pool, &header)
+        Ok(need.pool)
     }
 
     /// Claims the space for a message whose body comes in chunks.

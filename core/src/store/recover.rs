@@ -14,6 +14,7 @@
 //! | A message file without its header | It was deleted, or decayed | Report; keep a copy; read what is left |
 //! | Part of a group, and nothing later | Cut while written, or decayed | Drop it; report |
 //! | On flash, the log ends at bytes that are not erased | Cut while written, or decayed | Drop them; report |
+//! | A kept file that is gone | It was given up | Forget it |
 //! | A file that the tables do not have | Retired, or never committed | Discard; keep a copy if the log was hurt |
 //!
 //! Each mount then writes both checkpoints and starts a new log segment and a new message file. So
@@ -27,7 +28,7 @@ use super::log::Log;
 use super::pair::{self, CheckpointPair};
 use super::rescue::{self, Frontier};
 use super::segments::Segments;
-use super::{Replay, Store};
+use super::{Replay, Store, kept};
 use crate::feature::require;
 use crate::format::segment::Header;
 use crate::format::store::StoreRecord;
@@ -55,23 +56,24 @@ pub(crate) fn recover(store: &mut Store, layers: &mut dyn Replay) -> Result<Reco
     result
 }
 
-/// Starts a new epoch on what [`recover`] found, and makes the tables durable as they now are.
+/// Starts the epoch with this id on what [`recover`] found, and makes the tables durable as they are.
 pub(crate) fn begin_epoch(
     store: &mut Store,
     layers: &dyn Replay,
     entropy: &mut dyn Entropy,
+    epoch: u64,
     recovered: Recovered,
 ) -> Result<(), Error> {
+    kept::after_recovery(&mut store.segments)?;
     let Segments { disk, manifest, .. } = &mut store.segments;
     if manifest.identity.mounts == 0 {
         disk.store_id = entropy.random();
         manifest.identity.guid = [disk.store_id, entropy.random()];
         store.checkpoints.generation = FIRST_GENERATION - 1;
     }
-    let epoch = entropy.random();
     manifest.is_log_damaged = false;
     manifest.identity.begin_epoch(epoch);
-    manifest.files.salt = epoch as u32;
+    manifest.files.salt = entropy.random() as u32;
     store.log.sequence += 1;
     store.log.offset = 0;
     if recovered.is_checkpoint_alone && !disk.on_files() {
@@ -245,6 +247,10 @@ impl Recovery<'_, '_> {
                 section::STORE => apply_record(&mut bytes, |record| self.apply(record)),
                 section::ACCOUNT => require(&mut manifest.accounts)?
                     .apply(&take_record(&mut bytes)?, &mut manifest.lanes),
+                section::KEPT => {
+                    require(&mut manifest.kept)?.put(take_record(&mut bytes)?);
+                    Ok(())
+                }
                 _ => self.layers.replay(kind, &mut bytes),
             };
             match result {

@@ -183,7 +183,7 @@ pub(super) fn discard_strays(segments: &mut Segments, is_log_whole: bool) -> Res
     let mut previous = None;
     while let Some(id) = segments.disk.unguarded().next_segment(previous) {
         previous = Some(id);
-        if segments.manifest.files.is_stray(id) {
+        if segments.manifest.files.is_stray(id) && !segments.manifest.is_kept(id) {
             if !is_log_whole && matches!(id, SegmentId::Messages(_) | SegmentId::Journal(_)) {
                 segments.disk.unguarded().set_aside(id);
             }

@@ -14,6 +14,7 @@ use super::damage::Damage;
 use super::disk::Disk;
 use super::group::Group;
 use super::index::Indexes;
+use super::kept;
 use super::location::Location;
 use super::manifest::Manifest;
 use super::writer::{Writer, Writers};
@@ -103,14 +104,30 @@ impl<'a> Segments<'a> {
             _ => Some(FileId::new(pool, files.next_serial)),
         };
         let Some(file) = file else { return Ok(false) };
-        if !self.disk.try_create(file.segment())? {
+        if !self.create(file)? {
             return Ok(false);
         }
+        let files = &mut self.manifest.files;
         self.disk.write_header(file.segment(), self.disk.header(file.0, files.salt, 0))?;
         let start = self.disk.header_bytes();
         files.open(file)?.summary.length = start;
         self.writers.of_mut(pool).open(file, start);
         self.mark_unsynced(file)?;
+        Ok(true)
+    }
+
+    /// Makes a file in the room of kept ones if there is no other, and says whether it could.
+    fn create(&mut self, file: FileId) -> Result<bool, Error> {
+        let pool = file.pool();
+        while pool == Pool::Recoverable
+            && self.file_count(pool) + kept::count(self) >= self.files_max(pool)
+            && kept::give_up_oldest(self)?
+        {}
+        while !self.disk.try_create(file.segment())? {
+            if !kept::give_up_oldest(self)? {
+                return Ok(false);
+            }
+        }
         Ok(true)
     }
 
@@ -240,7 +257,8 @@ impl<'a> Segments<'a> {
         if !self.disk.on_files() || self.is_sync_due {
             return self.sync_files(true);
         }
-        for pool in self.writers.durable_pools() {
+        // The `j` file comes first, so that a few bytes there add no sync to a large commit.
+        for pool in self.writers.durable_pools().iter().rev() {
             if !self.writers.of_mut(*pool).copy_to_log(&mut self.disk, group)? {
                 return self.sync_files(true);
             }

@@ -37,6 +37,8 @@ pub(crate) enum Heard {
     Ping,
     Pong,
     Time,
+    Lost(u64),
+    Cleared(u64),
 }
 
 /// The first frame of a message for the node.
@@ -277,6 +279,8 @@ impl FakePeer {
             Frame::Ping => Heard::Ping,
             Frame::Pong => Heard::Pong,
             Frame::Time { .. } => Heard::Time,
+            Frame::Lost { total, .. } => Heard::Lost(total.messages),
+            Frame::Cleared { messages } => Heard::Cleared(messages),
         }
     }
 }

@@ -19,6 +19,7 @@ pub struct Limits {
     pub links: usize,
     pub outbound: usize,
     pub inbound: usize,
+    pub spans: usize,
     pub samples: usize,
     pub text: usize,
     pub history_buffer: usize,
@@ -39,6 +40,7 @@ impl Default for Limits {
             links: 4,
             outbound: 24,
             inbound: 32,
+            spans: 6,
             samples: 256,
             text: 512,
             history_buffer: 2048,
@@ -90,6 +92,7 @@ pub struct HeapMemory {
     links: Vec<slot::Link>,
     outbound: Vec<slot::Outbound>,
     inbound: Vec<slot::Inbound>,
+    spans: Vec<slot::Span>,
     #[cfg(feature = "history")]
     batch: BatchMemory,
     #[cfg(feature = "history")]
@@ -115,6 +118,7 @@ impl HeapMemory {
             links: rows(limits.links),
             outbound: rows(limits.outbound),
             inbound: rows(limits.inbound),
+            spans: rows(limits.spans),
             #[cfg(feature = "history")]
             batch: BatchMemory::new(limits.samples, limits.text),
             #[cfg(feature = "history")]
@@ -140,6 +144,7 @@ impl HeapMemory {
         memory.links = &mut self.links;
         memory.outbound = &mut self.outbound;
         memory.inbound = &mut self.inbound;
+        memory.spans = &mut self.spans;
         #[cfg(feature = "history")]
         {
             memory.history.batch = self.batch.lend();

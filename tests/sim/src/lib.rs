@@ -8,6 +8,7 @@
 //! Without the feature `server` the core is built as for a device, with `history` and `keys` if those
 //! are chosen. Build this package alone for that, since Cargo merges the features of all that it builds.
 
+mod backup;
 #[cfg(feature = "server")]
 mod broker;
 #[cfg(feature = "history")]
@@ -33,6 +34,8 @@ mod power;
 mod publishers;
 #[cfg(feature = "history")]
 mod recorder;
+#[cfg(feature = "server")]
+mod restores;
 mod run;
 #[cfg(feature = "history")]
 mod samples;
@@ -42,6 +45,7 @@ mod traffic;
 mod wire;
 mod world;
 
+pub use backup::Backup;
 #[cfg(feature = "server")]
 pub use broker::run_broker;
 #[cfg(feature = "history")]
@@ -63,6 +67,8 @@ pub use model::{Flow, Model};
 #[cfg(feature = "server")]
 pub use postroad_std::{BatchMemory, HeapMemory, Limits};
 pub use power::Power;
+#[cfg(feature = "server")]
+pub use run::run_restores;
 pub use run::{Plan, Work, run};
 pub use tally::Tally;
 pub use traffic::upload;

@@ -157,6 +157,7 @@ pub(crate) fn small_limits() -> Limits {
     limits.links = 4;
     limits.outbound = 24;
     limits.inbound = 32;
+    limits.spans = 32;
     limits.express = 0;
     limits.attempts = 64;
     limits.transactions = 4;

@@ -1,6 +1,7 @@
-//! Runs seeds of the simulator: `postroad-sim [--keep-going] [--broker] [FIRST [COUNT]]`.
+//! Runs seeds of the simulator: `postroad-sim [--keep-going] [--broker | --restores] [FIRST [COUNT]]`.
 //!
 //! Some seeds also run the broker and its clients. With `--broker` every seed does, and nothing else.
+//! `--restores` does the same for the workload that restores machines from backups.
 
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -40,11 +41,13 @@ fn watch(flags: &str) {
 fn main() -> ExitCode {
     let mut arguments = std::env::args().skip(1).peekable();
     let keeps_going = arguments.next_if_eq("--keep-going").is_some();
-    let (flags, run): (_, fn(u64) -> Tally) = match arguments.next_if_eq("--broker") {
+    let only = arguments.next_if(|argument| argument.starts_with("--"));
+    let (flags, run): (_, fn(u64) -> Tally) = match only.as_deref() {
         #[cfg(feature = "server")]
-        Some(_) => ("--broker ", postroad_sim::run_broker),
-        #[cfg(not(feature = "server"))]
-        Some(_) => panic!("a device has no broker"),
+        Some("--broker") => ("--broker ", postroad_sim::run_broker),
+        #[cfg(feature = "server")]
+        Some("--restores") => ("--restores ", postroad_sim::run_restores),
+        Some(other) => panic!("this build has no {other}"),
         None => ("", postroad_sim::run),
     };
     let numbers: Result<Vec<u64>, _> = arguments.map(|text| text.parse()).collect();
@@ -53,7 +56,9 @@ fn main() -> ExitCode {
         Ok([first]) => (*first, 1),
         Ok([first, count]) => (*first, *count),
         _ => {
-            eprintln!("usage: postroad-sim [--keep-going] [--broker] [FIRST_SEED [COUNT]]");
+            eprintln!(
+                "usage: postroad-sim [--keep-going] [--broker | --restores] [FIRST_SEED [COUNT]]"
+            );
             return ExitCode::from(2);
         }
     };

@@ -8,6 +8,8 @@ use postroad_core::Error;
 use crate::jobs::Jobs;
 #[cfg(feature = "server")]
 use crate::publishers::Publishers;
+#[cfg(feature = "server")]
+use crate::restores::Restores;
 #[cfg(feature = "history")]
 use crate::samples::Samples;
 use crate::traffic::Traffic;
@@ -45,7 +47,10 @@ pub enum Work {
     /// History.
     #[cfg(feature = "history")]
     Samples,
-    /// All of those that the build has, and a directory if it has that, on the same nodes at once.
+    /// Orders, commands and samples, while hubs and relays are restored from backups.
+    #[cfg(feature = "server")]
+    Restores,
+    /// All of those that the build has but restores, and a directory if it has that, on the same nodes at once.
     Everything,
 }
 
@@ -55,6 +60,8 @@ const ALONE: &[Work] = &[
     Work::Jobs,
     #[cfg(feature = "history")]
     Work::Samples,
+    #[cfg(feature = "server")]
+    Work::Restores,
 ];
 
 /// The shape of a run.
@@ -80,6 +87,10 @@ pub fn run(seed: u64) -> Tally {
         1..10 => (200, 0.15),
         _ => (random.usize(12..48), [0.3, 0.7, 1.0][random.usize(..3)]),
     };
+    #[cfg(feature = "server")]
+    if alone == Some(Work::Restores) {
+        return run_restores(seed);
+    }
     #[cfg_attr(not(feature = "server"), expect(unused_mut, reason = "a device has no directory"))]
     let mut tally = Plan { work: alone.unwrap_or(Work::Everything), steps, fault_chance }.run(seed);
     #[cfg(feature = "server")]
@@ -91,6 +102,15 @@ pub fn run(seed: u64) -> Tally {
         tally.absorb(&crate::run_broker(seed));
     }
     tally
+}
+
+/// Runs only the workload that restores machines. Its storms are long and mild, since a backup,
+/// some deliveries and a restore must come in that order.
+#[cfg(feature = "server")]
+pub fn run_restores(seed: u64) -> Tally {
+    let mut random = Rng::with_seed(seed ^ 0x5245_5354);
+    let fault_chance = [0.0, 0.04, 0.2][random.usize(..3)];
+    Plan { work: Work::Restores, steps: random.usize(60..400), fault_chance }.run(seed)
 }
 
 impl Plan {
@@ -130,6 +150,8 @@ impl Plan {
             Work::Jobs => vec![Box::new(Jobs::new(random.fork()))],
             #[cfg(feature = "history")]
             Work::Samples => vec![Box::new(Samples::new(world, random.fork(), self.steps, true))],
+            #[cfg(feature = "server")]
+            Work::Restores => vec![Box::new(Restores::new(world, random.fork()))],
             Work::Everything => vec![
                 Box::new(Traffic::new(world, random.fork(), false)),
                 #[cfg(feature = "server")]

@@ -15,7 +15,7 @@ pub(crate) static PARSED_NAMES: LazyLock<[NodeName; 3]> =
 /// A directory sends nothing on a link whose frames are much smaller.
 const DIRECTORY_FRAME_BYTES: usize = 1400;
 const HOUR_MS: u64 = 3_600_000;
-const TIME_OF_DAY: u64 = 1 << 40;
+pub(crate) const TIME_OF_DAY: u64 = 1 << 40;
 
 impl World {
     /// A chain of `count` stopped machines, with hardware, memory, clocks and wires chosen at
@@ -64,6 +64,10 @@ impl World {
             {
                 machine.limits.index = [0, 64, 1024, 1024][random.usize(..4)];
                 machine.limits.express = [0, 16 * 1024, 64 * 1024][random.usize(..3)];
+                machine.limits.spans = [0, 4, 64][random.usize(..3)];
+                let replay = &mut machine.config.replay;
+                replay.window_ms = [0, 500, 1_000_000][random.usize(..3)];
+                replay.bytes = [20_000, u64::MAX][random.usize(..2)];
             }
             if is_mixed {
                 let limits = &mut machine.limits;
@@ -230,6 +234,15 @@ impl World {
     }
 
     pub(crate) fn heal(&mut self) {
+        for wire in &mut self.wires {
+            wire.plugged = true;
+            wire.swallows = [false; 2];
+            wire.noise = 0.0;
+        }
+        self.heal_machines();
+    }
+
+    pub(crate) fn heal_machines(&mut self) {
         for machine in &mut self.machines {
             if machine.hardware.power().is_off() {
                 machine.cut_power();
@@ -243,17 +256,12 @@ impl World {
                     machine.kill();
                 }
             }
-            self.tally.add("power cuts", machine.power_cuts);
-        }
-        for wire in &mut self.wires {
-            wire.plugged = true;
-            wire.swallows = [false; 2];
-            wire.noise = 0.0;
+            self.tally.add("power cuts", std::mem::take(&mut machine.power_cuts));
         }
         self.restart_some(1.0);
     }
 
-    /// No fault here is a restore, or damage that costs anything, and with all drained the space
+    /// No fault here is damage that costs anything, only one workload restores machines, and with all drained the space
     /// must come back.
     pub(crate) fn check_reports(&mut self) {
         for machine in &mut self.machines {
@@ -264,7 +272,11 @@ impl World {
                 Event::Damage(damage) => !is_usual_after_a_crash(damage),
                 #[cfg(feature = "server")]
                 Event::QueueEdited { .. } => true,
-                other => matches!(other, Event::PeerReset { .. }),
+                Event::PeerReset { .. }
+                | Event::MessagesLost { .. }
+                | Event::MessagesMissed { .. }
+                | Event::Superseded { .. } => !self.has_restores,
+                _ => false,
             });
             assert_eq!(false_alarm, None);
             machine.check_ledger();

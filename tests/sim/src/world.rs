@@ -23,6 +23,8 @@ pub struct World {
     pub(crate) tally: Tally,
     /// Clocks that are trusted may jump, so nothing can be said of when a message expires.
     pub(crate) has_false_clocks: bool,
+    /// Machines are restored from backups, so their peers rightly report that.
+    pub(crate) has_restores: bool,
     now: Rc<Cell<u64>>,
 }
 
@@ -35,6 +37,7 @@ impl World {
             random: Rng::with_seed(seed),
             tally: Tally::default(),
             has_false_clocks: false,
+            has_restores: false,
             now: Rc::default(),
         }
     }

@@ -1,6 +1,6 @@
 //! A fixed share of the random runs. They must reach the corners, or passing them shows little.
 
-use postroad_sim::{Plan, Tally, Work, run, run_enterprise};
+use postroad_sim::{Plan, Tally, Work, run, run_enterprise, run_restores};
 
 /// Runs seeds from zero, and checks that more than so many of them added to each of those counts.
 #[track_caller]
@@ -81,6 +81,22 @@ fn random_faults_leave_every_sample_in_each_database_or_in_a_gap() {
         ("restarts", 70),
     ];
     check(80, alone(Work::Samples, 700), &reached);
+}
+
+#[test]
+fn random_restores_leave_every_message_delivered_or_counted() {
+    let reached = [
+        ("hubs restored", 150),
+        ("relays restored", 50),
+        ("runs in which all must be replayed", 50),
+        ("messages that came again after a restore", 100),
+        ("messages lost and counted", 40),
+        ("messages held after a restore", 20),
+        ("replaced hubs that stood down", 10),
+        ("samples that became a gap", 10),
+        ("gaps filled after a restore", 5),
+    ];
+    check(250, run_restores, &reached);
 }
 
 #[test]

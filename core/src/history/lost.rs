@@ -1,0 +1,35 @@
+//! History that a restored peer has lost, and that was no longer kept as messages.
+//!
+//! The links know the times of such samples. A destination makes a gap of them, and asks this node's
+//! database to fill it. A node that only relayed them can do no more than tell the far end.
+
+use super::Cause;
+use super::destinations::Destinations;
+use super::port::{Addition, Port, Priority};
+use crate::Error;
+use crate::format::history::{Head, kind};
+
+/// Hands on the lost samples of one lane, and says whether there were any. `version` is no lower
+/// than that of any write of this node's.
+pub(super) fn report(
+    destinations: &mut Destinations,
+    version: u64,
+    port: &mut impl Port,
+) -> Result<bool, Error> {
+    let Some(lost) = port.next_lost() else { return Ok(false) };
+    port.reserve()?;
+    if let Some(destination) = destinations.iter_mut().find(|row| *row.name() == lost.to) {
+        destination.note_lost(&lost.extent, port);
+    } else {
+        let kind = kind::GAP + Cause::Restored as u8;
+        let head = Head { kind, extent: lost.extent, version, ..Head::default() };
+        port.add(&Addition::to_node(
+            &lost.to,
+            Priority::NOTES,
+            &head,
+            lost.to.as_str().as_bytes(),
+        ))?;
+    }
+    port.end_lost(lost.lane);
+    Ok(true)
+}

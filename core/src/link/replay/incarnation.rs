@@ -1,0 +1,260 @@
+//! This store's own restores.
+//!
+//! Each restore begins an *incarnation*. Its number goes in every hello, so that peers can refuse
+//! the store that it replaced. Its *tag* is the low bits of each of its epochs. A position names an
+//! epoch, so it also says which incarnation's numbers it counts in.
+//!
+//! The outgoing messages of a backup may have been delivered, and obeyed, long ago. A position of
+//! the incarnation that was backed up says which were. Without one they become dead letters.
+
+use super::delivered::{self, Told};
+use crate::feature::require;
+use crate::format::restore::{
+    Aftermath, IncarnationStamp, Inheritance, OwnIncarnation, RestoreRecord, StoreChange,
+};
+use crate::link::{Context, Grounds, Link, LinkError, Links, Outbound, lifecycle};
+use crate::queue::{Outcome, Queues, departure};
+use crate::store::{OPERATION_BYTES, Snapshot, Store};
+use crate::{Error, Event, Reason};
+
+#[derive(Default)]
+pub(crate) struct Incarnation(OwnIncarnation);
+
+impl Incarnation {
+    pub fn stamp(&self) -> IncarnationStamp {
+        self.0.stamp
+    }
+
+    pub fn is_superseded(&self) -> bool {
+        self.0.is_superseded
+    }
+
+    /// Whether the host's name for the last restore is one that this store has not started under.
+    pub fn is_new_restore(&self, restore_id: u64) -> bool {
+        self.0.restore_id != restore_id
+    }
+
+    /// Begins an incarnation at the time of day `now_ms`, from a copy taken at `backup_ms`.
+    fn begin(&mut self, backup_ms: u64, now_ms: u64) {
+        let number = self.0.stamp.number.saturating_add(1).max(now_ms);
+        self.0.stamp = IncarnationStamp { number, backup_ms };
+        self.0.parent_tag = self.0.tag;
+        self.0.is_superseded = false;
+    }
+
+    /// Begins the incarnation of a restore, which takes a tag of its own at this mount.
+    pub fn begin_restored(&mut self, restore_id: u64, backup_ms: u64, now_ms: u64) {
+        self.begin(backup_ms, now_ms);
+        self.0.restore_id = restore_id;
+        self.0.tag = None;
+    }
+
+    /// The id of this mount's epoch, made from 64 random bits.
+    pub fn epoch(&mut self, random: u64) -> u64 {
+        let drawn = (random >> 48) as u16;
+        let drawn = if Some(drawn) == self.0.parent_tag { !drawn } else { drawn };
+        random << 16 | u64::from(*self.0.tag.get_or_insert(drawn))
+    }
+
+    /// What a position in `epoch` says of the messages that a stream's lane has had here.
+    pub(super) fn interpret(&self, stream: &Outbound, epoch: u64, number: u64) -> Told {
+        let tag = Some(epoch as u16);
+        // A store of the first release has no tags, and only its custody knows its epochs.
+        let is_in_custody = stream.custody.is_some_and(|custody| custody.epoch == epoch);
+        if tag == self.0.tag {
+            Told::Through(number)
+        } else if tag == self.0.parent_tag || is_in_custody && stream.inheritance.through > 0 {
+            Told::Through(number.min(stream.inheritance.through))
+        } else {
+            Told::Foreign
+        }
+    }
+}
+
+/// Applies a record during a recovery.
+pub(in crate::link) fn apply(links: &mut Links, record: &RestoreRecord) -> Result<(), Error> {
+    let incarnation = require(&mut links.optional.incarnation)?;
+    match *record {
+        RestoreRecord::Incarnation(own) => incarnation.0 = own,
+        RestoreRecord::Inherited { lane, inheritance } => {
+            links.outbound.open(lane)?.inheritance = inheritance;
+        }
+        RestoreRecord::Aftermath { peer, aftermath } => {
+            if let Some(peer) = links.peers.find_mut(peer) {
+                peer.aftermath = aftermath;
+            }
+        }
+    }
+    Ok(())
+}
+
+pub(in crate::link) fn save(links: &Links, snapshot: &mut Snapshot) -> Result<(), Error> {
+    let Some(incarnation) = &links.optional.incarnation else { return Ok(()) };
+    snapshot.put(&RestoreRecord::Incarnation(incarnation.0))?;
+    for &Outbound { lane, inheritance, .. } in links.outbound.iter() {
+        if inheritance != Inheritance::default() {
+            snapshot.put(&RestoreRecord::Inherited { lane, inheritance })?;
+        }
+    }
+    for peer in links.peers.iter().filter(|peer| peer.aftermath != Aftermath::default()) {
+        snapshot.put(&RestoreRecord::Aftermath { peer: peer.id(), aftermath: peer.aftermath })?;
+    }
+    Ok(())
+}
+
+/// Puts in doubt all that the store holds, since another incarnation may have dealt with it. The
+/// caller's checkpoints make that durable.
+pub(crate) fn inherit(links: &mut Links, queues: &Queues, store: &mut Store) {
+    for at in 0..store.lanes().len() {
+        let lane = store.lanes()[at];
+        if let Some(stream) = links.outbound.find_mut(lane.id()) {
+            // History does no harm if it comes twice.
+            let is_held = lane.messages() > 0 && !queues.catalogue.holds_history(lane.id());
+            stream.inheritance = Inheritance { through: lane.tail() - 1, is_held };
+            stream.delivered.position = 0;
+        } else if let Some(reader) = store.reader(lane.id()) {
+            reader.flag_below(lane.tail());
+        }
+    }
+}
+
+/// Has a superseded store take over again, as a later incarnation than any that its clock allows.
+/// The caller's checkpoints make that durable.
+pub(crate) fn reinstate(
+    links: &mut Links,
+    queues: &Queues,
+    store: &mut Store,
+) -> Result<(), Error> {
+    let now_ms = queues.timeline.wall_time(queues.now).unwrap_or(0);
+    require(&mut links.optional.incarnation)?.begin(0, now_ms);
+    end_sessions(links, LinkError::Closed, queues.now);
+    inherit(links, queues, store);
+    Ok(())
+}
+
+fn end_sessions(links: &mut Links, error: LinkError, now: u64) {
+    for id in links.table.ids() {
+        if links.table[id].session.peer().is_some() {
+            lifecycle::fail(links, id, error, now);
+        }
+    }
+}
+
+/// Stages that this store is superseded, as the peer has said, and ends every session.
+pub(crate) fn stand_down(context: &mut Context) -> Result<(), Error> {
+    let Context { links, queues, store, link, peer } = context;
+    let Some(incarnation) = &mut links.optional.incarnation else { return Ok(()) };
+    let Link { options, session, .. } = &links.table[*link];
+    if options.is_other_account && session.grounds == Grounds::TrustedLink {
+        // Any account of this machine could otherwise stop the node.
+        return Ok(());
+    }
+    store.reserve(OPERATION_BYTES)?;
+    incarnation.0.is_superseded = true;
+    store.log(&RestoreRecord::Incarnation(incarnation.0));
+    links.events.report(Event::Superseded { peer: *peer });
+    end_sessions(links, LinkError::StoodDown, queues.now);
+    // Consumers that wait must look again, and be refused.
+    queues.arrivals += 1;
+    Ok(())
+}
+
+/// Settles the messages that the stream at `at` has from a backup, as far as the peer's position
+/// can. That says what the peer never had only if the peer's own store has had no `change`.
+pub(super) fn settle_inherited(
+    context: &mut Context,
+    at: usize,
+    change: StoreChange,
+) -> Result<(), Error> {
+    let Outbound { lane, told, inheritance, hop, .. } = context.links.outbound[at];
+    let (Some(_), Told::Through(number)) = (&context.links.optional.incarnation, told) else {
+        return Ok(());
+    };
+    if !inheritance.is_held {
+        return flag_if_copied(context, at, number);
+    }
+    if let Some(reader) = context.store.reader(lane) {
+        reader.hand_out_below(number.min(inheritance.through) + 1);
+    }
+    delivered::deliver(context, at, number)?;
+    if change == StoreChange::None && hop == context.peer {
+        release(context, at)?;
+    }
+    Ok(())
+}
+
+/// Flags as possible repeats the messages that a position has passed and did not settle. That
+/// happens when a folder is copied back, and nothing tells the node that it has been restored.
+fn flag_if_copied(context: &mut Context, at: usize, number: u64) -> Result<(), Error> {
+    let Outbound { lane, mut delivered, .. } = context.links.outbound[at];
+    let Some(first) = context.store.find(lane, 0)? else { return Ok(()) };
+    let last = number.min(context.store.open_lane(lane)?.tail() - 1);
+    if first.key().number > last {
+        return Ok(());
+    }
+    context.store.reserve(OPERATION_BYTES)?;
+    delivered.repeats = delivered.repeats.max(last);
+    delivered::stage(context.links, context.store, at, delivered)
+}
+
+/// Makes dead letters of the messages that the stream at `at` has from a backup.
+pub(in crate::link) fn hold_inherited(context: &mut Context, at: usize) -> Result<(), Error> {
+    let Outbound { lane, inheritance, .. } = context.links.outbound[at];
+    while let Some(location) = context.store.find(lane, 0)?
+        && location.key().number <= inheritance.through
+    {
+        context.queues.budget.spend()?;
+        departure::depart(
+            context.queues,
+            context.store,
+            &location,
+            Outcome::Dead(Reason::Restored),
+        )?;
+    }
+    release(context, at)
+}
+
+/// Stages that the stream at `at` may transmit.
+fn release(context: &mut Context, at: usize) -> Result<(), Error> {
+    context.store.reserve(OPERATION_BYTES)?;
+    context.links.outbound.is_custody_stale = true;
+    let stream = &mut context.links.outbound[at];
+    stream.rewind(context.store)?;
+    stream.inheritance.is_held = false;
+    context
+        .store
+        .log(&RestoreRecord::Inherited { lane: stream.lane, inheritance: stream.inheritance });
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_position_counts_in_this_incarnation_and_up_to_the_backup_in_its_parent_only() {
+        let mut incarnation = Incarnation::default();
+        let mut epochs = [0; 3];
+        for (epoch, restore_id) in epochs.iter_mut().zip(1..) {
+            incarnation.begin_restored(restore_id, 0, 0);
+            *epoch = incarnation.epoch(restore_id << 48);
+        }
+        let restarted = incarnation.epoch(u64::MAX);
+        let inheritance = Inheritance { through: 5, is_held: true };
+        let stream = Outbound { inheritance, ..Outbound::default() };
+        let told = |epoch| incarnation.interpret(&stream, epoch, 9);
+        assert_eq!(epochs.map(told), [Told::Foreign, Told::Through(5), Told::Through(9)]);
+        assert_eq!(told(restarted), Told::Through(9));
+    }
+
+    #[test]
+    fn each_restore_has_a_higher_number_and_another_tag_whatever_the_clock_and_the_draw() {
+        let mut incarnation = Incarnation::default();
+        incarnation.begin_restored(1, 0, 1000);
+        let first = incarnation.epoch(7 << 48);
+        incarnation.begin_restored(2, 0, 5);
+        assert_ne!(incarnation.epoch(7 << 48) as u16, first as u16);
+        assert_eq!(incarnation.stamp().number, 1001);
+        assert!(incarnation.is_new_restore(1) && !incarnation.is_new_restore(2));
+    }
+}
