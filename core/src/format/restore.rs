@@ -104,6 +104,8 @@ pub(crate) struct Inheritance {
     pub through: u64,
     /// Messages of the backup are still in the lane, and may have been delivered since.
     pub is_held: bool,
+    /// The messages up to this one were held already when the backup was taken.
+    pub held_before: u64,
 }
 
 /// What a node with the `full` feature remembers of the losses on a link, beyond a [`Standing`].

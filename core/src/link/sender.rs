@@ -70,7 +70,10 @@ pub(crate) fn take_position(
     number: u64,
     reclaim: bool,
 ) -> Result<(), Error> {
-    settle(context, lane, epoch, number)?;
+    // Messages from a backup are settled once the peer has given all its positions.
+    if !context.links.outbound.find(lane).is_some_and(|stream| stream.inheritance.is_held) {
+        settle(context, lane, epoch, number)?;
+    }
     if !reclaim {
         delivered::note_position(context, lane, epoch, number);
     }

@@ -201,7 +201,11 @@ pub(in crate::link) fn compare(context: &mut Context, at: usize) -> Result<(), E
         context.store.reserve(OPERATION_BYTES)?;
         stage(context.links, context.store, at, after)?;
     }
-    incarnation::settle_inherited(context, at, change)?;
+    match incarnation::settle_inherited(context, at, change) {
+        // The disk has no room to move a message. What is still held becomes dead letters later.
+        Ok(()) | Err(Error::StoreFull) => {}
+        Err(error) => return Err(error),
+    }
     let can_replay = context.links.optional.delivery_log.is_some()
         && context.links.outbound[at].hop == context.peer;
     if can_replay {

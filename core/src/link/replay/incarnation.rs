@@ -9,13 +9,18 @@
 
 use super::delivered::{self, Told};
 use crate::feature::require;
+use crate::format::envelope::EnvelopePrefix;
+use crate::ids::MessageKey;
 use crate::format::restore::{
     Aftermath, IncarnationStamp, Inheritance, OwnIncarnation, RestoreRecord, StoreChange,
 };
 use crate::link::{Context, Grounds, Link, LinkError, Links, Outbound, lifecycle};
 use crate::queue::{Outcome, Queues, departure};
-use crate::store::{OPERATION_BYTES, Snapshot, Store};
+use crate::store::{Location, OPERATION_BYTES, Snapshot, Store};
 use crate::{Error, Event, Reason};
+
+/// How many messages of a backup are looked at, and then settled together.
+const SETTLED_AT_ONCE: usize = 32;
 
 #[derive(Default)]
 pub(crate) struct Incarnation(OwnIncarnation);
@@ -110,7 +115,9 @@ pub(crate) fn inherit(links: &mut Links, queues: &Queues, store: &mut Store) {
         if let Some(stream) = links.outbound.find_mut(lane.id()) {
             // History does no harm if it comes twice.
             let is_held = lane.messages() > 0 && !queues.catalogue.holds_history(lane.id());
-            stream.inheritance = Inheritance { through: lane.tail() - 1, is_held };
+            let before = stream.inheritance;
+            let held_before = if before.is_held { before.through } else { 0 };
+            stream.inheritance = Inheritance { through: lane.tail() - 1, is_held, held_before };
             stream.delivered.position = 0;
         } else if let Some(reader) = store.reader(lane.id()) {
             reader.flag_below(lane.tail());
@@ -159,42 +166,88 @@ pub(crate) fn stand_down(context: &mut Context) -> Result<(), Error> {
     Ok(())
 }
 
-/// Settles the messages that the stream at `at` has from a backup, as far as the peer's position
-/// can. That says what the peer never had only if the peer's own store has had no `change`.
-pub(super) fn settle_inherited(
-    context: &mut Context,
-    at: usize,
-    change: StoreChange,
-) -> Result<(), Error> {
+/// Settles the messages that the stream at `at` has from a backup, if the peer has given a position
+/// that can. The peer's own store has had `change`.
+pub(super) fn settle_inherited(context: &mut Context, at: usize, change: StoreChange) -> Result<(), Error> {
     let Outbound { lane, told, inheritance, hop, .. } = context.links.outbound[at];
-    let (Some(_), Told::Through(number)) = (&context.links.optional.incarnation, told) else {
+    let (Some(_), Told::Through(position)) = (&context.links.optional.incarnation, told) else {
         return Ok(());
     };
     if !inheritance.is_held {
-        return flag_if_copied(context, at, number);
+        return flag_if_copied(context, at, position);
     }
-    if let Some(reader) = context.store.reader(lane) {
-        reader.hand_out_below(number.min(inheritance.through) + 1);
+    let last = position.min(inheritance.through).max(inheritance.held_before);
+    while let Some(first) = context.store.find(lane, 0)?
+        && first.key().number <= last
+    {
+        match last_delivered(context, &first, position, &inheritance)? {
+            Some(number) => {
+                if let Some(reader) = context.store.reader(lane) {
+                    reader.hand_out_below(number + 1);
+                }
+                delivered::deliver(context, at, number)?;
+            }
+            None => hold(context, &first)?,
+        }
     }
-    delivered::deliver(context, at, number)?;
-    if change == StoreChange::None && hop == context.peer {
-        release(context, at)?;
+    if change != StoreChange::None {
+        // The position says what the peer's older copy lacks, and not what the peer never had.
+        flag_through(context, at, inheritance.through)?;
     }
-    Ok(())
+    if hop == context.peer { release(context, at) } else { Ok(()) }
+}
+
+/// The last of some messages, from `first` on, that the peer's `position` shows to be delivered.
+///
+/// A position also passes over what became a dead letter after the backup, and that dead letter is
+/// lost. So it says nothing of a message that was held then, or whose time may have run out.
+fn last_delivered(
+    context: &mut Context,
+    first: &Location,
+    position: u64,
+    inheritance: &Inheritance,
+) -> Result<Option<u64>, Error> {
+    let Context { queues, store, .. } = context;
+    queues.budget.spend()?;
+    let mut last = None;
+    let mut next = Some(*first);
+    for _ in 0..SETTLED_AT_ONCE {
+        let Some(location) = next else { break };
+        let MessageKey { lane, number } = location.key();
+        if number <= inheritance.held_before || number > position.min(inheritance.through) {
+            break;
+        }
+        if number < position && store.check(&location)? {
+            let deadline = EnvelopePrefix::decode(store.envelope(&location))?.deadline(&queues.timeline);
+            if deadline.is_due(queues.now) || deadline.is_set() && !queues.timeline.is_downtime_known() {
+                break;
+            }
+        }
+        last = Some(number);
+        next = store.find(lane, number + 1)?;
+    }
+    Ok(last)
+}
+
+fn hold(context: &mut Context, location: &Location) -> Result<(), Error> {
+    departure::depart(context.queues, context.store, location, Outcome::Dead(Reason::Restored))
+}
+
+/// Stages that the messages of the stream at `at` are possible repeats, up to this number.
+fn flag_through(context: &mut Context, at: usize, number: u64) -> Result<(), Error> {
+    let mut delivered = context.links.outbound[at].delivered;
+    delivered.repeats = delivered.repeats.max(number);
+    context.store.reserve(OPERATION_BYTES)?;
+    delivered::stage(context.links, context.store, at, delivered)
 }
 
 /// Flags as possible repeats the messages that a position has passed and did not settle. That
 /// happens when a folder is copied back, and nothing tells the node that it has been restored.
 fn flag_if_copied(context: &mut Context, at: usize, number: u64) -> Result<(), Error> {
-    let Outbound { lane, mut delivered, .. } = context.links.outbound[at];
+    let lane = context.links.outbound[at].lane;
     let Some(first) = context.store.find(lane, 0)? else { return Ok(()) };
     let last = number.min(context.store.open_lane(lane)?.tail() - 1);
-    if first.key().number > last {
-        return Ok(());
-    }
-    context.store.reserve(OPERATION_BYTES)?;
-    delivered.repeats = delivered.repeats.max(last);
-    delivered::stage(context.links, context.store, at, delivered)
+    if first.key().number <= last { flag_through(context, at, last) } else { Ok(()) }
 }
 
 /// Makes dead letters of the messages that the stream at `at` has from a backup.
@@ -204,12 +257,7 @@ pub(in crate::link) fn hold_inherited(context: &mut Context, at: usize) -> Resul
         && location.key().number <= inheritance.through
     {
         context.queues.budget.spend()?;
-        departure::depart(
-            context.queues,
-            context.store,
-            &location,
-            Outcome::Dead(Reason::Restored),
-        )?;
+        hold(context, &location)?;
     }
     release(context, at)
 }
@@ -240,7 +288,7 @@ mod tests {
             *epoch = incarnation.epoch(restore_id << 48);
         }
         let restarted = incarnation.epoch(u64::MAX);
-        let inheritance = Inheritance { through: 5, is_held: true };
+        let inheritance = Inheritance { through: 5, is_held: true, held_before: 0 };
         let stream = Outbound { inheritance, ..Outbound::default() };
         let told = |epoch| incarnation.interpret(&stream, epoch, 9);
         assert_eq!(epochs.map(told), [Told::Foreign, Told::Through(5), Told::Through(9)]);
