@@ -93,6 +93,8 @@ pub(crate) struct OwnIncarnation {
     pub tag: Option<u16>,
     /// The tag of the incarnation that was backed up.
     pub parent_tag: Option<u16>,
+    /// The incarnation that was backed up had itself begun with a restore.
+    pub is_parent_restored: bool,
     /// A peer has met a later incarnation.
     pub is_superseded: bool,
 }

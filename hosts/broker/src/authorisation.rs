@@ -221,6 +221,10 @@ impl User {
             | Command::RemovePeer { .. }
             | Command::CapPeer { .. }
             | Command::ExpectPeer { .. }
+            | Command::ReplayPeer { .. }
+            | Command::ClearPeer { .. }
+            | Command::AcceptPeer { .. }
+            | Command::Reinstate
             | Command::ReplaceKey
             | Command::Invite { .. }
             | Command::Join { .. }

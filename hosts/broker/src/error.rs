@@ -163,6 +163,11 @@ impl From<Error> for RequestError {
                      messages, or make room"
                 ),
             ),
+            // A writer keeps what is refused for want of room, and drops what is invalid.
+            Error::Superseded => Self::refused(
+                ErrorKind::Full,
+                format!("{error}; use that one, or see `postroad reinstate`"),
+            ),
             Error::Busy
             | Error::QueueFull
             | Error::PeerFull

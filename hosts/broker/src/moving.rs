@@ -46,6 +46,7 @@ impl Move<'_> {
         let mut revive = Revive::default();
         revive.expired = *expired || matches!(reason, Some(Reason::Expired | Reason::Unreached));
         revive.possibly_unread = reason.is_some() || selector.id.is_some();
+        revive.restored = revive.possibly_unread;
         revive
     }
 
@@ -88,6 +89,7 @@ impl Move<'_> {
                     Ok(Some(MoveOutcome::Moved)) => counts.moved += 1,
                     Ok(Some(MoveOutcome::Expired)) => counts.expired += 1,
                     Ok(Some(MoveOutcome::PossiblyUnread)) => counts.possibly_unread += 1,
+                    Ok(Some(MoveOutcome::Restored)) => counts.restored += 1,
                     Ok(Some(_)) => counts.skipped += 1,
                     Ok(None) => {
                         progress.cursor = cursor_before;

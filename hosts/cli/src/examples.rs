@@ -143,6 +143,17 @@ const EXAMPLES: &[(&str, &[Example])] = &[
         ("Let a station that calls daily be silent for two days",
          "postroad peer set FIELD.WELL7 --silence 2d"),
     ]),
+    ("peer replay", &[
+        ("Send a station with a new card the commands of the last two hours",
+         "postroad peer replay FIELD.WELL7 --since 2h"),
+    ]),
+    ("peer clear", &[
+        ("Pass the health check again, once a restore's losses are dealt with",
+         "postroad peer clear FIELD.WELL7"),
+    ]),
+    ("peer accept", &[
+        ("At a station, go back to a hub that was superseded", "postroad peer accept HQ.HUB"),
+    ]),
     ("peer purge", &[
         ("Throw away all that waits for a station", "postroad peer purge FIELD.WELL7"),
     ]),
@@ -245,6 +256,9 @@ const EXAMPLES: &[(&str, &[Example])] = &[
         ("Make a new folder from a backup", "postroad restore backups/monday restored"),
         ("Restore for a script, with what happens next in the list `next`",
          "postroad restore standby restored --json"),
+    ]),
+    ("reinstate", &[
+        ("Go back to the old hub, after stopping the standby", "postroad reinstate"),
     ]),
     ("demo", &[
         ("Watch generated readings survive a cut link and two crashes", "postroad demo"),

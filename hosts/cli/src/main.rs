@@ -15,6 +15,7 @@ mod peer;
 mod queue;
 mod quota;
 mod receive;
+mod replay;
 mod send;
 mod serve;
 mod show;
@@ -63,7 +64,7 @@ enum Command {
     Resend(moving::Resend),
     /// Import and export measurements, and manage their forwarding
     History(history::Arguments),
-    /// List, pair, revoke, pause, limit, purge and remove peers
+    /// List, pair, revoke, pause, limit, replay to, purge and remove peers
     Peer(peer::Arguments),
     /// Show, list, replace and generate nodes' keys
     Key(key::Arguments),
@@ -85,6 +86,8 @@ enum Command {
     Backup(backup::Arguments),
     /// Make a node's folder from a backup
     Restore(backup::restore::Arguments),
+    /// Have a node take over again from the restored copy that took its place
+    Reinstate(Common),
     /// Send a file's lines and samples between two nodes through a cut link and two crashes
     Demo(demo::Arguments),
     /// Print a script that completes this command's words in a shell
@@ -230,6 +233,7 @@ async fn main() -> ExitCode {
         Command::Salvage(arguments) => store::salvage::run(&arguments).await,
         Command::Backup(arguments) => backup::run(arguments).await,
         Command::Restore(arguments) => backup::restore::run(&arguments),
+        Command::Reinstate(common) => replay::reinstate(common).await,
         Command::Demo(arguments) => demo::run(arguments).await,
         Command::Completions { shell } => completions(shell),
     };

@@ -79,6 +79,7 @@ async fn transfer(
     let left = [
         (outcome.expired, "out of time", "--expired"),
         (outcome.possibly_unread, "possibly unread and possibly read", "--reason possibly-unread"),
+        (outcome.restored, "from a backup and perhaps delivered long ago", "--reason restored"),
     ];
     let left = left.into_iter().filter(|(count, ..)| *count > 0).map(|(count, why, flag)| {
         format!("{} stayed, {why}; to deliver them all the same, add {flag}", show::messages(count))

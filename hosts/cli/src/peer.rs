@@ -1,7 +1,7 @@
 //! `postroad peer`.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
@@ -12,7 +12,7 @@ use postroad_core::{BANDWIDTH_MIN, NodeName};
 use serde_json::json;
 
 use crate::flags::QuotaFlags;
-use crate::{Common, host_and_port, quota, read_text, show, user};
+use crate::{Common, host_and_port, quota, read_text, replay, show, user};
 
 /// How long `join` waits to hear that the invitation was good.
 const JOIN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -70,6 +70,17 @@ enum Action {
         #[arg(long, value_name = "DURATION", value_parser = silence)]
         silence: Option<Silence>,
     },
+    /// Send a node again what it was delivered, as after it has been wiped
+    Replay {
+        name: NodeName,
+        /// From when: a time such as 2024-05-31T12:00:00Z, or how long ago, such as 2h
+        #[arg(long, value_name = "TIME", value_parser = replay::since)]
+        since: SystemTime,
+    },
+    /// Clear the counts of the messages that a restore has lost, to and from a peer
+    Clear { name: NodeName },
+    /// Admit the next copy of a peer that connects, even one that a restore has superseded
+    Accept { name: NodeName },
     /// Throw away all that waits for a peer
     Purge { name: NodeName },
     /// Forget a peer and its key; what waits for it becomes dead letters
@@ -127,6 +138,7 @@ pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
         | Action::Trust { .. }
         | Action::Revoke { .. }
         | Action::Allow { .. }
+        | Action::Accept { .. }
         | Action::Remove { .. } => common.connect_as_owner().await?,
         _ => common.connect().await?,
     };
@@ -194,6 +206,23 @@ pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
             let silence = peer.silence_max_ms.map_or("ever".to_owned(), |ms| show::age(Some(ms)));
             let text = format!("the quota for {name} is {quota}, and its cap is {cap}");
             (json!(peer), format!("{text}; it may be silent for {silence}"))
+        }
+        Action::Replay { name, since } => replay::replay(&mut client, name, *since).await?,
+        Action::Clear { name } => {
+            let PeerInfo { lost, missed, .. } = find(&mut client, name).await?;
+            client.clear_peer(name.as_str()).await?;
+            let text = match lost.or(missed) {
+                Some(_) => format!("cleared the losses to and from {name}"),
+                None => format!("no losses are counted to or from {name}"),
+            };
+            (json!({ "name": name.as_str(), "lost": lost, "missed": missed }), text)
+        }
+        Action::Accept { name } => {
+            client.accept_peer(name.as_str()).await?;
+            (
+                json!({ "name": name.as_str(), "accepted": true }),
+                format!("the next copy of {name} that connects will be admitted"),
+            )
         }
         Action::Purge { name } => {
             let removed = client.purge_peer(name.as_str()).await?;

@@ -38,6 +38,10 @@ pub async fn run(common: Common) -> Result<()> {
             notes.push(format!("{what}: {count}"));
         }
     }
+    if let Some(ms) = status.replay_reach_ms {
+        let size = show::size(status.replay_bytes);
+        notes.push(format!("replay: reaches back {}, in {size}", show::age(Some(ms))));
+    }
     notes.extend(status.writes.latest.iter().map(|remark| format!("writes: {remark}")));
     notes.extend(status.main_bucket.iter().map(|bucket| format!("main bucket: {bucket}")));
     let reach =

@@ -51,10 +51,11 @@ pub use postroad_core::{
 pub use postroad_protocol::wire;
 pub use postroad_protocol::{
     Ability, BridgeDirection, BridgeInfo, DATABASE_FILE, DirectoryInfo, DirectoryRole, ErrorKind,
-    Exported, ForwardInfo, ForwardState, ForwardStorage, Gap, HistoryQuery, KeyInfo, Keys, Moved,
-    NodeStatus, ObjectInfo, ObjectKind, ObjectQuery, ObjectSettings, PartitionInfo, PeerAddress,
-    PeerCaution, PeerConcern, PeerInfo, PeerState, PointInfo, Problem, ProblemKind, QueueInfo,
-    QueueKind, QueueSettings, QuotaSettings, SendOptions, Sent, Verdict, WritesInfo,
+    Exported, ForwardInfo, ForwardState, ForwardStorage, Gap, HistoryQuery, KeyInfo, Keys,
+    LossInfo, Moved, NodeStatus, ObjectInfo, ObjectKind, ObjectQuery, ObjectSettings,
+    PartitionInfo, PeerAddress, PeerCaution, PeerConcern, PeerInfo, PeerState, PointInfo, Problem,
+    ProblemKind, QueueInfo, QueueKind, QueueSettings, QuotaSettings, Replayed, SendOptions, Sent,
+    Verdict, WritesInfo,
 };
 pub use receive::ReceiveOptions;
 pub use record::Recorder;

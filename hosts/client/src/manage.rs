@@ -1,8 +1,8 @@
 //! Managing queues and peers, and moving messages.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use postroad_protocol::{Command, MoveRequest};
+use postroad_protocol::{Command, MoveRequest, Replayed};
 use serde::de::DeserializeOwned;
 
 use crate::connection::{Call, garbled};
@@ -135,6 +135,30 @@ impl Client {
     /// Removes all that waits for a peer, and says how many messages that was.
     pub async fn purge_peer(&mut self, peer: &str) -> Result<u64, Error> {
         self.command(Command::PurgePeer { peer: peer.to_owned() }, false).await
+    }
+
+    /// Queues again the kept messages that were delivered to a node since a time, under the same
+    /// ids and flagged as possible repeats. The node may be a peer, or lie beyond one.
+    pub async fn replay_peer(&mut self, peer: &str, since: SystemTime) -> Result<Replayed, Error> {
+        let since_ms = since.duration_since(UNIX_EPOCH).map_or(0, postroad_protocol::milliseconds);
+        self.command(Command::ReplayPeer { peer: peer.to_owned(), since_ms }, false).await
+    }
+
+    /// Clears a peer's [`lost`](crate::PeerInfo::lost) and [`missed`](crate::PeerInfo::missed)
+    /// messages. Those that this node missed are cleared at the peer too.
+    pub async fn clear_peer(&mut self, peer: &str) -> Result<(), Error> {
+        self.command(Command::ClearPeer { peer: peer.to_owned() }, true).await
+    }
+
+    /// Admits the next copy of a peer that connects, even one that a restore has superseded.
+    pub async fn accept_peer(&mut self, peer: &str) -> Result<(), Error> {
+        self.command(Command::AcceptPeer { peer: peer.to_owned() }, true).await
+    }
+
+    /// Has a [superseded](crate::NodeStatus::superseded) node take over again, as if it had just
+    /// been restored.
+    pub async fn reinstate(&mut self) -> Result<(), Error> {
+        self.command(Command::Reinstate, false).await
     }
 
     /// Forgets a peer, and says how many messages waited for it. They become dead letters.

@@ -24,7 +24,6 @@ pub(crate) struct Host {
     /// Reports of the keys that were lost, and had to be made afresh.
     pub lost_keys: Vec<String>,
     /// The marker of the folder's last restore, if it has had one.
-    #[expect(dead_code, reason = "the core does not take it yet")]
     pub restore_id: Option<u64>,
     /// The folder is last, so that its lock is held until all else has stopped.
     pub folder: Folder,

@@ -16,7 +16,7 @@ use tokio::sync::oneshot;
 use crate::Config;
 use crate::bridge::Bridges;
 use crate::gateway::{self, Services, turn_away};
-use crate::historian::{drop_ballast_if_full, prepare_readers};
+use crate::historian::{drop_ballast_if_full, prepare_readers, room_to_leave};
 use crate::host::Host;
 use crate::in_process;
 use crate::reactor::{Reactor, Wakeups};
@@ -290,6 +290,9 @@ async fn mount_and_serve(
     settings.forward = &forward;
     settings.peer_bandwidth = config.peer_bandwidth;
     settings.health = config.health.peers;
+    settings.replay = config.replay;
+    settings.replay.disk_bytes_free = room_to_leave(&config.dir);
+    settings.restore_id = host.restore_id;
     settings.has_database = config.database().is_some();
     let key = config.private_key().map_err(|cause| Ended::Host(ServerError(cause)))?;
     let trusted = config.access.trusted();

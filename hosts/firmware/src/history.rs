@@ -9,7 +9,7 @@ use defmt::{info, unwrap, warn};
 use postroad_core::history::{
     Batch, Destination, Forward, RecordOptions, Row, Sample, Series, Value,
 };
-use postroad_core::{Config, Error, Memory, Sequence};
+use postroad_core::{Config, Error, Memory, Sequence, slot};
 
 use crate::{Appliance, HUB, READING_INTERVAL_MS, board, fill, lend, node};
 
@@ -41,8 +41,10 @@ pub(crate) fn lend_memory(memory: &mut Memory<'static>) {
         text: [u8; 256],
         buffer: [u8; MESSAGE_BYTES],
         destinations: [Destination; 2],
+        spans: [slot::Span; 8],
     }
     memory.history.batch = Batch::new(rows, series, text);
+    memory.spans = spans;
     memory.history.buffer = buffer;
     memory.history.destinations = destinations;
 }

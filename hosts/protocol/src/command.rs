@@ -49,6 +49,15 @@ pub enum Command {
     CapPeer { peer: String, bandwidth: Option<u32> },
     /// Says how long a peer may be silent.
     ExpectPeer { peer: String, silence_ms: Option<u64> },
+    /// Queues again what was delivered to a node since a time, in milliseconds since 1970. The
+    /// reply is a [`Replayed`](crate::Replayed).
+    ReplayPeer { peer: String, since_ms: u64 },
+    /// Clears the counts of the messages that a restore has lost, to and from a peer.
+    ClearPeer { peer: String },
+    /// Admits the next copy of a peer that connects, even one that a restore has superseded.
+    AcceptPeer { peer: String },
+    /// Has a superseded node take over again from the copy that took its place.
+    Reinstate,
     /// Asks for the node's [`Keys`](crate::Keys).
     Keys,
     /// Makes a new key. The reply is its public half.
@@ -88,6 +97,8 @@ impl Command {
                 | Self::RevokePeer { .. }
                 | Self::AllowPeer { .. }
                 | Self::RemovePeer { .. }
+                | Self::AcceptPeer { .. }
+                | Self::Reinstate
         )
     }
 }
@@ -171,6 +182,9 @@ pub struct Moved {
     /// How many more stayed because a subscriber may have read them. To send those again, give
     /// an id or the reason `possibly-unread`.
     pub possibly_unread: u64,
+    /// How many more stayed because they are from a backup, and may have been delivered long ago.
+    /// To send those again, give an id or the reason `restored`.
+    pub restored: u64,
 }
 
 impl Moved {
@@ -189,6 +203,7 @@ impl std::ops::AddAssign for Moved {
         self.skipped += more.skipped;
         self.expired += more.expired;
         self.possibly_unread += more.possibly_unread;
+        self.restored += more.restored;
     }
 }
 

@@ -13,6 +13,7 @@ mod history;
 mod keys;
 mod keyword;
 mod queue_settings;
+mod restore;
 mod samples;
 mod schema;
 mod send_options;
@@ -35,6 +36,7 @@ pub use keys::{
     CERTIFICATE_FILE, KEY_FILE, KEY_FILES, KeyInfo, Keys, OWNER_TOKEN_FILE, TLS_KEY_FILE,
 };
 pub use queue_settings::{QueueInfo, QueueKind, QueueSetting, QueueSettings, QuotaSettings};
+pub use restore::{LossInfo, Replayed};
 pub use samples::SampleEncoder;
 pub use send_options::{SendOption, SendOptions, Sent, Target};
 pub use status::{

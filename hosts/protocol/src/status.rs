@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::keyword::keywords;
 use crate::schema::{LedgerSchema, QuotaSchema};
-use crate::{DirectoryInfo, QueueInfo};
+use crate::{DirectoryInfo, LossInfo, QueueInfo};
 
 keywords! {
     /// Whether messages can cross to a peer.
@@ -86,6 +86,12 @@ pub struct PeerInfo {
     pub last_error_ms: Option<u64>,
     /// Set if the peer's store was found wiped or restored since this node started.
     pub reset: Option<String>,
+    /// How many messages the peer lacks since a restore, and is yet to be sent again.
+    pub replaying: u64,
+    /// What the peer lacks for good of this node's messages, until that is cleared.
+    pub lost: Option<LossInfo>,
+    /// What this node lacks for good of the peer's messages, until that is cleared.
+    pub missed: Option<LossInfo>,
     /// How many messages waited at the peer for this node, when it last said.
     pub reported_backlog: Option<u64>,
     /// The size of the reported backlog's bodies, if the peer said.
@@ -147,6 +153,9 @@ impl PeerInfo {
             last_error: status.trouble.map(|error| error.to_string()),
             last_error_ms: status.since_trouble_ms,
             reset: status.reset.map(|reset| reset.to_string()),
+            replaying: status.replaying,
+            lost: status.lost.map(|loss| LossInfo::new(loss, true)),
+            missed: status.missed.map(|loss| LossInfo::new(loss, !status.is_uncounted)),
             reported_backlog: status.reported.map(|backlog| backlog.messages),
             reported_bytes: status.reported.and_then(|backlog| backlog.bytes),
             reported_oldest_ms: status.reported.and_then(|backlog| backlog.oldest_ms),
@@ -192,6 +201,8 @@ keywords! {
         Directory = "directory",
         /// Writes of line protocol.
         Writes = "writes",
+        /// A restore of this node or of a peer.
+        Restore = "restore",
     }
 }
 
@@ -357,6 +368,14 @@ pub struct NodeStatus {
     pub store_bytes: u64,
     /// The most that the `p` files may come to.
     pub store_bytes_max: u64,
+    /// The room taken by delivered messages that are kept for replay.
+    pub replay_bytes: u64,
+    /// How long ago the earliest delivery was that the node could replay, if there is one.
+    pub replay_reach_ms: Option<u64>,
+    /// The number of the store's incarnation, which is 0 until a restore and grows with each.
+    pub incarnation: u64,
+    /// Whether a restored copy has taken this node's place, so that it delivers nothing.
+    pub superseded: bool,
     /// The largest body that the node accepts.
     pub message_bytes_max: u64,
     /// The most that the local and outgoing queues may hold together.

@@ -20,15 +20,23 @@ const SITE: usize = 0;
 const QUEUE: &str = "inbox";
 const DEAD_LETTERS: &str = "system$;deadletter";
 const POINT: &str = "P";
-/// Longer than any run, and shorter than the wait after which the space must have come back.
-const LONG_WINDOW_MS: u64 = 1_000_000;
+/// Longer than any run, with all the jumps of its clocks.
+const LONG_WINDOW_MS: u64 = 2 * 24 * 3_600_000;
 
 const CALM_STEPS: usize = 40;
 
+/// The messages among which order holds.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Flow {
+    from: usize,
+    /// How often the sender's store had been replaced. Two copies of it have no order between them.
+    replacements: usize,
+    priority: u8,
+}
+
 /// A message, as its sender made it.
 struct Sent {
-    /// The sender and the priority, within which order holds.
-    flow: (usize, u8),
+    flow: Flow,
     body: Vec<u8>,
     has_lifetime: bool,
     /// The id under which any consumer has had the message.
@@ -41,7 +49,7 @@ struct Programs {
     accepted: BTreeSet<usize>,
     taken: BTreeSet<usize>,
     /// The last message of each flow that was taken.
-    latest: BTreeMap<(usize, u8), usize>,
+    latest: BTreeMap<Flow, usize>,
     dead: BTreeSet<usize>,
 }
 
@@ -53,6 +61,7 @@ pub(crate) struct Restores {
     /// The hub that the last restore replaced, or the restored one while that other has its place.
     other_hub: Option<(Backup, Programs)>,
     is_old_hub_back: bool,
+    hub_replacements: usize,
     /// The times of the samples that the site has accepted.
     samples: Vec<i64>,
     /// Every machine has the room and the window to keep all that it delivers.
@@ -113,6 +122,7 @@ impl Restores {
             backups: (0..=hub).map(|_| Vec::new()).collect(),
             other_hub: None,
             is_old_hub_back: false,
+            hub_replacements: 0,
             samples: Vec::new(),
             keeps_all,
             is_relay_restored: false,
@@ -143,7 +153,9 @@ impl Restores {
             node.commit()
         });
         let has_lifetime = options.time_to_live_ms.is_some();
-        self.sent.push(Sent { flow: (from, level), body, has_lifetime, delivered_as: None });
+        let replacements = if from == SITE { 0 } else { self.hub_replacements };
+        let flow = Flow { from, replacements, priority: level };
+        self.sent.push(Sent { flow, body, has_lifetime, delivered_as: None });
         if matches!(result, Err(Error::StoreFull | Error::Superseded | Error::Limit(_))) {
             return;
         }
@@ -227,6 +239,7 @@ impl Restores {
         if at == self.hub() {
             self.other_hub = Some(replaced);
             self.is_old_hub_back = false;
+            self.hub_replacements += 1;
         } else {
             self.is_relay_restored = true;
         }
@@ -244,6 +257,7 @@ impl Restores {
         let replaced = world.machines[hub].exchange(stored);
         self.other_hub = Some((replaced, std::mem::replace(&mut self.programs[hub], programs)));
         self.is_old_hub_back ^= true;
+        self.hub_replacements += 1;
     }
 
     /// Does what an operator would for a restored node that was refused, since its clock made it seem
@@ -396,5 +410,10 @@ impl Workload for Restores {
         self.check_messages(world, SITE, is_complete);
         self.check_messages(world, self.hub(), is_complete);
         self.check_samples(world, is_complete);
+        // Once the window has passed, the kept files must go.
+        for machine in &mut world.machines {
+            machine.wait(2 * LONG_WINDOW_MS);
+            machine.settle().expect("the storage is healed");
+        }
     }
 }

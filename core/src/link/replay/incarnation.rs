@@ -10,10 +10,10 @@
 use super::delivered::{self, Told};
 use crate::feature::require;
 use crate::format::envelope::EnvelopePrefix;
-use crate::ids::MessageKey;
 use crate::format::restore::{
     Aftermath, IncarnationStamp, Inheritance, OwnIncarnation, RestoreRecord, StoreChange,
 };
+use crate::ids::MessageKey;
 use crate::link::{Context, Grounds, Link, LinkError, Links, Outbound, lifecycle};
 use crate::queue::{Outcome, Queues, departure};
 use crate::store::{Location, OPERATION_BYTES, Snapshot, Store};
@@ -42,6 +42,7 @@ impl Incarnation {
     /// Begins an incarnation at the time of day `now_ms`, from a copy taken at `backup_ms`.
     fn begin(&mut self, backup_ms: u64, now_ms: u64) {
         let number = self.0.stamp.number.saturating_add(1).max(now_ms);
+        self.0.is_parent_restored = self.0.stamp.number > 0;
         self.0.stamp = IncarnationStamp { number, backup_ms };
         self.0.parent_tag = self.0.tag;
         self.0.is_superseded = false;
@@ -65,7 +66,8 @@ impl Incarnation {
     pub(super) fn interpret(&self, stream: &Outbound, epoch: u64, number: u64) -> Told {
         let tag = Some(epoch as u16);
         // A store of the first release has no tags, and only its custody knows its epochs.
-        let is_in_custody = stream.custody.is_some_and(|custody| custody.epoch == epoch);
+        let is_in_custody = !self.0.is_parent_restored
+            && stream.custody.is_some_and(|custody| custody.epoch == epoch);
         if tag == self.0.tag {
             Told::Through(number)
         } else if tag == self.0.parent_tag || is_in_custody && stream.inheritance.through > 0 {
@@ -168,7 +170,11 @@ pub(crate) fn stand_down(context: &mut Context) -> Result<(), Error> {
 
 /// Settles the messages that the stream at `at` has from a backup, if the peer has given a position
 /// that can. The peer's own store has had `change`.
-pub(super) fn settle_inherited(context: &mut Context, at: usize, change: StoreChange) -> Result<(), Error> {
+pub(super) fn settle_inherited(
+    context: &mut Context,
+    at: usize,
+    change: StoreChange,
+) -> Result<(), Error> {
     let Outbound { lane, told, inheritance, hop, .. } = context.links.outbound[at];
     let (Some(_), Told::Through(position)) = (&context.links.optional.incarnation, told) else {
         return Ok(());
@@ -218,8 +224,11 @@ fn last_delivered(
             break;
         }
         if number < position && store.check(&location)? {
-            let deadline = EnvelopePrefix::decode(store.envelope(&location))?.deadline(&queues.timeline);
-            if deadline.is_due(queues.now) || deadline.is_set() && !queues.timeline.is_downtime_known() {
+            let deadline =
+                EnvelopePrefix::decode(store.envelope(&location))?.deadline(&queues.timeline);
+            if deadline.is_due(queues.now)
+                || deadline.is_set() && !queues.timeline.is_downtime_known()
+            {
                 break;
             }
         }

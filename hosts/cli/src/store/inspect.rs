@@ -121,6 +121,7 @@ pub(super) fn list(folder: &Path, prefix: &str, depth: u8) -> Result<BTreeMap<St
 fn with_health(text: String, report: &FileReport) -> String {
     match report.health {
         Health::Damaged => format!("DAMAGED; {text}"),
+        Health::Kept => "delivered messages, kept in case a peer is restored".to_owned(),
         Health::Unused => "nothing that is needed; a node discards it when it starts".to_owned(),
         _ => text,
     }

@@ -3,7 +3,7 @@
 use postroad_broker::{SessionId, Stage, queues};
 use postroad_protocol::Command;
 
-use super::{Admin, AdminReply, Reply, peers, status};
+use super::{Admin, AdminReply, Reply, peers, restores, status};
 use crate::historian::forwarding;
 use crate::reactor::Dialler;
 
@@ -57,6 +57,13 @@ pub(super) fn run(
         Command::RemovePeer { peer } => {
             admin.peer_removals.remove(node, dialler, session, &peer).map(AdminReply::Count)
         }
+
+        Command::ReplayPeer { peer, since_ms } => {
+            admin.replays.step(node, session, &peer, since_ms).map(AdminReply::Replayed)
+        }
+        Command::ClearPeer { peer } => restores::clear_losses(node, &peer).map(done),
+        Command::AcceptPeer { peer } => restores::accept(node, &peer).map(done),
+        Command::Reinstate => restores::reinstate(node).map(done),
 
         Command::Keys => Ok(AdminReply::Keys(pairing.keys(node).into())),
         Command::ReplaceKey => pairing.replace_key(node).map(AdminReply::Text),

@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 
 use postroad_broker::queues;
-use postroad_core::{ClockChange, Damage, Event, Node, PeerId, TextFault};
+use postroad_core::{ClockChange, Damage, Event, Node, PeerId, Reset, TextFault};
 
 use super::health::age;
+use super::restores::SUPERSEDED;
 use crate::reactor::Dialler;
 
 const DAMAGE_REPORTS_KEPT: usize = 16;
@@ -52,10 +53,24 @@ impl EventLog {
             Event::PeerRefused { peer, error, .. } => {
                 tracing::error!("refused a session with {}: {error}", peer_name(node, peer));
             }
-            Event::PeerReset { peer, reset, .. } => tracing::warn!(
-                "{} was reset: {reset}; what it handled since may be repeated or lost",
+            Event::PeerReset { peer, reset, .. } => {
+                let next = match reset {
+                    Reset::Restored => "what it lacks is sent again, or is counted",
+                    _ => "it is sent nothing again, unless by `postroad peer replay`",
+                };
+                tracing::warn!("{} was reset: {reset}; {next}", name(peer));
+            }
+            Event::MessagesLost { peer, .. } => tracing::error!(
+                "{} lacks messages that cannot be sent again; `postroad status` counts them",
                 name(peer)
             ),
+            Event::MessagesMissed { peer, .. } => tracing::error!(
+                "{} cannot send again all that this node lacks; `postroad status` counts it",
+                name(peer)
+            ),
+            Event::Superseded { peer, .. } => {
+                tracing::error!("{} says that {SUPERSEDED}", name(peer));
+            }
             Event::PeerTrouble { peer, trouble, .. } => tracing::warn!("{}: {trouble}", name(peer)),
             Event::QueueEdited { queue, .. } => {
                 let describe = |node: &mut Node| {

@@ -86,7 +86,7 @@ pub(super) fn judge(node: &Node, status: &mut NodeStatus, late_queues: &[usize])
 }
 
 fn problems(node: &Node, status: &NodeStatus, late_queues: &[usize]) -> Vec<Problem> {
-    let mut problems = Vec::new();
+    let mut problems = super::restores::problems(status);
     let mut add =
         |kind, name: &str, message: &str| problems.push(Problem::new(kind, name, message));
     if node.is_nearly_full() {
@@ -138,6 +138,11 @@ fn warnings(status: &NodeStatus) -> Vec<Problem> {
         add(ProblemKind::Forwarding, name, message);
     }
     for peer in &status.peers {
+        if let messages @ 1.. = peer.replaying {
+            let name = &peer.name;
+            let message = format!("{name} was restored; messages to send it again: {messages}");
+            add(ProblemKind::Restore, name, message);
+        }
         if let Some(caution) = peer.caution {
             add(ProblemKind::Peer, &peer.name, describe_caution(peer, caution));
         }

@@ -10,6 +10,7 @@ mod listing;
 mod pairing;
 mod peers;
 mod reply;
+mod restores;
 mod status;
 mod users;
 
@@ -35,6 +36,7 @@ use directory::DirectoryRequests;
 use events::EventLog;
 use pairing::Pairing;
 use peers::PeerRemovals;
+use restores::Replays;
 
 /// A request's reply, or why it failed.
 pub(crate) type Reply = Result<AdminReply, RequestError>;
@@ -77,6 +79,7 @@ pub(crate) struct Admin {
     ldap: LdapBridge,
     pub pairing: Pairing,
     peer_removals: PeerRemovals,
+    replays: Replays,
     backups: Backups,
     events: EventLog,
 }
@@ -91,6 +94,7 @@ impl Admin {
             pairing: Pairing::new(host),
             peer_removals: PeerRemovals::default(),
             backups: Backups::new(wakeups.clone()),
+            replays: Replays::default(),
             events: EventLog::new(&host.lost_keys),
         })
     }
@@ -126,6 +130,7 @@ impl Admin {
         self.historian.forget(session);
         self.directory.forget(session);
         self.peer_removals.forget(session);
+        self.replays.forget(session);
         self.backups.forget(session);
     }
 

@@ -9,7 +9,7 @@ use postroad_protocol::{ErrorKind, QuotaSettings};
 use super::pairing::has_credential;
 use crate::reactor::Dialler;
 
-fn find(node: &Node, name: &str) -> Result<PeerId, RequestError> {
+pub(super) fn find(node: &Node, name: &str) -> Result<PeerId, RequestError> {
     let name = parse_node_name(name)?;
     node.find_peer(&name).map_err(|error| match error {
         Error::UnknownNode => {

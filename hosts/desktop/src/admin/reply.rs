@@ -3,7 +3,7 @@
 use postroad_protocol::backup::Difference;
 use postroad_protocol::{
     DirectoryInfo, FoundPoints, Gap, Keys, MoveProgress, NodeStatus, ObjectPage, PageHead,
-    PointInfo, QueueInfo,
+    PointInfo, QueueInfo, Replayed,
 };
 use postroad_sql::Chart;
 
@@ -16,6 +16,7 @@ pub(crate) enum AdminReply {
     Text(String),
     Queue(Box<QueueInfo>),
     Move(Box<MoveProgress>),
+    Replayed(Replayed),
     Status(Box<NodeStatus>),
     LastSent(Option<u64>),
     Keys(Box<Keys>),

@@ -35,6 +35,11 @@ pub(super) fn describe(
     let (store_bytes, store_bytes_max) = node.space();
     status.store_bytes = store_bytes;
     status.store_bytes_max = store_bytes_max;
+    let replay = node.retry(Node::replay_status)?;
+    status.replay_bytes = replay.bytes;
+    status.replay_reach_ms = replay.reach_ms;
+    status.incarnation = node.incarnation();
+    status.superseded = node.is_superseded();
     status.message_bytes_max = node.body_bytes_max().into();
     status.quota = node.quota();
     status.ledger = node.account();

@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use postroad_core::{NodeName, PeerHealth, Quota, Route};
+use postroad_core::{NodeName, PeerHealth, Quota, ReplayLimits, Route};
 use postroad_std::Endpoints;
 
 use crate::bridge::{self, Bridge};
@@ -105,6 +105,7 @@ pub struct Config {
     pub(crate) quota: Quota,
     pub(crate) peer_quota: Quota,
     pub(crate) peer_bandwidth: Option<u32>,
+    pub(crate) replay: ReplayLimits,
     pub(crate) health: HealthConfig,
     pub(crate) history: history::HistoryConfig,
     pub(crate) access: access::AccessConfig,
@@ -116,6 +117,9 @@ impl Default for Config {
     fn default() -> Self {
         let link = postroad_core::LinkOptions::default();
         let listen = Listen { address: "127.0.0.1:7801".to_owned(), is_optional: false };
+        let mut replay = ReplayLimits::default();
+        replay.window_ms = 3 * 24 * 3_600_000;
+        replay.bytes = 1 << 30;
         Self {
             dir: "postroad-data".into(),
             name: None,
@@ -134,6 +138,7 @@ impl Default for Config {
             quota: Quota::default(),
             peer_quota: Quota::default(),
             peer_bandwidth: None,
+            replay,
             health: HealthConfig::default(),
             history: history::HistoryConfig::default(),
             access: access::AccessConfig::default(),

@@ -21,7 +21,7 @@ mod writer;
 
 pub(crate) use copy::DatabaseCopy;
 pub(crate) use readers::prepare_readers;
-pub(crate) use room::drop_ballast_if_full;
+pub(crate) use room::{drop_ballast_if_full, room_to_leave};
 
 use std::path::PathBuf;
 use std::sync::Arc;

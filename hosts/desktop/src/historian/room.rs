@@ -27,6 +27,17 @@ const TRANSACTION_BYTES: u64 = 64 * MIB;
 /// A row that is deleted may change a page of its table and one of its index.
 const BYTES_PER_DELETION: u64 = 2 * 4096;
 
+/// What the database leaves free on a disk of this size.
+fn reserve_bytes(disk_bytes: u64) -> u64 {
+    (disk_bytes / 20).clamp(RESERVE_BYTES_MIN, RESERVE_BYTES_MAX).min(disk_bytes / 2)
+}
+
+/// What must be free on the disk that holds `folder`, for the database never to feel short of room.
+pub(crate) fn room_to_leave(folder: &Path) -> u64 {
+    disk_space(folder)
+        .map_or(0, |(_, disk_bytes)| reserve_bytes(disk_bytes) * 5 / 4 + TRANSACTION_BYTES)
+}
+
 /// The path of a file that belongs to a database.
 pub(super) fn beside(database: &Path, ending: &str) -> PathBuf {
     let mut path = database.as_os_str().to_owned();
@@ -51,10 +62,9 @@ impl Room {
     /// The room on the disk that holds `folder`, unless the system does not say.
     pub fn in_folder(folder: &Path, usage: Usage) -> Option<Self> {
         let (free_bytes, disk_bytes) = disk_space(folder).filter(|(_, size)| *size > 0)?;
-        let reserve_bytes = (disk_bytes / 20).clamp(RESERVE_BYTES_MIN, RESERVE_BYTES_MAX);
         Some(Self {
             free_bytes: free_bytes.saturating_sub(usage.unwritten_bytes),
-            reserve_bytes: reserve_bytes.min(disk_bytes / 2),
+            reserve_bytes: reserve_bytes(disk_bytes),
             usage,
         })
     }

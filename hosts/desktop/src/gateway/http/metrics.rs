@@ -8,8 +8,8 @@ use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use postroad_core::Account;
 use postroad_protocol::{
-    Ability, BridgeInfo, ForwardInfo, NodeStatus, PartitionInfo, PeerInfo, PeerState, Problem,
-    QueueInfo, Verdict,
+    Ability, BridgeInfo, ForwardInfo, LossInfo, NodeStatus, PartitionInfo, PeerInfo, PeerState,
+    Problem, QueueInfo, Verdict,
 };
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -45,6 +45,10 @@ fn flag(is_set: bool) -> Option<f64> {
     Some(u8::from(is_set).into())
 }
 
+fn lost(loss: Option<LossInfo>) -> Option<f64> {
+    loss.map_or(Some(0.0), |loss| whole(loss.messages).or(Some(f64::NAN)))
+}
+
 /// What the user may not see has no value, which is not a value of zero.
 fn monitored(status: &NodeStatus, value: Option<f64>) -> Option<f64> {
     if status.allowed.contains(&Ability::Monitor) { value } else { None }
@@ -57,6 +61,9 @@ const NODE: &[Metric<NodeStatus>] = &[
     ("warnings", "Things that need attention, and do not fail the health check.", |node| monitored(node, whole(node.warnings.len() as u64))),
     ("store_bytes", "The size of the files of recoverable messages.", |node| whole(node.store_bytes)),
     ("store_limit_bytes", "STORE_SIZE.", |node| whole(node.store_bytes_max)),
+    ("replay_bytes", "The room taken by delivered messages that are kept for replay.", |node| whole(node.replay_bytes)),
+    ("replay_reach_seconds", "How long ago the earliest delivery was that could be replayed.", |node| seconds(node.replay_reach_ms)),
+    ("superseded", "Whether a restored copy has taken this node's place.", |node| flag(node.superseded)),
     ("disk_bytes", "The size of the disk that holds the node's folder.", |node| whole(node.disk_bytes)),
     ("disk_free_bytes", "How much of that disk is free.", |node| whole(node.disk_bytes_free)),
     ("database_bytes", "The size of the database of history, if it is a file.", |node| whole(node.database_bytes)),
@@ -94,7 +101,7 @@ const QUEUE: &[Metric<QueueInfo>] = &[
 #[rustfmt::skip]
 const PEER: &[Metric<PeerInfo>] = &[
     ("up", "Whether the peer's state is up.", |peer| flag(peer.state == PeerState::Up)),
-    ("healthy", "Whether the peer passes the health check.", |peer| flag(peer.concern.is_none())),
+    ("healthy", "Whether the peer passes the health check.", |peer| flag(peer.concern.is_none() && peer.lost.or(peer.missed).is_none())),
     ("backlog_messages", "Messages that wait here for the peer.", |peer| whole(peer.backlog)),
     ("backlog_bytes", "The size of their bodies.", |peer| whole(peer.backlog_bytes)),
     ("oldest_age_seconds", "How long the oldest of them has waited.", |peer| seconds(peer.oldest_ms.or(Some(0)))),
@@ -102,6 +109,9 @@ const PEER: &[Metric<PeerInfo>] = &[
     ("reported_backlog_bytes", "The size of their bodies.", |peer| whole(peer.reported_bytes)),
     ("reported_oldest_age_seconds", "How old the oldest of them is by now.", |peer| seconds(peer.reported_oldest_ms)),
     ("silence_seconds", "How long ago the peer was last heard from.", |peer| seconds(peer.silent_ms)),
+    ("replaying_messages", "Messages that the restored peer lacks, and is yet to be sent again.", |peer| whole(peer.replaying)),
+    ("lost_messages", "This node's messages that a restore of the peer has lost, until cleared.", |peer| lost(peer.lost)),
+    ("missed_messages", "The peer's messages that a restore of this node has lost, until cleared. NaN if they cannot be counted.", |peer| lost(peer.missed)),
     ("sent_messages_total", "Messages that the peer has taken since the start.", |peer| whole(peer.sent)),
     ("received_messages_total", "Messages that the peer has given since the start.", |peer| whole(peer.received)),
 ];

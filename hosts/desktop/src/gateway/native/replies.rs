@@ -14,6 +14,7 @@ pub(super) fn encode(reply: AdminReply) -> Vec<u8> {
         AdminReply::Move(progress) => to_json(progress),
         AdminReply::Status(status) => to_json(status),
         AdminReply::LastSent(number) => to_json(number),
+        AdminReply::Replayed(replayed) => to_json(replayed),
         AdminReply::Keys(keys) => to_json(keys),
         AdminReply::Joined { peer, is_key_replaced } => to_json((peer, is_key_replaced)),
         AdminReply::MainBucket(bucket) => to_json(bucket),

@@ -34,8 +34,8 @@ const backlogs = ({ queues }) => new Map(queues.filter((queue) => queue.kind ===
  * @returns {Child}
  */
 function outcome({ answer, ids, time, since, back, waiting }, revive) {
-  const { moved, skipped, expired, possibly_unread: unread } = answer;
-  const stayed = skipped + expired + unread;
+  const { moved, skipped, expired, possibly_unread: unread, restored } = answer;
+  const stayed = skipped + expired + unread + restored;
   const isUnsure = moved > ids.size && since > 0 || since > PAGE_MESSAGES;
   const isWatching = moved > 0 && Date.now() - time < WATCH_MS;
   const isCountSure = back.length === since || moved <= ids.size && since <= PAGE_MESSAGES;
@@ -59,6 +59,7 @@ function outcome({ answer, ids, time, since, back, waiting }, revive) {
     moved > 0 && fate,
     skipped > 0 && ` ${count(skipped)} could not be taken, and stayed.`,
     unread > 0 && ` ${count(unread)} may have been read, and stayed; send those one by one.`,
+    restored > 0 && ` ${count(restored)} came from a backup, and stayed; send those one by one.`,
     expired > 0 && [` ${count(expired)} had expired, and stayed. `, button("Send expired too", revive)]);
 }
 

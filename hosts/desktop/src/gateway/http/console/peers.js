@@ -13,6 +13,9 @@ import { perSecond, readingsOf, timeToDrain } from "./trend.js";
 /** A peer whose oldest message has waited this long is listed before those that keep up. */
 const BEHIND_MS = 5000;
 
+/** @type {(lost: any) => string | null} */
+const loss = (lost) => lost && (lost.messages === null ? "Not known" : `Up to ${count(lost.messages)}`);
+
 /** @type {(peer: any) => number | null} */
 export const oldest = (peer) => {
   const there = peer.reported_backlog ? peer.reported_oldest_ms : null;
@@ -112,6 +115,9 @@ export function peerPage(params) {
         ["Key", peer.key],
         ["Last error", peer.last_error && `${peer.last_error} (${ago(peer.last_error_ms)})`],
         ["Its store", peer.reset],
+        ["To send it again", peer.replaying > 0 && count(peer.replaying)],
+        ["Lost by its restore", loss(peer.lost)],
+        ["Lost by this node's restore", loss(peer.missed)],
       ])),
       card("Outgoing queues", queues(status.queues.filter((queue) => queue.name.startsWith(`${name}/`)))),
     ];
