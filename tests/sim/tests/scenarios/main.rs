@@ -27,6 +27,7 @@ mod relaying;
 mod repeats;
 mod reports;
 mod resending;
+mod restoring;
 mod retries;
 mod seeds;
 mod senders;
