@@ -84,7 +84,7 @@ pub use time::ClockChange;
 pub use {
     format::frame::is_link_start,
     format::segment::{SegmentHeader, is_newer_segment, is_segment_of},
-    node::Audit,
+    node::{Audit, StoredAs},
     queue::{Unconfirmed, UnconfirmedPosition},
     store::{FileReport, Health},
 };

@@ -119,6 +119,8 @@ pub(crate) struct Aftermath {
     pub is_uncounted: bool,
     /// The total of lost messages that the peer last told.
     pub told: u64,
+    /// The peer was last met as a node that counts what it delivers.
+    pub is_counting: bool,
     /// The last of this node's incarnations to have met the peer.
     pub incarnation_met: u64,
     /// Messages that were delivered to the peer on lanes that no longer go to it.

@@ -219,6 +219,8 @@ pub(crate) fn take_refusal(
     };
     context.store.reserve(OPERATION_BYTES)?;
     settle(context, lane, epoch, accepted)?;
+    let is_rebuilding = context.now() < context.peer().standing.rebuilding_until;
+    let is_owing = context.links.outbound[at].delivered.owed() > 0;
     let mut trouble = match code {
         Refusal::QUEUE_FULL => Trouble::QueueFull,
         Refusal::BACKLOG_FULL => Trouble::BacklogFull,
@@ -227,10 +229,10 @@ pub(crate) fn take_refusal(
         _ if context.queues.catalogue.holds_history(lane) => {
             Trouble::History(Reason::from_code(code))
         }
-        _ if code == Reason::UnknownQueue as u8
-            && context.now() < context.peer().standing.rebuilding_until =>
-        {
-            Trouble::QueueMissing
+        _ if is_rebuilding && code == Reason::UnknownQueue as u8 => Trouble::QueueMissing,
+        // A restore also takes back permissions and settings, which an operator can make again.
+        _ if is_rebuilding && is_owing && code != Reason::Expired as u8 => {
+            Trouble::Replay(Reason::from_code(code))
         }
         _ => Trouble::DeadLetter(Reason::from_code(code)),
     };

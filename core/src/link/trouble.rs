@@ -50,6 +50,9 @@ pub enum Trouble {
         "its store is new or restored, and lacks a queue; messages wait here until that is made"
     )]
     QueueMissing,
+    /// The peer refuses messages that it had taken before it was restored, so they wait.
+    #[error("since its restore it refuses what it had taken before: {0}; the replay waits")]
+    Replay(Reason),
 }
 
 /// A [`Trouble`], and when it last happened.

@@ -1,15 +1,29 @@
 //! Examining a store without running it.
 
 use core::fmt;
+use core::ops::RangeInclusive;
 
 use super::narrate::{LaneName, narrate};
 use super::{Memory, Node};
 use crate::format::envelope::EnvelopePrefix;
 use crate::ids::{LaneId, QueueId};
+use crate::link::replay::Entry;
 use crate::queue::receive::{self, Loaded};
 use crate::queue::{Usage, browse};
 use crate::store::{self, Inspector, Lane, Recovered};
 use crate::{Clock, Cursor, Delivery, Error, FileReport, SegmentId, Storage};
+
+/// A message's file, and its place in its queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct StoredAs(SegmentId, LaneId, u64);
+
+impl StoredAs {
+    /// The place of a message that [`Audit::next_stored`] found in `file`.
+    pub fn new(file: SegmentId, message: &Delivery) -> Self {
+        let key = message.receipt().key;
+        Self(file, key.lane, key.number)
+    }
+}
 
 /// A store as recovery finds it, before a mount would write its checkpoints and discard its strays.
 ///
@@ -105,6 +119,27 @@ impl<'a> Audit<'a> {
             while narrate(&mut records, &queues.catalogue, &links.peers, say).is_ok() {}
             commits += 1;
         })
+    }
+
+    /// The next record in a journal's file, from `offset`, of messages that a peer acknowledged.
+    /// The same cautions hold as for [`next_stored`](Self::next_stored).
+    pub fn next_forwarded(
+        &mut self,
+        id: SegmentId,
+        offset: &mut u32,
+    ) -> Result<Option<RangeInclusive<StoredAs>>, Error> {
+        let store = &mut self.node.store;
+        loop {
+            let Some(location) = Inspector::new(store).next_stored(id, offset)? else {
+                return Ok(None);
+            };
+            if location.key().lane == LaneId::DELIVERIES
+                && let Some(Entry { run, last, .. }) = Entry::read(store, location)?
+            {
+                let stored = |number| StoredAs(run.file.segment(), run.lane, number);
+                return Ok(Some(stored(run.first)..=stored(last)));
+            }
+        }
     }
 
     /// The next whole message of a message file from `offset`, which starts at zero, whether or not

@@ -53,7 +53,7 @@ cfg_select! {
     _ => { type Directory<'a> = layer::Absent; }
 }
 
-pub use audit::Audit;
+pub use audit::{Audit, StoredAs};
 pub use config::Config;
 pub use memory::{FullMemory, Memory};
 pub use receive::Body;

@@ -154,6 +154,7 @@ impl<'a> Node<'a> {
         to: Option<&Address>,
         revive: Revive,
     ) -> Result<MoveOutcome, Error> {
+        self.check_serving()?;
         self.tick();
         let mut found = NodeName::default();
         let to = to.map(|address| self.destination(address, &mut found)).transpose()?;

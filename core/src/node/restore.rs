@@ -14,6 +14,8 @@ pub struct ReplayStatus {
     pub bytes: u64,
     /// How long ago the earliest delivery was that the node could repeat, in milliseconds.
     pub reach_ms: Option<u64>,
+    /// The latest delivery was not kept, since the store or its disk is short of room.
+    pub lacks_room: bool,
 }
 
 impl<'a> Node<'a> {
@@ -98,6 +100,6 @@ impl<'a> Node<'a> {
             return Ok(ReplayStatus::default());
         };
         let reach_ms = log.reach(&mut self.store)?.map(|at| self.queues.now.saturating_sub(at));
-        Ok(ReplayStatus { bytes: log.bytes(&mut self.store), reach_ms })
+        Ok(ReplayStatus { bytes: log.bytes(&mut self.store), reach_ms, lacks_room: log.lacks_room })
     }
 }

@@ -140,8 +140,11 @@ impl Node<'_> {
         else {
             return false;
         };
+        let mut found = NodeName::default();
+        let Ok(target) = self.destination(address, &mut found) else { return false };
+        let Ok(node) = target.node.parse() else { return false };
         let peers = &self.links.peers;
-        let peer = address.node().and_then(|node| peers.find(peers.toward(node)?));
+        let peer = peers.toward(&node).and_then(|peer| peers.find(peer));
         peer.is_some_and(|peer| dedup.was_sent_before(id, peer.aftermath.keys_void_before))
     }
 
@@ -241,6 +244,7 @@ impl Node<'_> {
 
     /// Stages a message whose body is all written. If this fails, try again or abandon the upload.
     pub fn finish_upload(&mut self, upload: &mut Upload) -> Result<(), Error> {
+        self.check_serving()?;
         let context = self.links.quota_context(&self.queues, &self.store, upload.lane);
         send::finish_upload(&mut self.queues, &mut self.store, upload, &context)?;
         self.links.wake_lane(upload.lane);

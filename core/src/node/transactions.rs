@@ -32,6 +32,7 @@ impl Node<'_> {
         transaction: &mut Transaction,
         sequence: Option<Sequence>,
     ) -> Result<(), Error> {
+        self.check_serving()?;
         self.tick();
         commit::commit(&mut self.queues, &mut self.store, transaction, sequence, &mut self.links)
     }

@@ -15,7 +15,7 @@ pub struct Consumer(pub u32);
 /// A receipt stays good for acknowledging after its lease has ended, and after a restart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Receipt {
-    pub(super) key: MessageKey,
+    pub(crate) key: MessageKey,
     id: MessageId,
     slot: u32,
 }

@@ -203,27 +203,31 @@ pub(in crate::link) fn compare(context: &mut Context, at: usize) -> Result<(), E
     }
     match incarnation::settle_inherited(context, at, change) {
         // The disk has no room to move a message. What is still held becomes dead letters later.
-        Ok(()) | Err(Error::StoreFull) => {}
-        Err(error) => return Err(error),
-    }
-    let can_replay = context.links.optional.delivery_log.is_some()
-        && context.links.outbound[at].hop == context.peer;
-    if can_replay {
-        Ok(())
-    } else {
-        losses::give_up_all(context.links, context.store, at, context.queues.now)
+        Err(Error::StoreFull) => Ok(()),
+        result => result,
     }
 }
 
-/// Stages that every lane has been compared with the peer's positions.
+/// Stages that every lane has been compared with the peer's positions, and gives up what is owed on
+/// those that cannot be replayed.
 pub(in crate::link) fn end_comparing(context: &mut Context) -> Result<(), Error> {
     let change = context.peer().standing.change;
     losses::begin_session(context, change)?;
-    if change == StoreChange::None {
-        return Ok(());
+    if change != StoreChange::None {
+        let standing = Standing { change: StoreChange::None, ..context.peer().standing };
+        standing::stage(context.links, context.store, context.peer, &standing)?;
     }
-    let standing = Standing { change: StoreChange::None, ..context.peer().standing };
-    standing::stage(context.links, context.store, context.peer, &standing)
+    // Comparing again after a change would undo this, so it comes once the change is done with.
+    let Context { links, queues, store, peer, .. } = context;
+    let has_log =
+        links.optional.delivery_log.is_some() && store.lanes().messages_in(LaneId::DELIVERIES) > 0;
+    for at in 0..links.outbound.len() {
+        let stream = &links.outbound[at];
+        if stream.delivered.peer == *peer && !(has_log && stream.hop == *peer) {
+            losses::give_up_all(links, store, at, queues.now)?;
+        }
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -29,6 +29,8 @@ const ENTRY_OVERHEAD_BYTES: u64 = 48;
 const REMOVAL_BYTES: usize = 4 * OPERATION_BYTES + Keeping::RECORD_BYTES;
 /// The longest time between two looks at the limits.
 const REVIEW_MS_MAX: u64 = 5000;
+/// How long to wait after giving up a file has left the disk as short of room as before.
+const RETRY_MS: u64 = 500;
 const ENTRIES_PER_STEP: usize = 4096;
 
 /// How much a node keeps of what it has delivered to peers. The default is nothing.
@@ -45,7 +47,7 @@ pub struct ReplayLimits {
 
 /// An entry that has been loaded.
 #[derive(Clone, Copy)]
-pub(super) struct Entry {
+pub(crate) struct Entry {
     pub run: DeliveryRun,
     /// The number of the last message.
     pub last: u64,
@@ -69,7 +71,8 @@ impl Entry {
         Ok(None)
     }
 
-    fn read(store: &mut Store, location: Location) -> Result<Option<Self>, Error> {
+    /// Reads the entry that is loaded, unless it makes no sense.
+    pub fn read(store: &mut Store, location: Location) -> Result<Option<Self>, Error> {
         let Ok(prefix) = EnvelopePrefix::decode(store.envelope(&location)) else { return Ok(None) };
         let mut start = [0; RUN_BYTES_MAX];
         let start = &mut start[..RUN_BYTES_MAX.min(location.body_bytes() as usize)];
@@ -109,6 +112,8 @@ pub(crate) struct DeliveryLog {
     /// The most that entries may take, which is zero if nothing is to be kept.
     entry_bytes_max: u64,
     is_disk_short: bool,
+    /// The latest delivery was not logged, for want of room.
+    pub lacks_room: bool,
     review_at: Deadline,
     /// The entry that is being gathered.
     run: DeliveryRun,
@@ -123,6 +128,7 @@ impl Default for DeliveryLog {
             limits: ReplayLimits::default(),
             entry_bytes_max: 0,
             is_disk_short: false,
+            lacks_room: false,
             review_at: Deadline::NEVER,
             run: DeliveryRun::default(),
             offsets: heapless::Vec::new(),
@@ -153,7 +159,11 @@ impl DeliveryLog {
         location: &Location,
         now: u64,
     ) -> Result<(), Error> {
-        if self.entry_bytes_max == 0 || self.is_disk_short || self.run.lane.is_express() {
+        if self.entry_bytes_max == 0 || self.run.lane.is_express() {
+            return Ok(());
+        }
+        if self.is_disk_short {
+            self.lacks_room = true;
             return Ok(());
         }
         let number = location.key().number;
@@ -172,6 +182,7 @@ impl DeliveryLog {
             Err(Error::StoreFull) => false,
             Err(error) => return Err(error),
         };
+        self.lacks_room = !self.has_room;
         self.run.previous = self.run.previous.min(number - 1);
         self.run.first = number;
         self.run.file = file;
@@ -275,9 +286,15 @@ impl DeliveryLog {
             return Ok(false);
         }
         let free_bytes = store.keeping().disk_bytes_free();
+        let was_disk_short = self.is_disk_short;
         self.is_disk_short = free_bytes.is_some_and(|free| free < self.limits.disk_bytes_free);
+        self.lacks_room &= self.is_disk_short || !was_disk_short;
         let must_give_up = is_surplus || self.is_disk_short;
-        if must_give_up && store.keeping().give_up_oldest()? || self.trim(store, now)? {
+        if must_give_up && store.keeping().give_up_oldest()? {
+            // A file frees no room while a backup is copying it, and the next would free none either.
+            let is_in_vain = !is_surplus && store.keeping().disk_bytes_free() <= free_bytes;
+            self.review_at = Deadline::at(if is_in_vain { now + RETRY_MS } else { now });
+        } else if self.trim(store, now)? {
             self.review_at = Deadline::at(now);
         } else if self.is_disk_short || self.bytes(store) > 0 {
             self.review_at = Deadline::at(now + self.review_ms());
@@ -295,6 +312,7 @@ impl DeliveryLog {
         for removed in 0..ENTRIES_PER_STEP {
             let Some(entry) = Entry::first_from(store, 0)? else { return Ok(removed > 0) };
             let is_wanted = now.saturating_sub(entry.at) < window_ms
+                && !self.is_disk_short
                 && entry_bytes(store) <= bytes_max
                 && store.keeping().has(entry.run.file);
             if is_wanted || store.reserve(OPERATION_BYTES).is_err() {

@@ -236,23 +236,29 @@ fn note_change(context: &mut Context, change: StoreChange, now: u64) -> Result<(
     Ok(())
 }
 
-/// Notes, when this node first meets a peer after its own restore, that a peer of the first release
-/// can neither send again nor count what this node lacks.
+/// Notes, when this node first meets a peer after its own restore, whether that peer can count what
+/// this node lacks. One of the first release cannot, nor can one that was upgraded after the backup.
 fn note_own_restore(context: &mut Context, now: u64) -> Result<(), Error> {
     let Some(incarnation) = &context.links.optional.incarnation else { return Ok(()) };
     let stamp = incarnation.stamp();
-    let met = context.peer().aftermath.incarnation_met;
-    if context.session().can_replay || met == stamp.number {
+    let is_counting = context.session().can_replay;
+    let before = context.peer().aftermath;
+    if before.incarnation_met == stamp.number && before.is_counting == is_counting {
         return Ok(());
     }
-    context.store.reserve(RECORDS_BYTES)?;
+    context.store.reserve(OPERATION_BYTES)?;
     let Context { links, store, peer, .. } = context;
     let to_ms = time_of_day(links, now);
-    let has_sent = links.inbound.has_any_from(*peer) || to_ms < stamp.number + RESTORE_MS_MAX;
+    let has_sent_uncounted = if links.inbound.has_any_from(*peer) {
+        !(before.is_counting && is_counting)
+    } else {
+        !is_counting && to_ms < stamp.number + RESTORE_MS_MAX
+    };
     let is_first = links.peers.in_session(*peer).missed().is_none();
     change_aftermath(links, store, *peer, |aftermath| {
         aftermath.incarnation_met = stamp.number;
-        if has_sent {
+        aftermath.is_counting = is_counting;
+        if has_sent_uncounted && before.incarnation_met != stamp.number {
             aftermath.is_uncounted = true;
             aftermath.missed.add(&Loss { messages: 0, from_ms: stamp.backup_ms, to_ms }, is_first);
         }
@@ -277,7 +283,10 @@ pub(crate) fn take_lost(context: &mut Context, total: &Loss, cleared: u64) -> Re
         return Ok(());
     }
     let is_first = context.peer().missed().is_none();
-    let messages = total.messages.saturating_sub(context.peer().aftermath.told.max(cleared));
+    // A peer's total starts again if it removes this node and meets it afresh.
+    let told = context.peer().aftermath.told;
+    let told = if total.messages < told { 0 } else { told };
+    let messages = total.messages.saturating_sub(told.max(cleared));
     if messages == 0 {
         context.session().due.cleared = is_first;
         return Ok(());

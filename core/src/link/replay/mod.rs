@@ -31,8 +31,8 @@ mod spans;
 pub(crate) mod standing;
 
 pub(super) use delivered::Told;
-pub(crate) use delivery_log::DeliveryLog;
 pub use delivery_log::ReplayLimits;
+pub(crate) use delivery_log::{DeliveryLog, Entry};
 pub(crate) use incarnation::Incarnation;
 pub use resend::ReplayProgress;
 pub(crate) use spans::{SampleTimes, Spans};

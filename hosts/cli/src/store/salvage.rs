@@ -3,7 +3,7 @@
 //! The tables say which messages are live, and in what order. Without them, or when asked, the
 //! files are also read from end to end, which finds messages that may have been delivered long ago.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::io::{self, BufWriter, Stdout, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use postroad_client::{Client, ErrorKind, QueueSettings, SendOptions, wire};
 use postroad_core::history::Entry;
-use postroad_core::{Address, Attributes, Audit, Cursor, Delivery, MessageId, SegmentId};
+use postroad_core::{Address, Attributes, Audit, Cursor, Delivery, MessageId, SegmentId, StoredAs};
 use postroad_desktop::json as in_json;
 use postroad_desktop::{Config, Server};
 use postroad_std::BatchMemory;
@@ -258,7 +258,7 @@ pub async fn run(Arguments { target, into, all }: &Arguments) -> Result<()> {
         lost += expected.saturating_sub(certain + uncertain - before);
     }
     for (_, _, file, mut offset) in
-        if scan { others(&mut audit, &segments, seen)? } else { Vec::new() }
+        if scan { others(&mut audit, &segments, seen, *all)? } else { Vec::new() }
     {
         let delivery =
             audit.next_stored(file, &mut offset)?.context("a file changed while it was read")?;
@@ -292,12 +292,28 @@ pub async fn run(Arguments { target, into, all }: &Arguments) -> Result<()> {
 /// When a message was sent, its id, its file, and an offset from which it is the next.
 type Position = (Option<u64>, MessageId, SegmentId, u32);
 
-/// The whole messages that have not been `seen`, in the order that they were sent.
+/// The runs of messages that peers have acknowledged, and that are kept for replay: the last of
+/// each run, by its first.
+fn forwarded(audit: &mut Audit, segments: &[SegmentId]) -> Result<BTreeMap<StoredAs, StoredAs>> {
+    let mut runs = BTreeMap::new();
+    for &file in segments.iter().filter(|id| matches!(id, SegmentId::Journal(_))) {
+        let mut offset = 0;
+        while let Some(run) = audit.next_forwarded(file, &mut offset)? {
+            runs.insert(*run.start(), *run.end());
+        }
+    }
+    Ok(runs)
+}
+
+/// The whole messages that have not been `seen`, in the order that they were sent. Those that a peer
+/// is known to have had are left out, unless `all` are wanted.
 fn others(
     audit: &mut Audit,
     segments: &[SegmentId],
     mut seen: HashSet<(MessageId, bool)>,
+    all: bool,
 ) -> Result<Vec<Position>> {
+    let forwarded = if all { BTreeMap::new() } else { forwarded(audit, segments)? };
     let mut positions = Vec::new();
     for &file in
         segments.iter().filter(|id| matches!(id, SegmentId::Messages(_) | SegmentId::Journal(_)))
@@ -305,7 +321,11 @@ fn others(
         let mut before = 0;
         let mut offset = 0;
         while let Some(delivery) = audit.next_stored(file, &mut offset)? {
-            if seen.insert((delivery.id(), matches!(file, SegmentId::Journal(_)))) {
+            let stored = StoredAs::new(file, &delivery);
+            let run = forwarded.range(..=stored).next_back();
+            let is_forwarded = run.is_some_and(|(_, last)| stored <= *last);
+            if !is_forwarded && seen.insert((delivery.id(), matches!(file, SegmentId::Journal(_))))
+            {
                 positions.push((
                     audit.node().properties(&delivery)?.sent_ms,
                     delivery.id(),

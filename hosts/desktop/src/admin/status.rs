@@ -38,6 +38,10 @@ pub(super) fn describe(
     let replay = node.retry(Node::replay_status)?;
     status.replay_bytes = replay.bytes;
     status.replay_reach_ms = replay.reach_ms;
+    if replay.lacks_room {
+        let message = "delivered messages are not being kept for replay, since the disk or the store is short of room";
+        status.warnings.push(Problem::new(ProblemKind::Restore, "", message));
+    }
     status.incarnation = node.incarnation();
     status.superseded = node.is_superseded();
     status.message_bytes_max = node.body_bytes_max().into();

@@ -113,6 +113,10 @@ impl LdapBridge {
         if self.deadline().is_none_or(|due| due > now) {
             return;
         }
+        // The copy that has taken this node's place keeps LDAP in step.
+        if node.is_superseded() {
+            return self.rest(None);
+        }
         let Some(snapshot) = Snapshot::take(node) else { return self.rest(None) };
         let config = self.config.clone();
         let accepted = self.accepted.clone();

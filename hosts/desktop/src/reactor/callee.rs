@@ -94,6 +94,11 @@ impl Callee {
         self.due = None;
     }
 
+    /// Makes no call until `due`.
+    pub fn postpone(&mut self, due: Instant) {
+        self.due = Some(due);
+    }
+
     /// Begins a call to the next address of the round, and returns that. At the end of the round it
     /// plans the next, after the time that `wait` gives.
     pub fn begin_call(

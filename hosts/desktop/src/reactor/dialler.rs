@@ -158,6 +158,9 @@ impl Dialler {
             }
             if node.is_connected(peer) {
                 callee.rest();
+            } else if node.is_superseded() {
+                // A peer of the first release would take this node for another restore.
+                callee.postpone(now + redial_wait(node, peer));
             } else if let Some(endpoint) = callee.begin_call(now, || redial_wait(node, peer)) {
                 let timeout = self.timeout;
                 self.calls.spawn(async move {

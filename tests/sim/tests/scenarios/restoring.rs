@@ -130,13 +130,36 @@ fn a_replay_that_is_cut_at_each_frame_in_turn_gives_each_message_once() {
     }
 }
 
+fn relayed() -> World {
+    chain(&["FIELD.WELL", "FIELD.GATE", "HQ.HUB"], |world| {
+        world.machines[WELL].routes = vec![Route::new(None, "FIELD.GATE".parse().unwrap())];
+        world.machines[1].config.relay = true;
+    })
+}
+
+#[test]
+fn a_replay_waits_while_the_restored_node_lacks_a_setting_that_it_had() {
+    let mut world = relayed();
+    deliver(&mut world, 0..5);
+    let backup = world.machines[1].back_up().unwrap();
+    deliver(&mut world, 5..10);
+    world.machines[1].restore(&backup, Some(1));
+    world.machines[1].config.relay = false;
+    world.machines[1].start().unwrap();
+    world.run_for(60_000);
+    assert!(matches!(world.first_peer(WELL).1, Some(Trouble::Replay(_))));
+    assert_eq!(status(&mut world.machines[WELL], |peer| (peer.replaying, peer.lost)), (5, None));
+
+    world.machines[1].config.relay = true;
+    world.machines[1].reboot();
+    settle(&mut world);
+    assert_eq!(world.machines[2].drain("q"), [bodies(0..10, 200), bodies(5..10, 200)].concat());
+}
+
 #[test]
 fn a_hub_behind_a_relay_and_the_relay_itself_are_made_whole() {
     for restored in [1, 2] {
-        let mut world = chain(&["FIELD.WELL", "FIELD.GATE", "HQ.HUB"], |world| {
-            world.machines[WELL].routes = vec![Route::new(None, "FIELD.GATE".parse().unwrap())];
-            world.machines[1].config.relay = true;
-        });
+        let mut world = relayed();
         deliver(&mut world, 0..10);
         let backup = world.machines[restored].back_up().unwrap();
         // A relay that is lost takes with it what it could not pass on.
@@ -318,7 +341,8 @@ fn a_wiped_site_gets_old_commands_only_when_asked_and_new_ones_wait_for_its_queu
     let well = "FIELD.WELL".parse().unwrap();
     world.machines[HUB].commit(|node| node.replay_to(&well, since_ms, &mut progress)).unwrap();
     settle(&mut world);
-    let expected: Vec<_> = delivered[3..].iter().map(|(id, _, body)| (*id, true, body.clone())).collect();
+    let expected: Vec<_> =
+        delivered[3..].iter().map(|(id, _, body)| (*id, true, body.clone())).collect();
     assert_eq!(progress.queued, 5);
     assert_eq!(contents(&mut world.machines[WELL])[..3], expected);
     assert_eq!(status(&mut world.machines[HUB], |peer| peer.lost), None);
