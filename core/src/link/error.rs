@@ -34,9 +34,9 @@ pub enum LinkError {
     Invitation = 12,
     #[error("a frame failed authentication: it was altered, replayed or damaged")]
     Tampered = 13,
-    #[error("a restored copy of one side has taken its place, so the other refuses it")]
+    #[error("the copy that answered is refused, since a restored copy has taken its place")]
     Superseded = 14,
-    #[error("one side has stood down, since a restored copy has taken its place")]
+    #[error("the superseded copy has stood down, since a restored copy has taken its place")]
     StoodDown = 15,
     #[error("the other side refused the session")]
     Refused = 255,

@@ -171,6 +171,10 @@ impl Routing for Links<'_> {
         Ok(lane)
     }
 
+    fn is_restored(&self) -> bool {
+        self.optional.incarnation.as_ref().is_some_and(|own| own.stamp().number > 0)
+    }
+
     #[inline]
     fn quota_context(&self, queues: &Queues, store: &Store, lane: LaneId) -> QuotaContext {
         match &self.optional.control {

@@ -58,7 +58,7 @@ pub struct PeerStatus<'b> {
     /// What this node lacks for good of the peer's messages since its own restore, until that is
     /// cleared. This field and all that follow need the `full` feature.
     pub missed: Option<Loss>,
-    /// The peer was of the first release at the backup or since, so it cannot say how many messages were `missed`.
+    /// The peer has been wiped since the backup, or was of the first release, so it cannot say how many messages were `missed`.
     pub is_uncounted: bool,
     /// What the peer last said waits there for this node, grown older since, if it has been met.
     pub reported: Option<Backlog>,

@@ -8,7 +8,7 @@ use super::budget::{BYTES_PER_STEP, MESSAGES_PER_STEP};
 use super::departure::{self, Outcome};
 use super::stamping::{self, PlacedStamp};
 use super::transactions::{OpenTransaction, State};
-use super::{Queues, QuotaContext, Reason, Usage, expiry};
+use super::{Queues, QuotaContext, Reason, Usage, expiry, repeats};
 use crate::deadline::Deadline;
 use crate::feature::require;
 use crate::format::envelope::{Envelope, Note};
@@ -36,6 +36,9 @@ pub(crate) trait Routing {
     ) -> Result<LaneId, Error>;
 
     fn quota_context(&self, queues: &Queues, store: &Store, lane: LaneId) -> QuotaContext;
+
+    /// Whether the store has ever been restored from a backup.
+    fn is_restored(&self) -> bool;
 }
 
 /// What is to be done with the messages of one staging lane.
@@ -310,7 +313,14 @@ fn send_on(
         let candidate = Candidate { lane, bytes, requests: envelope.requests(), context, mode };
         Ok((lane, admission::admit(queues, store, &candidate)?))
     });
+    // The store that was backed up went on to apply the rest of the transaction itself.
+    let is_from_backup = job.transaction.is_some()
+        && routing.is_restored()
+        && store
+            .lane(job.lane)
+            .is_some_and(|lane| location.key().number < lane.reader.repeats_below());
     let reason = match admitted {
+        Ok((lane, _)) if is_from_backup && queues.catalogue.is_outgoing(lane) => Reason::Restored,
         Ok((lane, plan)) => {
             let deadline = envelope.prefix.deadline(&queues.timeline);
             let moved =
@@ -318,6 +328,9 @@ fn send_on(
             // A message that a mount found is as old as those that were in the queue then.
             if !job.is_reserved && deadline.is_set() && expiry::expires_at_restart(queues, lane) {
                 store.deadlines().expire_all(lane);
+            }
+            if is_from_backup {
+                repeats::flag_through(store, moved.key());
             }
             admission::admitted(queues, store, &moved, &plan)?;
             return Ok(true);

@@ -12,15 +12,18 @@ use serde_json::{Value, json};
 use crate::{Common, show};
 
 /// Reads a time, or a duration as that long ago.
-pub fn since(text: &str) -> Result<SystemTime, String> {
+pub fn since(text: &str) -> Result<SystemTime, &'static str> {
     let has_unit = text.ends_with(|last: char| last.is_ascii_alphabetic());
     if let Some(ago) = parse_duration(text).ok().filter(|_| has_unit) {
         return Ok(SystemTime::now().checked_sub(ago).unwrap_or(UNIX_EPOCH));
     }
-    let nanoseconds = parse_time(text, &Options::default()).map_err(|error| {
-        format!("{error}; write a time such as 2024-05-31T12:00:00Z, or how long ago, such as 2h")
-    })?;
-    Ok(UNIX_EPOCH + Duration::from_nanos(nanoseconds.try_into().unwrap_or(0)))
+    let nanoseconds = parse_time(text, &Options::default())
+        .or(Err("write a time such as 2024-05-31T12:00:00Z, or how long ago, such as 2h"))?;
+    let time = UNIX_EPOCH + Duration::from_nanos(nanoseconds.try_into().unwrap_or(0));
+    if time > SystemTime::now() {
+        return Err("that is in the future; a time with no zone is in UTC");
+    }
+    Ok(time)
 }
 
 pub async fn replay(

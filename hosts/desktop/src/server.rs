@@ -207,6 +207,11 @@ async fn supervise(
             let Some(started) = started.take() else {
                 return tracing::info!("the storage works again");
             };
+            if let incarnation @ 1.. = node.incarnation() {
+                tracing::info!(
+                    "this store was restored from a backup, as incarnation {incarnation}"
+                );
+            }
             host.bridges.begin(node.name().as_str());
             // Whoever started the node may have stopped waiting.
             let _ = started

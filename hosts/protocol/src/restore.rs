@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 #[schemars(rename = "Loss")]
 #[non_exhaustive]
 pub struct LossInfo {
-    /// The most that there may be, unless the sender was of the first release, which does not count.
+    /// The most that there may be, unless the sender has been wiped or was of the first release.
     pub messages: Option<u64>,
     /// The time after which they were delivered, in milliseconds since 1970, if it is known.
     pub from_ms: Option<u64>,

@@ -282,7 +282,7 @@ impl DeliveryLog {
             return Ok(false);
         }
         if store.reserve(OPERATION_BYTES).is_err() {
-            self.review_at = Deadline::at(now + self.review_ms());
+            // The store's own housekeeping comes next, and makes the room.
             return Ok(false);
         }
         let free_bytes = store.keeping().disk_bytes_free();

@@ -203,7 +203,7 @@ pub(in crate::link) fn stop_tracking(
 pub(super) fn begin_session(context: &mut Context, change: StoreChange) -> Result<(), Error> {
     let now = context.now();
     if context.links.optional.incarnation.is_some() {
-        note_own_restore(context, now)?;
+        note_own_restore(context, change, now)?;
     }
     if change != StoreChange::None {
         context.store.reserve(RECORDS_BYTES)?;
@@ -237,8 +237,9 @@ fn note_change(context: &mut Context, change: StoreChange, now: u64) -> Result<(
 }
 
 /// Notes, when this node first meets a peer after its own restore, whether that peer can count what
-/// this node lacks. One of the first release cannot, nor can one that was upgraded after the backup.
-fn note_own_restore(context: &mut Context, now: u64) -> Result<(), Error> {
+/// this node lacks. One of the first release cannot, nor can one that was upgraded or wiped after
+/// the backup.
+fn note_own_restore(context: &mut Context, change: StoreChange, now: u64) -> Result<(), Error> {
     let Some(incarnation) = &context.links.optional.incarnation else { return Ok(()) };
     let stamp = incarnation.stamp();
     let is_counting = context.session().can_replay;
@@ -249,7 +250,9 @@ fn note_own_restore(context: &mut Context, now: u64) -> Result<(), Error> {
     context.store.reserve(OPERATION_BYTES)?;
     let Context { links, store, peer, .. } = context;
     let to_ms = time_of_day(links, now);
-    let has_sent_uncounted = if links.inbound.has_any_from(*peer) {
+    let has_sent_uncounted = if change == StoreChange::Wiped {
+        true
+    } else if links.inbound.has_any_from(*peer) {
         !(before.is_counting && is_counting)
     } else {
         !is_counting && to_ms < stamp.number + RESTORE_MS_MAX

@@ -165,13 +165,13 @@ pub(crate) fn copy_delivered(
     (node, since_ms): (&NodeName, u64),
     progress: &mut ReplayProgress,
 ) -> Result<(), Error> {
-    let reach = require(&mut links.optional.delivery_log)?.reach(store)?;
-    let Some(reach_ms) = reach.map(|at| queues.timeline.wall_time(at)) else { return Ok(()) };
+    if require(&mut links.optional.delivery_log)?.reach(store)?.is_none() {
+        return Ok(());
+    }
     let tail = store.open_lane(crate::ids::LaneId::DELIVERIES)?.tail();
     let end = *progress.end.get_or_insert(tail);
     let peer = links.peers.named(node.as_str());
     let hop = links.peers.toward(node);
-    let originals_from_ms = reach_ms.max(Some(since_ms));
     while let Some(entry) = Entry::first_from(store, progress.entry)?
         && entry.number() < end
     {
@@ -193,10 +193,9 @@ pub(crate) fn copy_delivered(
             Some(location) => {
                 let mut buffer = [0; ENVELOPE_BYTES_MAX];
                 let envelope = Envelope::decode(store.copy_envelope(&location, &mut buffer)?)?;
-                // An earlier replay's copy is left out when this replay takes in its original.
-                let is_second = envelope.prefix.extras().requests.has(Requests::REPLAYED)
-                    && envelope.sent_ms >= originals_from_ms;
-                if is_second || !is_direct && envelope.node != node.as_str() {
+                // A message counts from its first delivery, and not from that of an earlier copy.
+                let is_copy = envelope.prefix.extras().requests.has(Requests::REPLAYED);
+                if is_copy || !is_direct && envelope.node != node.as_str() {
                     // The message is not one of those that were asked for.
                 } else if has_expired(queues, store, &location) {
                     progress.expired += 1;

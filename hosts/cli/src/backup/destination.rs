@@ -139,12 +139,19 @@ fn check(path: &Path, node: &NodeStatus, may_update: bool) -> Result<()> {
     let guid = node.guid.parse().context("the node did not give its store's identity")?;
     let is_same_store = is_of_store(folder, guid);
     match folder.manifest() {
-        Ok(manifest) => ensure!(
-            manifest.node == node.name,
-            "{shown} is a backup of another node, {}, and this is {}; choose a new folder",
-            show::plain(&manifest.node),
-            node.name
-        ),
+        Ok(manifest) => {
+            ensure!(
+                manifest.node == node.name,
+                "{shown} is a backup of another node, {}, and this is {}; choose a new folder",
+                show::plain(&manifest.node),
+                node.name
+            );
+            ensure!(
+                is_same_store == Some(false) || manifest.incarnation <= node.incarnation,
+                "{shown} is a backup of a restored copy that has taken this node's place; back up \
+                 that copy, or choose a new folder"
+            );
+        }
         // A manifest that has rotted is written again, if the files show whose backup this is.
         Err(BackupError::NotWhole(..)) if is_same_store.is_some() => {}
         Err(error) => return Err(error.into()),

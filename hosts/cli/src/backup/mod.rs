@@ -41,7 +41,8 @@ pub async fn run(Arguments { to, update, common }: Arguments) -> Result<()> {
     let mut client = common.connect_as_owner().await?;
     let status = client.status().await?;
     let destination = Destination::claim(&to, &status, update)?;
-    let manifest = Manifest::new(status.name, in_json::time(Some(SystemTime::now())));
+    let manifest =
+        Manifest::new(status.name, status.incarnation, in_json::time(Some(SystemTime::now())));
     let mut transfer = Transfer::new(destination.folder(), manifest);
     let database_failure = transfer.run(&mut client).await.context("nothing was backed up")?;
     destination.commit(&transfer.manifest)?;

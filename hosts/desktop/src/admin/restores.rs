@@ -10,7 +10,8 @@ use super::peers::find;
 use crate::json::sample_time;
 
 pub(super) const SUPERSEDED: &str = "a restored copy of this node has taken its place, so it takes \
-    and delivers nothing; stop it, or stop that copy and run `postroad reinstate` here";
+    and delivers nothing; stop it, or stop that copy and run `postroad reinstate` here, and \
+    `postroad peer accept` at any peer that still refuses it";
 
 pub(super) fn clear_losses(node: &mut Node, name: &str) -> Result<(), RequestError> {
     let peer = find(node, name)?;
@@ -51,6 +52,9 @@ impl Replays {
     ) -> Result<Replayed, RequestError> {
         let mut progress = self.0.remove(&session).unwrap_or_default();
         let to = parse_node_name(name)?;
+        if to == *node.name() {
+            return Err(RequestError::invalid(format!("{to} is this node; run this at its peer")));
+        }
         if !postroad_broker::queues::knows_way_to(node, &format!("{to}/history"))? {
             let message = format!("there is no peer {to}, nor a route; see `postroad peer list`");
             return Err(RequestError::refused(ErrorKind::NotFound, message));

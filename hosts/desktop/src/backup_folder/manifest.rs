@@ -21,6 +21,9 @@ pub struct Manifest {
     format: u32,
     /// The node's name.
     pub node: String,
+    /// The number of the store's incarnation.
+    #[serde(default)]
+    pub incarnation: u64,
     /// When the backup began.
     pub taken: Option<String>,
     /// The CRC-32C of each file in `Storage`, and of the node's keys.
@@ -37,8 +40,15 @@ pub fn place_of(name: &str) -> PathBuf {
 
 impl Manifest {
     /// A manifest that lists no files yet.
-    pub fn new(node: String, taken: Option<String>) -> Self {
-        Self { format: FORMAT_VERSION, node, taken, files: BTreeMap::new(), database: None }
+    pub fn new(node: String, incarnation: u64, taken: Option<String>) -> Self {
+        Self {
+            format: FORMAT_VERSION,
+            node,
+            incarnation,
+            taken,
+            files: BTreeMap::new(),
+            database: None,
+        }
     }
 
     /// Whether a backup can have a file of this name.

@@ -145,11 +145,11 @@ const STORE: Section = section! {
 
     /// How long messages that a peer has acknowledged are kept, to be sent again if that peer is
     /// restored. `off` keeps none
-    "REPLAY_WINDOW", Is("3d") => config.replay.window_ms = unless_off(value, lifetime_ms)?.unwrap_or(0);
+    "REPLAY_WINDOW", Is("3d") => config.replay.window_ms = unless_off(value, period_ms)?.unwrap_or(0);
 
-    /// The most that those messages may take on disk, for all peers together. They make way for
-    /// anything else
-    "REPLAY_SIZE", Is("1GiB") => config.replay.bytes = size_in(value, 0..=STORE_BYTES_MAX, "at most 1TiB")?;
+    /// The most that those messages may take on disk, for all peers together, from 8MiB. They make
+    /// way for anything else
+    "REPLAY_SIZE", Is("1GiB") => config.replay.bytes = size_in(value, STORE_BYTES_MIN..=STORE_BYTES_MAX, "between 8MiB and 1TiB")?;
 
     /// The largest message, which can only be lowered
     "MESSAGE_SIZE_MAX", Described("4,193,280 bytes") => {

@@ -1,8 +1,8 @@
 //! A hub that is restored, a site that is wiped, and a hub that comes back after its standby.
 
 use postroad_core::{
-    Error, Loss, MessageId, MoveOutcome, Node, PeerId, PeerStatus, Reason, ReplayProgress, Revive,
-    Route, SendOptions, Trouble, WallTime,
+    Consumer, Error, Loss, MessageId, MoveOutcome, Node, PeerId, PeerStatus, Reason,
+    ReplayProgress, Revive, Route, SendOptions, Trouble, WallTime,
 };
 use postroad_sim::{Backup, Chip, Hardware, Machine, World};
 
@@ -97,7 +97,8 @@ fn a_restored_hub_is_sent_what_it_lacks_in_order_ahead_of_newer_messages_and_fla
 
     restore(&mut world, HUB, &backup);
     deliver(&mut world, 410..420);
-    expected[50..].iter_mut().for_each(|message| message.1 = true);
+    // What the backup itself holds may have been delivered since, too.
+    expected.iter_mut().for_each(|message| message.1 = true);
     let found = contents(&mut world.machines[HUB]);
     assert_eq!(found[..400], expected);
     assert!(found[410..].iter().all(|message| !message.1));
@@ -170,7 +171,8 @@ fn a_hub_behind_a_relay_and_the_relay_itself_are_made_whole() {
         world.wires[1].plugged = true;
         restore(&mut world, restored, &backup);
         let flags: Vec<_> = contents(&mut world.machines[2]).iter().map(|found| found.1).collect();
-        assert_eq!(flags, (0..100).map(|number| number >= 10).collect::<Vec<_>>());
+        let is_flagged = |number| number >= 10 || restored == 2;
+        assert_eq!(flags, (0..100).map(is_flagged).collect::<Vec<_>>());
         assert_eq!(world.machines[2].drain("q"), bodies(0..100, 200));
     }
 }
@@ -206,7 +208,7 @@ fn what_is_older_than_the_window_or_out_of_time_is_counted_at_both_ends_until_it
 
 #[test]
 fn a_device_keeps_nothing_and_says_how_many_it_cannot_replay() {
-    let mut world = pair(|well| well.hardware = Hardware::Flash(Chip::new(1, 16, 4096, 16, true)));
+    let mut world = pair(|well| well.hardware = Hardware::Flash(Chip::new(1, 4, 4096, 32, true)));
     deliver(&mut world, 0..5);
     let backup = world.machines[HUB].back_up().unwrap();
     deliver(&mut world, 5..35);
@@ -311,6 +313,30 @@ fn commands_in_a_backup_are_settled_by_the_peers_position_or_held_for_an_operato
     }
 }
 
+#[test]
+fn a_transaction_that_a_backup_caught_half_applied_is_held_and_flagged_like_the_rest() {
+    const PAIRS: usize = 3000;
+    let mut world = chain(&["FIELD.WELL", "HQ.HUB"], |world| {
+        world.machines[HUB].hardware = disk(65_536, 200);
+    });
+    world.wires[0].plugged = false;
+    let hub = &mut world.machines[HUB];
+    let mut transaction = hub.with(|node| node.begin_transaction(Consumer(1))).unwrap();
+    let within = options(|send: &mut SendOptions| send.transaction = Some(transaction));
+    for to in ["q", "FIELD.WELL/q"] {
+        send_all_with(hub, to, &within, &bodies(0..PAIRS, 20));
+    }
+    hub.commit(|node| node.commit_transaction(&mut transaction, None)).unwrap();
+    let backup = hub.back_up().unwrap();
+
+    hub.restore(&backup, Some(1));
+    hub.start().unwrap();
+    hub.settle().unwrap();
+    assert_eq!(contents(hub).iter().filter(|message| message.1).count(), PAIRS);
+    let held = dead_letters(hub);
+    assert_eq!(held.iter().filter(|letter| letter.0 == Reason::Restored).count(), PAIRS);
+}
+
 fn wipe(machine: &mut Machine) {
     machine.kill();
     machine.hardware = disk(FILE_BYTES, 200);
@@ -344,6 +370,9 @@ fn a_wiped_site_gets_old_commands_only_when_asked_and_new_ones_wait_for_its_queu
     let expected: Vec<_> =
         delivered[3..].iter().map(|(id, _, body)| (*id, true, body.clone())).collect();
     assert_eq!(progress.queued, 5);
+    let mut progress = ReplayProgress::default();
+    world.machines[HUB].commit(|node| node.replay_to(&well, since_ms, &mut progress)).unwrap();
+    assert_eq!(progress.queued, 5, "a replay's copies are not replayed");
     assert_eq!(contents(&mut world.machines[WELL])[..3], expected);
     assert_eq!(status(&mut world.machines[HUB], |peer| peer.lost), None);
 }
