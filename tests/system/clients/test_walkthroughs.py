@@ -7,7 +7,7 @@ import re
 
 import pytest
 
-from manual import TESTED, blocks
+from manual import ROOT, TESTED, blocks
 
 END_OF_STEP = "=== end of step ==="
 
@@ -30,11 +30,12 @@ def pattern_of(shown):
     return re.sub(r"(\\ ){2,}", " +", pattern)
 
 
-WALKTHROUGHS = {page: steps(page) for page in ("stations.md", "shops.md")}
+WALKTHROUGHS = {page: steps(page) for page in ("stations.md", "shops.md", "recovery.md")}
 
 
 @pytest.mark.parametrize("page", WALKTHROUGHS)
 def test_every_step_prints_what_the_page_shows(shell, page):
+    shell.environment["checkout"] = str(ROOT)
     script = f"echo '{END_OF_STEP}'\n".join(step["commands"] for step in WALKTHROUGHS[page])
     outputs = shell.run_as_printed(script).split(END_OF_STEP + "\n")
     for step, printed in zip(WALKTHROUGHS[page], outputs, strict=True):
