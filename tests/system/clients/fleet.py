@@ -32,7 +32,9 @@ class Machine:
         self.folder = folder
         self.name = name
         self.log = folder.with_suffix(".log")
+        self.backup = folder.with_suffix(".backup")
         self.process = None
+        self.http = None
         self.flags = []
         # While this socket is bound, the port is given to no other listener and to no outgoing connection.
         self.reservation = socket.socket()
@@ -70,7 +72,6 @@ class Machine:
 
     def back_up(self):
         """Makes the node's backup, or brings it up to date."""
-        self.backup = self.folder.with_suffix(".backup")
         self.run("backup", self.backup, "--update")
 
     def restore(self, backup):

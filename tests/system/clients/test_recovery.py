@@ -217,7 +217,7 @@ def test_history_that_is_nowhere_is_a_gap_at_both_ends(hub, standby, start_site)
     assert samples(standby, site) == [0, 1, 2]
 
 
-def check_that_it_stands_down(hub):
+def check_that_hub_stands_down(hub):
     for command in (["send", "orders", "local"], ["receive", "orders"]):
         refused = hub.attempt(*command)
         assert refused.returncode == 1 and "reinstate" in refused.stderr, refused
@@ -242,15 +242,43 @@ def test_a_superseded_hub_takes_and_delivers_nothing_even_after_a_restart(hub, s
     # A site stays with the standby, so it calls the old hub only when it has to dial again.
     site.restart()
     eventually(lambda: hub.status()["superseded"])
-    check_that_it_stands_down(hub)
+    check_that_hub_stands_down(hub)
     send_order(site, "second")
     assert standby.run("receive", "orders") == "second\n"
 
     site.kill()
     hub.restart()
-    check_that_it_stands_down(hub)
+    check_that_hub_stands_down(hub)
     hub.stop()
     postroad("verify", hub.folder)
+
+
+def test_a_site_goes_back_to_the_old_hub_when_an_operator_accepts_it(hub, standby, start_site):
+    site = start_site()
+    hub.back_up()
+    hub.kill()
+    standby.restore(hub.backup)
+    send_order(site, "first")
+    site.wait_until_delivered(standby)
+    standby.kill()
+    site.run("peer", "accept", HUB)
+    hub.start()
+    assert bodies_and_flags(hub.receive("orders", 1)) == [("first", True)]
+
+
+def test_a_backup_is_not_updated_from_the_hub_that_its_node_superseded(hub, standby):
+    hub.back_up()
+    standby.restore(hub.backup)
+    standby.back_up()
+    assert hub.attempt("backup", standby.backup, "--update").returncode == 1
+
+
+def test_a_replay_that_is_asked_for_again_leaves_out_its_own_copies(hub, start_site):
+    site = start_site()
+    send_order(site, "first")
+    for _ in range(2):
+        site.wait_until_delivered(hub)
+        assert site.json("peer", "replay", HUB, "--since", "1h")["queued"] == 1
 
 
 def test_a_relay_replays_to_a_restored_hub_and_a_site_to_a_restored_relay(fleet, hub, standby, start_site):
