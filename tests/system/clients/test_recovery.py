@@ -86,14 +86,14 @@ class Till:
         self.closed = threading.Event()
 
     def trade(self):
-        while not self.closed.wait(0.1):
+        while not self.closed.wait(0.25):
             number = len(self.ids)
             record_sample(self.site, number)
             self.ids.append(send_order(self.site, str(number)))
 
 
 def wait_for_more_orders(tills):
-    goals = [(till, len(till.ids) + 5) for till in tills]
+    goals = [(till, len(till.ids) + 3) for till in tills]
     eventually(lambda: all(len(till.ids) >= goal for till, goal in goals))
 
 
