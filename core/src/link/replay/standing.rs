@@ -35,7 +35,11 @@ impl Presented<'_> {
     /// How this store fails to follow from the one that the peer was last met with.
     pub fn reset(&self, peer: &Peer) -> Option<Reset> {
         let seen = peer.seen.as_ref()?;
-        if self.supersedes(peer) {
+        // Two restores of one backup have the same number if there is no clock, but not the same tag.
+        let is_twin = self.stamp.number > 0
+            && self.stamp.number == peer.standing.incarnation
+            && seen.epoch.id as u16 != self.identity.epoch().id as u16;
+        if self.supersedes(peer) || is_twin && self.is_same_store(peer) {
             Some(Reset::Restored)
         } else if seen.epoch.id == self.identity.epoch().id {
             None
