@@ -85,7 +85,8 @@ impl Intake {
         Ok(())
     }
 
-    fn stage_written(&mut self, version: u64, more_samples: u64, port: &mut impl Port) {
+    /// Stages the version of the latest write. Room in the log has been reserved.
+    pub fn stage_written(&mut self, version: u64, more_samples: u64, port: &mut impl Port) {
         debug_assert!(version >= self.version, "versions never fall");
         self.restore(version, self.samples_written + more_samples);
         port.log(&HistoryRecord::Written { version, samples: self.samples_written });

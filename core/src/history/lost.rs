@@ -5,15 +5,15 @@
 
 use super::Cause;
 use super::destinations::Destinations;
+use super::intake::Intake;
 use super::port::{Addition, Port, Priority};
 use crate::Error;
 use crate::format::history::{Head, kind};
 
-/// Hands on the lost samples of one lane, and says whether there were any. `version` is no lower
-/// than that of any write of this node's.
+/// Hands on the lost samples of one lane, and says whether there were any.
 pub(super) fn report(
     destinations: &mut Destinations,
-    version: u64,
+    intake: &mut Intake,
     port: &mut impl Port,
 ) -> Result<bool, Error> {
     let Some(lost) = port.next_lost() else { return Ok(false) };
@@ -22,6 +22,8 @@ pub(super) fn report(
         destination.note_lost(&lost.extent, port);
     } else {
         let kind = kind::GAP + Cause::Restored as u8;
+        // A database knows a gap by its source and its version.
+        let version = intake.next_version(1, port);
         let head = Head { kind, extent: lost.extent, version, ..Head::default() };
         port.add(&Addition::to_node(
             &lost.to,
@@ -29,6 +31,7 @@ pub(super) fn report(
             &head,
             lost.to.as_str().as_bytes(),
         ))?;
+        intake.stage_written(version, 0, port);
     }
     port.end_lost(lost.lane);
     Ok(true)

@@ -180,7 +180,7 @@ impl<'a> History<'a> {
         let readers = Readers { has_database: database.is_present(), is_forwarding };
         let mut worked = unless_blocked(intake.date_earlier_samples(port))?
             || unless_blocked(reset::note_for_peer(readers.any(), port))?
-            || unless_blocked(lost::report(destinations, intake.next_version(0, port), port))?;
+            || unless_blocked(lost::report(destinations, intake, port))?;
         if !worked && let Some(stalls) = stalls {
             worked = unless_blocked(stalls.report_missed(intake, port))?;
         }

@@ -12,6 +12,7 @@
 use super::location::Location;
 use super::segments::Segments;
 use super::{Snapshot, Store};
+use crate::feature::require;
 use crate::format::message::{HEADER_BYTES, MessageHeader};
 use crate::format::restore::KeptFile;
 use crate::format::store::FileSummary;
@@ -165,14 +166,17 @@ impl Keeping<'_, '_> {
     }
 
     /// Stages that a file is to be kept when it is retired. Room in the log has been reserved.
-    pub fn keep(&mut self, file: FileId) {
-        if let Some(kept) = &mut self.0.segments.manifest.kept
-            && !kept.has(file)
-        {
-            let row = KeptFile { id: file, ..KeptFile::default() };
-            kept.put(row);
-            self.0.log.push(&row);
+    pub fn keep(&mut self, file: FileId) -> Result<(), Error> {
+        if self.files().is_none_or(|kept| kept.has(file)) {
+            return Ok(());
         }
+        if self.files().is_some_and(|kept| kept.rows.is_full()) {
+            self.give_up_oldest()?;
+        }
+        let row = KeptFile { id: file, ..KeptFile::default() };
+        require(&mut self.0.segments.manifest.kept)?.put(row);
+        self.0.log.push(&row);
+        Ok(())
     }
 
     /// Whether a file that was to be kept is still there, retired or not.

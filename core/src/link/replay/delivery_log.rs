@@ -210,7 +210,7 @@ impl DeliveryLog {
         self.offsets.clear();
         self.has_room = false;
         match appended {
-            Ok(()) => store.keeping().keep(self.run.file),
+            Ok(()) => store.keeping().keep(self.run.file)?,
             // The disk or the table of lanes has no room after all.
             Err(Error::Busy | Error::StoreFull | Error::Limit(_)) => return Ok(()),
             Err(error) => return Err(error),

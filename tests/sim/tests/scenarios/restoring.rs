@@ -315,9 +315,9 @@ fn commands_in_a_backup_are_settled_by_the_peers_position_or_held_for_an_operato
 
 #[test]
 fn a_transaction_that_a_backup_caught_half_applied_is_held_and_flagged_like_the_rest() {
-    const PAIRS: usize = 3000;
+    const PAIRS: usize = 10_000;
     let mut world = chain(&["FIELD.WELL", "HQ.HUB"], |world| {
-        world.machines[HUB].hardware = disk(65_536, 200);
+        world.machines[HUB].hardware = disk(65_536, 400);
     });
     world.wires[0].plugged = false;
     let hub = &mut world.machines[HUB];
@@ -328,10 +328,12 @@ fn a_transaction_that_a_backup_caught_half_applied_is_held_and_flagged_like_the_
     }
     hub.commit(|node| node.commit_transaction(&mut transaction, None)).unwrap();
     let backup = hub.back_up().unwrap();
+    assert!(hub.count("q") < PAIRS as u64, "the transaction has been applied already");
 
-    hub.restore(&backup, Some(1));
-    hub.start().unwrap();
-    hub.settle().unwrap();
+    world.wires[0].plugged = true;
+    restore(&mut world, HUB, &backup);
+    assert_eq!(world.machines[WELL].count("q"), 0);
+    let hub = &mut world.machines[HUB];
     assert_eq!(contents(hub).iter().filter(|message| message.1).count(), PAIRS);
     let held = dead_letters(hub);
     assert_eq!(held.iter().filter(|letter| letter.0 == Reason::Restored).count(), PAIRS);
