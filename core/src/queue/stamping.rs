@@ -22,7 +22,7 @@ use crate::Error;
 use crate::feature::require;
 use crate::format::envelope::{Envelope, EnvelopePrefix, Requests};
 use crate::format::stamp::{self, STAMP_BYTES, STAMPING_BYTES_MAX};
-use crate::ids::{MessageKey, QueueId, TransactionSlot};
+use crate::ids::{LaneId, MessageKey, QueueId, TransactionSlot};
 use crate::store::{Location, Store};
 
 /// How many transactions a queue can tell apart, and so how many can be open.
@@ -59,8 +59,25 @@ pub struct TransactionStamp {
 pub(super) struct Boundaries {
     /// A bit for each slot whose transaction has sent to the queue.
     senders: [u32; (SLOTS_MAX / u32::BITS) as usize],
-    /// The last send to the queue that any survey has come to.
-    last_surveyed: MessageKey,
+    last_surveyed: Surveyed,
+}
+
+/// The last send to a queue that any survey has come to. The key's fields are spelt out, so that
+/// the enum's tag fits between them.
+#[derive(Clone, Copy, Default)]
+enum Surveyed {
+    #[default]
+    Nothing,
+    Send {
+        lane: LaneId,
+        number: u64,
+    },
+}
+
+impl From<MessageKey> for Surveyed {
+    fn from(MessageKey { lane, number }: MessageKey) -> Self {
+        Self::Send { lane, number }
+    }
 }
 
 impl Boundaries {
@@ -87,8 +104,12 @@ impl Boundaries {
     /// Whether a staged send is its transaction's last to the queue. That is unknown unless the
     /// queue's last survey was of that transaction.
     fn is_last(&self, send: MessageKey) -> Option<bool> {
-        let last = self.last_surveyed;
-        (last.lane == send.lane && last.number >= send.number).then_some(last == send)
+        match self.last_surveyed {
+            Surveyed::Send { lane, number } if lane == send.lane && number >= send.number => {
+                Some(number == send.number)
+            }
+            _ => None,
+        }
     }
 }
 
@@ -207,7 +228,7 @@ fn note_send(catalogue: &mut Catalogue, store: &mut Store, send: &Location) -> R
         && let Ok(envelope) = Envelope::decode(store.envelope(send))
         && let Ok(queue) = catalogue.look_up(envelope.target())
     {
-        boundaries_of(catalogue, queue)?.last_surveyed = send.key();
+        boundaries_of(catalogue, queue)?.last_surveyed = send.key().into();
     }
     Ok(())
 }
@@ -230,7 +251,7 @@ mod tests {
     #[test]
     fn a_survey_answers_only_for_its_own_transaction() {
         let send = |slot, number| MessageKey { lane: TransactionSlot(slot).lane(), number };
-        let boundaries = Boundaries { last_surveyed: send(1, 5), ..Boundaries::default() };
+        let boundaries = Boundaries { last_surveyed: send(1, 5).into(), ..Boundaries::default() };
         let answers = [send(1, 4), send(1, 5), send(1, 6), send(2, 5)];
         assert_eq!(
             answers.map(|send| boundaries.is_last(send)),
