@@ -5,7 +5,6 @@
 //! of its enum, and never reorder, remove or retype anything.
 
 pub(crate) mod access;
-mod bytes;
 #[cfg(feature = "directory")]
 pub(crate) mod directory;
 pub(crate) mod envelope;
@@ -17,10 +16,12 @@ pub(crate) mod index;
 pub(crate) mod link;
 pub(crate) mod message;
 pub(crate) mod queue;
+mod reader;
 pub(crate) mod restore;
 pub(crate) mod segment;
 pub(crate) mod stamp;
 pub(crate) mod store;
+mod writer;
 
 use core::fmt;
 use core::marker::PhantomData;
@@ -29,7 +30,8 @@ use serde::de::{Error as _, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::Error;
-pub(crate) use bytes::{Reader, Writer};
+pub(crate) use reader::Reader;
+pub(crate) use writer::Writer;
 
 /// The number of a message, or of a change to the directory, has six bytes.
 pub(crate) const NUMBER_MAX: u64 = 1 << 48;
@@ -109,8 +111,9 @@ pub(crate) fn encode(value: &impl Serialize, out: &mut [u8]) -> Option<usize> {
 /// Takes a value off the front of `bytes`.
 #[inline]
 pub(crate) fn decode<'b, T: Deserialize<'b>>(bytes: &mut &'b [u8]) -> Option<T> {
-    let (value, rest) = postcard::take_from_bytes(bytes).ok()?;
-    *bytes = rest;
+    let mut reader = Reader::new(bytes);
+    let value = reader.value().ok()?;
+    *bytes = reader.rest();
     Some(value)
 }
 
@@ -122,7 +125,7 @@ pub(crate) fn apply_record<'b, T: Deserialize<'b> + LogRecord, R>(
     apply: impl FnOnce(&T) -> Result<R, Error>,
 ) -> Result<R, Error> {
     let mut reader = Reader::new(bytes);
-    match &reader.value::<T>() {
+    match &reader.large_value::<T>() {
         Ok(record) if record.is_plausible() => {
             *bytes = reader.rest();
             apply(record)

@@ -174,8 +174,11 @@ impl<'a> Links<'a> {
 
     /// Takes a record of the times of delivered samples off the front of `bytes`, and applies it.
     pub fn replay_span(&mut self, bytes: &mut &[u8]) -> Result<(), Error> {
-        require(&mut self.optional.spans)?.apply(&take_record(bytes)?);
-        Ok(())
+        let spans = require(&mut self.optional.spans)?;
+        apply_record(bytes, |record| {
+            spans.apply(record);
+            Ok(())
+        })
     }
 
     fn apply(&mut self, record: &LinkRecord) -> Result<(), Error> {

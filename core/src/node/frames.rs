@@ -75,7 +75,7 @@ fn take_frame(node: &mut Node, id: LinkId, payload: &[u8]) -> Result<(), Error> 
         return Err(Error::Busy);
     }
     let mut reader = Reader::new(payload);
-    let decoded = reader.value();
+    let decoded = reader.large_value();
     let frame = decoded.as_ref().ok();
     let tail = reader.rest();
     let peer = match frame {

@@ -1,8 +1,7 @@
-//! Where postcard writes its bytes, and where it reads them from.
+//! Where postcard writes its bytes.
 
-use postcard::de_flavors::Slice;
 use postcard::ser_flavors::Flavor;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 /// Appends to a slice, and counts what does not fit. No write fails, so the room is checked once at
 /// the end, and not after each field.
@@ -58,27 +57,6 @@ impl Flavor for Writer<'_> {
     }
 }
 
-/// Reads a large enum from the front of a slice, for a caller that borrows it where it lies. To
-/// move such a value takes code for each field of each variant.
-pub(crate) struct Reader<'b>(postcard::Deserializer<'b, Slice<'b>>);
-
-impl<'b> Reader<'b> {
-    pub fn new(bytes: &'b [u8]) -> Self {
-        Self(postcard::Deserializer::from_bytes(bytes))
-    }
-
-    // Out of line, each field is written straight to its place in the result.
-    #[inline(never)]
-    pub fn value<T: Deserialize<'b>>(&mut self) -> postcard::Result<T> {
-        T::deserialize(&mut self.0)
-    }
-
-    /// The bytes that have not been read.
-    pub fn rest(self) -> &'b [u8] {
-        self.0.finalize().unwrap_or_default()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -92,12 +70,5 @@ mod tests {
         writer.value(&7_u8);
         assert_eq!(writer.length(), 6);
         assert_eq!(out, [0xAC, 2, 0, 0]);
-    }
-
-    #[test]
-    fn a_reader_leaves_what_follows_its_value() {
-        let mut reader = Reader::new(&[0xAC, 2, 7]);
-        assert_eq!(reader.value(), Ok(300_u32));
-        assert_eq!(reader.rest(), [7]);
     }
 }
