@@ -26,6 +26,8 @@ impl Extent {
     }
 
     /// Grows to include `other`. An extent with no samples covers nothing.
+    // One copy of this code serves all its callers.
+    #[inline(never)]
     pub(super) fn cover(&mut self, other: &Self) {
         if self.samples == 0 {
             *self = *other;

@@ -196,7 +196,7 @@ fn can_resume(
     let Some(stream) = at.map(|at| &streams[at]).filter(|stream| stream.hop == context.peer) else {
         return Ok(false);
     };
-    if stream.delivered.owed() > 0 {
+    if context.links.is_replaying(stream) {
         return Ok(stream.may_resume && number == stream.delivered.settled + 1);
     }
     let first = context.store.find(lane, 0)?;
@@ -220,7 +220,7 @@ pub(crate) fn take_refusal(
     context.store.reserve(OPERATION_BYTES)?;
     settle(context, lane, epoch, accepted)?;
     let is_rebuilding = context.now() < context.peer().standing.rebuilding_until;
-    let is_owing = context.links.outbound[at].delivered.owed() > 0;
+    let is_owing = context.links.is_replaying(&context.links.outbound[at]);
     let mut trouble = match code {
         Refusal::QUEUE_FULL => Trouble::QueueFull,
         Refusal::BACKLOG_FULL => Trouble::BacklogFull,
@@ -238,7 +238,9 @@ pub(crate) fn take_refusal(
     };
     let mut must_wait = true;
     if let Trouble::DeadLetter(reason) = trouble {
-        losses::give_up_through(context.links, context.store, at, through, context.queues.now)?;
+        if is_owing {
+            losses::give_up_through(context.links, context.store, at, through, context.queues.now)?;
+        }
         match dispose(context, lane, through, Outcome::Dead(reason)) {
             Ok(()) => must_wait = false,
             Err(Error::StoreFull) => {}

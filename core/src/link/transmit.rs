@@ -180,7 +180,7 @@ impl Transmitter<'_, '_, '_> {
         if !may_go || !stream.has_custody(context.store) {
             return Ok(Attempt::Nothing);
         }
-        if context.links.optional.delivery_log.is_some() && stream.delivered.owed() > 0 {
+        if context.links.is_replaying(stream) {
             return self.attempt_owed(at, sending);
         }
         let location = match sending {

@@ -166,6 +166,9 @@ fn read_file(name: &CStr, buffer: &mut [u8]) {
     defmt::assert!(failed == 0);
 }
 
+/// A piece of erased flash.
+static ERASED: [u8; 64] = [0xFF; 64];
+
 /// 1 MiB of NOR flash, with 4 KiB blocks and 4-byte writes.
 pub struct Flash(usize);
 
@@ -178,7 +181,9 @@ impl ReadNorFlash for Flash {
 
     fn read(&mut self, offset: u32, buffer: &mut [u8]) -> Result<(), NorFlashErrorKind> {
         // What lies past the end of the file reads as erased.
-        buffer.fill(0xFF);
+        for chunk in buffer.chunks_mut(ERASED.len()) {
+            chunk.copy_from_slice(&ERASED[..chunk.len()]);
+        }
         // SAFETY: the host writes at most `buffer.len()` bytes into `buffer`.
         unsafe {
             syscall!(SEEK, self.0, offset);
@@ -197,7 +202,7 @@ impl NorFlash for Flash {
     const ERASE_SIZE: usize = 4096;
 
     fn erase(&mut self, from: u32, to: u32) -> Result<(), NorFlashErrorKind> {
-        (from..to).step_by(64).try_for_each(|offset| self.write(offset, &[0xFF; 64]))
+        (from..to).step_by(ERASED.len()).try_for_each(|offset| self.write(offset, &ERASED))
     }
 
     fn write(&mut self, offset: u32, bytes: &[u8]) -> Result<(), NorFlashErrorKind> {

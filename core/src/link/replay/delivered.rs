@@ -73,6 +73,15 @@ impl Outbound {
     }
 }
 
+impl Links<'_> {
+    /// Whether a stream has owed messages to transmit. A build with no delivery log never has, since
+    /// it gives them up as the session opens.
+    #[inline]
+    pub(in crate::link) fn is_replaying(&self, stream: &Outbound) -> bool {
+        self.optional.delivery_log.is_some() && stream.delivered.owed() > 0
+    }
+}
+
 /// Stages a stream's state, if it has changed. Room in the log has been reserved.
 pub(super) fn stage(
     links: &mut Links,

@@ -26,6 +26,8 @@ pub(crate) struct SampleTimes {
 }
 
 impl Span {
+    // One copy of this code serves all its callers.
+    #[inline(never)]
     fn cover(&mut self, other: &Span) {
         self.from = self.from.cast_signed().min(other.from.cast_signed()).cast_unsigned();
         self.to = self.to.cast_signed().max(other.to.cast_signed()).cast_unsigned();
@@ -111,7 +113,7 @@ impl<'a> Spans<'a> {
     /// Applies a record, and says whether any span was concerned.
     pub(in crate::link) fn apply(&mut self, record: &SpanRecord) -> bool {
         match *record {
-            SpanRecord::Added(span) => self.add(span),
+            SpanRecord::Added(ref span) => self.add(span),
             SpanRecord::Marked { lane, first, last, is_lost } => {
                 self.has_lost |= is_lost;
                 let mut has_marked = false;
@@ -129,21 +131,24 @@ impl<'a> Spans<'a> {
         }
     }
 
-    fn add(&mut self, new: Span) -> bool {
+    fn add(&mut self, new: &Span) -> bool {
         self.has_lost |= new.is_lost;
-        let own = || self.rows.iter().filter(|span| span.lane == new.lane);
-        let count = own().count();
+        let mut count = 0;
         // An express lane gives its numbers again after a restart.
-        let is_later = own().all(|span| span.first < new.first);
+        let mut is_later = true;
+        for span in self.rows.iter().filter(|span| span.lane == new.lane) {
+            count += 1;
+            is_later &= span.first < new.first;
+        }
         if is_later && (count >= SPANS_PER_LANE || self.rows.is_full()) {
-            self.merge_two(&new, count > 1);
+            self.merge_two(new, count > 1);
         }
         let at = self.rows.partition_point(|span| span.lane <= new.lane);
-        if is_later && self.rows.insert(at, new).is_ok() {
+        if is_later && self.rows.insert(at, *new).is_ok() {
             return true;
         }
         if count > 0 {
-            self.rows[at - 1].cover(&new);
+            self.rows[at - 1].cover(new);
         }
         count > 0
     }
