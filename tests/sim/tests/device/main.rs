@@ -3,6 +3,7 @@
 
 mod decay;
 mod misreads;
+mod restores;
 mod seeds;
 mod wear;
 
