@@ -44,6 +44,16 @@ impl Delivered {
         state
     }
 
+    /// The state once the owed messages up to `number` have been given up.
+    pub(super) fn given_up(mut self, number: u64) -> Self {
+        if self.position == 0 && self.settled == self.base {
+            // A later restore that leaves the peer with no position does not lose them again.
+            self.base = number;
+        }
+        self.settled = number;
+        self
+    }
+
     /// The state once the peer, whose store has had `change`, has given its positions.
     fn compared(mut self, told: Told, change: StoreChange) -> Self {
         match (told, change) {
@@ -58,7 +68,8 @@ impl Delivered {
         let position = if let Told::Through(number) = told { number.min(self.through) } else { 0 };
         let has = if let Told::Through(_) = told { position } else { self.base };
         // A position may stay behind what is settled, when the messages after it were given up.
-        if change != StoreChange::None || position < self.position || has > self.settled {
+        let is_in_doubt = change != StoreChange::None && self.position == 0;
+        if is_in_doubt || position < self.position || has > self.settled {
             self.settled = has;
         }
         self.position = position;
@@ -260,12 +271,17 @@ mod tests {
     }
 
     #[test]
-    fn what_was_given_up_or_closed_is_owed_again_only_after_another_restore() {
-        let given_up =
-            Delivered { settled: 9, ..delivered(9).compared(Told::Through(4), Restored) };
-        assert_eq!(given_up.compared(Told::Through(4), StoreChange::None).owed(), 0);
-        assert_eq!(given_up.compared(Told::Through(4), Restored).owed(), 5);
+    fn what_was_given_up_is_not_owed_again_unless_a_restore_goes_further_back() {
+        for told in [Told::Through(4), Told::Nothing] {
+            let given_up = delivered(9).compared(told, Restored).given_up(9);
+            assert_eq!(given_up.compared(told, StoreChange::None).owed(), 0);
+            assert_eq!(given_up.compared(told, Restored).owed(), 0);
+            assert_eq!(given_up.compared(Told::Through(2), Restored).owed(), 7);
+        }
+    }
 
+    #[test]
+    fn a_lane_that_was_closed_is_owed_again_only_after_a_restore() {
         let closed = Delivered { position: 0, ..delivered(9) };
         assert_eq!(closed.compared(Told::Nothing, StoreChange::None).owed(), 0);
         assert_eq!(closed.compared(Told::Through(7), Restored).owed(), 2);

@@ -136,14 +136,15 @@ pub(crate) fn reinstate(
 ) -> Result<(), Error> {
     let now_ms = queues.timeline.wall_time(queues.now).unwrap_or(0);
     require(&mut links.optional.incarnation)?.begin(0, now_ms);
-    end_sessions(links, LinkError::Closed, queues.now);
+    end_links(links, LinkError::Closed, queues.now);
     inherit(links, queues, store);
     Ok(())
 }
 
-fn end_sessions(links: &mut Links, error: LinkError, now: u64) {
+/// Ends every link, since one that has no session yet may have sent a hello with the old stamp.
+fn end_links(links: &mut Links, error: LinkError, now: u64) {
     for id in links.table.ids() {
-        if links.table[id].session.peer().is_some() {
+        if links.table[id].is_running() {
             lifecycle::fail(links, id, error, now);
         }
     }
@@ -162,7 +163,7 @@ pub(crate) fn stand_down(context: &mut Context) -> Result<(), Error> {
     incarnation.0.is_superseded = true;
     store.log(&RestoreRecord::Incarnation(incarnation.0));
     links.events.report(Event::Superseded { peer: *peer });
-    end_sessions(links, LinkError::StoodDown, queues.now);
+    end_links(links, LinkError::StoodDown, queues.now);
     // Consumers that wait must look again, and be refused.
     queues.arrivals += 1;
     Ok(())

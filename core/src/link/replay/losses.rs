@@ -119,7 +119,7 @@ pub(in crate::link) fn give_up(
     if hole.messages > 0 && !is_gap {
         count(links, store, before.peer, hole.messages, hole.at)?;
     }
-    delivered::stage(links, store, at, Delivered { settled: hole.through, ..before })
+    delivered::stage(links, store, at, before.given_up(hole.through))
 }
 
 /// Gives up what the stream at `at` owes, as far as `through`.
