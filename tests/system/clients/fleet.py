@@ -107,6 +107,9 @@ class Machine:
         (peer,) = (peer for peer in self.status()["peers"] if peer["name"] == other.name)
         return peer
 
+    def are_all_peers_up(self):
+        return all(peer["state"] == "up" for peer in self.status()["peers"])
+
     def pair_with(self, hub, *standbys):
         addresses = ",".join(machine.address for machine in [hub, *standbys])
         invitation = self.folder.with_suffix(".invitation")

@@ -115,7 +115,7 @@ def lose_the_hub_while_tills_trade(hub, standby, tills):
     hub.destroy()
     wait_for_more_orders(tills)
     standby.restore(hub.backup)
-    eventually(lambda: all(peer["state"] == "up" for peer in standby.status()["peers"]))
+    eventually(standby.are_all_peers_up)
     wait_for_more_orders(tills)
     return taken
 
@@ -187,6 +187,23 @@ def test_what_a_site_did_not_keep_is_counted_until_it_is_cleared_and_can_be_sent
     send(3)
     send(3)
     assert standby.run("receive", "orders", "--all") == "order 1\norder 2\norder 3\n"
+
+
+def test_a_loss_that_was_cleared_before_a_backup_is_not_counted_again(hub, standby, start_site):
+    site = start_site(*KEEP_NOTHING)
+    hub.back_up()
+    send_order(site, "lost")
+    site.wait_until_delivered(hub)
+    fail_over(hub, standby)
+    eventually(lambda: standby.peer(site)["missed"])
+    standby.run("peer", "clear", site.name)
+    eventually(lambda: site.peer(standby)["lost"] is None)
+
+    standby.back_up()
+    fail_over(standby, hub)
+    send_order(site, "next")
+    assert hub.run("receive", "orders") == "next\n"
+    assert site.peer(hub)["lost"] is None and hub.peer(site)["missed"] is None
 
 
 def lose_samples(hub, standby, site):
@@ -264,6 +281,23 @@ def test_a_site_goes_back_to_the_old_hub_when_an_operator_accepts_it(hub, standb
     site.run("peer", "accept", HUB)
     hub.start()
     assert bodies_and_flags(hub.receive("orders", 1)) == [("first", True)]
+
+
+def test_a_hub_stays_reinstated_though_sites_were_calling_it_meanwhile(fleet, hub, standby):
+    for number in range(5):
+        fleet.add(f"SHOP.S{number}").start("--set", "RECONNECT_MAX=10ms").pair_with(hub, standby)
+    # Not every round catches a call midway.
+    for _ in range(5):
+        hub.back_up()
+        hub.kill()
+        standby.restore(hub.backup)
+        eventually(standby.are_all_peers_up)
+        standby.destroy()
+        hub.start()
+        eventually(lambda: hub.status()["superseded"])
+        hub.run("reinstate")
+        eventually(lambda: hub.are_all_peers_up() or hub.status()["superseded"])
+        assert not hub.status()["superseded"]
 
 
 def test_a_backup_is_not_updated_from_the_hub_that_its_node_superseded(hub, standby):
