@@ -1,4 +1,5 @@
-//! Forwarding a backlog between two real nodes, with encryption and without, beside a NATS leaf node.
+//! Forwarding a backlog between two real nodes, with and without encryption and replay, beside a NATS
+//! leaf node.
 
 use std::path::Path;
 use std::time::Duration;
@@ -17,10 +18,12 @@ use crate::{BODY_BYTES, IN_FLIGHT, node};
 const MESSAGES: usize = 500_000;
 const PAUSE: Duration = Duration::from_millis(10);
 
-async fn round(binary: &Path, is_encrypted: bool) -> Result<f64> {
+async fn round(binary: &Path, is_encrypted: bool, replay_window: &str) -> Result<f64> {
     let folders = (node::scratch()?, node::scratch()?);
     let (_hub, address) = node::serve(binary, folders.0.path(), &["--name", "HQ.HUB"])?;
-    let flags = ["--name", "FIELD.WELL7", "--peer", &format!("HQ.HUB={address}")];
+    let peer = format!("HQ.HUB={address}");
+    let replay = format!("REPLAY_WINDOW={replay_window}");
+    let flags = ["--name", "FIELD.WELL7", "--peer", &peer, "--set", &replay];
     let (_well, well) = node::serve(binary, folders.1.path(), &flags)?;
     let mut hub = Client::connect(&address).await?;
     let mut well = Client::connect(&well).await?;
@@ -77,9 +80,10 @@ pub async fn run() -> Result<bool> {
     let mut rounds = Vec::new();
     for _ in 0..ROUNDS {
         rounds.push([
-            round(&binary, true).await?,
-            round(&binary, false).await?,
+            round(&binary, true, "3d").await?,
+            round(&binary, false, "3d").await?,
             leaf_round().await?,
+            round(&binary, false, "off").await?,
         ]);
     }
     println!(
@@ -90,5 +94,10 @@ pub async fn run() -> Result<bool> {
             "In the clear to a NATS leaf",
             rounds.iter().map(|round| [round[1], round[2]]),
             2.0,
+        )
+        & compare(
+            "Keeping for replay to keeping nothing",
+            rounds.iter().map(|round| [round[1], round[3]]),
+            0.9,
         ))
 }

@@ -91,6 +91,7 @@ fn check_folder(node: Node, fixture: &Path) {
 }
 
 fn check(mut node: Node, fixture: &Path) {
+    let is_restored = fixture.join("backup").exists();
     let verified = postroad(&["verify"]).arg(node.folder()).output().unwrap();
     assert!(verified.status.success(), "{}", text(&verified.stdout));
     node.restart();
@@ -137,6 +138,11 @@ fn check(mut node: Node, fixture: &Path) {
     run(&hub, "queue create readings");
     hub.arguments.extend(["--peer".into(), node.as_peer()]);
     hub.restart();
+    if is_restored {
+        // A hub that has never met the node cannot say whether these were delivered after the backup.
+        eventually("they are held", || node.queue("system$;deadletter")["messages"] == 100);
+        run(&node, "resend --reason restored");
+    }
     assert_eq!(hub.receive("readings", 100), numbered_lines(0..100));
     let queued = node.export(&["--from", &second(50)]);
     eventually("the history arrives", || hub.export(&[]) == queued);
