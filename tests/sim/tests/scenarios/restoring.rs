@@ -326,9 +326,10 @@ fn a_transaction_that_a_backup_caught_half_applied_is_held_and_flagged_like_the_
     for to in ["q", "FIELD.WELL/q"] {
         send_all_with(hub, to, &within, &bodies(0..PAIRS, 20));
     }
-    hub.commit(|node| node.commit_transaction(&mut transaction, None)).unwrap();
+    let decide = |node: &mut Node| node.commit_transaction(&mut transaction, None);
+    assert_eq!(hub.with(|node| node.retry_briefly(decide)), Ok(None));
     let backup = hub.back_up().unwrap();
-    assert!(hub.count("q") < PAIRS as u64, "the transaction has been applied already");
+    assert_eq!(hub.with(|node| node.await_transactions(2)), Err(Error::Busy));
 
     world.wires[0].plugged = true;
     restore(&mut world, HUB, &backup);
