@@ -44,6 +44,7 @@ mod format;
 pub mod history;
 mod ids;
 mod link;
+mod maybe;
 mod name;
 mod node;
 mod platform;

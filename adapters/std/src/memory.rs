@@ -175,7 +175,7 @@ impl HeapMemory {
             producers: zeroed_vec(limits.producers),
             peers: empty_rows(limits.peers),
             links: empty_rows(limits.links),
-            outbound: empty_rows(limits.outbound),
+            outbound: zeroed_vec(limits.outbound),
             inbound: zeroed_vec(limits.inbound),
             spans: zeroed_vec(limits.spans),
             kept: zeroed_vec(geometry.message_files as usize + files_found),
@@ -252,8 +252,7 @@ mod tests {
         let bytes = limits.marks * size_of::<slot::Mark>()
             + limits.queues * size_of::<slot::Queue>()
             + limits.peers * size_of::<slot::Peer>()
-            + limits.links * size_of::<slot::Link>()
-            + limits.outbound * size_of::<slot::Outbound>();
+            + limits.links * size_of::<slot::Link>();
         assert!(bytes <= 6500 * 1024, "{} KiB", bytes / 1024);
     }
 }

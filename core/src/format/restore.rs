@@ -22,6 +22,7 @@ pub struct Loss {
 /// How far an outgoing lane has got with the peer that last acknowledged any of it. Each field but
 /// `peer` is the number of a message.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
 pub(crate) struct Delivered {
     pub peer: PeerId,
     /// The last message that went to another store. A peer with no position is owed what follows.
@@ -101,6 +102,7 @@ pub(crate) struct OwnIncarnation {
 
 /// What an outgoing lane had when its store was restored.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
 pub(crate) struct Inheritance {
     /// The numbers up to this one mean the same here as in the incarnation that was backed up.
     pub through: u64,

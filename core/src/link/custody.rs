@@ -3,6 +3,7 @@
 use super::Links;
 use crate::Error;
 use crate::format::link::{Custody, LinkRecord};
+use crate::maybe::Maybe;
 use crate::queue::Queues;
 use crate::store::Store;
 
@@ -18,7 +19,9 @@ pub(super) fn after_recovery(
     // Damage may have taken the record of a peer, whose next session is then under another id. No
     // position would ever settle a custody that named the old id.
     for stream in links.outbound.iter_mut() {
-        stream.custody.take_if(|custody| links.peers.find(custody.peer).is_none());
+        if stream.custody.get().is_some_and(|custody| links.peers.find(custody.peer).is_none()) {
+            stream.custody = Maybe::Absent;
+        }
     }
     links.outbound.retain_queues(&|queue| queues.catalogue.is_outgoing(queue.first_lane()));
     for at in 0..store.lanes().len() {
@@ -26,7 +29,7 @@ pub(super) fn after_recovery(
         if !queues.catalogue.is_outgoing(lane) {
             continue;
         }
-        let Some(custody) = &mut links.outbound.open(lane)?.custody else { continue };
+        let Maybe::Present(custody) = &mut links.outbound.open(lane)?.custody else { continue };
         let limit = *custody.limit.get_or_insert(store.lanes()[at].tail());
         // An express lane is back at its checkpoint, and will use later numbers again.
         if !lane.is_express()
@@ -69,7 +72,7 @@ fn change_due(links: &Links, store: &Store, at: usize) -> Option<Custody> {
     if can_start && links.is_ready(stream.hop) && !stream.has_custody(store) {
         return Some(stream.open_custody(store));
     }
-    let old = stream.custody?;
+    let old = stream.custody.get()?;
     let is_left_open = old.limit.is_none() && links.peers.link_of(old.peer).is_none();
     is_left_open.then_some(Custody { limit: Some(transmitted_below), ..old })
 }
@@ -84,7 +87,7 @@ mod tests {
 
     fn custody(node: &mut Node) -> Option<Custody> {
         run(node);
-        node.layers().links.outbound[0].custody
+        node.layers().links.outbound[0].custody.get()
     }
 
     /// How many messages of the one outgoing lane a mount puts in doubt.

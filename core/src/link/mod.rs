@@ -99,6 +99,7 @@ use crate::feature::{self, full, require};
 use crate::format::link::{LinkRecord, PeerRecord};
 use crate::format::{apply_record, take_record};
 use crate::ids::LaneId;
+use crate::maybe::Maybe;
 use crate::queue::Queues;
 use crate::store::{Snapshot, Store};
 use crate::{Error, Event};
@@ -188,7 +189,7 @@ impl<'a> Links<'a> {
             LinkRecord::Accepted(position) => self.inbound.restore(position)?,
             LinkRecord::Closed { peer, lane } => self.inbound.close(peer, lane),
             LinkRecord::Bound { lane, custody } => {
-                self.outbound.open(lane)?.custody = Some(custody)
+                self.outbound.open(lane)?.custody = Maybe::Present(custody)
             }
             LinkRecord::Unbound { queue } => {
                 self.outbound.remove_queue(queue);

@@ -12,6 +12,7 @@ use crate::deadline::Deadline;
 use crate::format::link::{Custody, LinkRecord};
 use crate::format::restore::{Delivered, Inheritance};
 use crate::ids::{LaneId, QueueId};
+use crate::maybe::Maybe;
 use crate::queue::{Queues, status};
 use crate::store::{Snapshot, Store};
 use crate::table::{Keyed, Table};
@@ -19,9 +20,10 @@ use crate::{Error, Limit};
 
 /// Room for one priority of one outgoing queue. An empty queue is retired when the room is needed.
 #[derive(Clone, Copy, Default)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
 pub struct Outbound {
     pub(super) lane: LaneId,
-    pub(super) custody: Option<Custody>,
+    pub(super) custody: Maybe<Custody>,
     /// The peer that the routes choose.
     pub(super) hop: PeerId,
     /// The number last transmitted since the lane was rewound, or zero.
@@ -29,7 +31,7 @@ pub struct Outbound {
     /// How many refusals have come in a row. While there are any, one message at a time is tried.
     pub(super) refusals: u8,
     /// The cause and the time of the last refusal.
-    pub(super) last_refusal: Option<(Trouble, u64)>,
+    pub(super) last_refusal: Maybe<(Trouble, u64)>,
     pub(super) paused_until: Deadline,
     /// When the stream last got anything across, or its session began.
     pub(super) moved_at: u64,
@@ -53,7 +55,7 @@ impl Outbound {
     }
 
     pub(super) fn is_in_custody_of(&self, peer: PeerId) -> bool {
-        self.custody.is_some_and(|custody| custody.peer == peer)
+        self.custody.get().is_some_and(|custody| custody.peer == peer)
     }
 
     /// The custody that the lane must have in order to transmit.
@@ -62,7 +64,7 @@ impl Outbound {
     }
 
     pub(super) fn has_custody(&self, store: &Store) -> bool {
-        self.custody == Some(self.open_custody(store))
+        self.custody.get() == Some(self.open_custody(store))
     }
 
     /// Whether a refusal keeps the lane from starting another message now.
@@ -135,7 +137,7 @@ impl<'a> OutboundStreams<'a> {
     /// The position of a lane's stream, if the lane may have transmitted to `peer` under `epoch`.
     pub(super) fn in_custody(&self, lane: LaneId, peer: PeerId, epoch: u64) -> Option<usize> {
         let at = self.index_of(lane)?;
-        let custody = self[at].custody?;
+        let custody = self[at].custody.get()?;
         (custody.peer == peer && custody.epoch == epoch).then_some(at)
     }
 
@@ -198,7 +200,7 @@ impl<'a> OutboundStreams<'a> {
 
     pub(super) fn save(&self, snapshot: &mut Snapshot) -> Result<(), Error> {
         for stream in self.iter() {
-            if let Some(custody) = stream.custody {
+            if let Some(custody) = stream.custody.get() {
                 snapshot.put(&LinkRecord::Bound { lane: stream.lane, custody })?;
             }
             if stream.delivered != Delivered::default() {
@@ -243,7 +245,7 @@ mod tests {
     fn a_position_settles_a_lane_only_under_its_own_peer_and_epoch() {
         let mut streams = streams(&[(35, 1)]);
         assert_eq!(streams.in_custody(LaneId(35), PeerId(1), 7), None);
-        streams[0].custody = Some(Custody { peer: PeerId(2), epoch: 7, limit: Some(4) });
+        streams[0].custody = Maybe::Present(Custody { peer: PeerId(2), epoch: 7, limit: Some(4) });
         assert_eq!(streams.in_custody(LaneId(35), PeerId(2), 7), Some(0));
         assert_eq!(streams.in_custody(LaneId(35), PeerId(2), 8), None);
         assert_eq!(streams.in_custody(LaneId(35), PeerId(1), 7), None);

@@ -9,6 +9,7 @@ use crate::deadline::Deadline;
 use crate::format::frame::{Progress, Refusal};
 use crate::format::store::Disposition;
 use crate::ids::{LaneId, MessageKey};
+use crate::maybe::Maybe;
 use crate::queue::{Outcome, departure};
 use crate::store::OPERATION_BYTES;
 use crate::{Encoding, Error, Event, Reason};
@@ -264,7 +265,7 @@ pub(crate) fn take_refusal(
     }
     let stream = &mut links.outbound[at];
     stream.refusals = refusals;
-    stream.last_refusal = Some((trouble, queues.now));
+    stream.last_refusal = Maybe::Present((trouble, queues.now));
     let has_left_route = stream.hop != *peer;
     links.outbound.is_custody_stale |= has_left_route;
     links.note_trouble(*peer, trouble, Some(lane), queues.now);

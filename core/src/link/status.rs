@@ -185,7 +185,7 @@ fn present_trouble(
     let age_ms_max = u64::from(links.backoff.wait_ms_max) + LINGER_MS;
     let refusal = (links.outbound.to(peer.id()))
         .filter(|stream| stream.is_refused(store))
-        .filter_map(|stream| stream.last_refusal)
+        .filter_map(|stream| stream.last_refusal.get())
         .filter(|(_, at)| now - at <= age_ms_max)
         .max_by_key(|(trouble, at)| (matches!(trouble, Trouble::Cycle(_)), *at));
     match refusal {

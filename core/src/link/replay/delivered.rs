@@ -14,9 +14,11 @@ pub(super) const RECORDS_BYTES: usize = 2 * OPERATION_BYTES;
 
 /// What a peer has said of a lane, in the positions that open a session.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Zeroable))]
+#[repr(u8)]
 pub(in crate::link) enum Told {
     #[default]
-    Nothing,
+    Nothing = 0,
     /// The position is from an incarnation of this store whose numbers may mean other messages.
     Foreign,
     /// The peer has the messages up to this number.

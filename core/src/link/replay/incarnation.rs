@@ -67,7 +67,7 @@ impl Incarnation {
         let tag = Some(epoch as u16);
         // A store of the first release has no tags, and only its custody knows its epochs.
         let is_in_custody = !self.0.is_parent_restored
-            && stream.custody.is_some_and(|custody| custody.epoch == epoch);
+            && stream.custody.get().is_some_and(|custody| custody.epoch == epoch);
         if tag == self.0.tag {
             Told::Through(number)
         } else if tag == self.0.parent_tag || is_in_custody && stream.inheritance.through > 0 {
