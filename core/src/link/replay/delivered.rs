@@ -41,8 +41,11 @@ impl Delivered {
             state = Self { peer, base: first - 1, repeats: self.repeats, ..Self::default() };
         }
         state.through = state.through.max(number);
-        state.settled = state.settled.max(number);
-        state.position = state.position.max(number);
+        // A lower number is a position that has yet to be compared.
+        if number >= state.settled {
+            state.settled = number;
+            state.position = number;
+        }
         state
     }
 
@@ -287,6 +290,8 @@ mod tests {
         let closed = Delivered { position: 0, ..delivered(9) };
         assert_eq!(closed.compared(Told::Nothing, StoreChange::None).owed(), 0);
         assert_eq!(closed.compared(Told::Through(7), Restored).owed(), 2);
+        let told = closed.acknowledged(PEER, 7, 10);
+        assert_eq!(told.compared(Told::Through(7), Restored).owed(), 2);
     }
 
     #[test]
