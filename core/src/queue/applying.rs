@@ -10,6 +10,7 @@
 //!
 //! All of those simply wait for a transaction that one step applies, or that a mount found. A
 //! transaction that is stuck for want of room holds up no reader, since a reader may make the room.
+//! Sends to its queues are refused meanwhile, since they would overtake it.
 
 use super::transactions::{OpenTransaction, QueueSet};
 use super::{Queues, Transactions, notices};
@@ -49,7 +50,9 @@ pub(super) fn await_turn(queues: &mut Queues, targets: QueueSet) -> Result<(), E
         Ok(())
     } else if !transactions.is_stuck() {
         Err(queues.budget.postpone())
-    } else if transactions.applying_to(targets).any(OpenTransaction::has_followers) {
+    } else if transactions.lacks_room
+        || transactions.applying_to(targets).any(OpenTransaction::has_followers)
+    {
         Err(Error::StoreFull)
     } else {
         Ok(())

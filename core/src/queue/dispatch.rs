@@ -96,7 +96,9 @@ pub(super) fn step(
         && is_free_to_try(&mut transactions.stuck_until, now)
     {
         let result = step_transaction(queues, store, routing);
-        let stuck_until = &mut require(&mut queues.optional.transactions)?.stuck_until;
+        let transactions = require(&mut queues.optional.transactions)?;
+        transactions.lacks_room = matches!(result, Err(Error::StoreFull | Error::Limit(_)));
+        let stuck_until = &mut transactions.stuck_until;
         if conclude(result, stuck_until, now, &mut queues.arrivals, store)? {
             return Ok(true);
         }

@@ -177,6 +177,8 @@ pub(crate) struct Transactions<'a> {
     begun: u64,
     /// Applying a transaction had no room, and is tried again then.
     pub(super) stuck_until: Deadline,
+    /// The last step failed for want of room, and not for damage.
+    pub(super) lacks_room: bool,
     /// A send was lost to damage, and could not give back the room that was reserved for it.
     pub(super) has_stale_reservations: bool,
 }
@@ -188,6 +190,7 @@ impl<'a> Transactions<'a> {
             enlisted: Table::new(enlisted),
             begun: 0,
             stuck_until: Deadline::NEVER,
+            lacks_room: false,
             has_stale_reservations: false,
         }
     }
