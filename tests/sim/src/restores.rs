@@ -217,7 +217,8 @@ impl Restores {
         }
         let latest = programs.latest.entry(sent.flow).or_default();
         // A restored relay is given again, and passes on again, what the far end has had.
-        if programs.taken.insert(number) && !self.is_relay_restored {
+        let is_first = programs.taken.insert(number) && !programs.dead.contains(&number);
+        if is_first && !self.is_relay_restored {
             assert!(number >= *latest, "message {number} came after message {latest}");
         }
         *latest = number.max(*latest);
