@@ -356,3 +356,20 @@ def test_kept_files_are_explained_verified_and_replayed_after_a_restart(hub, sta
     fail_over(hub, standby)
     site.start()
     assert standby.run("receive", "orders", "--count", "8") == lines
+
+
+def test_salvage_without_tables_leaves_out_what_a_peer_has_acknowledged(hub, start_site):
+    site = start_site()
+    send_order(site, "delivered")
+    site.wait_until_delivered(hub)
+    site.run("peer", "pause", HUB)
+    send_order(site, "waiting")
+    site.stop()
+    for checkpoint in (site.folder / "Storage").glob("MQInSeqs.*"):
+        checkpoint.write_bytes(bytes(64))
+
+    def salvaged(*flags):
+        return [json.loads(line)["body"] for line in postroad("salvage", site.folder, *flags).splitlines()]
+
+    assert salvaged() == ["waiting"]
+    assert salvaged("--all") == ["delivered", "waiting"]
