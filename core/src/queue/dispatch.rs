@@ -97,7 +97,14 @@ pub(super) fn step(
     {
         let result = step_transaction(queues, store, routing);
         let transactions = require(&mut queues.optional.transactions)?;
-        transactions.lacks_room = matches!(result, Err(Error::StoreFull | Error::Limit(_)));
+        transactions.lacks_room = match result {
+            Err(Error::StoreFull) => true,
+            // A transaction that a mount found may send to any queue, and a table may stay too small.
+            Err(Error::Limit(_)) => {
+                transactions.next_decided(store).is_some_and(|row| !row.is_recovered())
+            }
+            _ => false,
+        };
         let stuck_until = &mut transactions.stuck_until;
         if conclude(result, stuck_until, now, &mut queues.arrivals, store)? {
             return Ok(true);

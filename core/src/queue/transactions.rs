@@ -177,7 +177,7 @@ pub(crate) struct Transactions<'a> {
     begun: u64,
     /// Applying a transaction had no room, and is tried again then.
     pub(super) stuck_until: Deadline,
-    /// The last step failed for want of room, and not for damage.
+    /// The last step failed for want of room, and sends to the same queues must wait for it.
     pub(super) lacks_room: bool,
     /// A send was lost to damage, and could not give back the room that was reserved for it.
     pub(super) has_stale_reservations: bool,
