@@ -49,7 +49,7 @@ fn settle(world: &mut World) {
 
 /// Restores a machine, lets its peers find that out, and returns what it replaced.
 fn restore(world: &mut World, at: usize, backup: &Backup) -> Backup {
-    let restore_id = world.now();
+    let restore_id = world.now() + 1;
     let replaced = world.machines[at].restore(backup, Some(restore_id));
     world.machines[at].start().unwrap();
     settle(world);
