@@ -122,7 +122,7 @@ impl<'a> Audit<'a> {
     }
 
     /// The next record in a journal's file, from `offset`, of messages that a peer acknowledged.
-    /// The same cautions hold as for [`next_stored`](Self::next_stored).
+    /// Afterwards use only this, [`next_stored`](Self::next_stored) and [`node`](Self::node).
     pub fn next_forwarded(
         &mut self,
         id: SegmentId,

@@ -44,7 +44,7 @@ impl fmt::Display for TransactionId {
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct TransactionStamp {
-    /// The same in all of the transaction's messages.
+    /// The transaction's id, which all of its messages have.
     pub id: TransactionId,
     /// The transaction sent no message to this one's queue before it.
     pub is_first: bool,

@@ -97,7 +97,7 @@ pub(crate) struct Contents<'m> {
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "TransactionStamp")]
 struct TransactionJson {
-    /// The same in all of the transaction's messages, and in no others.
+    /// The transaction's id, which all of its messages have, and no others.
     id: String,
     /// Whether the message is the first that the transaction sent to its queue.
     first: bool,
