@@ -73,9 +73,9 @@ pub use name::{Address, Guid, NameError, NodeName, QueueName};
 pub use node::{Body, Config, FullMemory, Memory, Node, ReplayStatus};
 pub use platform::{Clock, Entropy, Geometry, Medium, SegmentId, Storage, StorageError, WallTime};
 pub use queue::{
-    Attributes, Consumer, Cursor, Delivery, Headers, MessageId, MoveOutcome, Notice, Notify,
-    Overflow, Properties, QueueKind, QueueOptions, QueueStatus, Quota, Reason, Receipt, Revive,
-    SendOptions, Sequence, Transaction, TransactionId, TransactionStamp, Upload,
+    Attributes, Consumer, Cursor, Delivery, GiveUp, Headers, MessageId, MoveOutcome, Notice,
+    Notify, Overflow, Properties, QueueKind, QueueOptions, QueueStatus, Quota, Reason, Receipt,
+    Revive, SendOptions, Sequence, Transaction, TransactionId, TransactionStamp, Upload,
 };
 pub use store::{Account, Damage, Reset, TextFault};
 pub use time::ClockChange;

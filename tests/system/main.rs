@@ -17,6 +17,7 @@ mod long_jobs;
 mod manager;
 #[cfg(target_os = "linux")]
 mod memory;
+mod mending;
 mod one_node;
 mod outcomes;
 mod owner;

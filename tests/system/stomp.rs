@@ -77,7 +77,7 @@ impl Stomp {
     }
 
     /// Names the message in the ways of both versions.
-    fn answer(&mut self, verb: &str, message: &str, more: &str) -> Vec<String> {
+    pub fn answer(&mut self, verb: &str, message: &str, more: &str) -> Vec<String> {
         let [ack, subscription, id] =
             ["ack", "subscription", "message-id"].map(|name| header(message, name));
         self.done(&format!(

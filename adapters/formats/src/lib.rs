@@ -43,5 +43,5 @@ pub use options::{
     DateOrder, Decimal, Format, OptionError, Options, Precision, QualityScale, Zone,
 };
 pub use plan::{Plan, Reader};
-pub use time::{format_time, parse_time};
+pub use time::{format_time, parse_message_time, parse_time, parse_time_or_ago};
 pub use write::WriteBody;

@@ -20,9 +20,9 @@ pub struct Backlog {
     pub is_closed: bool,
 }
 
-impl Write for OutputPipe {
+impl Write for &OutputPipe {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file.write(bytes)
+        (&self.file).write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {

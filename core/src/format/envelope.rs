@@ -186,6 +186,9 @@ impl<'b> Envelope<'b> {
     }
 }
 
+/// The name of a dead letter's first header, if that is its consumer's explanation.
+pub(crate) const EXPLANATION_HEADER: &str = "postroad-explanation";
+
 /// The start of encoded [`Attributes`](crate::Attributes). The headers follow it, each a name and a
 /// value, and then any [stamp](super::stamp).
 #[derive(Default, Serialize, Deserialize)]

@@ -21,6 +21,7 @@ mod links;
 #[cfg(feature = "files")]
 mod lqs;
 mod memory;
+mod mending;
 mod mount;
 mod narrate;
 mod queues;

@@ -136,8 +136,8 @@ impl<'a> Node<'a> {
     /// that it was last sent or moved to. The message keeps its id, and what is left of its time. A
     /// quota refuses it, whatever the quota's policy.
     ///
-    /// Returns false if the message is gone, is out with a consumer or a peer, or would go back to
-    /// its own queue and needs [reviving](Self::move_or_revive).
+    /// Returns false if the message is gone, is out with a consumer or a peer, or needs
+    /// [reviving](Self::move_or_revive).
     pub fn move_message(
         &mut self,
         browsed: &Delivery,
@@ -170,12 +170,7 @@ impl<'a> Node<'a> {
         to: Option<&Address>,
         revive: Revive,
     ) -> Result<MoveOutcome, Error> {
-        match self.move_or_revive(browsed, to, revive) {
-            Err(Error::UnknownQueue | Error::WrongQueue | Error::TooLarge) if to.is_none() => {
-                Ok(MoveOutcome::NotFree)
-            }
-            moved => moved,
-        }
+        moving::skip_if_homeless(self.move_or_revive(browsed, to, revive), to.is_none())
     }
 
     /// Whether `to` is a queue of this node that `from` names too, so that moving all of its

@@ -4,7 +4,7 @@
 //! Attributes are stored and forwarded as the first bytes of the body. So the envelope stays small enough
 //! for one frame of a serial line, and a node that has no use for them only has to skip them.
 
-use crate::format::envelope::AttributeTexts;
+use crate::format::envelope::{AttributeTexts, EXPLANATION_HEADER};
 use crate::format::{decode, encode, stamp};
 use crate::{Error, Reason, TransactionStamp};
 
@@ -88,6 +88,8 @@ pub struct Attributes<'b> {
     /// The sender marked the body as bytes, whether or not it reads as text. A notice is never so marked.
     #[doc(hidden)]
     pub is_bytes: bool,
+    /// On a dead letter, why its consumer gave it up, if the consumer said. No sender can set this.
+    pub explanation: &'b str,
     /// Names and values of the sender's choosing.
     pub headers: Headers<'b>,
 }
@@ -99,6 +101,8 @@ impl<'b> Attributes<'b> {
     /// The most that a sender's attributes may encode to. They count toward the size of their
     /// message. The stamp of a transaction takes up to 30 bytes more.
     pub const BYTES_MAX: usize = 16 * 1024;
+    /// The most that is kept of an [`explanation`](Self::explanation), which comes on top of that.
+    pub const EXPLANATION_BYTES_MAX: usize = 1024;
 
     /// The transaction that a received message was sent in, if it was sent in one. Only a node
     /// gives a stamp, so a message that is sent with these attributes does not inherit it.
@@ -107,9 +111,9 @@ impl<'b> Attributes<'b> {
         stamp::decode(self.headers.encoded).filter(|stamp| stamp.messages > 0)
     }
 
-    /// Writes the attributes at the start of `buffer`, and returns that part.
+    /// Writes all the attributes but the explanation at the start of `buffer`, and returns that part.
     pub fn encode<'o>(&self, buffer: &'o mut [u8]) -> Result<&'o [u8], Error> {
-        let Self { label, correlation_id, reply_to, notify, notice, is_bytes, headers } = *self;
+        let Self { label, correlation_id, reply_to, notify, notice, is_bytes, headers, .. } = *self;
         if label.len() > LABEL_BYTES_MAX
             || correlation_id.len() > CORRELATION_BYTES_MAX
             || reply_to.len().max(notify.len()) > ADDRESS_BYTES_MAX
@@ -126,6 +130,9 @@ impl<'b> Attributes<'b> {
         };
         let mut length = encode(&texts, &mut buffer[..room]).ok_or(Error::Attributes)?;
         for header in headers.iter() {
+            if header.0 == EXPLANATION_HEADER {
+                return Err(Error::Attributes);
+            }
             length += encode(&header, &mut buffer[length..room]).ok_or(Error::Attributes)?;
         }
         Ok(&buffer[..length])
@@ -134,7 +141,14 @@ impl<'b> Attributes<'b> {
     /// Reads what [`encode`](Self::encode) wrote. What is malformed or cut short is left out.
     pub fn decode(mut bytes: &'b [u8]) -> Self {
         let Some(texts) = decode::<AttributeTexts>(&mut bytes) else { return Self::default() };
+        let mut after_first_header = bytes;
+        let mut explanation = "";
+        if let Some((EXPLANATION_HEADER, text)) = decode(&mut after_first_header) {
+            explanation = text;
+            bytes = after_first_header;
+        }
         Self {
+            explanation,
             label: texts.label,
             correlation_id: texts.correlation_id,
             reply_to: texts.reply_to,

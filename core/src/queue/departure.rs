@@ -33,13 +33,24 @@ pub(crate) fn depart(
     location: &Location,
     mut outcome: Outcome,
 ) -> Result<(), Error> {
-    let key = location.key();
-    if may_have_requests(queues, key.lane) {
+    if may_have_requests(queues, location.key().lane) {
         let Some(wanted) = honour_requests(queues, store, location, outcome)? else {
             return Ok(());
         };
         outcome = wanted;
     }
+    carry_out(queues, store, location, outcome)
+}
+
+/// Removes a message whose sender's requests have been honoured.
+#[inline(always)]
+pub(super) fn carry_out(
+    queues: &mut Queues,
+    store: &mut Store,
+    location: &Location,
+    outcome: Outcome,
+) -> Result<(), Error> {
+    let key = location.key();
     match outcome {
         Outcome::Received | Outcome::Forwarded => {
             store.remove(&location.footprint, Disposition::Delivered)?;

@@ -102,6 +102,11 @@ impl Lease {
         }
     }
 
+    /// The lease as it would stand if its consumer released the message.
+    pub(super) fn released(&self) -> Self {
+        Self { blame: Blame::Alone, ..*self }
+    }
+
     pub(super) fn key(&self) -> MessageKey {
         self.footprint.key
     }
@@ -234,6 +239,22 @@ impl<'a> Leases<'a> {
             self.used = 0;
             self.deadline = Deadline::NEVER;
         }
+    }
+
+    /// The lease that `receipt` was given for, if `consumer` still holds it outside a transaction.
+    pub(super) fn held_by(&self, consumer: Consumer, receipt: &Receipt) -> Option<&Lease> {
+        let lease = self.of(receipt)?;
+        if lease.consumer == consumer && lease.state == LeaseState::Held {
+            Some(lease)
+        } else {
+            None
+        }
+    }
+
+    /// Gives a lease a new end.
+    pub(super) fn extend(&mut self, slot: usize, until: Deadline) {
+        self.slots[slot].until = until;
+        self.deadline.tighten(until);
     }
 
     /// Makes a lease last as long as a transaction. The consumer has plainly seen the message.

@@ -41,6 +41,7 @@ mod delivery;
 pub(crate) mod departure;
 mod dispatch;
 mod expiry;
+mod explanation;
 pub(crate) mod history;
 mod lease;
 #[cfg(feature = "files")]
@@ -85,6 +86,7 @@ pub use producer::{Producer, Sequence};
 pub use quota::{Overflow, Quota};
 pub(crate) use quota::{QuotaContext, Quotas, Usage};
 pub use reason::Reason;
+pub use receive::GiveUp;
 pub use ring::Unique;
 pub use send::{Notify, SendOptions, Upload};
 pub use settings::QueueOptions;

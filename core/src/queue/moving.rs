@@ -4,7 +4,8 @@ use super::admission::{self, Mode};
 use super::send::Submission;
 use super::transactions::QueueSet;
 use super::{
-    Delivery, Queues, Quota, Reason, Routing, applying, browse, departure, notices, receive,
+    Delivery, Queues, Quota, Reason, Routing, applying, browse, departure, explanation, notices,
+    receive,
 };
 use crate::Error;
 use crate::format::envelope::{Envelope, EnvelopePrefix, Requests};
@@ -12,7 +13,7 @@ use crate::format::message::ENVELOPE_BYTES_MAX;
 use crate::format::store::Disposition;
 use crate::ids::LaneClass;
 use crate::name::Target;
-use crate::store::{Location, OPERATION_BYTES, Store};
+use crate::store::{Location, OPERATION_BYTES, Piece, Store};
 
 /// Which dead letters and copies to deliver after all, of those that are otherwise left where
 /// they are. The default is none.
@@ -65,6 +66,83 @@ fn moved_prefix(queues: &Queues, old: &EnvelopePrefix, is_expired: bool) -> Enve
     EnvelopePrefix { id: old.id, arrived: queues.now, lifetime_ms, extras: Some(extras) }
 }
 
+/// Whether a message's time has run out, whether or not that is why it is a dead letter.
+fn has_expired(queues: &mut Queues, envelope: &Envelope, reason: Option<Reason>) -> bool {
+    envelope.prefix.deadline(&queues.timeline).is_due(queues.now)
+        || reason.is_some_and(Reason::is_expiry) && !may_have_expired_early(queues, envelope)
+}
+
+/// Why a message stays where it is for want of reviving, if it does.
+fn why_it_stays(
+    envelope: &Envelope,
+    reason: Option<Reason>,
+    is_expired: bool,
+    to: Option<Target>,
+    revive: Revive,
+) -> Option<MoveOutcome> {
+    if is_expired && !revive.expired {
+        return Some(MoveOutcome::Expired);
+    }
+    // Another queue cannot have had the message before.
+    let own = envelope.target();
+    if to.is_some_and(|to| to.node != own.node || !to.queue.eq_ignore_ascii_case(own.queue)) {
+        return None;
+    }
+    match reason {
+        Some(Reason::PossiblyUnread) if !revive.possibly_unread => {
+            Some(MoveOutcome::PossiblyUnread)
+        }
+        Some(Reason::Restored) if !revive.restored => Some(MoveOutcome::Restored),
+        _ => None,
+    }
+}
+
+/// Among many messages that each go back to their own queue, one that its queue can never take
+/// stays, as if it were not free, and holds up no others.
+pub(crate) fn skip_if_homeless(
+    outcome: Result<MoveOutcome, Error>,
+    goes_back: bool,
+) -> Result<MoveOutcome, Error> {
+    match outcome {
+        Err(Error::UnknownQueue | Error::WrongQueue | Error::TooLarge) if goes_back => {
+            Ok(MoveOutcome::NotFree)
+        }
+        outcome => outcome,
+    }
+}
+
+/// What [`transfer`] would do if every quota had room.
+pub(crate) fn foresee(
+    queues: &mut Queues,
+    store: &mut Store,
+    browsed: &Delivery,
+    to: Option<Target>,
+    revive: Revive,
+) -> Result<MoveOutcome, Error> {
+    let Some(message) = browse::find_free(queues, store, browsed)? else {
+        return Ok(MoveOutcome::NotFree);
+    };
+    let mut buffer = [0; ENVELOPE_BYTES_MAX];
+    let old = Envelope::decode(store.copy_envelope(&message.location, &mut buffer)?)?;
+    let is_expired = has_expired(queues, &old, browsed.reason());
+    if let Some(stays) = why_it_stays(&old, browsed.reason(), is_expired, to, revive) {
+        return Ok(stays);
+    }
+    let target = to.unwrap_or(old.target());
+    let queue = match queues.catalogue.look_up(target) {
+        // The move would make the outgoing queue.
+        Err(Error::UnknownQueue) if !target.is_local() => return Ok(MoveOutcome::Moved),
+        queue => queue?,
+    };
+    if queue == message.key().lane.queue() {
+        return Err(Error::WrongQueue);
+    }
+    let left_out = explanation::to_leave_out(store, &message.location, old.prefix.extras())?;
+    let bytes = message.location.body_bytes() as usize - left_out.len();
+    admission::check_size(queues, queue, bytes, old.requests())?;
+    Ok(MoveOutcome::Moved)
+}
+
 /// Moves a message to `to`, or to where it was last sent. The message is copied, because its
 /// envelope changes.
 pub(crate) fn transfer(
@@ -84,21 +162,15 @@ pub(crate) fn transfer(
     let mut old = Envelope::decode(store.copy_envelope(&message.location, &mut old_buffer)?)?;
     old.keep_if_leapt(&queues.timeline);
     let Target { node, queue } = to.unwrap_or(old.target());
-    let is_expired = old.prefix.deadline(&queues.timeline).is_due(queues.now)
-        || reason.is_some_and(Reason::is_expiry) && !may_have_expired_early(queues, &old);
-    // To name another queue for a message is to ask for it, so it needs no reviving.
-    if node == old.node && queue.eq_ignore_ascii_case(old.target().queue) {
-        if is_expired && !revive.expired {
-            return Ok(MoveOutcome::Expired);
-        } else if reason == Some(Reason::PossiblyUnread) && !revive.possibly_unread {
-            return Ok(MoveOutcome::PossiblyUnread);
-        } else if reason == Some(Reason::Restored) && !revive.restored {
-            return Ok(MoveOutcome::Restored);
-        }
+    let is_expired = has_expired(queues, &old, reason);
+    if let Some(stays) = why_it_stays(&old, reason, is_expired, to, revive) {
+        return Ok(stays);
     }
 
+    let left_out = explanation::to_leave_out(store, &message.location, old.prefix.extras())?;
     let mut prefix = moved_prefix(queues, &old.prefix, is_expired);
     let mut extras = prefix.extras();
+    extras.attribute_bytes -= left_out.len() as u32;
     if from.is_journal() {
         extras.requests.set(Requests::JOURNAL, false);
     }
@@ -122,12 +194,14 @@ pub(crate) fn transfer(
         context.peer_quota = Quota::default();
     }
     let new = Submission { lane, envelope: &envelope, context: &context, sequence: None };
-    let candidate = new.candidate(message.location.body_bytes() as usize, Mode::Move);
+    let pieces = [0..left_out.start, left_out.end..message.location.body_bytes()]
+        .map(|kept| Piece::Stored(&message.location, kept));
+    let candidate = new.candidate(pieces.iter().map(Piece::bytes).sum(), Mode::Move);
     let plan = admission::admit(queues, store, &candidate)?;
     notices::reserve_compound(store)?;
     store.reserve_removal(&message.location.footprint, 0)?;
     let mut new_buffer = [0; ENVELOPE_BYTES_MAX];
-    let copy = store.append_copy(&new.for_store(queues, &mut new_buffer)?, &message.location)?;
+    let copy = store.append_pieces(&new.for_store(queues, &mut new_buffer)?, &pieces)?;
     departure::remove(queues, store, &message.location.footprint, Disposition::Delivered)?;
     admission::admitted(queues, store, &copy, &plan)?;
     Ok(MoveOutcome::Moved)

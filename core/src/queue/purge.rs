@@ -1,9 +1,10 @@
-//! Emptying and deleting queues.
+//! Emptying and deleting queues, and discarding single messages.
 
 use core::mem;
 
 use super::departure::{self, Outcome};
-use super::{Queues, Reason, Usage, applying};
+use super::receive::Loaded;
+use super::{Delivery, Queues, Reason, Usage, applying, browse};
 use crate::Error;
 use crate::format::store::Disposition;
 use crate::ids::QueueId;
@@ -13,6 +14,31 @@ use crate::store::{OPERATION_BYTES, Store};
 pub(crate) fn purge(queues: &mut Queues, store: &mut Store, queue: QueueId) -> Result<u64, Error> {
     applying::await_queue(queues, queue)?;
     empty(queues, store, queue, false)
+}
+
+/// A browsed message as it is now, if it is still there and nobody has it.
+pub(crate) fn find_discardable(
+    queues: &mut Queues,
+    store: &mut Store,
+    browsed: &Delivery,
+) -> Result<Option<Loaded>, Error> {
+    // Only history's own purge removes history, since that records the gap.
+    if queues.catalogue.holds_history(browsed.location.key().lane) {
+        return Err(Error::WrongQueue);
+    }
+    browse::find_free(queues, store, browsed)
+}
+
+/// Purges one message that was browsed, and says whether it was still there and free.
+pub(crate) fn discard(
+    queues: &mut Queues,
+    store: &mut Store,
+    browsed: &Delivery,
+) -> Result<bool, Error> {
+    let Some(message) = find_discardable(queues, store, browsed)? else { return Ok(false) };
+    let outcome = Outcome::Gone(Disposition::Purged, Reason::Purged);
+    departure::depart(queues, store, &message.location, outcome)?;
+    Ok(true)
 }
 
 /// Removes a queue with its journal and its messages, and returns how many messages there were.

@@ -86,7 +86,10 @@ impl Reason {
 
     /// The reasons that this build knows.
     pub fn all() -> impl Iterator<Item = Self> {
-        (1..).map(Self::from_code).take_while(|it| *it != Self::Refused).chain([Self::Refused])
+        (1..)
+            .map(Self::from_code)
+            .take_while(|reason| *reason != Self::Refused)
+            .chain([Self::Refused])
     }
 
     /// The name by which dead letters are chosen, which [`FromStr`] reads.

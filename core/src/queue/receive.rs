@@ -4,7 +4,7 @@ use super::departure::{self, Outcome};
 use super::lease::{Blame, Demand, Return};
 use super::{
     Attributes, Consumer, Delivery, Lease, Properties, Queues, Reason, Receipt, applying, expiry,
-    redelivery,
+    explanation, redelivery,
 };
 use crate::deadline::Deadline;
 use crate::format::envelope::{Envelope, EnvelopePrefix, Requests};
@@ -42,6 +42,15 @@ pub(crate) struct LeaseRequest {
     pub consumer: Consumer,
     pub lease_ms: Option<u64>,
     pub demand: Demand,
+}
+
+/// How a consumer gives up a message that it cannot handle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GiveUp {
+    /// The delivery has failed. The message is offered again, unless it has reached its queue's limit.
+    Release,
+    /// The message becomes a dead letter at once.
+    Reject,
 }
 
 /// Leases the first message of the highest priority that nobody else has.
@@ -320,6 +329,45 @@ pub(crate) fn reject(
         departure::depart(queues, store, &location, Outcome::Dead(Reason::Rejected))?;
     }
     queues.leases.end(receipt.slot());
+    Ok(())
+}
+
+/// Releases or rejects a message that `consumer` holds. A dead letter keeps the explanation.
+pub(crate) fn give_up(
+    queues: &mut Queues,
+    store: &mut Store,
+    consumer: Consumer,
+    receipt: &Receipt,
+    how: GiveUp,
+    text: &str,
+) -> Result<(), Error> {
+    let lease = queues.leases.held_by(consumer, receipt).ok_or(Error::Gone)?;
+    let is_last_chance = redelivery::is_fatal(queues, &lease.released());
+    let reason = match how {
+        GiveUp::Reject => Reason::Rejected,
+        GiveUp::Release if is_last_chance && !text.is_empty() => Reason::TooManyDeliveries,
+        GiveUp::Release => {
+            put_back(queues, store, consumer, receipt, Return::Released);
+            return Ok(());
+        }
+    };
+    queues.catalogue.ordinary(receipt.queue())?;
+    if let Some(location) = store.find_exact(receipt.key)? {
+        explanation::dead_letter(queues, store, &location, reason, text)?;
+    }
+    queues.leases.end(receipt.slot());
+    Ok(())
+}
+
+/// Has a lease that `consumer` holds end `lease_ms` from now.
+pub(crate) fn extend_lease(
+    queues: &mut Queues,
+    consumer: Consumer,
+    receipt: &Receipt,
+    lease_ms: u64,
+) -> Result<(), Error> {
+    queues.leases.held_by(consumer, receipt).ok_or(Error::Gone)?;
+    queues.leases.extend(receipt.slot(), Deadline::after(queues.now, Some(lease_ms)));
     Ok(())
 }
 

@@ -108,7 +108,7 @@ fn count_all_failures(queues: &mut Queues, store: &mut Store) -> Result<(), Erro
 /// Whether a failed lease was its message's last chance. A consumer that never takes a message by
 /// itself loses the first of those that fail together, at twice the limit.
 #[inline]
-fn is_fatal(queues: &Queues, lease: &Lease) -> bool {
+pub(super) fn is_fatal(queues: &Queues, lease: &Lease) -> bool {
     let Some(attempts) = &queues.optional.attempts else { return false };
     let Some(limit) = deliveries_max(queues, lease.key()) else { return false };
     let strikes = attempts.of(lease.key()).map_or(0, |row| row.strikes).saturating_add(1);

@@ -210,6 +210,7 @@ impl User {
                 self.require(Action::Send("", ANY))?;
                 self.require(Action::Send(ANY, ANY))
             }
+            Command::Discard(MoveRequest { from, .. }) => self.require_receive(node, from),
             Command::Status | Command::LastSent { .. } => Ok(()),
             Command::FlushHistory | Command::MainBucket { .. } => {
                 self.require(Action::WriteHistory)

@@ -33,6 +33,7 @@
 mod authentication;
 mod authorisation;
 mod error;
+mod filter;
 mod moving;
 mod output;
 pub mod queues;

@@ -5,7 +5,7 @@ use postroad_protocol::text::encode_cursor;
 use postroad_protocol::{QueueInfo, QueueKind, QueueSettings};
 
 use crate::error::is_remote;
-pub use crate::moving::move_messages;
+pub use crate::moving::{discard, move_messages};
 use crate::{RequestError, resolve};
 
 /// Does one step of an operation on the queue at `address`, and explains any error.

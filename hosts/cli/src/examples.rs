@@ -59,11 +59,15 @@ const EXAMPLES: &[(&str, &[Example])] = &[
         ("Take all that is there now, with each message's properties",
          "postroad receive orders --all --json"),
         ("Take the answer to one request", "postroad receive replies --correlation-id order-1041"),
+        ("Make a dead letter of one message, and say why",
+         "postroad receive orders --id 3f9c0a1be2d47c55-12 --reject 'no such customer'"),
     ]),
     ("browse", &[
         ("See the dead letters, and why each failed", "postroad browse 'system$;deadletter'"),
         ("See the first ten messages that wait here for another node",
          "postroad browse HQ.HUB/orders --count 10"),
+        ("Find the last hour's dead letters from one station that mention a valve",
+         "postroad browse 'system$;deadletter' --sender FIELD.WELL7 --since -1h --contains valve"),
     ]),
     ("move", &[
         ("Move 100 messages to another queue", "postroad move orders orders-held --count 100"),
@@ -74,6 +78,13 @@ const EXAMPLES: &[(&str, &[Example])] = &[
         ("Send the dead letters again, once the cause is fixed", "postroad resend"),
         ("Send those that expired too", "postroad resend --expired"),
         ("Replay a queue's journal", "postroad resend 'orders;journal'"),
+        ("See how many of one queue's dead letters would go", "postroad resend --to orders --dry-run"),
+    ]),
+    ("discard", &[
+        ("Throw away the dead letters that came over a week ago",
+         "postroad discard 'system$;deadletter' --until -7d"),
+        ("Withdraw a command that still waits here",
+         "postroad discard FIELD.WELL7/commands --id 3f9c0a1be2d47c55-12"),
     ]),
     ("history import", &[
         ("See how a file would be read", "postroad history import readings.csv --dry-run"),

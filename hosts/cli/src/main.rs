@@ -1,8 +1,10 @@
 //! The `postroad` command.
 
 mod backup;
+mod confirm;
 mod demo;
 mod directory;
+mod discard;
 mod examples;
 mod flags;
 mod health;
@@ -62,6 +64,8 @@ enum Command {
     Move(moving::Move),
     /// Send dead letters again, each to where it was sent
     Resend(moving::Resend),
+    /// Throw away the messages of a queue that pass a filter
+    Discard(discard::Arguments),
     /// Import and export measurements, and manage their forwarding
     History(history::Arguments),
     /// List, pair, revoke, pause, limit, replay to, purge and remove peers
@@ -221,6 +225,7 @@ async fn main() -> ExitCode {
         Command::Browse(arguments) => receive::browse(arguments).await,
         Command::Move(arguments) => moving::run(arguments).await,
         Command::Resend(arguments) => moving::resend(arguments).await,
+        Command::Discard(arguments) => discard::run(arguments).await,
         Command::History(arguments) => history::run(arguments).await,
         Command::Peer(arguments) => peer::run(arguments).await,
         Command::Directory(arguments) => directory::run(arguments).await,

@@ -74,7 +74,7 @@ enum Action {
     Replay {
         name: NodeName,
         /// From when: a time such as 2024-05-31T12:00:00Z, or how long ago, such as 2h
-        #[arg(long, value_name = "TIME", value_parser = replay::since)]
+        #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = replay::since)]
         since: SystemTime,
     },
     /// Clear the counts of the messages that a restore has lost, to and from a peer

@@ -7,7 +7,7 @@ use postroad_protocol::QueueSetting;
 use serde_json::json;
 
 use crate::flags::QueueFlags;
-use crate::{Common, address, directory, quota, show};
+use crate::{Common, address, confirm, directory, quota, show};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -28,9 +28,9 @@ enum Action {
     /// Change a queue's properties, or the quota of NAME;journal or NODE/QUEUE
     Set(Settings),
     /// Remove a queue's messages; for NODE/QUEUE, those that wait here
-    Purge(Name),
+    Purge(Removal),
     /// Remove a queue, its journal and its messages
-    Delete(Name),
+    Delete(Removal),
 }
 
 #[derive(Args)]
@@ -38,6 +38,16 @@ struct Name {
     /// The queue
     #[arg(value_parser = address)]
     name: String,
+}
+
+#[derive(Args)]
+struct Removal {
+    /// The queue
+    #[arg(value_parser = address)]
+    name: String,
+    /// On a terminal, do not ask first
+    #[arg(long, short)]
+    yes: bool,
 }
 
 #[derive(Args)]
@@ -96,20 +106,32 @@ pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
             let queue = client.queue(&name).await?;
             (json!(queue), describe(&queue))
         }
-        Action::Purge(Name { name }) => {
+        Action::Purge(Removal { name, yes }) => {
+            if !yes && confirm::is_interactive() {
+                let held = client.queue(&name).await?.messages;
+                if held > 0 {
+                    confirm::ask(&format!("Purge {} from {name}?", show::messages(held)))?;
+                }
+            }
             let removed = client.purge_queue(&name).await?;
             (
                 json!({ "name": name, "removed": removed }),
                 format!("purged {} from {name}", show::messages(removed)),
             )
         }
-        Action::Delete(Name { name }) => {
+        Action::Delete(Removal { name, yes }) => {
             let copies = client
                 .queue(&format!("{name};journal"))
                 .await
                 .map_or(0, |journal_info| journal_info.messages);
             let journal =
                 if copies > 0 { format!(", and its journal of {copies}") } else { String::new() };
+            if !yes && confirm::is_interactive() {
+                let held = client.queue(&name).await?.messages;
+                if held + copies > 0 {
+                    confirm::ask(&format!("Delete {name} and {}{journal}?", show::messages(held)))?;
+                }
+            }
             let removed = client.delete_queue(&name).await?;
             (
                 json!({ "name": name, "removed": removed }),

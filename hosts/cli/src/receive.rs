@@ -3,6 +3,7 @@
 mod pipe;
 
 use std::io::{self, BufWriter, Write};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -12,7 +13,7 @@ use postroad_core::units::parse_duration;
 use postroad_desktop::json as in_json;
 use postroad_std::OutputPipe;
 
-use crate::message::Selection;
+use crate::message::FilterFlags;
 use crate::{Common, Exit, address, show};
 
 /// How many messages are asked for at a time.
@@ -38,11 +39,17 @@ pub struct Arguments {
     /// Leave the messages in the queue
     #[arg(long)]
     peek: bool,
+    /// Make dead letters of the messages instead of removing them, and say why
+    #[arg(long, value_name = "EXPLANATION", conflicts_with = "peek")]
+    reject: Option<String>,
+    /// How long the messages stay leased if this command hangs; a pipe's slow reader extends it
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
+    lease: Duration,
     /// Print bodies with no newline after them
     #[arg(long, conflicts_with = "json")]
     raw: bool,
     #[command(flatten)]
-    selection: Selection,
+    filter: FilterFlags,
     #[command(flatten)]
     common: Common,
 }
@@ -56,26 +63,21 @@ pub struct Browse {
     #[arg(long, value_name = "N")]
     count: Option<u64>,
     #[command(flatten)]
-    selection: Selection,
+    filter: FilterFlags,
     #[command(flatten)]
     common: Common,
 }
 
-fn options_for(selection: &Selection) -> ReceiveOptions {
-    let mut options = ReceiveOptions::default();
-    options.id = selection.id;
-    options.correlation_id = selection.correlation_id.clone();
-    options
-}
-
 pub async fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { queue, all, raw, peek, selection, .. } = &arguments;
+    let Arguments { queue, all, raw, peek, reject, .. } = &arguments;
     let mut client = arguments.common.connect().await?;
-    let mut options = options_for(selection);
+    let mut options = ReceiveOptions::default();
+    options.filter = arguments.filter.0.clone();
+    options.lease = arguments.lease;
     options.wait = if *all {
         Some(Duration::ZERO)
     } else {
-        arguments.timeout.or(selection.id.map(|_| Duration::ZERO))
+        arguments.timeout.or(options.filter.id.map(|_| Duration::ZERO))
     };
     // At least one is asked for, so that a queue which cannot be read gives its error.
     let mut wanted =
@@ -86,7 +88,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let mut cursor = Cursor::default();
     let format = Format { raw: *raw, json: arguments.common.json };
     // The first `acknowledged` of `messages` have been removed already.
-    let mut pipe = if *peek { None } else { OutputPipe::open() };
+    let pipe = if *peek || reject.is_some() { None } else { OutputPipe::open().map(Arc::new) };
     let mut acknowledged = 0;
     while received < wanted {
         options.count = BATCH.min(wanted - received) as usize;
@@ -102,7 +104,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         if messages.is_empty() && *all {
             break;
         } else if messages.is_empty() {
-            return Err(Exit::TimedOut(match selection.id {
+            return Err(Exit::TimedOut(match options.filter.id {
                 Some(id) => format!(
                     "{queue} has no message {id} that is free; `postroad browse` shows what it has"
                 ),
@@ -110,9 +112,10 @@ pub async fn run(arguments: Arguments) -> Result<()> {
             })
             .into());
         }
-        let (taken, error) = match &mut pipe {
+        let (taken, error) = match &pipe {
             Some(pipe) => {
-                let progress = pipe::write(pipe, &mut client, &messages, format, received).await?;
+                let leases = pipe::Leases::new(&mut client, &messages, options.lease);
+                let progress = pipe::write(pipe, leases, format, received).await?;
                 acknowledged = progress.acknowledged;
                 (progress.taken, progress.error)
             }
@@ -137,6 +140,10 @@ pub async fn run(arguments: Arguments) -> Result<()> {
                 ));
             }
         }
+        if let Some(explanation) = reject {
+            client.reject(&messages, explanation).await.context(UNSURE)?;
+            acknowledged = messages.len();
+        }
         received += messages.len() as u64;
         if *all && received == wanted && messages.last().is_some_and(Message::may_be_repeat) {
             // Damage can bring back messages that the queue's count does not include.
@@ -144,6 +151,15 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         }
     }
     if *peek { Ok(()) } else { client.acknowledge(&messages[acknowledged..]).await.context(UNSURE) }
+}
+
+/// Where a dead letter was going, and why it was not delivered.
+fn fate(message: &Message) -> Option<String> {
+    let fate = format!("for {}: {}", message.destination(), message.reason()?);
+    match message.explanation() {
+        Some(explanation) => Some(format!("{fate}: {explanation}")),
+        None => Some(fate),
+    }
 }
 
 /// How `receive` prints a message.
@@ -158,21 +174,18 @@ impl Format {
         if self.json {
             return writeln!(out, "{}", in_json::message(message));
         }
-        if let Some(reason) = message.reason() {
-            eprintln!(
-                "dead letter {} for {}: {reason}",
-                message.id(),
-                show::plain(&message.destination())
-            );
+        if let Some(fate) = fate(message) {
+            eprintln!("dead letter {} {}", message.id(), show::plain(&fate));
         }
         out.write_all(message.body())?;
         if self.raw { Ok(()) } else { out.write_all(b"\n") }
     }
 }
 
-pub async fn browse(Browse { queue, count, selection, common }: Browse) -> Result<()> {
+pub async fn browse(Browse { queue, count, filter, common }: Browse) -> Result<()> {
     let mut client = common.connect().await?;
-    let mut options = options_for(&selection);
+    let mut options = ReceiveOptions::default();
+    options.filter = filter.0;
     let mut cursor = Cursor::default();
     let mut left = count.unwrap_or(u64::MAX);
     let mut out = BufWriter::new(io::stdout());
@@ -223,8 +236,8 @@ fn line(message: &Message, json: bool) -> String {
     if let Some(stamp) = message.transaction() {
         contents = format!("{contents} ({})", place_in_transaction(stamp));
     }
-    if let Some(reason) = message.reason() {
-        contents = format!("{contents} (for {}: {reason})", message.destination());
+    if let Some(fate) = fate(message) {
+        contents = format!("{contents} ({fate})");
     }
     columns([
         message.id().to_string(),

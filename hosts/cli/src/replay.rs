@@ -6,7 +6,7 @@ use anyhow::Result;
 use postroad_client::Client;
 use postroad_core::NodeName;
 use postroad_core::units::parse_duration;
-use postroad_formats::{Options, parse_time};
+use postroad_formats::{Options, parse_time_or_ago};
 use serde_json::{Value, json};
 
 use crate::{Common, show};
@@ -17,7 +17,7 @@ pub fn since(text: &str) -> Result<SystemTime, &'static str> {
     if let Some(ago) = parse_duration(text).ok().filter(|_| has_unit) {
         return Ok(SystemTime::now().checked_sub(ago).unwrap_or(UNIX_EPOCH));
     }
-    let nanoseconds = parse_time(text, &Options::default())
+    let nanoseconds = parse_time_or_ago(text, &Options::default())
         .or(Err("write a time such as 2024-05-31T12:00:00Z, or how long ago, such as 2h"))?;
     let time = UNIX_EPOCH + Duration::from_nanos(nanoseconds.try_into().unwrap_or(0));
     if time > SystemTime::now() {

@@ -81,9 +81,7 @@ impl Sink<'_> {
 
 pub async fn warn_if_unknown(client: &mut Client, address: &str) -> Result<()> {
     if !client.knows_way_to(address).await? {
-        eprintln!(
-            "warning: the node has no peer or route for {address}, or none through a known peer; messages will wait until one connects. Check the names."
-        );
+        eprintln!("warning: {}", postroad_protocol::text::unknown_way_warning(address));
     }
     Ok(())
 }

@@ -26,6 +26,7 @@ mod directory;
 mod error;
 mod history;
 mod manage;
+mod mend;
 mod message;
 mod outcome;
 #[doc(hidden)]
@@ -40,7 +41,7 @@ pub use access::Joined;
 pub use directory::Found;
 pub use error::Error;
 pub use history::{Export, Page};
-pub use manage::MoveOptions;
+pub use mend::{DiscardOptions, MoveOptions};
 pub use message::Message;
 pub use postroad_core::history::{Sample, Value};
 pub use postroad_core::{
@@ -50,12 +51,12 @@ pub use postroad_core::{
 #[doc(hidden)]
 pub use postroad_protocol::wire;
 pub use postroad_protocol::{
-    Ability, BridgeDirection, BridgeInfo, DATABASE_FILE, DirectoryInfo, DirectoryRole, ErrorKind,
-    Exported, ForwardInfo, ForwardState, ForwardStorage, Gap, HistoryQuery, KeyInfo, Keys,
-    LossInfo, Moved, NodeStatus, ObjectInfo, ObjectKind, ObjectQuery, ObjectSettings,
-    PartitionInfo, PeerAddress, PeerCaution, PeerConcern, PeerInfo, PeerState, PointInfo, Problem,
-    ProblemKind, QueueInfo, QueueKind, QueueSettings, QuotaSettings, Replayed, SendOptions, Sent,
-    Verdict, WritesInfo,
+    Ability, BridgeDirection, BridgeInfo, DATABASE_FILE, DirectoryInfo, DirectoryRole, Discarded,
+    ErrorKind, Exported, ForwardInfo, ForwardState, ForwardStorage, Gap, HistoryQuery, KeyInfo,
+    Keys, LossInfo, MessageFilter, Moved, NodeStatus, ObjectInfo, ObjectKind, ObjectQuery,
+    ObjectSettings, PartitionInfo, PeerAddress, PeerCaution, PeerConcern, PeerInfo, PeerState,
+    PointInfo, Problem, ProblemKind, QueueInfo, QueueKind, QueueSettings, QuotaSettings, Replayed,
+    SendOptions, Sent, Verdict, WritesInfo,
 };
 pub use receive::ReceiveOptions;
 pub use record::Recorder;

@@ -1,34 +1,13 @@
-//! Managing queues and peers, and moving messages.
+//! Managing queues and peers.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use postroad_protocol::{Command, MoveRequest, Replayed};
+use postroad_protocol::{Command, Replayed};
 use serde::de::DeserializeOwned;
 
 use crate::connection::{Call, garbled};
-use crate::wire::{Request, Selector};
-use crate::{
-    Client, Cursor, Error, MessageId, Moved, NodeStatus, QueueInfo, QueueSettings, QuotaSettings,
-    Reason,
-};
-
-/// Which messages to move. The default is all that are there now.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct MoveOptions {
-    /// No more than this many.
-    pub count: Option<u64>,
-    /// Only the message with this id.
-    pub id: Option<MessageId>,
-    /// Only messages with this correlation id.
-    pub correlation_id: Option<String>,
-    /// Only dead letters with this reason. They are sent again even if they would otherwise stay.
-    pub reason: Option<Reason>,
-    /// Also send again the messages whose time has run out, which then no longer expire.
-    pub expired: bool,
-    /// Only the dead letters that there were when [`QueueInfo::end`] was this.
-    pub before: Option<String>,
-}
+use crate::wire::Request;
+use crate::{Client, Error, NodeStatus, QueueInfo, QueueSettings, QuotaSettings};
 
 impl Client {
     /// Creates a queue on the node.
@@ -71,38 +50,6 @@ impl Client {
     /// Removes a queue, its journal and its messages, and says how many there were.
     pub async fn delete_queue(&mut self, queue: &str) -> Result<u64, Error> {
         self.command(Command::Delete { queue: queue.to_owned() }, false).await
-    }
-
-    /// Moves messages to the tail of another queue, or with `None` sends each again to where it was
-    /// last sent or moved. Each moves atomically, and keeps its id and what is left of its time. An
-    /// error says how many moved.
-    pub async fn move_messages(
-        &mut self,
-        from: &str,
-        to: Option<&str>,
-        options: &MoveOptions,
-    ) -> Result<Moved, Error> {
-        let selector = Selector { id: options.id, correlation_id: options.correlation_id.clone() };
-        let wanted = if options.id.is_some() { 1 } else { options.count.unwrap_or(u64::MAX) };
-        let mut request = MoveRequest {
-            from: from.to_owned(),
-            to: to.map(str::to_owned),
-            selector,
-            cursor: Cursor::default(),
-            // Messages that come back meanwhile must not go round again.
-            examine: self.queue(from).await?.messages,
-            count: wanted,
-            expired: options.expired,
-            reason: options.reason,
-            before: options.before.clone(),
-        };
-        let mut total = Moved::default();
-        loop {
-            let step = self.command(Command::Move(request.clone()), false).await;
-            if request.advance(step.map_err(Error::into_refusal), &mut total)?.is_break() {
-                return Ok(total);
-            }
-        }
     }
 
     /// Holds messages back from a peer, across restarts, or lets them go again.

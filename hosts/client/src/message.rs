@@ -119,4 +119,9 @@ impl Message {
     pub fn reason(&self) -> Option<&str> {
         self.header().reason
     }
+
+    /// Why a consumer gave the message up, if it is a dead letter and the consumer said.
+    pub fn explanation(&self) -> Option<&str> {
+        Some(self.attributes().explanation).filter(|text| !text.is_empty())
+    }
 }

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use postroad_core::Receipt;
+use postroad_core::{Attributes, Receipt};
 use postroad_protocol::milliseconds;
 use tokio::time::Instant;
 
 use crate::connection::{Backoff, Call, Connection, garbled, interpret};
 use crate::wire::{self, ReceiveMode, Request, Response, Selector};
-use crate::{Client, Cursor, Error, ErrorKind, Message, MessageId};
+use crate::{Client, Cursor, Error, ErrorKind, Message, MessageFilter, MessageId};
 
 /// The most receipts in one request, which fit well within a frame.
 pub(crate) const RECEIPTS_MAX: usize = 16_384;
@@ -29,6 +29,8 @@ pub struct ReceiveOptions {
     pub id: Option<MessageId>,
     /// Only messages with this correlation id. The node reads through the queue to find them.
     pub correlation_id: Option<String>,
+    /// Only messages that pass this. The two fields above take the place of its own, if they are set.
+    pub filter: MessageFilter,
 }
 
 impl Default for ReceiveOptions {
@@ -39,27 +41,47 @@ impl Default for ReceiveOptions {
             lease: Duration::from_secs(300),
             id: None,
             correlation_id: None,
+            filter: MessageFilter::default(),
         }
     }
 }
 
+/// A request for messages, as it travels.
+pub(crate) struct ReceiveFrame {
+    bytes: BytesMut,
+    /// How long the node may take over it, or `None` if there is no telling.
+    wait: Option<Duration>,
+}
+
 impl ReceiveOptions {
-    pub(crate) fn request<'q>(
+    pub(crate) fn request(
         &self,
-        queue: &'q str,
-        wait: Option<Duration>,
+        queue: &str,
+        mut wait: Option<Duration>,
         show: Option<(&Cursor, bool)>,
-    ) -> Request<'q> {
-        Request::Receive {
-            queue,
-            count: self.count.try_into().unwrap_or(u32::MAX),
-            wait_ms: wait.map(milliseconds),
-            selector: Selector { id: self.id, correlation_id: self.correlation_id.clone() },
-            mode: match show {
-                Some((cursor, all)) => ReceiveMode::Browse { cursor: Box::new(*cursor), all },
-                None => ReceiveMode::Lease { lease_ms: milliseconds(self.lease) },
-            },
+    ) -> Result<ReceiveFrame, Error> {
+        let count = self.count.try_into().unwrap_or(u32::MAX);
+        let wait_ms = wait.map(milliseconds);
+        let mode = match show {
+            Some((cursor, all)) => ReceiveMode::Browse { cursor: Box::new(*cursor), all },
+            None => ReceiveMode::Lease { lease_ms: milliseconds(self.lease) },
+        };
+        let selector = Selector { id: self.id, correlation_id: self.correlation_id.clone() };
+        let filter = self.filter.clone().with_selector(selector);
+        let mut rest = filter.clone();
+        let selector = rest.take_selector();
+        let mut bytes = BytesMut::new();
+        // A node of the first release knows only a selector, and refuses a `Find`.
+        if rest.is_empty() {
+            wire::put(&mut bytes, &Request::Receive { queue, count, wait_ms, selector, mode }, &[]);
+        } else {
+            let json = serde_json::to_vec(&filter)
+                .map_err(|error| Error::new(ErrorKind::Invalid, format!("the filter: {error}")))?;
+            wire::put(&mut bytes, &Request::Find { queue, count, wait_ms, mode }, &json);
+            // The node may read a backlog of any length before it finds a message.
+            wait = None;
         }
+        Ok(ReceiveFrame { bytes, wait })
     }
 }
 
@@ -135,8 +157,8 @@ impl Client {
             let mut connection = self.take_connection(&mut backoff).await?;
             let asked = Instant::now();
             let wait = options.wait.map(|wait| wait.saturating_sub(start.elapsed()));
-            let request = options.request(queue, wait, show);
-            match batch(&mut connection, done, &request, wait).await {
+            let request = options.request(queue, wait, show)?;
+            match batch(&mut connection, done, &request).await {
                 Err(error) if error.kind() == ErrorKind::Unavailable => {
                     // A connection that served a long wait was not part of the last outage.
                     if asked.elapsed() > Duration::from_secs(1) {
@@ -163,6 +185,29 @@ impl Client {
         self.answer(messages, Request::Release).await
     }
 
+    /// Like [`release`](Self::release). A message that has now failed as often as its queue allows
+    /// becomes a dead letter with the first 1,024 bytes of this [explanation](Message::explanation).
+    pub async fn release_with(
+        &mut self,
+        messages: &[Message],
+        explanation: &str,
+    ) -> Result<(), Error> {
+        self.answer(messages, give_up(false, explanation)).await
+    }
+
+    /// Makes dead letters of messages, with the first 1,024 bytes of this
+    /// [explanation](Message::explanation). If a lease has ended the call is
+    /// [`ErrorKind::NotFound`], and that message may be delivered again.
+    pub async fn reject(&mut self, messages: &[Message], explanation: &str) -> Result<(), Error> {
+        self.answer(messages, give_up(true, explanation)).await
+    }
+
+    /// Has the leases of messages end this long from now. If a lease has ended the call is
+    /// [`ErrorKind::NotFound`], and another consumer may have that message.
+    pub async fn extend(&mut self, messages: &[Message], lease: Duration) -> Result<(), Error> {
+        self.answer(messages, Request::Extend { lease_ms: milliseconds(lease) }).await
+    }
+
     /// Puts back messages that nobody has read, as if they had never been received.
     #[doc(hidden)]
     pub async fn return_unread(&mut self, messages: &[Message]) -> Result<(), Error> {
@@ -178,12 +223,16 @@ impl Client {
     }
 }
 
+fn give_up(is_rejected: bool, explanation: &str) -> Request<'_> {
+    let kept_bytes = explanation.floor_char_boundary(Attributes::EXPLANATION_BYTES_MAX);
+    Request::GiveUp { is_rejected, explanation: &explanation[..kept_bytes] }
+}
+
 /// Returns the messages, and the tail of the `Done` that follows them.
 pub(crate) async fn batch(
     connection: &mut Connection,
     done: &[Message],
-    request: &Request<'_>,
-    wait: Option<Duration>,
+    request: &ReceiveFrame,
 ) -> Result<(Vec<Message>, Bytes), Error> {
     let mut frame = BytesMut::new();
     let mut messages = Vec::new();
@@ -191,7 +240,7 @@ pub(crate) async fn batch(
         wire::begin(&mut frame, &Request::Acknowledge, done.len() * Receipt::BYTES);
         done.iter().for_each(|message| frame.extend_from_slice(message.receipt()));
     }
-    wire::put(&mut frame, request, &[]);
+    frame.extend_from_slice(&request.bytes);
     connection.write(&frame).await?;
     if !done.is_empty() {
         // If that is refused, the answer to the rest is still to come and the connection is out of step.
@@ -200,7 +249,7 @@ pub(crate) async fn batch(
         connection.is_out_of_step = false;
     }
     loop {
-        match Message::new(connection.read(wait).await?) {
+        match Message::new(connection.read(request.wait).await?) {
             Ok(message) => messages.push(message),
             Err(payload) => {
                 let (Response::Done, tail) = interpret(&payload)? else { return Err(garbled()) };

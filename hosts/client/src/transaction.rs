@@ -149,10 +149,10 @@ impl Transaction<'_> {
         queue: &str,
         options: &ReceiveOptions,
     ) -> Result<Vec<Message>, Error> {
-        let request = options.request(queue, options.wait, None);
+        let request = options.request(queue, options.wait, None)?;
         self.exchange(async |connection, requests| {
             connection.write(requests).await?;
-            Ok(batch(connection, &[], &request, options.wait).await?.0)
+            Ok(batch(connection, &[], &request).await?.0)
         })
         .await
     }

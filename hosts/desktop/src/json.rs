@@ -80,6 +80,9 @@ pub(crate) struct Contents<'m> {
     reply_to: Option<&'m str>,
     /// If the message is a notice, what it says.
     notice: Option<String>,
+    /// If the message is a dead letter, why its consumer gave it up, if the consumer said.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    explanation: Option<&'m str>,
     /// The transaction that the message was sent in, if it was sent in one.
     #[serde(skip_serializing_if = "Option::is_none")]
     transaction: Option<TransactionJson>,
@@ -141,6 +144,7 @@ impl<'m> Contents<'m> {
             correlation_id: unless_empty(attributes.correlation_id),
             reply_to: unless_empty(attributes.reply_to),
             notice: attributes.notice.map(|notice| notice.to_string()),
+            explanation: unless_empty(attributes.explanation),
             transaction: attributes.transaction().map(TransactionJson::from),
             headers,
             body: None,

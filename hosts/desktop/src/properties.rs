@@ -32,6 +32,8 @@ pub(crate) fn describe(
         ("express", if header.express { "true" } else { "" }),
         ("notice", &attributes.notice.map(|notice| notice.to_string()).unwrap_or_default()),
         ("reason", header.reason.unwrap_or_default()),
+        ("explanation", attributes.explanation),
+        ("original-destination", &header.reason.map(|_| header.destination()).unwrap_or_default()),
     ];
     for (name, value) in properties {
         if !value.is_empty() {

@@ -6,8 +6,9 @@ use postroad_core::{Cursor, Reason};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::filter::reason_keyword;
 use crate::wire::Selector;
-use crate::{ErrorKind, QueueSettings, QuotaSettings, Refusal};
+use crate::{ErrorKind, MessageFilter, QueueSettings, QuotaSettings, Refusal};
 
 /// A request to manage a node. It travels as JSON, and so does its reply.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -37,6 +38,8 @@ pub enum Command {
     },
     /// Moves some messages. The reply is a [`MoveProgress`].
     Move(MoveRequest),
+    /// Discards some messages, as if it moved them to nowhere. The reply is a [`MoveProgress`].
+    Discard(MoveRequest),
     /// Holds messages back from a peer, or lets them go again.
     PausePeer { peer: String, paused: bool },
     /// Changes the quota on what waits for a peer.
@@ -128,9 +131,40 @@ pub struct MoveRequest {
     /// A queue's [`end`](crate::QueueInfo::end). Messages beyond it came too late to be meant.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub before: Option<String>,
+    /// The conditions that `selector` and `reason` cannot hold.
+    #[serde(default, skip_serializing_if = "MessageFilter::is_empty")]
+    pub filter: MessageFilter,
+    /// Whether to count the messages, and leave them where they are.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dry_run: bool,
 }
 
 impl MoveRequest {
+    /// A request to send messages again, which has yet to be told how many to `examine`. A node of
+    /// the first release takes it if it knows each condition of the filter, and otherwise refuses it.
+    pub fn new(from: &str, mut filter: MessageFilter, count: Option<u64>) -> Self {
+        Self {
+            from: from.to_owned(),
+            to: None,
+            count: if filter.id.is_some() { 1 } else { count.unwrap_or(u64::MAX) },
+            selector: filter.take_selector(),
+            reason: filter.reason.take(),
+            filter,
+            cursor: Cursor::default(),
+            examine: 0,
+            expired: false,
+            before: None,
+            dry_run: false,
+        }
+    }
+
+    /// All the conditions of the request.
+    pub fn whole_filter(&self) -> MessageFilter {
+        let mut filter = self.filter.clone().with_selector(self.selector.clone());
+        filter.reason = self.reason.or(filter.reason);
+        filter
+    }
+
     /// Adds the outcome of this request to `total`, and makes the request one for the rest of the
     /// move. Breaks if nothing is left. A refusal says how many messages had moved.
     pub fn advance(
@@ -150,21 +184,6 @@ impl MoveRequest {
             return Ok(ControlFlow::Break(()));
         }
         Ok(ControlFlow::Continue(()))
-    }
-}
-
-mod reason_keyword {
-    use postroad_core::Reason;
-    use serde::de::Error;
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-    pub fn serialize<S: Serializer>(reason: &Option<Reason>, out: S) -> Result<S::Ok, S::Error> {
-        reason.map(|reason| reason.keyword()).serialize(out)
-    }
-
-    pub fn deserialize<'d, D: Deserializer<'d>>(input: D) -> Result<Option<Reason>, D::Error> {
-        let keyword = Option::<String>::deserialize(input)?;
-        keyword.map(|keyword| keyword.parse().map_err(D::Error::custom)).transpose()
     }
 }
 
@@ -204,6 +223,22 @@ impl std::ops::AddAssign for Moved {
         self.expired += more.expired;
         self.possibly_unread += more.possibly_unread;
         self.restored += more.restored;
+    }
+}
+
+/// What a discard did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Discarded {
+    /// How many messages were discarded.
+    pub discarded: u64,
+    /// How many stayed, because a consumer or a peer had them.
+    pub skipped: u64,
+}
+
+impl From<Moved> for Discarded {
+    fn from(counts: Moved) -> Self {
+        Self { discarded: counts.moved, skipped: counts.skipped }
     }
 }
 

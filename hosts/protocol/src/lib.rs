@@ -9,6 +9,7 @@ pub mod backup;
 mod command;
 mod directory;
 mod error;
+mod filter;
 mod history;
 mod keys;
 mod keyword;
@@ -22,12 +23,13 @@ mod syntax;
 pub mod text;
 pub mod wire;
 
-pub use command::{Command, MoveProgress, MoveRequest, Moved};
+pub use command::{Command, Discarded, MoveProgress, MoveRequest, Moved};
 pub use directory::{
     DirectoryInfo, DirectoryRequest, DirectoryRole, ObjectInfo, ObjectKind, ObjectPage,
     ObjectQuery, ObjectSettings, PartitionInfo,
 };
 pub use error::{ErrorKind, Refusal};
+pub use filter::{FilterOption, MessageFilter, ReadTime};
 pub use history::{
     DATABASE_FILE, Exported, FoundPoints, Gap, HistoryQuery, HistoryRequest, PageHead, PageItem,
     PointInfo, PointName,

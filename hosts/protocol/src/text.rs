@@ -104,6 +104,14 @@ impl TokenEncoding for Invitation {
     }
 }
 
+/// What a sender is told of an address that its node has no route to.
+pub fn unknown_way_warning(address: &str) -> String {
+    format!(
+        "the node has no peer or route for {address}, or none through a known peer; messages will \
+         wait until one connects. Check the names."
+    )
+}
+
 /// Bytes as text that needs no escaping.
 pub fn encode_bytes(bytes: &[u8]) -> String {
     Base64UrlUnpadded::encode_string(bytes)

@@ -40,7 +40,8 @@ pub const HISTORY: &str = "system$;history";
 pub const SAMPLE_LIMITS: &str = "a point's name is 1 to 1,024 bytes, and a text at most 65,535";
 /// What a client is told of attributes that are out of bounds.
 pub const ATTRIBUTE_LIMITS: &str = "a label is at most 250 bytes, a correlation id 255, and all of them with the headers 16 KiB; \
-     a reply queue is an address, and notices need a queue that is given by name";
+     a reply queue is an address, notices need a queue that is given by name, and \
+     no header is named postroad-explanation";
 
 /// A random number that makes a proof of ownership good for one connection only.
 pub type Nonce = [u8; 32];
@@ -127,6 +128,14 @@ pub enum Request<'a> {
     ReturnUnread,
     /// Runs the [`ChangesRequest`](crate::backup::ChangesRequest) in the tail.
     BackupChanges,
+    /// Like `Receive`, for the messages that pass the [`MessageFilter`](crate::MessageFilter) in the
+    /// tail, which is JSON.
+    Find { queue: &'a str, count: u32, wait_ms: Option<u64>, mode: ReceiveMode },
+    /// Releases or rejects the connection's messages whose receipts are the tail. Those that become
+    /// dead letters keep the explanation.
+    GiveUp { is_rejected: bool, explanation: &'a str },
+    /// Has the connection's leases, whose receipts are the tail, end this long from now.
+    Extend { lease_ms: u64 },
 }
 
 /// A frame from a node.

@@ -27,7 +27,8 @@ def test_every_operation_answers_as_the_openapi_document_says(node):
     times = "&from=2024-01-01T00:00:00Z&to=2024-01-01T01:00:00+01:00"
     queries = {"chart": "source=HQ.HUB&point=m+v", "requestHistory": "source=A.B" + times}
     queries |= dict.fromkeys(["queryGet", "queryPost"], "q=CREATE+DATABASE+x")
-    bodies = dict.fromkeys(["acknowledge", "release"], b'{"receipts": []}')
+    queries |= dict.fromkeys(["discard", "discardRemote"], "contains=hello")
+    bodies = dict.fromkeys(["acknowledge", "release", "reject", "extend"], b'{"receipts": []}')
     bodies |= dict.fromkeys(["write", "writeV2"], b"m v=2")
     operations = [
         (path, method.upper(), operation)

@@ -8,6 +8,7 @@ mod epoch;
 mod fold;
 mod local;
 mod order;
+mod relative;
 mod stamp;
 mod zone;
 
@@ -17,6 +18,7 @@ pub use epoch::{Epoch, Epochs};
 use jiff::Timestamp;
 use local::LocalTimes;
 use order::DateOrders;
+pub use relative::{parse_message_time, parse_time_or_ago};
 pub use stamp::{Clock, Number, Stamp, WrittenZone, parse_offset, year};
 pub use zone::{ZoneMeaning, ZoneStatement, is_zone_word};
 

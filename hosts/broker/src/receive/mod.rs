@@ -8,12 +8,13 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use postroad_core::{Error, Node, Transaction};
-use postroad_protocol::ErrorKind;
-use postroad_protocol::wire::{ReceiveMode, Selector};
+use postroad_protocol::wire::ReceiveMode;
+use postroad_protocol::{ErrorKind, MessageFilter};
 
-pub(crate) use search::{SEARCH_BYTES_MAX, is_selected, search_cost};
+pub(crate) use search::{SEARCH_BYTES_MAX, search_cost};
 pub use settlement::Settlement;
 
+use crate::filter::Filter;
 use crate::{Outputs, RequestError, SessionId, TransactionId, resolve};
 use batch::{Batch, REPLY_BYTES_MAX};
 use search::Search;
@@ -32,7 +33,7 @@ pub struct Receive<'r> {
     /// When to answer with none. Without a deadline the receive waits for ever.
     pub deadline: Option<Instant>,
     /// Which messages are wanted.
-    pub selector: Selector,
+    pub filter: MessageFilter,
     /// Whether the messages are leased, and to whom.
     pub mode: ReceiveMode,
     /// The transaction that messages leased to the session become part of.
@@ -67,17 +68,17 @@ pub(crate) struct WaitingReceives {
 impl WaitingReceives {
     pub fn add(
         &mut self,
-        node: &Node,
+        node: &mut Node,
         session: SessionId,
         receive: Receive,
         transaction: Option<Transaction>,
     ) -> Result<(), RequestError> {
-        let Receive { queue, count, deadline, selector, mode, .. } = receive;
+        let Receive { queue, count, deadline, filter, mode, .. } = receive;
         let transaction = match mode {
             ReceiveMode::Lease { .. } => transaction,
             ReceiveMode::Browse { .. } | ReceiveMode::Detached { .. } => None,
         };
-        let search = Search::new(resolve(node, queue)?, selector, &mode, session);
+        let search = Search::new(resolve(node, queue)?, Filter::new(node, filter)?, &mode, session);
         let count = count.max(1);
         self.is_large_batch_wanted |= count >= LARGE_BATCH;
         let receive = WaitingReceive { session, count, deadline, transaction, search };

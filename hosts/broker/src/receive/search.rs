@@ -4,9 +4,10 @@
 //! *scans* the queue instead, a bounded amount in each turn.
 
 use postroad_core::{Address, Consumer, Cursor, Delivery, Error, Node};
-use postroad_protocol::wire::{ReceiveMode, Selector};
+use postroad_protocol::wire::ReceiveMode;
 
 use crate::SessionId;
+use crate::filter::Filter;
 use crate::session::detached_consumer;
 
 /// All scans together read about this much in one turn, so that other clients are not kept waiting.
@@ -14,20 +15,7 @@ pub(crate) const SEARCH_BYTES_MAX: usize = 4 << 20;
 
 /// What looking at a message counts for, toward [`SEARCH_BYTES_MAX`].
 pub(crate) fn search_cost(message: &Delivery) -> usize {
-    message.body_bytes() as usize + 512
-}
-
-pub(crate) fn is_selected(
-    node: &mut Node,
-    selector: &Selector,
-    message: &Delivery,
-) -> Result<bool, Error> {
-    if selector.id.is_some_and(|id| id != message.id()) {
-        return Ok(false);
-    }
-    let Some(wanted) = &selector.correlation_id else { return Ok(true) };
-    let mut buffer = vec![0; message.attribute_bytes() as usize];
-    Ok(node.attributes(message, &mut buffer)?.correlation_id == wanted)
+    (message.attribute_bytes() + message.body_bytes()) as usize + 512
 }
 
 /// The terms on which a receive leases messages.
@@ -50,7 +38,7 @@ enum Purpose {
 
 pub(super) struct Search {
     pub queue: Address,
-    selector: Selector,
+    filter: Filter,
     purpose: Purpose,
     /// The queue has been read to its end since the request came, or since anything arrived.
     pub is_exhausted: bool,
@@ -65,7 +53,7 @@ pub(super) struct Search {
 }
 
 impl Search {
-    pub fn new(queue: Address, selector: Selector, mode: &ReceiveMode, session: SessionId) -> Self {
+    pub fn new(queue: Address, filter: Filter, mode: &ReceiveMode, session: SessionId) -> Self {
         let lease = |consumer, duration_ms, is_detached| {
             (Purpose::Lease(Lease { consumer, duration_ms, is_detached }), Cursor::default())
         };
@@ -78,7 +66,7 @@ impl Search {
         };
         Self {
             queue,
-            selector,
+            filter,
             purpose,
             is_exhausted: false,
             cursor,
@@ -91,7 +79,7 @@ impl Search {
     /// The lease, if the receive takes whatever comes next.
     pub fn unselective_lease(&self) -> Option<Lease> {
         match self.purpose {
-            Purpose::Lease(lease) if self.selector == Selector::default() => Some(lease),
+            Purpose::Lease(lease) if self.filter.is_empty() => Some(lease),
             _ => None,
         }
     }
@@ -149,7 +137,7 @@ impl Search {
                 break;
             };
             self.bytes_read += search_cost(&message);
-            if !is_selected(node, &self.selector, &message)? {
+            if !self.filter.passes(node, &message)? {
                 continue;
             }
             let Lease { consumer, duration_ms, .. } = match self.purpose {

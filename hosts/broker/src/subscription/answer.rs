@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use postroad_core::{Error, MessageId, Node, Receipt, Transaction};
+use postroad_core::{Error, GiveUp, MessageId, Node, Receipt, Transaction};
 
 use super::{AckMode, DeliveryTag, SubscriptionId, Subscriptions, Unanswered};
 use crate::transaction::Transactions;
@@ -17,11 +17,13 @@ const RECENT_MAX: usize = 1024;
 
 /// A client's answer to a message that it was pushed.
 #[derive(Clone, Copy, Debug)]
-pub struct Answer {
+pub struct Answer<'r> {
     /// Which message.
     pub delivery: DeliveryName,
     /// What is to become of the message.
     pub outcome: Outcome,
+    /// Why the client gave the message up, to be shown if this answer makes it a dead letter.
+    pub explanation: &'r str,
     /// The transaction at whose commit the answer takes effect.
     pub transaction: Option<TransactionId>,
 }
@@ -142,7 +144,7 @@ impl Subscriptions {
         found: Found,
         answer: &Answer,
     ) -> Result<(), RequestError> {
-        let Answer { outcome, transaction, .. } = *answer;
+        let Answer { outcome, explanation, transaction, .. } = *answer;
         if outcome == Outcome::Reject && transaction.is_some() {
             return Err(RequestError::invalid("a rejection cannot be in a transaction"));
         }
@@ -173,10 +175,17 @@ impl Subscriptions {
             return Ok(());
         }
         for Unanswered { receipt, .. } in subscription.unanswered.drain(first..=last) {
-            match outcome {
-                Outcome::Acknowledge => node.retry(|node| node.acknowledge(&receipt))?,
-                Outcome::Reject => node.retry(|node| node.reject(&receipt))?,
-                Outcome::Release => node.release(session.consumer(), &receipt),
+            let give_up = |node: &mut Node, how| {
+                node.retry(|node| node.give_up(session.consumer(), &receipt, how, explanation))
+            };
+            let answered = match outcome {
+                Outcome::Acknowledge => node.retry(|node| node.acknowledge(&receipt)),
+                Outcome::Reject => give_up(node, GiveUp::Reject),
+                Outcome::Release => give_up(node, GiveUp::Release),
+            };
+            // A purge ends the leases of a queue's messages.
+            if answered != Err(Error::Gone) {
+                answered?;
             }
             self.recent.add(id, receipt);
         }

@@ -25,10 +25,10 @@ pub struct Arguments {
     #[arg(long, value_name = "NAME")]
     source: Option<NodeName>,
     /// The first time, such as 2024-05-31T12:00:00Z
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     from: Option<String>,
     /// The last time, which is included
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     to: Option<String>,
     /// What has arrived since a cursor, in that order; 0 is the beginning. The next cursor goes to standard error
     #[arg(long, value_name = "CURSOR", value_parser = cursor)]

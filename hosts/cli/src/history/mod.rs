@@ -10,7 +10,7 @@ use clap::{Args, Subcommand};
 use postroad_client::{Client, ForwardInfo, Gap, PointInfo};
 use postroad_core::NodeName;
 use postroad_desktop::json::{self as in_json, sample_time as time};
-use postroad_formats::{DateOrder, Options, Precision, Zone, parse_time};
+use postroad_formats::{DateOrder, Options, Precision, Zone, parse_time_or_ago};
 use serde_json::{Value, json};
 
 use crate::{Common, Exit, show};
@@ -77,11 +77,13 @@ impl TimeFlags {
     /// The range between the flags `--from` and `--to`.
     fn range(&self, from: Option<&str>, to: Option<&str>) -> Result<RangeInclusive<i64>, Exit> {
         let read = |flag: &str, text: Option<&str>, otherwise| {
-            text.map_or(Ok(otherwise), |text| parse_time(text, &self.options())).map_err(|error| {
-                Exit::Usage(format!(
-                    "--{flag}: {error}; a time such as 2024-05-31T12:00:00Z always works"
-                ))
-            })
+            text.map_or(Ok(otherwise), |text| parse_time_or_ago(text, &self.options())).map_err(
+                |error| {
+                    Exit::Usage(format!(
+                        "--{flag}: {error}; a time such as 2024-05-31T12:00:00Z always works"
+                    ))
+                },
+            )
         };
         Some(read("from", from, i64::MIN)?..=read("to", to, i64::MAX)?)
             .filter(|range| !range.is_empty())
@@ -92,10 +94,10 @@ impl TimeFlags {
 #[derive(Args)]
 struct Range {
     /// The first time, such as 2024-05-31T12:00:00Z
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     from: String,
     /// The last time, which is included
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     to: String,
     #[command(flatten)]
     times: TimeFlags,

@@ -5,6 +5,7 @@
 //! steps that are small beside what the reader has had already.
 
 use std::io::{self, ErrorKind, Write};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -17,6 +18,8 @@ use super::{Format, UNSURE};
 const STEP_SHARE: u64 = 64;
 /// A step ends once it has about as much as a pipe holds.
 const STEP_BYTES: usize = 60 * 1024;
+/// What an empty pipe takes without blocking its writer.
+const PIPE_BYTES: usize = 64 * 1024;
 /// Nothing tells a writer that a pipe is empty, so it looks, ever less often.
 const PAUSE_MIN: Duration = Duration::from_micros(10);
 const PAUSE_MAX: Duration = Duration::from_millis(20);
@@ -33,8 +36,55 @@ pub struct Progress {
     pub error: Option<io::Error>,
 }
 
+/// The leases of a batch, which are extended for as long as its reader takes.
+pub struct Leases<'b> {
+    client: &'b mut Client,
+    messages: &'b [Message],
+    duration: Duration,
+    /// When the leases were taken or last extended, or `None` once they cannot be extended.
+    renewed_at: Option<Instant>,
+}
+
+impl<'b> Leases<'b> {
+    pub fn new(client: &'b mut Client, messages: &'b [Message], duration: Duration) -> Self {
+        Self { client, messages, duration, renewed_at: Some(Instant::now()) }
+    }
+
+    /// Extends the leases from message `first` on, once a third of their time has gone.
+    async fn keep_from(&mut self, first: usize) {
+        if self.renewed_at.is_none_or(|renewed_at| renewed_at.elapsed() < self.duration / 3) {
+            return;
+        }
+        self.renewed_at = Some(Instant::now());
+        if let Err(error) = self.client.extend(&self.messages[first..], self.duration).await {
+            eprintln!("warning: other consumers may be given these messages too: {error}");
+            self.renewed_at = None;
+        }
+    }
+}
+
+/// Like [`write_some`], and keeps the leases from message `first` on while a large step blocks.
+async fn write_step(
+    pipe: &Arc<OutputPipe>,
+    bytes: Vec<u8>,
+    leases: &mut Leases<'_>,
+    first: usize,
+) -> Result<(usize, Option<io::Error>)> {
+    if bytes.len() <= PIPE_BYTES {
+        return Ok(write_some(pipe, &bytes));
+    }
+    let pipe = pipe.clone();
+    let mut writing = tokio::task::spawn_blocking(move || write_some(&pipe, &bytes));
+    loop {
+        match tokio::time::timeout(PAUSE_MAX, &mut writing).await {
+            Ok(written) => return Ok(written?),
+            Err(_) => leases.keep_from(first).await,
+        }
+    }
+}
+
 /// Writes what the pipe takes of `bytes`, and returns how much that was and what stopped it.
-fn write_some(pipe: &mut OutputPipe, bytes: &[u8]) -> (usize, Option<io::Error>) {
+fn write_some(mut pipe: &OutputPipe, bytes: &[u8]) -> (usize, Option<io::Error>) {
     let mut written = 0;
     while written < bytes.len() {
         match pipe.write(&bytes[written..]) {
@@ -50,20 +100,19 @@ fn write_some(pipe: &mut OutputPipe, bytes: &[u8]) -> (usize, Option<io::Error>)
 /// Gives a batch to a reader that has taken `earlier` messages, and waits until it has taken these
 /// or has left.
 pub async fn write(
-    pipe: &mut OutputPipe,
-    client: &mut Client,
-    messages: &[Message],
+    pipe: &Arc<OutputPipe>,
+    mut leases: Leases<'_>,
     format: Format,
     earlier: u64,
 ) -> Result<Progress> {
     let mut progress = Progress { taken: 0, acknowledged: 0, error: None };
-    let mut bytes = Vec::new();
+    let messages = leases.messages;
     let mut ends = Vec::new();
     let mut acknowledged_at = Instant::now();
     while progress.taken < messages.len() && progress.error.is_none() {
         let first = progress.taken;
         let count = ((earlier + first as u64) / STEP_SHARE).max(1) as usize;
-        bytes.clear();
+        let mut bytes = Vec::new();
         ends.clear();
         for message in messages[first..].iter().take(count) {
             format.write(&mut bytes, message)?;
@@ -72,7 +121,8 @@ pub async fn write(
                 break;
             }
         }
-        let (written, error) = write_some(pipe, &bytes);
+        let step_bytes = bytes.len();
+        let (written, error) = write_step(pipe, bytes, &mut leases, progress.acknowledged).await?;
         progress.error = error;
         let mut pause = Duration::ZERO;
         loop {
@@ -83,11 +133,12 @@ pub async fn write(
                 && acknowledged_at.elapsed() >= ACKNOWLEDGE_AFTER
             {
                 let taken = &messages[progress.acknowledged..progress.taken];
-                client.acknowledge(taken).await.context(UNSURE)?;
+                leases.client.acknowledge(taken).await.context(UNSURE)?;
                 progress.acknowledged = progress.taken;
                 acknowledged_at = Instant::now();
             }
-            if read == bytes.len() || progress.error.is_some() {
+            leases.keep_from(progress.acknowledged).await;
+            if read == step_bytes || progress.error.is_some() {
                 break;
             } else if backlog.is_closed {
                 progress.error = Some(ErrorKind::BrokenPipe.into());

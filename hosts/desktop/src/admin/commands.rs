@@ -30,6 +30,7 @@ pub(super) fn run(
         Command::Move(request) => {
             Ok(AdminReply::Move(queues::move_messages(node, &request)?.into()))
         }
+        Command::Discard(request) => Ok(AdminReply::Move(queues::discard(node, &request)?.into())),
 
         Command::Status => {
             let mut status = status::describe(admin, node, dialler)?;

@@ -3,8 +3,9 @@
 use std::time::{Duration, Instant};
 
 use postroad_broker::Settlement;
-use postroad_protocol::wire::{ReceiveMode, Selector};
-use postroad_protocol::{ErrorKind, Refusal};
+use postroad_core::GiveUp;
+use postroad_protocol::wire::ReceiveMode;
+use postroad_protocol::{ErrorKind, MessageFilter, Refusal};
 
 use super::pump::{Outcome, SinkError, Source};
 use crate::budget::Budget;
@@ -86,7 +87,7 @@ impl Source for Queue {
             queue: self.address.clone(),
             count: self.batch_max,
             wait: if may_wait { WAIT } else { Duration::ZERO },
-            selector: Selector::default(),
+            filter: MessageFilter::default(),
             mode: ReceiveMode::Lease { lease_ms: u64::MAX },
         };
         let client = self.client().await.map_err(|refusal| refusal.message)?;
@@ -105,7 +106,7 @@ impl Source for Queue {
         for (Leased { message, .. }, outcome) in &done {
             match outcome {
                 Outcome::Taken => taken.push(message.receipt),
-                Outcome::Rejected(_) => rejected.push(message.receipt),
+                Outcome::Rejected(cause) => rejected.push((message.receipt, cause.clone())),
                 Outcome::Expired => expired.push(message.receipt),
             }
         }
@@ -114,7 +115,14 @@ impl Source for Queue {
         let settling = async {
             let client = self.client().await?;
             client.settle(Settlement::Acknowledge(None), taken).await?;
-            client.settle(Settlement::Reject, rejected).await?;
+            for (receipt, explanation) in rejected {
+                let reject = Settlement::GiveUp { holder: None, how: GiveUp::Reject, explanation };
+                match client.settle(reject, vec![receipt]).await {
+                    // The lease went with the last session, so the message is offered again.
+                    Err(refusal) if refusal.kind == ErrorKind::NotFound => {}
+                    settled => settled?,
+                }
+            }
             // The node expires a message that is released too late, rather than give it again.
             client.settle(Settlement::Release, expired).await
         };

@@ -62,6 +62,8 @@ pub(crate) struct Client {
     /// `None` while a call has the channels, and after a call was cancelled.
     pub(super) channels: Option<Channels>,
     body_bytes_max: usize,
+    /// The last address that the node had a route to, so that a run of sends asks only once.
+    last_known_address: String,
 }
 
 /// Sessions.
@@ -76,7 +78,7 @@ impl Client {
         let Reply::Welcome { body_bytes_max } = channels.next_reply(REPLY_TIMEOUT).await? else {
             unreachable!("the reply to a greeting is a welcome")
         };
-        Ok(Self { channels: Some(channels), body_bytes_max })
+        Ok(Self { channels: Some(channels), body_bytes_max, last_known_address: String::new() })
     }
 
     pub fn is_connected(&self) -> bool {
@@ -238,11 +240,32 @@ impl Client {
         Ok(count)
     }
 
-    /// Makes a whole move, a step at a time. A refusal says how many messages had moved.
-    pub async fn move_messages(&mut self, mut request: MoveRequest) -> Result<Moved, Refusal> {
+    /// Whether the address is on this node, or on one that it has a route to.
+    pub async fn knows_way_to(&mut self, address: &str) -> Result<bool, Refusal> {
+        if self.last_known_address == address {
+            return Ok(true);
+        }
+        let command = Command::KnowsWay { address: address.to_owned() };
+        let AdminReply::Flag(is_known) = self.command(command).await? else {
+            unreachable!("the reply to `KnowsWay` is a flag")
+        };
+        if is_known {
+            address.clone_into(&mut self.last_known_address);
+        }
+        Ok(is_known)
+    }
+
+    /// Makes a whole move or discard, a step at a time. A refusal says how many messages had gone.
+    pub async fn go_through(
+        &mut self,
+        mut request: MoveRequest,
+        command: fn(MoveRequest) -> Command,
+    ) -> Result<Moved, Refusal> {
+        // Messages that come back meanwhile must not go round again.
+        request.examine = self.queue(&request.from).await?.messages;
         let mut total = Moved::default();
         loop {
-            let step = match self.command(Command::Move(request.clone())).await {
+            let step = match self.command(command(request.clone())).await {
                 Ok(AdminReply::Move(progress)) => Ok(*progress),
                 Ok(_) => unreachable!("the reply to `Move` is its progress"),
                 Err(refusal) => Err(refusal),

@@ -20,8 +20,8 @@ use std::time::Duration;
 
 use postroad_broker::Settlement;
 use postroad_core::Receipt;
-use postroad_protocol::wire::{ReceiveMode, Selector};
-use postroad_protocol::{Command, HistoryRequest, Refusal, Sent};
+use postroad_protocol::wire::ReceiveMode;
+use postroad_protocol::{Command, HistoryRequest, MessageFilter, Refusal, Sent};
 use tokio::sync::mpsc;
 
 use crate::admin::AdminReply;
@@ -38,7 +38,7 @@ pub(crate) struct Receive {
     pub count: usize,
     /// How long to wait for the first message.
     pub wait: Duration,
-    pub selector: Selector,
+    pub filter: MessageFilter,
     pub mode: ReceiveMode,
 }
 

@@ -138,7 +138,7 @@ impl Session {
             Request::Send { address, messages } => self.send_each(address, messages, context),
             Request::Receive(receive) => begin_receive(receive, context),
             Request::Settle { settlement, receipts } => {
-                context.stage.settle(context.session, *settlement, receipts)?;
+                context.stage.settle(context.session, settlement.clone(), receipts)?;
                 Ok(Step::Reply(Reply::Settled))
             }
             Request::Command(command) => {
@@ -204,7 +204,7 @@ fn begin_receive(receive: &Receive, context: &mut Context) -> Result<Step, Reque
         queue: &receive.queue,
         count: receive.count.try_into().unwrap_or(u32::MAX),
         deadline: Instant::now().checked_add(receive.wait),
-        selector: receive.selector.clone(),
+        filter: receive.filter.clone(),
         mode: receive.mode.clone(),
         transaction: None,
     };

@@ -6,20 +6,20 @@ use axum::Json;
 use axum::body::Body;
 use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
-use postroad_broker::Settlement;
-use postroad_core::{Cursor, Receipt};
-use postroad_protocol::text::{decode_cursor, decode_receipt, encode_cursor, encode_receipt};
-use postroad_protocol::wire::{ReceiveMode, Selector};
+use postroad_core::{Address, Cursor};
+use postroad_protocol::text::{decode_cursor, encode_cursor, encode_receipt, unknown_way_warning};
+use postroad_protocol::wire::ReceiveMode;
 use postroad_protocol::{ErrorKind, SendOption, SendOptions, Syntax, milliseconds};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::json;
 
 use super::answer::{Pieces, in_pieces, listing, one_piece};
 use super::caller::Caller;
 use super::error::{ErrorBody, HttpError, HttpResult};
+use super::filter::FilterParams;
 use super::openapi::{Api, Parameter};
-use super::params::{CountParam, DurationParam, NoParams, Params, QUEUE_PATHS, Queue};
+use super::params::{CountParam, DurationParam, Params, QUEUE_PATHS, Queue};
 use crate::in_process::{Batch, Incoming, Outgoing, Receive};
 use crate::json::{MessageJson, hex};
 
@@ -36,7 +36,7 @@ const WAIT: DurationParam = DurationParam {
     max: "5m",
     meaning: "How long to wait for the first message",
 };
-const LEASE: DurationParam = DurationParam {
+pub(super) const LEASE: DurationParam = DurationParam {
     name: "lease",
     default: "1m",
     min: "1ms",
@@ -59,33 +59,16 @@ pub(super) fn add_operations(api: &mut Api) {
             .summary(&format!("Look at {queue}, and take nothing"))
             .parameters([BROWSE_COUNT.describe()])
             .parameters([Parameter::text("cursor", "Go on from the page that gave this")])
-            .parameters(selector_parameters())
+            .parameters(FilterParams::USUAL.describe())
             .gives::<Browsed>(200, "A page, which is empty at the end")
             .serve(browse);
     }
     api.operation("messages", "receive", Method::POST, "/v1/queues/{queue}/receive")
         .summary("Take messages under a lease")
         .parameters([RECEIVE_COUNT.describe(), WAIT.describe(), LEASE.describe()])
-        .parameters(selector_parameters())
+        .parameters(FilterParams::USUAL.describe())
         .gives::<Received>(200, "The messages, which are none if the wait ran out")
         .serve(receive);
-    api.operation("messages", "acknowledge", Method::POST, "/v1/acknowledge")
-        .summary("Remove received messages")
-        .takes_json::<Receipts>(true)
-        .gives_nothing(204, "The messages are durably gone. A repeat is harmless")
-        .serve(acknowledge);
-    api.operation("messages", "release", Method::POST, "/v1/release")
-        .summary("Put received messages back")
-        .takes_json::<Receipts>(true)
-        .gives_nothing(204, "The messages are offered again. This counts as a failed delivery")
-        .serve(release);
-}
-
-pub(super) fn selector_parameters() -> [Parameter; 2] {
-    [
-        Parameter::text("id", "Only the message with this id"),
-        Parameter::text("correlation_id", "Only messages with this correlation id"),
-    ]
 }
 
 fn send_parameters() -> Vec<Parameter> {
@@ -114,6 +97,9 @@ struct SentBody {
     id: String,
     /// Whether the node had accepted the message before, and did nothing this time.
     repeat: bool,
+    /// Present if the node knows no way to the address, which may be a mistake.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warning: Option<String>,
 }
 
 #[derive(Default, Serialize, JsonSchema)]
@@ -173,7 +159,8 @@ async fn send(
         sent => sent?,
     };
     let status = if sent.is_repeat { StatusCode::OK } else { StatusCode::CREATED };
-    Ok((status, Json(SentBody { id: sent.id.to_string(), repeat: sent.is_repeat })))
+    let warning = warning_for(&mut caller, &address).await;
+    Ok((status, Json(SentBody { id: sent.id.to_string(), repeat: sent.is_repeat, warning })))
 }
 
 /// The draft standard has an idempotency key in quotes, and most clients do not.
@@ -181,8 +168,14 @@ fn unquoted(key: &str) -> String {
     key.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(key).to_owned()
 }
 
-pub(super) fn selector(params: &mut Params) -> HttpResult<Selector> {
-    Ok(Selector { id: params.take("id")?, correlation_id: params.take("correlation_id")? })
+/// What to tell a client that has sent or moved messages to a node of which this one knows nothing.
+pub(super) async fn warning_for(caller: &mut Caller, address: &str) -> Option<String> {
+    // The messages are durable, so a failure to ask must not pass for their refusal.
+    let is_local = address.parse::<Address>().is_ok_and(|address| address.node().is_none());
+    if is_local || caller.knows_way_to(address).await != Ok(false) {
+        return None;
+    }
+    Some(unknown_way_warning(address))
 }
 
 fn without_body(message: &Incoming) -> MessageJson<'_> {
@@ -223,7 +216,7 @@ async fn receive(
 ) -> HttpResult<Response> {
     caller.read_nothing(body).await?;
     let count = params.count(&RECEIVE_COUNT)?;
-    let selector = selector(&mut params)?;
+    let filter = FilterParams::USUAL.take(&mut params)?;
     let wait = params.duration(&WAIT)?;
     let lease_ms = milliseconds(params.duration(&LEASE)?);
     params.finish()?;
@@ -231,7 +224,7 @@ async fn receive(
     let holder = postroad_std::system_random() as u32;
     let mode = ReceiveMode::Detached { lease_ms, holder };
     let Batch { messages, charge, .. } =
-        caller.receive(Receive { queue, count, wait, selector, mode }).await?;
+        caller.receive(Receive { queue, count, wait, filter, mode }).await?;
     Ok(in_pieces((messages, holder), charge, |(messages, holder)| {
         let messages = messages.iter().map(|message| {
             let mut received = without_body(message);
@@ -248,7 +241,7 @@ async fn browse(
     mut params: Params,
 ) -> HttpResult<Response> {
     let count = params.count(&BROWSE_COUNT)?;
-    let selector = selector(&mut params)?;
+    let filter = FilterParams::USUAL.take(&mut params)?;
     let cursor = match params.take::<String>("cursor")? {
         None => Cursor::default(),
         Some(text) => {
@@ -258,7 +251,7 @@ async fn browse(
     params.finish()?;
     let mode = ReceiveMode::Browse { cursor: Box::new(cursor), all: true };
     let Batch { messages, cursor, charge } =
-        caller.receive(Receive { queue, count, wait: Duration::ZERO, selector, mode }).await?;
+        caller.receive(Receive { queue, count, wait: Duration::ZERO, filter, mode }).await?;
     let cursor = cursor.expect("a browse ends with a cursor");
     Ok(in_pieces((messages, cursor), charge, |(messages, cursor)| {
         let messages = messages.iter().map(|message| {
@@ -272,31 +265,4 @@ async fn browse(
             Browsed { messages: Vec::new(), cursor: encode_cursor(cursor) },
         )
     }))
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Receipts {
-    receipts: Vec<String>,
-}
-
-async fn receipts(caller: &mut Caller, body: Body) -> HttpResult<Vec<(Receipt, u32)>> {
-    let Receipts { receipts } = caller.read_json(body).await?;
-    let receipts = receipts.iter().map(|text| decode_receipt(text)).collect::<Option<Vec<_>>>();
-    receipts.ok_or(HttpError::invalid("a receipt is not one that receive gave"))
-}
-
-async fn acknowledge(mut caller: Caller, _: NoParams, body: Body) -> HttpResult<StatusCode> {
-    let receipts: Vec<_> =
-        receipts(&mut caller, body).await?.iter().map(|(receipt, _)| *receipt).collect();
-    caller.settle(Settlement::Acknowledge(None), receipts).await?;
-    Ok(StatusCode::NO_CONTENT)
-}
-
-async fn release(mut caller: Caller, _: NoParams, body: Body) -> HttpResult<StatusCode> {
-    for run in receipts(&mut caller, body).await?.chunk_by(|one, other| one.1 == other.1) {
-        let receipts: Vec<_> = run.iter().map(|(receipt, _)| *receipt).collect();
-        caller.settle(Settlement::ReleaseDetached(run[0].1), receipts).await?;
-    }
-    Ok(StatusCode::NO_CONTENT)
 }

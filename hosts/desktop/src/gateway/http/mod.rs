@@ -8,8 +8,10 @@ mod caller;
 mod chart;
 mod console;
 mod error;
+mod filter;
 mod history;
 mod influx;
+mod leases;
 mod listener;
 mod memory;
 mod messages;
@@ -41,6 +43,7 @@ fn routes() -> Router {
     let mut api = Api::new();
     queues::add_operations(&mut api);
     messages::add_operations(&mut api);
+    leases::add_operations(&mut api);
     history::add_operations(&mut api);
     chart::add_operations(&mut api);
     influx::add_operations(&mut api);

@@ -10,7 +10,7 @@ use axum::extract::{FromRequestParts, Path};
 use axum::http::Uri;
 use axum::http::request::Parts;
 use postroad_core::units::parse_duration;
-use postroad_formats::{Options, parse_time};
+use postroad_formats::{Options, parse_time_or_ago};
 use postroad_protocol::wire;
 use serde_json::json;
 
@@ -79,6 +79,11 @@ pub(super) fn time_range() -> [Parameter; 2] {
         Parameter::new("from", schema.clone(), "The first time"),
         Parameter::new("to", schema, "The last time, which is included"),
     ]
+}
+
+/// A time in which the plus of an offset was not escaped, and so has become a space.
+pub(super) fn with_plus_restored(time: &str) -> String {
+    if time.contains('T') { time.replace(' ', "+") } else { time.to_owned() }
 }
 
 /// The names and values in a URL's query.
@@ -172,11 +177,7 @@ impl Params {
     }
 
     pub fn time(&mut self, name: &str) -> HttpResult<Option<i64>> {
-        self.read(name, |text| {
-            // The plus of an offset that was not escaped has become a space.
-            let text = if text.contains('T') { text.replace(' ', "+") } else { text.to_owned() };
-            parse_time(&text, &Options::default())
-        })
+        self.read(name, |text| parse_time_or_ago(&with_plus_restored(text), &Options::default()))
     }
 
     /// Refuses any parameters that have not been taken.

@@ -5,15 +5,17 @@ use std::borrow::Cow;
 use axum::Json;
 use axum::body::Body;
 use axum::http::{Method, StatusCode};
-use postroad_core::Cursor;
-use postroad_protocol::{MoveRequest, Moved, NodeStatus, QueueInfo, QueueSettings};
+use postroad_protocol::{
+    Command, Discarded, MoveRequest, Moved, NodeStatus, QueueInfo, QueueSettings,
+};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::caller::Caller;
 use super::error::{ErrorBody, HttpResult};
-use super::messages::{selector, selector_parameters};
+use super::filter::FilterParams;
+use super::messages::warning_for;
 use super::openapi::{Api, Parameter};
 use super::params::{NoParams, Params, QUEUE_PATHS, Queue};
 
@@ -54,9 +56,18 @@ pub(super) fn add_operations(api: &mut Api) {
         api.operation("queues", &format!("move{ending}"), Method::POST, &format!("{path}/move"))
             .summary(&format!("Move messages from {queue}"))
             .parameters(move_parameters())
-            .parameters(selector_parameters())
-            .gives::<Moved>(200, "Done")
+            .parameters(extent_parameters())
+            .parameters(FilterParams::OF_MOVE.describe())
+            .gives::<MovedBody>(200, "Done")
             .serve(move_messages);
+        let discard_path = format!("{path}/discard");
+        api.operation("queues", &format!("discard{ending}"), Method::POST, &discard_path)
+            .summary(&format!("Throw away the messages of {queue} that pass a filter"))
+            .parameters(extent_parameters())
+            .parameters(FilterParams::USUAL.describe())
+            .gives::<Discarded>(200, "Done. The ledger counts the messages as purged")
+            .gives::<ErrorBody>(400, "No filter is given")
+            .serve(discard);
     }
 }
 
@@ -147,16 +158,11 @@ async fn purge(
     Ok(Json(Removed { removed: caller.purge_queue(queue).await? }))
 }
 
-fn move_parameters() -> [Parameter; 5] {
+fn move_parameters() -> [Parameter; 3] {
     [
         Parameter::text(
             "to",
             "The queue to move to. Without it each message goes again to where it was sent",
-        ),
-        Parameter::new("count", json!({ "type": "integer" }), "The most to move"),
-        Parameter::text(
-            "reason",
-            "Only dead letters with this reason, such as possibly-unread, even those that would otherwise stay",
         ),
         Parameter::switch(
             "expired",
@@ -169,29 +175,61 @@ fn move_parameters() -> [Parameter; 5] {
     ]
 }
 
+fn extent_parameters() -> [Parameter; 2] {
+    [
+        Parameter::new("count", json!({ "type": "integer" }), "No more than this many messages"),
+        Parameter::switch("dry_run", "Count the messages, and leave them where they are"),
+    ]
+}
+
+/// A request for the messages that the filter and the [`extent_parameters`] choose.
+fn request_for(queue: &str, filter: FilterParams, params: &mut Params) -> HttpResult<MoveRequest> {
+    let mut request = MoveRequest::new(queue, filter.take(params)?, params.take("count")?);
+    request.dry_run = params.take("dry_run")?.unwrap_or_default();
+    Ok(request)
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Moved")]
+struct MovedBody {
+    #[serde(flatten)]
+    counts: Moved,
+    /// Present if the node knows no way to `to`, which may be a mistake.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warning: Option<String>,
+}
+
 async fn move_messages(
     mut caller: Caller,
     Queue(queue): Queue,
     mut params: Params,
     body: Body,
-) -> HttpResult<Json<Moved>> {
-    let mut request = MoveRequest {
-        from: queue,
-        to: params.take("to")?,
-        count: params.take("count")?.unwrap_or(u64::MAX),
-        selector: selector(&mut params)?,
-        reason: params.take("reason")?,
+) -> HttpResult<Json<MovedBody>> {
+    let to: Option<String> = params.take("to")?;
+    let request = MoveRequest {
+        to: to.clone(),
         before: params.take("before")?,
         expired: params.take("expired")?.unwrap_or_default(),
-        cursor: Cursor::default(),
-        examine: 0,
+        ..request_for(&queue, FilterParams::OF_MOVE, &mut params)?
     };
     params.finish()?;
     caller.read_nothing(body).await?;
-    if request.selector.id.is_some() {
-        request.count = 1;
-    }
-    // Messages that come back meanwhile must not go round again.
-    request.examine = caller.queue(&request.from).await?.messages;
-    Ok(Json(caller.move_messages(request).await?))
+    let counts = caller.go_through(request, Command::Move).await?;
+    let warning = match to {
+        Some(to) => warning_for(&mut caller, &to).await,
+        None => None,
+    };
+    Ok(Json(MovedBody { counts, warning }))
+}
+
+async fn discard(
+    mut caller: Caller,
+    Queue(queue): Queue,
+    mut params: Params,
+    body: Body,
+) -> HttpResult<Json<Discarded>> {
+    let request = request_for(&queue, FilterParams::USUAL, &mut params)?;
+    params.finish()?;
+    caller.read_nothing(body).await?;
+    Ok(Json(caller.go_through(request, Command::Discard).await?.into()))
 }

@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use postroad_broker::{Receive, RequestError, Settlement};
-use postroad_core::{Receipt, Sequence};
-use postroad_protocol::wire::{self, Request, Response};
-use postroad_protocol::{ErrorKind, Refusal};
+use postroad_core::{GiveUp, Receipt, Sequence};
+use postroad_protocol::wire::{self, ReceiveMode, Request, Response};
+use postroad_protocol::{ErrorKind, MessageFilter, Refusal};
 use serde::de::DeserializeOwned;
 
 use super::{NativeClient, State, replies};
@@ -113,11 +113,18 @@ impl NativeClient {
                 Ok(Step::Reply(wire::encode(&sent)))
             }
             Request::Receive { queue, count, wait_ms, selector, mode } => {
-                let wait = wait_ms.map(Duration::from_millis);
-                let deadline = wait.and_then(|wait| Instant::now().checked_add(wait));
-                let transaction = self.pipeline.transaction()?;
-                let receive = Receive { queue, count, deadline, selector, mode, transaction };
-                context.stage.receive(session, receive).map(|()| Step::ReplyLater)
+                self.receive(queue, count, wait_ms, selector.into(), mode, context)
+            }
+            Request::Find { queue, count, wait_ms, mode } => {
+                self.receive(queue, count, wait_ms, from_json(tail, "filter")?, mode, context)
+            }
+            Request::GiveUp { is_rejected, explanation } => {
+                let how = if is_rejected { GiveUp::Reject } else { GiveUp::Release };
+                let explanation = explanation.to_owned();
+                settle(Settlement::GiveUp { holder: None, how, explanation }, tail, context)
+            }
+            Request::Extend { lease_ms } => {
+                settle(Settlement::Extend { holder: None, lease_ms }, tail, context)
             }
             Request::Acknowledge => {
                 settle(Settlement::Acknowledge(self.pipeline.transaction()?), tail, context)
@@ -157,6 +164,22 @@ impl NativeClient {
                 Ok(self.close_as_malformed(connection))
             }
         }
+    }
+
+    fn receive(
+        &mut self,
+        queue: &str,
+        count: u32,
+        wait_ms: Option<u64>,
+        filter: MessageFilter,
+        mode: ReceiveMode,
+        context: &mut Context,
+    ) -> Result<Step, RequestError> {
+        let wait = wait_ms.map(Duration::from_millis);
+        let deadline = wait.and_then(|wait| Instant::now().checked_add(wait));
+        let transaction = self.pipeline.transaction()?;
+        let receive = Receive { queue, count, deadline, filter, mode, transaction };
+        context.stage.receive(context.session, receive).map(|()| Step::ReplyLater)
     }
 
     fn close_as_malformed(&mut self, connection: &mut Connection) -> Step {

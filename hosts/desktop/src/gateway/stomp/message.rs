@@ -113,7 +113,9 @@ impl Parts<'_> {
         properties::describe(header, attributes, |name, value| {
             property_names.push(name);
             match (name, value) {
-                ("reply-to", _) => frame.header(name, &format!("{QUEUE_PREFIX}{value}")),
+                ("reply-to" | "original-destination", _) => {
+                    frame.header(name, &format!("{QUEUE_PREFIX}{value}"))
+                }
                 ("priority", "7") => {
                     frame.header(name, self.priority_above_ours().unwrap_or(value))
                 }

@@ -121,7 +121,10 @@ impl Subscriptions {
             (_, Some("false")) => Outcome::Reject,
             _ => Outcome::Release,
         };
-        context.stage.answer(context.session, &Answer { delivery, outcome, transaction })
+        let explanation = frame.header("explanation").unwrap_or_default();
+        context
+            .stage
+            .answer(context.session, &Answer { delivery, outcome, explanation, transaction })
     }
 
     fn delivery_name(&self, frame: &Frame, version: Version) -> Result<DeliveryName, RequestError> {

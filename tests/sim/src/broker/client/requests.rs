@@ -160,8 +160,14 @@ impl Requests<'_, '_, '_> {
         }
         let mode = ReceiveMode::Lease { lease_ms: LEASE_MS };
         let transaction = self.transaction_id();
-        let receive =
-            Receive { queue: QUEUES[queue], count, deadline, selector, mode, transaction };
+        let receive = Receive {
+            queue: QUEUES[queue],
+            count,
+            deadline,
+            filter: selector.into(),
+            mode,
+            transaction,
+        };
         let result = self.stage.receive(self.session, receive);
         if self.check_permission(self.may_receive(queue), result)? {
             let receive = WaitingReceive { queue, count, given: 0, is_selective, deadline };
@@ -183,7 +189,7 @@ impl Requests<'_, '_, '_> {
             _ => Settlement::Acknowledge(self.transaction_id()),
         };
         for &Held { number, .. } in &settled {
-            match (settlement, &mut self.client.transaction) {
+            match (&settlement, &mut self.client.transaction) {
                 (Settlement::Acknowledge(_), Some(transaction)) => {
                     transaction.received.push(number)
                 }
@@ -281,8 +287,15 @@ impl Requests<'_, '_, '_> {
                 None => self.note_outcome(held.number, outcome),
             }
         }
-        self.stage
-            .answer(self.session, &Answer { delivery, outcome, transaction: self.transaction_id() })
+        self.stage.answer(
+            self.session,
+            &Answer {
+                delivery,
+                outcome,
+                explanation: "gave up",
+                transaction: self.transaction_id(),
+            },
+        )
     }
 
     fn begin_or_end_transaction(&mut self) -> Result<(), RequestError> {

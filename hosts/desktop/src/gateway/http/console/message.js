@@ -74,6 +74,7 @@ export function messageItem(message, action, ontoggle) {
         ["Id", message.id],
         ["Sender", message.sender],
         ["Destination", message.destination],
+        ["Explanation", message.explanation],
         ["Sent", message.sent && moment(message.sent)],
         ["Priority", message.priority],
         ["Deliveries", count(message.deliveries)],
