@@ -271,11 +271,14 @@ impl FileId {
         self.0 & !Self::new(self.pool(), 0).0
     }
 
+    // One copy of this code serves every read and write of a file.
+    #[inline(never)]
     pub fn segment(self) -> SegmentId {
+        let serial = self.serial();
         match self.pool() {
-            Pool::Recoverable => SegmentId::Messages(self.serial()),
-            Pool::Journal => SegmentId::Journal(self.serial()),
-            Pool::Express => SegmentId::Express(self.serial()),
+            Pool::Recoverable => SegmentId::Messages(serial),
+            Pool::Journal => SegmentId::Journal(serial),
+            Pool::Express => SegmentId::Express(serial),
         }
     }
 

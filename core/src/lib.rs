@@ -81,10 +81,15 @@ pub use store::{Account, Damage, Reset, TextFault};
 pub use time::ClockChange;
 
 // These serve Postroad's own hosts, and may change in any release.
+#[cfg(feature = "directory")]
+#[doc(hidden)]
+pub use node::Neighbour;
 #[doc(hidden)]
 pub use {
     format::frame::is_link_start,
     format::segment::{SegmentHeader, is_newer_segment, is_segment_of},
+    format::vitals::Vitals,
+    link::packets::{PACKET_BYTES_MIN, PacketPort, PeerSession},
     node::{Audit, StoredAs},
     queue::{Unconfirmed, UnconfirmedPosition},
     store::{FileReport, Health},

@@ -20,8 +20,10 @@ pub enum Action<'b> {
     ReadHistory,
     /// Adding samples to history.
     WriteHistory,
-    /// Seeing the state of all queues and peers.
+    /// Seeing the state of all queues and peers, and the node's settings, keys and users.
     Monitor,
+    /// Seeing the state of all queues and peers.
+    ReadStatus,
     /// For a peer: passing on what comes from the node of this name.
     Relay(&'b str),
     /// For a peer: becoming a controller of the directory.
@@ -41,6 +43,7 @@ impl<'b> Action<'b> {
             Self::WriteHistory => ("history", "", "write"),
             Self::Relay(node) => ("relay", "", node),
             Self::Monitor => ("monitor", "", ""),
+            Self::ReadStatus => ("status", "", ""),
             Self::Control => ("controller", "", ""),
             Self::Administer => ("admin", "", ""),
         }
@@ -62,7 +65,8 @@ impl fmt::Display for Action<'_> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "permissions are up to 254 characters of send:QUEUE, receive:QUEUE, manage:QUEUE, history:read, \
-     history:write, monitor, admin, relay:NODE and controller, with commas between; or none"
+     history:write, status, monitor, admin, relay:NODE, controller and remote:NODE:PERMISSION, with \
+     commas between; or none"
 )]
 #[non_exhaustive]
 pub struct GrantsError;
@@ -71,7 +75,8 @@ pub struct GrantsError;
 ///
 /// In a pattern `*` is any text and `?` any character, and letter case is ignored. A pattern of
 /// queues matches this node's unless it starts with `NODE/`, but `*` alone is every queue anywhere.
-/// `admin` allows everything. The default allows nothing.
+/// `admin` allows everything on this node. `remote:NODE:GRANT` concerns commands that cross a link,
+/// and no other grant implies it. The default allows nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Grants<'b>(pub(crate) &'b str);
 
@@ -115,6 +120,15 @@ impl<'b> Grants<'b> {
         };
         self.allow(action) || self.allow(in_full)
     }
+
+    /// What the `remote:` grants allow for the node of this name, a grant at a time. For a user
+    /// that is where its commands go, and for a peer it is where they come from.
+    pub fn remote(self, node: &str) -> impl Iterator<Item = Self> {
+        self.0.split(',').filter_map(move |grant| {
+            let (pattern, inner) = grant.trim().strip_prefix("remote:")?.split_once(':')?;
+            matches_pattern(pattern.as_bytes(), node.as_bytes()).then_some(Self(inner))
+        })
+    }
 }
 
 /// Whether `text` is one grant, perhaps with spaces around it.
@@ -122,9 +136,20 @@ fn is_grant(text: &str) -> bool {
     match text.trim().split_once(':') {
         Some(("send" | "receive" | "manage" | "relay", pattern)) => is_pattern(pattern),
         Some(("history", access)) => matches!(access, "read" | "write" | "*"),
+        Some(("remote", rest)) => rest.split_once(':').is_some_and(is_remote_grant),
         Some(_) => false,
-        None => matches!(text.trim(), "monitor" | "controller" | "admin" | "none"),
+        None => matches!(text.trim(), "status" | "monitor" | "controller" | "admin" | "none"),
     }
+}
+
+/// Whether these are a pattern of nodes, and a grant that a client could have.
+fn is_remote_grant((nodes, grant): (&str, &str)) -> bool {
+    let is_for_peers = ["remote", "relay", "controller"].iter().any(|word| grant.starts_with(word));
+    is_pattern(nodes)
+        && !nodes.contains([' ', '/'])
+        && !grant.starts_with(' ')
+        && !is_for_peers
+        && is_grant(grant)
 }
 
 /// Whether `text` could match the name of a queue or of a node.
@@ -140,7 +165,10 @@ fn is_pattern(text: &str) -> bool {
 }
 
 fn starts_grant(word: &str) -> bool {
-    matches!(word.split_once(':'), Some(("send" | "receive" | "manage" | "relay" | "history", _)))
+    matches!(
+        word.split_once(':'),
+        Some(("send" | "receive" | "manage" | "relay" | "remote" | "history", _))
+    )
 }
 
 /// Whether one grant, with no spaces around it, allows `action`.
@@ -192,6 +220,19 @@ fn matches_pattern(mut pattern: &[u8], mut text: &[u8]) -> bool {
 mod tests {
     use super::Action::*;
     use super::Grants;
+
+    #[test]
+    fn a_remote_grant_names_its_nodes_and_is_implied_by_no_other() {
+        let grants = Grants::new("admin,remote:hq.*:receive:system$;deadletter, remote:A.B:admin");
+        let remote = |node| grants.unwrap().remote(node).next();
+        assert_eq!(remote("HQ.HUB"), Some(Grants("receive:system$;deadletter")));
+        assert_eq!(remote("A.B"), Some(Grants::ALL));
+        assert_eq!(remote("FIELD.WELL7"), None);
+        assert!(!Grants::new("remote:*:admin").unwrap().allow(Monitor));
+        for text in ["remote", "remote:*", "remote::admin", "remote:*:relay:*", "remote:*:all"] {
+            assert!(Grants::new(text).is_err(), "{text}");
+        }
+    }
 
     #[test]
     fn a_grant_allows_what_it_names_and_no_more() {

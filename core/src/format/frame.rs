@@ -12,7 +12,7 @@ use super::store::StoreIdentity;
 use crate::checksum::{Crc32c, mix, put_word, word};
 use crate::ids::LaneId;
 
-/// A node of version 2 replays or counts what a restored peer lacks.
+/// A node of version 2 replays or counts what a restored peer lacks, and takes packets.
 pub(crate) const PROTOCOL_VERSION: u8 = 2;
 /// No UTF-8 text and no TLS record can start with this byte.
 const START: u8 = 0xB7;
@@ -24,6 +24,11 @@ pub(crate) const HELLO_SEED: u32 = 0;
 const HELLO_KIND: u8 = 0;
 /// How many kinds of [`Frame`] this build knows.
 pub(crate) const KINDS: u8 = 16;
+/// The first byte of the answer to any packet, from a node whose host reads none. Its
+/// [`Vitals`](crate::Vitals) follow, and then its version of Postroad.
+pub(crate) const VITALS_KIND: u8 = 125;
+/// The first byte of a payload whose rest is a packet for the host.
+pub(crate) const PACKET_KIND: u8 = 126;
 /// The first byte of a payload whose rest is a message of the directory.
 pub(crate) const DIRECTORY_KIND: u8 = 127;
 
@@ -66,7 +71,7 @@ pub(crate) fn stamp_in(tail: &[u8]) -> IncarnationStamp {
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Terms {
     pub frame_bytes: u32,
-    /// The most bytes of `Data` and `More` frames that may be unanswered.
+    /// The most bytes of `Data` and `More` frames, and of packets, that may be unanswered.
     pub window_bytes: u32,
     pub body_bytes: u32,
     /// How long the receiver lets the link be idle before it pings.

@@ -21,6 +21,7 @@ pub(crate) mod restore;
 pub(crate) mod segment;
 pub(crate) mod stamp;
 pub(crate) mod store;
+pub(crate) mod vitals;
 mod writer;
 
 use core::fmt;

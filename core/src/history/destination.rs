@@ -361,6 +361,11 @@ impl Destination {
         Ok(())
     }
 
+    /// How many samples have been dropped that the destination has not been told of.
+    pub(super) fn dropped_samples(&self) -> u64 {
+        self.backlog.gaps.samples()
+    }
+
     pub(super) fn recall_gaps(&mut self, port: &mut impl Port) -> Result<(), Error> {
         self.backlog.recall_gaps(&self.settings.to, port)
     }

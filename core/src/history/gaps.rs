@@ -45,6 +45,11 @@ impl Gaps {
         &self.extents
     }
 
+    /// How many samples are in the gaps.
+    pub fn samples(&self) -> u64 {
+        self.extents[..CAUSES].iter().map(|gap| gap.samples).sum()
+    }
+
     /// The gap to report next.
     pub fn first(&self) -> Option<(Cause, Extent)> {
         let code = self.extents[..CAUSES].iter().position(|gap| gap.samples > 0)?;

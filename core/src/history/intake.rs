@@ -31,6 +31,8 @@ pub struct RecordOptions {
 pub(super) struct Intake {
     version: u64,
     samples_written: u64,
+    /// The running time of the last write of samples in this mount.
+    pub recorded_at: Option<u64>,
     pub dating: Dating,
     /// This mount has written undated samples, and no note that dates them.
     owes_clock_note: bool,
@@ -53,6 +55,14 @@ impl Intake {
     /// How many samples have ever been written here.
     pub fn samples_written(&self) -> u64 {
         self.samples_written
+    }
+
+    /// About the time of day of the last write, which its version holds if there was a clock.
+    pub fn last_written_ms(&self) -> Option<u64> {
+        /// No clock that is trusted reads earlier than the year 2001, and no count gets this far.
+        const TIME_MS_MIN: u64 = 1_000_000_000_000;
+        let time_ms = self.version / 1000;
+        (self.samples_written > 0 && time_ms >= TIME_MS_MIN).then_some(time_ms)
     }
 
     pub fn restore(&mut self, version: u64, samples_written: u64) {
@@ -115,6 +125,7 @@ impl Intake {
         let addition = Addition::to_inbox(WRITTEN, &head, payload);
         port.add(&Addition { sequence: options.sequence, ..addition })?;
         self.owes_clock_note |= head.boot != 0;
+        self.recorded_at = Some(port.now());
         self.stage_written(head.version, head.extent.samples, port);
         Ok(payload.len())
     }

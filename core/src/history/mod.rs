@@ -288,6 +288,14 @@ impl History<'_> {
         self.intake.raise_version(version, port)
     }
 
+    pub fn recorded_at(&self) -> Option<u64> {
+        self.intake.recorded_at
+    }
+
+    pub fn last_written_ms(&self) -> Option<u64> {
+        self.intake.last_written_ms()
+    }
+
     pub fn main_bucket(&self) -> Option<&str> {
         self.intake.main_bucket()
     }
@@ -302,6 +310,11 @@ impl History<'_> {
     /// The names of the destinations that are not stopped.
     pub fn names(&self) -> impl Iterator<Item = &NodeName> {
         self.destinations.names()
+    }
+
+    /// How many samples have been dropped that their destinations have not been told of.
+    pub fn dropped_samples(&self) -> u64 {
+        self.destinations.iter().map(Destination::dropped_samples).sum()
     }
 
     pub fn stopped(&self) -> impl Iterator<Item = StoppedDestination> {

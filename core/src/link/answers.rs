@@ -6,8 +6,9 @@ use core::mem;
 
 use super::replay::losses;
 use super::session::{Positions, Reply, State};
-use super::{Context, LinkId, Links, lifecycle};
-use crate::format::frame::{self, Frame};
+use super::{Context, Link, LinkId, Links, lifecycle};
+use crate::Vitals;
+use crate::format::frame::{self, Frame, VITALS_KIND};
 use crate::format::link::StreamPosition;
 use crate::ids::LaneId;
 use crate::queue::Queues;
@@ -54,6 +55,17 @@ fn write_answer(context: &mut Context, out: &mut [u8]) -> Option<usize> {
         }
     }
     Some(context.links.table[context.link].finish_frame(out, length, context.store))
+}
+
+/// Writes the answer to a packet that no host has read, and returns its size.
+pub(crate) fn write_vitals(
+    link: &mut Link,
+    store: &Store,
+    vitals: Vitals,
+    out: &mut [u8],
+) -> usize {
+    let length = frame::append(out, 0, &(VITALS_KIND, vitals, env!("CARGO_PKG_VERSION")));
+    link.finish_frame(out, length, store)
 }
 
 /// The next position that the peer is to be given, or the `Ready` that follows the last.

@@ -17,7 +17,7 @@ impl Clocks {
     }
 
     /// The time of day to tell peers.
-    pub(super) fn vouched_time(&self, now: u64) -> Option<u64> {
+    pub(crate) fn vouched_time(&self, now: u64) -> Option<u64> {
         self.vouched_anchor().map(|anchor| anchor + now)
     }
 

@@ -147,7 +147,7 @@ impl Link {
         self.phase == Phase::Running
     }
 
-    pub(super) fn was_dialled(&self) -> bool {
+    pub(crate) fn was_dialled(&self) -> bool {
         self.options.expect.is_some()
     }
 

@@ -38,15 +38,14 @@ impl Context<'_, '_> {
     }
 
     /// Counts a frame that has been acted on. `frame` is `None` if it is of another layer or of a
-    /// later version, and `tail` is what follows its fields.
+    /// later version, and `tail` is what follows its fields. The frame took `window_bytes` of the window.
     #[inline]
-    pub fn finish_reading(&mut self, frame: Option<&Frame>, tail: &[u8], frame_bytes: usize) {
+    pub fn finish_reading(&mut self, frame: Option<&Frame>, tail: &[u8], window_bytes: usize) {
         let Links { table, peers, optional, .. } = self.links;
         let link = &mut table[self.link];
         if let Some(health) = &mut optional.health {
             health.note_frame(link, peers.in_session(self.peer), frame, tail, self.queues.now);
         }
-        let is_message = matches!(frame, Some(Frame::Data(_) | Frame::More));
-        link.session.count_received(if is_message { frame_bytes } else { 0 });
+        link.session.count_received(window_bytes);
     }
 }

@@ -23,7 +23,8 @@
 //! | `Spans` | The times of delivered samples | `history` |
 //!
 //! The node reads each frame, and hands it to [`handshake`], [`sender`] or [`receiver`]. Frames go
-//! out by [`answers`] and [`transmit`]. [`replay`] makes a restored peer whole.
+//! out by [`answers`] and [`transmit`]. [`replay`] makes a restored peer whole, and [`packets`]
+//! carries what hosts say to each other.
 //!
 //! # Invariants
 //!
@@ -54,6 +55,7 @@ mod inbound;
 pub(crate) mod lifecycle;
 mod outbound;
 mod pace;
+pub(crate) mod packets;
 mod peers;
 pub(crate) mod receiver;
 pub(crate) mod replay;

@@ -175,8 +175,13 @@ impl Peer {
     }
 
     /// Whether this node means always to have a link to the peer.
-    pub(super) fn is_permanent(&self) -> bool {
+    pub(crate) fn is_permanent(&self) -> bool {
         self.is_configured || self.listing.is_permanent
+    }
+
+    /// How many messages have crossed in this mount, either way.
+    pub(crate) fn messages_crossed(&self) -> u64 {
+        self.watch.sent + self.watch.received
     }
 
     /// Counts a call that has to be made again, and returns how many had failed before it.

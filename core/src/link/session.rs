@@ -67,6 +67,7 @@ pub(crate) struct Due {
     pub(super) time: bool,
     pub(super) lost: bool,
     pub(super) cleared: bool,
+    pub vitals: bool,
 }
 
 /// The peer's messages, as they come in.
@@ -138,6 +139,8 @@ pub(super) struct Outflow {
     pub is_checked: bool,
     /// The lane that transmitted last, so that lanes of one priority take turns.
     pub last_lane: LaneId,
+    /// Packets have been sent since the last frame of a message.
+    pub is_messages_turn: bool,
 }
 
 impl Outflow {
@@ -278,6 +281,15 @@ impl Session {
             0 => self.frame_bytes_max(),
             in_flight => window_bytes.saturating_sub(in_flight) as usize,
         }
+    }
+
+    /// Whether the peer counts packets against the window. The same version added replay.
+    pub fn takes_packets(&self) -> bool {
+        self.can_replay
+    }
+
+    pub(super) fn has_room_for_packet(&self) -> bool {
+        self.window_room() >= FRAME_BYTES_MIN
     }
 
     /// Whether the peer is waiting to hear something from this side.

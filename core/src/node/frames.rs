@@ -1,24 +1,37 @@
 //! Reading a link's frames and handing each to its part, and gathering the frames that go out.
 
-use super::layer::{DirectoryTraffic, LinkSecurity};
+use super::layer::{DirectoryTraffic, Forwarding, LinkSecurity};
 use super::{Access, Directory, Node};
-use crate::format::Reader;
+use crate::feature::full;
 use crate::format::frame::{
-    DIRECTORY_KIND, FRAME_BYTES_MIN, FRAMING_BYTES, Frame, Hello, KINDS, Split, stamp_in,
+    DIRECTORY_KIND, FRAME_BYTES_MIN, FRAMING_BYTES, Frame, Hello, KINDS, PACKET_KIND, Split,
+    VITALS_KIND, stamp_in,
 };
+use crate::format::{Reader, decode};
+use crate::ids::QueueId;
+use crate::link::packets::{self, PacketPort, PeerSession};
 use crate::link::receiver::{self, Offer};
 use crate::link::replay::{incarnation, losses};
 use crate::link::{Context, Front, answers, handshake, lifecycle, sender, transmit};
-use crate::{Encoding, Error, LinkError, LinkId, PeerId};
+use crate::queue::Usage;
+use crate::{Encoding, Error, LinkError, LinkId, PeerId, Vitals};
 
 const MALFORMED: Error = Error::Malformed(Encoding::Frame);
+
+/// The host's end of its packets, if it has one.
+pub(super) type Port<'p> = Option<full::Part<&'p mut dyn PacketPort>>;
 
 fn context<'n, 'a>(node: &'n mut Node<'a>, link: LinkId, peer: PeerId) -> Context<'n, 'a> {
     Context { links: &mut node.links, queues: &mut node.queues, store: &mut node.store, link, peer }
 }
 
 /// Acts on the whole frames at the front of `bytes`, and returns how many bytes that used.
-pub(super) fn read_frames(node: &mut Node, id: LinkId, bytes: &mut [u8]) -> Result<usize, Error> {
+pub(super) fn read_frames(
+    node: &mut Node,
+    id: LinkId,
+    bytes: &mut [u8],
+    port: &mut Port,
+) -> Result<usize, Error> {
     let now = node.queues.now;
     let mut used = node.links.table[id].begin_input(bytes.len(), now)?;
     let mut is_mid_frame = false;
@@ -45,7 +58,7 @@ pub(super) fn read_frames(node: &mut Node, id: LinkId, bytes: &mut [u8]) -> Resu
                         1
                     }
                     Split::Whole(payload) => {
-                        match take_frame(node, id, payload) {
+                        match take_frame(node, id, payload, port) {
                             Ok(()) => {}
                             Err(Error::Busy) => break,
                             Err(Error::Malformed(_)) => {
@@ -68,7 +81,7 @@ pub(super) fn read_frames(node: &mut Node, id: LinkId, bytes: &mut [u8]) -> Resu
 }
 
 /// Hands a frame to its part. After [`Error::Busy`] the same frame comes again.
-fn take_frame(node: &mut Node, id: LinkId, payload: &[u8]) -> Result<(), Error> {
+fn take_frame(node: &mut Node, id: LinkId, payload: &[u8], port: &mut Port) -> Result<(), Error> {
     let link = &mut node.links.table[id];
     link.is_awake = true;
     if link.session.is_backed_up() {
@@ -90,6 +103,7 @@ fn take_frame(node: &mut Node, id: LinkId, payload: &[u8]) -> Result<(), Error> 
         None if payload[0] == DIRECTORY_KIND => Directory::take_message(node, peer, &payload[1..])?,
         _ => {}
     }
+    let is_packet = payload[0] == PACKET_KIND;
     let context = &mut context(node, id, peer);
     match frame {
         Some(Frame::Data(data)) => {
@@ -119,10 +133,29 @@ fn take_frame(node: &mut Node, id: LinkId, payload: &[u8]) -> Result<(), Error> 
             lifecycle::fail(context.links, id, error, context.queues.now);
             return Ok(());
         }
+        None if payload[0] == VITALS_KIND => {
+            if let Some(port) = port {
+                let (vitals, version) = decode(&mut &payload[1..]).ok_or(MALFORMED)?;
+                port.take_vitals(PeerSession::new(peer, &context.links.table[id]), version, vitals);
+            }
+        }
+        None if is_packet => {
+            let link = &mut context.links.table[id];
+            match port {
+                Some(port) => port.take(PeerSession::new(peer, link), &payload[1..]),
+                // A device tells only the gateway that it calls, or that is on its serial line.
+                None => link.session.due.vitals = link.was_dialled() || link.options.noisy,
+            }
+        }
         // A frame of a later version is skipped.
         Some(Frame::Pong | Frame::Hello(_)) | None => {}
     }
-    context.finish_reading(frame, tail, payload.len() + FRAMING_BYTES);
+    let is_in_window = is_packet || matches!(frame, Some(Frame::Data(_) | Frame::More));
+    context.finish_reading(
+        frame,
+        tail,
+        if is_in_window { payload.len() + FRAMING_BYTES } else { 0 },
+    );
     Ok(())
 }
 
@@ -154,9 +187,25 @@ fn take_hello(node: &mut Node, id: LinkId, hello: &Hello, tail: &[u8]) -> Result
     }
 }
 
-/// Fills `out` with a link's frames: answers first, then the directory's, and then messages. Returns
-/// how many bytes that is.
-pub(super) fn write_frames(node: &mut Node, id: LinkId, out: &mut [u8]) -> Result<usize, Error> {
+pub(super) fn vitals(node: &Node) -> Vitals {
+    let (store_bytes, store_bytes_max) = node.space();
+    Vitals {
+        dead_letters: Usage::of_queue(&node.store, QueueId::DEAD_LETTERS).messages,
+        dropped_samples: Forwarding::dropped_samples(&node.history),
+        sample_age_ms: Forwarding::recorded_at(&node.history).map(|at| node.queues.now - at),
+        store_bytes,
+        store_bytes_max,
+    }
+}
+
+/// Fills `out` with a link's frames: answers first, then the directory's, and then packets and
+/// messages. Returns how many bytes that is.
+pub(super) fn write_frames(
+    node: &mut Node,
+    id: LinkId,
+    out: &mut [u8],
+    port: &mut Port,
+) -> Result<usize, Error> {
     let link = &node.links.table[id];
     if !link.is_awake || !link.is_running() {
         return Ok(0);
@@ -180,6 +229,9 @@ pub(super) fn write_frames(node: &mut Node, id: LinkId, out: &mut [u8]) -> Resul
                 &invitation,
                 &mut out[used..],
             )
+        } else if core::mem::take(&mut node.links.table[id].session.due.vitals) {
+            let vitals = vitals(node);
+            answers::write_vitals(&mut node.links.table[id], &node.store, vitals, &mut out[used..])
         } else {
             answers::write_next(
                 &mut node.links,
@@ -200,5 +252,9 @@ pub(super) fn write_frames(node: &mut Node, id: LinkId, out: &mut [u8]) -> Resul
         return Ok(used);
     };
     used += Directory::write_frames(node, id, peer, &mut out[used..]);
-    transmit::write_messages(&mut context(node, id, peer), out, used)
+    let context = &mut context(node, id, peer);
+    match port.as_deref_mut() {
+        Some(port) => packets::write_with_messages(context, *port, out, used),
+        None => transmit::write_messages(context, out, used),
+    }
 }

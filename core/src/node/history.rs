@@ -71,6 +71,18 @@ impl Forwarding for History<'_> {
         (is_wanted && samples > 0).then_some(SampleTimes { from, to, samples })
     }
 
+    fn dropped_samples(&self) -> u64 {
+        self.dropped_samples()
+    }
+
+    fn recorded_at(&self) -> Option<u64> {
+        self.recorded_at()
+    }
+
+    fn last_written_ms(&self) -> Option<u64> {
+        self.last_written_ms()
+    }
+
     fn is_destination(&self, node: &NodeName) -> bool {
         self.settings(node).is_ok()
     }

@@ -7,6 +7,7 @@ use core::fmt::Arguments;
 
 use serde::Serialize;
 
+use super::frames::{self, Port};
 use super::{Config, Memory, Node};
 use crate::deadline::Deadline;
 use crate::format::frame::Data;
@@ -80,8 +81,13 @@ pub(super) trait LinkSecurity {
     }
 
     /// Fills `out` with what a link has to send, and returns how many bytes that is.
-    fn transmit(node: &mut Node, link: LinkId, out: &mut [u8]) -> Result<usize, Error> {
-        super::frames::write_frames(node, link, out)
+    fn transmit(
+        node: &mut Node,
+        link: LinkId,
+        out: &mut [u8],
+        port: &mut Port,
+    ) -> Result<usize, Error> {
+        frames::write_frames(node, link, out, port)
     }
 
     /// The invitation's secret that follows the fields of this side's hello, if there is one.
@@ -129,6 +135,21 @@ pub(super) trait Forwarding {
 
     /// The times of the samples that a message of history concerns, given how it starts.
     fn sample_times(start: &[u8]) -> Option<SampleTimes> {
+        None
+    }
+
+    /// How many samples have been dropped that their destinations have not been told of.
+    fn dropped_samples(&self) -> u64 {
+        0
+    }
+
+    /// The running time at which a sample was last recorded in this mount.
+    fn recorded_at(&self) -> Option<u64> {
+        None
+    }
+
+    /// About the time of day of the last write of samples, in any mount that had a trusted clock.
+    fn last_written_ms(&self) -> Option<u64> {
         None
     }
 

@@ -135,14 +135,14 @@ impl Node<'_> {
     /// them, on the next turn, with any that have come since.
     pub fn link_receive(&mut self, link: LinkId, bytes: &mut [u8]) -> Result<usize, Error> {
         self.tick();
-        frames::read_frames(self, link, bytes)
+        frames::read_frames(self, link, bytes, &mut None)
     }
 
     /// Fills `buffer`, of at least [`FRAME_BYTES_MIN`](crate::FRAME_BYTES_MIN), with bytes to send,
     /// and returns how many. There are none while anything is staged.
     pub fn link_transmit(&mut self, link: LinkId, buffer: &mut [u8]) -> Result<usize, Error> {
         self.tick();
-        Access::transmit(self, link, buffer)
+        Access::transmit(self, link, buffer, &mut None)
     }
 
     /// The peer that the link has a session with.

@@ -10,6 +10,8 @@ mod audit;
 mod config;
 #[cfg(feature = "directory")]
 mod directory;
+#[cfg(feature = "directory")]
+mod fleet;
 mod frames;
 mod health;
 #[cfg(feature = "history")]
@@ -56,6 +58,8 @@ cfg_select! {
 
 pub use audit::{Audit, StoredAs};
 pub use config::Config;
+#[cfg(feature = "directory")]
+pub use fleet::Neighbour;
 pub use memory::{FullMemory, Memory};
 pub use receive::Body;
 pub use restore::ReplayStatus;

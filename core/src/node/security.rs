@@ -4,8 +4,9 @@ use core::fmt::Arguments;
 
 use serde::Serialize;
 
+use super::frames::{self, Port};
 use super::layer::{Absent, Forwarding, Layer, LinkSecurity};
-use super::{Config, Memory, Node, frames};
+use super::{Config, Memory, Node};
 use crate::access::admission::{self, ListedKey};
 use crate::access::{Access, Credentials, Digest, Grants, PublicKey, decryption, permission};
 use crate::feature::{full, require};
@@ -89,7 +90,12 @@ impl<'a> LinkSecurity for Access<'a> {
         decryption::unseal(&node.access, &mut node.links, link, bytes, &node.store, node.queues.now)
     }
 
-    fn transmit(node: &mut Node, id: LinkId, out: &mut [u8]) -> Result<usize, Error> {
+    fn transmit(
+        node: &mut Node,
+        id: LinkId,
+        out: &mut [u8],
+        port: &mut Port,
+    ) -> Result<usize, Error> {
         if !node.links.table[id].is_running() {
             return Ok(0);
         }
@@ -97,7 +103,7 @@ impl<'a> LinkSecurity for Access<'a> {
         let link = &mut node.links.table[id];
         let own = match &node.access.own {
             Some(own) if link.tunnel.is_on() && link.is_awake => own,
-            _ => return frames::write_frames(node, id, out),
+            _ => return frames::write_frames(node, id, out, port),
         };
         if out.len() < FRAME_BYTES_MIN + RECORD_BYTES {
             return Err(Error::Limit(Limit::Buffers));
@@ -107,7 +113,7 @@ impl<'a> LinkSecurity for Access<'a> {
             link.is_awake = false;
             return Ok(used);
         }
-        write_records(node, id, out, used)
+        write_records(node, id, out, used, port)
     }
 
     fn invitation(node: &Node, link: LinkId) -> Option<impl Serialize + use<'a>> {
@@ -170,6 +176,7 @@ fn write_records(
     id: LinkId,
     out: &mut [u8],
     mut used: usize,
+    port: &mut Port,
 ) -> Result<usize, Error> {
     loop {
         let terms = &node.links.table[id].session.terms;
@@ -181,7 +188,7 @@ fn write_records(
         if used > 0 && room < frames_max {
             return Ok(used);
         }
-        match frames::write_frames(node, id, &mut record[HEAD_BYTES..][..room])? {
+        match frames::write_frames(node, id, &mut record[HEAD_BYTES..][..room], port)? {
             0 => return Ok(used),
             frame_bytes => used += node.links.table[id].tunnel.seal_record(record, frame_bytes),
         }

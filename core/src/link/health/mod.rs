@@ -33,8 +33,8 @@ pub(super) struct PeerWatch {
     is_unlogged: bool,
     /// The peer has been found silent since it was last heard.
     is_logged_silent: bool,
-    sent: u64,
-    received: u64,
+    pub sent: u64,
+    pub received: u64,
     /// When the peer's backlog last moved, or began to be owed.
     pub moved_at: u64,
     /// Why and when this node last refused a message that the peer will offer again, unless one has
