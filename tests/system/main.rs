@@ -10,6 +10,8 @@ mod consumers;
 mod crowd;
 mod declared_queues;
 mod directory;
+#[cfg(unix)]
+mod fleet;
 mod forwarding;
 mod history;
 mod http;

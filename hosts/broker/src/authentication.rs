@@ -1,9 +1,11 @@
 //! Who a client is.
 
 use postroad_core::Node;
-use postroad_core::access::Digest;
+use postroad_core::access::{Digest, is_same_text};
 use postroad_protocol::text::{Token, TokenEncoding};
 use postroad_protocol::{ErrorKind, Refusal};
+
+use crate::fleet::RemoteCaller;
 
 /// Which clients a node admits.
 #[derive(Clone, Debug)]
@@ -36,6 +38,8 @@ pub struct Credentials<'r> {
     pub channel: Channel,
     /// The client has proved that it can read the owner's token, without showing it.
     pub has_proved_ownership: bool,
+    /// The client has come from another node, which has said who it is. Its token counts for nothing.
+    pub remote: Option<&'r RemoteCaller>,
 }
 
 pub(crate) enum Identity {
@@ -49,11 +53,19 @@ pub(crate) enum Identity {
 
 pub(crate) struct User {
     pub name: String,
-    token: Digest,
+    pub source: Source,
     /// The user's permissions when it was admitted.
     pub grants: String,
     /// This node's name, by which a permission may name its queues.
     pub node_name: String,
+}
+
+/// How a user has shown who it is.
+pub(crate) enum Source {
+    /// By the token that has this digest.
+    Token(Digest),
+    /// By a call from another node, whose permissions for the client apply as well.
+    Remote(Box<RemoteCaller>),
 }
 
 impl AccessPolicy {
@@ -62,8 +74,17 @@ impl AccessPolicy {
         node: &Node,
         credentials: &Credentials,
     ) -> Result<Identity, Refusal> {
-        let Credentials { token, channel, has_proved_ownership } = *credentials;
+        let Credentials { token, channel, has_proved_ownership, remote } = *credentials;
         let forbidden = |cause| Err(Refusal::new(ErrorKind::Forbidden, cause));
+        if let Some(caller) = remote {
+            return Ok(Identity::User(User {
+                // No user's name has a slash, so the caller shares idempotency keys with none.
+                name: format!("{}/{}", caller.origin, caller.user),
+                source: Source::Remote(Box::new(caller.clone())),
+                grants: caller.allowed_here.clone(),
+                node_name: node.name().to_string(),
+            }));
+        }
         if channel.is_internal {
             return Ok(Identity::Anonymous);
         }
@@ -96,7 +117,8 @@ impl AccessPolicy {
             );
         };
         let grants = grants.as_str().to_owned();
-        Ok(Identity::User(User { name, token, grants, node_name: node.name().to_string() }))
+        let source = Source::Token(token);
+        Ok(Identity::User(User { name, source, grants, node_name: node.name().to_string() }))
     }
 }
 
@@ -110,12 +132,20 @@ impl Identity {
     }
 
     pub fn is_user(&self, other: &User) -> bool {
-        matches!(self, Self::User(user) if user.token == other.token)
+        matches!(self, Self::User(user) if is_same_text(&user.name, &other.name))
     }
 
-    /// Whether this is a user whose token or permissions have changed since it was admitted.
+    pub fn remote_caller(&self) -> Option<&RemoteCaller> {
+        let Self::User(User { source: Source::Remote(caller), .. }) = self else { return None };
+        Some(caller)
+    }
+
+    /// Whether this is a user whose token or permissions have changed since it was admitted. A
+    /// remote caller's circuit is closed instead.
     pub fn is_outdated(&self, node: &Node) -> bool {
-        let Self::User(user) = self else { return false };
-        node.authenticate(&user.name, user.token).is_none_or(|now| now.as_str() != user.grants)
+        let Self::User(User { name, source: Source::Token(token), grants, .. }) = self else {
+            return false;
+        };
+        node.authenticate(name, *token).is_none_or(|now| now.as_str() != grants)
     }
 }

@@ -2,12 +2,13 @@
 //! brought it.
 
 use postroad_core::access::{Action, Grants};
-use postroad_core::{Attributes, Node, Receipt};
+use postroad_core::{Attributes, Node, NodeName, Receipt};
 use postroad_protocol::{
     Ability, Command, DirectoryRequest, MoveRequest, NodeStatus, ObjectKind, WritesInfo, wire,
 };
 
-use crate::authentication::{Identity, User};
+use crate::authentication::{Identity, Source, User};
+use crate::fleet::admission::{allows_status, remote_grants};
 use crate::{RequestError, resolve};
 
 /// No name has this text in it, so only a pattern for all names matches it.
@@ -15,7 +16,7 @@ const ANY: &str = "(any)";
 
 /// What a status says that its user may do, and the permissions that each ability takes.
 const ABILITIES: [(Ability, &[Action]); 4] = [
-    (Ability::Monitor, &[Action::Monitor]),
+    (Ability::Monitor, &[Action::ReadStatus]),
     (Ability::ReadHistory, &[Action::ReadHistory]),
     (Ability::Administer, &[Action::Administer]),
     (
@@ -67,11 +68,52 @@ impl Operation<'_> {
     }
 }
 
+impl Operation<'_> {
+    /// Whether the operation concerns backups, keys, trust or users, which no other node may touch.
+    fn is_local_only(self) -> bool {
+        match self {
+            Self::Command(Command::Keys) => true,
+            Self::Directory(DirectoryRequest::Find { query, .. }) => {
+                query.kind == Some(ObjectKind::User)
+            }
+            operation => operation.needs_owner(),
+        }
+    }
+}
+
 impl Identity {
+    /// What this node allows a client at another node. The other node has its own say.
+    pub fn grants_at(&self, target: &NodeName) -> Result<String, RequestError> {
+        let user = match self {
+            Self::Owner => return Ok(Grants::ALL.as_str().to_owned()),
+            Self::Anonymous => return Ok(Action::Monitor.to_string()),
+            Self::User(user) => user,
+        };
+        if self.remote_caller().is_some() {
+            return Err(RequestError::LacksPermission(
+                "a remote command cannot go on to another node".to_owned(),
+            ));
+        }
+        let grants = Grants::new(&user.grants).map(|grants| remote_grants(grants, target));
+        match grants {
+            Ok(grants) if !grants.is_empty() => Ok(grants),
+            _ => Err(RequestError::LacksPermission(format!(
+                "user {} has no permission at {target}, such as remote:{target}:status; see `postroad user set`",
+                user.name
+            ))),
+        }
+    }
+
     pub fn authorise(&self, node: &mut Node, operation: Operation) -> Result<(), RequestError> {
         match self {
             Self::Anonymous if operation.needs_owner() => Err(RequestError::NeedsOwner),
             Self::Owner | Self::Anonymous => Ok(()),
+            Self::User(user) if self.remote_caller().is_some() && operation.is_local_only() => {
+                Err(RequestError::LacksPermission(format!(
+                    "backups, keys, trust and users are never remote; run that at {}",
+                    user.node_name
+                )))
+            }
             Self::User(user) => user.authorise(node, operation),
         }
     }
@@ -92,8 +134,9 @@ impl Identity {
             let (node, name) = address.split_once('/').unwrap_or(("", address));
             user.may_see(node, name)
         });
-        if !user.may(Action::Monitor) {
+        if !user.may(Action::ReadStatus) {
             status.peers.clear();
+            status.sites.clear();
             status.forwarding.clear();
             status.bridges.clear();
             status.damage.clear();
@@ -107,12 +150,24 @@ impl Identity {
 }
 
 impl User {
+    /// Whether one list of grants allows the user an action.
+    fn is_allowed_by(&self, grants: &str, action: Action) -> bool {
+        Grants::new(grants).is_ok_and(|grants| match action {
+            Action::ReadStatus => allows_status(grants),
+            _ => grants.allow_on(&self.node_name, action),
+        })
+    }
+
     fn may(&self, action: Action) -> bool {
-        Grants::new(&self.grants).is_ok_and(|grants| grants.allow_on(&self.node_name, action))
+        self.is_allowed_by(&self.grants, action)
+            && match &self.source {
+                Source::Token(_) => true,
+                Source::Remote(caller) => self.is_allowed_by(&caller.allowed_there, action),
+            }
     }
 
     fn may_see(&self, node: &str, queue: &str) -> bool {
-        self.may(Action::Monitor)
+        self.may(Action::ReadStatus)
             || self.may(Action::Send(node, queue))
             || self.may(Action::Receive(node, queue))
             || self.may(Action::Manage(node, queue))
@@ -123,6 +178,11 @@ impl User {
             return Ok(());
         }
         let permission = action.to_string().replace(ANY, "*");
+        if let Source::Remote(caller) = &self.source {
+            let is_allowed_here = self.is_allowed_by(&self.grants, action);
+            let lack = caller.describe_lack(&self.node_name, &permission, is_allowed_here);
+            return Err(RequestError::LacksPermission(lack));
+        }
         Err(RequestError::LacksPermission(format!(
             "user {} lacks the permission {permission}; see `postroad user set`",
             self.name

@@ -34,6 +34,7 @@ mod authentication;
 mod authorisation;
 mod error;
 mod filter;
+pub mod fleet;
 mod moving;
 mod output;
 pub mod queues;
@@ -45,7 +46,7 @@ mod subscription;
 mod transaction;
 mod turn;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use postroad_core::Node;
 
@@ -71,6 +72,8 @@ pub struct Settings {
     /// The most that can be on its way to one client: written by the host, and not yet read. A
     /// message that nobody acknowledges is kept until this much has been written after it.
     pub in_transit_bytes_max: u64,
+    /// How long another node has to answer a call for a remote command.
+    pub call_timeout: Duration,
 }
 
 /// The clients of one mounted node. A new mount needs a new broker.
@@ -79,12 +82,14 @@ pub struct Broker {
     sessions: session::Sessions,
     receives: receive::WaitingReceives,
     subscribers: subscription::Subscribers,
+    fleet: fleet::Fleet,
 }
 
 impl Broker {
     /// A broker with no sessions.
     pub fn new(settings: Settings) -> Self {
         Self {
+            fleet: fleet::Fleet::new(settings.call_timeout),
             settings,
             sessions: session::Sessions::default(),
             receives: receive::WaitingReceives::default(),
@@ -97,9 +102,14 @@ impl Broker {
         Stage { broker: self, node }
     }
 
-    /// When a waiting receive next runs out of time, and so needs a turn.
+    /// When a waiting receive next runs out of time or the fleet has work, which needs a turn.
     pub fn deadline(&self) -> Option<Instant> {
-        self.receives.deadline()
+        self.receives.deadline().into_iter().chain(self.fleet.deadline()).min()
+    }
+
+    /// The node's part in its fleet.
+    pub fn fleet(&mut self) -> &mut fleet::Fleet {
+        &mut self.fleet
     }
 
     /// Whether messages may have arrived since the last delivery, and so need a turn at once.

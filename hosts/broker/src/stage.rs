@@ -1,10 +1,14 @@
 //! The requests that a client can make. Each is authorised here, and then handed to the part of its
 //! session that it concerns.
 
-use postroad_core::{MessageId, Node, Receipt, Sequence};
+use std::time::Instant;
+
+use postroad_core::{Error, LinkId, MessageId, Node, NodeName, Receipt, Sequence};
+use postroad_protocol::fleet::Service;
 use postroad_protocol::{NodeStatus, Refusal, Sent, Target};
 
 use crate::authentication::Identity;
+use crate::fleet::{CircuitId, Fleet, RemoteCaller};
 use crate::session::Session;
 use crate::{
     Answer, Broker, Hello, Operation, Outputs, Receive, RequestError, Send, SendOnce, SessionId,
@@ -84,6 +88,53 @@ impl<'n> Stage<'_, 'n> {
     pub fn redact(&mut self, id: SessionId, status: &mut NodeStatus) -> Result<(), RequestError> {
         self.broker.sessions.get_mut(id)?.identity.redact(status);
         Ok(())
+    }
+}
+
+/// Links and the fleet.
+impl<'n> Stage<'_, 'n> {
+    /// Gives the node a link's input, as [`Node::link_receive`] does. `is_other_account` says
+    /// whether the other end may be another account of this machine, which is slow to find out.
+    pub fn link_receive(
+        &mut self,
+        link: LinkId,
+        bytes: &mut [u8],
+        is_other_account: &dyn Fn() -> bool,
+        now: Instant,
+    ) -> Result<usize, Error> {
+        let fleet = &mut self.broker.fleet;
+        let used = self.node.link_receive_with(link, bytes, &mut fleet.neighbours)?;
+        fleet.take_arrivals(self.node, is_other_account, now);
+        Ok(used)
+    }
+
+    /// The node's part in its fleet, and the node.
+    pub fn fleet(&mut self) -> (&mut Fleet, &mut Node<'n>) {
+        (&mut self.broker.fleet, self.node)
+    }
+
+    /// Begins to carry a client to another node, with the permissions that it has for that one.
+    pub fn call(
+        &mut self,
+        id: SessionId,
+        target: &NodeName,
+        service: Service,
+        now: Instant,
+    ) -> Result<CircuitId, RequestError> {
+        let identity = &self.broker.sessions.get_mut(id)?.identity;
+        let grants = identity.grants_at(target)?;
+        Ok(self.broker.fleet.call(
+            self.node,
+            target,
+            service,
+            (identity.user_name(), grants),
+            now,
+        )?)
+    }
+
+    /// Who the client is, if it has come from another node.
+    pub fn remote_caller(&self, id: SessionId) -> Option<&RemoteCaller> {
+        self.broker.sessions.get(id)?.identity.remote_caller()
     }
 }
 

@@ -74,7 +74,7 @@ impl<'t, 'n> Committed<'t, 'n> {
 /// # }
 /// ```
 pub struct Emit<'t, 'n> {
-    broker: &'t Broker,
+    broker: &'t mut Broker,
     node: &'t mut Node<'n>,
 }
 
@@ -91,7 +91,7 @@ impl<'t, 'n> Emit<'t, 'n> {
 
     /// Fills `buffer` with what the node has for a peer, and returns how many bytes that is.
     pub fn link_transmit(&mut self, link: LinkId, buffer: &mut [u8]) -> Result<usize, Error> {
-        self.node.link_transmit(link, buffer)
+        self.node.link_transmit_with(link, buffer, &mut self.broker.fleet.neighbours)
     }
 
     /// Whether [`Stage::note_written`] has anything to do, now that the host has written this much.

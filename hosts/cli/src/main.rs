@@ -21,6 +21,7 @@ mod replay;
 mod send;
 mod serve;
 mod show;
+mod sites;
 mod status;
 mod store;
 mod user;
@@ -34,7 +35,7 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
 use postroad_client::{Client, ClientOptions, ErrorKind};
 use postroad_core::units::parse_duration;
-use postroad_core::{Address, NameError};
+use postroad_core::{Address, NameError, NodeName};
 use postroad_protocol::text::without_secrets;
 
 /// A store-and-forward queue manager for sites whose links and power fail.
@@ -104,6 +105,9 @@ struct Common {
     /// The node to use
     #[arg(long, global = true, env = "POSTROAD_NODE", default_value = "127.0.0.1:7801", value_name = "HOST:PORT", value_parser = host_and_port)]
     node: String,
+    /// Carry the command over that node's links to the node of this name, and run it there
+    #[arg(long, global = true, value_name = "NODE", value_parser = node_name)]
+    at: Option<String>,
     /// How long to keep trying if the connection is lost midway
     #[arg(long, global = true, default_value = "10s", value_name = "DURATION", value_parser = parse_duration)]
     retry_for: Duration,
@@ -136,6 +140,7 @@ impl Common {
         options.token = token.or_else(|| std::env::var("POSTROAD_TOKEN").ok()).map(Into::into);
         options.certificate = self.tls_cert.as_deref().map(read_text).transpose()?;
         options.insecure = self.insecure;
+        options.at.clone_from(&self.at);
         Ok(options)
     }
 
@@ -143,7 +148,7 @@ impl Common {
     /// read the node's own, it connects as anyone does, so that the node's refusal says what to do.
     async fn connect_as_owner(&self) -> Result<Client> {
         let mut options = self.client_options()?;
-        if options.token.is_none() {
+        if options.token.is_none() && options.at.is_none() {
             options.as_owner = true;
             match Client::connect_with(&self.node, options).await {
                 Ok(client) => return Ok(client),
@@ -177,6 +182,10 @@ fn host_and_port(text: &str) -> Result<String, &'static str> {
 /// Checks an address here, so that a wrong one is wrong usage whether or not a node is running.
 fn address(text: &str) -> Result<String, NameError> {
     text.parse::<Address>().map(|_| text.to_owned())
+}
+
+fn node_name(text: &str) -> Result<String, NameError> {
+    text.parse::<NodeName>().map(|name| name.to_string())
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {

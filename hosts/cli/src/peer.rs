@@ -43,12 +43,17 @@ enum Action {
     Join {
         #[arg(default_value = "-")]
         file: PathBuf,
+        /// What that node may do here, such as remote:HQ.HUB:admin; see `peer allow`
+        #[arg(long, value_name = "PERMISSIONS", value_parser = user::grants)]
+        allow: Vec<String>,
     },
     /// Take this public key for a peer, in place of any other
     Trust { name: NodeName, key: PublicKey },
     /// Refuse a peer until it is trusted or invited again; its messages wait
     Revoke { name: NodeName },
-    /// Say all that a peer may do: send:QUEUE, history:write, history:read, relay:NODE, controller, admin or none
+    /// Say all that a peer may do: send:QUEUE, history:write, history:read, relay:NODE, controller, admin, remote:NODE:PERMISSION or none
+    ///
+    /// A list of nothing but remote: permissions replaces only those, and leaves the peer its others.
     Allow {
         name: NodeName,
         #[arg(required = true, value_parser = user::grants)]
@@ -114,7 +119,18 @@ async fn find(client: &mut Client, name: &NodeName) -> Result<PeerInfo> {
     Ok(peers.into_iter().find(|peer| peer.name == name.as_str()).unwrap_or_default())
 }
 
-async fn join(client: &mut Client, file: &Path) -> Result<(serde_json::Value, String)> {
+/// Sets a peer's permissions, and returns all that it then has.
+async fn allow(client: &mut Client, name: &str, permissions: &[String]) -> Result<String> {
+    client.allow_peer(name, &permissions.join(",")).await?;
+    let keys = client.keys().await?.peers;
+    Ok(keys.into_iter().find(|key| key.name == name).map(|key| key.allow).unwrap_or_default())
+}
+
+async fn join(
+    client: &mut Client,
+    file: &Path,
+    permissions: &[String],
+) -> Result<(serde_json::Value, String)> {
     let text =
         if file == "-" { postroad_text::read_all(std::io::stdin())? } else { read_text(file)? };
     let joined = client.join(&text, JOIN_TIMEOUT).await?;
@@ -124,10 +140,13 @@ async fn join(client: &mut Client, file: &Path) -> Result<(serde_json::Value, St
             "note: {peer} had revoked this node's key, so it has a new one, which any other peers must be given"
         );
     }
-    let text = match joined.last_error.as_deref().unwrap_or("it has not answered") {
+    let mut text = match joined.last_error.as_deref().unwrap_or("it has not answered") {
         _ if joined.admitted => format!("paired with {peer}"),
         cause => format!("will pair with {peer} when it can; for now, {cause}"),
     };
+    if !permissions.is_empty() {
+        text += &format!("\n{peer} is allowed {}", allow(client, peer, permissions).await?);
+    }
     Ok((json!(joined), text))
 }
 
@@ -154,7 +173,7 @@ pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
             eprintln!("note: keep this secret, and at {name} give it to `postroad peer join`");
             (json!({ "name": name.as_str(), "invitation": invitation }), invitation)
         }
-        Action::Join { file } => join(&mut client, file).await?,
+        Action::Join { file, allow } => join(&mut client, file, allow).await?,
         Action::Trust { name, key } => {
             client.trust_peer(name.as_str(), &key.to_string()).await?;
             (
@@ -170,14 +189,13 @@ pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
             )
         }
         Action::Allow { name, permissions } => {
-            let allow = permissions.join(",");
             let has_key = client.keys().await?.peers.iter().any(|key| key.name == name.as_str());
             if !has_key && find(&mut client, name).await?.name.is_empty() {
                 eprintln!(
                     "warning: this node has not met {name}, nor has it its key. Check the name."
                 );
             }
-            client.allow_peer(name.as_str(), &allow).await?;
+            let allow = allow(&mut client, name.as_str(), permissions).await?;
             (json!({ "name": name.as_str(), "allow": allow }), format!("{name} is allowed {allow}"))
         }
         Action::Pause { name } | Action::Resume { name } => {

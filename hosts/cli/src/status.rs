@@ -3,10 +3,15 @@
 use anyhow::Result;
 use postroad_client::{BridgeInfo, ProblemKind};
 
-use crate::{Common, directory, history, peer, queue, quota, show};
+use crate::{Common, directory, history, peer, queue, quota, show, sites};
 
 pub async fn run(common: Common) -> Result<()> {
     let status = common.connect().await?.status().await?;
+    if let Some(device) = &status.device {
+        let table = sites::table(std::slice::from_ref(device));
+        let lines: Vec<_> = [table].into_iter().chain(crate::health::warnings(&status)).collect();
+        return show::report(common.json, &status, &lines.join("\n"));
+    }
     let used = show::size(status.store_bytes);
     let limit = show::size(status.store_bytes_max);
     let mut parts = vec![
@@ -15,6 +20,9 @@ pub async fn run(common: Common) -> Result<()> {
     ];
     if !status.peers.is_empty() {
         parts.push(peer::table(&status.peers));
+    }
+    if !status.sites.is_empty() {
+        parts.push(sites::table(&status.sites));
     }
     if !status.forwarding.is_empty() {
         parts.push(history::table(&status.forwarding));

@@ -83,29 +83,41 @@ impl Connection {
             local_ends,
             is_owner: false,
         };
+        let token = options.token.as_ref().map_or("", |token| token.0.trim());
         let mut hello = BytesMut::from(&wire::MAGIC[..]);
-        if options.as_owner {
+        // A connection that leads to another node cannot give the proof later, so it tries now.
+        let may_be_owner = options.at.is_some() && token.is_empty() && local_ends.is_some();
+        if options.as_owner || may_be_owner {
             connection.write(&hello.split()).await?;
-            connection.prove_ownership().await?;
+            if let Err(error) = connection.prove_ownership().await
+                && (options.as_owner || error.kind() != ErrorKind::Forbidden)
+            {
+                return Err(error);
+            }
         }
-        wire::put(
-            &mut hello,
-            &Request::Hello {
-                version: wire::VERSION,
-                client,
-                token: options.token.as_ref().map_or("", |token| token.0.trim()),
-            },
-            &[],
-        );
-        connection.write(&hello).await?;
-        let payload = connection.read(Some(Duration::ZERO)).await?;
+        connection.greet(hello, client, token).await?;
+        if let Some(node) = &options.at {
+            let mut request = BytesMut::new();
+            wire::put(&mut request, &Request::At { node }, &[]);
+            connection.ask_within(&request, None).await?;
+            connection.local_ends = None;
+            connection.greet(BytesMut::from(&wire::MAGIC[..]), client, "").await?;
+        }
+        Ok(connection)
+    }
+
+    /// Sends a greeting after the bytes in `hello`, and takes the node's welcome.
+    async fn greet(&mut self, mut hello: BytesMut, client: u64, token: &str) -> Result<(), Error> {
+        wire::put(&mut hello, &Request::Hello { version: wire::VERSION, client, token }, &[]);
+        self.write(&hello).await?;
+        let payload = self.read(Some(Duration::ZERO)).await?;
         let (Response::Welcome { body_bytes_max, mount, .. }, tail) = interpret(&payload)? else {
             return Err(garbled());
         };
-        connection.body_bytes_max = body_bytes_max as usize;
-        connection.mount = mount;
-        connection.mark = wire::decode(tail).map(|(mark, _)| mark);
-        Ok(connection)
+        self.body_bytes_max = body_bytes_max as usize;
+        self.mount = mount;
+        self.mark = wire::decode(tail).map(|(mark, _)| mark);
+        Ok(())
     }
 
     /// Whether the node closed it while it was idle.

@@ -56,7 +56,7 @@ pub use postroad_protocol::{
     Keys, LossInfo, MessageFilter, Moved, NodeStatus, ObjectInfo, ObjectKind, ObjectQuery,
     ObjectSettings, PartitionInfo, PeerAddress, PeerCaution, PeerConcern, PeerInfo, PeerState,
     PointInfo, Problem, ProblemKind, QueueInfo, QueueKind, QueueSettings, QuotaSettings, Replayed,
-    SendOptions, Sent, Verdict, WritesInfo,
+    SendOptions, Sent, SiteInfo, Verdict, WritesInfo,
 };
 pub use receive::ReceiveOptions;
 pub use record::Recorder;
@@ -91,6 +91,9 @@ pub struct ClientOptions {
     pub certificate: Option<String>,
     /// Do without TLS to another machine too, which only a node that is set to be insecure allows.
     pub insecure: bool,
+    /// The name of another node, which the one that is connected to carries every call to. Nothing
+    /// is then tried again, whatever `retry_for` says: a call fails at once while that node is down.
+    pub at: Option<String>,
 }
 
 /// A user's token, made from its text. `Debug` does not show it.
@@ -119,6 +122,7 @@ impl Default for ClientOptions {
             as_owner: false,
             certificate: None,
             insecure: false,
+            at: None,
         }
     }
 }
@@ -147,7 +151,10 @@ impl Client {
     }
 
     /// Connects with options. If nothing listens there, it fails at once.
-    pub async fn connect_with(address: &str, options: ClientOptions) -> Result<Self, Error> {
+    pub async fn connect_with(address: &str, mut options: ClientOptions) -> Result<Self, Error> {
+        if options.at.is_some() {
+            options.retry_for = Duration::ZERO;
+        }
         let id = random();
         let mut stream = Some(Connection::dial(address, options.answer_timeout).await?);
         let mut backoff = Backoff::default();

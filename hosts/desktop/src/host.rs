@@ -8,7 +8,7 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::Config;
 use crate::bridge::Bridges;
-use crate::gateway::Gateway;
+use crate::gateway::{Gateway, RemoteHttp};
 use crate::in_process;
 use crate::secrets::OwnerToken;
 
@@ -17,6 +17,7 @@ pub(crate) struct Host {
     /// Where clients and peers connect.
     pub address: SocketAddr,
     pub gateways: Vec<Box<dyn Gateway>>,
+    pub remote_http: RemoteHttp,
     pub bridges: Bridges,
     pub in_process: in_process::Listener,
     pub tls: TlsAcceptor,

@@ -29,6 +29,7 @@ pub mod backup_folder;
 mod bridge;
 mod budget;
 mod config;
+mod fleet;
 mod gateway;
 mod historian;
 mod host;

@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 
 use crate::Config;
 use crate::bridge::Bridges;
-use crate::gateway::{self, Services, turn_away};
+use crate::gateway::{self, RemoteHttp, Services, turn_away};
 use crate::historian::{drop_ballast_if_full, prepare_readers, room_to_leave};
 use crate::host::Host;
 use crate::in_process;
@@ -165,6 +165,7 @@ async fn start_host(
         .map_err(|error| ServerError(format!("cannot start the bridges: {error}")))?;
     let services =
         Services { config: &config, tls: &tls, connector: &connector, node_address: address };
+    let remote_http = RemoteHttp::new(&services);
     let mut gateways = Vec::new();
     for (kind, listener) in listeners {
         let gateway = (kind.start)(listener, &services);
@@ -177,6 +178,7 @@ async fn start_host(
         config,
         address,
         gateways,
+        remote_http,
         bridges,
         in_process,
         tls,

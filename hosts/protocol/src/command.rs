@@ -88,6 +88,18 @@ pub enum Command {
 }
 
 impl Command {
+    /// Whether the command only asks something, and changes nothing.
+    pub fn is_question(&self) -> bool {
+        matches!(
+            self,
+            Self::Show { .. }
+                | Self::KnowsWay { .. }
+                | Self::Status
+                | Self::LastSent { .. }
+                | Self::Keys
+        )
+    }
+
     /// Whether the command gives out secrets or changes whom the node trusts. Coming from loopback
     /// is not enough for such a command.
     pub fn needs_owner(&self) -> bool {

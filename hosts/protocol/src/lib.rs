@@ -10,6 +10,7 @@ mod command;
 mod directory;
 mod error;
 mod filter;
+pub mod fleet;
 mod history;
 mod keys;
 mod keyword;
@@ -18,6 +19,7 @@ mod restore;
 mod samples;
 mod schema;
 mod send_options;
+mod site;
 mod status;
 mod syntax;
 pub mod text;
@@ -41,6 +43,7 @@ pub use queue_settings::{QueueInfo, QueueKind, QueueSetting, QueueSettings, Quot
 pub use restore::{LossInfo, Replayed};
 pub use samples::SampleEncoder;
 pub use send_options::{SendOption, SendOptions, Sent, Target};
+pub use site::{SITES_FILE, SiteInfo};
 pub use status::{
     Ability, BridgeDirection, BridgeInfo, ForwardInfo, ForwardState, ForwardStorage, NodeStatus,
     PeerAddress, PeerCaution, PeerConcern, PeerInfo, PeerState, Problem, ProblemKind, Verdict,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::keyword::keywords;
 use crate::schema::{LedgerSchema, QuotaSchema};
-use crate::{DirectoryInfo, LossInfo, QueueInfo};
+use crate::{DirectoryInfo, LossInfo, QueueInfo, SiteInfo};
 
 keywords! {
     /// Whether messages can cross to a peer.
@@ -185,6 +185,8 @@ keywords! {
     ProblemKind {
         /// A peer.
         Peer = "peer",
+        /// A site that reports to the node.
+        Site = "site",
         /// A queue.
         Queue = "queue",
         /// The forwarding of history to a destination.
@@ -398,6 +400,8 @@ pub struct NodeStatus {
     pub queues: Vec<QueueInfo>,
     /// The node's peers.
     pub peers: Vec<PeerInfo>,
+    /// The nodes that report to this one, with those behind relays.
+    pub sites: Vec<SiteInfo>,
     /// Where the node forwards history.
     pub forwarding: Vec<ForwardInfo>,
     /// What is wrong with the database of history, if anything.
@@ -414,7 +418,7 @@ pub struct NodeStatus {
     pub healthy: bool,
     /// The node's health, counting the problems and warnings that the user may not see.
     pub verdict: Verdict,
-    /// What the user may do. Without `monitor` the status lacks the peers, forwarding, bridges,
+    /// What the user may do. Without `monitor` the status lacks the peers, sites, forwarding, bridges,
     /// damage, problems and warnings.
     pub allowed: Vec<Ability>,
     /// Why data is not getting through.
@@ -435,6 +439,9 @@ pub struct NodeStatus {
     pub stomp: Option<String>,
     /// The node's version of Postroad.
     pub version: String,
+    /// If the node is a device, all that it says of itself. Most other fields are then empty.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device: Option<SiteInfo>,
 }
 
 impl NodeStatus {

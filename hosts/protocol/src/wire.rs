@@ -136,6 +136,9 @@ pub enum Request<'a> {
     GiveUp { is_rejected: bool, explanation: &'a str },
     /// Has the connection's leases, whose receipts are the tail, end this long from now.
     Extend { lease_ms: u64 },
+    /// Asks to be carried to another node. After the `Done`, the connection leads to that node, and
+    /// begins again with [`MAGIC`].
+    At { node: &'a str },
 }
 
 /// A frame from a node.

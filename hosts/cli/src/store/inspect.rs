@@ -205,6 +205,9 @@ fn explain_other(name: &str) -> (&'static str, String) {
         postroad_protocol::CERTIFICATE_FILE => ("key", "the node's certificate, for its clients"),
         postroad_protocol::TLS_KEY_FILE => ("key", "that certificate's private key"),
         postroad_protocol::OWNER_TOKEN_FILE => ("key", "a token that allows everything"),
+        postroad_protocol::SITES_FILE => {
+            ("other", "the last report of each site; you may delete it")
+        }
         "node.key.damaged" | "tls.crt.damaged" | "tls.key.damaged" => {
             ("damaged copy", "a key that was replaced; you may delete it")
         }

@@ -1,6 +1,6 @@
 //! Handing each command to the part that it concerns.
 
-use postroad_broker::{SessionId, Stage, queues};
+use postroad_broker::{SessionId, Stage, parse_node_name, queues};
 use postroad_protocol::Command;
 
 use super::{Admin, AdminReply, Reply, peers, restores, status};
@@ -33,7 +33,8 @@ pub(super) fn run(
         Command::Discard(request) => Ok(AdminReply::Move(queues::discard(node, &request)?.into())),
 
         Command::Status => {
-            let mut status = status::describe(admin, node, dialler)?;
+            let (fleet, node) = stage.fleet();
+            let mut status = status::describe(admin, node, &fleet.sites, dialler)?;
             stage.redact(session, &mut status)?;
             Ok(AdminReply::Status(status.into()))
         }
@@ -56,7 +57,10 @@ pub(super) fn run(
             admin.peer_removals.purge(node, session, &peer).map(AdminReply::Count)
         }
         Command::RemovePeer { peer } => {
-            admin.peer_removals.remove(node, dialler, session, &peer).map(AdminReply::Count)
+            let backlog = admin.peer_removals.remove(node, dialler, session, &peer)?;
+            let name = parse_node_name(&peer)?;
+            stage.fleet().0.sites.forget(|site, via| *site == name || *via == name);
+            Ok(AdminReply::Count(backlog))
         }
 
         Command::ReplayPeer { peer, since_ms } => {

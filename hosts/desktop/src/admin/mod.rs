@@ -11,23 +11,29 @@ mod pairing;
 mod peers;
 mod reply;
 mod restores;
+mod sites;
 mod status;
 mod users;
 
 pub(crate) use directory::LookUp;
 pub(crate) use events::peer_name;
 pub(crate) use reply::AdminReply;
+pub(crate) use sites::{judge_device, only_status};
 
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-use postroad_broker::{Operation, RequestError, SessionId, Stage};
+use postroad_broker::fleet::RemoteCaller;
+use postroad_broker::{Operation, RequestError, SessionId, Stage, parse_node_name};
 use postroad_core::{Error, Node};
 use postroad_protocol::backup::ChangesRequest;
+use postroad_protocol::fleet::{Service, SiteReport};
 use postroad_protocol::{Command, DirectoryRequest, HistoryRequest, ObjectKind};
+use postroad_std::disk_space;
 
 use crate::bridge::LdapBridge;
+use crate::fleet::Calls;
 use crate::historian::Historian;
 use crate::host::Host;
 use crate::reactor::{Dialler, Wakeups};
@@ -45,8 +51,15 @@ pub(crate) enum AdminRequest {
     Command(Command),
     History(HistoryRequest),
     Directory(DirectoryRequest),
-    Backup { file: u32 },
+    Backup {
+        file: u32,
+    },
     BackupChanges(ChangesRequest),
+    /// Asks to be carried to a gateway of another node.
+    Reach {
+        node: String,
+        service: Service,
+    },
 }
 
 impl AdminRequest {
@@ -61,14 +74,24 @@ impl AdminRequest {
         }
     }
 
-    fn operation(&self) -> Operation<'_> {
-        match self {
+    /// What the request needs permission for. A call is authorised as the broker begins it.
+    fn operation(&self) -> Option<Operation<'_>> {
+        Some(match self {
             Self::Command(command) => Operation::Command(command),
             Self::History(_) => Operation::ReadHistory,
             Self::Directory(request) => Operation::Directory(request),
             Self::Backup { .. } | Self::BackupChanges(_) => Operation::Backup,
-        }
+            Self::Reach { .. } => return None,
+        })
     }
+}
+
+/// What to log once a remote caller's command has been run, unless it only asks something.
+fn describe_change(caller: &RemoteCaller, command: &Command) -> Option<String> {
+    if command.is_question() {
+        return None;
+    }
+    Some(format!("{caller} ran {}", serde_json::to_string(command).ok()?))
 }
 
 /// The services of one mount that such requests are made of. Each owns its state.
@@ -82,6 +105,7 @@ pub(crate) struct Admin {
     replays: Replays,
     backups: Backups,
     events: EventLog,
+    pub calls: Calls,
 }
 
 impl Admin {
@@ -96,6 +120,7 @@ impl Admin {
             backups: Backups::new(wakeups.clone()),
             replays: Replays::default(),
             events: EventLog::new(&host.lost_keys),
+            calls: Calls::default(),
         })
     }
 
@@ -107,10 +132,25 @@ impl Admin {
         session: SessionId,
         request: AdminRequest,
     ) -> Result<Option<AdminReply>, RequestError> {
-        stage.authorise(session, request.operation())?;
+        if let Some(operation) = request.operation() {
+            stage.authorise(session, operation)?;
+        }
         match request {
             AdminRequest::Command(command) => {
-                commands::run(self, stage, dialler, session, command).map(Some)
+                let change = stage
+                    .remote_caller(session)
+                    .and_then(|caller| describe_change(caller, &command));
+                let reply = commands::run(self, stage, dialler, session, command)?;
+                if let Some(change) = change {
+                    tracing::info!("{change}");
+                }
+                Ok(Some(reply))
+            }
+            AdminRequest::Reach { node, service } => {
+                let target = parse_node_name(&node)?;
+                let circuit = stage.call(session, &target, service, Instant::now())?;
+                self.calls.add(session, target.to_string(), circuit);
+                Ok(None)
             }
             AdminRequest::History(request) => self.historian.ask(stage.node(), session, request),
             AdminRequest::Directory(request) => {
@@ -132,6 +172,7 @@ impl Admin {
         self.peer_removals.forget(session);
         self.replays.forget(session);
         self.backups.forget(session);
+        self.calls.forget(session);
     }
 
     /// Stages what other threads have found, and returns the replies that have come with it.
@@ -144,6 +185,12 @@ impl Admin {
         replies.extend(self.backups.take_reply());
         self.ldap.finish_round(node)?;
         Ok(replies)
+    }
+
+    /// Adds to this node's report for its hub what only the host knows.
+    pub fn complete_report(&self, node: &Node, report: &mut SiteReport) {
+        report.disk_bytes = disk_space(&self.host.config.dir).map(Into::into);
+        report.gaps = self.historian.open_gaps_from(node.name().as_str());
     }
 
     /// Starts the work that needs a node with nothing staged.

@@ -99,9 +99,21 @@ pub(super) fn revoke(node: &mut Node, peer: &str) -> Result<(), RequestError> {
     Ok(())
 }
 
+/// Sets a peer's permissions. A list of nothing but `remote:` ones leaves it the others that it has,
+/// so that letting a hub manage a site does not stop the hub's messages.
 pub(super) fn allow(node: &mut Node, peer: &str, grants: &str) -> Result<(), RequestError> {
     let peer = parse_other_name(node, peer)?;
-    let grants = parse_grants(grants)?;
+    let is_remote = |grant: &&str| grant.trim().starts_with("remote:");
+    let mut list: Vec<_> = parse_grants(grants)?.as_str().split(',').collect();
+    if list.iter().all(is_remote) {
+        let present = node.peer_access(&peer).grants.as_str().split(',');
+        list.splice(
+            ..0,
+            present.filter(|grant| !is_remote(grant) && !matches!(*grant, "" | "none")),
+        );
+    }
+    let list = list.join(",");
+    let grants = parse_grants(&list)?;
     Ok(node.retry(|node| node.allow(&peer, grants))?)
 }
 

@@ -7,6 +7,8 @@ use postroad_protocol::{
 };
 use postroad_sql::Chart;
 
+use crate::fleet::Reached;
+
 /// The comments of [`Command`](postroad_protocol::Command) say which reply each command has.
 pub(crate) enum AdminReply {
     /// A command has been run, and has nothing to say.
@@ -67,4 +69,7 @@ pub(crate) enum AdminReply {
         bytes: Vec<u8>,
     },
     BackupEnded,
+
+    /// The reply to `AdminRequest::Reach`.
+    Reached(Reached),
 }

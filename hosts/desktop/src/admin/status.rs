@@ -1,5 +1,8 @@
 //! Putting the node's status together from the reports of its parts.
 
+use std::time::Instant;
+
+use postroad_broker::fleet::Sites;
 use postroad_broker::queues;
 use postroad_core::{Error, Node};
 use postroad_protocol::{NodeStatus, PeerInfo, Problem, ProblemKind};
@@ -13,6 +16,7 @@ use crate::reactor::Dialler;
 pub(super) fn describe(
     admin: &mut Admin,
     node: &mut Node,
+    sites: &Sites,
     dialler: &mut Dialler,
 ) -> Result<NodeStatus, Error> {
     let host = &admin.host;
@@ -59,6 +63,12 @@ pub(super) fn describe(
         gateway.describe(&mut status);
     }
     admin.historian.describe(node, &mut status);
+    status.sites = sites.describe(Instant::now());
+    for site in &mut status.sites {
+        // A site with no database of its own forgets a gap once it has told of it.
+        site.gaps = site.gaps.max(admin.historian.open_gaps_from(&site.name));
+    }
+    super::sites::warn(&mut status, host.config.health.sample_age_ms);
     health::judge(node, &mut status, &late_queues);
     Ok(status)
 }

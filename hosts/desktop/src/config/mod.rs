@@ -80,6 +80,7 @@ pub(crate) struct Listen {
 pub(crate) struct HealthConfig {
     pub peers: PeerHealth,
     pub queue_age_ms: Option<u64>,
+    pub sample_age_ms: Option<u64>,
 }
 
 /// A node's settings. The default is a working node on loopback, with no HTTP.
@@ -139,7 +140,7 @@ impl Default for Config {
             peer_quota: Quota::default(),
             peer_bandwidth: None,
             replay,
-            health: HealthConfig::default(),
+            health: HealthConfig { sample_age_ms: Some(3_600_000), ..HealthConfig::default() },
             history: history::HistoryConfig::default(),
             access: access::AccessConfig::default(),
             directory: directory::DirectoryConfig::default(),

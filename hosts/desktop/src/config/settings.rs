@@ -194,6 +194,9 @@ const HEALTH: Section = section! {
 
     /// How long a message may wait in a local queue
     "HEALTH_QUEUE_AGE", Is("off") => config.health.queue_age_ms = unless_off(value, lifetime_ms)?;
+
+    /// How long a site that forwards history may record no sample before this node warns of that
+    "HEALTH_SAMPLE_AGE", Is("1h") => config.health.sample_age_ms = unless_off(value, lifetime_ms)?;
 };
 
 const SECURITY: Section = section! {

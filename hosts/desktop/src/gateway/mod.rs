@@ -12,11 +12,12 @@ mod http;
 mod native;
 mod stomp;
 
-pub(crate) use native::turn_away;
+pub(crate) use http::RemoteHttp;
+pub(crate) use native::{open as open_native, turn_away};
 
 use std::io;
 use std::net::SocketAddr;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 use postroad_broker::{
@@ -164,7 +165,12 @@ impl Context<'_, '_> {
     ) -> Result<(), Refusal> {
         let hello = Hello {
             client,
-            credentials: Credentials { token, channel: origin.channel, has_proved_ownership },
+            credentials: Credentials {
+                token,
+                channel: origin.channel,
+                has_proved_ownership,
+                remote: origin.remote.as_deref(),
+            },
             first_message_id: MessageId::new(system_random(), 1),
         };
         self.replaced = self.stage.open_session(self.session, &hello).inspect_err(|refusal| {
@@ -194,8 +200,11 @@ impl Context<'_, '_> {
         self.admin.handle(&mut self.stage, self.dialler, self.session, request)
     }
 
-    pub fn log_if_forbidden(&mut self, error: &RequestError, Origin { from, .. }: &Origin) {
+    pub fn log_if_forbidden(&mut self, error: &RequestError, Origin { from, remote, .. }: &Origin) {
         match error {
+            RequestError::LacksPermission(cause) if remote.is_some() => {
+                self.logs.users.log_line(&format!("refused {from}: {cause}"));
+            }
             RequestError::LacksPermission(cause) => self.logs.users.log("a request", from, cause),
             // A client that can read the token proves that next, and asks again.
             RequestError::NeedsOwner => {
@@ -233,7 +242,8 @@ pub(crate) fn broker_settings(host: &Host) -> postroad_broker::Settings {
         requires_tokens: host.config.access.requires_client_tokens,
         is_insecure: host.config.access.is_insecure,
     };
-    postroad_broker::Settings { access, in_transit_bytes_max: in_transit_bytes_max() }
+    let call_timeout = Duration::from_millis(u64::from(host.config.link_timeout_ms) / 2);
+    postroad_broker::Settings { access, in_transit_bytes_max: in_transit_bytes_max(), call_timeout }
 }
 
 /// The most that the node's socket and a client's hold together. Linux lets them grow to 4 MiB and

@@ -157,6 +157,12 @@ impl Historian {
         warnings::describe(node, &self.follower, self.settings.as_ref(), status);
     }
 
+    /// How many gaps the database knows to be open in what a source forwards.
+    pub fn open_gaps_from(&self, source: &str) -> u64 {
+        let from_source = self.follower.open_gaps.iter().filter(|count| count.source == source);
+        from_source.map(|count| count.gaps).sum()
+    }
+
     /// Saves the queues that are in memory, lets the worker finish, and stages how far it has got.
     pub fn stop(&mut self, node: &mut Node) -> Result<(), Error> {
         saved::save_queues(node, &self.dir)?;

@@ -14,6 +14,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use super::recorder::Recorder;
 use super::{Batch, Outgoing, Receive, Reply, Request, TURN_BYTES_MAX};
 use crate::admin::AdminReply;
+use crate::fleet::Reached;
 
 /// How long the node may take over a reply, beyond any wait that was asked for.
 pub(super) const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -103,15 +104,17 @@ impl Client {
             Request::Receive(receive) => receive.wait.saturating_add(REPLY_TIMEOUT),
             // The database may be any distance behind the store.
             Request::History(_) => Duration::MAX,
+            // A call has a time limit of its own.
+            Request::Reach(_) => Duration::MAX,
             _ => REPLY_TIMEOUT,
         };
-        let is_receive = matches!(request, Request::Receive(_));
+        // A receive whose reply is lost has no lasting outcome, since its leases run out. Nor has a call.
+        let is_harmless = matches!(request, Request::Receive(_) | Request::Reach(_));
         let mut channels = self.take_channels()?;
         channels.submit(request);
         let reply = channels.next_reply(timeout).await;
         self.channels = Some(channels);
-        // A receive whose reply is lost has no lasting outcome, since its leases run out.
-        if is_receive { reply } else { reply.map_err(in_doubt) }
+        if is_harmless { reply } else { reply.map_err(in_doubt) }
     }
 }
 
@@ -191,6 +194,14 @@ impl Client {
     /// Queries the database of history. [`AdminReply`] names the reply to each kind of request.
     pub async fn query(&mut self, request: HistoryRequest) -> Result<AdminReply, Refusal> {
         self.administer(Request::History(request)).await
+    }
+
+    /// Opens a stream to another node's HTTP gateway, which lasts no longer than this client.
+    pub async fn reach(&mut self, node: String) -> Result<Reached, Refusal> {
+        let AdminReply::Reached(reached) = self.administer(Request::Reach(node)).await? else {
+            unreachable!("the reply to `Reach` says what was reached")
+        };
+        Ok(reached)
     }
 
     pub async fn status(&mut self) -> Result<NodeStatus, Refusal> {

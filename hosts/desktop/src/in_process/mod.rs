@@ -59,6 +59,8 @@ enum Request {
     },
     Command(Command),
     History(HistoryRequest),
+    /// Asks to be carried to the HTTP gateway of the node of this name.
+    Reach(String),
 }
 
 /// Each request has one reply or one refusal, in the order of the requests.

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use postroad_broker::{Durable, Message, RequestError, Send, SendOnce};
 use postroad_core::{Cursor, Error, Receipt};
+use postroad_protocol::fleet::Service;
 use postroad_protocol::{Refusal, Sent};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 
@@ -58,7 +59,11 @@ impl Request {
         let contents = match self {
             Self::Send { messages, .. } => messages.iter().map(|message| message.body.len()).sum(),
             Self::Settle { receipts, .. } => receipts.len() * Receipt::BYTES,
-            Self::Hello { .. } | Self::Receive(_) | Self::Command(_) | Self::History(_) => 0,
+            Self::Hello { .. }
+            | Self::Receive(_)
+            | Self::Command(_)
+            | Self::History(_)
+            | Self::Reach(_) => 0,
         };
         size_of::<Self>() + contents
     }
@@ -144,6 +149,10 @@ impl Session {
             Request::Command(command) => {
                 administer(AdminRequest::Command(command.clone()), context)
             }
+            Request::Reach(node) => administer(
+                AdminRequest::Reach { node: node.clone(), service: Service::Http },
+                context,
+            ),
             Request::History(request) => {
                 administer(AdminRequest::History(request.clone()), context)
             }

@@ -2,10 +2,12 @@
 
 use std::net::SocketAddr;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, BufMut, BytesMut};
+use postroad_broker::fleet::RemoteCaller;
 use postroad_broker::{Channel, Durable};
 use postroad_client::owner::LocalEnds;
 use postroad_protocol::wire;
@@ -41,13 +43,15 @@ pub(crate) struct Origin {
     pub local_ends: Option<LocalEnds>,
     /// How long the round trip of the TCP handshake took, where the system says.
     pub round_trip: Option<Duration>,
+    /// Who the client is, if another node has carried it here.
+    pub remote: Option<Arc<RemoteCaller>>,
 }
 
 impl Origin {
     /// An origin of which nothing more is known.
     pub fn new(from: String, is_local: bool) -> Self {
         let channel = Channel { is_local, ..Channel::default() };
-        Self { from, channel, local_ends: None, round_trip: None }
+        Self { from, channel, local_ends: None, round_trip: None, remote: None }
     }
 }
 
@@ -141,6 +145,11 @@ impl Connection {
         }
     }
 
+    /// What wakes the reactor to visit this connection.
+    pub fn waker(&self) -> &Waker {
+        &self.waker
+    }
+
     /// The longest frame that the input could come to hold.
     pub fn frame_bytes_max(&self) -> usize {
         if self.admit_by.is_some() { GREETING_BYTES_MAX } else { INPUT_BYTES_MAX }
@@ -205,7 +214,8 @@ impl Connection {
         !self.is_closing && self.output.len() < OUTPUT_BYTES_MAX
     }
 
-    pub(super) fn takes_pushes(&self) -> bool {
+    /// Whether the output has room for more that the client has not asked for just now.
+    pub fn takes_pushes(&self) -> bool {
         self.output.len() < PUSH_BYTES_MAX
     }
 

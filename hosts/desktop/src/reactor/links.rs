@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::time::Instant;
 
 use bytes::Buf;
-use postroad_broker::Emit;
+use postroad_broker::{Emit, Stage};
+use postroad_client::owner::LocalEnds;
 use postroad_core::{Error, LinkError, LinkId, LinkOptions, Node, Rejection};
 use postroad_std::{Opened, is_own_account};
 
@@ -83,7 +85,8 @@ impl Links {
         call.endpoint.describe(&mut options);
         options.expect = Some(call.peer);
         let link = self.open(node, options, addresses)?;
-        let origin = Origin::new(call.endpoint.to_string(), is_local);
+        let mut origin = Origin::new(call.endpoint.to_string(), is_local);
+        origin.local_ends = addresses.and_then(|(ours, theirs)| LocalEnds::new(theirs, ours));
         let id = connections.insert(stream, origin, Role::Link(link), None);
         self.open.insert(id);
         Ok(OpenLink { connection: id, link })
@@ -150,11 +153,19 @@ impl Links {
 
 /// Gives the node what has come in on a link.
 pub(super) fn receive(
-    node: &mut Node,
+    stage: &mut Stage,
+    host: &Host,
     link: LinkId,
     connection: &mut Connection,
 ) -> Result<(), Error> {
-    let used = node.link_receive(link, &mut connection.input)?;
+    let ends = connection.origin.local_ends;
+    let is_other_account = || {
+        !host.config.access.is_insecure
+            && ends.is_some_and(|ends| !is_own_account(ends.node, ends.client))
+    };
+    let used =
+        stage.link_receive(link, &mut connection.input, &is_other_account, Instant::now())?;
+    let node = stage.node();
     connection.input.advance(used);
     if connection.admit_by.is_some() && node.is_admitted(link) {
         connection.admit_by = None;

@@ -14,6 +14,7 @@ mod dialler;
 mod in_process;
 mod links;
 mod outputs;
+mod remote_clients;
 mod wakeups;
 
 pub(crate) use acceptor::{DESCRIPTORS_WANTED, GATEWAY_DESCRIPTORS_MAX};
@@ -36,6 +37,7 @@ use tokio::sync::oneshot;
 use tokio::time::Sleep;
 
 use crate::admin::Admin;
+use crate::fleet::SiteFile;
 use crate::gateway::{self, Context, explain};
 use crate::host::Host;
 use crate::refusal_log::RefusalLogs;
@@ -46,6 +48,7 @@ use connections::{ConnectionId, Connections, Entry, Role};
 use in_process::InProcessSessions;
 use links::Links;
 use outputs::AllOutputs;
+use remote_clients::RemoteClients;
 
 /// After reading this much at once, a turn looks for more before it commits.
 const BURST_BYTES_MIN: usize = 24 * 1024;
@@ -61,6 +64,8 @@ pub(crate) struct Reactor<'n> {
     acceptor: Acceptor,
     dialler: Dialler,
     links: Links,
+    remote_clients: RemoteClients,
+    site_file: SiteFile,
     busy_poll: BusyPoll,
     logs: RefusalLogs,
     host: Rc<Host>,
@@ -78,15 +83,19 @@ impl<'n> Reactor<'n> {
         host: &Rc<Host>,
         wakeups: Arc<Wakeups>,
     ) -> Result<Self, Error> {
+        let mut broker = Broker::new(gateway::broker_settings(host));
+        let site_file = SiteFile::load(&host.config.dir, &mut broker.fleet().sites, Instant::now());
         Ok(Self {
             admin: Admin::new(&mut node, host, &wakeups)?,
             dialler: Dialler::new(&mut node, &host.config)?,
             node,
-            broker: Broker::new(gateway::broker_settings(host)),
+            broker,
             connections: Connections::new(wakeups),
             in_process: InProcessSessions::default(),
             acceptor: Acceptor::new(host),
             links: Links::new(host),
+            remote_clients: RemoteClients::default(),
+            site_file,
             busy_poll: BusyPoll::new(),
             logs: RefusalLogs::default(),
             host: host.clone(),
@@ -138,6 +147,7 @@ impl<'n> Reactor<'n> {
         }
         let has_read = std::mem::take(&mut self.gathered_bytes) > 0;
         let has_arrivals = self.commit_and_reply(now)?;
+        self.serve_fleet(task, now);
         let has_transmitted = self.commit_and_transmit(now)?;
         let has_worked = self.keep_house(now)?;
         if has_read {
@@ -150,6 +160,8 @@ impl<'n> Reactor<'n> {
             || has_transmitted
             || self.connections.has_work()
             || self.in_process.has_work()
+            || self.admin.calls.has_work()
+            || self.broker.fleet().has_work(&self.node)
             || self.broker.has_arrivals(&self.node))
     }
 
@@ -244,7 +256,9 @@ impl<'n> Reactor<'n> {
         let Some(Entry { connection, role }) = connections.get_mut(id) else { return Ok(()) };
         let protocol = match role {
             Role::Client(protocol) if !connection.is_closing => protocol,
-            Role::Link(link) => return links::receive(context.stage.node(), *link, connection),
+            Role::Link(link) => {
+                return links::receive(&mut context.stage, context.host, *link, connection);
+            }
             Role::Client(_) | Role::Unidentified(_) => return Ok(()),
         };
         match context.stage.note_written(id.session(), connection.written_bytes()) {
@@ -280,6 +294,22 @@ impl<'n> Reactor<'n> {
         connections.emit(&emit, now, &mut self.logs.strangers);
         self.clean_up();
         Ok(has_arrivals)
+    }
+
+    /// Carries the bytes of remote commands, and reports to the nodes above this one.
+    fn serve_fleet(&mut self, task: &mut task::Context, now: Instant) {
+        let Self { broker, node, admin, connections, in_process, remote_clients, .. } = self;
+        let fleet = broker.fleet();
+        fleet.work(node, |node, report| admin.complete_report(node, report), now);
+        while let Some(cause) = fleet.circuits.next_refusal() {
+            self.logs.users.log_line(&format!("refused a remote command: {cause}"));
+        }
+        remote_clients.pump(&mut fleet.circuits, connections, &self.host, task);
+        for (session, reply) in admin.calls.pump(&mut fleet.circuits, task) {
+            AllOutputs { connections, in_process }.put_reply(session, reply);
+        }
+        fleet.flush(node);
+        self.site_file.keep_up(&fleet.sites, now);
     }
 
     /// Writes to the peers, and returns whether there was anything for them. A link transmits nothing
@@ -358,6 +388,7 @@ impl<'n> Reactor<'n> {
             self.connections.deadline(),
             self.acceptor.deadline(),
             self.dialler.deadline(),
+            self.site_file.deadline(),
         ];
         let Some(deadline) = deadlines.into_iter().flatten().min() else { return false };
         // Waking early is harmless, and cheaper than moving the timer on every turn.
@@ -376,6 +407,7 @@ impl<'n> Reactor<'n> {
         for id in connections.conclude(committed.emit().durable()) {
             self.stage_input(id)?;
         }
+        self.site_file.finish(&self.broker.fleet().sites, now);
         self.admin.stop(&mut self.node)?;
         self.node.stop()
     }

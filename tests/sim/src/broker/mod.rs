@@ -43,7 +43,8 @@ struct Host {
 fn new_broker() -> Broker {
     let owner_token = Secret::generate(|| 0).digest();
     let access = AccessPolicy { owner_token, requires_tokens: false, is_insecure: false };
-    Broker::new(Settings { access, in_transit_bytes_max: IN_TRANSIT_BYTES_MAX })
+    let call_timeout = Duration::from_secs(5);
+    Broker::new(Settings { access, in_transit_bytes_max: IN_TRANSIT_BYTES_MAX, call_timeout })
 }
 
 /// Runs the clients and the faults that a seed chooses, and panics if any promise is broken.

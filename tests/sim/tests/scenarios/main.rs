@@ -10,6 +10,7 @@ mod deadlock;
 mod directory;
 mod express;
 mod flash;
+mod fleet;
 mod history;
 mod journals;
 mod keys;

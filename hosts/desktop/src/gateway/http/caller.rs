@@ -22,7 +22,7 @@ use serde::de::DeserializeOwned;
 use super::memory::{Memory, SMALL_BYTES_MAX, no_room_for_body};
 use super::params::query_pairs;
 use super::write_report::WriteReport;
-use super::{HttpError, answer, influx};
+use super::{HttpError, answer, influx, remote};
 use crate::budget::Charge;
 use crate::gateway::Services;
 use crate::in_process::{Client, Connector};
@@ -178,7 +178,12 @@ pub(super) async fn guard(request: Request, next: Next) -> Response {
             HttpError::new(StatusCode::FORBIDDEN, cause).into_response()
         }
         None => {
-            answer::charge(next.run(request).await, &connection.shared.memory).await.into_response()
+            let response = match remote::target(request.uri()) {
+                Ok(None) => next.run(request).await,
+                Ok(Some(target)) => remote::forward(target, request).await.into_response(),
+                Err(error) => error.into_response(),
+            };
+            answer::charge(response, &connection.shared.memory).await.into_response()
         }
     };
     for (name, value) in HEADERS {

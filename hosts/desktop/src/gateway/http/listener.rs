@@ -15,6 +15,7 @@ use postroad_protocol::NodeStatus;
 use postroad_std::{ByteStream, claim_descriptors};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
@@ -39,30 +40,52 @@ fn connections_max() -> usize {
     GATEWAY_DESCRIPTORS_MAX.min(claim_descriptors(DESCRIPTORS_WANTED) / 4)
 }
 
+/// A thread on which connections are served. Dropping it closes them all.
+pub(super) struct HttpThread {
+    pub runtime: Handle,
+    running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+impl HttpThread {
+    pub fn start() -> io::Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let handle = runtime.handle().clone();
+        let (stop, stopping) = oneshot::channel();
+        let thread = std::thread::Builder::new().name("postroad-http".into()).spawn(move || {
+            let _ = runtime.block_on(stopping);
+        })?;
+        Ok(Self { runtime: handle, running: Some((stop, thread)) })
+    }
+}
+
+impl Drop for HttpThread {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.running.take() {
+            drop(stop);
+            let _ = thread.join();
+        }
+    }
+}
+
 /// Dropping the gateway closes the port and every connection.
 pub(super) struct HttpGateway {
     address: SocketAddr,
     shared: Arc<Shared>,
-    running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+    _thread: HttpThread,
 }
 
 impl HttpGateway {
     pub fn start(listener: TcpListener, services: &Services) -> io::Result<Self> {
         let address = listener.local_addr()?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let thread = HttpThread::start()?;
         let listener = listener.into_std().and_then(|listener| {
-            let _inside = runtime.enter();
+            let _inside = thread.runtime.enter();
             TcpListener::from_std(listener)
         })?;
         let shared = Arc::new(Shared::new(services));
-        let accepting = accept(listener, services.tls.clone(), shared.clone());
-        let (stop, stopping) = oneshot::channel();
-        let thread = std::thread::Builder::new().name("postroad-http".into()).spawn(move || {
-            runtime.spawn(accepting);
-            let _ = runtime.block_on(stopping);
-        })?;
+        thread.runtime.spawn(accept(listener, services.tls.clone(), shared.clone()));
         tracing::info!("HTTP and the console are at http://{address}/");
-        Ok(Self { address, shared, running: Some((stop, thread)) })
+        Ok(Self { address, shared, _thread: thread })
     }
 }
 
@@ -78,15 +101,6 @@ impl Gateway for HttpGateway {
     fn describe(&self, status: &mut NodeStatus) {
         status.http = Some(self.address.to_string());
         self.shared.writes.describe(status);
-    }
-}
-
-impl Drop for HttpGateway {
-    fn drop(&mut self) {
-        if let Some((stop, thread)) = self.running.take() {
-            drop(stop);
-            let _ = thread.join();
-        }
     }
 }
 
@@ -131,6 +145,15 @@ async fn serve(
     } else {
         Box::new(stream)
     };
+    serve_stream(stream, origin, shared, routes).await
+}
+
+pub(super) async fn serve_stream(
+    stream: Box<dyn ByteStream>,
+    origin: Origin,
+    shared: Arc<Shared>,
+    routes: Router,
+) -> io::Result<()> {
     let connection = Arc::new(HttpConnection { origin, shared, idle: Mutex::new(None) });
     let routes = TowerToHyperService::new(routes);
     let service = service_fn(move |mut request: hyper::Request<_>| {

@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Response};
 use postroad_core::Account;
 use postroad_protocol::{
     Ability, BridgeInfo, ForwardInfo, LossInfo, NodeStatus, PartitionInfo, PeerInfo, PeerState,
-    Problem, QueueInfo, Verdict,
+    Problem, QueueInfo, SiteInfo, Verdict,
 };
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -117,6 +117,19 @@ const PEER: &[Metric<PeerInfo>] = &[
 ];
 
 #[rustfmt::skip]
+const SITE: &[Metric<SiteInfo>] = &[
+    ("up", "Whether every link to the site is up. If not, its other metrics are as it last said.", |site| flag(site.connected)),
+    ("dead_letters", "Messages in the site's dead-letter queue.", |site| whole(site.dead_letters)),
+    ("open_gaps", "Gaps that are open in the site's history.", |site| whole(site.gaps)),
+    ("dropped_samples", "Samples that the site has dropped, and not yet reported as gaps.", |site| whole(site.dropped_samples)),
+    ("dropped_messages_total", "Messages that the site has dropped.", |site| whole(site.dropped_messages)),
+    ("paused", "Whether the site holds messages back from a node that it dials.", |site| flag(site.paused)),
+    ("disk_bytes", "The size of the site's disk, or of a device's store.", |site| whole(site.disk_bytes)),
+    ("disk_free_bytes", "How much of that is free, to within a tenth.", |site| whole(site.disk_bytes_free)),
+    ("sample_age_seconds", "How long ago the site last recorded a sample, to within two minutes.", |site| seconds(site.sample_age_ms)),
+];
+
+#[rustfmt::skip]
 const FORWARDING: &[Metric<ForwardInfo>] = &[
     ("pending_samples", "Samples that are not yet in a message.", |forwarding| whole(forwarding.pending)),
     ("messages", "Messages of history that are queued.", |forwarding| whole(forwarding.messages)),
@@ -131,7 +144,7 @@ const BRIDGE: &[Metric<BridgeInfo>] = &[
     ("messages_total", "Messages that have crossed since the start.", |bridge| whole(bridge.carried)),
 ];
 
-const SITE: &[Metric<PartitionInfo>] =
+const PARTITION: &[Metric<PartitionInfo>] =
     &[("lag_changes", "Changes that this controller has heard of and lacks.", |site| {
         whole(site.behind)
     })];
@@ -180,6 +193,16 @@ async fn metrics(mut caller: Caller) -> HttpResult<impl IntoResponse> {
         ("peer_", PEER),
         status.peers.iter().map(|peer| (labels(&[("peer", &peer.name)]), peer)),
     );
+    let versions = status
+        .sites
+        .iter()
+        .map(|site| (labels(&[("site", &site.name), ("version", &site.version)]), site));
+    put(text, ("site_", &[("info", "The site's version.", |_| flag(true))]), versions);
+    put(
+        text,
+        ("site_", SITE),
+        status.sites.iter().map(|site| (labels(&[("site", &site.name)]), site)),
+    );
     let destination = |forward: &ForwardInfo| labels(&[("destination", &forward.destination)]);
     put(
         text,
@@ -192,7 +215,7 @@ async fn metrics(mut caller: Caller) -> HttpResult<impl IntoResponse> {
         labels(&[("site", partition.site.as_deref().unwrap_or("(enterprise)"))])
     };
     let sites = status.directory.iter().flat_map(|directory| &directory.partitions);
-    put(text, ("directory_", SITE), sites.map(|partition| (site(partition), partition)));
+    put(text, ("directory_", PARTITION), sites.map(|partition| (site(partition), partition)));
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], all))
 }
 

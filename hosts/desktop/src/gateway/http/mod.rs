@@ -19,8 +19,11 @@ mod metrics;
 mod openapi;
 mod params;
 mod queues;
+mod remote;
 mod stall;
 mod write_report;
+
+pub(crate) use remote::RemoteHttp;
 
 use axum::Router;
 use axum::http::StatusCode;

@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 
 use super::error::ErrorBody;
 use super::params::DeclaredParams;
+use super::remote::{at_parameter, takes_at};
 
 /// A parameter in a request's query, unless it is made a [header](Self::header).
 #[derive(Clone)]
@@ -240,8 +241,12 @@ impl Operation<'_> {
             path.replace("{node}/{queue}", "{first}/{second}").replace("{queue}", "{first}");
         api.router = std::mem::take(&mut api.router).route(&route, on(filter, handler));
 
-        let all: Vec<_> =
-            path_parameters(&path).chain(parameters).map(|parameter| parameter.0).collect();
+        let at = takes_at(&path).then(at_parameter);
+        let all: Vec<_> = path_parameters(&path)
+            .chain(parameters)
+            .chain(at)
+            .map(|parameter| parameter.0)
+            .collect();
         if !all.is_empty() {
             description["parameters"] = all.into();
         }

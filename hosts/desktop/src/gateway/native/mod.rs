@@ -1,5 +1,6 @@
 //! Postroad's own protocol, whose bytes are in [`postroad_protocol::wire`].
 
+mod carried;
 mod ownership;
 mod pipeline;
 mod replies;
@@ -16,8 +17,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::{Context, Gateway, Kind, Port, Protocol, Service, explain};
-use crate::admin::Reply;
+use crate::admin::{AdminReply, Reply};
 use crate::reactor::Connection;
+use carried::Carried;
 use ownership::Ownership;
 use pipeline::Pipeline;
 use requests::Step;
@@ -25,7 +27,7 @@ use requests::Step;
 /// How long a client that is being turned away has to say that it is one.
 const TURN_AWAY_TIMEOUT: Duration = Duration::from_millis(500);
 
-const SERVICE: Service = Service { open: || Box::new(NativeClient::default()), admits_links: true };
+const SERVICE: Service = Service { open, admits_links: true };
 
 pub(super) const KIND: Kind = Kind {
     setting: "listen",
@@ -35,6 +37,11 @@ pub(super) const KIND: Kind = Kind {
 
 /// The tail of a request's `Done`, or why the request failed.
 type EncodedReply = Result<Vec<u8>, RequestError>;
+
+/// The state of a new client.
+pub(crate) fn open() -> Box<dyn Protocol> {
+    Box::new(NativeClient::default())
+}
 
 struct NativeGateway(Port);
 
@@ -59,6 +66,8 @@ struct NativeClient {
     state: State,
     ownership: Ownership,
     pipeline: Pipeline,
+    /// Set once the connection leads to another node.
+    carried: Option<Carried>,
 }
 
 impl NativeClient {
@@ -125,6 +134,12 @@ impl NativeClient {
 
 impl Protocol for NativeClient {
     fn read(&mut self, connection: &mut Connection, context: &mut Context) -> Result<(), Error> {
+        if let Some(carried) = &mut self.carried {
+            if let Err(refusal) = carried.serve(connection) {
+                self.close(connection, &refusal);
+            }
+            return Ok(());
+        }
         if self.state == State::AwaitingMagic {
             self.take_magic(connection, context);
         }
@@ -156,6 +171,9 @@ impl Protocol for NativeClient {
     }
 
     fn put_closing(&self, refusal: &Refusal, output: &mut BytesMut) {
+        if self.carried.as_ref().is_some_and(Carried::is_mid_frame) {
+            return;
+        }
         let closing = Response::Closing { code: refusal.kind as u8, message: &refusal.message };
         wire::put(output, &closing, &[]);
     }
@@ -171,6 +189,10 @@ impl Protocol for NativeClient {
 
     fn put_reply(&mut self, reply: Reply, output: &mut BytesMut) {
         self.state = State::Ready;
+        if let Ok(AdminReply::Reached(reached)) = reply {
+            self.carried = Some(Carried::new(reached));
+            return put_response(Ok(Vec::new()), output);
+        }
         put_response(reply.map(replies::encode), output);
     }
 }

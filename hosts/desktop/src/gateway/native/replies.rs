@@ -34,7 +34,7 @@ pub(super) fn encode(reply: AdminReply) -> Vec<u8> {
         AdminReply::BackupDifference { difference, bytes } => {
             [wire::encode(&difference), bytes].concat()
         }
-        AdminReply::BackupEnded => Vec::new(),
+        AdminReply::BackupEnded | AdminReply::Reached(_) => Vec::new(),
     }
 }
 

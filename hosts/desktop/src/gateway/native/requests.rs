@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use postroad_broker::{Receive, RequestError, Settlement};
 use postroad_core::{GiveUp, Receipt, Sequence};
+use postroad_protocol::fleet::Service;
 use postroad_protocol::wire::{self, ReceiveMode, Request, Response};
 use postroad_protocol::{ErrorKind, MessageFilter, Refusal};
 use serde::de::DeserializeOwned;
@@ -159,6 +160,10 @@ impl NativeClient {
                 Some((request, _)) => administer(AdminRequest::BackupChanges(request), context),
                 None => Ok(self.close_as_malformed(connection)),
             },
+            Request::At { node } => administer(
+                AdminRequest::Reach { node: node.to_owned(), service: Service::Native },
+                context,
+            ),
             // The caller has taken these wherever they are valid.
             Request::Hello { .. } | Request::Send | Request::Challenge { .. } | Request::Prove => {
                 Ok(self.close_as_malformed(connection))

@@ -236,7 +236,12 @@ impl Clients {
         let channel = Channel { is_local: true, ..Channel::default() };
         let hello = Hello {
             client: Some(id),
-            credentials: Credentials { token: &token, channel, has_proved_ownership: false },
+            credentials: Credentials {
+                token: &token,
+                channel,
+                has_proved_ownership: false,
+                remote: None,
+            },
             first_message_id: MessageId::new(self.last_id, 1),
         };
         let replaced = stage.open_session(session, &hello).expect("the client is admitted");

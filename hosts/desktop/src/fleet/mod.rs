@@ -1,0 +1,13 @@
+//! The desktop's part in a fleet. The broker's [`Fleet`] makes the decisions, and this joins its
+//! circuits to clients and gateways, and keeps what must outlast a restart.
+
+mod calls;
+mod pipe;
+mod site_file;
+
+pub(crate) use calls::{Calls, Reached, Tunnel};
+pub(crate) use pipe::Pipe;
+pub(crate) use site_file::SiteFile;
+
+#[cfg(doc)]
+use postroad_broker::fleet::Fleet;
