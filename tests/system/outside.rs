@@ -259,6 +259,16 @@ fn samples_cross_a_gateway_through_power_cuts(program: &str, code_kib: u64) {
         samples.iter().map(|sample| sample["value"].as_u64().unwrap()).collect::<Vec<_>>()
     };
     eventually("they are dated", || numbers(&export(&[])).contains(&(undatable + 2)));
+    let mut told = serde_json::Value::Null;
+    // A noisy line may start a new session, which ends a call.
+    eventually("the device gives its status", || {
+        let output = hub.attempt(&["status", "--json", "--at", "FIELD.WELL7"]);
+        told = serde_json::from_slice(&output.stdout).unwrap_or_default();
+        output.status.success()
+    });
+    assert_eq!(told["version"], env!("CARGO_PKG_VERSION"));
+    assert!(told["device"]["sample_age_ms"].is_u64() && told["store_bytes_max"].as_u64() > Some(0));
+    assert_eq!(hub.status()["sites"][1]["via"], "FIELD.GATE");
     device.cut_power();
     (0..6).for_each(|_| device.suffer(&mut random, 2500));
 

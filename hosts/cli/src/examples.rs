@@ -131,6 +131,8 @@ const EXAMPLES: &[(&str, &[Example])] = &[
     ("peer join", &[
         ("At the station, pair with the hub that made the invitation",
          "postroad peer join well7.invitation"),
+        ("Do that, and let the hub manage the station",
+         "postroad peer join well7.invitation --allow remote:HQ.HUB:admin"),
     ]),
     ("peer trust", &[
         ("Trust the key that `postroad key show` printed at the peer",
@@ -239,6 +241,7 @@ const EXAMPLES: &[(&str, &[Example])] = &[
     ]),
     ("status", &[
         ("See the node on this machine", "postroad status"),
+        ("At the hub, see a site through its link", "postroad status --at FIELD.WELL7"),
         ("See a node on another machine",
          "postroad status --node hub.example.com:7801 --token-file ada.token --tls-cert tls.crt"),
     ]),

@@ -194,6 +194,21 @@ def test_an_invitation_pairs_a_site_that_was_given_no_peer(shell):
     assert [(peer["name"], peer["key"]) for peer in shell.json("key list")] == [("FIELD.WELL7", own)]
 
 
+REMOTE = example("fleet.md", "peer join")
+
+
+def test_a_hub_mends_and_changes_a_site_that_has_allowed_it(shell):
+    site, hub = REMOTE.split("# At the hub")
+    shell.serve("--name HQ.HUB --dir hub")
+    shell.serve("--name FIELD.WELL7 --dir site", 7811)
+    shell.run("postroad peer invite FIELD.WELL7 --address 127.0.0.1:7801 > well7.invitation")
+    shell.run(site + "postroad queue create q; postroad send q late --ttl 1ms", 7811)
+    eventually(lambda: [site for site in shell.json("status")["sites"] if site["dead_letters"]])
+    assert "late" in shell.run("#" + hub)
+    assert shell.run("postroad receive q", 7811) == "late\n"
+    assert re.search(r"FORWARDING_INTERVAL +1m", shell.run("postroad config show", 7811))
+
+
 def test_a_file_gives_a_peer_its_key_and_its_permissions(shell):
     (shell.folder / "node.toml").write_text(KEYS)
     shell.serve("--config node.toml")
