@@ -10,7 +10,7 @@
 mod included {
     use core::ops::{Deref, DerefMut};
 
-    #[derive(Clone)]
+    #[derive(Clone, Copy)]
     pub(crate) struct Part<T>(T);
 
     impl<T> Part<T> {
@@ -41,7 +41,7 @@ mod omitted {
     use core::marker::PhantomData;
     use core::ops::{Deref, DerefMut};
 
-    #[derive(Clone)]
+    #[derive(Clone, Copy)]
     pub(crate) struct Part<T>(Infallible, PhantomData<T>);
 
     impl<T> Part<T> {

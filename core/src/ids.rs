@@ -134,7 +134,9 @@ impl LaneId {
     pub const DEAD_LETTERS: Self = QueueId::DEAD_LETTERS.first_lane();
     /// Holds the entries of the delivery log. It is the journal of no queue, and so is in `j` files.
     pub const DELIVERIES: Self = Self(JOURNAL_BIT);
-    /// The staging lane in which notices wait to be dispatched.
+    /// Holds the entries of the tracking log, beside those of the delivery log.
+    pub const TRACKING: Self = Self(JOURNAL_BIT | 1);
+    /// The staging lane in which notices and tracking reports wait to be dispatched.
     pub const NOTICES: Self = Self(STAGING_BIT);
 
     pub fn queue(self) -> QueueId {
@@ -160,6 +162,11 @@ impl LaneId {
 
     pub fn is_journal(self) -> bool {
         self.0 & JOURNAL_BIT != 0
+    }
+
+    /// Whether the lane is the delivery log or the tracking log, and so holds nobody's messages.
+    pub fn is_log(self) -> bool {
+        self.queue() == Self::DELIVERIES.queue()
     }
 
     pub fn is_staging(self) -> bool {

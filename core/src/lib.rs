@@ -13,7 +13,7 @@
 //! | Feature | Includes | Adds |
 //! |---|---|---|
 //! | `hub` | | Relaying, and making room in full tables by retiring idle peers, producers and outgoing queues |
-//! | `full` | `hub` | Transactions, unique sends, express messages, attributes, journals, notices, limits on deliveries, quotas beyond a queue's bytes, accounts, and managing and watching peers |
+//! | `full` | `hub` | Transactions, unique sends, express messages, attributes, journals, notices, tracking, limits on deliveries, quotas beyond a queue's bytes, accounts, and managing and watching peers |
 //! | `files` | `full` | Stores on [`Medium::Files`], with their indexes and `Lqs` files |
 //! | `history` | | Recording measurements and forwarding them: see the module `history` |
 //! | `keys` | | Encrypted links and permissions, and with `full` invitations and users: see the module `access` |
@@ -21,7 +21,7 @@
 //! | `defmt` | | `defmt::Format` for errors and events |
 //! | `bytemuck` | | `bytemuck::Zeroable` for the rows that are plain numbers, so a host can make their tables from zeroed pages |
 //!
-//! A node without `full` ignores the notices and journal copies that a peer's message asks for.
+//! A node without `full` ignores the notices, journal copies and tracking reports that a peer's message asks for.
 //! Hidden items may change in any release.
 
 #![no_std]
@@ -90,7 +90,10 @@ pub use {
     format::segment::{SegmentHeader, is_newer_segment, is_segment_of},
     format::vitals::Vitals,
     link::packets::{PACKET_BYTES_MIN, PacketPort, PeerSession},
+    format::tracking::{Hold, Milestone},
+    name::TRACKING,
     node::{Audit, StoredAs},
+    queue::tracking_log::{TRACKING_MS, TrackingEntry},
     queue::{Unconfirmed, UnconfirmedPosition},
     store::{FileReport, Health},
 };

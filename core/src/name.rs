@@ -12,6 +12,8 @@ const QUEUE_NAME_BYTES_MAX: usize = 124;
 const DEAD_LETTERS: &str = "system$;deadletter";
 /// The queue that history waits in, here and for each destination. No address can name it.
 pub(crate) const HISTORY: &str = "system$;history";
+/// The queue that tracking reports wait in, for each node that they go to. No address can name it.
+pub const TRACKING: &str = "system$;tracking";
 const SYSTEM: &str = "system$";
 const JOURNAL_SUFFIX: &str = ";journal";
 /// Starts a [`QueueName`] that stands for a queue's number. No real name can hold it.
@@ -219,6 +221,10 @@ impl Target<'_> {
 
     pub fn is_history(&self) -> bool {
         self.queue == HISTORY
+    }
+
+    pub fn is_tracking(&self) -> bool {
+        self.queue == TRACKING
     }
 }
 

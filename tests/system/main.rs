@@ -17,6 +17,7 @@ mod history;
 mod http;
 mod long_jobs;
 mod manager;
+mod many;
 #[cfg(target_os = "linux")]
 mod memory;
 mod mending;

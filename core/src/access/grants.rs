@@ -189,7 +189,7 @@ fn grant_allows(grant: &[u8], action: Action) -> bool {
 
 /// Whether `text` matches a pattern with `*` and `?`. The search goes back only to the last `*`, so
 /// its time is at most the product of the two lengths.
-fn matches_pattern(mut pattern: &[u8], mut text: &[u8]) -> bool {
+pub fn matches_pattern(mut pattern: &[u8], mut text: &[u8]) -> bool {
     // The pattern after the last `*`, and the text that this `*` has not taken.
     let mut last_star: Option<(&[u8], &[u8])> = None;
     loop {

@@ -17,6 +17,8 @@ pub(crate) mod permission;
 pub use credential::{ADDRESS_BYTES_MAX, is_same_text};
 pub use credential::{Credential, USER_BYTES_MAX};
 pub(crate) use credential::{Credentials, Decision, Subject, lower_case};
+#[doc(hidden)]
+pub use grants::matches_pattern;
 pub use grants::{Action, GRANTS_BYTES_MAX, Grants, GrantsError};
 pub(crate) use key::{Curve, random_bytes};
 pub use key::{Digest, KeyError, PrivateKey, PublicKey, Secret};

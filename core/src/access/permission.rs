@@ -3,7 +3,7 @@
 use super::admission::link_of;
 use super::{Access, Action, Grants};
 use crate::format::envelope::Envelope;
-use crate::link::{Grounds, Links, Peer};
+use crate::link::{Grounds, Links, Peer, tracking};
 use crate::name::Target;
 use crate::queue::Catalogue;
 use crate::queue::history::Purpose;
@@ -59,6 +59,9 @@ pub(crate) fn denial<'b>(
             Purpose::Refill => None,
             Purpose::Other => Some(Action::Administer),
         }
+    } else if tracking::is_report(links, target) {
+        // Whoever is sent a tracked message may say what became of it, in its own name.
+        None
     } else {
         Some(Action::Send(target.node, queue_name(catalogue, target)))
     };

@@ -11,6 +11,8 @@ use crate::time::Timeline;
 use crate::{Encoding, Error, MessageId, Priority, Reason};
 
 const MALFORMED: Error = Error::Malformed(Encoding::Envelope);
+/// Follows the envelope of a copy that an operator's replay made on this node.
+const REPLAYED: u8 = 1;
 
 /// What a sender has asked for, as bits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,8 +27,8 @@ impl Requests {
     pub const NOTIFY_FAILURE: Self = Self(16);
     /// The message may have been delivered before. A move or a replay sets this.
     pub const REPEAT: Self = Self(32);
-    /// The message is a copy that an operator's replay made on this node. No link carries this.
-    pub const REPLAYED: Self = Self(64);
+    /// Each node on the way sends the first one [reports](super::tracking) about the message.
+    pub const TRACKED: Self = Self(64);
     /// No sender sets this. The message's attributes end with [a stamp](super::stamp).
     pub const STAMPED: Self = Self(128);
 
@@ -148,6 +150,20 @@ impl<'b> Envelope<'b> {
             .filter(|key| key.lane.transaction().is_some() && key.number < NUMBER_MAX)
     }
 
+    /// Encodes the envelope of a copy that an operator's replay makes. No link carries that mark.
+    pub fn encode_replayed<'o>(
+        &self,
+        buffer: &'o mut [u8; ENVELOPE_BYTES_MAX],
+    ) -> Result<&'o [u8], Error> {
+        let length = encode(&(self, REPLAYED), buffer).ok_or(MALFORMED)?;
+        Ok(&buffer[..length])
+    }
+
+    /// Whether [`Envelope::encode_replayed`] wrote these bytes.
+    pub fn is_replayed(mut bytes: &[u8]) -> bool {
+        decode::<Envelope>(&mut bytes).is_some() && bytes == [REPLAYED]
+    }
+
     pub fn target(&self) -> Target<'b> {
         Target { node: self.node, queue: if self.queue.is_empty() { HISTORY } else { self.queue } }
     }
@@ -156,7 +172,6 @@ impl<'b> Envelope<'b> {
     pub fn requests(&self) -> Requests {
         let mut requests = self.prefix.extras().requests;
         requests.set(Requests::REPEAT, false);
-        requests.set(Requests::REPLAYED, false);
         if !self.origin.is_empty() {
             requests.set(Requests::JOURNAL, false);
         }

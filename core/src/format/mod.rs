@@ -22,6 +22,7 @@ pub(crate) mod segment;
 pub(crate) mod stamp;
 pub(crate) mod store;
 pub(crate) mod vitals;
+pub(crate) mod tracking;
 mod writer;
 
 use core::fmt;

@@ -74,7 +74,9 @@ impl PeerControl {
         let peer_quota = self.quota_of(peer);
         let mut peer_others = Usage::default();
         if peer_quota.is_set() {
-            let others = queues_of(links, peer.id()).filter(|queue| *queue != lane.queue());
+            let others = queues_of(links, peer.id()).filter(|queue| {
+                *queue != lane.queue() && !queues.catalogue.holds_reports(queue.first_lane())
+            });
             let usage = |queue| Usage::against(&peer_quota, &queues.catalogue, store, queue);
             peer_others = others.map(usage).sum();
         }

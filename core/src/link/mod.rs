@@ -18,6 +18,7 @@
 //! | `PeerControl` | What an operator has decided about peers | `full` |
 //! | `Health` | When peers were last heard, and what they reported | `full` |
 //! | `Deadlocks` | Full nodes that wait for each other | `full` |
+//! | `HoldReview` | When a relay next says why it holds tracked messages | `full` |
 //! | `Incarnation` | This store's own restores | `full` |
 //! | `DeliveryLog` | Where delivered messages still lie | `files` |
 //! | `Spans` | The times of delivered samples | `history` |
@@ -66,6 +67,7 @@ pub(crate) mod sender;
 mod session;
 pub(crate) mod status;
 mod throttle;
+pub(crate) mod tracking;
 pub(crate) mod transmit;
 mod trouble;
 
@@ -112,6 +114,7 @@ pub(crate) struct OptionalParts<'a> {
     pub control: Option<full::Part<PeerControl>>,
     pub health: Option<full::Part<Health>>,
     pub deadlocks: Option<full::Part<Deadlocks>>,
+    pub holds: Option<full::Part<tracking::HoldReview>>,
     pub incarnation: Option<full::Part<replay::Incarnation>>,
     pub delivery_log: Option<feature::files::Part<replay::DeliveryLog>>,
     pub spans: Option<feature::history::Part<replay::Spans<'a>>>,
@@ -245,7 +248,9 @@ impl<'a> Links<'a> {
             health.resume(&mut self.peers, queues.now);
         }
         self.inbound.retain_peers(&|peer| self.peers.find(peer).is_some());
-        custody::after_recovery(self, queues, store)
+        custody::after_recovery(self, queues, store)?;
+        tracking::after_recovery(self, queues, store);
+        Ok(())
     }
 
     /// Stages what was held back, and what may as well share the commit.
@@ -268,6 +273,7 @@ impl<'a> Links<'a> {
             worked |= lifecycle::run_timer(self, id, now);
         }
         worked |= health::review_sessions(self, queues, store)?;
+        tracking::review_holds(self, queues, store)?;
         if let Some(health) = &mut self.optional.health {
             health.log_changes(&mut self.peers, store, now);
         }
@@ -287,6 +293,7 @@ impl<'a> Links<'a> {
         let log = self.optional.delivery_log.as_ref().map_or(Deadline::NEVER, |log| log.deadline());
         health
             .min(log)
+            .min(self.optional.holds.as_ref().map_or(Deadline::NEVER, |holds| holds.review_at))
             .min(self.table.deadline())
             .min(self.outbound.resume_at)
             .min(self.peers.deadline())

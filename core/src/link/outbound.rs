@@ -7,8 +7,10 @@
 use core::ops::{Deref, DerefMut};
 
 use super::replay::Told;
+use super::tracking::Role;
 use super::{Backlog, PeerId, Trouble};
 use crate::deadline::Deadline;
+use crate::feature::full;
 use crate::format::link::{Custody, LinkRecord};
 use crate::format::restore::{Delivered, Inheritance};
 use crate::ids::{LaneId, QueueId};
@@ -42,6 +44,7 @@ pub struct Outbound {
     pub(super) next_entry: u64,
     /// An owed message that the peer has part of may be taken up in the next session.
     pub(super) may_resume: bool,
+    pub(super) tracking: Maybe<full::Part<Role>>,
 }
 
 impl Outbound {
@@ -134,6 +137,11 @@ impl<'a> OutboundStreams<'a> {
         self.iter().filter(move |stream| stream.hop == peer)
     }
 
+    /// The streams that make up a peer's backlog, which tracking reports are no part of.
+    pub(super) fn of_backlog(&self, peer: PeerId) -> impl Iterator<Item = &Outbound> {
+        self.to(peer).filter(|stream| !stream.carries_reports())
+    }
+
     /// The position of a lane's stream, if the lane may have transmitted to `peer` under `epoch`.
     pub(super) fn in_custody(&self, lane: LaneId, peer: PeerId, epoch: u64) -> Option<usize> {
         let at = self.index_of(lane)?;
@@ -158,7 +166,7 @@ impl<'a> OutboundStreams<'a> {
     }
 
     pub(super) fn messages_for(&self, peer: PeerId, store: &Store) -> u64 {
-        self.to(peer).map(|stream| stream.waiting(store)).sum()
+        self.of_backlog(peer).map(|stream| stream.waiting(store)).sum()
     }
 
     /// What waits for a peer. It has no age while the store cannot be read, and a failure of the
@@ -166,7 +174,7 @@ impl<'a> OutboundStreams<'a> {
     pub(super) fn backlog_for(&self, peer: PeerId, queues: &Queues, store: &mut Store) -> Backlog {
         let mut backlog = Backlog::default();
         let mut bytes = 0;
-        for stream in self.to(peer) {
+        for stream in self.of_backlog(peer) {
             backlog.messages += stream.delivered.owed();
             if let Some(lane) = store.lane(stream.lane).filter(|lane| lane.messages() > 0) {
                 backlog.messages += lane.messages();

@@ -159,6 +159,11 @@ impl Peer {
         self.seen.is_some()
     }
 
+    /// Whether the peer is configured or has connected.
+    pub(crate) fn is_direct(&self) -> bool {
+        self.is_configured || self.has_been_met()
+    }
+
     pub(super) fn meet(&mut self, seen: SeenIdentity) {
         self.seen = Some(seen);
         self.policy.is_removed = false;
@@ -305,7 +310,7 @@ impl<'a> Peers<'a> {
 
     /// Whether a node is configured or has connected.
     pub fn is_direct(&self, node: &NodeName) -> bool {
-        self.iter().any(|peer| peer.name == *node && (peer.is_configured || peer.has_been_met()))
+        self.iter().any(|peer| peer.name == *node && peer.is_direct())
     }
 
     /// The peer that messages for `node` would wait for, if it is a peer yet.

@@ -9,12 +9,14 @@
 use super::inbound::LANE_BEYOND_ALL;
 use super::peers::Partial;
 use super::session::Reply;
-use super::{Context, Trouble, hub, routing};
-use crate::format::envelope::Envelope;
+use super::{Context, Trouble, hub, routing, tracking};
+use crate::format::envelope::{Envelope, Requests};
 use crate::format::frame::{Data, Progress, Refusal};
 use crate::format::link::{LinkRecord, StreamPosition};
+use crate::format::tracking::REPORT_BYTES_MAX;
 use crate::ids::{LaneClass, LaneId};
 use crate::queue::send::{self, Submission};
+use crate::queue::tracking::report_prefix;
 use crate::queue::{QuotaContext, Routing, admission};
 use crate::store::OPERATION_BYTES;
 use crate::{Encoding, Error, Limit, NodeName, QueueName, Reason};
@@ -143,6 +145,14 @@ fn consider(context: &mut Context, offer: &Offer, intent: Intent) -> Result<Opti
         envelope.node = "";
     }
     envelope.extend_lifetime_at_last_node();
+    if tracking::is_report(context.links, envelope.target()) {
+        if offer.data.body_bytes as usize > REPORT_BYTES_MAX {
+            return Ok(Some(Reason::TooLarge as u8));
+        }
+        // A report needs no permission, so it may ask for nothing.
+        let prefix = envelope.prefix;
+        envelope.prefix = report_prefix(prefix.id, prefix.arrived, prefix.lifetime_ms);
+    }
 
     let target = envelope.target();
     if !target.is_local() {
@@ -215,7 +225,12 @@ fn store(context: &mut Context, offer: &Offer, envelope: &Envelope) -> Result<()
     if history.is_some_and(|history| history.must_refuse(envelope, class)) {
         return Err(Error::NodeFull);
     }
-    let lane = routing::lane_for(context.links, context.queues, context.store, target, class)?;
+    let lane = if tracking::is_report(context.links, target) {
+        context.store.open_lane(LaneId::NOTICES)?.id()
+    } else {
+        routing::lane_for(context.links, context.queues, context.store, target, class)?
+    };
+    tracking::note_way_back(context, envelope)?;
     check_stream_room(context, stream)?;
     let deadlocks = context.links.optional.deadlocks.as_ref();
     let uses_reserve =
@@ -224,7 +239,7 @@ fn store(context: &mut Context, offer: &Offer, envelope: &Envelope) -> Result<()
     let new = Submission { lane, envelope, context: &quotas, sequence: None };
     if offer.is_whole() {
         send::enqueue(context.queues, context.store, &new, &[], offer.chunk)?;
-        count_received(context);
+        note_stored(context, lane, envelope.requests());
         return accept(context, stream, number);
     }
     let mut upload = send::begin_upload(context.queues, context.store, &new, body_bytes)?;
@@ -271,7 +286,7 @@ pub(crate) fn take_more(context: &mut Context, chunk: &[u8]) -> Result<(), Error
     let code = match result {
         Ok(()) => {
             context.links.wake_lane(partial.upload.lane);
-            count_received(context);
+            note_stored(context, partial.upload.lane, partial.upload.requests);
             return accept(context, lane, number);
         }
         // More bytes have come than the first frame announced.
@@ -334,10 +349,14 @@ fn drop_partial(context: &mut Context) -> Option<Progress> {
     context.links.peers.in_session(context.peer).drop_partial(context.store)
 }
 
+/// Counts a message that has joined a lane, unless it is a tracking report.
 #[inline]
-fn count_received(context: &mut Context) {
+fn note_stored(context: &mut Context, lane: LaneId, requests: Requests) {
     let Context { links, queues, link, peer, .. } = context;
-    if let Some(health) = &mut links.optional.health {
+    tracking::note_stored(links, lane, requests, queues.now);
+    if let Some(health) = &mut links.optional.health
+        && lane != LaneId::NOTICES
+    {
         health.count_received(&mut links.table[*link], links.peers.in_session(*peer), queues.now);
     }
 }

@@ -1,6 +1,6 @@
 //! Finding the lane for a message, and the peer that the lane goes to.
 
-use super::{Links, Outbound, Peer, PeerId, hub};
+use super::{Links, Outbound, Peer, PeerId, hub, tracking};
 use crate::format::link::LinkRecord;
 use crate::ids::{LaneClass, LaneId, QueueId};
 use crate::name::Target;
@@ -47,7 +47,8 @@ pub(crate) fn configure_peer(
 pub(crate) fn reroute(links: &mut Links, queues: &Queues, store: &mut Store) {
     for at in 0..links.outbound.len() {
         if let Ok(queue) = queues.catalogue.get(links.outbound[at].queue())
-            && let Ok(hop) = hop_for(links, store, queue.node())
+            && let way_back = tracking::way_back(links, queues, queue.id())
+            && let Ok(hop) = hop_for(links, store, way_back.as_ref().unwrap_or(queue.node()))
         {
             links.outbound[at].hop = hop;
         }
@@ -124,7 +125,8 @@ fn outgoing_lane(
         return Err(Error::Limit(Limit::Lanes));
     }
     let node = target.node.parse().map_err(|_| Error::Invalid(Argument::Name))?;
-    let hop = hop_for(links, store, &node)?;
+    let way_back = found.and_then(|queue| tracking::way_back(links, queues, queue));
+    let hop = hop_for(links, store, way_back.as_ref().unwrap_or(&node))?;
     let queue = match found {
         Some(queue) => queue,
         None => queues.catalogue.create(store, target, &QueueOptions::default())?,
@@ -169,6 +171,18 @@ impl Routing for Links<'_> {
         let lane = lane_for(self, queues, store, target, class)?;
         self.wake_lane(lane);
         Ok(lane)
+    }
+
+    fn lane_for_reports(
+        &mut self,
+        queues: &mut Queues,
+        store: &mut Store,
+        target: Target,
+    ) -> Result<Option<LaneId>, Error> {
+        if self.optional.holds.is_none() {
+            return Ok(None);
+        }
+        tracking::lane_for_reports(self, queues, store, target)
     }
 
     fn is_restored(&self) -> bool {

@@ -39,7 +39,9 @@ fn settle(context: &mut Context, lane: LaneId, epoch: u64, number: u64) -> Resul
     let Context { links, queues, store, link, peer } = context;
     let Links { table, peers, outbound, optional, .. } = links;
     let row = peers.in_session(*peer);
-    if let Some(health) = &mut optional.health {
+    if let Some(health) = &mut optional.health
+        && !outbound[at].carries_reports()
+    {
         let left = store.lanes().messages_in(lane);
         let is_drained = || left == 0 && outbound.messages_for(*peer, store) == 0;
         health.count_sent(
@@ -268,7 +270,9 @@ pub(crate) fn take_refusal(
     stream.last_refusal = Maybe::Present((trouble, queues.now));
     let has_left_route = stream.hop != *peer;
     links.outbound.is_custody_stale |= has_left_route;
-    links.note_trouble(*peer, trouble, Some(lane), queues.now);
+    if !links.outbound[at].carries_reports() {
+        links.note_trouble(*peer, trouble, Some(lane), queues.now);
+    }
     Ok(())
 }
 

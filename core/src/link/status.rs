@@ -128,7 +128,7 @@ fn describe<'l>(
         caution: None,
     };
     let mut moved_at = 0;
-    for stream in links.outbound.to(peer.id()) {
+    for stream in links.outbound.of_backlog(peer.id()) {
         status.oldest_ms = status.oldest_ms.max(status::age_ms(queues, store, stream.lane)?);
         moved_at = moved_at.max(stream.moved_at);
         status.replaying += stream.delivered.owed();
@@ -183,7 +183,7 @@ fn present_trouble(
     }
     // A refusal that still holds is repeated at each retry.
     let age_ms_max = u64::from(links.backoff.wait_ms_max) + LINGER_MS;
-    let refusal = (links.outbound.to(peer.id()))
+    let refusal = (links.outbound.of_backlog(peer.id()))
         .filter(|stream| stream.is_refused(store))
         .filter_map(|stream| stream.last_refusal.get())
         .filter(|(_, at)| now - at <= age_ms_max)

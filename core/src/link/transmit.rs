@@ -347,9 +347,6 @@ impl Transmitter<'_, '_, '_> {
         let MessageKey { lane, number } = location.key();
         let stream = links.outbound.find(lane);
         let previous = stream.map_or(0, |stream| stream.previous);
-        if let Some(extras) = &mut envelope.prefix.extras {
-            extras.requests.set(Requests::REPLAYED, false);
-        }
         if stream.is_some_and(|stream| number <= stream.delivered.repeats) {
             envelope.prefix.extras.get_or_insert_default().requests.set(Requests::REPEAT, true);
         }

@@ -77,7 +77,7 @@ impl<'a> Audit<'a> {
         let transactions = queues.optional.transactions.as_ref();
         let is_uncommitted =
             |lane: &Lane| transactions.is_some_and(|part| part.is_uncommitted(lane.id()));
-        let is_for_a_queue = |lane: &Lane| lane.id() != LaneId::DELIVERIES && !is_uncommitted(lane);
+        let is_for_a_queue = |lane: &Lane| !lane.id().is_log() && !is_uncommitted(lane);
         let lanes = store.lanes();
         let later = &lanes[lanes.partition_point(|lane| lane.id().queue() <= QueueId(after))..];
         let queue =
@@ -154,7 +154,7 @@ impl<'a> Audit<'a> {
             let Some(location) = Inspector::new(store).next_stored(id, offset)? else {
                 return Ok(None);
             };
-            if location.key().lane != LaneId::DELIVERIES {
+            if !location.key().lane.is_log() {
                 let prefix = EnvelopePrefix::decode(store.envelope(&location))?;
                 return Ok(Some(receive::delivery(
                     queues,

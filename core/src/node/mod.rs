@@ -18,6 +18,7 @@ mod health;
 mod history;
 #[cfg(feature = "keys")]
 mod idempotency;
+mod known_nodes;
 mod layer;
 mod links;
 #[cfg(feature = "files")]
@@ -36,6 +37,7 @@ mod send;
 #[cfg(test)]
 mod testing;
 mod time;
+mod tracking;
 mod transactions;
 mod unconfirmed;
 

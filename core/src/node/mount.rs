@@ -52,6 +52,7 @@ fn assemble_queues<'a>(memory: &mut Memory<'a>) -> Queues<'a> {
             reach: full::Part::new(Default::default),
             quotas: full::Part::new(Default::default),
             notices: full::Part::new(Default::default),
+            tracking: full::Part::new(Default::default),
             transactions: full::Part::new(|| {
                 queue::Transactions::new(take(&mut extra.transactions), take(&mut extra.enlisted))
             }),
@@ -73,6 +74,7 @@ fn assemble_links<'a>(memory: &mut Memory<'a>) -> Links<'a> {
             control: full::Part::new(Default::default),
             health: full::Part::new(Default::default),
             deadlocks: full::Part::new(|| link::Deadlocks),
+            holds: full::Part::new(Default::default),
             incarnation: full::Part::new(Default::default),
             delivery_log: files::Part::new(Default::default),
             spans: history::Part::new(|| {

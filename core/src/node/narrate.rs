@@ -32,6 +32,7 @@ impl Display for LaneName<'_, '_> {
         match self.catalogue.get(id) {
             _ if self.lane == LaneId::NOTICES => write!(out, "(notices)"),
             _ if self.lane == LaneId::DELIVERIES => write!(out, "(delivery log)"),
+            _ if self.lane == LaneId::TRACKING => write!(out, "(tracking log)"),
             _ if self.lane.unconfirmed_slot().is_some() => write!(out, "(possibly unread)"),
             _ if id == QueueId::DEAD_LETTERS.journal() => write!(out, "system$;journal"),
             Ok(queue) if queue.is_outgoing() => write!(out, "{}/{}", queue.node(), queue.name()),

@@ -3,7 +3,7 @@
 use super::Node;
 use super::layer::DirectoryTraffic;
 use crate::ids::{LaneClass, LaneId, QueueId};
-use crate::link::{hub, routing};
+use crate::link::{hub, routing, tracking};
 use crate::name::{Host, Target};
 use crate::queue::{purge, status};
 use crate::{
@@ -64,7 +64,11 @@ impl Node<'_> {
     /// The least queue number above `after`. Start from zero to list all, outgoing ones included.
     /// A journal's number is in its queue's status.
     pub fn next_queue(&self, after: u32) -> Option<u32> {
-        self.queues.catalogue.first_after(QueueId(after)).map(|queue| queue.id().0)
+        let mut queue = self.queues.catalogue.first_after(QueueId(after))?;
+        while tracking::is_report(&self.links, queue.target()) {
+            queue = self.queues.catalogue.first_after(queue.id())?;
+        }
+        Some(queue.id().0)
     }
 
     /// Describes the queue that has this number.
@@ -127,7 +131,7 @@ impl Node<'_> {
     /// What became of all the messages that the node's local and outgoing queues have ever taken. The
     /// account adds up only with the `full` feature.
     pub fn account(&self) -> Account {
-        status::node_account(&self.store)
+        status::node_account(&self.queues, &self.store)
     }
 
     /// The quota on all local and outgoing queues together.

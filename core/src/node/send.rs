@@ -14,7 +14,7 @@ use crate::queue::send::{self, Submission};
 use crate::queue::{ADDRESS_BYTES_MAX, Routing, commit};
 use crate::{
     Address, Argument, Attributes, Error, MessageId, NodeName, Notify, QueueName, SendOptions,
-    Upload,
+    Sequence, Upload,
 };
 
 /// Encodes a message's attributes, for which it may take 16 KiB of stack. A node without this part
@@ -146,6 +146,12 @@ impl Node<'_> {
         let peers = &self.links.peers;
         let peer = peers.toward(&node).and_then(|peer| peers.find(peer));
         peer.is_some_and(|peer| dedup.was_sent_before(id, peer.aftermath.keys_void_before))
+    }
+
+    /// Whether a producer's send was accepted before. It is an error if it is neither that nor the next.
+    #[doc(hidden)]
+    pub fn is_repeat(&self, sequence: Sequence) -> Result<bool, Error> {
+        self.queues.producers.is_repeat(sequence)
     }
 
     /// Whether a [unique](SendOptions::is_unique) send with this id would be a repeat. That is so as

@@ -6,6 +6,7 @@
 use super::budget::MESSAGES_PER_STEP;
 use super::departure::{self, Outcome};
 use super::notices::{self, NoticeAndCopy};
+use super::tracking::{self, DueReport};
 use super::{Notice, Overflow, Queues, Quota, QuotaContext, Reason, Usage, applying, stamping};
 use crate::format::envelope::{EnvelopePrefix, Requests};
 use crate::format::store::Disposition;
@@ -77,6 +78,10 @@ pub(super) fn admit(
     store: &mut Store,
     new: &Candidate,
 ) -> Result<Plan, Error> {
+    // A peer's tracking report joins no queue yet.
+    if queues.optional.tracking.is_some() && new.lane == LaneId::NOTICES {
+        return Ok(Plan::default());
+    }
     let id = new.lane.queue();
     if new.mode != Mode::Commit {
         check_size(queues, id, new.bytes, new.requests)?;
@@ -160,7 +165,10 @@ fn apply_all_quotas(
     let usage = Usage::one(new.bytes as u32);
     let transactions = queues.optional.transactions.as_deref();
     let (quota, node_usage) = quotas.applicable(usage, new.context, store, transactions);
-    let others = node_usage.less(Usage::against(&quota, &queues.catalogue, store, id));
+    let mut others = node_usage.less(Usage::against(&quota, &queues.catalogue, store, id));
+    if quota.is_set() {
+        others = others.less(tracking::usage(queues, store));
+    }
     let node = Bound { quota, others, refusal: Error::NodeFull };
     let QuotaContext { peer_quota, peer_others, sending, .. } = *new.context;
     let peer = Bound { quota: peer_quota, others: peer_others, refusal: Error::PeerFull };
@@ -197,7 +205,9 @@ fn prepare_requests(
     let mut due = NoticeAndCopy::default();
     if is_dropped {
         due.notify_if(new.requests, Requests::NOTIFY_FAILURE, Notice::Failed(Reason::Quota));
-    } else if !queues.catalogue.is_outgoing(new.lane) {
+    } else if queues.catalogue.is_outgoing(new.lane) {
+        due.report_if_tracked(new.requests, DueReport::Queued);
+    } else {
         due.notify_if(new.requests, Requests::NOTIFY_ARRIVAL, Notice::Arrived);
         if new.requests.has(Requests::JOURNAL) {
             due.copy_to_journal_of(QueueId::DEAD_LETTERS);

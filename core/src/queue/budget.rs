@@ -54,7 +54,7 @@ impl Budget {
 
 /// What one step of housekeeping has gone through, where it reads or copies whole messages.
 #[derive(Default)]
-pub(super) struct Step {
+pub(crate) struct Step {
     messages: u32,
     bytes: u64,
 }

@@ -251,6 +251,10 @@ impl<'a> Catalogue<'a> {
         self.get(lane.queue()).is_ok_and(Queue::is_history)
     }
 
+    pub fn holds_reports(&self, lane: LaneId) -> bool {
+        self.get(lane.queue()).is_ok_and(|queue| queue.target().is_tracking())
+    }
+
     /// The local queue of history, once there is one.
     pub fn history_queue(&self) -> Option<QueueId> {
         self.history
@@ -337,6 +341,24 @@ impl<'a> Catalogue<'a> {
             Target { node: node.as_str(), queue: name.as_str() },
             options,
         )
+    }
+
+    /// Stages a label for an outgoing queue, which is made if need be. Says whether a queue that was
+    /// there has changed.
+    pub fn label_outgoing(
+        &mut self,
+        store: &mut Store,
+        target: Target,
+        label: &str,
+    ) -> Result<bool, Error> {
+        let options = QueueOptions { label, ..QueueOptions::default() };
+        let Ok(id) = self.look_up(target) else {
+            return self.create(store, target, &options).map(|_| false);
+        };
+        if self.get(id)?.settings.label == label {
+            return Ok(false);
+        }
+        self.stage_definition(store, id, target, &options).map(|()| true)
     }
 
     /// Stages that some message in the queue may have asked for a notice or a journal copy.

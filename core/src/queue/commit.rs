@@ -184,8 +184,8 @@ fn decide(
     row: &OpenTransaction,
     sequence: Option<Sequence>,
 ) -> Result<(), Error> {
-    let OpenTransaction { slot, first_number: first, sends_to, stored_bytes, .. } = *row;
-    applying::await_turn(queues, sends_to)?;
+    let OpenTransaction { slot, first_number: first, stored_bytes, .. } = *row;
+    applying::await_turn_to_commit(queues, row)?;
     store.reserve(OPERATION_BYTES)?;
     // A transaction that is refused now has done nothing, and one that stuck later would be seen in part.
     match store.reserve_rewrite(stored_bytes) {

@@ -80,6 +80,7 @@ pub struct Delivery {
     pub(super) deliveries: u32,
     pub(super) may_be_repeat: bool,
     pub(super) is_available: bool,
+    pub(super) is_tracked: bool,
 }
 
 impl Delivery {
@@ -126,6 +127,12 @@ impl Delivery {
     /// Whether a browsed message was free: not leased, on its way to a peer, or awaiting a retry.
     pub fn is_available(&self) -> bool {
         self.is_available
+    }
+
+    /// Whether the message's first node tracks it. Copies for other queues may then have its id.
+    #[doc(hidden)]
+    pub fn is_tracked(&self) -> bool {
+        self.is_tracked
     }
 
     /// The message's priority.

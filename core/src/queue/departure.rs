@@ -1,6 +1,7 @@
 //! The one way out of a queue, whatever the cause.
 
 use super::notices::{self, NoticeAndCopy};
+use super::tracking::DueReport;
 use super::{Notice, Queues, Reason, redelivery};
 use crate::Error;
 use crate::deadline::Deadline;
@@ -120,6 +121,7 @@ pub(super) fn honour_requests(
     let mut envelope = Envelope::decode(store.envelope(location))?;
     envelope.keep_if_leapt(&queues.timeline);
     let requests = envelope.requests();
+    let is_report = envelope.target().is_tracking();
     let mut due = NoticeAndCopy::default();
     match outcome {
         Outcome::Received | Outcome::Unconfirmed(_) => {
@@ -129,17 +131,18 @@ pub(super) fn honour_requests(
                 due.copy_to_journal_of(queue);
             }
         }
-        Outcome::Forwarded if requests.has(Requests::JOURNAL) => {
-            due.copy_to_journal_of(QueueId::DEAD_LETTERS);
+        Outcome::Forwarded => {
+            due.report_if_tracked(requests, DueReport::Forwarded);
+            if requests.has(Requests::JOURNAL) {
+                due.copy_to_journal_of(QueueId::DEAD_LETTERS);
+            }
         }
-        Outcome::Forwarded => {}
         Outcome::Dead(reason) | Outcome::Gone(_, reason) => {
             due.notify_if(requests, Requests::NOTIFY_FAILURE, Notice::Failed(reason));
         }
     }
     if let Outcome::Dead(reason) = outcome
-        && reason.is_expiry()
-        && requests.has(Requests::DISCARD_EXPIRED)
+        && (is_report || reason.is_expiry() && requests.has(Requests::DISCARD_EXPIRED))
     {
         outcome = Outcome::Gone(Disposition::Expired, reason);
     }

@@ -8,10 +8,10 @@ use super::budget::{BYTES_PER_STEP, MESSAGES_PER_STEP};
 use super::departure::{self, Outcome};
 use super::stamping::{self, PlacedStamp};
 use super::transactions::{OpenTransaction, State};
-use super::{Queues, QuotaContext, Reason, Usage, expiry, repeats};
+use super::{Queues, QuotaContext, Reason, Usage, expiry, repeats, tracking};
 use crate::deadline::Deadline;
 use crate::feature::require;
-use crate::format::envelope::{Envelope, Note};
+use crate::format::envelope::{Envelope, Note, Requests};
 use crate::format::message::ENVELOPE_BYTES_MAX;
 use crate::format::queue::TransactionRecord;
 use crate::format::stamp;
@@ -19,7 +19,7 @@ use crate::format::store::Disposition;
 use crate::ids::{LaneClass, LaneId};
 use crate::name::Target;
 use crate::store::{Location, NewMessage, OPERATION_BYTES, Store};
-use crate::{Argument, Error};
+use crate::{Argument, Error, Milestone};
 
 /// How soon to try again when the store or a table had no room.
 const STUCK_MS: u64 = 1000;
@@ -34,6 +34,14 @@ pub(crate) trait Routing {
         target: Target,
         class: LaneClass,
     ) -> Result<LaneId, Error>;
+
+    /// The outgoing lane for a tracking report, unless there is no way for it, or no room.
+    fn lane_for_reports(
+        &mut self,
+        queues: &mut Queues,
+        store: &mut Store,
+        target: Target,
+    ) -> Result<Option<LaneId>, Error>;
 
     fn quota_context(&self, queues: &Queues, store: &Store, lane: LaneId) -> QuotaContext;
 
@@ -270,6 +278,7 @@ fn dispatch_lane(
         let encoded_envelope = store.copy_envelope(&location, &mut buffer)?;
         let envelope = Envelope::decode(encoded_envelope)?;
         let number = location.key().number;
+        let mut is_last_for_queue = true;
         if job.kept.contains(&number) {
             let mut staged = Staged { location, envelope, encoded_envelope, stamp: None };
             if job.transaction.is_some_and(|row| row.committed_sends().contains(&number)) {
@@ -279,6 +288,7 @@ fn dispatch_lane(
             if !send_on(queues, store, routing, job, &mut staged)? {
                 break;
             }
+            is_last_for_queue = staged.stamp.is_none_or(|placed| placed.stamp.is_last);
         } else if job.is_doubted {
             departure::depart(queues, store, &location, Outcome::Dead(Reason::Damage))?;
         } else {
@@ -289,7 +299,9 @@ fn dispatch_lane(
             && let Some(queue) = queues.catalogue.find_mut(id)
         {
             queue.reserved = queue.reserved.less(Usage::one(location.body_bytes()));
-            if let (Some(boundaries), Some(row)) = (&mut queue.boundaries, job.transaction) {
+            if let (Some(boundaries), Some(row)) = (&mut queue.boundaries, job.transaction)
+                && is_last_for_queue
+            {
                 boundaries.remove_sender(row.slot);
             }
         }
@@ -307,6 +319,9 @@ fn send_on(
     staged: &mut Staged,
 ) -> Result<bool, Error> {
     let Staged { location, envelope, .. } = *staged;
+    if envelope.target().is_tracking() {
+        return tracking::dispatch(queues, store, routing, &location, &envelope).map(|()| true);
+    }
     let mode = if job.lane == LaneId::NOTICES { Mode::Take } else { Mode::Commit };
     let class = LaneClass::recoverable(location.priority());
     let routed = routing.lane_for(queues, store, envelope.target(), class);
@@ -351,7 +366,7 @@ fn send_on(
         Err(error) => return Err(error),
     };
     let note = Note::of_dead_letter(reason, location.priority());
-    staged.move_to(
+    let letter = staged.move_to(
         store,
         Disposition::DeadLettered,
         LaneId::DEAD_LETTERS,
@@ -359,6 +374,9 @@ fn send_on(
         Deadline::NEVER,
     )?;
     queues.has_staged_moves = true;
+    if envelope.requests().has(Requests::TRACKED) {
+        tracking::report(queues, store, &letter, Milestone::Failed(reason))?;
+    }
     Ok(true)
 }
 

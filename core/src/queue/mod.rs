@@ -11,6 +11,7 @@
 //! | `Reach` | How many messages a crash may repeat | `full` |
 //! | `Quotas` | The node's quota, for which messages may be dropped | `full` |
 //! | `Notices` | Notices and journal copies | `full` |
+//! | `Tracking` | Reports about tracked messages, and the log of those that are for this node | `full` |
 //! | `Transactions` | The transactions that are open or being applied | `full` |
 //! | `Dedup` | The ids of unique sends | `full` |
 //! | `UnconfirmedSlots` | The consumers that send no acknowledgements | `full` |
@@ -63,6 +64,8 @@ pub(crate) mod send;
 pub(crate) mod settings;
 pub(crate) mod stamping;
 pub(crate) mod status;
+pub(crate) mod tracking;
+pub(crate) mod tracking_log;
 mod transactions;
 pub(crate) mod unconfirmed;
 
@@ -71,6 +74,7 @@ pub(crate) use attempts::Attempts;
 pub(crate) use attributes::ADDRESS_BYTES_MAX;
 pub use attributes::{Attributes, Headers, Notice};
 pub use browse::Cursor;
+pub(crate) use budget::Step;
 pub use catalogue::Queue;
 pub(crate) use catalogue::{Catalogue, NameCache};
 pub use delivery::{Consumer, Delivery, Properties, Receipt};
@@ -111,6 +115,7 @@ pub(crate) struct OptionalParts<'a> {
     pub reach: Option<full::Part<repeats::Reach>>,
     pub quotas: Option<full::Part<Quotas>>,
     pub notices: Option<full::Part<Notices>>,
+    pub tracking: Option<full::Part<tracking::Tracking>>,
     pub transactions: Option<full::Part<Transactions<'a>>>,
     pub dedup: Option<full::Part<dedup::Dedup<'a>>>,
     pub unconfirmed: Option<full::Part<unconfirmed::UnconfirmedSlots>>,
@@ -247,6 +252,9 @@ impl<'a> Queues<'a> {
         orphans::adopt_all(&mut self.catalogue, store, self.timeline.is_downtime_known())?;
         expiry::expire_at_restart(self, store);
         repeats::flag_at_mount(self, store);
+        if let Some(tracking) = &mut self.optional.tracking {
+            tracking.log.after_recovery(store);
+        }
         if let Some(transactions) = &mut self.optional.transactions {
             transactions.recover(store)?;
         }
@@ -261,6 +269,11 @@ impl<'a> Queues<'a> {
     /// Does one bounded step of housekeeping, and says whether there was any.
     pub fn work(&mut self, store: &mut Store, routing: &mut dyn Routing) -> Result<bool, Error> {
         if dispatch::step(self, store, routing)? || redelivery::end_delays(self, store) {
+            return Ok(true);
+        }
+        if let Some(tracking) = &mut self.optional.tracking
+            && tracking.log.trim(store, self.now)?
+        {
             return Ok(true);
         }
         // A message that a committed transaction has received must not expire meanwhile.
@@ -279,11 +292,17 @@ impl<'a> Queues<'a> {
 
     /// When [`Queues::work`] next has something to do.
     pub fn deadline(&self) -> Deadline {
-        let OptionalParts { attempts, transactions, notices, .. } = &self.optional;
+        let OptionalParts { attempts, transactions, notices, tracking, .. } = &self.optional;
         (self.leases.deadline())
             .min(attempts.as_ref().map_or(Deadline::NEVER, |attempts| attempts.retry_due()))
             .min(transactions.as_ref().map_or(Deadline::NEVER, |part| part.stuck_until))
             .min(notices.as_ref().map_or(Deadline::NEVER, |notices| notices.stuck_until))
+            .min(tracking.as_ref().map_or(Deadline::NEVER, |tracking| tracking.log.deadline()))
+    }
+
+    /// Whether some message of this lane may have asked for a notice, a copy or a report.
+    pub fn may_have_requests(&self, lane: LaneId) -> bool {
+        departure::may_have_requests(self, lane)
     }
 
     /// Whether a consumer has the message, or a peer may.

@@ -5,15 +5,15 @@ use super::send::Submission;
 use super::transactions::QueueSet;
 use super::{
     Delivery, Queues, Quota, Reason, Routing, applying, browse, departure, explanation, notices,
-    receive,
+    receive, tracking,
 };
-use crate::Error;
 use crate::format::envelope::{Envelope, EnvelopePrefix, Requests};
 use crate::format::message::ENVELOPE_BYTES_MAX;
 use crate::format::store::Disposition;
 use crate::ids::LaneClass;
 use crate::name::Target;
 use crate::store::{Location, OPERATION_BYTES, Piece, Store};
+use crate::{Error, Milestone};
 
 /// Which dead letters and copies to deliver after all, of those that are otherwise left where
 /// they are. The default is none.
@@ -159,7 +159,8 @@ pub(crate) fn transfer(
     let from = message.key().lane;
     let reason = browsed.reason();
     let mut old_buffer = [0; ENVELOPE_BYTES_MAX];
-    let mut old = Envelope::decode(store.copy_envelope(&message.location, &mut old_buffer)?)?;
+    let encoded = store.copy_envelope(&message.location, &mut old_buffer)?;
+    let mut old = Envelope::decode(encoded)?;
     old.keep_if_leapt(&queues.timeline);
     let Target { node, queue } = to.unwrap_or(old.target());
     let is_expired = has_expired(queues, &old, reason);
@@ -178,6 +179,11 @@ pub(crate) fn transfer(
         || reason.is_some_and(Reason::may_have_been_delivered)
         || from.is_journal();
     extras.requests.set(Requests::REPEAT, was_delivered);
+    // What is tracked is the copy's way to its own queue.
+    let is_redirected = node != old.node || !queue.eq_ignore_ascii_case(old.target().queue);
+    if is_redirected || from.is_journal() {
+        extras.requests.set(Requests::TRACKED, false);
+    }
     prefix.extras = extras.unless_default();
     let mut envelope = Envelope { prefix, hops: 0, node, queue, ..old };
     envelope.extend_lifetime_at_last_node();
@@ -198,12 +204,23 @@ pub(crate) fn transfer(
         .map(|kept| Piece::Stored(&message.location, kept));
     let candidate = new.candidate(pieces.iter().map(Piece::bytes).sum(), Mode::Move);
     let plan = admission::admit(queues, store, &candidate)?;
+    if message.is_tracked(queues) {
+        tracking::prepare(queues, store)?;
+    }
     notices::reserve_compound(store)?;
     store.reserve_removal(&message.location.footprint, 0)?;
     let mut new_buffer = [0; ENVELOPE_BYTES_MAX];
-    let copy = store.append_pieces(&new.for_store(queues, &mut new_buffer)?, &pieces)?;
+    let mut marked_buffer = [0; ENVELOPE_BYTES_MAX];
+    let mut copy = new.for_store(queues, &mut new_buffer)?;
+    if Envelope::is_replayed(encoded) {
+        copy.envelope = envelope.encode_replayed(&mut marked_buffer)?;
+    }
+    let copy = store.append_pieces(&copy, &pieces)?;
     departure::remove(queues, store, &message.location.footprint, Disposition::Delivered)?;
     admission::admitted(queues, store, &copy, &plan)?;
+    if message.is_tracked(queues) && from.is_ordinary() {
+        tracking::report(queues, store, &message.location, Milestone::Moved)?;
+    }
     Ok(MoveOutcome::Moved)
 }
 
@@ -221,7 +238,6 @@ pub(crate) fn queue_again(
     let mut extras = prefix.extras();
     extras.requests.set(Requests::JOURNAL, false);
     extras.requests.set(Requests::REPEAT, true);
-    extras.requests.set(Requests::REPLAYED, true);
     prefix.extras = Some(extras);
     let envelope = Envelope { prefix, ..*old };
     let lane = routing.lane_for(queues, store, envelope.target(), class)?;
@@ -231,7 +247,9 @@ pub(crate) fn queue_again(
     let candidate = new.candidate(original.body_bytes() as usize, Mode::Move);
     let plan = admission::admit(queues, store, &candidate)?;
     let mut buffer = [0; ENVELOPE_BYTES_MAX];
-    let message = new.for_store(queues, &mut buffer)?;
+    let mut marked_buffer = [0; ENVELOPE_BYTES_MAX];
+    let mut message = new.for_store(queues, &mut buffer)?;
+    message.envelope = envelope.encode_replayed(&mut marked_buffer)?;
     // Making room for the copy may give up the file that the original is in.
     store.reserve(OPERATION_BYTES)?;
     store.make_room(&message, original.body_bytes())?;

@@ -10,6 +10,7 @@ use core::fmt::Write;
 use heapless::String;
 
 use super::attributes::TEXTS_BYTES_MAX;
+use super::tracking::{self, DueReport};
 use super::{Attributes, Notice, Overflow, Queues, Usage, admission, send};
 use crate::deadline::Deadline;
 use crate::feature::require;
@@ -34,15 +35,24 @@ const WAITS_MAX: u8 = 8;
 #[derive(Clone, Copy, Default)]
 pub(super) struct NoticeAndCopy {
     notice: Option<Notice>,
+    report: Option<DueReport>,
     journal: Option<QueueId>,
     is_journal_full: bool,
 }
 
 impl NoticeAndCopy {
-    /// Makes a notice due if the sender's `requests` have the `wanted` one.
+    /// Makes a notice due if the sender's `requests` have the `wanted` one, and a report if the
+    /// message is tracked.
     pub fn notify_if(&mut self, requests: Requests, wanted: Requests, notice: Notice) {
         if requests.has(wanted) {
             self.notice = Some(notice);
+        }
+        self.report_if_tracked(requests, DueReport::Notice(notice));
+    }
+
+    pub fn report_if_tracked(&mut self, requests: Requests, report: DueReport) {
+        if requests.has(Requests::TRACKED) {
+            self.report = Some(report);
         }
     }
 
@@ -61,7 +71,7 @@ pub(crate) struct Notices {
 
 impl Notices {
     /// Says whether a lane has room, or is [`Error::Busy`] if compaction may make some.
-    fn ask_for_room(
+    pub(super) fn ask_for_room(
         &mut self,
         store: &mut Store,
         lane: LaneId,
@@ -81,8 +91,8 @@ impl Notices {
     }
 }
 
-/// Says whether a notice or a copy could be made. If not, the event goes ahead without it.
-fn had_room(result: Result<(), Error>) -> Result<bool, Error> {
+/// Says whether a notice, a copy or a report could be made. If not, the event goes ahead without it.
+pub(super) fn had_room(result: Result<(), Error>) -> Result<bool, Error> {
     match result {
         Ok(()) => Ok(true),
         // There is no room now, and the event cannot wait for any.
@@ -119,6 +129,9 @@ pub(super) fn prepare(
         && !notices.ask_for_room(store, LaneId::NOTICES, NOTICE_BYTES_MAX, true)?
     {
         notices.ask_for_room(store, LaneId::NOTICES, NOTICE_BYTES_MAX, false)?;
+    }
+    if due.report.is_some() {
+        tracking::prepare(queues, store)?;
     }
     if due.notice.is_some() || due.journal.is_some() {
         reserve_compound(store)?;
@@ -169,6 +182,9 @@ pub(super) fn stage(
         && (due.is_journal_full || !had_room(stage_copy(store, location, lane))?)
     {
         store.count_left_out(lane);
+    }
+    if let Some(report) = due.report {
+        tracking::stage_due(queues, store, location, report)?;
     }
     Ok(())
 }

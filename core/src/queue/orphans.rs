@@ -24,7 +24,7 @@ pub(super) fn adopt_all(
     {
         from = lane.0.checked_add(1).map(LaneId);
         let queue = lane.queue().owner();
-        if lane.is_staging() || lane == LaneId::DELIVERIES || catalogue.get(queue).is_ok() {
+        if lane.is_staging() || lane.is_log() || catalogue.get(queue).is_ok() {
             continue;
         }
         catalogue.use_up(queue);

@@ -21,6 +21,12 @@ pub(crate) struct Loaded {
 }
 
 impl Loaded {
+    /// Whether the message is tracked, as far as this build knows of that.
+    #[inline]
+    pub(super) fn is_tracked(&self, queues: &Queues) -> bool {
+        queues.optional.tracking.is_some() && self.prefix.extras().requests.has(Requests::TRACKED)
+    }
+
     /// Loads a message that was just found. One that is damaged is removed, and gives `None`.
     #[inline]
     pub fn load(store: &mut Store, location: &Location) -> Result<Option<Self>, Error> {
@@ -202,6 +208,7 @@ pub(crate) fn delivery(
         deliveries: attempt.map_or(0, |row| row.failures).saturating_add(slot.is_some().into()),
         may_be_repeat: attempt.is_some() || extras.requests.has(Requests::REPEAT) || is_flagged(),
         is_available: true,
+        is_tracked: message.is_tracked(queues),
     }
 }
 

@@ -62,6 +62,9 @@ pub struct SendOptions<'b> {
     /// The message may have been delivered before.
     #[doc(hidden)]
     pub may_be_repeat: bool,
+    /// The message has a record, which [`Node::begin_tracking`](crate::Node::begin_tracking) has opened.
+    #[doc(hidden)]
+    pub is_tracked: bool,
 }
 
 impl SendOptions<'_> {
@@ -74,6 +77,7 @@ impl SendOptions<'_> {
         requests.set(Requests::NOTIFY_RECEIPT, self.notify.receipt);
         requests.set(Requests::NOTIFY_FAILURE, self.notify.failure);
         requests.set(Requests::REPEAT, self.may_be_repeat);
+        requests.set(Requests::TRACKED, self.is_tracked);
         requests
     }
 
@@ -157,7 +161,7 @@ pub struct Upload {
     pub(crate) draft: Draft,
     pub(crate) lane: LaneId,
     sequence: Option<Sequence>,
-    requests: Requests,
+    pub(crate) requests: Requests,
 }
 
 /// How an upload that has all its bytes gets to its queue.

@@ -57,7 +57,7 @@ pub struct TransactionStamp {
 /// Where transactions' sends to one queue begin and end.
 #[derive(Clone, Default)]
 pub(super) struct Boundaries {
-    /// A bit for each slot whose transaction has sent to the queue.
+    /// A bit for each slot whose transaction has sends for the queue in its staging lane.
     senders: [u32; (SLOTS_MAX / u32::BITS) as usize],
     last_surveyed: Surveyed,
 }

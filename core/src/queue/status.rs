@@ -63,9 +63,13 @@ pub(crate) fn queue_account(store: &Store, queue: QueueId) -> Account {
     sum(store.lanes().of_queue(queue).iter(), Account::default())
 }
 
-/// The sum for all local and outgoing queues that there have ever been.
-pub(crate) fn node_account(store: &Store) -> Account {
-    sum(store.lanes().iter().filter(|lane| lane.id().is_ordinary()), store.closed_account())
+/// The sum for all local and outgoing queues that there have ever been, but those of reports.
+pub(crate) fn node_account(queues: &Queues, store: &Store) -> Account {
+    let is_counted = |lane: &&Lane| {
+        let has_reports = queues.optional.tracking.is_some();
+        lane.id().is_ordinary() && !(has_reports && queues.catalogue.holds_reports(lane.id()))
+    };
+    sum(store.lanes().iter().filter(is_counted), store.closed_account())
 }
 
 /// How long the first message of `lane` has been on this node.

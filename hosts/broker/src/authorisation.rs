@@ -2,13 +2,14 @@
 //! brought it.
 
 use postroad_core::access::{Action, Grants};
-use postroad_core::{Attributes, Node, NodeName, Receipt};
+use postroad_core::{Address, Attributes, Node, NodeName, Receipt};
 use postroad_protocol::{
     Ability, Command, DirectoryRequest, MoveRequest, NodeStatus, ObjectKind, WritesInfo, wire,
 };
 
 use crate::authentication::{Identity, Source, User};
 use crate::fleet::admission::{allows_status, remote_grants};
+use crate::destinations::named_in;
 use crate::{RequestError, resolve};
 
 /// No name has this text in it, so only a pattern for all names matches it.
@@ -33,6 +34,13 @@ pub enum Operation<'r> {
         /// Where to.
         address: &'r str,
         /// The encoded attributes, which may name a queue for notices.
+        attributes: &'r [u8],
+    },
+    /// Sending one message to many queues.
+    SendToMany {
+        /// Where to.
+        destinations: &'r [Address],
+        /// The encoded attributes.
         attributes: &'r [u8],
     },
     /// Receiving, browsing or subscribing.
@@ -61,9 +69,11 @@ impl Operation<'_> {
             Self::Backup => true,
             Self::Command(command) => command.needs_owner(),
             Self::Directory(request) => !request.is_read_only(),
-            Self::Send { .. } | Self::Receive { .. } | Self::Settle { .. } | Self::ReadHistory => {
-                false
-            }
+            Self::Send { .. }
+            | Self::SendToMany { .. }
+            | Self::Receive { .. }
+            | Self::Settle { .. }
+            | Self::ReadHistory => false,
         }
     }
 }
@@ -115,6 +125,14 @@ impl Identity {
                 )))
             }
             Self::User(user) => user.authorise(node, operation),
+        }
+    }
+
+    /// Whether the client may know how a queue is doing. `node` is empty for this one.
+    pub fn may_see(&self, node: &str, queue: &str) -> bool {
+        match self {
+            Self::Owner | Self::Anonymous => true,
+            Self::User(user) => user.may_see(node, queue),
         }
     }
 
@@ -205,6 +223,25 @@ impl User {
         self.require_for(node, address, |node, queue| Action::Send(node, queue))
     }
 
+    /// Requires permission to send to the queue for notices, since a notice is a message too.
+    fn require_notices(&self, node: &mut Node, attributes: &[u8]) -> Result<(), RequestError> {
+        match Attributes::decode(attributes).notify {
+            "" => Ok(()),
+            notices => self.require_send(node, notices),
+        }
+    }
+
+    /// Requires what it takes to ask about the way to an address, or to each that a list gives.
+    fn require_way(&self, node: &mut Node, address: &str) -> Result<(), RequestError> {
+        for address in named_in(node, address)? {
+            let (node, queue) = node.permission_names(&address)?;
+            if !self.may_see(node, queue) {
+                self.require(Action::Send(node, queue))?;
+            }
+        }
+        Ok(())
+    }
+
     fn require_receive(&self, node: &mut Node, address: &str) -> Result<(), RequestError> {
         self.require_for(node, address, |node, queue| Action::Receive(node, queue))
     }
@@ -214,11 +251,14 @@ impl User {
             Operation::Send { address: wire::HISTORY, .. } => self.require(Action::WriteHistory),
             Operation::Send { address, attributes } => {
                 self.require_send(node, address)?;
-                // A notice is a message too.
-                match Attributes::decode(attributes).notify {
-                    "" => Ok(()),
-                    notices => self.require_send(node, notices),
+                self.require_notices(node, attributes)
+            }
+            Operation::SendToMany { destinations, attributes } => {
+                for address in destinations {
+                    let (node, queue) = node.permission_names(address)?;
+                    self.require(Action::Send(node, queue))?;
                 }
+                self.require_notices(node, attributes)
             }
             Operation::Receive { queue } => self.require_receive(node, queue),
             Operation::Settle { receipts } => {
@@ -251,17 +291,14 @@ impl User {
             | Command::Delete { queue } => {
                 self.require_for(node, queue, |node, queue| Action::Manage(node, queue))
             }
-            Command::Show { queue: address } | Command::KnowsWay { address } => {
-                let address = resolve(node, address)?;
+            Command::Show { queue } => {
+                let address = resolve(node, queue)?;
                 let (node, queue) = node.permission_names(&address)?;
-                if self.may_see(node, queue) {
-                    Ok(())
-                } else if matches!(command, Command::Show { .. }) {
-                    self.require(Action::Monitor)
-                } else {
-                    self.require(Action::Send(node, queue))
-                }
+                if self.may_see(node, queue) { Ok(()) } else { self.require(Action::Monitor) }
             }
+            Command::KnowsWay { address } => self.require_way(node, address),
+            // The answer has only the destinations that the user may see.
+            Command::Track { .. } => Ok(()),
             Command::Move(MoveRequest { from, to, .. }) => {
                 self.require_receive(node, from)?;
                 if let Some(to) = to {

@@ -94,6 +94,13 @@ impl RequestError {
                      ask that one"
                 ),
             ),
+            Error::UnknownQueue if address.queue().as_str().contains(',') => Self::refused(
+                ErrorKind::NotFound,
+                format!(
+                    "there is no queue '{address}' on this node; a list of local queues is written \
+                     as ./first,./second"
+                ),
+            ),
             Error::UnknownQueue => Self::refused(
                 ErrorKind::NotFound,
                 format!(
@@ -259,12 +266,19 @@ pub fn parse_grants(text: &str) -> Result<Grants<'_>, RequestError> {
 
 /// Parses an address that a client has given. A `PUBLIC=` one becomes the names of its node and queue.
 pub fn resolve(node: &Node, text: &str) -> Result<Address, RequestError> {
-    let address: Address = text.parse().map_err(|error| {
+    resolve_parsed(node, &parse_address(text)?)
+}
+
+pub(crate) fn parse_address(text: &str) -> Result<Address, RequestError> {
+    text.parse().map_err(|error| {
         let shown: String = text.chars().take(200).collect();
         let shown = shown.escape_debug();
         RequestError::invalid(format!("'{shown}' is not a queue's address: {error}"))
-    })?;
-    node.resolve(&address).map_err(|error| {
+    })
+}
+
+pub(crate) fn resolve_parsed(node: &Node, address: &Address) -> Result<Address, RequestError> {
+    node.resolve(address).map_err(|error| {
         if error != Error::UnknownQueue {
             return error.into();
         }

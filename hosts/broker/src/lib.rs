@@ -32,9 +32,12 @@
 
 mod authentication;
 mod authorisation;
+mod destinations;
 mod error;
+mod fan_out;
 mod filter;
 pub mod fleet;
+mod known_nodes;
 mod moving;
 mod output;
 pub mod queues;
@@ -43,6 +46,7 @@ mod sender;
 mod session;
 mod stage;
 mod subscription;
+mod tracking;
 mod transaction;
 mod turn;
 
@@ -53,6 +57,7 @@ use postroad_core::Node;
 pub use authentication::{AccessPolicy, Channel, Credentials};
 pub use authorisation::Operation;
 pub use error::{RequestError, parse_grants, parse_node_name, resolve};
+pub use known_nodes::known_nodes;
 pub use output::{Message, Outputs, Recipient, Room};
 pub use receive::{Receive, Settlement};
 pub use sender::{Send, SendOnce};

@@ -4,7 +4,8 @@ use postroad_core::{Address, Error, Node, QueueName};
 use postroad_protocol::text::encode_cursor;
 use postroad_protocol::{QueueInfo, QueueKind, QueueSettings};
 
-use crate::error::is_remote;
+use crate::destinations::parse_list;
+use crate::error::{is_remote, parse_address, resolve_parsed};
 pub use crate::moving::{discard, move_messages};
 use crate::{RequestError, resolve};
 
@@ -70,11 +71,21 @@ pub fn delete(node: &mut Node, queue: &str) -> Result<u64, RequestError> {
     on_queue(node, queue, |node, address| node.delete_queue(address))
 }
 
-/// Whether the address is on this node, or on one that it has a route to.
+/// Whether the address is on this node, or on one that it has a route to. For a list that is asked
+/// of each address in it, since a pattern matches only nodes that are known.
 pub fn knows_way_to(node: &mut Node, address: &str) -> Result<bool, RequestError> {
-    // A public queue that is found at all is on a node of the directory.
-    let is_public = address.parse::<Address>().is_ok_and(|address| address.public_id().is_some());
-    on_queue(node, address, |node, address| Ok(is_public || node.knows_way_to(address)))
+    let addresses = match parse_list(address)? {
+        Some(list) => list.addresses().cloned().collect(),
+        None => vec![parse_address(address)?],
+    };
+    for address in addresses {
+        let resolved = resolve_parsed(node, &address)?;
+        // A public queue that is found at all is on a node of the directory.
+        if address.public_id().is_none() && !node.knows_way_to(&resolved) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// Describes the queue that has this number.

@@ -1,11 +1,10 @@
 //! A session's sends.
 
 use postroad_core::history::RecordOptions;
-use postroad_core::{
-    Address, Attributes, Error, MessageId, Node, SendOptions, Sequence, Transaction,
-};
-use postroad_protocol::{ErrorKind, Sent, Target, wire};
+use postroad_core::{Address, Attributes, Error, MessageId, Node, SendOptions, Sequence};
+use postroad_protocol::{AddressList, ErrorKind, Sent, Target, wire};
 
+use crate::fan_out::{Client, FanOut, Naming, Request};
 use crate::{RequestError, TransactionId, resolve};
 
 const KEY_BYTES_MAX: usize = 255;
@@ -38,6 +37,7 @@ pub struct SendOnce<'r> {
 #[expect(clippy::large_enum_variant, reason = "a box would cost an allocation for each target")]
 enum Destination {
     Queue(Address, SendOptions<'static>),
+    Many(AddressList, SendOptions<'static>),
     History,
 }
 
@@ -46,12 +46,13 @@ pub(crate) struct Sender {
     destination: Result<Destination, RequestError>,
     attributes: Vec<u8>,
     pub next_id: MessageId,
+    fan_out: FanOut,
 }
 
 impl Sender {
     pub fn new(next_id: MessageId) -> Self {
         let destination = Err(RequestError::invalid("the send has no address"));
-        Self { destination, attributes: Vec::new(), next_id }
+        Self { destination, attributes: Vec::new(), next_id, fan_out: FanOut::default() }
     }
 
     pub fn set_target(
@@ -69,6 +70,26 @@ impl Sender {
         self.destination().map(drop)
     }
 
+    pub fn set_list(
+        &mut self,
+        list: AddressList,
+        target: &Target,
+        attributes: &[u8],
+    ) -> Result<(), RequestError> {
+        attributes.clone_into(&mut self.attributes);
+        let options = Target { track: true, ..*target }.options();
+        self.destination = match options {
+            Ok(options) => Ok(Destination::Many(list, options)),
+            Err(refusal) => Err(refusal.into()),
+        };
+        self.destination().map(drop)
+    }
+
+    /// Whether a send to many has been begun and postponed.
+    pub fn is_under_way(&self) -> bool {
+        self.fan_out.is_under_way()
+    }
+
     /// Makes the sends that follow fail with `error`, and returns it.
     pub fn refuse_sends(&mut self, error: RequestError) -> Result<(), RequestError> {
         self.destination = Err(error.clone());
@@ -83,21 +104,35 @@ impl Sender {
     pub fn send(
         &mut self,
         node: &mut Node,
+        client: Client,
         send: &Send,
-        transaction: Option<Transaction>,
     ) -> Result<MessageId, RequestError> {
         let id = self.next_id;
         let (address, mut options) = match &self.destination {
             Ok(Destination::Queue(address, options)) => (address, *options),
+            Ok(Destination::Many(..)) => {
+                let naming = Naming::Numbered { id, sequence: send.sequence };
+                let sent = self.send_to_many(node, client, naming, send.body);
+                if sent != Err(RequestError::Postponed) {
+                    self.next_id = id.next();
+                }
+                return sent.map(|_| id);
+            }
             Ok(Destination::History) => return record(node, send).map(|()| id),
             Err(error) => return Err(error.clone()),
         };
         self.next_id = id.next();
-        let attributes = self.decode_attributes();
+        let attributes = decode_attributes(&self.attributes);
         options.attributes = attributes.as_ref();
         options.id = Some(id);
         options.sequence = send.sequence;
-        options.transaction = transaction;
+        options.transaction = client.transaction;
+        if options.is_tracked {
+            let sequence = if client.transaction.is_none() { send.sequence } else { None };
+            if !sequence.map_or(Ok(false), |sequence| node.is_repeat(sequence))? {
+                node.retry(|node| node.begin_tracking(id, 1))?;
+            }
+        }
         match node.retry(|node| node.send(address, &options, send.body)) {
             Ok(_) => Ok(id),
             Err(error) => Err(RequestError::for_queue(node, address, error)),
@@ -105,16 +140,18 @@ impl Sender {
     }
 
     pub fn send_once(
-        &self,
+        &mut self,
         node: &mut Node,
-        user: &str,
+        client: Client,
         send: &SendOnce,
-        transaction: Option<Transaction>,
     ) -> Result<Sent, RequestError> {
         let is_key_valid = (1..=KEY_BYTES_MAX).contains(&send.key.len());
         let (address, mut options) = match self.destination()? {
             Destination::Queue(address, options) if is_key_valid && !options.express => {
                 (address, *options)
+            }
+            Destination::Many(..) if is_key_valid => {
+                return self.send_to_many(node, client, Naming::Keyed(send), send.body);
             }
             _ => {
                 return Err(RequestError::invalid(
@@ -122,10 +159,18 @@ impl Sender {
                 ));
             }
         };
-        let attributes = self.decode_attributes();
+        let attributes = decode_attributes(&self.attributes);
         options.attributes = attributes.as_ref();
         options.is_unique = true;
-        options.transaction = transaction;
+        options.transaction = client.transaction;
+        let user = client.identity.user_name();
+        // An address that gives no id is refused below.
+        if options.is_tracked
+            && let Ok(id) = node.id_for_key(user, address, send.key)
+            && !node.has_sent(id)
+        {
+            node.retry(|node| node.begin_tracking(id, 1))?;
+        }
         let result = node.retry(|node| {
             node.send_with_key((user, send.key), address, &options, send.expires_ms, send.body)
         });
@@ -144,10 +189,28 @@ impl Sender {
         }
     }
 
-    #[inline]
-    fn decode_attributes(&self) -> Option<Attributes<'_>> {
-        if self.attributes.is_empty() { None } else { Some(Attributes::decode(&self.attributes)) }
+    fn send_to_many(
+        &mut self,
+        node: &mut Node,
+        client: Client,
+        naming: Naming,
+        body: &[u8],
+    ) -> Result<Sent, RequestError> {
+        let Ok(Destination::Many(list, options)) = &self.destination else {
+            unreachable!("the caller has found the target to be a list")
+        };
+        let encoded_attributes = &self.attributes;
+        let attributes = decode_attributes(encoded_attributes);
+        let mut options = *options;
+        options.attributes = attributes.as_ref();
+        self.fan_out
+            .send(node, &Request { client, list, naming, options, encoded_attributes, body })
     }
+}
+
+#[inline]
+fn decode_attributes(encoded: &[u8]) -> Option<Attributes<'_>> {
+    if encoded.is_empty() { None } else { Some(Attributes::decode(encoded)) }
 }
 
 /// Stages a write of samples.

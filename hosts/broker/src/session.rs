@@ -8,6 +8,7 @@ use postroad_protocol::ErrorKind;
 use crate::authentication::Identity;
 use crate::sender::Sender;
 use crate::subscription::Subscriptions;
+use crate::tracking::Inquiry;
 use crate::transaction::Transactions;
 use crate::{Credentials, RequestError};
 
@@ -49,6 +50,8 @@ pub(crate) struct Session {
     pub sender: Sender,
     pub transactions: Transactions,
     pub subscriptions: Subscriptions,
+    /// A question about a message, whose answer takes more than one turn.
+    pub inquiry: Option<Inquiry>,
 }
 
 impl Session {
@@ -59,6 +62,7 @@ impl Session {
             sender: Sender::new(hello.first_message_id),
             transactions: Transactions::default(),
             subscriptions: Subscriptions::default(),
+            inquiry: None,
         }
     }
 }

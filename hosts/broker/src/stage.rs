@@ -5,11 +5,14 @@ use std::time::Instant;
 
 use postroad_core::{Error, LinkId, MessageId, Node, NodeName, Receipt, Sequence};
 use postroad_protocol::fleet::Service;
-use postroad_protocol::{NodeStatus, Refusal, Sent, Target};
+use postroad_protocol::{NodeStatus, Refusal, Sent, Target, TrackingInfo};
 
 use crate::authentication::Identity;
 use crate::fleet::{CircuitId, Fleet, RemoteCaller};
+use crate::destinations::parse_list;
+use crate::fan_out::Client;
 use crate::session::Session;
+use crate::tracking::Inquiry;
 use crate::{
     Answer, Broker, Hello, Operation, Outputs, Receive, RequestError, Send, SendOnce, SessionId,
     Settlement, Subscribe, SubscriptionId, TransactionId,
@@ -149,6 +152,16 @@ impl Stage<'_, '_> {
         attributes: &[u8],
     ) -> Result<(), RequestError> {
         let Session { identity, sender, .. } = self.broker.sessions.get_mut(id)?;
+        if sender.is_under_way() {
+            // A send that was postponed has come again, with the target that it has already.
+            return Ok(());
+        }
+        match parse_list(target.address) {
+            // What a pattern matches may change, so each send to a list is authorised by itself.
+            Ok(Some(list)) => return sender.set_list(list, target, attributes),
+            Ok(None) => {}
+            Err(error) => return sender.refuse_sends(error),
+        }
         let operation = Operation::Send { address: target.address, attributes };
         match identity.authorise(self.node, operation) {
             Ok(()) => sender.set_target(self.node, target, attributes),
@@ -163,19 +176,39 @@ impl Stage<'_, '_> {
         }
     }
 
-    /// Sends a message to the target, or a write of samples if the target is history.
+    /// Sends a message to the target, or a write of samples if the target is history. A send to
+    /// many may be [`RequestError::Postponed`], and must then be the session's next request again.
     #[inline]
     pub fn send(&mut self, id: SessionId, send: Send) -> Result<MessageId, RequestError> {
-        let Session { sender, transactions, .. } = self.broker.sessions.get_mut(id)?;
+        let Session { identity, sender, transactions, .. } = self.broker.sessions.get_mut(id)?;
         let transaction = transactions.for_send(send.transaction)?;
-        sender.send(self.node, &send, transaction)
+        sender.send(self.node, Client { session: id, identity, transaction }, &send)
     }
 
     /// Sends a message to the target, unless the user has sent one there with the same key.
     pub fn send_once(&mut self, id: SessionId, send: SendOnce) -> Result<Sent, RequestError> {
         let Session { identity, sender, transactions, .. } = self.broker.sessions.get_mut(id)?;
         let transaction = transactions.for_send(send.transaction)?;
-        sender.send_once(self.node, identity.user_name(), &send, transaction)
+        sender.send_once(self.node, Client { session: id, identity, transaction }, &send)
+    }
+
+    /// Says what has become of a message, for each destination that the client may see. The call is
+    /// [`RequestError::Postponed`] until it has the answer.
+    pub fn track(
+        &mut self,
+        id: SessionId,
+        message: MessageId,
+    ) -> Result<TrackingInfo, RequestError> {
+        let session = self.broker.sessions.get_mut(id)?;
+        let mut inquiry = match session.inquiry.take() {
+            Some(inquiry) if inquiry.id == message => inquiry,
+            _ => Inquiry::new(self.node, message),
+        };
+        let answer = inquiry.step(self.node, &session.identity);
+        if answer == Err(RequestError::Postponed) {
+            session.inquiry = Some(inquiry);
+        }
+        answer
     }
 }
 

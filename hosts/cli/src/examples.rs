@@ -53,6 +53,12 @@ const EXAMPLES: &[(&str, &[Example])] = &[
          "postroad send HQ.HUB/orders --lines orders.txt --transaction"),
         ("Send an urgent command that expires after five minutes",
          "postroad send FIELD.WELL7/commands 'close valve 3' --priority 7 --ttl 5m"),
+        ("Send one command to every known node of the site FIELD, and print its id",
+         "postroad send 'FIELD.*/commands' 'report levels'"),
+    ]),
+    ("track", &[
+        ("See who has received a message", "postroad track 5be0c3a1f2d4e697-1"),
+        ("Wait up to a minute for all to receive it", "postroad track 5be0c3a1f2d4e697-1 --timeout 1m"),
     ]),
     ("receive", &[
         ("Wait up to 30 seconds for one message", "postroad receive orders --timeout 30s"),

@@ -24,6 +24,7 @@ mod show;
 mod sites;
 mod status;
 mod store;
+mod track;
 mod user;
 
 use std::path::{Path, PathBuf};
@@ -57,6 +58,8 @@ enum Command {
     Queue(queue::Arguments),
     /// Send messages, and exit 0 once the node has accepted all
     Send(send::Arguments),
+    /// Show, for each destination, whether a message waits, has arrived, was received or has failed
+    Track(track::Arguments),
     /// Print messages, removing each after it is written out
     Receive(receive::Arguments),
     /// List the messages of any queue, outgoing ones too, and leave them there
@@ -230,6 +233,7 @@ async fn main() -> ExitCode {
         Command::Serve(arguments) => serve::run(arguments).await,
         Command::Queue(arguments) => queue::run(arguments).await,
         Command::Send(arguments) => send::run(arguments).await,
+        Command::Track(arguments) => track::run(arguments).await,
         Command::Receive(arguments) => receive::run(arguments).await,
         Command::Browse(arguments) => receive::browse(arguments).await,
         Command::Move(arguments) => moving::run(arguments).await,

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args};
 use postroad_client::{Client, ErrorKind, MessageId, Pipeline, SendOptions, Sent, Transaction};
+use postroad_protocol::AddressList;
 use serde_json::json;
 use tokio::sync::mpsc;
 
@@ -20,8 +21,8 @@ pub const IN_FLIGHT: usize = 4096;
 #[derive(Args)]
 #[command(group(ArgGroup::new("what").required(true)))]
 pub struct Arguments {
-    /// The queue: orders, or HQ.HUB/orders
-    #[arg(value_parser = address)]
+    /// The queue: orders, or HQ.HUB/orders; or many: 'FIELD.*/commands', or a list with commas
+    #[arg(value_parser = destinations)]
     address: String,
     /// The message
     #[arg(group = "what", allow_negative_numbers = true)]
@@ -42,6 +43,20 @@ pub struct Arguments {
     options: SendFlags,
     #[command(flatten)]
     common: Common,
+}
+
+/// Checks an address or a list of them here, so that a wrong one is wrong usage.
+fn destinations(text: &str) -> Result<String, String> {
+    match AddressList::parse(text)? {
+        Some(_) => Ok(text.to_owned()),
+        None => address(text).map_err(|error| error.to_string()),
+    }
+}
+
+/// The ids of `count` messages that were sent one after another.
+fn ids_from(first: Option<MessageId>, count: u64) -> impl Iterator<Item = String> {
+    let ids = std::iter::successors(first, |id| Some(id.next()));
+    ids.take(count as usize).map(|id| id.to_string())
 }
 
 /// Where the messages go.
@@ -96,6 +111,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         client.queue(&options.notify_to).await.context("--notify")?;
     }
     let limit = client.body_bytes_max();
+    let is_tracked = options.track || matches!(AddressList::parse(&address), Ok(Some(_)));
     let mut id = None;
     if let Some(key) = idempotency_key {
         let given = || Ok(body.unwrap_or_default().into_encoded_bytes());
@@ -105,8 +121,13 @@ pub async fn run(arguments: Arguments) -> Result<()> {
             show::json(
                 &json!({ "accepted": 1, "complete": true, "id": id.to_string(), "repeat": is_repeat }),
             )?;
-        } else if is_repeat {
+            return Ok(());
+        }
+        if is_repeat {
             eprintln!("note: the node has accepted that message before");
+        }
+        if is_tracked {
+            show::print(&id.to_string())?;
         }
         return Ok(());
     }
@@ -116,7 +137,9 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         Sink::Pipeline(client.pipeline(&address, &options))
     };
     let sent = match (&lines, &file) {
-        (Some(path), _) => send_lines(&mut sink, Lines::new(lines::open(path)?, limit)).await,
+        (Some(path), _) => {
+            send_lines(&mut sink, Lines::new(lines::open(path)?, limit), &mut id).await
+        }
         (_, Some(path)) => {
             sink.send(&read_whole(path, limit)?).await.map(|sent_id| id = Some(sent_id))
         }
@@ -127,10 +150,20 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     };
     let (accepted, result) = sink.finish(sent).await;
     if common.json {
-        let id = if result.is_ok() { id.map(|id| id.to_string()) } else { None };
-        show::json(&json!({ "accepted": accepted, "complete": result.is_ok(), "id": id }))?;
-    } else if lines.is_some() && result.is_ok() {
-        eprintln!("{} accepted", show::messages(accepted));
+        let only_id = if result.is_ok() && lines.is_none() { id } else { None };
+        let only_id = only_id.map(|id| id.to_string());
+        let mut report = json!({ "accepted": accepted, "complete": result.is_ok(), "id": only_id });
+        if is_tracked && lines.is_some() {
+            report["ids"] = ids_from(id, accepted).collect();
+        }
+        show::json(&report)?;
+    } else {
+        if is_tracked {
+            ids_from(id, accepted).try_for_each(|id| show::print(&id))?;
+        }
+        if lines.is_some() && result.is_ok() {
+            eprintln!("{} accepted", show::messages(accepted));
+        }
     }
     let Err(error) = result else { return Ok(()) };
     let kind = error.downcast_ref().map(postroad_client::Error::kind);
@@ -158,7 +191,12 @@ fn read_whole(path: &Path, limit: usize) -> Result<Vec<u8>> {
     Ok(body)
 }
 
-async fn send_lines(sink: &mut Sink<'_>, mut lines: Lines) -> Result<()> {
+/// Sends each line, and notes the id of the first.
+async fn send_lines(
+    sink: &mut Sink<'_>,
+    mut lines: Lines,
+    first_id: &mut Option<MessageId>,
+) -> Result<()> {
     let (sender, mut blocks) = mpsc::channel(8);
     std::thread::spawn(move || {
         while let Some(block) = lines.next_block().transpose() {
@@ -177,7 +215,7 @@ async fn send_lines(sink: &mut Sink<'_>, mut lines: Lines) -> Result<()> {
         }
         let Some(block) = blocks.recv().await else { return Ok(()) };
         for line in block?.lines() {
-            sink.send(line).await?;
+            first_id.get_or_insert(sink.send(line).await?);
         }
     }
 }

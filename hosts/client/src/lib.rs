@@ -34,6 +34,7 @@ pub mod owner;
 mod receive;
 mod record;
 mod send;
+mod track;
 mod transaction;
 mod transport;
 
@@ -58,6 +59,7 @@ pub use postroad_protocol::{
     PointInfo, Problem, ProblemKind, QueueInfo, QueueKind, QueueSettings, QuotaSettings, Replayed,
     SendOptions, Sent, SiteInfo, Verdict, WritesInfo,
 };
+pub use postroad_protocol::{CopyInfo, CopyState, TrackingInfo};
 pub use receive::ReceiveOptions;
 pub use record::Recorder;
 pub use send::Pipeline;

@@ -24,7 +24,10 @@ pub(crate) fn encode_target(
 ) -> Result<(), Error> {
     let attributes = options.encode_attributes()?;
     frame.clear();
-    wire::put(frame, &Request::Target(options.target(address)), &attributes);
+    let target = options.target(address);
+    let request =
+        if target.track { Request::TrackedTarget(target) } else { Request::Target(target) };
+    wire::put(frame, &request, &attributes);
     Ok(())
 }
 
@@ -258,6 +261,9 @@ impl Pipeline<'_> {
 
 impl Client {
     /// Sends a message, and returns its id once it is durable on the node.
+    ///
+    /// The address may be a pattern of nodes, such as `FIELD.*/commands`, or a list with commas. All
+    /// the copies then commit together under that one id, and can be [tracked](Self::track).
     pub async fn send(&mut self, address: &str, body: &[u8]) -> Result<MessageId, Error> {
         self.send_with(address, body, &SendOptions::default()).await
     }

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use postroad_core::{Cursor, Reason};
+use postroad_core::{Cursor, MessageId, Reason};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +27,8 @@ pub enum Command {
     Delete { queue: String },
     /// Asks whether the node has a route to an address.
     KnowsWay { address: String },
+    /// Asks what has become of a message. The reply is a [`TrackingInfo`](crate::TrackingInfo).
+    Track { id: MessageId },
     /// Asks for a [`NodeStatus`](crate::NodeStatus).
     Status,
     /// Asks for the number of a producer's last send. With the mark of a `Welcome`, the reply is

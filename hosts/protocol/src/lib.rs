@@ -5,6 +5,7 @@
 //! document follow from these declarations. Programs should depend on `postroad-client`, which
 //! exports the types that they need.
 
+mod address_list;
 pub mod backup;
 mod command;
 mod directory;
@@ -23,8 +24,10 @@ mod site;
 mod status;
 mod syntax;
 pub mod text;
+mod tracking;
 pub mod wire;
 
+pub use address_list::{AddressElement, AddressList, DESTINATIONS_MAX};
 pub use command::{Command, Discarded, MoveProgress, MoveRequest, Moved};
 pub use directory::{
     DirectoryInfo, DirectoryRequest, DirectoryRole, ObjectInfo, ObjectKind, ObjectPage,
@@ -50,6 +53,7 @@ pub use status::{
     WritesInfo,
 };
 pub use syntax::Syntax;
+pub use tracking::{CopyInfo, CopyState, TrackingInfo};
 
 /// A duration as it travels. One that is too long to count is as good as for ever.
 pub fn milliseconds(duration: std::time::Duration) -> u64 {

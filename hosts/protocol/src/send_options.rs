@@ -40,6 +40,9 @@ pub struct SendOptions {
     pub notify: Notify,
     /// The address of the queue for notices.
     pub notify_to: String,
+    /// Keep a record of what becomes of the message, as is always done for one that is sent to many.
+    /// The message is then never express.
+    pub track: bool,
 }
 
 /// The description of one option, for the front ends that take it as text.
@@ -115,6 +118,12 @@ impl SendOption {
             set: |options, text| set_switch(&mut options.journal, text),
         },
         Self {
+            name: "track",
+            syntax: Syntax::Switch,
+            meaning: "Keep a record of what becomes of the message, as for one that is sent to many",
+            set: |options, text| set_switch(&mut options.track, text),
+        },
+        Self {
             name: "notify",
             syntax: Syntax::Address,
             meaning: "Send notices of what becomes of the message to this queue",
@@ -188,6 +197,7 @@ impl SendOptions {
             express: self.express,
             journal: self.journal,
             notify: self.notify,
+            track: self.track,
         }
     }
 
@@ -229,6 +239,9 @@ pub struct Target<'a> {
     pub express: bool,
     pub journal: bool,
     pub notify: Notify,
+    /// This field travels as the kind of the request.
+    #[serde(skip)]
+    pub track: bool,
 }
 
 impl Target<'_> {
@@ -240,7 +253,8 @@ impl Target<'_> {
         options.time_to_live_ms = self.time_to_live_ms;
         options.time_to_reach_queue_ms = self.time_to_reach_queue_ms;
         options.discard_expired = self.discard_expired;
-        options.express = self.express;
+        options.express = self.express && !self.track;
+        options.is_tracked = self.track;
         options.journal = self.journal;
         options.notify = self.notify;
         Ok(options)

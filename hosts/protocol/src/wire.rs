@@ -139,6 +139,8 @@ pub enum Request<'a> {
     /// Asks to be carried to another node. After the `Done`, the connection leads to that node, and
     /// begins again with [`MAGIC`].
     At { node: &'a str },
+    /// Like `Target`, for messages that are to be tracked.
+    TrackedTarget(#[serde(borrow)] Target<'a>),
 }
 
 /// A frame from a node.
@@ -148,7 +150,7 @@ pub enum Response<'a> {
     /// mark for [`Command::LastSent`](crate::Command::LastSent), which a node of the first release
     /// leaves out.
     Welcome { version: u32, body_bytes_max: u32, mount: u64 },
-    /// Says that `count` more sends are durable.
+    /// Says that `count` more sends are durable. A count of zero says that a long send is under way.
     Accepted { count: u32 },
     /// Says that the node does not know the producer as the sends say it should.
     Forgotten,

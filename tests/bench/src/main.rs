@@ -12,6 +12,7 @@ mod flash;
 mod forward;
 mod history;
 mod links;
+mod many;
 mod memory;
 mod node;
 mod peers;
@@ -27,12 +28,13 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 
-const NAMES: [&str; 16] = [
+const NAMES: [&str; 17] = [
     "race",
     "beside",
     "links",
     "express",
     "forward",
+    "many",
     "stomp",
     "postgres",
     "nats",
@@ -80,6 +82,7 @@ fn main() -> Result<ExitCode> {
             "memory" => runtime.block_on(memory::run())?,
             "flash" => flash::run()?,
             "forward" => runtime.block_on(forward::run())?,
+            "many" => runtime.block_on(many::run())?,
             "stomp" => runtime.block_on(stomp::run())?,
             "postgres" => runtime.block_on(postgres::run())?,
             "nats" => runtime.block_on(bridges::run())?,

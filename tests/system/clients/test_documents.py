@@ -30,6 +30,7 @@ def test_every_operation_answers_as_the_openapi_document_says(node):
     queries |= dict.fromkeys(["discard", "discardRemote"], "contains=hello")
     bodies = dict.fromkeys(["acknowledge", "release", "reject", "extend"], b'{"receipts": []}')
     bodies |= dict.fromkeys(["write", "writeV2"], b"m v=2")
+    tracked = node.run("send", "q", "hello", "--track").strip()
     operations = [
         (path, method.upper(), operation)
         for path, item in document["paths"].items()
@@ -40,7 +41,8 @@ def test_every_operation_answers_as_the_openapi_document_says(node):
         name = operation["operationId"]
         for address in ("q", "A.B/q"):
             node.run("send", address, "hello")
-        path = path.format(node="A.B", queue="new" if name in ("createQueue", "deleteQueue") else "q")
+        queue = "new" if name in ("createQueue", "deleteQueue") else "q"
+        path = path.format(node="A.B", queue=queue, id=tracked)
         status, body = call(node, method, f"{path}?{queries.get(name, '')}", bodies.get(name))
         content = operation["responses"][str(status)].get("content", {})
         assert bool(body) == bool(content), name

@@ -134,6 +134,9 @@ pub(in crate::link) fn deliver(
     if let Some(log) = &mut context.links.optional.delivery_log {
         log.begin(context.peer, id, before.through.max(after.base));
     }
+    if let Some(tracking) = &mut context.queues.optional.tracking {
+        tracking.next_node.clone_from(&context.links.peers.in_session(context.peer).name);
+    }
     let removed = remove_through(context, id, last);
     if let Some(log) = &mut context.links.optional.delivery_log {
         log.flush(context.store, context.queues.now)?;

@@ -116,7 +116,7 @@ pub(in crate::link) fn give_up(
     let is_gap = hole.messages > 0
         && (links.optional.spans.as_mut())
             .is_some_and(|spans| spans.stage_lost(store, lane, before.settled + 1, hole.through));
-    if hole.messages > 0 && !is_gap {
+    if hole.messages > 0 && !is_gap && !links.outbound[at].carries_reports() {
         count(links, store, before.peer, hole.messages, hole.at)?;
     }
     delivered::stage(links, store, at, before.given_up(hole.through))

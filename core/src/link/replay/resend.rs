@@ -4,7 +4,7 @@ use super::delivery_log::Entry;
 use super::losses::{self, Hole};
 use crate::deadline::Deadline;
 use crate::feature::require;
-use crate::format::envelope::{Envelope, EnvelopePrefix, Requests};
+use crate::format::envelope::{Envelope, EnvelopePrefix};
 use crate::format::frame::Progress;
 use crate::format::message::ENVELOPE_BYTES_MAX;
 use crate::ids::LaneClass;
@@ -183,7 +183,12 @@ pub(crate) fn copy_delivered(
         let number = progress.message.max(entry.run.first);
         let is_direct = Some(entry.run.peer) == peer;
         let is_recent = queues.timeline.wall_time(entry.at).is_none_or(|ms| ms >= since_ms);
-        if number > entry.last || !is_recent || !is_direct && Some(entry.run.peer) != hop {
+        let is_reports = queues.catalogue.holds_reports(entry.run.lane);
+        if number > entry.last
+            || !is_recent
+            || is_reports
+            || !is_direct && Some(entry.run.peer) != hop
+        {
             progress.entry += 1;
             progress.message = 0;
             continue;
@@ -192,9 +197,10 @@ pub(crate) fn copy_delivered(
             None => progress.gone += u64::from(is_direct),
             Some(location) => {
                 let mut buffer = [0; ENVELOPE_BYTES_MAX];
-                let envelope = Envelope::decode(store.copy_envelope(&location, &mut buffer)?)?;
+                let encoded = store.copy_envelope(&location, &mut buffer)?;
+                let envelope = Envelope::decode(encoded)?;
                 // A message counts from its first delivery, and not from that of an earlier copy.
-                let is_copy = envelope.prefix.extras().requests.has(Requests::REPLAYED);
+                let is_copy = Envelope::is_replayed(encoded);
                 if is_copy || !is_direct && envelope.node != node.as_str() {
                     // The message is not one of those that were asked for.
                 } else if has_expired(queues, store, &location) {

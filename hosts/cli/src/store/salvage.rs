@@ -240,9 +240,14 @@ pub async fn run(Arguments { target, into, all }: &Arguments) -> Result<()> {
         let name = audit.queue_name(queue).to_string();
         let mut cursor = Cursor::default();
         let before = certain + uncertain;
+        let mut reports = 0;
         while let Some(delivery) = audit.next_message(queue, &mut cursor)? {
+            if is_report(&mut audit, &delivery)? {
+                reports += 1;
+                continue;
+            }
             if scan {
-                seen.insert((delivery.id(), name.ends_with(";journal")));
+                seen.insert(identity(&mut audit, &delivery, name.ends_with(";journal"))?);
             }
             // In a damaged store, a transaction's own record may be what is missing.
             let is_sure = !name.starts_with("(transaction") && name != "(possibly unread)";
@@ -255,7 +260,7 @@ pub async fn run(Arguments { target, into, all }: &Arguments) -> Result<()> {
                 .await?;
             *(if is_sure { &mut certain } else { &mut uncertain }) += 1;
         }
-        lost += expected.saturating_sub(certain + uncertain - before);
+        lost += expected.saturating_sub(certain + uncertain + reports - before);
     }
     for (_, _, file, mut offset) in
         if scan { others(&mut audit, &segments, seen, *all)? } else { Vec::new() }
@@ -289,6 +294,23 @@ pub async fn run(Arguments { target, into, all }: &Arguments) -> Result<()> {
     )
 }
 
+/// A message's id, whether it is a journal's copy, and its destination if others may have that id.
+type Identity = (MessageId, bool, Option<String>);
+
+fn identity(audit: &mut Audit, message: &Delivery, is_in_journal: bool) -> Result<Identity> {
+    let mut destination = None;
+    if message.is_tracked() {
+        let properties = audit.node().properties(message)?;
+        destination = Some(format!("{}/{}", properties.node, properties.queue));
+    }
+    Ok((message.id(), is_in_journal, destination))
+}
+
+/// Whether this is a tracking report, which is of no use outside its store.
+fn is_report(audit: &mut Audit, message: &Delivery) -> Result<bool> {
+    Ok(audit.node().properties(message)?.queue == postroad_core::TRACKING)
+}
+
 /// When a message was sent, its id, its file, and an offset from which it is the next.
 type Position = (Option<u64>, MessageId, SegmentId, u32);
 
@@ -310,7 +332,7 @@ fn forwarded(audit: &mut Audit, segments: &[SegmentId]) -> Result<BTreeMap<Store
 fn others(
     audit: &mut Audit,
     segments: &[SegmentId],
-    mut seen: HashSet<(MessageId, bool)>,
+    mut seen: HashSet<Identity>,
     all: bool,
 ) -> Result<Vec<Position>> {
     let forwarded = if all { BTreeMap::new() } else { forwarded(audit, segments)? };
@@ -324,7 +346,10 @@ fn others(
             let stored = StoredAs::new(file, &delivery);
             let run = forwarded.range(..=stored).next_back();
             let is_forwarded = run.is_some_and(|(_, last)| stored <= *last);
-            if !is_forwarded && seen.insert((delivery.id(), matches!(file, SegmentId::Journal(_))))
+            let is_in_journal = matches!(file, SegmentId::Journal(_));
+            if !is_forwarded
+                && !is_report(audit, &delivery)?
+                && seen.insert(identity(audit, &delivery, is_in_journal)?)
             {
                 positions.push((
                     audit.node().properties(&delivery)?.sent_ms,

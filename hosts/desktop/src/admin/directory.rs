@@ -10,8 +10,8 @@ use postroad_core::directory::{
 use postroad_core::{Address, Error, Guid, Node, NodeName};
 use postroad_protocol::text::{Token, TokenEncoding};
 use postroad_protocol::{
-    DirectoryInfo, DirectoryRequest, DirectoryRole, ErrorKind, ObjectKind, ObjectSettings,
-    PartitionInfo,
+    AddressList, DirectoryInfo, DirectoryRequest, DirectoryRole, ErrorKind, ObjectKind,
+    ObjectSettings, PartitionInfo,
 };
 use postroad_std::system_random;
 
@@ -27,7 +27,7 @@ const CHECKS_MAX: usize = 256;
 pub(crate) enum LookUp<'r> {
     /// The user whose token this is.
     Token(&'r str),
-    /// The public queue at this address, if it is one.
+    /// The public queue at this address, if it is one, or each such queue of a list.
     Destination(&'r str),
     /// Like `Destination`, or else the address's node if there is no route to it.
     Route(&'r str),
@@ -36,27 +36,31 @@ pub(crate) enum LookUp<'r> {
 }
 
 impl LookUp<'_> {
-    /// The object to ask about, if any, and whether the node could do without asking.
-    fn object(self, node: &Node) -> Option<(Guid, bool)> {
-        let id = match self {
+    /// The objects to ask about, and for each whether the node could do without asking.
+    fn objects(self, node: &Node) -> Vec<(Guid, bool)> {
+        let (text, needs_route) = match self {
             Self::Token(text) => {
-                let Token { user, secret } =
-                    Token::find_in(text).filter(|token| !token.user.is_empty())?;
+                let token = Token::find_in(text).filter(|token| !token.user.is_empty());
+                let Some(Token { user, secret }) = token else { return Vec::new() };
                 let is_known = node.authenticate(&user, secret.digest()).is_some();
-                return Some((Kind::User.id_of(&user), is_known));
+                return vec![(Kind::User.id_of(&user), is_known)];
             }
-            Self::Node(name) => return Some((Kind::Node.id_of(name), false)),
-            Self::Destination(address) => address.parse::<Address>().ok()?.public_id()?,
-            Self::Route(address) => {
-                let address: Address = address.parse().ok()?;
-                match address.public_id() {
-                    Some(id) => id,
-                    None if node.knows_way_to(&address) => return None,
-                    None => Kind::Node.id_of(address.node()?.as_str()),
-                }
-            }
+            Self::Node(name) => return vec![(Kind::Node.id_of(name), false)],
+            Self::Destination(text) => (text, false),
+            Self::Route(text) => (text, true),
         };
-        Some((id, node.object(id).is_some()))
+        let object = |address: &Address| {
+            let id = match address.public_id() {
+                Some(id) => id,
+                None if !needs_route || node.knows_way_to(address) => return None,
+                None => Kind::Node.id_of(address.node()?.as_str()),
+            };
+            Some((id, node.object(id).is_some()))
+        };
+        match AddressList::parse(text) {
+            Ok(Some(list)) => list.addresses().filter_map(object).collect(),
+            _ => text.parse().ok().and_then(|address| object(&address)).into_iter().collect(),
+        }
     }
 }
 
@@ -114,21 +118,26 @@ impl DirectoryRequests {
             return false;
         }
         let client = self.clients.entry(session).or_default();
-        match client.state {
-            State::Idle => {}
+        let has_looked_up = match client.state {
+            State::Idle => false,
             State::LookingUp(_) | State::Requesting { .. } => return true,
-            State::LookedUp => {
-                client.state = State::Idle;
-                return false;
-            }
-        }
-        let Some((id, is_known)) = subject.object(node) else { return false };
+            State::LookedUp => true,
+        };
+        client.state = State::Idle;
         // What the node knows is checked once for each client, unless the node's PSC is away.
         let has_psc = node.directory_status().is_some_and(|status| status.has_psc);
-        let is_checked = client.checked.len() >= CHECKS_MAX || !client.checked.insert(id);
-        if is_known && (is_checked || !has_psc) {
+        let needs_asking = |&(id, is_known): &(Guid, bool)| {
+            let is_checked = client.checked.len() >= CHECKS_MAX || !client.checked.insert(id);
+            if has_looked_up {
+                // The rest of a list is asked about only while there is someone to answer.
+                !is_checked && has_psc
+            } else {
+                !is_known || !is_checked && has_psc
+            }
+        };
+        let Some((id, _)) = subject.objects(node).into_iter().find(needs_asking) else {
             return false;
-        }
+        };
         let mut filter = Filter::default();
         filter.id = Some(id);
         // A node with no room for another request goes by what it knows.

@@ -3,7 +3,7 @@
 use postroad_protocol::backup::Difference;
 use postroad_protocol::{
     DirectoryInfo, FoundPoints, Gap, Keys, MoveProgress, NodeStatus, ObjectPage, PageHead,
-    PointInfo, QueueInfo, Replayed,
+    PointInfo, QueueInfo, Replayed, TrackingInfo,
 };
 use postroad_sql::Chart;
 
@@ -18,6 +18,7 @@ pub(crate) enum AdminReply {
     Text(String),
     Queue(Box<QueueInfo>),
     Move(Box<MoveProgress>),
+    Tracking(Box<TrackingInfo>),
     Replayed(Replayed),
     Status(Box<NodeStatus>),
     LastSent(Option<u64>),

@@ -4,10 +4,10 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use postroad_broker::Settlement;
-use postroad_core::Receipt;
+use postroad_core::{MessageId, Receipt};
 use postroad_protocol::{
     Command, ErrorKind, HistoryRequest, MoveRequest, Moved, NodeStatus, QueueInfo, QueueSettings,
-    Refusal, Sent,
+    Refusal, Sent, TrackingInfo,
 };
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 
@@ -217,6 +217,13 @@ impl Client {
             unreachable!("the reply to `Show` is a queue")
         };
         Ok(*queue)
+    }
+
+    pub async fn track(&mut self, id: MessageId) -> Result<TrackingInfo, Refusal> {
+        let AdminReply::Tracking(info) = self.command(Command::Track { id }).await? else {
+            unreachable!("the reply to `Track` is what is known of the message")
+        };
+        Ok(*info)
     }
 
     pub async fn create_queue(

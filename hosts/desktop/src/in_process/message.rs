@@ -20,6 +20,7 @@ pub(crate) struct Outgoing {
 pub(crate) struct Incoming {
     pub receipt: Receipt,
     pub body: Bytes,
+    pub is_tracked: bool,
     /// The attributes, as they are stored.
     attributes: Bytes,
     /// The header without its texts, which are the fields below.
@@ -41,6 +42,7 @@ impl Incoming {
         message.with_header(|header| Self {
             receipt: delivery.receipt(),
             body: contents.freeze(),
+            is_tracked: delivery.is_tracked(),
             attributes,
             header: Header { origin: "", node: "", queue: "", reason: None, ..*header },
             origin: header.origin.to_owned(),

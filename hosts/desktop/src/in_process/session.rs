@@ -48,6 +48,8 @@ pub(crate) struct Session {
     replies: UnboundedSender<Result<Reply, Refusal>>,
     /// The replies that wait for the commit.
     held: Vec<Result<Reply, Refusal>>,
+    /// What a request to send had sent when it was postponed.
+    sent: Vec<Sent>,
     /// The messages that the waiting receive has been given so far.
     batch: Vec<Incoming>,
     batch_budget: Arc<Budget>,
@@ -86,6 +88,7 @@ impl Session {
             wants_turn: false,
             replies,
             held: Vec::new(),
+            sent: Vec::new(),
             batch: Vec::new(),
             batch_budget,
         }
@@ -172,7 +175,7 @@ impl Session {
     }
 
     fn send_each(
-        &self,
+        &mut self,
         address: &str,
         messages: &[Outgoing],
         context: &mut Context,
@@ -180,18 +183,18 @@ impl Session {
         if context.must_look_up(LookUp::Destination(address)) {
             return Ok(Step::LookingUp);
         }
-        let mut sent = Vec::new();
         let mut refusal = None;
-        for message in messages {
+        for message in &messages[self.sent.len()..] {
             match send(address, message, context) {
-                Ok(one) => sent.push(one),
+                Ok(one) => self.sent.push(one),
+                Err(RequestError::Postponed) => return Err(RequestError::Postponed),
                 Err(error) => {
                     refusal = Some(self.refuse(error, context)?);
                     break;
                 }
             }
         }
-        Ok(Step::Reply(Reply::Sent { sent, refusal }))
+        Ok(Step::Reply(Reply::Sent { sent: std::mem::take(&mut self.sent), refusal }))
     }
 }
 

@@ -19,6 +19,7 @@ mod links;
 mod long_jobs;
 mod lqs;
 mod manual;
+mod many;
 mod notices;
 mod peers;
 mod power;

@@ -66,7 +66,7 @@ impl Stream {
         let outcome = |item: &Leased| {
             let receipt = item.message.receipt;
             if self.is_in_doubt(item)
-                && self.published.contains(receipt.id().to_string(), receipt.number())
+                && self.published.contains(id_in_stream(&item.message), receipt.number())
             {
                 Some(Outcome::Taken)
             } else if item.has_expired() {
@@ -79,6 +79,19 @@ impl Stream {
     }
 }
 
+/// The id by which a stream knows a repeat. The copies of a message that was sent to many share an
+/// id, and may meet in one stream.
+fn id_in_stream(message: &in_process::Incoming) -> String {
+    let id = message.receipt.id();
+    let may_have_copies =
+        message.attributes().transaction().is_some_and(|stamp| stamp.messages > 1);
+    if message.is_tracked && may_have_copies {
+        format!("{id}@{}", message.header().destination())
+    } else {
+        id.to_string()
+    }
+}
+
 fn outgoing(Leased { message, .. }: &Leased) -> Outgoing {
     let mut headers = Headers::default();
     properties::describe(&message.header(), &message.attributes(), |name, value| {
@@ -86,7 +99,7 @@ fn outgoing(Leased { message, .. }: &Leased) -> Outgoing {
     });
     message.attributes().headers.iter().for_each(|(name, value)| headers.add(name, value));
     Outgoing {
-        id: message.receipt.id().to_string(),
+        id: id_in_stream(message),
         number: message.receipt.number(),
         headers,
         body: message.body.clone(),

@@ -21,6 +21,7 @@ mod params;
 mod queues;
 mod remote;
 mod stall;
+mod tracking;
 mod write_report;
 
 pub(crate) use remote::RemoteHttp;
@@ -47,6 +48,7 @@ fn routes() -> Router {
     queues::add_operations(&mut api);
     messages::add_operations(&mut api);
     leases::add_operations(&mut api);
+    tracking::add_operations(&mut api);
     history::add_operations(&mut api);
     chart::add_operations(&mut api);
     influx::add_operations(&mut api);

@@ -256,10 +256,12 @@ impl Operation<'_> {
 
 fn path_parameters(path: &str) -> impl Iterator<Item = Parameter> {
     let known = [
-        ("node", "A node's name, such as `HQ.HUB`"),
+        ("id", "A message's id, as its send gave it"),
+        ("node", "A node's name, such as `HQ.HUB`. A send also takes a pattern, such as `FIELD.*`"),
         (
             "queue",
-            "A queue's address, such as `orders`, `system$;deadletter` or, escaped, `HQ.HUB/orders`",
+            "A queue's address, such as `orders`, `system$;deadletter` or, escaped, `HQ.HUB/orders`. \
+             A send also takes a list with commas",
         ),
     ];
     let used = known.into_iter().filter(|(name, _)| path.contains(&format!("{{{name}}}")));

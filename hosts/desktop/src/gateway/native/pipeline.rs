@@ -44,19 +44,35 @@ impl Pipeline {
     }
 
     #[inline]
-    pub fn send(&mut self, body: &[u8], context: &mut Context) -> Result<(), RequestError> {
+    pub fn send(
+        &mut self,
+        body: &[u8],
+        output: &mut BytesMut,
+        context: &mut Context,
+    ) -> Result<(), RequestError> {
         match self.transaction {
             Transaction::None => {
                 let Some(next) = self.next.take() else { return Ok(()) };
                 let sequence = if next.producer == wire::UNNUMBERED { None } else { Some(next) };
-                context.stage.send(context.session, Send { body, sequence, transaction: None })?;
+                let send = Send { body, sequence, transaction: None };
+                if let Err(error) = context.stage.send(context.session, send) {
+                    if error == RequestError::Postponed {
+                        self.next = Some(next);
+                        // A send to many may take longer than the client waits for a silent node.
+                        let count = std::mem::take(&mut self.accepted);
+                        wire::put(output, &Response::Accepted { count }, &[]);
+                    }
+                    return Err(error);
+                }
                 self.next = Some(Sequence { number: next.number.saturating_add(1), ..next });
                 self.accepted += 1;
             }
             Transaction::Open(id) => {
                 let send = Send { body, sequence: None, transaction: Some(id) };
-                if let Err(error) = context.stage.send(context.session, send) {
-                    self.abort_for(error, context)?;
+                match context.stage.send(context.session, send) {
+                    Ok(_) => {}
+                    Err(RequestError::Postponed) => return Err(RequestError::Postponed),
+                    Err(error) => self.abort_for(error, context)?,
                 }
             }
             Transaction::Aborted(_) => {}
@@ -76,7 +92,9 @@ impl Pipeline {
         }
         let send = SendOnce { body, key, expires_ms: None, transaction: None };
         let sent = context.stage.send_once(context.session, send);
-        self.was_last_keyed_send_refused = sent.is_err();
+        if sent != Err(RequestError::Postponed) {
+            self.was_last_keyed_send_refused = sent.is_err();
+        }
         sent
     }
 

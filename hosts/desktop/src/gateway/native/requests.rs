@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use postroad_broker::{Receive, RequestError, Settlement};
 use postroad_core::{GiveUp, Receipt, Sequence};
 use postroad_protocol::fleet::Service;
-use postroad_protocol::wire::{self, ReceiveMode, Request, Response};
+use postroad_protocol::wire::{self, ReceiveMode, Request, Response, Target};
 use postroad_protocol::{ErrorKind, MessageFilter, Refusal};
 use serde::de::DeserializeOwned;
 
@@ -40,7 +40,7 @@ impl NativeClient {
         };
         match (request, self.state) {
             (Request::Send, State::Ready) => {
-                self.pipeline.send(tail, context).map(|()| Step::NoReply)
+                self.pipeline.send(tail, &mut connection.output, context).map(|()| Step::NoReply)
             }
             (Request::Challenge { nonce }, _) => {
                 self.ownership.challenge(nonce, connection, context).map(Step::Reply)
@@ -90,19 +90,13 @@ impl NativeClient {
     ) -> Result<Step, RequestError> {
         let session = context.session;
         // A change of target does not end a run of sends, which share one reply.
-        if !matches!(request, Request::Target(_)) {
+        if !matches!(request, Request::Target(_) | Request::TrackedTarget(_)) {
             self.pipeline.put_accepted(&mut connection.output);
         }
         match request {
-            Request::Target(target) => {
-                if context.must_look_up(LookUp::Destination(target.address)) {
-                    return Ok(Step::LookingUp);
-                }
-                // The request has no reply, so an error is the reply to the next send.
-                if let Err(error) = context.stage.set_target(session, &target, tail) {
-                    context.log_if_forbidden(&error, &connection.origin);
-                }
-                Ok(Step::NoReply)
+            Request::Target(target) => Ok(set_target(&target, tail, connection, context)),
+            Request::TrackedTarget(target) => {
+                Ok(set_target(&Target { track: true, ..target }, tail, connection, context))
             }
             Request::Begin { producer, first, id } => {
                 self.pipeline.number_from(Sequence { producer, number: first });
@@ -195,6 +189,22 @@ impl NativeClient {
         self.close(connection, &Refusal::new(ErrorKind::Invalid, cause));
         Step::NoReply
     }
+}
+
+/// The request has no reply, so an error is the reply to the next send.
+fn set_target(
+    target: &Target,
+    attributes: &[u8],
+    connection: &Connection,
+    context: &mut Context,
+) -> Step {
+    if context.must_look_up(LookUp::Destination(target.address)) {
+        return Step::LookingUp;
+    }
+    if let Err(error) = context.stage.set_target(context.session, target, attributes) {
+        context.log_if_forbidden(&error, &connection.origin);
+    }
+    Step::NoReply
 }
 
 fn settle(

@@ -68,6 +68,11 @@ fn apply_header(options: &mut SendOptions, name: &str, value: &str) -> Result<()
             let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
             options.time_to_live = Some(milliseconds()?.saturating_sub(now));
         }
+        // Programs may have a header of their own by this name, so it stays a header too.
+        "track" => {
+            options.track = value.eq_ignore_ascii_case("true");
+            options.headers.push((name.to_owned(), value.to_owned()));
+        }
         // RabbitMQ's clients give a lifetime.
         "expiration" => options.time_to_live = Some(milliseconds()?),
         _ => match (name, SendOption::named(name)) {
