@@ -10,6 +10,7 @@ mod consumers;
 mod crowd;
 mod declared_queues;
 mod directory;
+mod files;
 #[cfg(unix)]
 mod fleet;
 mod forwarding;

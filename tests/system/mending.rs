@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::plain_http::{self, address_of, call};
 use crate::stomp::{Stomp, header};
-use crate::support::{Node, Running, assert_fails, block_on, eventually, text};
+use crate::support::{Node, Running, assert_fails, block_on, eventually};
 
 const DEAD_LETTERS: &str = "system$;deadletter";
 
@@ -214,20 +214,6 @@ fn http_warns_of_a_node_that_is_not_known() {
     assert!(warning("q/move?to=HQ.HBU/q", b"").is_some());
 }
 
-/// Runs a command on a pseudo-terminal, types an answer, and returns its status and its screen.
-#[cfg(target_os = "linux")]
-fn on_terminal(node: &Node, arguments: &str, answer: &str) -> (Option<i32>, String) {
-    use std::io::Write;
-
-    let line = format!("'{}' {arguments} --node {}", env!("CARGO_BIN_EXE_postroad"), node.address);
-    let mut script = std::process::Command::new("script");
-    script.args(["--quiet", "--return", "--command", &line, "/dev/null"]);
-    let mut child = script.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    child.stdin.take().unwrap().write_all(answer.as_bytes()).unwrap();
-    let output = child.wait_with_output().unwrap();
-    (output.status.code(), text(&output.stdout))
-}
-
 #[cfg(target_os = "linux")]
 #[test]
 fn on_a_terminal_a_queue_that_holds_messages_is_emptied_only_after_a_yes() {
@@ -237,15 +223,15 @@ fn on_a_terminal_a_queue_that_holds_messages_is_emptied_only_after_a_yes() {
         ("queue purge q", "n\n", "Purge 2 messages from q? [y/N]"),
         ("queue delete q", "\n", "Delete q and 2 messages? [y/N]"),
     ] {
-        let (status, screen) = on_terminal(&node, command, answer);
+        let (status, screen) = node.on_terminal(command, answer);
         assert!(status == Some(1) && screen.contains(question), "{screen}");
         assert_eq!(node.queue("q")["messages"], 2);
     }
-    assert!(on_terminal(&node, "queue purge q", "y\n").1.contains("purged 2 messages"));
+    assert!(node.on_terminal("queue purge q", "y\n").1.contains("purged 2 messages"));
 
     node.send_lines("q", "three\n");
     for command in ["queue purge q --yes", "queue delete q"] {
-        let (status, screen) = on_terminal(&node, command, "");
+        let (status, screen) = node.on_terminal(command, "");
         assert!(status == Some(0) && !screen.contains("[y/N]"), "{screen}");
     }
 }

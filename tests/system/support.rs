@@ -276,6 +276,19 @@ impl Node {
         child.wait_with_output().unwrap()
     }
 
+    /// Runs a command on a pseudo-terminal, types an answer, and returns its status and its screen.
+    #[cfg(target_os = "linux")]
+    pub fn on_terminal(&self, arguments: &str, answer: &str) -> (Option<i32>, String) {
+        let line =
+            format!("'{}' {arguments} --node {}", env!("CARGO_BIN_EXE_postroad"), self.address);
+        let mut script = Command::new("script");
+        script.args(["--quiet", "--return", "--command", &line, "/dev/null"]).env("TERM", "xterm");
+        let mut child = script.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        child.stdin.take().unwrap().write_all(answer.as_bytes()).unwrap();
+        let output = child.wait_with_output().unwrap();
+        (output.status.code(), text(&output.stdout))
+    }
+
     #[track_caller]
     pub fn send_lines(&self, address: &str, lines: &str) {
         let output = self.feed(&["send", address, "--lines", "-"], lines.as_bytes());

@@ -57,10 +57,14 @@ pub(crate) struct Extras {
     /// The stored body starts with this many bytes of [`Attributes`](crate::Attributes).
     pub attribute_bytes: u32,
     /// Unless this is zero, the lifetime is the time to reach the queue, and grows by this there.
+    /// A message with no lifetime has zero here, or [`Extras::BULK`].
     pub extension_ms: u64,
 }
 
 impl Extras {
+    /// Marks a [bulk](crate::queue::bulk) message. A relay of the first release passes this on.
+    pub const BULK: u64 = 1;
+
     /// The extras as an envelope has them, which is not at all if they are the default.
     pub fn unless_default(self) -> Option<Self> {
         (self != Self::default()).then_some(self)
@@ -91,6 +95,11 @@ impl EnvelopePrefix {
 
     pub fn extras(&self) -> Extras {
         self.extras.unwrap_or_default()
+    }
+
+    /// Whether the message must leave room for others.
+    pub fn is_bulk(&self) -> bool {
+        self.lifetime_ms.is_none() && self.extras().extension_ms == Extras::BULK
     }
 
     /// Why the message is a dead letter once its deadline has passed.
@@ -192,11 +201,9 @@ impl<'b> Envelope<'b> {
     pub fn extend_lifetime_at_last_node(&mut self) {
         if self.node.is_empty()
             && let Some(extras) = &mut self.prefix.extras
+            && let Some(lifetime_ms) = &mut self.prefix.lifetime_ms
         {
-            let extension_ms = core::mem::take(&mut extras.extension_ms);
-            if let Some(lifetime_ms) = &mut self.prefix.lifetime_ms {
-                *lifetime_ms = lifetime_ms.saturating_add(extension_ms);
-            }
+            *lifetime_ms = lifetime_ms.saturating_add(core::mem::take(&mut extras.extension_ms));
         }
     }
 }
@@ -212,7 +219,7 @@ pub(crate) struct AttributeTexts<'b> {
     pub correlation_id: &'b str,
     pub reply_to: &'b str,
     pub notify: &'b str,
-    /// The code of a [`Notice`](crate::Notice), or of a body that is marked as bytes, or zero.
+    /// The code of a [`Notice`](crate::Notice), or of a body that is marked as bytes or as bulk, or zero.
     pub kind: u8,
 }
 

@@ -88,6 +88,10 @@ pub struct Attributes<'b> {
     /// The sender marked the body as bytes, whether or not it reads as text. A notice is never so marked.
     #[doc(hidden)]
     pub is_bytes: bool,
+    /// The message is part of something large, and waits for room sooner than others do. It has no
+    /// time to live, and is neither a notice nor marked as bytes.
+    #[doc(hidden)]
+    pub is_bulk: bool,
     /// On a dead letter, why its consumer gave it up, if the consumer said. No sender can set this.
     pub explanation: &'b str,
     /// Names and values of the sender's choosing.
@@ -96,6 +100,8 @@ pub struct Attributes<'b> {
 
 /// Marks a body as bytes, in place of a notice's code. A build that does not know this code takes it for no notice.
 const BYTES_CODE: u8 = 3;
+/// Marks a message as bulk, in place of a notice's code.
+const BULK_CODE: u8 = 4;
 
 impl<'b> Attributes<'b> {
     /// The most that a sender's attributes may encode to. They count toward the size of their
@@ -113,7 +119,17 @@ impl<'b> Attributes<'b> {
 
     /// Writes all the attributes but the explanation at the start of `buffer`, and returns that part.
     pub fn encode<'o>(&self, buffer: &'o mut [u8]) -> Result<&'o [u8], Error> {
-        let Self { label, correlation_id, reply_to, notify, notice, is_bytes, headers, .. } = *self;
+        let Self {
+            label,
+            correlation_id,
+            reply_to,
+            notify,
+            notice,
+            is_bytes,
+            is_bulk,
+            headers,
+            ..
+        } = *self;
         if label.len() > LABEL_BYTES_MAX
             || correlation_id.len() > CORRELATION_BYTES_MAX
             || reply_to.len().max(notify.len()) > ADDRESS_BYTES_MAX
@@ -126,7 +142,12 @@ impl<'b> Attributes<'b> {
             correlation_id,
             reply_to,
             notify,
-            kind: notice.map_or(if is_bytes { BYTES_CODE } else { 0 }, Notice::code),
+            kind: match notice {
+                Some(notice) => notice.code(),
+                None if is_bytes => BYTES_CODE,
+                None if is_bulk => BULK_CODE,
+                None => 0,
+            },
         };
         let mut length = encode(&texts, &mut buffer[..room]).ok_or(Error::Attributes)?;
         for header in headers.iter() {
@@ -155,6 +176,7 @@ impl<'b> Attributes<'b> {
             notify: texts.notify,
             notice: Notice::from_code(texts.kind),
             is_bytes: texts.kind == BYTES_CODE,
+            is_bulk: texts.kind == BULK_CODE,
             headers: Headers { given: &[], encoded: bytes },
         }
     }

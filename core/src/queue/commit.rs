@@ -32,6 +32,7 @@ pub(crate) fn send(
     let queue = new.lane.queue();
     let given_bytes = attributes.len() + body.len();
     admission::check_size(queues, queue, given_bytes, Requests::NONE)?;
+    super::bulk::check_room(queues, store, new, given_bytes)?;
 
     let is_first = !boundaries_of(&mut queues.catalogue, queue)?.has_sender(row.slot);
     let blank = TransactionStamp { id: row.id(store), is_first, is_last: false, messages: 0 };

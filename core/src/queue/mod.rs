@@ -35,6 +35,7 @@ mod attributes;
 pub(crate) mod batch;
 pub(crate) mod browse;
 mod budget;
+pub(crate) mod bulk;
 mod catalogue;
 pub(crate) mod commit;
 pub(crate) mod dedup;

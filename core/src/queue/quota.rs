@@ -151,7 +151,11 @@ pub(crate) struct Quotas {
 }
 
 /// What all local and outgoing queues count for against `quota`.
-fn node_usage(quota: &Quota, store: &Store, transactions: Option<&Transactions>) -> Usage {
+pub(super) fn node_usage(
+    quota: &Quota,
+    store: &Store,
+    transactions: Option<&Transactions>,
+) -> Usage {
     let is_reserved = |lane: &Lane| {
         quota.overflow == Overflow::Refuse
             && transactions.is_some_and(|transactions| transactions.is_uncommitted(lane.id()))

@@ -4,7 +4,7 @@ use super::admission::{self, Candidate, Mode, Plan};
 use super::{
     Attributes, MessageId, Queues, QuotaContext, Reason, Sequence, Transaction, Transactions,
 };
-use super::{applying, commit};
+use super::{applying, bulk, commit};
 use crate::deadline::Deadline;
 use crate::format::envelope::{Envelope, EnvelopePrefix, Extras, Note, Requests};
 use crate::format::message::ENVELOPE_BYTES_MAX;
@@ -108,6 +108,12 @@ impl SendOptions<'_> {
                 prefix.lifetime_ms.map_or(u64::MAX, |whole_ms| whole_ms - reach_ms);
             prefix.lifetime_ms = Some(reach_ms);
         }
+        if attribute_bytes > 0
+            && prefix.lifetime_ms.is_none()
+            && self.attributes.is_some_and(|attributes| attributes.is_bulk)
+        {
+            extras.extension_ms = Extras::BULK;
+        }
         prefix.id = self.id.unwrap_or(prefix.id);
         prefix.extras = extras.unless_default();
     }
@@ -200,6 +206,7 @@ pub(crate) fn enqueue(
     attributes: &[u8],
     body: &[u8],
 ) -> Result<(), Error> {
+    bulk::check_room(queues, store, new, attributes.len() + body.len())?;
     if let Some(slot) = applying::transaction_to_follow(queues, store, new.lane)? {
         commit::follow(queues, store, slot, new, attributes, body)?;
     } else {
@@ -266,6 +273,7 @@ pub(crate) fn begin_upload(
     new: &Submission,
     body_bytes: u32,
 ) -> Result<Upload, Error> {
+    bulk::check_room(queues, store, new, body_bytes as usize)?;
     admission::admit(queues, store, &new.candidate(body_bytes as usize, Mode::Reserve))?;
     let mut buffer = [0; ENVELOPE_BYTES_MAX];
     let draft = store.begin_draft(&new.for_store(queues, &mut buffer)?, body_bytes)?;

@@ -92,6 +92,16 @@ const EXAMPLES: &[(&str, &[Example])] = &[
         ("Withdraw a command that still waits here",
          "postroad discard FIELD.WELL7/commands --id 3f9c0a1be2d47c55-12"),
     ]),
+    ("file send", &[
+        ("Send an image to a station; run it again to resume",
+         "postroad file send FIELD.WELL7/firmware image-2.4.bin"),
+        ("Send a log to the hub under another name",
+         "postroad file send HQ.HUB/logs /var/log/pump.log.1 --name well7-pump.log"),
+    ]),
+    ("file receive", &[
+        ("Wait for one file, and print its path", "postroad file receive firmware --into downloads"),
+        ("Keep a folder filled with the files that come", "postroad file receive logs --into logs --follow"),
+    ]),
     ("history import", &[
         ("See how a file would be read", "postroad history import readings.csv --dry-run"),
         ("Import local times, where -9999 means no value",

@@ -6,6 +6,7 @@ mod demo;
 mod directory;
 mod discard;
 mod examples;
+mod file;
 mod flags;
 mod health;
 mod history;
@@ -70,6 +71,8 @@ enum Command {
     Resend(moving::Resend),
     /// Throw away the messages of a queue that pass a filter
     Discard(discard::Arguments),
+    /// Send and receive files of any size, in parts that resume
+    File(file::Arguments),
     /// Import and export measurements, and manage their forwarding
     History(history::Arguments),
     /// List, pair, revoke, pause, limit, replay to, purge and remove peers
@@ -239,6 +242,7 @@ async fn main() -> ExitCode {
         Command::Move(arguments) => moving::run(arguments).await,
         Command::Resend(arguments) => moving::resend(arguments).await,
         Command::Discard(arguments) => discard::run(arguments).await,
+        Command::File(arguments) => file::run(arguments).await,
         Command::History(arguments) => history::run(arguments).await,
         Command::Peer(arguments) => peer::run(arguments).await,
         Command::Directory(arguments) => directory::run(arguments).await,

@@ -185,7 +185,7 @@ fn read_whole(path: &Path, limit: usize) -> Result<Vec<u8>> {
         .with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(
         body.len() <= limit,
-        "{} is larger than the node's limit of {limit} bytes; split it",
+        "{} is larger than the node's limit of {limit} bytes; split it, or use `postroad file send`",
         path.display()
     );
     Ok(body)

@@ -2,6 +2,15 @@
 
 use std::io::{self, ErrorKind, Write};
 
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+/// A bar for work on this many bytes. It shows only on a terminal, and goes when it is dropped.
+pub fn progress_bar(bytes: u64) -> anyhow::Result<ProgressBar> {
+    let style =
+        ProgressStyle::with_template("{msg:9} {wide_bar} {bytes}/{total_bytes}, {eta} left")?;
+    Ok(ProgressBar::new(bytes).with_finish(ProgressFinish::AndClear).with_style(style))
+}
+
 /// A reader that has had enough, as `head` does, is no error.
 pub fn unless_reader_left(error: io::Error) -> io::Result<()> {
     if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) }

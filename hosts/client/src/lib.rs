@@ -24,6 +24,7 @@ mod backup;
 mod connection;
 mod directory;
 mod error;
+mod files;
 mod history;
 mod manage;
 mod mend;
@@ -41,6 +42,10 @@ mod transport;
 pub use access::Joined;
 pub use directory::Found;
 pub use error::Error;
+pub use files::{
+    FILE_BYTES_MAX, FileEvent, FileReceiveOptions, FileSendOptions, ReceivedFile, SendProgress,
+    SendStage, SentFile,
+};
 pub use history::{Export, Page};
 pub use mend::{DiscardOptions, MoveOptions};
 pub use message::Message;

@@ -131,7 +131,7 @@ impl Client {
         self.show(queue, cursor, &options, true).await
     }
 
-    async fn show(
+    pub(crate) async fn show(
         &mut self,
         queue: &str,
         cursor: &mut Cursor,

@@ -7,7 +7,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
+use postroad_core::Sequence;
 
 use crate::connection::{Backoff, Connection, garbled, interpret};
 use crate::wire::{self, Request, Response};
@@ -335,6 +336,36 @@ impl Client {
         self.forget_unflushed();
         self.outbox.accepted = 0;
         Pipeline { validity: self.outbox.set_target(address, options), client: self }
+    }
+
+    /// Sends messages as another producer's, numbered from `first`. Returns how many the node has
+    /// accepted, and the id of the last or why there are not more.
+    pub(crate) async fn send_numbered(
+        &mut self,
+        address: &str,
+        first: Sequence,
+        messages: Vec<(SendOptions, &Bytes)>,
+    ) -> (u64, Result<MessageId, Error>) {
+        self.forget_unflushed();
+        // The node must be told the first message's id, even if it expects that number.
+        if let Some(connection) = &mut self.connection {
+            connection.expecting = None;
+        }
+        // If the call is cancelled, it leaves messages unflushed, and so a new producer takes over.
+        let numbered = Outbox { next: (first.producer, first.number), ..Outbox::new() };
+        let own = std::mem::replace(&mut self.outbox, numbered);
+        let sending = async {
+            let mut pipeline = self.pipeline(address, &SendOptions::default());
+            let mut id = MessageId::default();
+            for (options, body) in &messages {
+                pipeline.switch(address, options).await?;
+                id = pipeline.send(body).await?;
+            }
+            pipeline.flush().await.map(|()| id)
+        };
+        let outcome = sending.await;
+        self.forget_unflushed();
+        (std::mem::replace(&mut self.outbox, own).accepted, outcome)
     }
 
     /// Clears up after a pipeline that was dropped with messages in flight.

@@ -170,10 +170,16 @@ impl Transaction<'_> {
     /// That one comes only if the node is lost at the last moment, and then stays away or has
     /// forgotten this client among thousands of later ones.
     pub async fn commit(self) -> Result<(), Error> {
+        self.client.commits.last_tried.number += 1;
+        let sequence = self.client.commits.last_tried;
+        self.commit_as(sequence).await
+    }
+
+    /// Commits under a number that becomes its producer's last.
+    pub(crate) async fn commit_as(self, sequence: Sequence) -> Result<(), Error> {
         let Self { client, connection, mut unwritten, .. } = self;
         let mut connection = connection?;
-        client.commits.last_tried.number += 1;
-        let sequence @ Sequence { producer, number } = client.commits.last_tried;
+        let Sequence { producer, number } = sequence;
         wire::put(&mut unwritten, &Request::Commit(sequence), &[]);
         match connection.ask(&unwritten).await {
             Err(lost) if lost.kind() == ErrorKind::Unavailable => {

@@ -43,6 +43,9 @@ pub struct SendOptions {
     /// Keep a record of what becomes of the message, as is always done for one that is sent to many.
     /// The message is then never express.
     pub track: bool,
+    /// The message is part of a file, and must leave room for others at each node on its way.
+    #[doc(hidden)]
+    pub is_bulk: bool,
 }
 
 /// The description of one option, for the front ends that take it as text.
@@ -214,6 +217,7 @@ impl SendOptions {
         attributes.correlation_id = &self.correlation_id;
         attributes.reply_to = &self.reply_to;
         attributes.notify = &self.notify_to;
+        attributes.is_bulk = self.is_bulk;
         attributes.headers = Headers::new(&headers);
 
         // Each text is encoded after its length, and a notice's code takes one byte more.

@@ -8,6 +8,7 @@ mod beside;
 mod bridges;
 mod directory;
 mod figures;
+mod files;
 mod flash;
 mod forward;
 mod history;
@@ -32,6 +33,7 @@ const NAMES: [&str; 17] = [
     "race",
     "beside",
     "links",
+    "file",
     "express",
     "forward",
     "many",
@@ -76,6 +78,7 @@ fn main() -> Result<ExitCode> {
             "race" => race::run(&runtime)?,
             "beside" => runtime.block_on(beside::run())?,
             "links" => runtime.block_on(links::run())?,
+            "file" => runtime.block_on(files::run())?,
             "express" => runtime.block_on(queues::express())?,
             "queues" => runtime.block_on(queues::interleaved())?,
             "sparse" => runtime.block_on(queues::sparse())?,

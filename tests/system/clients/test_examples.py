@@ -84,6 +84,14 @@ def test_a_message_waits_at_the_well_while_the_hub_is_away(shell):
     assert (ledger["accepted"], ledger["delivered"]) == (2, 2)
 
 
+FILE = example("transfer.md", "postroad file send")
+
+
+def test_a_file_of_ten_megabytes_comes_out_as_it_went_in(shell):
+    shell.serve("--dir node --name HQ.HUB")
+    assert "downloads/image-2.4.bin" in shell.run(FILE)
+
+
 def check_that_an_order_is_sent_once(node, program, script, send_end):
     """Runs an example up to the end of its send, twice, as a program that crashes there would. Then runs it all."""
     sending = script[: script.index("\n", script.index(send_end))]

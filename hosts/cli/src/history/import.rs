@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use postroad_client::{ErrorKind, Recorder};
 use postroad_core::history::Batch;
 use postroad_formats::{Decimal, Format, Options, Plan, QualityScale, Reader, format_time};
@@ -90,10 +89,7 @@ pub async fn run(arguments: Arguments, common: &Common) -> Result<(Value, String
     let client = if arguments.dry_run { None } else { Some(common.connect().await?) };
     let mut file = open(&arguments.file)?;
 
-    let style =
-        ProgressStyle::with_template("{msg:9} {wide_bar} {bytes}/{total_bytes}, {eta} left")?;
-    let bar = ProgressBar::new(file.metadata()?.len()).with_finish(ProgressFinish::AndClear);
-    let bar = bar.with_style(style).with_message("checking");
+    let bar = show::progress_bar(file.metadata()?.len())?.with_message("checking");
     let plan = Plan::survey(&mut bar.wrap_read(&mut file), &options)
         .map_err(|error| anyhow!("{name}: {error}; nothing was imported"))?;
     let Some(mut client) = client else { return Ok(preview(&plan)) };
