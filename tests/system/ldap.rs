@@ -130,14 +130,18 @@ impl Slapd {
             .collect()
     }
 
-    fn pec(&self) -> Node {
+    fn settings(&self) -> [String; 4] {
         let password = self.folder.path().join("password");
-        let settings = [
+        [
             format!("LDAP_URL={}", self.url()),
             format!("LDAP_BASE={BASE}"),
             format!("LDAP_BIND_DN={BRIDGE}"),
             format!("LDAP_PASSWORD_FILE={}", password.display()),
-        ];
+        ]
+    }
+
+    fn pec(&self) -> Node {
+        let settings = self.settings();
         let flags: Vec<_> = settings.iter().flat_map(|setting| ["--set", setting]).collect();
         Node::in_directory("HQ.PEC", "pec", None, &flags)
     }
@@ -216,6 +220,25 @@ fn the_bridge_keeps_ldap_and_the_other_sites_in_step_both_ways() {
     std::thread::sleep(std::time::Duration::from_secs(2));
     assert_eq!((number(), slapd.versions()), (before + 1, versions), "something echoed");
     assert!(east.object(odd).is_some() && !has_problem(&pec), "{}", pec.run(&["status"]));
+}
+
+#[test]
+fn the_bridge_is_started_changed_and_stopped_while_the_node_runs() {
+    let slapd = Slapd::new();
+    let pec = Node::in_directory("HQ.PEC", "pec", None, &[]);
+    pec.run(&["user", "create", "ada"]);
+    assert!(
+        pec.command(&["config", "set"]).args(slapd.settings()).output().unwrap().status.success()
+    );
+    pec.run(&["directory", "move-to-ldap"]);
+    eventually("LDAP has the user", || slapd.has("(cn=ada)"));
+
+    pec.run(&["config", "set", "LDAP_PASSWORD_FILE=missing"]);
+    eventually("the file is missed", || pec.log().contains("LDAP: cannot read"));
+    pec.run(&["config", "set", "LDAP_URL=off"]);
+    eventually("the bridge has gone", || {
+        !pec.status()["directory"].to_string().contains("missing")
+    });
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod backups;
 mod bad_input;
 #[cfg(unix)]
 mod compatibility;
+mod config;
 mod consumers;
 mod crowd;
 mod declared_queues;

@@ -305,6 +305,33 @@ fn everything_crosses_from_a_stream_of_three_replicas_however_its_pulls_end(vers
 
 /// The installed server is too old to have `filter_subjects`.
 #[test]
+fn bridges_that_are_added_changed_and_removed_under_traffic_lose_and_double_nothing() {
+    let (_servers, streams, hub) = alone(NatsVersion::Installed, "");
+    streams.set(&stream("orders", 1));
+    let set = |values: &[&str]| hub.run(&[&["config", "set"], values].concat());
+    for (table, queue) in [("to_nats", "out"), ("from_nats", "in")] {
+        let values =
+            ["url=-", "subject=orders.new"].map(|field| format!("{table}.{queue}.{field}"));
+        let output = hub.feed(&["config", "set", &values[0], &values[1]], streams.url.as_bytes());
+        assert!(output.status.success(), "{output:?}");
+    }
+    for round in 0..4 {
+        hub.send_lines("out", &numbered_lines(500 * round..500 * (round + 1)));
+        set(&[&format!("to_nats.out.in_flight={}", round + 2)]);
+    }
+    assert_eq!(hub.receive("in", 2000), numbered_lines(0..2000));
+    assert_eq!(streams.info("orders").state.messages, 2000);
+    // The inbound bridge has run all along.
+    eventually("it has counted all", || hub.status()["bridges"][0]["carried"] == 2000);
+
+    set(&["to_nats.out=off"]);
+    assert_eq!(hub.status()["bridges"].as_array().unwrap().len(), 1);
+    hub.run(&["send", "out", "waits"]);
+    set(&["to_nats.out=on"]);
+    assert_eq!(hub.receive("in", 1), "waits\n");
+}
+
+#[test]
 fn a_consumer_that_was_made_with_a_list_of_filters_is_used() {
     let (_servers, streams, mut hub) = alone(NatsVersion::Newest, "");
     streams.set(&stream("a", 1));

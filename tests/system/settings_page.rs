@@ -2,7 +2,9 @@
 
 use std::fs;
 
-use postroad_desktop::settings::{DefaultValue, SECTIONS, Section, Setting};
+use postroad_desktop::settings::{
+    DefaultValue, Effect, SECTIONS, Scope, Section, Setting, TABLES, Table,
+};
 use postroad_protocol::{QueueInfo, QueueSetting};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/settings.md");
@@ -15,17 +17,13 @@ Give a setting in the file that `postroad serve --config FILE` reads, or as `--s
 The command line overrides the file, and keys may be in any letter case. A program that embeds a node calls
 `Config::set`.
 
+[`postroad config`](using.md#changing-settings) shows the settings of a running node, and changes them. *Changes* says
+whether a new value takes effect at once or at a restart. *Remote* says whether another node may make the change.
+
 The file may also have these tables:
 
-| Table | What it holds | Described in |
-|---|---|---|
-| `[peers]` | The address at which to dial each peer, or several to try in turn | [Using Postroad](using.md) |
-| `[routes]` | The peer through which to reach other nodes | [Using Postroad](using.md) |
-| `[keys]` | Each peer's public key | [Security](security.md) |
-| `[allow]` | What each peer may do | [Security](security.md) |
-| `[[queues]]` | The `name` of a queue to make at start-up if it is missing, with [its settings](#a-queues-settings) | [Using Postroad](using.md#declaring-queues) |
-| `[[forward]]` | A `DESTINATION_SERVICE` for history, with its own `FORWARDING_` settings | [History](history.md) |
-| `[[to_nats]]`, `[[from_nats]]` | A bridge | [NATS JetStream](nats.md) |
+| Table | With `--set` or `config set` | Changes | Remote | What it holds |
+|---|---|---|---|---|
 ";
 
 const QUEUE_INTRODUCTION: &str = "\
@@ -44,6 +42,27 @@ fn table_row(cells: &[&str]) -> String {
     format!("| {} |\n", cells.join(" | "))
 }
 
+fn effect_cell(effect: Effect) -> &'static str {
+    match effect {
+        Effect::AtOnce => "at once",
+        Effect::AtRestart => "at a restart",
+    }
+}
+
+fn scope_cell(scope: Scope) -> &'static str {
+    match scope {
+        Scope::Remote => "yes",
+        Scope::Local => "no",
+    }
+}
+
+fn file_table_row(table: &Table) -> String {
+    let Table { key, example, effect, scope, meaning, .. } = table;
+    let heading = if table.is_list() { format!("`[[{key}]]`") } else { format!("`[{key}]`") };
+    let example = format!("`{example}`");
+    table_row(&[&heading, &example, effect_cell(*effect), scope_cell(*scope), meaning])
+}
+
 fn node_row(setting: &Setting) -> String {
     let mut names = format!("`{}`", setting.key);
     if let Some(placeholder) = setting.flag {
@@ -54,12 +73,14 @@ fn node_row(setting: &Setting) -> String {
         DefaultValue::Is(value) => format!("`{value}`"),
         DefaultValue::Described(words) => words.to_owned(),
     };
-    table_row(&[&names, &default, setting.meaning()])
+    let effect = effect_cell(setting.effect);
+    table_row(&[&names, &default, effect, scope_cell(setting.scope), setting.meaning()])
 }
 
 fn node_section(section: &Section) -> String {
     let rows: String = section.settings.iter().map(node_row).collect();
-    format!("\n### {}\n\n| Key | Default | Meaning |\n|---|---|---|\n{rows}", section.title)
+    let heading = "| Key | Default | Changes | Remote | Meaning |\n|---|---|---|---|---|";
+    format!("\n### {}\n\n{heading}\n{rows}", section.title)
 }
 
 fn queue_row(setting: &QueueSetting, key_prefix: &str) -> String {
@@ -75,6 +96,7 @@ fn queue_row(setting: &QueueSetting, key_prefix: &str) -> String {
 fn page() -> String {
     let mut page = format!("# Settings\n\n<!-- Generated. Do not edit; run: {REGENERATE} -->\n\n");
     page += NODE_INTRODUCTION;
+    page.extend(TABLES.iter().map(file_table_row));
     page.extend(SECTIONS.iter().map(node_section));
     page += "\n";
     page += QUEUE_INTRODUCTION;

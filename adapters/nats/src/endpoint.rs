@@ -10,7 +10,7 @@ use percent_encoding::percent_decode_str;
 use crate::Error;
 
 /// The URLs of NATS servers, parsed from a list with commas. Printing them shows no password or token.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Servers(pub(crate) Vec<ServerAddr>);
 
 impl Servers {
@@ -68,7 +68,7 @@ pub fn is_subject(text: &str, is_filter: bool) -> bool {
 }
 
 /// A subject of a NATS system.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Endpoint {
     /// The servers, of which any one will do.

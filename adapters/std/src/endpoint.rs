@@ -165,6 +165,11 @@ impl Endpoints {
         Ok(Self(endpoints))
     }
 
+    /// Whether any endpoint is a serial port of this machine.
+    pub fn has_serial_port(&self) -> bool {
+        self.iter().any(|endpoint| matches!(endpoint.0, Kind::Serial { .. }))
+    }
+
     /// The endpoints, in their order.
     pub fn iter(&self) -> impl Iterator<Item = &Endpoint> {
         self.0.iter()

@@ -90,7 +90,7 @@ pub(crate) struct OwnKey {
 pub(crate) struct Access<'a> {
     pub own: Option<OwnKey>,
     pub credentials: Option<full::Part<Credentials<'a>>>,
-    trusted: &'a [Trusted<'a>],
+    pub trusted: &'a [Trusted<'a>],
 }
 
 impl<'a> Access<'a> {

@@ -410,6 +410,15 @@ impl<'a> Directory<'a> {
         self.router.invalidate();
     }
 
+    /// Has the routes worked out again, since the configuration comes before them.
+    pub fn review_routes(&mut self) {
+        self.router.invalidate();
+    }
+
+    pub fn set_has_bridge(&mut self, has_bridge: bool) {
+        self.settings.has_bridge = has_bridge;
+    }
+
     pub fn note_new_key(&mut self, key: PublicKey) {
         self.membership.set_key(key);
         self.membership.needs_rejoin = true;

@@ -47,7 +47,7 @@ impl Readers {
 pub struct Destination {
     id: u32,
     settings: Forward,
-    /// The destination is in this mount's settings.
+    /// The destination is in the node's settings.
     is_configured: bool,
     cursor: Cursor,
     schedule: Schedule,
@@ -154,6 +154,21 @@ impl Destination {
         self.is_configured = true;
         self.backlog.check_expiry_soon();
         self.stoppage.restart();
+    }
+
+    /// The destination's settings, if it is in the node's.
+    pub(super) fn configured_settings(&self) -> Option<&Forward> {
+        if self.is_configured { Some(&self.settings) } else { None }
+    }
+
+    /// Leaves the destination as a mount finds it, which is not in the settings.
+    pub(super) fn drop_settings(&mut self) {
+        let to = self.name().clone();
+        self.settings = Forward { to, interval_ms: Some(0), ..Forward::default() };
+        self.is_configured = false;
+        self.schedule = Schedule::default();
+        self.blocked = None;
+        self.blocked_until = Deadline::NEVER;
     }
 
     pub(super) fn note_write(&mut self, bytes: usize) {
@@ -332,7 +347,7 @@ impl Destination {
             && !self.is_stopped()
             && self.cursor.pending(samples_written) == 0
             && self.stoppage.unsent().samples == 0
-            && self.backlog.gaps.extents().iter().all(|extent| extent.samples == 0)
+            && self.backlog.gaps.first().is_none()
             && self.position().0[ARRIVED] >= port.inbox_end().0[ARRIVED];
         if is_done {
             port.reserve()?;

@@ -11,7 +11,7 @@ use super::port::Port;
 use super::{Destination, Forward, Position};
 use crate::format::history::{HistoryRecord, Progress};
 use crate::table::Table;
-use crate::{Error, NodeName};
+use crate::{Error, Limit, NodeName};
 
 /// Every destination, oldest first.
 pub(super) struct Destinations<'a>(Table<'a, Destination>);
@@ -49,6 +49,11 @@ impl<'a> Destinations<'a> {
         self.iter().position(is_wanted).ok_or(Error::UnknownNode)
     }
 
+    /// Where a destination is in the table. One that is stopped may still have a queue.
+    pub fn find_even_if_stopped(&self, name: &NodeName) -> Result<usize, Error> {
+        self.iter().position(|row| row.name() == name).ok_or(Error::UnknownNode)
+    }
+
     /// The position that every destination has passed, if there is any destination.
     pub fn passed(&self) -> Option<Position> {
         self.iter().map(Destination::position).reduce(Position::min)
@@ -64,6 +69,51 @@ impl<'a> Destinations<'a> {
     ) -> Result<(), Error> {
         let end = port.inbox_end();
         self.iter_mut().for_each(|destination| destination.resume(end, samples_written));
+        self.apply(forward, has_database, samples_written, end, port)
+    }
+
+    /// Why [`Destinations::reconfigure`] would refuse these settings, if it would.
+    pub fn check(&self, forward: &[Forward], port: &impl Port) -> Result<(), Error> {
+        let is_wanted = |row: &Destination| forward.iter().any(|wanted| wanted.to == *row.name());
+        let mut rows = self.iter().filter(|row| !row.is_stopped() || is_wanted(row)).count();
+        for settings in forward.iter().filter(|settings| settings.to != *port.own_name()) {
+            settings.check(port.can_queue_in_memory())?;
+            rows += usize::from(self.find_even_if_stopped(&settings.to).is_err());
+        }
+        if rows > self.0.capacity() { Err(Error::Limit(Limit::Destinations)) } else { Ok(()) }
+    }
+
+    /// Applies settings that have been checked to destinations that are running. Says whether any
+    /// is new or was stopped, which no record of the log says.
+    pub fn reconfigure(
+        &mut self,
+        forward: &[Forward],
+        has_database: bool,
+        samples_written: u64,
+        port: &mut impl Port,
+    ) -> Result<bool, Error> {
+        let forwarding_before = self.names().count();
+        for destination in self.iter_mut() {
+            let settings = forward.iter().find(|settings| settings.to == *destination.name());
+            if settings != destination.configured_settings() {
+                destination.drop_settings();
+            }
+        }
+        self.apply(forward, has_database, samples_written, port.inbox_end(), port)?;
+        Ok(self.names().count() > forwarding_before)
+    }
+
+    /// Gives each destination of `forward` its settings, and a row if it has none. `end` is the end
+    /// of the inbox.
+    #[inline(always)]
+    fn apply(
+        &mut self,
+        forward: &[Forward],
+        has_database: bool,
+        samples_written: u64,
+        end: Position,
+        port: &mut impl Port,
+    ) -> Result<(), Error> {
         // Samples that were kept because they are nowhere else are the first destination's.
         // If there are none, its first turn finds that out.
         let start = if has_database || self.is_forwarding() {
@@ -145,7 +195,6 @@ mod tests {
     use super::super::fake::{FakePort, head_at, settings};
     use super::super::port::WRITTEN;
     use super::*;
-    use crate::Limit;
 
     #[test]
     fn a_new_destination_is_given_only_the_samples_that_are_nowhere_else() {

@@ -170,6 +170,22 @@ impl<'a> History<'a> {
         self.destinations.configure(forward, has_database, self.intake.samples_written(), port)
     }
 
+    /// Why [`History::set_destinations`] would refuse these, if it would.
+    pub fn check_destinations(&self, forward: &[Forward], port: &impl Port) -> Result<(), Error> {
+        self.destinations.check(forward, port)
+    }
+
+    /// Replaces the destinations while the node runs, and says whether the next checkpoint differs
+    /// by that. Nothing may be staged, and nothing may be until that checkpoint is durable.
+    pub fn set_destinations(
+        &mut self,
+        forward: &[Forward],
+        port: &mut impl Port,
+    ) -> Result<bool, Error> {
+        let samples_written = self.intake.samples_written();
+        self.destinations.reconfigure(forward, self.database.is_present(), samples_written, port)
+    }
+
     /// Takes one bounded step of housekeeping. Says whether there was any.
     pub fn work(&mut self, port: &mut impl Port) -> Result<bool, Error> {
         if self.is_held {
@@ -433,7 +449,7 @@ impl History<'_> {
 // Saving and loading a queue in memory.
 impl History<'_> {
     pub fn begin_saving(&mut self, name: &NodeName, port: &mut impl Port) -> Result<bool, Error> {
-        let at = self.destinations.find(name)?;
+        let at = self.destinations.find_even_if_stopped(name)?;
         self.destinations[at].begin_saving(port)
     }
 
@@ -443,7 +459,7 @@ impl History<'_> {
         write: &mut dyn FnMut(&[u8]),
         port: &mut impl Port,
     ) -> Result<(), Error> {
-        self.destinations[self.destinations.find(name)?].write_saved(
+        self.destinations[self.destinations.find_even_if_stopped(name)?].write_saved(
             self.packer.buffer,
             write,
             port,
@@ -452,7 +468,7 @@ impl History<'_> {
 
     /// The token of a destination's saved file, if there is a file that has yet to be loaded.
     pub fn awaited_token(&self, name: &NodeName) -> Option<u64> {
-        self.destinations[self.destinations.find(name).ok()?].awaited_token()
+        self.destinations[self.destinations.find_even_if_stopped(name).ok()?].awaited_token()
     }
 
     pub fn check_saved(&self, name: &NodeName, file: &[u8]) -> Result<(), Loaded> {
@@ -465,7 +481,7 @@ impl History<'_> {
         file: &'f [u8],
         port: &mut impl Port,
     ) -> Result<Result<SavedFile<'f>, Loaded>, Error> {
-        let at = self.destinations.find(name)?;
+        let at = self.destinations.find_even_if_stopped(name)?;
         self.destinations[at].begin_loading(file, port)
     }
 
@@ -475,7 +491,7 @@ impl History<'_> {
         file: &mut SavedFile,
         port: &mut impl Port,
     ) -> Result<(), Error> {
-        let at = self.destinations.find(name)?;
+        let at = self.destinations.find_even_if_stopped(name)?;
         self.destinations[at].load_next(file, self.packer.buffer.len(), port)
     }
 }

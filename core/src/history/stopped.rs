@@ -82,7 +82,7 @@ impl Stoppage {
         self.stage(if self.is_stopped() { Phase::Stopped } else { Phase::Restored }, unsent, port);
     }
 
-    /// Notes, during a mount, that the destination is in the settings.
+    /// Notes that the destination is in the settings. A checkpoint must follow, as in a mount.
     pub fn restart(&mut self) {
         if self.is_stopped() {
             self.phase = Phase::Forwarding;

@@ -59,6 +59,7 @@ mod pace;
 pub(crate) mod packets;
 mod peers;
 pub(crate) mod receiver;
+pub(crate) mod reconfigure;
 pub(crate) mod replay;
 pub(crate) mod routing;
 #[cfg(feature = "keys")]

@@ -3,15 +3,26 @@
 use super::Node;
 use super::security::KeyDirectory;
 use crate::access::{
-    Decision, Digest, Grants, PeerAccess, PrivateKey, PublicKey, Secret, Subject, USER_BYTES_MAX,
-    admission,
+    Decision, Digest, Grants, PeerAccess, PrivateKey, PublicKey, Secret, Subject, Trusted,
+    USER_BYTES_MAX, admission,
 };
 use crate::feature::require;
 use crate::link::secure::Rejection;
 use crate::link::{Grounds, lifecycle};
 use crate::{Address, Argument, Error, LinkId, NodeName, PeerId, Receipt};
 
-impl Node<'_> {
+impl<'a> Node<'a> {
+    /// Replaces the keys and permissions that the configuration lists, and ends the sessions that
+    /// the new ones rule out. This needs the `full` feature.
+    pub fn set_trusted(&mut self, trusted: &'a [Trusted<'a>]) -> Result<(), Error> {
+        require(&mut self.access.credentials)?;
+        self.tick();
+        self.access.trusted = trusted;
+        admission::review_sessions(&self.access, &mut self.links, None, self.queues.now);
+        self.directory.note_peer_decided();
+        Ok(())
+    }
+
     /// The public half of the node's key. Each call works it out anew.
     pub fn public_key(&self) -> Option<PublicKey> {
         self.access.own.as_ref().map(|own| own.key.public())

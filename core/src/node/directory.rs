@@ -56,6 +56,15 @@ impl<'a> Layer<'a> for Directory<'a> {
         directory.after_recovery(&config.directory, recovered.is_log_whole, &mut port)
     }
 
+    fn reconfigure(node: &mut Node<'a>, config: &Config) -> Result<(), Error> {
+        node.directory.set_has_bridge(config.directory.has_bridge);
+        Ok(())
+    }
+
+    fn note_new_routes(node: &mut Node<'a>) {
+        node.directory.review_routes();
+    }
+
     fn work(node: &mut Node<'a>) -> Result<bool, Error> {
         let (directory, mut port) = node.directory_and_port();
         directory.work(&mut port)

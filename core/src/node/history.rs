@@ -47,6 +47,23 @@ impl<'a> Layer<'a> for History<'a> {
         history.after_recovery(config.forward, config.has_database, &mut port)
     }
 
+    fn check_config(node: &mut Node<'a>, config: &Config) -> Result<(), Error> {
+        let (history, port) = node.history_and_port();
+        history.check_destinations(config.forward, &port)
+    }
+
+    fn reconfigure(node: &mut Node<'a>, config: &Config) -> Result<(), Error> {
+        // A new destination starts at the end of the inbox, which must not move back in a crash.
+        node.commit()?;
+        let (history, mut port) = node.history_and_port();
+        // As at a mount, checkpoints make the table of destinations durable.
+        if history.set_destinations(config.forward, &mut port)? {
+            node.checkpoint()
+        } else {
+            Ok(())
+        }
+    }
+
     fn work(node: &mut Node<'a>) -> Result<bool, Error> {
         let (history, mut port) = node.history_and_port();
         history.work(&mut port)
@@ -315,7 +332,9 @@ impl<'a> Node<'a> {
         destination: &NodeName,
         write: &mut dyn FnMut(&[u8]),
     ) -> Result<bool, Error> {
-        if self.history.settings(destination)?.storage == QueueStorage::Memory {
+        // A stopped destination has no settings, and may still have a queue.
+        let settings = self.history.settings(destination);
+        if settings.is_ok_and(|settings| settings.storage == QueueStorage::Memory) {
             let flushed = self.retry_held(|node| {
                 let (history, mut port) = node.history();
                 history.flush(Some(destination), &mut port)

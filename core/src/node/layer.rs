@@ -50,6 +50,19 @@ pub(super) trait Layer<'a> {
         Ok(())
     }
 
+    /// Why the layer could not take these settings while it runs, if it could not.
+    fn check_config(node: &mut Node<'a>, config: &Config) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Takes the settings that can change while the node runs, which have been checked.
+    fn reconfigure(node: &mut Node<'a>, config: &Config) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Notes that the host has changed the routes, or the peers that it knows how to reach.
+    fn note_new_routes(node: &mut Node<'a>) {}
+
     /// Does one bounded step of housekeeping, and says whether there was any.
     fn work(node: &mut Node<'a>) -> Result<bool, Error> {
         Ok(false)

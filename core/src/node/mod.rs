@@ -29,6 +29,7 @@ mod mount;
 mod narrate;
 mod queues;
 mod receive;
+mod reconfigure;
 mod restore;
 mod retry;
 #[cfg(feature = "keys")]

@@ -165,6 +165,13 @@ pub(super) fn node_usage(
 }
 
 impl Quotas {
+    /// Replaces the node's quota.
+    pub fn set_limit(&mut self, node: Quota) {
+        self.node = node;
+        // The bound does not grow while there is no quota, and what counts depends on the policy.
+        self.upper_bound = None;
+    }
+
     /// The node's quota as it applies to a `new` message, and what the whole node holds. Adding up
     /// every lane is left until a bound, which only ever grows, says that the quota may matter.
     pub(super) fn applicable(

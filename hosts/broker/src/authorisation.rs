@@ -312,7 +312,7 @@ impl User {
             Command::FlushHistory | Command::MainBucket { .. } => {
                 self.require(Action::WriteHistory)
             }
-            Command::Keys => self.require(Action::Monitor),
+            Command::Keys | Command::ShowConfig => self.require(Action::Monitor),
             Command::PausePeer { .. }
             | Command::ConfigurePeer { .. }
             | Command::PurgePeer { .. }
@@ -323,6 +323,8 @@ impl User {
             | Command::ClearPeer { .. }
             | Command::AcceptPeer { .. }
             | Command::Reinstate
+            | Command::SetConfig { .. }
+            | Command::ReloadConfig
             | Command::ReplaceKey
             | Command::Invite { .. }
             | Command::Join { .. }

@@ -18,6 +18,26 @@ const EXAMPLES: &[(&str, &[Example])] = &[
         ("Take the settings from a file, and override one",
          "postroad serve --config node.toml --set KEEP_ALIVE=1m"),
     ]),
+    ("config show", &[
+        ("See each setting, and where its value comes from", "postroad config show"),
+        ("See only the peers and the routes", "postroad config show peers routes"),
+    ]),
+    ("config set", &[
+        ("Forward history every minute", "postroad config set FORWARDING_INTERVAL=1m"),
+        ("Dial a hub, and reach all other nodes through it",
+         "postroad config set peers.HQ.HUB=hub.example.com:7801 'routes.*=HQ.HUB'"),
+        ("Forward to a second hub, once an hour",
+         "postroad config set forward.HQ.SPARE=on forward.HQ.SPARE.FORWARDING_INTERVAL=1h"),
+        ("Stop dialling a peer that the file names", "postroad config set peers.HQ.OLD=off"),
+    ]),
+    ("config unset", &[
+        ("Go back to the file's value, or to the default", "postroad config unset FORWARDING_INTERVAL"),
+        ("Take back a value that keeps a node from starting",
+         "postroad config unset listen --dir postroad-data"),
+    ]),
+    ("config reload", &[
+        ("Take up an edited file, or a renewed certificate", "postroad config reload"),
+    ]),
     ("queue create", &[
         ("Create a queue with no limits", "postroad queue create orders"),
         ("Try each message five times, 30 seconds apart",

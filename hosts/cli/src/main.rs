@@ -1,6 +1,7 @@
 //! The `postroad` command.
 
 mod backup;
+mod config;
 mod confirm;
 mod demo;
 mod directory;
@@ -55,6 +56,8 @@ const EXIT_STATUS: &str =
 enum Command {
     /// Run a node
     Serve(serve::Arguments),
+    /// Show a node's settings, change them while it runs, and have it read its file again
+    Config(config::Arguments),
     /// Create, list, show, change, purge and delete queues
     Queue(queue::Arguments),
     /// Send messages, and exit 0 once the node has accepted all
@@ -234,6 +237,7 @@ async fn main() -> ExitCode {
     });
     let result = match cli.command {
         Command::Serve(arguments) => serve::run(arguments).await,
+        Command::Config(arguments) => config::run(arguments).await,
         Command::Queue(arguments) => queue::run(arguments).await,
         Command::Send(arguments) => send::run(arguments).await,
         Command::Track(arguments) => track::run(arguments).await,

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Arg, ArgAction, ArgMatches, Args, value_parser};
+use postroad_client::SettingSource;
 use postroad_desktop::settings::{self, DefaultValue};
 use postroad_desktop::{Config, ConfigError, Server};
 
@@ -27,10 +28,10 @@ pub struct Arguments {
     /// A peer's public key
     #[arg(long, value_name = "NAME=KEY", value_parser = pair)]
     key: Vec<(String, String)>,
-    /// A TOML file of settings, which the flags override
+    /// A TOML file of settings, which the flags override; SIGHUP reads it again
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Set any top-level key of that file
+    /// Set any key of that file, as `postroad config set` spells it
     #[arg(long, value_name = "KEYWORD=VALUE", value_parser = pair)]
     set: Vec<(String, String)>,
 }
@@ -72,10 +73,10 @@ impl SettingFlags {
 
     fn apply(&self, config: &mut Config) -> Result<(), ConfigError> {
         for (key, value) in &self.0 {
-            match *key {
-                // A folder's name need not be UTF-8.
-                "dir" => config.dir = value.into(),
-                _ => config.set(key, &value.to_string_lossy())?,
+            config.set(key, &value.to_string_lossy())?;
+            // A folder's name need not be UTF-8.
+            if *key == "dir" {
+                config.dir = value.into();
             }
         }
         Ok(())
@@ -95,20 +96,26 @@ impl Arguments {
     }
 }
 
-/// Whether text looks like a URL with a password in it, even one that is too wrong to parse.
-fn has_password(text: &str) -> bool {
-    let rest = text.split_once("://").map_or("", |parts| parts.1);
-    rest.contains("password=") || rest.rsplit_once('@').is_some_and(|parts| parts.0.contains(':'))
+/// Whether a value looks like a URL with a password or a token in it, even one that is too wrong to
+/// parse.
+pub fn has_password((key, value): &(String, String)) -> bool {
+    let rest = value.split_once("://").map_or("", |parts| parts.1);
+    let is_bridge_url = key.to_ascii_lowercase().ends_with(".url");
+    rest.contains("password=")
+        || rest.rsplit_once('@').is_some_and(|parts| parts.0.contains(':'))
+        || is_bridge_url && value.contains('@')
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
-    if let Some((key, _)) = arguments.set.iter().find(|(_, value)| has_password(value)) {
+    if let Some((key, _)) = arguments.set.iter().find(|pair| has_password(pair)) {
         let advice =
             "others can read a command line; put the password in --config's file or in PGPASSWORD";
         return Err(Exit::Usage(format!("{key}: {advice}")).into());
     }
     let mut config = Config::default();
+    config.attribute_to(SettingSource::Default);
     config.set("http", "auto")?;
+    config.attribute_to(SettingSource::Flag);
     if let Some(path) = &arguments.config {
         config.load(path)?;
     }
@@ -120,14 +127,36 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         .log_internal_errors(false)
         .init();
     postroad_std::keep_new_files_private();
-    let stopping = stop_signal()?;
+    let mut stopping = std::pin::pin!(stop_signal()?);
+    let mut next_hangup = reload_signal()?;
     let mut server = Server::start(config).await?;
     let _ = show::print(&format!("{} ready on {}", server.name(), server.address()));
-    tokio::select! {
-        () = stopping => {}
-        () = server.ended() => {}
+    loop {
+        tokio::select! {
+            () = &mut stopping => break,
+            () = server.ended() => break,
+            () = next_hangup() => {}
+        }
+        if let Err(error) = server.reload().await {
+            tracing::error!("cannot reload the settings: {error}");
+        }
     }
     Ok(server.stop().await?)
+}
+
+/// Listens from now on for SIGHUP. Each call of the result waits for the next.
+#[cfg(unix)]
+fn reload_signal() -> std::io::Result<impl AsyncFnMut()> {
+    let mut hangup = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup())?;
+    Ok(async move || {
+        hangup.recv().await;
+    })
+}
+
+/// Windows has no signal for a reload, so a call of the result never returns.
+#[cfg(windows)]
+fn reload_signal() -> std::io::Result<impl AsyncFnMut()> {
+    Ok(async || std::future::pending().await)
 }
 
 /// Listens from now on for a request to stop.

@@ -21,6 +21,7 @@
 
 mod access;
 mod backup;
+mod config;
 mod connection;
 mod directory;
 mod error;
@@ -64,7 +65,10 @@ pub use postroad_protocol::{
     PointInfo, Problem, ProblemKind, QueueInfo, QueueKind, QueueSettings, QuotaSettings, Replayed,
     SendOptions, Sent, SiteInfo, Verdict, WritesInfo,
 };
-pub use postroad_protocol::{CopyInfo, CopyState, TrackingInfo};
+pub use postroad_protocol::{
+    ChangedSetting, ConfigChanges, ConfigInfo, CopyInfo, CopyState, SettingChange, SettingInfo, SettingSource,
+    SettingValue, TrackingInfo,
+};
 pub use receive::ReceiveOptions;
 pub use record::Recorder;
 pub use send::Pipeline;

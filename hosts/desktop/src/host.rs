@@ -1,26 +1,26 @@
 //! The parts of a running node that outlast each mount of its store.
 
 use std::net::SocketAddr;
+use std::rc::Rc;
 
 use postroad_std::Folder;
 use tokio::net::TcpListener;
-use tokio_rustls::TlsAcceptor;
 
 use crate::Config;
 use crate::bridge::Bridges;
+use crate::config::LiveConfig;
 use crate::gateway::{Gateway, RemoteHttp};
 use crate::in_process;
 use crate::secrets::OwnerToken;
 
 pub(crate) struct Host {
-    pub config: Config,
+    pub settings: LiveConfig,
     /// Where clients and peers connect.
     pub address: SocketAddr,
     pub gateways: Vec<Box<dyn Gateway>>,
     pub remote_http: RemoteHttp,
     pub bridges: Bridges,
     pub in_process: in_process::Listener,
-    pub tls: TlsAcceptor,
     pub owner_token: OwnerToken,
     /// Reports of the keys that were lost, and had to be made afresh.
     pub lost_keys: Vec<String>,
@@ -31,6 +31,11 @@ pub(crate) struct Host {
 }
 
 impl Host {
+    /// The settings that are in force now.
+    pub fn config(&self) -> Rc<Config> {
+        self.settings.current()
+    }
+
     /// The listener at [`address`](Self::address).
     pub fn main_listener(&self) -> &TcpListener {
         let mut ports = self.gateways.iter().filter_map(|gateway| gateway.port());

@@ -50,7 +50,7 @@ pub use server::{Server, ServerError};
 // The items below serve the `postroad` command, and may change in any release.
 #[doc(hidden)]
 pub use {
-    config::settings,
+    config::{Overrides, settings},
     postroad_ldap::SCHEMA as LDAP_SCHEMA,
     restored::{INCARNATION_FILE, mark_restored},
     secrets::{generate_key, lost_keys},

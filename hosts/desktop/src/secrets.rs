@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use postroad_core::access::{Digest, PrivateKey};
 use postroad_protocol::text::{Token, TokenEncoding};
-use postroad_protocol::{CERTIFICATE_FILE, KEY_FILE, OWNER_TOKEN_FILE, TLS_KEY_FILE};
+use postroad_protocol::{
+    CERTIFICATE_FILE, KEY_FILE, OVERRIDES_FILE, OWNER_TOKEN_FILE, TLS_KEY_FILE,
+};
 use postroad_std::{is_shared, make_private, system_random, write_private};
 
 use crate::{Config, ServerError, tls};
@@ -50,7 +52,7 @@ pub fn lost_keys(dir: &Path) -> Vec<(&'static str, String)> {
         let advice = "and a node makes a new key; put back a backup's, or pair again";
         lost.push((KEY_FILE, format!("{KEY_FILE} is missing or damaged, {advice}")));
     }
-    if tls::acceptor(&dir.join(CERTIFICATE_FILE), &dir.join(TLS_KEY_FILE)).is_err() {
+    if tls::read_certificate(&dir.join(CERTIFICATE_FILE), &dir.join(TLS_KEY_FILE)).is_err() {
         let report = format!(
             "{CERTIFICATE_FILE} or {TLS_KEY_FILE} is missing or damaged, and a node makes new \
              ones; put back a backup's, or give clients the new certificate"
@@ -81,7 +83,7 @@ impl Config {
             }
         }
         // A copy that did not keep permissions leaves the secrets open to others.
-        [KEY_FILE, TLS_KEY_FILE, OWNER_TOKEN_FILE]
+        [KEY_FILE, TLS_KEY_FILE, OWNER_TOKEN_FILE, OVERRIDES_FILE]
             .into_iter()
             .for_each(|name| _ = make_private(&path(name)));
         let is_new = !self.dir.join("Storage/QMLog").exists();
@@ -104,14 +106,17 @@ impl Config {
         write_new_key(&self.key_path())
     }
 
-    pub(crate) fn tls(&self) -> Result<tokio_rustls::TlsAcceptor, String> {
+    /// The paths of the certificate and of its key.
+    pub(crate) fn tls_files(&self) -> [PathBuf; 2] {
         let path = |given: &Option<PathBuf>, own| {
             self.dir.join(given.as_deref().unwrap_or(Path::new(own)))
         };
-        tls::acceptor(
-            &path(&self.access.certificate, CERTIFICATE_FILE),
-            &path(&self.access.tls_key, TLS_KEY_FILE),
-        )
+        [path(&self.access.certificate, CERTIFICATE_FILE), path(&self.access.tls_key, TLS_KEY_FILE)]
+    }
+
+    pub(crate) fn certificate(&self) -> Result<tls::Certificate, String> {
+        let [certificate, key] = self.tls_files();
+        tls::read_certificate(&certificate, &key)
     }
 
     /// The token that allows all, for whoever can read the folder. A folder that lacks one gets one.

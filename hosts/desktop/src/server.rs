@@ -3,23 +3,27 @@
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bumpalo::Bump;
 use postroad_core::{Argument, Error, Limit, Node, Storage};
-use postroad_protocol::{ErrorKind, Refusal};
+use postroad_protocol::{ConfigChanges, ErrorKind, Refusal};
 use postroad_std::{FileStorage, Folder, HeapMemory, Limits, SystemClock, system_random};
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 
 use crate::Config;
 use crate::bridge::Bridges;
+use crate::budget::Budget;
+use crate::config::{LiveConfig, Overrides, Revision};
 use crate::gateway::{self, RemoteHttp, Services, turn_away};
-use crate::historian::{drop_ballast_if_full, prepare_readers, room_to_leave};
+use crate::historian::{drop_ballast_if_full, prepare_readers};
 use crate::host::Host;
-use crate::in_process;
-use crate::reactor::{Reactor, Wakeups};
+use crate::in_process::{self, Connector};
+use crate::reactor::{Origin, Reactor, Wakeups};
 use crate::restored::restore_id;
 
 /// How long to wait before mounting again after the storage has failed.
@@ -46,9 +50,12 @@ pub struct Server {
 /// Where each running gateway listens, by the key of its setting.
 type Addresses = BTreeMap<&'static str, SocketAddr>;
 
+#[derive(Clone)]
 struct Started {
     addresses: Addresses,
     name: String,
+    connector: Connector,
+    owner_token: String,
 }
 
 impl Server {
@@ -97,6 +104,18 @@ impl Server {
         &self.started.name
     }
 
+    /// Reads again each file that [`Config::load`] read, and the certificate. If anything is wrong
+    /// with those, nothing changes.
+    pub async fn reload(&self) -> Result<ConfigChanges, ServerError> {
+        let Started { connector, owner_token, .. } = &self.started;
+        let origin = Origin::new("the node's own program".to_owned(), true);
+        let reloading = async {
+            let mut client = connector.connect(origin, Some(owner_token), Budget::new(0)).await?;
+            client.reload_config().await
+        };
+        reloading.await.map_err(|refusal| ServerError(refusal.message))
+    }
+
     /// Returns if the node ends without being asked to. [`stop`](Self::stop) then says why.
     pub async fn ended(&mut self) {
         self.stop.closed().await;
@@ -138,15 +157,36 @@ async fn bind_gateways(
     Ok((addresses, listeners))
 }
 
-/// Starts all that outlasts a mount. The node must stop at the signal that is returned.
+/// Adds to the error of a start that a stored setting may be its cause, and the way out.
+fn blame_overrides(ServerError(cause): ServerError, dir: &Path) -> ServerError {
+    let overrides = Overrides::read(dir).unwrap_or_default();
+    let keys: Vec<_> = overrides.keys().collect();
+    if keys.is_empty() {
+        return ServerError(cause);
+    }
+    ServerError(format!(
+        "{cause}\n`postroad config set` has stored {}, which win over the file and the flags. If \
+         one of those is the cause, take it back with `postroad config unset KEY --dir {}`",
+        keys.join(", "),
+        dir.display()
+    ))
+}
+
+/// The settings that a node starts with: those that it is given, and over them its folder's own.
+fn first_revision(config: &Config) -> Result<Revision, ServerError> {
+    let revision = Overrides::read(&config.dir).and_then(|stored| Revision::first(config, stored));
+    revision.map_err(|error| blame_overrides(ServerError(error.to_string()), &config.dir))
+}
+
+/// Starts all that outlasts a mount. The node must stop at the signal that is returned. The name in
+/// `Started` is empty, since only a mount knows it.
 async fn start_host(
-    config: Config,
+    revision: Revision,
+    folder: Folder,
+    restore_id: Option<u64>,
     stop: oneshot::Receiver<()>,
-) -> Result<(Host, Addresses, oneshot::Receiver<()>), ServerError> {
-    config.directory.check().map_err(|cause| ServerError(cause.to_owned()))?;
-    config.access.check().map_err(ServerError)?;
-    let restore_id = restore_id(&config.dir).map_err(|error| ServerError(error.to_string()))?;
-    let folder = Folder::lock(&config.dir).map_err(|error| ServerError(error.to_string()))?;
+) -> Result<(Host, Started, oneshot::Receiver<()>), ServerError> {
+    let config = revision.config.clone();
     let (addresses, listeners) = bind_gateways(&config).await?;
     let address = addresses["listen"];
     if config.access.is_insecure {
@@ -159,12 +199,15 @@ async fn start_host(
         tracing::error!("{report}");
     }
     prepare_readers(&config).map_err(ServerError)?;
-    let tls = config.tls().map_err(ServerError)?;
+    let settings = LiveConfig::new(revision, config.certificate().map_err(ServerError)?);
     let (connector, in_process) = in_process::listen();
-    let (bridges, stop) = Bridges::start(&config, connector.clone(), stop)
-        .map_err(|error| ServerError(format!("cannot start the bridges: {error}")))?;
-    let services =
-        Services { config: &config, tls: &tls, connector: &connector, node_address: address };
+    let (bridges, stop) = Bridges::new(connector.clone(), stop);
+    let services = Services {
+        config: &config,
+        certificate: settings.certificate(),
+        connector: &connector,
+        node_address: address,
+    };
     let remote_http = RemoteHttp::new(&services);
     let mut gateways = Vec::new();
     for (kind, listener) in listeners {
@@ -174,20 +217,25 @@ async fn start_host(
         );
     }
     let owner_token = config.owner_token().map_err(ServerError)?;
+    let started = Started {
+        addresses,
+        name: String::new(),
+        connector,
+        owner_token: owner_token.text.clone(),
+    };
     let host = Host {
-        config,
+        settings,
         address,
         gateways,
         remote_http,
         bridges,
         in_process,
-        tls,
         owner_token,
         lost_keys,
         restore_id,
         folder,
     };
-    Ok((host, addresses, stop))
+    Ok((host, started, stop))
 }
 
 async fn supervise(
@@ -195,10 +243,17 @@ async fn supervise(
     started: oneshot::Sender<Started>,
     stop: oneshot::Receiver<()>,
 ) -> Result<(), ServerError> {
-    let (host, addresses, mut stop) = start_host(config, stop).await?;
+    // Settings that are wrong are refused before anything is written. The stored ones are read again
+    // under the folder's lock.
+    first_revision(&config)?;
+    let restore_id = restore_id(&config.dir).map_err(|error| ServerError(error.to_string()))?;
+    let folder = Folder::lock(&config.dir).map_err(|error| ServerError(error.to_string()))?;
+    let starting = start_host(first_revision(&config)?, folder, restore_id, stop);
+    let (host, details, mut stop) =
+        starting.await.map_err(|error| blame_overrides(error, &config.dir))?;
     let host = Rc::new(host);
-    let mut limits = host.config.limits();
-    if !host.config.directory.is_given() {
+    let mut limits = host.config().limits();
+    if !host.config().directory.is_given() {
         limits = limits.without_directory();
     }
     let mut started = Some(started);
@@ -214,10 +269,8 @@ async fn supervise(
                     "this store was restored from a backup, as incarnation {incarnation}"
                 );
             }
-            host.bridges.begin(node.name().as_str());
             // Whoever started the node may have stopped waiting.
-            let _ = started
-                .send(Started { addresses: addresses.clone(), name: node.name().to_string() });
+            let _ = started.send(Started { name: node.name().to_string(), ..details.clone() });
         };
         let error = match mount_and_serve(&host, &limits, &mut stop, &mut on_mount).await {
             Ok(()) => return Ok(()),
@@ -225,13 +278,16 @@ async fn supervise(
             Err(Ended::Node(Error::Limit(Limit::Objects | Limit::Sites)))
                 if limits.objects == 0 =>
             {
-                limits = host.config.limits();
+                limits = host.config().limits();
                 continue;
             }
             Err(Ended::Node(error)) => ServerError(explain(error, &host)),
             Err(Ended::Host(error)) => error,
         };
-        if started.is_some() || stop.is_terminated() {
+        if started.is_some() {
+            return Err(blame_overrides(error, &config.dir));
+        }
+        if stop.is_terminated() {
             return Err(error);
         }
         if !is_failing {
@@ -272,7 +328,7 @@ async fn mount_and_serve(
     stop: &mut oneshot::Receiver<()>,
     on_mount: &mut dyn FnMut(&Node),
 ) -> Result<(), Ended> {
-    let Host { config, folder, .. } = &**host;
+    let config = host.config();
     // On a full disk that copies on write, even a mount needs this room.
     if config.history.retention.is_some()
         && let Some(database) = config.database_file()
@@ -281,26 +337,13 @@ async fn mount_and_serve(
     }
     let wakeups = Arc::new(Wakeups::default());
     let woken = wakeups.clone();
-    let storage = FileStorage::open(folder, config.store_bytes, move || woken.wake_reactor());
+    let storage = FileStorage::open(&host.folder, config.store_bytes, move || woken.wake_reactor());
     let mut storage = storage.map_err(|error| Ended::Host(ServerError(error.to_string())))?;
     let mut memory = HeapMemory::new(limits, &storage.geometry(), storage.message_files_found());
     let clock = config.trust_clock.map_or_else(SystemClock::detect, SystemClock::new);
-    let mut settings = postroad_core::Config::default();
-    settings.name = config.name.clone();
-    settings.routes = &config.routes;
-    settings.relay = config.relay;
-    settings.retry_ms_max = config.reconnect_ms_max;
-    settings.body_bytes_max = config.message_bytes_max;
-    settings.quota = config.quota;
-    settings.peer_quota = config.peer_quota;
-    let forward = config.history.destinations();
-    settings.forward = &forward;
-    settings.peer_bandwidth = config.peer_bandwidth;
-    settings.health = config.health.peers;
-    settings.replay = config.replay;
-    settings.replay.disk_bytes_free = room_to_leave(&config.dir);
+    let destinations = config.history.destinations();
+    let mut settings = config.for_core(&destinations);
     settings.restore_id = host.restore_id;
-    settings.has_database = config.database().is_some();
     let key = config.private_key().map_err(|cause| Ended::Host(ServerError(cause)))?;
     let trusted = config.access.trusted();
     settings.keys.own = Some((&key, system_random));
@@ -308,10 +351,14 @@ async fn mount_and_serve(
     let advertised = config.advertised(host.address);
     settings.directory = config.directory.settings(&advertised);
 
+    let lent = Bump::new();
     let node = Node::mount(&mut storage, &clock, &mut system_random, memory.lend(), &settings);
     let mut node = node.map_err(Ended::Node)?;
     create_declared_queues(&mut node, host).map_err(Ended::Host)?;
-    let mut reactor = Reactor::new(node, &clock, host, wakeups).map_err(Ended::Node)?;
+    let mut reactor = Reactor::new(node, &clock, host, wakeups, &lent).map_err(Ended::Node)?;
+    host.bridges
+        .run(reactor.node().name().as_str(), &config)
+        .map_err(|error| Ended::Host(ServerError(format!("cannot start the bridges: {error}"))))?;
     on_mount(reactor.node());
     let result = reactor.run(stop).await.map_err(|error| ServerError(explain(error, host)));
     reactor.close(result.as_ref().err().map_or("the node is stopping", |error| &error.0));
@@ -320,11 +367,10 @@ async fn mount_and_serve(
 
 /// Stages the configuration's queues that the node lacks. The reactor's first commit covers them.
 fn create_declared_queues(node: &mut Node, host: &Host) -> Result<(), ServerError> {
-    for queue in &host.config.queues {
+    for queue in &host.config().queues {
         let name = &queue.name;
         match queue.create_if_missing(node) {
-            Ok(true) => tracing::info!("created queue {name}, which the configuration declares"),
-            Ok(false) => {}
+            Ok(()) => {}
             Err(error @ Error::Storage) => return Err(ServerError(explain(error, host))),
             Err(error) => {
                 return Err(ServerError(format!("cannot create queue '{name}': {error}")));
@@ -335,7 +381,8 @@ fn create_declared_queues(node: &mut Node, host: &Host) -> Result<(), ServerErro
 }
 
 fn explain(error: Error, host: &Host) -> String {
-    let dir = host.config.dir.display();
+    let config = host.config();
+    let dir = config.dir.display();
     match error {
         Error::Storage => format!(
             "the node's storage failed: {}",

@@ -30,7 +30,19 @@ pub(crate) fn sign_own(advertised: &str) -> Result<(String, String), String> {
     Ok((made.cert.pem(), made.signing_key.serialize_pem()))
 }
 
-pub(crate) fn acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor, String> {
+/// The certificate that clients are given, with its key.
+pub(crate) struct Certificate {
+    pub acceptor: TlsAcceptor,
+    chain: Vec<CertificateDer<'static>>,
+}
+
+impl Certificate {
+    pub fn has_same_chain(&self, other: &Self) -> bool {
+        self.chain == other.chain
+    }
+}
+
+pub(crate) fn read_certificate(certificate: &Path, key: &Path) -> Result<Certificate, String> {
     let read = |path| postroad_text::read_file(path).map_err(|cause| unusable(path, cause));
     let chain = CertificateDer::pem_slice_iter(read(certificate)?.as_bytes())
         .collect::<Result<Vec<_>, _>>()
@@ -42,9 +54,10 @@ pub(crate) fn acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor, St
     let secret = secret.map_err(|_| unusable(key, "it holds no unencrypted private key in PEM"))?;
     let builder =
         ServerConfig::builder_with_provider(tls_provider()).with_safe_default_protocol_versions();
-    let config =
-        builder.and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, secret));
-    Ok(Arc::new(config.map_err(|error| unusable(certificate, error))?).into())
+    let config = builder
+        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain.clone(), secret));
+    let acceptor = Arc::new(config.map_err(|error| unusable(certificate, error))?).into();
+    Ok(Certificate { acceptor, chain })
 }
 
 /// A server's end of TLS, which does its handshake as it is first read.

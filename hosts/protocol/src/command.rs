@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::filter::reason_keyword;
 use crate::wire::Selector;
-use crate::{ErrorKind, MessageFilter, QueueSettings, QuotaSettings, Refusal};
+use crate::{ErrorKind, MessageFilter, QueueSettings, QuotaSettings, Refusal, SettingChange};
 
 /// A request to manage a node. It travels as JSON, and so does its reply.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -63,6 +63,12 @@ pub enum Command {
     AcceptPeer { peer: String },
     /// Has a superseded node take over again from the copy that took its place.
     Reinstate,
+    /// Asks for a [`ConfigInfo`](crate::ConfigInfo).
+    ShowConfig,
+    /// Changes the node's settings. The reply is the [`ConfigChanges`](crate::ConfigChanges).
+    SetConfig { changes: Vec<SettingChange> },
+    /// Has the node read its configuration file again. The reply is as for `SetConfig`.
+    ReloadConfig,
     /// Asks for the node's [`Keys`](crate::Keys).
     Keys,
     /// Makes a new key. The reply is its public half.
@@ -114,6 +120,8 @@ impl Command {
                 | Self::RevokePeer { .. }
                 | Self::AllowPeer { .. }
                 | Self::RemovePeer { .. }
+                | Self::SetConfig { .. }
+                | Self::ReloadConfig
                 | Self::AcceptPeer { .. }
                 | Self::Reinstate
         )

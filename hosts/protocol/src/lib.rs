@@ -8,6 +8,7 @@
 mod address_list;
 pub mod backup;
 mod command;
+mod config;
 mod directory;
 mod error;
 mod filter;
@@ -29,6 +30,10 @@ pub mod wire;
 
 pub use address_list::{AddressElement, AddressList, DESTINATIONS_MAX};
 pub use command::{Command, Discarded, MoveProgress, MoveRequest, Moved};
+pub use config::{
+    ChangedSetting, ConfigChanges, ConfigInfo, OVERRIDES_FILE, SettingChange, SettingInfo,
+    SettingSource, SettingValue,
+};
 pub use directory::{
     DirectoryInfo, DirectoryRequest, DirectoryRole, ObjectInfo, ObjectKind, ObjectPage,
     ObjectQuery, ObjectSettings, PartitionInfo,

@@ -330,6 +330,19 @@ impl Machine {
         Ok(())
     }
 
+    /// Gives the running node the settings, routes and destinations that it would start with.
+    #[cfg(feature = "server")]
+    pub fn reconfigure(&mut self) -> Result<(), Error> {
+        let forward = self.forward.clone();
+        let mut config = self.config.clone();
+        config.forward = &forward;
+        let routes = &*self.routes.clone().leak();
+        self.with(|node| {
+            node.reconfigure(&config)?;
+            node.retry(|node| node.set_routes(routes))
+        })
+    }
+
     /// Ends the process. The page cache lives on.
     pub fn kill(&mut self) {
         self.running = None;

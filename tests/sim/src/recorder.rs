@@ -1,5 +1,7 @@
 //! What a host does with history, on a simulated machine.
 
+use std::collections::BTreeSet;
+
 use postroad_core::history::{ForwardStatus, RecordOptions};
 use postroad_core::{Error, NodeName};
 
@@ -44,7 +46,11 @@ impl Machine {
     }
 
     fn destinations(&mut self) -> Vec<NodeName> {
-        self.with(|node| node.history_destinations().cloned().collect())
+        self.with(|node| {
+            let stopped = node.stopped_history_destinations().map(|stopped| stopped.to);
+            let all: BTreeSet<_> = node.history_destinations().cloned().chain(stopped).collect();
+            all.into_iter().collect()
+        })
     }
 
     /// Stops in good order, with a file in [`saved`](Self::saved) for each queue in memory.

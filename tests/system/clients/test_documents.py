@@ -12,8 +12,8 @@ from openapi_spec_validator import validate
 DOCS = Path(__file__).parents[3] / "docs"
 
 
-def call(node, method, path, body=None):
-    request = urllib.request.Request(f"http://{node.http}{path}", body, method=method)
+def call(node, method, path, body=None, headers=None):
+    request = urllib.request.Request(f"http://{node.http}{path}", body, headers or {}, method=method)
     with urllib.request.urlopen(request) as answer:
         return answer.status, answer.read()
 
@@ -31,6 +31,9 @@ def test_every_operation_answers_as_the_openapi_document_says(node):
     bodies = dict.fromkeys(["acknowledge", "release", "reject", "extend"], b'{"receipts": []}')
     bodies |= dict.fromkeys(["write", "writeV2"], b"m v=2")
     tracked = node.run("send", "q", "hello", "--track").strip()
+    bodies["setConfig"] = b'{"KEEP_ALIVE": "1m", "STORE_SIZE": "1GiB"}'
+    owner = {"Authorization": "Bearer " + (node.folder / "owner.token").read_text().strip()}
+    headers = dict.fromkeys(["setConfig", "reloadConfig"], owner)
     operations = [
         (path, method.upper(), operation)
         for path, item in document["paths"].items()
@@ -43,7 +46,7 @@ def test_every_operation_answers_as_the_openapi_document_says(node):
             node.run("send", address, "hello")
         queue = "new" if name in ("createQueue", "deleteQueue") else "q"
         path = path.format(node="A.B", queue=queue, id=tracked)
-        status, body = call(node, method, f"{path}?{queries.get(name, '')}", bodies.get(name))
+        status, body = call(node, method, f"{path}?{queries.get(name, '')}", bodies.get(name), headers.get(name))
         content = operation["responses"][str(status)].get("content", {})
         assert bool(body) == bool(content), name
         if "application/json" in content:

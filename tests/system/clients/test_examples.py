@@ -296,6 +296,19 @@ def test_a_device_a_gateway_and_a_hub_form_a_chain_in_both_directions(shell):
     assert shell.run("postroad receive commands", 7821) == "down\n"
 
 
+CHANGING = example("using.md", "postroad config set FORWARDING_INTERVAL")
+
+
+def test_settings_change_while_a_node_runs(shell):
+    shell.serve("--name HQ.HUB", 7811, "hub")
+    shell.serve("--name FIELD.WELL7", folder="well")
+    printed = shell.run(CHANGING)
+    assert re.search(r"^FORWARDING_INTERVAL +1m +config set$", printed, re.MULTILINE), printed
+    assert "Waiting for a restart: STORE_SIZE" in printed
+    assert shell.json("config show")["needs_restart"] == []
+    eventually(lambda: shell.json("status")["peers"][0]["connected"])
+
+
 INBOX = example("migrating.md", "INSERT INTO inbox")
 
 

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use postroad_desktop::backup_folder::{BackupError, BackupFolder, BackupLock, Manifest};
 use postroad_desktop::mark_restored;
+use postroad_protocol::OVERRIDES_FILE;
 use postroad_std::{segment_named, sync_folder};
 use serde_json::json;
 
@@ -47,8 +48,16 @@ pub fn run(Arguments { backup, dir, json }: &Arguments) -> Result<()> {
     let bytes = make_folder(backup, &manifest, dir)?;
 
     let (mut value, text) = summary("restored", &manifest, bytes, dir);
-    value["next"] = json!(NEXT);
-    show::report(*json, &value, &format!("{text}\n\nWhat happens next:\n- {}", NEXT.join("\n- ")))
+    let mut next = Vec::from(NEXT.map(str::to_owned));
+    if manifest.checksum_of(OVERRIDES_FILE).is_some() {
+        next.push(format!(
+            "The settings that `postroad config set` had stored win over the file and the flags here \
+             too. `postroad config show --dir {}` lists them.",
+            dir.display()
+        ));
+    }
+    value["next"] = json!(next);
+    show::report(*json, &value, &format!("{text}\n\nWhat happens next:\n- {}", next.join("\n- ")))
 }
 
 /// Makes a node's folder at `dir`, and returns the size of its files.

@@ -61,9 +61,8 @@ impl<'p> Transfer<'p> {
     }
 
     async fn copy(&mut self, client: &mut Client) -> Result<()> {
-        if self.folder.has_manifest()
-            && let Some(names) = client.begin_backup_changes().await?
-        {
+        // A first backup is an update of nothing. Only an update has the node's stored settings.
+        if let Some(names) = client.begin_backup_changes().await? {
             for name in &names {
                 self.copy_changes(client, name).await?;
             }

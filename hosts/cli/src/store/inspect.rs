@@ -208,6 +208,9 @@ fn explain_other(name: &str) -> (&'static str, String) {
         postroad_protocol::SITES_FILE => {
             ("other", "the last report of each site; you may delete it")
         }
+        postroad_protocol::OVERRIDES_FILE => {
+            ("other", "the settings that `postroad config set` has stored")
+        }
         "node.key.damaged" | "tls.crt.damaged" | "tls.key.damaged" => {
             ("damaged copy", "a key that was replaced; you may delete it")
         }

@@ -16,7 +16,7 @@ pub(super) fn run(
     command: Command,
 ) -> Reply {
     let node = stage.node();
-    let config = &admin.host.config;
+    let config = &admin.host.config();
     let pairing = &mut admin.pairing;
     match command {
         Command::Create { queue, settings } => queues::create(node, &queue, &settings).map(done),
@@ -70,6 +70,12 @@ pub(super) fn run(
         Command::ClearPeer { peer } => restores::clear_losses(node, &peer).map(done),
         Command::AcceptPeer { peer } => restores::accept(node, &peer).map(done),
         Command::Reinstate => restores::reinstate(node).map(done),
+
+        Command::ShowConfig => Ok(AdminReply::Config(admin.host.settings.describe())),
+        Command::SetConfig { changes } => {
+            admin.host.settings.set(node, &changes).map(AdminReply::ConfigChanges)
+        }
+        Command::ReloadConfig => admin.host.settings.reload(node).map(AdminReply::ConfigChanges),
 
         Command::Keys => Ok(AdminReply::Keys(pairing.keys(node).into())),
         Command::ReplaceKey => pairing.replace_key(node).map(AdminReply::Text),

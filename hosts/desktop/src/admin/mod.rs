@@ -32,6 +32,7 @@ use postroad_protocol::fleet::{Service, SiteReport};
 use postroad_protocol::{Command, DirectoryRequest, HistoryRequest, ObjectKind};
 use postroad_std::disk_space;
 
+use crate::Config;
 use crate::bridge::LdapBridge;
 use crate::fleet::Calls;
 use crate::historian::Historian;
@@ -112,9 +113,9 @@ impl Admin {
     pub fn new(node: &mut Node, host: &Rc<Host>, wakeups: &Arc<Wakeups>) -> Result<Self, Error> {
         Ok(Self {
             host: host.clone(),
-            historian: Historian::new(node, &host.config, wakeups.clone())?,
+            historian: Historian::new(node, &host.config(), wakeups.clone())?,
             directory: DirectoryRequests::new(node),
-            ldap: LdapBridge::new(&host.config, wakeups.clone()),
+            ldap: LdapBridge::new(&host.config(), wakeups.clone()),
             pairing: Pairing::new(host),
             peer_removals: PeerRemovals::default(),
             backups: Backups::new(wakeups.clone()),
@@ -163,6 +164,12 @@ impl Admin {
                 self.backups.changes(stage.node(), &self.host, session, request)
             }
         }
+    }
+
+    /// Takes new settings, which the node has been given.
+    pub fn configure(&mut self, node: &Node, config: &Config) {
+        self.historian.configure(node, config);
+        self.ldap.configure(config);
     }
 
     /// Drops all that is kept for a client that has gone.

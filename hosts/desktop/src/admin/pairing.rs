@@ -148,7 +148,7 @@ impl Pairing {
 
     /// Makes a new key, and returns its public half.
     pub(super) fn replace_key(&self, node: &mut Node) -> Result<String, RequestError> {
-        let key = self.host.config.replace_private_key();
+        let key = self.host.config().replace_private_key();
         let key = key.map_err(|cause| RequestError::refused(ErrorKind::Other, cause))?;
         node.replace_key(&key)?;
         tracing::warn!("this node's key is now {}", key.public());
@@ -223,7 +223,8 @@ impl Pairing {
         name: &NodeName,
         invited: Option<Endpoints>,
     ) {
-        let configured = self.host.config.peers.iter().find(|(configured, _)| configured == name);
+        let config = self.host.config();
+        let configured = config.peers.iter().find(|(configured, _)| configured == name);
         dialler.remove(peer);
         if let Some(endpoints) = configured.map(|(_, endpoints)| endpoints).or(invited.as_ref()) {
             dialler.add(peer, endpoints);

@@ -2,8 +2,8 @@
 
 use postroad_protocol::backup::Difference;
 use postroad_protocol::{
-    DirectoryInfo, FoundPoints, Gap, Keys, MoveProgress, NodeStatus, ObjectPage, PageHead,
-    PointInfo, QueueInfo, Replayed, TrackingInfo,
+    ConfigChanges, ConfigInfo, DirectoryInfo, FoundPoints, Gap, Keys, MoveProgress, NodeStatus,
+    ObjectPage, PageHead, PointInfo, QueueInfo, Replayed, TrackingInfo,
 };
 use postroad_sql::Chart;
 
@@ -22,6 +22,8 @@ pub(crate) enum AdminReply {
     Replayed(Replayed),
     Status(Box<NodeStatus>),
     LastSent(Option<u64>),
+    Config(ConfigInfo),
+    ConfigChanges(ConfigChanges),
     Keys(Box<Keys>),
     Joined {
         peer: String,

@@ -21,7 +21,7 @@ pub(super) fn describe(
 ) -> Result<NodeStatus, Error> {
     let host = &admin.host;
     let mut status = NodeStatus::default();
-    let late_queues = describe_queues(node, host.config.health.queue_age_ms, &mut status)?;
+    let late_queues = describe_queues(node, host.config().health.queue_age_ms, &mut status)?;
     status.peers = describe_peers(node, dialler)?;
     status.forwarding = forwarding::describe(node)?;
     status.bridges = host.bridges.describe();
@@ -55,7 +55,7 @@ pub(super) fn describe(
     status.key_reach_ms = node.unique_reach_ms(None);
     status.main_bucket = node.main_bucket().map(str::to_owned);
     status.notices_dropped = node.notices_dropped();
-    if let Some((free_bytes, disk_bytes)) = disk_space(&host.config.dir) {
+    if let Some((free_bytes, disk_bytes)) = disk_space(&host.config().dir) {
         status.disk_bytes_free = Some(free_bytes);
         status.disk_bytes = Some(disk_bytes);
     }

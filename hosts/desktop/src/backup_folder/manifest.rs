@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use postroad_protocol::{DATABASE_FILE, KEY_FILES};
+use postroad_protocol::{DATABASE_FILE, KEY_FILES, OVERRIDES_FILE};
 use postroad_std::{FolderError, segment_named, write_private};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -26,7 +26,7 @@ pub struct Manifest {
     pub incarnation: u64,
     /// When the backup began.
     pub taken: Option<String>,
-    /// The CRC-32C of each file in `Storage`, and of the node's keys.
+    /// The CRC-32C of each file in `Storage`, and of the node's keys and stored settings.
     files: BTreeMap<String, u32>,
     /// The checksum of the history database, if there is one.
     #[serde(default)]
@@ -53,7 +53,9 @@ impl Manifest {
 
     /// Whether a backup can have a file of this name.
     pub fn may_list(name: &str) -> bool {
-        segment_named(name).is_some() || KEY_FILES.contains(&name) || name == DATABASE_FILE
+        segment_named(name).is_some()
+            || KEY_FILES.contains(&name)
+            || [OVERRIDES_FILE, DATABASE_FILE].contains(&name)
     }
 
     /// Lists a file.

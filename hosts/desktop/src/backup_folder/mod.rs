@@ -1,7 +1,7 @@
 //! A backup on disk, which `postroad backup` writes, and `postroad restore` and `serve` read.
 //!
-//! A backup is laid out like a node's folder: `Storage`, the node's keys and the database of
-//! history. Its [`Manifest`] lists those files with their checksums.
+//! A backup is laid out like a node's folder: `Storage`, the node's keys, its stored settings and
+//! the database of history. Its [`Manifest`] lists those files with their checksums.
 //!
 //! No file of a backup is changed in place. An update goes in three steps:
 //!
@@ -22,7 +22,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
-use postroad_protocol::{DATABASE_FILE, KEY_FILES};
+use postroad_protocol::{DATABASE_FILE, KEY_FILES, OVERRIDES_FILE};
 use postroad_std::{FolderError, segment_named, sync_folder};
 
 /// The folder in a backup where an update is put together.
@@ -194,6 +194,7 @@ impl BackupFolder<'_> {
     /// folders.
     pub fn remove_unlisted(self, manifest: &Manifest) -> Result<(), BackupError> {
         let mut names: Vec<String> = KEY_FILES.map(String::from).into();
+        names.push(OVERRIDES_FILE.to_owned());
         // A program that has opened the database may have left a log, which fits no later copy.
         names.extend(["", "-wal", "-shm"].map(|ending| format!("{DATABASE_FILE}{ending}")));
         make_folders(self.0)?;

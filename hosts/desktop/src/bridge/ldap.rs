@@ -28,6 +28,8 @@ pub(crate) struct LdapBridge {
     interval: Duration,
     wakeups: Arc<Wakeups>,
     state: State,
+    /// The settings have changed since the round that is running began.
+    is_round_outdated: bool,
     /// What was wrong in the last round.
     problem: Option<String>,
     /// The objects whose removal the last whole round held back.
@@ -66,25 +68,47 @@ fn run_round(
 
 impl LdapBridge {
     pub fn new(config: &Config, wakeups: Arc<Wakeups>) -> Self {
-        let mut ldap = config.directory.ldap.clone();
-        ldap.password_file = ldap.password_file.map(|path| config.dir.join(path));
-        Self {
-            state: if ldap.url.is_empty() {
-                State::Unconfigured
-            } else {
-                State::Resting(Instant::now())
-            },
-            config: ldap,
-            interval: Duration::from_millis(config.directory.ldap_interval_ms()),
+        let mut bridge = Self {
+            config: LdapConfig::default(),
+            interval: Duration::ZERO,
             wakeups,
+            state: State::Unconfigured,
+            is_round_outdated: false,
             problem: None,
             held: BTreeSet::new(),
             accepted: BTreeSet::new(),
+        };
+        bridge.configure(config);
+        bridge
+    }
+
+    /// Takes settings. If they are new, a round with them begins as soon as none is running.
+    pub fn configure(&mut self, config: &Config) {
+        let mut ldap = config.directory.ldap.clone();
+        ldap.password_file = ldap.password_file.map(|path| config.dir.join(path));
+        self.interval = Duration::from_millis(config.directory.ldap_interval_ms());
+        if ldap == self.config {
+            return;
+        }
+        self.config = ldap;
+        match self.state {
+            State::Running(_) => self.is_round_outdated = true,
+            State::Unconfigured | State::Resting(_) => self.begin_afresh(),
         }
     }
 
+    /// Forgets what the rounds under earlier settings have found.
+    fn begin_afresh(&mut self) {
+        self.state =
+            if self.is_configured() { State::Resting(Instant::now()) } else { State::Unconfigured };
+        self.is_round_outdated = false;
+        self.problem = None;
+        self.held.clear();
+        self.accepted.clear();
+    }
+
     pub fn is_configured(&self) -> bool {
-        !matches!(self.state, State::Unconfigured)
+        !self.config.url.is_empty()
     }
 
     pub fn problem(&self) -> Option<&str> {
@@ -159,6 +183,9 @@ impl LdapBridge {
             problems.push(format!("and {more} more"));
         }
         self.rest(if problems.is_empty() { None } else { Some(problems.join("; ")) });
+        if self.is_round_outdated {
+            self.begin_afresh();
+        }
         Ok(())
     }
 

@@ -82,7 +82,7 @@ impl Gauge {
     }
 }
 
-/// Carries messages, `batch_max` at a time, until the node stops. While the sink has one batch, the
+/// Carries messages, `batch_max` at a time, until the bridge is stopped. While the sink has one batch, the
 /// source is told of the one before and gives the one after.
 pub(super) async fn pump<S: Source>(
     mut source: S,

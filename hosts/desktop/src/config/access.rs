@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use postroad_core::NodeName;
 use postroad_core::access::{Grants, PublicKey, Trusted};
 
+use super::key::Entry;
+use super::tables::{ALLOW, KEYS};
 use super::{Config, ConfigError, parse};
 
 #[derive(Clone, Debug, Default)]
@@ -43,6 +45,11 @@ impl AccessConfig {
         (is_local || self.is_insecure) && !self.requires_client_tokens
     }
 
+    /// Whether both list the same keys and permissions.
+    pub fn has_same_peers(&self, other: &Self) -> bool {
+        self.keys == other.keys && self.grants == other.grants
+    }
+
     pub fn trusted(&self) -> Vec<Trusted<'_>> {
         let mut all = Vec::new();
         for (name, key) in &self.keys {
@@ -59,9 +66,10 @@ impl Config {
     /// Lists a peer's public key.
     pub fn add_key(&mut self, name: &str, key: &str) -> Result<(), ConfigError> {
         let invalid = |cause| ConfigError(format!("key of '{name}': {cause}"));
-        let name = parse::from_str(name).map_err(invalid)?;
-        let key = parse::from_str(key.trim()).map_err(invalid)?;
-        self.access.keys.insert(name, key);
+        let peer: NodeName = parse::from_str(name).map_err(invalid)?;
+        let public_key = parse::from_str(key.trim()).map_err(invalid)?;
+        self.given.record(Entry::new(&KEYS, peer.as_str()).key(), key.trim());
+        self.access.keys.insert(peer, public_key);
         Ok(())
     }
 
@@ -69,7 +77,8 @@ impl Config {
     pub fn allow(&mut self, name: &str, grants: &str) -> Result<(), ConfigError> {
         let invalid = |cause| ConfigError(format!("permissions of '{name}': {cause}"));
         Grants::new(grants).map_err(|error| invalid(error.to_string()))?;
-        let peer = parse::from_str(name).map_err(invalid)?;
+        let peer: NodeName = parse::from_str(name).map_err(invalid)?;
+        self.given.record(Entry::new(&ALLOW, peer.as_str()).key(), grants);
         self.access.grants.insert(peer, grants.to_owned());
         Ok(())
     }

@@ -31,7 +31,7 @@ pub(super) fn parse_advertised(value: &str) -> Result<String, String> {
     Ok(parse::unless_off(value, parse::host_and_port)?.unwrap_or_default())
 }
 
-pub(super) fn parse_ldap_url(value: &str) -> Result<String, String> {
+fn parse_ldap_url(value: &str) -> Result<String, String> {
     match value.split_once("://") {
         Some(("ldap" | "ldaps", host)) if !host.is_empty() && !host.contains('@') => {
             Ok(value.to_owned())
@@ -40,14 +40,25 @@ pub(super) fn parse_ldap_url(value: &str) -> Result<String, String> {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct LdapConfig {
+    /// The URL is empty if there is no bridge.
     pub url: String,
+    /// The URL was given as `off`, so the other settings may stay without it.
+    is_turned_off: bool,
     pub start_tls: bool,
     pub base: String,
     pub bind_dn: String,
     pub password_file: Option<PathBuf>,
     pub(super) interval_ms: Option<u64>,
+}
+
+impl LdapConfig {
+    pub(super) fn set_url(&mut self, value: &str) -> Result<(), String> {
+        self.url = parse::unless_off(value, parse_ldap_url)?.unwrap_or_default();
+        self.is_turned_off = self.url.is_empty();
+        Ok(())
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -93,7 +104,7 @@ impl DirectoryConfig {
 
     pub fn check(&self) -> Result<(), &'static str> {
         let LdapConfig { url, base, bind_dn, password_file, .. } = &self.ldap;
-        if url.is_empty() != base.is_empty() {
+        if url.is_empty() != base.is_empty() && !self.ldap.is_turned_off {
             return Err("LDAP_URL and LDAP_BASE go together");
         }
         // With an empty password, a server may take the bind for an anonymous one.

@@ -2,14 +2,15 @@
 
 use std::path::Path;
 
+use postroad_protocol::SettingSource;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::history::DESTINATION;
-use super::{Config, ConfigError, FORWARD, QUEUES, TABLES, find_setting, lists, queues};
+use super::key::Key;
+use super::tables::{Contents, TABLES, Table};
+use super::{Config, ConfigError, find_setting, queues};
 use crate::bridge;
-
-const BRIDGES_MAX: usize = 64;
 
 /// What is wrong with a file, and where.
 struct FileError {
@@ -28,7 +29,7 @@ struct Entry<'t> {
 
 /// A table in a list, such as a `[[forward]]`.
 struct ListItem<'t> {
-    list: &'static str,
+    list: &'static Table,
     offset: usize,
     entries: Vec<Entry<'t>>,
 }
@@ -40,17 +41,23 @@ impl ListItem<'_> {
 }
 
 impl Config {
-    /// Applies a TOML file. A relative `dir` in it is relative to the file.
+    /// Applies a TOML file. A relative `dir` in it is relative to the file. A reload reads the file
+    /// again, and what is set after this call still wins over it.
     pub fn load(&mut self, path: &Path) -> Result<(), ConfigError> {
         let in_file = |cause: String| ConfigError(format!("{}: {cause}", path.display()));
         let text = postroad_text::read_file(path).map_err(|error| in_file(error.to_string()))?;
         let dir_before = std::mem::take(&mut self.dir);
+        let source_before = std::mem::replace(&mut self.given.source, SettingSource::File);
+        let first = self.given.assignments().len();
         let applied = self.apply(&text);
         if self.dir.as_os_str().is_empty() {
             self.dir = dir_before;
         } else if let Some(folder) = path.parent() {
             self.dir = folder.join(&self.dir);
+            self.given.record(Key::parse("dir")?, &self.dir.to_string_lossy());
         }
+        self.given.record_file(path, first);
+        self.given.source = source_before;
         applied.map_err(|FileError { offset, cause }| {
             let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
             in_file(format!("line {line}: {cause}"))
@@ -65,12 +72,12 @@ impl Config {
         let mut entries = Vec::new();
         let mut items = Vec::new();
         for (key, value) in document.get_ref() {
-            let is_key = |name: &&str| name.eq_ignore_ascii_case(key.get_ref());
-            if let Some(table) = TABLES.into_iter().find(is_key)
+            let known = find_table(key.get_ref());
+            if let Some(table) = known.filter(|table| !table.is_list())
                 && let DeValue::Table(inner) = value.get_ref()
             {
-                flatten(table, "", inner, &mut entries);
-            } else if let Some(list) = lists().find(is_key)
+                flatten(table.key, "", inner, &mut entries);
+            } else if let Some(list) = known.filter(|table| table.is_list())
                 && let DeValue::Array(tables) = value.get_ref()
             {
                 for table in tables.iter() {
@@ -80,7 +87,7 @@ impl Config {
                         entries: Vec::new(),
                     });
                     if let DeValue::Table(inner) = table.get_ref() {
-                        flatten(list, "", inner, &mut item.entries);
+                        flatten(list.key, "", inner, &mut item.entries);
                     }
                 }
             } else {
@@ -88,21 +95,18 @@ impl Config {
                 entries.push(Entry { table: "", key: key.get_ref().to_string(), offset, value });
             }
         }
-        for_each(&entries, text, |entry, value| match entry.table {
-            "peers" => self.add_peer(&entry.key, value),
-            "routes" => self.add_route(&entry.key, value),
-            "keys" => self.add_key(&entry.key, value),
-            "allow" => self.allow(&entry.key, value),
-            _ => self.set(&entry.key, value),
+        for_each(&entries, text, |entry, value| match find_table(entry.table) {
+            Some(table) => self.add_entry(table, &entry.key, value, &[]),
+            None => self.set(&entry.key, value),
         })?;
 
         items.sort_by_key(|item| item.offset);
         let mut destinations = Vec::new();
         for item in &items {
-            match bridge::KINDS.iter().find(|kind| kind.table == item.list) {
-                Some(kind) => self.apply_bridge(kind, item, text)?,
-                None if item.list == QUEUES => self.apply_queue(item, text)?,
-                None => self.apply_forward(item, text, &mut destinations)?,
+            match item.list.contents {
+                Contents::Bridges(kind) => self.apply_bridge(kind, item, text)?,
+                Contents::Queues => self.apply_queue(item, text)?,
+                _ => self.apply_forward(item, text, &mut destinations)?,
             }
         }
         Ok(())
@@ -115,12 +119,13 @@ impl Config {
         text: &str,
     ) -> Result<(), FileError> {
         let mut bridge = (kind.new)().map_err(|cause| item.error(cause))?;
-        for_each(&item.entries, text, |entry, value| bridge.set(&entry.key, value))?;
-        bridge.check(&self.bridges).map_err(|cause| item.error(cause))?;
-        if self.bridges.len() == BRIDGES_MAX {
-            return Err(item.error(format!("at most {BRIDGES_MAX} bridges")));
-        }
-        self.bridges.push(bridge.into());
+        let mut fields = Vec::new();
+        for_each(&item.entries, text, |entry, value| {
+            fields.push((entry.key.clone(), value.to_owned()));
+            bridge.set(&entry.key, value)
+        })?;
+        self.add_bridge(bridge).map_err(|error| item.error(error.0))?;
+        self.record_bridge(item.list, &fields);
         Ok(())
     }
 
@@ -130,7 +135,7 @@ impl Config {
         let mut name = None;
         for_each(names, text, |_, value| self.add_queue(name.insert(value.to_owned()), &[]))?;
         let Some(name) = name else {
-            return Err(item.error(format!("[[{QUEUES}]] needs {} = \"NAME\"", queues::NAME)));
+            return Err(item.error(format!("[[queues]] needs {} = \"NAME\"", queues::NAME)));
         };
         let set =
             for_each(settings, text, |entry, value| self.set_in_last_queue(&entry.key, value));
@@ -155,13 +160,17 @@ impl Config {
             self.add_forward(name.insert(value.to_ascii_uppercase()), &[])
         })?;
         let name =
-            name.ok_or_else(|| item.error(format!("[[{FORWARD}]] needs {DESTINATION} = NAME")))?;
+            name.ok_or_else(|| item.error(format!("[[forward]] needs {DESTINATION} = NAME")))?;
         if earlier.contains(&name) {
-            return Err(item.error(format!("{name} has a [[{FORWARD}]] already")));
+            return Err(item.error(format!("{name} has a [[forward]] already")));
         }
         let name = earlier.push_mut(name);
         for_each(overrides, text, |entry, value| self.add_forward(name, &[(&entry.key, value)]))
     }
+}
+
+fn find_table(key: &str) -> Option<&'static Table> {
+    TABLES.iter().find(|table| table.key.eq_ignore_ascii_case(key))
 }
 
 /// Gives `set` each entry and its value as text, in the order of the file.
@@ -191,7 +200,7 @@ fn for_each<'e, 't: 'e>(
                 joined = texts.ok_or_else(cause)?.join(",");
                 &joined
             }
-            _ if lists().any(|list| list == *table) || find_setting(key).is_some() => {
+            _ if find_table(table).is_some_and(Table::is_list) || find_setting(key).is_some() => {
                 return Err(error(format!("{key} takes text in quotes")));
             }
             // The key is unknown or in the wrong form, and `set` says which.

@@ -6,7 +6,9 @@ use postroad_core::NodeName;
 use postroad_core::history::Forward;
 use postroad_protocol::DATABASE_FILE;
 
+use super::key::{Entry, ON};
 use super::settings::FORWARDING;
+use super::tables::FORWARD;
 use super::{Config, ConfigError, Location, unknown_key};
 
 pub(super) const DESTINATION: &str = "DESTINATION_SERVICE";
@@ -75,6 +77,7 @@ impl Config {
             }
             Self::default().set(key, value)?;
         }
+        let entry = Entry::new(&FORWARD, name.as_str());
         let destinations = &mut self.history.destinations;
         let destination = match destinations.iter().position(|old| old.name == name) {
             Some(index) => &mut destinations[index],
@@ -86,6 +89,10 @@ impl Config {
         destination
             .overrides
             .extend(settings.iter().map(|&(key, value)| (key.into(), value.into())));
+        self.given.record(entry.key(), ON);
+        for (key, value) in settings {
+            self.given.record(entry.field(key), value);
+        }
         Ok(())
     }
 }

@@ -1,37 +1,45 @@
 //! A node's settings, from code, from `KEY=VALUE`, or from a TOML file.
+//!
+//! [`settings`] and `tables` declare them. A [`Config`] records each value that it is `given`, under
+//! its `key`. A node adds the `overrides` in its folder, and runs on the values that win once all
+//! are `resolved`. That is a `revision`, and `live` replaces it while the node runs.
 
 mod access;
+mod bridges;
 mod database;
 mod directory;
 mod file;
+mod given;
 mod history;
+mod key;
+mod live;
+mod overrides;
 pub(crate) mod parse;
 mod queues;
+mod resolved;
+mod revision;
 pub mod settings;
+mod tables;
 
 pub(crate) use database::Location;
 pub(crate) use directory::LdapConfig;
+pub(crate) use live::LiveConfig;
+pub use overrides::Overrides;
+pub(crate) use revision::Revision;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use postroad_core::history::Forward;
 use postroad_core::{NodeName, PeerHealth, Quota, ReplayLimits, Route};
+use postroad_protocol::SettingSource;
 use postroad_std::Endpoints;
 
-use crate::bridge::{self, Bridge};
-
-/// The keys whose values are tables of names.
-const TABLES: [&str; 4] = ["peers", "routes", "keys", "allow"];
-/// The key of the list of destinations for history.
-const FORWARD: &str = "forward";
-/// The key of the list of queues.
-const QUEUES: &str = "queues";
-
-/// The keys whose values are lists of tables.
-fn lists() -> impl Iterator<Item = &'static str> {
-    [FORWARD, QUEUES].into_iter().chain(bridge::KINDS.map(|kind| kind.table))
-}
+use crate::bridge::Bridge;
+use crate::historian::room_to_leave;
+use key::{Entry, Key, ON};
+use tables::{PEERS, ROUTES, TABLES};
 
 fn find_setting(key: &str) -> Option<&'static settings::Setting> {
     settings::all().find(|setting| setting.key.eq_ignore_ascii_case(key))
@@ -47,13 +55,19 @@ pub(crate) fn unknown_key<'k>(key: &str, known: impl IntoIterator<Item = &'k str
     let nearest = nearest.unwrap_or_default();
     ConfigError(if !nearest.eq_ignore_ascii_case(key) {
         format!("unknown key '{key}'; the nearest known key is {nearest}")
-    } else if lists().any(|list| list == nearest) {
+    } else if TABLES.iter().any(|table| table.is_list() && table.key == nearest) {
         format!(
             "{nearest} must be a list of tables: [[{nearest}]], then one KEY = VALUE on each line"
         )
     } else {
         format!("{nearest} must be a table: [{nearest}], then one NAME = VALUE on each line")
     })
+}
+
+fn unknown_top_level_key(key: &str) -> ConfigError {
+    let settings = settings::all().map(|setting| setting.key);
+    let tables = TABLES.iter().map(|table| table.key);
+    unknown_key(key, settings.chain(tables).chain([history::DESTINATION]))
 }
 
 /// What is wrong with a setting, and where it is.
@@ -112,6 +126,7 @@ pub struct Config {
     pub(crate) access: access::AccessConfig,
     pub(crate) directory: directory::DirectoryConfig,
     pub(crate) bridges: Vec<Arc<dyn Bridge>>,
+    given: given::Given,
 }
 
 impl Default for Config {
@@ -145,6 +160,7 @@ impl Default for Config {
             access: access::AccessConfig::default(),
             directory: directory::DirectoryConfig::default(),
             bridges: Vec::new(),
+            given: given::Given::default(),
         }
     }
 }
@@ -156,6 +172,27 @@ impl Config {
         limits
     }
 
+    /// The core's settings, but for those that only a mount can give. `forward` is the destinations
+    /// of this configuration's history.
+    pub(crate) fn for_core<'c>(&'c self, forward: &'c [Forward]) -> postroad_core::Config<'c> {
+        let mut settings = postroad_core::Config::default();
+        settings.name = self.name.clone();
+        settings.routes = &self.routes;
+        settings.relay = self.relay;
+        settings.retry_ms_max = self.reconnect_ms_max;
+        settings.body_bytes_max = self.message_bytes_max;
+        settings.quota = self.quota;
+        settings.peer_quota = self.peer_quota;
+        settings.forward = forward;
+        settings.peer_bandwidth = self.peer_bandwidth;
+        settings.health = self.health.peers;
+        settings.replay = self.replay;
+        settings.replay.disk_bytes_free = room_to_leave(&self.dir);
+        settings.has_database = self.database().is_some();
+        settings.directory = self.directory.settings("");
+        settings
+    }
+
     /// Gives the gateway of this setting an address, or with `None` turns it off.
     fn listen_on(&mut self, setting: &'static str, address: Option<String>, is_optional: bool) {
         match address {
@@ -164,17 +201,42 @@ impl Config {
         };
     }
 
-    /// Sets a top-level key of the configuration file, in any letter case.
+    /// Says what `postroad config show` is to give as the source of the values that follow.
+    #[doc(hidden)]
+    pub fn attribute_to(&mut self, source: SettingSource) {
+        self.given.source = source;
+    }
+
+    /// Sets a top-level key of the configuration file, or an entry of one of its tables by a key such
+    /// as `peers.HQ.HUB`, in any letter case.
     pub fn set(&mut self, key: &str, value: &str) -> Result<(), ConfigError> {
         if let Some(setting) = find_setting(key) {
-            return (setting.set)(self, value)
-                .map_err(|cause| ConfigError::for_key(setting.key, &cause));
+            (setting.set)(self, value)
+                .map_err(|cause| ConfigError::for_key(setting.key, &cause))?;
+            let recorded = match value.split_once('=') {
+                // A controller's address has been recorded as a peer's.
+                Some((name, _)) if setting.key == "controller" => name,
+                _ => value,
+            };
+            self.given.record(Key::Setting(setting), recorded);
+            return Ok(());
         }
         if key.eq_ignore_ascii_case(history::DESTINATION) {
             return self.add_forward(value, &[]);
         }
-        let keys = settings::all().map(|setting| setting.key);
-        Err(unknown_key(key, keys.chain(TABLES).chain(lists()).chain([history::DESTINATION])))
+        if !key.contains('.') {
+            return Err(unknown_top_level_key(key));
+        }
+        // An entry may take several keys, so it is put together when the node starts.
+        let key = Key::parse(key)?;
+        key.check(value)?;
+        if let Key::Field(entry, _) = &key
+            && self.given.last(&entry.key()).is_none()
+        {
+            self.given.record(entry.key(), ON);
+        }
+        self.given.record(key, value);
+        Ok(())
     }
 
     /// Says where to dial a node: `HOST:PORT`, `serial:PORT[@BAUD]` or `serial-tcp:HOST:PORT`.
@@ -183,6 +245,7 @@ impl Config {
         let invalid = |cause| ConfigError(format!("peer '{name}': {cause}"));
         let peer: NodeName = parse::from_str(name).map_err(invalid)?;
         let endpoints = parse::from_str(addresses).map_err(invalid)?;
+        self.given.record(Entry::new(&PEERS, peer.as_str()).key(), addresses);
         self.peers.retain(|(other, _)| *other != peer);
         self.peers.push((peer, endpoints));
         Ok(())
@@ -196,6 +259,8 @@ impl Config {
         };
         let destination = if to == "*" { None } else { Some(name(to)?) };
         let route = Route::new(destination, name(via)?);
+        let entry = Entry::new(&ROUTES, route.to.as_ref().map_or("*", NodeName::as_str));
+        self.given.record(entry.key(), route.via.as_str());
         self.routes.retain(|old| old.to != route.to);
         self.routes.push(route);
         Ok(())

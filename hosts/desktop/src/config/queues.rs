@@ -3,12 +3,14 @@
 use postroad_core::{Error, Node, QueueName};
 use postroad_protocol::{QueueInfo, QueueSetting, QueueSettings, Syntax};
 
+use super::key::{Entry, ON};
+use super::tables::QUEUES;
 use super::{Config, ConfigError, parse, unknown_key};
 
 /// The key of a declared queue's name.
 pub(super) const NAME: &str = "name";
 
-/// A queue that is made at start-up if it is missing.
+/// A queue that is made if it is missing, at start-up and when it is first declared.
 #[derive(Clone, Debug)]
 pub(crate) struct DeclaredQueue {
     pub name: QueueName,
@@ -16,7 +18,7 @@ pub(crate) struct DeclaredQueue {
 }
 
 /// Each setting of a queue, with its key in the file.
-fn known_settings() -> Vec<(String, &'static QueueSetting)> {
+pub(super) fn known_settings() -> Vec<(String, &'static QueueSetting)> {
     let plain = QueueSetting::ALL.iter().map(|setting| (setting.key.to_owned(), setting));
     let quota = QueueSetting::QUOTA.iter().map(|part| (format!("quota.{}", part.key), part));
     plain.chain(quota).collect()
@@ -56,14 +58,21 @@ impl DeclaredQueue {
         queue
     }
 
-    /// Stages the queue unless the node has it, and says whether it was missing.
-    pub fn create_if_missing(&self, node: &mut Node) -> Result<bool, Error> {
+    pub fn exists(&self, node: &mut Node) -> bool {
+        self.name.as_str().parse().is_ok_and(|address| node.queue_number(&address).is_ok())
+    }
+
+    /// Stages the queue unless the node has it.
+    pub fn create_if_missing(&self, node: &mut Node) -> Result<(), Error> {
         let queue = self.described();
         match node.retry(|node| node.create_queue(&self.name, queue.options())) {
-            Ok(()) => Ok(true),
-            Err(Error::QueueExists) => Ok(false),
-            Err(error) => Err(error),
+            Ok(()) => {
+                tracing::info!("created queue {}, which the configuration declares", self.name)
+            }
+            Err(Error::QueueExists) => {}
+            Err(error) => return Err(error),
         }
+        Ok(())
     }
 }
 
@@ -76,19 +85,30 @@ impl Config {
     /// `settings` are keys and values as a `[[queues]]` of the configuration file has them.
     pub fn add_queue(&mut self, name: &str, settings: &[(&str, &str)]) -> Result<(), ConfigError> {
         let mut queue = DeclaredQueue::new(name).map_err(|cause| for_queue(name, &cause))?;
-        if self.queues.iter().any(|earlier| earlier.name == queue.name) {
+        if self.declares(&queue.name) {
             return Err(for_queue(name, "it is declared twice"));
         }
         for (key, value) in settings {
             queue.set(key, value).map_err(|cause| for_queue(name, &cause))?;
         }
+        let entry = Entry::new(&QUEUES, name);
+        self.given.record(entry.key(), ON);
+        for (key, value) in settings {
+            self.given.record(entry.field(key), value);
+        }
         self.queues.push(queue);
         Ok(())
+    }
+
+    pub(crate) fn declares(&self, name: &QueueName) -> bool {
+        self.queues.iter().any(|queue| queue.name == *name)
     }
 
     /// Sets a key of the queue that was declared last.
     pub(super) fn set_in_last_queue(&mut self, key: &str, value: &str) -> Result<(), ConfigError> {
         let queue = self.queues.last_mut().expect("a queue's name is read before its settings");
-        queue.set(key, value).map_err(ConfigError)
+        queue.set(key, value).map_err(ConfigError)?;
+        self.given.record(Entry::new(&QUEUES, queue.name.as_str()).field(key), value);
+        Ok(())
     }
 }

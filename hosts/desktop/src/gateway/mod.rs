@@ -27,7 +27,7 @@ use postroad_core::{Cursor, Error, Limit, MessageId};
 use postroad_protocol::{NodeStatus, Refusal};
 use postroad_std::{Limits, SystemClock, system_random};
 use tokio::net::TcpListener;
-use tokio_rustls::TlsAcceptor;
+use tokio::sync::watch;
 
 use crate::Config;
 use crate::admin::{Admin, AdminReply, AdminRequest, LookUp, Reply};
@@ -35,6 +35,7 @@ use crate::host::Host;
 use crate::in_process::Connector;
 use crate::reactor::{Connection, Dialler, Origin};
 use crate::refusal_log::RefusalLogs;
+use crate::tls::Certificate;
 
 /// Every gateway. The native one is first, since its address is the node's own.
 pub(crate) const KINDS: [Kind; 3] = [native::KIND, stomp::KIND, http::KIND];
@@ -51,7 +52,8 @@ pub(crate) struct Kind {
 /// What a gateway is started with.
 pub(crate) struct Services<'s> {
     pub config: &'s Config,
-    pub tls: &'s TlsAcceptor,
+    /// The certificate for each new connection, which may be renewed.
+    pub certificate: watch::Receiver<Certificate>,
     pub connector: &'s Connector,
     /// Where the native gateway listens.
     pub node_address: SocketAddr,
@@ -239,8 +241,8 @@ pub(crate) fn explain(error: RequestError) -> Refusal {
 pub(crate) fn broker_settings(host: &Host) -> postroad_broker::Settings {
     let access = AccessPolicy {
         owner_token: host.owner_token.digest,
-        requires_tokens: host.config.access.requires_client_tokens,
-        is_insecure: host.config.access.is_insecure,
+        requires_tokens: host.config().access.requires_client_tokens,
+        is_insecure: host.config().access.is_insecure,
     };
     let call_timeout = Duration::from_millis(u64::from(host.config.link_timeout_ms) / 2);
     postroad_broker::Settings { access, in_transit_bytes_max: in_transit_bytes_max(), call_timeout }

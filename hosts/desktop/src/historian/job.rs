@@ -9,6 +9,7 @@ use super::open_gaps::GapCount;
 use super::queries::Query;
 use super::refill::RefillPage;
 use super::rejected::RejectedSamples;
+use super::worker::Settings;
 use crate::admin::Reply;
 
 /// A message of history from the store.
@@ -34,6 +35,8 @@ pub(super) enum Job {
     Refill,
     /// The refill cannot be sent, so its gap stays open.
     AbandonRefill,
+    /// The retention or the destinations may have changed.
+    Configure(Box<Settings>),
 }
 
 /// The database as of a commit.

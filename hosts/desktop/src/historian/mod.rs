@@ -38,7 +38,6 @@ use crate::Config;
 use crate::admin::{AdminReply, Reply};
 use crate::reactor::Wakeups;
 use follower::Follower;
-#[cfg(doc)]
 use job::Job;
 use room::Room;
 use worker::{Settings, Worker};
@@ -93,6 +92,16 @@ impl Historian {
         let opens_at = if opens_at_once { Some(Instant::now()) } else { None };
         let follower = Follower::new(node, reserve_bytes, opens_at);
         Ok(Self { settings, follower, worker: None, dir: config.dir.clone() })
+    }
+
+    /// Takes a new retention, and the destinations that the node has now.
+    pub fn configure(&mut self, node: &Node, config: &Config) {
+        let Some(settings) = &mut self.settings else { return };
+        settings.destinations = node.history_destinations().map(NodeName::to_string).collect();
+        settings.retention = config.history.retention;
+        if let Some(worker) = &mut self.worker {
+            worker.give(Job::Configure(Box::new(settings.clone())));
+        }
     }
 
     pub fn deadline(&self) -> Option<Instant> {

@@ -3,6 +3,7 @@
 //! A file that cannot be written or read costs a gap, and never stops the node. One from a newer
 //! version does, before the store is mounted.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
@@ -11,8 +12,10 @@ use postroad_core::history::Loaded;
 use postroad_core::{Error, Node, NodeName};
 use postroad_std::saved_queue_name;
 
-fn destinations(node: &Node) -> Vec<NodeName> {
-    node.history_destinations().cloned().collect()
+/// A destination that was stopped while the node ran may still have a queue in memory.
+fn destinations(node: &Node) -> BTreeSet<NodeName> {
+    let stopped = node.stopped_history_destinations().map(|stopped| stopped.to);
+    node.history_destinations().cloned().chain(stopped).collect()
 }
 
 /// The file is private even in a program that lets others read its new files.

@@ -70,6 +70,14 @@ impl Upkeep {
         Ok(Room::for_file(file, database.usage()?))
     }
 
+    /// Takes a retention. If it is new, the next step comes at once.
+    pub fn set_retention(&mut self, retention: Option<Duration>) {
+        if retention != self.retention && self.due.is_some() {
+            self.due = Some(Instant::now());
+        }
+        self.retention = retention;
+    }
+
     /// Starts retention's clock at a database's first samples.
     pub fn note_samples(&mut self) {
         if std::mem::take(&mut self.awaits_samples) {

@@ -19,8 +19,8 @@ pub(super) fn stopped(
 ) -> String {
     format!(
         "this node has stopped forwarding history to {to}, which is not in its settings; samples \
-         not sent: {}. Start it with --forward {to} to send them, or run `postroad history purge \
-         {to}` to forget that destination",
+         not sent: {}. Run `postroad config set forward.{to}=on` to send them, or `postroad \
+         history purge {to}` to forget that destination",
         unsent.samples + pending
     )
 }

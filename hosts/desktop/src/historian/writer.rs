@@ -52,7 +52,7 @@ impl Staged {
 pub(super) struct Writer<'w> {
     database: &'w mut dyn Database,
     batch: Batch<'w>,
-    settings: &'w Settings,
+    settings: Settings,
     reporter: &'w Reporter,
     intake: Intake,
     staged: Option<Staged>,
@@ -67,14 +67,14 @@ impl<'w> Writer<'w> {
     pub fn open(
         database: &'w mut dyn Database,
         batch: Batch<'w>,
-        settings: &'w Settings,
+        settings: &Settings,
         reporter: &'w Reporter,
     ) -> Result<Self, DatabaseError> {
         let mut writer = Self {
             upkeep: Upkeep::new(database, settings)?,
             database,
             batch,
-            settings,
+            settings: settings.clone(),
             reporter,
             intake: Intake::Closed,
             staged: None,
@@ -196,9 +196,13 @@ impl<'w> Writer<'w> {
             }
             Job::Refill => {
                 self.commit()?;
-                let page = self.refill.next_page(self.database, self.settings)?;
+                let page = self.refill.next_page(self.database, &self.settings)?;
                 self.reporter.report(Report::Refill(page));
                 self.open_gaps.note_change();
+            }
+            Job::Configure(settings) => {
+                self.upkeep.set_retention(settings.retention);
+                self.settings = *settings;
             }
             Job::AbandonRefill => {
                 self.refill = RefillReader::Idle;

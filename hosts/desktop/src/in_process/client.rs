@@ -6,8 +6,8 @@ use std::time::Duration;
 use postroad_broker::Settlement;
 use postroad_core::{MessageId, Receipt};
 use postroad_protocol::{
-    Command, ErrorKind, HistoryRequest, MoveRequest, Moved, NodeStatus, QueueInfo, QueueSettings,
-    Refusal, Sent, TrackingInfo,
+    Command, ConfigChanges, ConfigInfo, ErrorKind, HistoryRequest, MoveRequest, Moved, NodeStatus,
+    QueueInfo, QueueSettings, Refusal, Sent, SettingChange, TrackingInfo,
 };
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 
@@ -209,6 +209,31 @@ impl Client {
             unreachable!("the reply to `Status` is a status")
         };
         Ok(*status)
+    }
+
+    pub async fn config(&mut self) -> Result<ConfigInfo, Refusal> {
+        let AdminReply::Config(config) = self.command(Command::ShowConfig).await? else {
+            unreachable!("the reply to `ShowConfig` is the settings")
+        };
+        Ok(config)
+    }
+
+    pub async fn set_config(
+        &mut self,
+        changes: Vec<SettingChange>,
+    ) -> Result<ConfigChanges, Refusal> {
+        self.change_config(Command::SetConfig { changes }).await
+    }
+
+    pub async fn reload_config(&mut self) -> Result<ConfigChanges, Refusal> {
+        self.change_config(Command::ReloadConfig).await
+    }
+
+    async fn change_config(&mut self, command: Command) -> Result<ConfigChanges, Refusal> {
+        let AdminReply::ConfigChanges(changes) = self.command(command).await? else {
+            unreachable!("the reply to a change of settings says what has changed")
+        };
+        Ok(changes)
     }
 
     pub async fn queue(&mut self, queue: &str) -> Result<QueueInfo, Refusal> {

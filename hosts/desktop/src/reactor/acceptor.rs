@@ -63,7 +63,6 @@ fn closing(cause: &str) -> Refusal {
 pub(super) struct Acceptor {
     host: Rc<Host>,
     connections_max: usize,
-    admission_timeout: Duration,
     /// The oldest is first.
     newcomers: VecDeque<Newcomer>,
     paused_until: Option<Instant>,
@@ -75,11 +74,9 @@ impl Acceptor {
         let of_gateways: usize = host.gateways.iter().map(|gateway| gateway.descriptors()).sum();
         let free =
             claim_descriptors(DESCRIPTORS_WANTED).saturating_sub(DESCRIPTORS_KEPT + of_gateways);
-        let link_timeout = Duration::from_millis(host.config.link_timeout_ms.into());
         Self {
             host: host.clone(),
             connections_max: free.clamp(1, CONNECTIONS_MAX),
-            admission_timeout: ADMISSION_TIMEOUT.max(link_timeout),
             newcomers: VecDeque::new(),
             paused_until: None,
             lingering: Arc::new(Semaphore::new(LINGERING_MAX)),
@@ -140,7 +137,8 @@ impl Acceptor {
         now: Instant,
         connections: &mut Connections,
     ) {
-        let admit_by = now + self.admission_timeout;
+        let link_timeout = Duration::from_millis(self.host.config().link_timeout_ms.into());
+        let admit_by = now + ADMISSION_TIMEOUT.max(link_timeout);
         let id = connections.insert(stream, origin, Role::Unidentified(service), Some(admit_by));
         self.newcomers.push_back(Newcomer { id, admit_by });
     }

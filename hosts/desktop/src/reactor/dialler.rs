@@ -1,18 +1,19 @@
 //! Dialling the peers that are configured, and those that the directory calls for.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt::Display;
 use std::io;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use postroad_core::{Error, LinkError, Node, PeerId};
+use postroad_core::{Error, LinkError, Node, NodeName, PeerId};
 use postroad_protocol::{PeerAddress, PeerInfo};
 use postroad_std::{Endpoint, Endpoints, Opened};
 use tokio::task::JoinSet;
 
 use super::callee::{Address, Callee, Failure, OpenLink, State};
 use super::connections::ConnectionId;
+use super::reconfigure::log_unless_fatal;
 use crate::Config;
 use crate::admin::peer_name;
 
@@ -70,6 +71,44 @@ impl Dialler {
             }
         }
         Ok(dialler)
+    }
+
+    /// Dials afresh each peer whose addresses differ between two configurations.
+    pub(super) fn reconfigure(
+        &mut self,
+        node: &mut Node,
+        old: &Config,
+        new: &Config,
+    ) -> Result<(), Error> {
+        self.timeout = Duration::from_millis(new.link_timeout_ms.into());
+        let before: BTreeMap<_, _> = old.peers.iter().cloned().collect();
+        let after: BTreeMap<_, _> = new.peers.iter().cloned().collect();
+        for name in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
+            if before.get(name) != after.get(name) && name != node.name() {
+                let redialled = self.redial(node, name, after.get(name));
+                log_unless_fatal(&format!("change the addresses of {name}"), redialled)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Hangs up on a peer, and dials it at the `configured` addresses, or else its invitation's.
+    fn redial(
+        &mut self,
+        node: &mut Node,
+        name: &NodeName,
+        configured: Option<&Endpoints>,
+    ) -> Result<(), Error> {
+        let invited = Endpoints::tcp(node.peer_access(name).address).ok();
+        if let Some(endpoints) = configured.or(invited.as_ref()) {
+            let peer = node.retry(|node| node.add_peer(name))?;
+            self.remove(peer);
+            self.add(peer, endpoints);
+        } else if let Ok(peer) = node.find_peer(name) {
+            self.remove(peer);
+            node.retry(|node| node.withdraw_peer(peer))?;
+        }
+        Ok(())
     }
 
     pub fn add(&mut self, peer: PeerId, endpoints: &Endpoints) {

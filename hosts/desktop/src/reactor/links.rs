@@ -34,7 +34,7 @@ impl Links {
     }
 
     fn options(&self, is_local: bool) -> LinkOptions {
-        let config = &self.host.config;
+        let config = &self.host.config();
         let mut options = LinkOptions::default();
         options.is_trusted = config.access.trusts_link(is_local);
         // With room for two groups, a peer goes on sending one while the last is being synced.
@@ -53,7 +53,7 @@ impl Links {
     ) -> Result<LinkId, Error> {
         // Asking the system whose a socket is takes long, and only the directory needs to know.
         options.is_other_account = options.is_trusted
-            && !self.host.config.access.is_insecure
+            && !self.host.config().access.is_insecure
             && node.directory_status().is_some()
             && addresses.is_some_and(|(ours, theirs)| !is_own_account(ours, theirs));
         node.open_link(options)

@@ -14,6 +14,7 @@ mod dialler;
 mod in_process;
 mod links;
 mod outputs;
+mod reconfigure;
 mod remote_clients;
 mod wakeups;
 
@@ -29,6 +30,7 @@ use std::sync::Arc;
 use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
+use bumpalo::Bump;
 use postroad_broker::{Broker, Outputs, SessionId};
 use postroad_core::{Error, Node, is_link_start};
 use postroad_protocol::{ErrorKind, Refusal};
@@ -48,6 +50,7 @@ use connections::{ConnectionId, Connections, Entry, Role};
 use in_process::InProcessSessions;
 use links::Links;
 use outputs::AllOutputs;
+use reconfigure::AppliedConfig;
 use remote_clients::RemoteClients;
 
 /// After reading this much at once, a turn looks for more before it commits.
@@ -69,6 +72,7 @@ pub(crate) struct Reactor<'n> {
     busy_poll: BusyPoll,
     logs: RefusalLogs,
     host: Rc<Host>,
+    config: AppliedConfig<'n>,
     clock: &'n SystemClock,
     /// A random number, by which a client can tell that the store has been mounted again.
     mount: u64,
@@ -77,17 +81,19 @@ pub(crate) struct Reactor<'n> {
 }
 
 impl<'n> Reactor<'n> {
+    /// `lent` holds what the node borrows when its settings change.
     pub fn new(
         mut node: Node<'n>,
         clock: &'n SystemClock,
         host: &Rc<Host>,
         wakeups: Arc<Wakeups>,
+        lent: &'n Bump,
     ) -> Result<Self, Error> {
         let mut broker = Broker::new(gateway::broker_settings(host));
         let site_file = SiteFile::load(&host.config.dir, &mut broker.fleet().sites, Instant::now());
         Ok(Self {
             admin: Admin::new(&mut node, host, &wakeups)?,
-            dialler: Dialler::new(&mut node, &host.config)?,
+            dialler: Dialler::new(&mut node, &host.config())?,
             node,
             broker,
             connections: Connections::new(wakeups),
@@ -99,6 +105,7 @@ impl<'n> Reactor<'n> {
             busy_poll: BusyPoll::new(),
             logs: RefusalLogs::default(),
             host: host.clone(),
+            config: AppliedConfig::new(host.config(), lent),
             clock,
             mount: system_random(),
             gathered_bytes: 0,
@@ -146,6 +153,7 @@ impl<'n> Reactor<'n> {
             return Ok(true);
         }
         let has_read = std::mem::take(&mut self.gathered_bytes) > 0;
+        self.follow_config()?;
         let has_arrivals = self.commit_and_reply(now)?;
         self.serve_fleet(task, now);
         let has_transmitted = self.commit_and_transmit(now)?;
@@ -158,6 +166,7 @@ impl<'n> Reactor<'n> {
         }
         Ok(has_worked
             || has_transmitted
+            || !self.config.is(&self.host.config())
             || self.connections.has_work()
             || self.in_process.has_work()
             || self.admin.calls.has_work()
@@ -225,7 +234,7 @@ impl<'n> Reactor<'n> {
                 }
             }
         } else if is_plain && first == TLS_START {
-            connection.begin_tls(&self.host.tls);
+            connection.begin_tls(&self.host.settings.certificate().borrow().acceptor);
         } else {
             *role = Role::Client((service.open)());
         }
@@ -267,6 +276,21 @@ impl<'n> Reactor<'n> {
         }
         if let Some(replaced) = context.replaced {
             connections.retire(replaced.into());
+        }
+        Ok(())
+    }
+
+    /// Hands any new settings to the node and to the other parts.
+    fn follow_config(&mut self) -> Result<(), Error> {
+        let new = self.host.config();
+        if self.config.is(&new) {
+            return Ok(());
+        }
+        let old = self.config.replace(&mut self.node, &new)?;
+        self.dialler.reconfigure(&mut self.node, &old, &new)?;
+        self.admin.configure(&self.node, &new);
+        if let Err(error) = self.host.bridges.run(self.node.name().as_str(), &new) {
+            tracing::error!("cannot start the bridges: {error}; a reload tries again");
         }
         Ok(())
     }

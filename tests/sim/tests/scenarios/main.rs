@@ -25,6 +25,7 @@ mod peers;
 mod power;
 mod queues;
 mod quotas;
+mod reconfiguring;
 mod relaying;
 mod repeats;
 mod reports;

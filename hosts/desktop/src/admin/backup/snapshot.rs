@@ -13,7 +13,7 @@ use std::io;
 use postroad_broker::RequestError;
 use postroad_core::{Node, SegmentId};
 use postroad_protocol::backup::{Difference, Held, SPAN_BYTES};
-use postroad_protocol::{DATABASE_FILE, ErrorKind, KEY_FILES};
+use postroad_protocol::{DATABASE_FILE, ErrorKind, KEY_FILES, OVERRIDES_FILE};
 use postroad_sql::DatabaseError;
 use postroad_std::{Hold, file_name};
 
@@ -30,6 +30,7 @@ enum Source {
 pub(super) struct Snapshot {
     hold: Hold,
     /// The files of the store, and then the keys, without which a restored node would be a stranger.
+    /// The overrides are not among them, since a client of the first release would refuse those.
     names: Vec<String>,
     sources: BTreeMap<String, Source>,
     database: Option<DatabaseCopy>,
@@ -67,14 +68,20 @@ impl Snapshot {
             files.push((file_name(id), source));
         }
         for name in KEY_FILES.into_iter().rev() {
-            if let Ok(bytes) = std::fs::read(host.config.dir.join(name)) {
+            if let Ok(bytes) = std::fs::read(host.config().dir.join(name)) {
                 files.push((name.to_owned(), Source::Read(bytes)));
             }
         }
-        let database = host.config.database_file().filter(|path| path.exists());
+        let names = files.iter().map(|(name, _)| name.clone()).collect();
+        match std::fs::read(host.config().dir.join(OVERRIDES_FILE)) {
+            Ok(bytes) => files.push((OVERRIDES_FILE.to_owned(), Source::Read(bytes))),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => return Err(unreadable(error)),
+        }
+        let database = host.config().database_file().filter(|path| path.exists());
         Ok(Self {
             hold,
-            names: files.iter().map(|(name, _)| name.clone()).collect(),
+            names,
             sources: files.into_iter().collect(),
             database: database.map(|path| DatabaseCopy::begin(&path)),
             database_bytes_given: None,
@@ -84,6 +91,9 @@ impl Snapshot {
     /// The names of the files, with any database last.
     pub fn names(&self) -> Vec<String> {
         let mut names = self.names.clone();
+        if self.sources.contains_key(OVERRIDES_FILE) {
+            names.push(OVERRIDES_FILE.to_owned());
+        }
         if self.database.is_some() {
             names.push(DATABASE_FILE.to_owned());
         }

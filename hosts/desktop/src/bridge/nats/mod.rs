@@ -21,10 +21,10 @@ use ends::{Consumer, Stream};
 /// The most messages in one batch.
 const IN_FLIGHT_MAX: usize = 2048;
 
-pub(super) const TO_NATS: Kind =
-    Kind { table: "to_nats", new: || Ok(Box::new(NatsBridge::new(BridgeDirection::Out))) };
-pub(super) const FROM_NATS: Kind =
-    Kind { table: "from_nats", new: || Ok(Box::new(NatsBridge::new(BridgeDirection::In))) };
+pub(crate) const TO_NATS: Kind =
+    Kind { keys: &KEYS, new: || Ok(Box::new(NatsBridge::new(BridgeDirection::Out))) };
+pub(crate) const FROM_NATS: Kind =
+    Kind { keys: &KEYS, new: || Ok(Box::new(NatsBridge::new(BridgeDirection::In))) };
 
 const KEYS: [&str; 11] = [
     "queue",
@@ -40,7 +40,7 @@ const KEYS: [&str; 11] = [
     "in_flight",
 ];
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct NatsBridge {
     direction: BridgeDirection,
     queue: String,
@@ -158,6 +158,10 @@ impl Bridge for NatsBridge {
             }
         }
         Ok(())
+    }
+
+    fn is_same(&self, other: &dyn Bridge) -> bool {
+        (other as &dyn Any).downcast_ref() == Some(self)
     }
 
     fn describe(&self) -> BridgeInfo {

@@ -16,7 +16,7 @@ use postroad_std::{ByteStream, claim_descriptors};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
@@ -24,7 +24,7 @@ use super::caller::{HttpConnection, Shared};
 use super::stall::WriteTimeout;
 use crate::gateway::{Gateway, Port, Services};
 use crate::reactor::{DESCRIPTORS_WANTED, GATEWAY_DESCRIPTORS_MAX, Origin};
-use crate::tls::TLS_START;
+use crate::tls::{Certificate, TLS_START};
 
 /// How long a client has for its first byte, and then for TLS.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
@@ -83,7 +83,7 @@ impl HttpGateway {
             TcpListener::from_std(listener)
         })?;
         let shared = Arc::new(Shared::new(services));
-        thread.runtime.spawn(accept(listener, services.tls.clone(), shared.clone()));
+        thread.runtime.spawn(accept(listener, services.certificate.clone(), shared.clone()));
         tracing::info!("HTTP and the console are at http://{address}/");
         Ok(Self { address, shared, _thread: thread })
     }
@@ -104,7 +104,11 @@ impl Gateway for HttpGateway {
     }
 }
 
-async fn accept(listener: TcpListener, tls: TlsAcceptor, shared: Arc<Shared>) {
+async fn accept(
+    listener: TcpListener,
+    certificate: watch::Receiver<Certificate>,
+    shared: Arc<Shared>,
+) {
     let limit = connections_max();
     let routes = super::routes();
     let room = Arc::new(Semaphore::new(limit));
@@ -123,7 +127,8 @@ async fn accept(listener: TcpListener, tls: TlsAcceptor, shared: Arc<Shared>) {
                 .map(|mut stream| io::Write::write(&mut stream, answer.as_bytes()));
             continue;
         };
-        let serving = serve(stream, from.into(), tls.clone(), shared.clone(), routes.clone());
+        let tls = certificate.borrow().acceptor.clone();
+        let serving = serve(stream, from.into(), tls, shared.clone(), routes.clone());
         tokio::spawn(async move { drop((serving.await, permit)) });
     }
 }

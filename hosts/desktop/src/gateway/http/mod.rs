@@ -6,6 +6,7 @@
 mod answer;
 mod caller;
 mod chart;
+mod config;
 mod console;
 mod error;
 mod filter;
@@ -46,6 +47,7 @@ pub(super) const KIND: Kind = Kind {
 fn routes() -> Router {
     let mut api = Api::new();
     queues::add_operations(&mut api);
+    config::add_operations(&mut api);
     messages::add_operations(&mut api);
     leases::add_operations(&mut api);
     tracking::add_operations(&mut api);

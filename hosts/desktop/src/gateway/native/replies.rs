@@ -16,6 +16,8 @@ pub(super) fn encode(reply: AdminReply) -> Vec<u8> {
         AdminReply::Status(status) => to_json(status),
         AdminReply::LastSent(number) => to_json(number),
         AdminReply::Replayed(replayed) => to_json(replayed),
+        AdminReply::Config(config) => to_json(config),
+        AdminReply::ConfigChanges(changes) => to_json(changes),
         AdminReply::Keys(keys) => to_json(keys),
         AdminReply::Joined { peer, is_key_replaced } => to_json((peer, is_key_replaced)),
         AdminReply::MainBucket(bucket) => to_json(bucket),

@@ -7,6 +7,7 @@ mod links;
 mod memory;
 mod onward;
 mod power;
+mod reconfiguring;
 mod reset;
 mod sealing;
 mod space;

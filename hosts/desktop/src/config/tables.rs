@@ -1,0 +1,139 @@
+//! The tables of the configuration file, declared as [`settings`](super::settings) declares the
+//! top-level keys.
+
+use super::settings::{Effect, Scope};
+use super::{Config, ConfigError};
+use crate::bridge;
+
+/// A table of names, such as `[peers]`, or a list of tables, such as `[[forward]]`.
+pub struct Table {
+    /// The table's key in the file, which also begins the keys of its entries.
+    pub key: &'static str,
+    /// What the table holds, in Markdown.
+    pub meaning: &'static str,
+    /// How `postroad config set` gives an entry.
+    pub example: &'static str,
+    /// When a change takes effect.
+    pub effect: Effect,
+    /// Who may make a change.
+    pub scope: Scope,
+    pub(super) contents: Contents,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Contents {
+    Peers,
+    Routes,
+    Keys,
+    Grants,
+    Queues,
+    Destinations,
+    Bridges(&'static bridge::Kind),
+}
+
+impl Table {
+    /// Whether each entry is a table with keys of its own.
+    pub fn is_list(&self) -> bool {
+        matches!(self.contents, Contents::Queues | Contents::Destinations | Contents::Bridges(_))
+    }
+}
+
+/// Every table.
+pub const TABLES: &[Table] = &[PEERS, ROUTES, KEYS, ALLOW, QUEUES, FORWARD, TO_NATS, FROM_NATS];
+
+pub(super) const PEERS: Table = Table {
+    key: "peers",
+    meaning: "[The address at which to dial each peer](using.md#peers-and-routes), or several to \
+              try in turn. A serial port cannot be given remotely",
+    example: "peers.NAME=ADDRESS",
+    effect: Effect::AtOnce,
+    scope: Scope::Remote,
+    contents: Contents::Peers,
+};
+
+pub(super) const ROUTES: Table = Table {
+    key: "routes",
+    meaning: "[The peer through which to reach other nodes](using.md#relaying)",
+    example: "routes.NAME=VIA",
+    effect: Effect::AtOnce,
+    scope: Scope::Remote,
+    contents: Contents::Routes,
+};
+
+pub(super) const KEYS: Table = Table {
+    key: "keys",
+    meaning: "[Each peer's public key](security.md)",
+    example: "keys.NAME=KEY",
+    effect: Effect::AtOnce,
+    scope: Scope::Local,
+    contents: Contents::Keys,
+};
+
+pub(super) const ALLOW: Table = Table {
+    key: "allow",
+    meaning: "[What each peer may do](security.md)",
+    example: "allow.NAME=PERMISSIONS",
+    effect: Effect::AtOnce,
+    scope: Scope::Local,
+    contents: Contents::Grants,
+};
+
+pub(super) const QUEUES: Table = Table {
+    key: "queues",
+    meaning: "The `name` of [a queue to make if it is missing](using.md#declaring-queues), with \
+              [its settings](#a-queues-settings)",
+    example: "queues.NAME=on",
+    effect: Effect::AtOnce,
+    scope: Scope::Remote,
+    contents: Contents::Queues,
+};
+
+pub(super) const FORWARD: Table = Table {
+    key: "forward",
+    meaning: "A `DESTINATION_SERVICE` for [history](history.md), with its own `FORWARDING_` settings",
+    example: "forward.NAME=on",
+    effect: Effect::AtOnce,
+    scope: Scope::Remote,
+    contents: Contents::Destinations,
+};
+
+const TO_NATS: Table = Table {
+    key: "to_nats",
+    meaning: "A bridge from a queue to [NATS JetStream](nats.md)",
+    example: "to_nats.QUEUE.KEY=VALUE",
+    effect: Effect::AtOnce,
+    scope: Scope::Local,
+    contents: Contents::Bridges(&bridge::TO_NATS),
+};
+
+const FROM_NATS: Table = Table {
+    key: "from_nats",
+    meaning: "A bridge from [NATS JetStream](nats.md) to a queue",
+    example: "from_nats.QUEUE.KEY=VALUE",
+    effect: Effect::AtOnce,
+    scope: Scope::Local,
+    contents: Contents::Bridges(&bridge::FROM_NATS),
+};
+
+impl Config {
+    /// Adds an entry to any table. An entry of a list has `fields`, and any other has a `value`.
+    pub(super) fn add_entry(
+        &mut self,
+        table: &'static Table,
+        name: &str,
+        value: &str,
+        fields: &[(&str, &str)],
+    ) -> Result<(), ConfigError> {
+        match table.contents {
+            Contents::Peers => self.add_peer(name, value),
+            Contents::Routes => self.add_route(name, value),
+            Contents::Keys => self.add_key(name, value),
+            Contents::Grants => self.allow(name, value),
+            Contents::Queues => self.add_queue(name, fields),
+            Contents::Destinations => self.add_forward(name, fields),
+            Contents::Bridges(kind) => self
+                .add_named_bridge(kind, name, fields)
+                .map_err(|error| ConfigError::for_key(&format!("{}.{name}", table.key), &error.0)),
+        }
+    }
+}
