@@ -46,6 +46,11 @@ impl Machine {
     }
 
     fn destinations(&mut self) -> Vec<NodeName> {
+        self.with(|node| node.history_destinations().cloned().collect())
+    }
+
+    /// The destinations that may have a queue, which a stopped one may too.
+    fn past_and_present_destinations(&mut self) -> Vec<NodeName> {
         self.with(|node| {
             let stopped = node.stopped_history_destinations().map(|stopped| stopped.to);
             let all: BTreeSet<_> = node.history_destinations().cloned().chain(stopped).collect();
@@ -56,7 +61,11 @@ impl Machine {
     /// Stops in good order, with a file in [`saved`](Self::saved) for each queue in memory.
     pub fn shut_down(&mut self) -> Result<(), Error> {
         // A device has no queue in memory.
-        let destinations = if cfg!(feature = "server") { self.destinations() } else { Vec::new() };
+        let destinations = if cfg!(feature = "server") {
+            self.past_and_present_destinations()
+        } else {
+            Vec::new()
+        };
         for to in destinations {
             let mut file = Vec::new();
             if self.with(|node| node.save_history(&to, &mut |bytes| file.extend(bytes)))? {
@@ -70,7 +79,7 @@ impl Machine {
     pub(crate) fn load_saved(&mut self) -> Result<(), Error> {
         self.loaded.clear();
         for (to, file) in self.saved.clone() {
-            if self.destinations().contains(&to) {
+            if self.past_and_present_destinations().contains(&to) {
                 match self.with(|node| node.load_history(&to, &file)) {
                     // The node makes a gap of it.
                     Err(Error::StoreFull | Error::PeerFull) => {}

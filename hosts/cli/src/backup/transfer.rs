@@ -1,7 +1,7 @@
 //! Getting a node's files into the update of a backup.
 
 use anyhow::Result;
-use postroad_client::{Client, DATABASE_FILE, ErrorKind};
+use postroad_client::{Client, DATABASE_FILE, ErrorKind, SettingSource};
 use postroad_desktop::backup_folder::{BackupFolder, Manifest};
 use postroad_protocol::backup::SPAN_BYTES;
 
@@ -25,6 +25,19 @@ pub struct Transfer<'p> {
 fn is_refusal(error: &anyhow::Error) -> bool {
     let error = error.downcast_ref::<postroad_client::Error>();
     error.is_some_and(|error| error.kind() == ErrorKind::Other)
+}
+
+/// Whether the node has anything from `postroad config set`.
+async fn has_stored_settings(client: &mut Client) -> Result<bool> {
+    let settings = match client.config().await {
+        Ok(config) => config.settings,
+        // A node of the first release does not know the command.
+        Err(error) if error.kind() == ErrorKind::Invalid => return Ok(false),
+        Err(error) => return Err(error.into()),
+    };
+    Ok(settings.iter().any(|setting| {
+        setting.after_restart.as_ref().unwrap_or(&setting.in_force).source == SettingSource::Set
+    }))
 }
 
 impl<'p> Transfer<'p> {
@@ -61,8 +74,10 @@ impl<'p> Transfer<'p> {
     }
 
     async fn copy(&mut self, client: &mut Client) -> Result<()> {
-        // A first backup is an update of nothing. Only an update has the node's stored settings.
-        if let Some(names) = client.begin_backup_changes().await? {
+        // Only an update carries stored settings, so a first backup of those is an update of nothing.
+        if (self.folder.has_manifest() || has_stored_settings(client).await?)
+            && let Some(names) = client.begin_backup_changes().await?
+        {
             for name in &names {
                 self.copy_changes(client, name).await?;
             }
