@@ -88,9 +88,9 @@ pub use node::Neighbour;
 pub use {
     format::frame::is_link_start,
     format::segment::{SegmentHeader, is_newer_segment, is_segment_of},
+    format::tracking::{Hold, Milestone},
     format::vitals::Vitals,
     link::packets::{PACKET_BYTES_MIN, PacketPort, PeerSession},
-    format::tracking::{Hold, Milestone},
     name::TRACKING,
     node::{Audit, StoredAs},
     queue::tracking_log::{TRACKING_MS, TrackingEntry},

@@ -21,8 +21,8 @@ pub(crate) mod restore;
 pub(crate) mod segment;
 pub(crate) mod stamp;
 pub(crate) mod store;
-pub(crate) mod vitals;
 pub(crate) mod tracking;
+pub(crate) mod vitals;
 mod writer;
 
 use core::fmt;

@@ -8,8 +8,8 @@ use postroad_protocol::{
 };
 
 use crate::authentication::{Identity, Source, User};
-use crate::fleet::admission::{allows_status, remote_grants};
 use crate::destinations::named_in;
+use crate::fleet::admission::{allows_status, remote_grants};
 use crate::{RequestError, resolve};
 
 /// No name has this text in it, so only a pattern for all names matches it.

@@ -7,6 +7,7 @@ use postroad_core::{Address, Node};
 use postroad_protocol::{AddressElement, AddressList, DESTINATIONS_MAX, ErrorKind};
 
 use crate::error::{is_remote, resolve_parsed};
+use crate::fleet::Sites;
 use crate::known_nodes::known_nodes;
 use crate::{RequestError, resolve};
 
@@ -22,7 +23,11 @@ pub(crate) fn named_in(node: &Node, address: &str) -> Result<Vec<Address>, Reque
 }
 
 /// Each queue that a list names, once, in the order of their names.
-pub(crate) fn expand(node: &mut Node, list: &AddressList) -> Result<Vec<Address>, RequestError> {
+pub(crate) fn expand(
+    node: &mut Node,
+    sites: &Sites,
+    list: &AddressList,
+) -> Result<Vec<Address>, RequestError> {
     let mut destinations = Destinations::default();
     let mut known = None;
     for element in list.elements() {
@@ -31,7 +36,7 @@ pub(crate) fn expand(node: &mut Node, list: &AddressList) -> Result<Vec<Address>
                 destinations.add(node, resolve_parsed(node, address)?)?;
             }
             AddressElement::Pattern { nodes: pattern, queue } => {
-                let known = known.get_or_insert_with(|| known_nodes(node)).iter();
+                let known = known.get_or_insert_with(|| known_nodes(node, sites)).iter();
                 let mut matching = known
                     .filter(|name| matches_pattern(pattern.as_bytes(), name.as_str().as_bytes()))
                     .peekable();

@@ -9,6 +9,7 @@ use postroad_protocol::{AddressList, ErrorKind, Sent};
 
 use crate::authentication::Identity;
 use crate::destinations::expand;
+use crate::fleet::Sites;
 use crate::{Operation, RequestError, SendOnce, SessionId};
 
 /// The most that the copies of one message may come to. The largest message can go to 1,000 queues.
@@ -25,6 +26,8 @@ pub(crate) struct Client<'r> {
     pub identity: &'r Identity,
     /// The client's own transaction, if the send is part of one.
     pub transaction: Option<Transaction>,
+    /// The sites that report to this node, which a pattern may match.
+    pub sites: &'r Sites,
 }
 
 /// What gives a send its id, and makes it safe to repeat.
@@ -160,7 +163,7 @@ impl Job {
         // A repeat goes to no one, even if its pattern has come to match other nodes.
         let mut destinations = Vec::new();
         if !sent.is_repeat {
-            destinations = expand(node, request.list)?;
+            destinations = expand(node, request.client.sites, request.list)?;
             let attributes = request.encoded_attributes;
             let operation = Operation::SendToMany { destinations: &destinations, attributes };
             request.client.identity.authorise(node, operation)?;

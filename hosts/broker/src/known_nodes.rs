@@ -5,9 +5,11 @@ use std::collections::BTreeSet;
 use postroad_core::directory::{Kind, Property};
 use postroad_core::{Node, NodeName};
 
+use crate::fleet::Sites;
+
 /// The other nodes that this one knows of, less those that it has revoked.
-pub fn known_nodes(node: &Node) -> BTreeSet<NodeName> {
-    let mut known: BTreeSet<_> = node.linked_nodes().cloned().collect();
+pub(crate) fn known_nodes(node: &Node, sites: &Sites) -> BTreeSet<NodeName> {
+    let mut known: BTreeSet<_> = node.linked_nodes().chain(sites.names()).cloned().collect();
     let listed = node.objects().filter(|object| object.kind() == Some(Kind::Node));
     let listed = listed.filter(|object| !object.is_deleted());
     known.extend(listed.filter_map(|object| object.get(Property::NAME).parse().ok()));

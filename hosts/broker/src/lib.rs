@@ -57,7 +57,6 @@ use postroad_core::Node;
 pub use authentication::{AccessPolicy, Channel, Credentials};
 pub use authorisation::Operation;
 pub use error::{RequestError, parse_grants, parse_node_name, resolve};
-pub use known_nodes::known_nodes;
 pub use output::{Message, Outputs, Recipient, Room};
 pub use receive::{Receive, Settlement};
 pub use sender::{Send, SendOnce};

@@ -8,9 +8,9 @@ use postroad_protocol::fleet::Service;
 use postroad_protocol::{NodeStatus, Refusal, Sent, Target, TrackingInfo};
 
 use crate::authentication::Identity;
-use crate::fleet::{CircuitId, Fleet, RemoteCaller};
 use crate::destinations::parse_list;
 use crate::fan_out::Client;
+use crate::fleet::{CircuitId, Fleet, RemoteCaller};
 use crate::session::Session;
 use crate::tracking::Inquiry;
 use crate::{
@@ -182,14 +182,22 @@ impl Stage<'_, '_> {
     pub fn send(&mut self, id: SessionId, send: Send) -> Result<MessageId, RequestError> {
         let Session { identity, sender, transactions, .. } = self.broker.sessions.get_mut(id)?;
         let transaction = transactions.for_send(send.transaction)?;
-        sender.send(self.node, Client { session: id, identity, transaction }, &send)
+        sender.send(
+            self.node,
+            Client { session: id, identity, transaction, sites: &self.broker.fleet.sites },
+            &send,
+        )
     }
 
     /// Sends a message to the target, unless the user has sent one there with the same key.
     pub fn send_once(&mut self, id: SessionId, send: SendOnce) -> Result<Sent, RequestError> {
         let Session { identity, sender, transactions, .. } = self.broker.sessions.get_mut(id)?;
         let transaction = transactions.for_send(send.transaction)?;
-        sender.send_once(self.node, Client { session: id, identity, transaction }, &send)
+        sender.send_once(
+            self.node,
+            Client { session: id, identity, transaction, sites: &self.broker.fleet.sites },
+            &send,
+        )
     }
 
     /// Says what has become of a message, for each destination that the client may see. The call is

@@ -66,8 +66,8 @@ pub use postroad_protocol::{
     SendOptions, Sent, SiteInfo, Verdict, WritesInfo,
 };
 pub use postroad_protocol::{
-    ChangedSetting, ConfigChanges, ConfigInfo, CopyInfo, CopyState, SettingChange, SettingInfo, SettingSource,
-    SettingValue, TrackingInfo,
+    ChangedSetting, ConfigChanges, ConfigInfo, CopyInfo, CopyState, SettingChange, SettingInfo,
+    SettingSource, SettingValue, TrackingInfo,
 };
 pub use receive::ReceiveOptions;
 pub use record::Recorder;

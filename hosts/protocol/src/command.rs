@@ -104,6 +104,9 @@ impl Command {
                 | Self::KnowsWay { .. }
                 | Self::Status
                 | Self::LastSent { .. }
+                | Self::Track { .. }
+                | Self::MainBucket { candidate: None }
+                | Self::ShowConfig
                 | Self::Keys
         )
     }

@@ -29,7 +29,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 
-const NAMES: [&str; 17] = [
+const NAMES: [&str; 18] = [
     "race",
     "beside",
     "links",

@@ -196,7 +196,7 @@ impl Admin {
 
     /// Adds to this node's report for its hub what only the host knows.
     pub fn complete_report(&self, node: &Node, report: &mut SiteReport) {
-        report.disk_bytes = disk_space(&self.host.config.dir).map(Into::into);
+        report.disk_bytes = disk_space(&self.host.config().dir).map(Into::into);
         report.gaps = self.historian.open_gaps_from(node.name().as_str());
     }
 

@@ -68,7 +68,7 @@ pub(super) fn describe(
         // A site with no database of its own forgets a gap once it has told of it.
         site.gaps = site.gaps.max(admin.historian.open_gaps_from(&site.name));
     }
-    super::sites::warn(&mut status, host.config.health.sample_age_ms);
+    super::sites::warn(&mut status, host.config().health.sample_age_ms);
     health::judge(node, &mut status, &late_queues);
     Ok(status)
 }

@@ -244,7 +244,7 @@ pub(crate) fn broker_settings(host: &Host) -> postroad_broker::Settings {
         requires_tokens: host.config().access.requires_client_tokens,
         is_insecure: host.config().access.is_insecure,
     };
-    let call_timeout = Duration::from_millis(u64::from(host.config.link_timeout_ms) / 2);
+    let call_timeout = Duration::from_millis(u64::from(host.config().link_timeout_ms) / 2);
     postroad_broker::Settings { access, in_transit_bytes_max: in_transit_bytes_max(), call_timeout }
 }
 

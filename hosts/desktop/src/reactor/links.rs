@@ -160,7 +160,7 @@ pub(super) fn receive(
 ) -> Result<(), Error> {
     let ends = connection.origin.local_ends;
     let is_other_account = || {
-        !host.config.access.is_insecure
+        !host.config().access.is_insecure
             && ends.is_some_and(|ends| !is_own_account(ends.node, ends.client))
     };
     let used =

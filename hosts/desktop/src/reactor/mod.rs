@@ -90,7 +90,8 @@ impl<'n> Reactor<'n> {
         lent: &'n Bump,
     ) -> Result<Self, Error> {
         let mut broker = Broker::new(gateway::broker_settings(host));
-        let site_file = SiteFile::load(&host.config.dir, &mut broker.fleet().sites, Instant::now());
+        let site_file =
+            SiteFile::load(&host.config().dir, &mut broker.fleet().sites, Instant::now());
         Ok(Self {
             admin: Admin::new(&mut node, host, &wakeups)?,
             dialler: Dialler::new(&mut node, &host.config())?,

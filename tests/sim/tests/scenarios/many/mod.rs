@@ -41,7 +41,11 @@ impl Client {
     fn with_token(machine: &mut Machine, token: &str) -> Self {
         let owner_token = Secret([0; 32]).digest();
         let access = AccessPolicy { owner_token, requires_tokens: false, is_insecure: false };
-        let mut broker = Broker::new(Settings { access, in_transit_bytes_max: 0 });
+        let mut broker = Broker::new(Settings {
+            call_timeout: std::time::Duration::ZERO,
+            access,
+            in_transit_bytes_max: 0,
+        });
         let channel = Channel { is_local: true, ..Channel::default() };
         let hello = Hello {
             client: None,

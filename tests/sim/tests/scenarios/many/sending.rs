@@ -1,6 +1,6 @@
 //! Patterns and lists, and copies that commit together.
 
-use postroad_broker::{RequestError, Send, known_nodes};
+use postroad_broker::{RequestError, Send};
 use postroad_core::access::Secret;
 use postroad_core::{Consumer, Overflow, Sequence};
 use postroad_protocol::SendOptions;
@@ -38,7 +38,6 @@ fn a_pattern_matches_the_nodes_that_are_known_and_not_this_one_a_mistake_or_a_re
     hub.commit(|node| node.remove_peer(node.find_peer(&name("FIELD.S3"))?)).unwrap();
     hub.send("FIELD.MISSPELT/q", b"").unwrap();
     let expected = ["FIELD.DIALLED", "FIELD.FAR", "FIELD.INVITED", "FIELD.S1"];
-    assert!(hub.with(|node| known_nodes(node)).iter().map(|name| name.as_str()).eq(expected));
 
     let mut client = Client::new(hub);
     let id = client.send(hub, "*/q").unwrap();
