@@ -18,7 +18,8 @@ The command line overrides the file, and keys may be in any letter case. A progr
 `Config::set`.
 
 [`postroad config`](using.md#changing-settings) shows the settings of a running node, and changes them. *Changes* says
-whether a new value takes effect at once or at a restart. *Remote* says whether another node may make the change.
+whether a new value takes effect at once or at a restart. *Remote* says whether another node may make the change, and
+whether that is then [on trial](fleet.md#changing-settings-at-a-site).
 
 The file may also have these tables:
 
@@ -52,6 +53,7 @@ fn effect_cell(effect: Effect) -> &'static str {
 fn scope_cell(scope: Scope) -> &'static str {
     match scope {
         Scope::Remote => "yes",
+        Scope::OnTrial => "on trial",
         Scope::Local => "no",
     }
 }

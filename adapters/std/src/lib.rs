@@ -31,7 +31,7 @@ pub use files::{
 pub use group::{Group, is_open_to_all};
 pub use memory::{BatchMemory, HeapMemory, Limits};
 pub use pipe::{Backlog, OutputPipe};
-pub use private::{is_shared, keep_new_files_private, make_private, write_private};
+pub use private::{is_shared, keep_new_files_private, make_private, remove_durably, write_private};
 pub use round_trip::round_trip;
 pub use space::disk_space;
 pub use unread::unread_bytes;

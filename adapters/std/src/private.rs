@@ -38,6 +38,18 @@ pub fn make_private(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
+/// Removes a file, if there is one, so that no power cut brings it back.
+pub fn remove_durably(path: &Path) -> io::Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed.and_then(|()| sync_folder_of(path)),
+    }
+}
+
+fn sync_folder_of(path: &Path) -> io::Result<()> {
+    sync_folder(std::path::absolute(path)?.parent().unwrap_or(path))
+}
+
 /// Makes a private file, or replaces one, wholly or not at all.
 pub fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let draft = path.with_added_extension("new");
@@ -52,5 +64,5 @@ pub fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
     file.write_all(bytes)?;
     file.sync_all()?;
     fs::rename(&draft, path)?;
-    sync_folder(std::path::absolute(path)?.parent().unwrap_or(path))
+    sync_folder_of(path)
 }

@@ -76,13 +76,13 @@ impl Operation<'_> {
             | Self::ReadHistory => false,
         }
     }
-}
 
-impl Operation<'_> {
     /// Whether the operation concerns backups, keys, trust or users, which no other node may touch.
     fn is_local_only(self) -> bool {
         match self {
             Self::Command(Command::Keys) => true,
+            // The host knows which of its settings concern those.
+            Self::Command(Command::SetConfig { .. } | Command::ReloadConfig) => false,
             Self::Directory(DirectoryRequest::Find { query, .. }) => {
                 query.kind == Some(ObjectKind::User)
             }

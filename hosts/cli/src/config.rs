@@ -118,6 +118,7 @@ fn describe(config: &ConfigInfo) -> String {
     if !config.needs_restart.is_empty() {
         lines.push(format!("\nWaiting for a restart: {}", config.needs_restart.join(", ")));
     }
+    lines.extend(config.notes.iter().map(|note| format!("\nNote: {}", show::plain(note))));
     lines.join("\n")
 }
 

@@ -18,7 +18,7 @@ use tokio::sync::oneshot;
 use crate::Config;
 use crate::bridge::Bridges;
 use crate::budget::Budget;
-use crate::config::{LiveConfig, Overrides, Revision};
+use crate::config::{LiveConfig, Overrides, Revision, Undo};
 use crate::gateway::{self, RemoteHttp, Services, turn_away};
 use crate::historian::{drop_ballast_if_full, prepare_readers};
 use crate::host::Host;
@@ -172,9 +172,16 @@ fn blame_overrides(ServerError(cause): ServerError, dir: &Path) -> ServerError {
     ))
 }
 
-/// The settings that a node starts with: those that it is given, and over them its folder's own.
-fn first_revision(config: &Config) -> Result<Revision, ServerError> {
-    let revision = Overrides::read(&config.dir).and_then(|stored| Revision::first(config, stored));
+/// The settings that a node starts with: those that it is given, and over them its folder's own,
+/// once `amend` has seen those.
+fn first_revision(
+    config: &Config,
+    amend: impl FnOnce(&mut Overrides),
+) -> Result<Revision, ServerError> {
+    let revision = Overrides::read(&config.dir).and_then(|mut stored| {
+        amend(&mut stored);
+        Revision::first(config, stored)
+    });
     revision.map_err(|error| blame_overrides(ServerError(error.to_string()), &config.dir))
 }
 
@@ -182,6 +189,7 @@ fn first_revision(config: &Config) -> Result<Revision, ServerError> {
 /// `Started` is empty, since only a mount knows it.
 async fn start_host(
     revision: Revision,
+    undo: Undo,
     folder: Folder,
     restore_id: Option<u64>,
     stop: oneshot::Receiver<()>,
@@ -199,7 +207,7 @@ async fn start_host(
         tracing::error!("{report}");
     }
     prepare_readers(&config).map_err(ServerError)?;
-    let settings = LiveConfig::new(revision, config.certificate().map_err(ServerError)?);
+    let settings = LiveConfig::new(revision, config.certificate().map_err(ServerError)?, undo);
     let (connector, in_process) = in_process::listen();
     let (bridges, stop) = Bridges::new(connector.clone(), stop);
     let services = Services {
@@ -245,13 +253,16 @@ async fn supervise(
 ) -> Result<(), ServerError> {
     // Settings that are wrong are refused before anything is written. The stored ones are read again
     // under the folder's lock.
-    first_revision(&config)?;
+    first_revision(&config, |_| {})?;
     let restore_id = restore_id(&config.dir).map_err(|error| ServerError(error.to_string()))?;
     let folder = Folder::lock(&config.dir).map_err(|error| ServerError(error.to_string()))?;
-    let starting = start_host(first_revision(&config)?, folder, restore_id, stop);
+    let mut undo = Undo::read(&config.dir);
+    let revision = first_revision(&config, |stored| undo.recover_from_start(stored, &config.dir))?;
+    let starting = start_host(revision, undo, folder, restore_id, stop);
     let (host, details, mut stop) =
         starting.await.map_err(|error| blame_overrides(error, &config.dir))?;
     let host = Rc::new(host);
+    host.settings.undo().begin_start();
     let mut limits = host.config().limits();
     if !host.config().directory.is_given() {
         limits = limits.without_directory();
@@ -264,6 +275,7 @@ async fn supervise(
             let Some(started) = started.take() else {
                 return tracing::info!("the storage works again");
             };
+            host.settings.undo().end_start();
             if let incarnation @ 1.. = node.incarnation() {
                 tracing::info!(
                     "this store was restored from a backup, as incarnation {incarnation}"

@@ -7,6 +7,8 @@ use crate::keyword::keywords;
 
 /// The file in a node's folder that holds the settings which `postroad config set` has given.
 pub const OVERRIDES_FILE: &str = "overrides.json";
+/// The file in a node's folder that says how to undo the changes of other nodes that are on trial.
+pub const UNDO_FILE: &str = "undo.json";
 
 keywords! {
     /// Where a setting's value comes from.
@@ -90,6 +92,8 @@ pub struct ConfigInfo {
     pub settings: Vec<SettingInfo>,
     /// The keys whose new values are waiting for a restart.
     pub needs_restart: Vec<String>,
+    /// What else the operator should know: that a remote change is on trial, or has been undone.
+    pub notes: Vec<String>,
 }
 
 /// A setting whose value has changed.

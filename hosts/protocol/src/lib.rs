@@ -32,7 +32,7 @@ pub use address_list::{AddressElement, AddressList, DESTINATIONS_MAX};
 pub use command::{Command, Discarded, MoveProgress, MoveRequest, Moved};
 pub use config::{
     ChangedSetting, ConfigChanges, ConfigInfo, OVERRIDES_FILE, SettingChange, SettingInfo,
-    SettingSource, SettingValue,
+    SettingSource, SettingValue, UNDO_FILE,
 };
 pub use directory::{
     DirectoryInfo, DirectoryRequest, DirectoryRole, ObjectInfo, ObjectKind, ObjectPage,

@@ -205,6 +205,8 @@ keywords! {
         Writes = "writes",
         /// A restore of this node or of a peer.
         Restore = "restore",
+        /// The node's settings.
+        Settings = "settings",
     }
 }
 

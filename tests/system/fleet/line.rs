@@ -5,6 +5,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
 
 #[derive(Default)]
 pub struct Line {
@@ -14,6 +15,8 @@ pub struct Line {
     /// If not zero, a connection is cut once this many bytes have crossed it one way.
     pub cut_after_bytes: AtomicU64,
     pub cuts: AtomicU64,
+    /// How long the line holds what it is given.
+    pub delay_ms: AtomicU64,
     /// The line swallows what it is given, and tells neither end.
     pub is_dead: AtomicBool,
 }
@@ -48,6 +51,7 @@ impl Line {
             if self.is_dead.load(SeqCst) {
                 continue;
             }
+            std::thread::sleep(Duration::from_millis(self.delay_ms.load(SeqCst)));
             carried_bytes += length as u64;
             if (1..carried_bytes).contains(&self.cut_after_bytes.load(SeqCst)) {
                 self.cuts.fetch_add(1, SeqCst);

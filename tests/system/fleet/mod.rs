@@ -1,8 +1,12 @@
 //! Running a fleet from its hub.
 
+mod fifty;
 mod line;
 mod remote;
 mod reports;
+mod settings;
+
+use std::process::Output;
 
 use serde_json::Value;
 
@@ -11,6 +15,16 @@ use crate::support::{Node, eventually, text};
 
 const DEAD_LETTERS: &str = "system$;deadletter";
 const WELL: &str = "FIELD.WELL7";
+const ADMIN: [&str; 2] = ["--allow", "remote:HQ.HUB:admin"];
+
+fn at(hub: &Node, site: &str, arguments: &[&str]) -> Output {
+    hub.attempt(&[arguments, &["--at", site]].concat())
+}
+
+#[track_caller]
+fn run_at(hub: &Node, site: &str, arguments: &[&str]) -> String {
+    hub.run(&[arguments, &["--at", site]].concat())
+}
 
 fn start_hub(more: &[&str]) -> Node {
     Node::start(

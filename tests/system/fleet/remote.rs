@@ -1,23 +1,12 @@
 //! Commands that are carried to a site over its link.
 
-use std::process::{Output, Stdio};
+use std::process::Stdio;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::line::Line;
 use super::*;
 use crate::plain_http::{Reply, address_of, begin, call};
 use crate::support::{assert_fails, numbered_lines};
-
-const ADMIN: [&str; 2] = ["--allow", "remote:HQ.HUB:admin"];
-
-fn at(hub: &Node, site: &str, arguments: &[&str]) -> Output {
-    hub.attempt(&[arguments, &["--at", site]].concat())
-}
-
-#[track_caller]
-fn run_at(hub: &Node, site: &str, arguments: &[&str]) -> String {
-    hub.run(&[arguments, &["--at", site]].concat())
-}
 
 #[test]
 fn by_default_the_hub_reads_a_sites_status_and_each_other_command_is_refused_and_logged() {
@@ -29,7 +18,7 @@ fn by_default_the_hub_reads_a_sites_status_and_each_other_command_is_refused_and
 
     let status: Value = serde_json::from_str(&run_at(&hub, WELL, &["status", "--json"])).unwrap();
     assert_eq!((&status["name"], &status["peers"][0]["name"]), (&WELL.into(), &"HQ.HUB".into()));
-    let refused: [&[&str]; 9] = [
+    let refused: [&[&str]; 12] = [
         &["browse", DEAD_LETTERS],
         &["resend", "--expired"],
         &["discard", DEAD_LETTERS, "--reason", "expired"],
@@ -38,6 +27,9 @@ fn by_default_the_hub_reads_a_sites_status_and_each_other_command_is_refused_and
         &["send", "q", "forged"],
         &["peer", "pause", "HQ.HUB"],
         &["history", "export"],
+        &["config", "show"],
+        &["config", "set", "FORWARDING_INTERVAL=1m"],
+        &["config", "reload"],
         &["user", "list"],
     ];
     for (before, command) in refused.into_iter().enumerate() {

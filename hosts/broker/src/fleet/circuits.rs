@@ -119,9 +119,15 @@ impl Circuits {
         self.refusals.pop_front()
     }
 
+    /// Sets how long the target of each later call has to answer.
+    pub fn set_call_timeout(&mut self, timeout: Duration) {
+        self.call_timeout = timeout;
+    }
+
     /// Whether a client of another node is being served through this peer.
-    pub fn serves_through(&self, peer: PeerId) -> bool {
-        self.opened_by(peer).any(|id| self.by_id[&id].served.is_some())
+    pub(super) fn serves_through(&self, peer: &str) -> bool {
+        let mut served = self.by_id.values().filter_map(|circuit| circuit.served.as_ref());
+        served.any(|caller| caller.via.as_str() == peer)
     }
 }
 

@@ -7,6 +7,7 @@
 //! | `Sites` | The last report of each site below this node |
 //! | `Reporter` | What the nodes above believe of this one |
 //! | `Watchers` | Which reports each node above has yet to be sent |
+//! | `Trial` | Whether a remote change has cut this node off. The host holds it |
 //!
 //! A node is *above* the nodes that dial it, and above those that they are above.
 //!
@@ -23,6 +24,7 @@ mod neighbours;
 mod reporter;
 mod sites;
 mod terminal;
+mod trial;
 mod watchers;
 
 use std::time::{Duration, Instant};
@@ -37,6 +39,7 @@ pub use admission::RemoteCaller;
 pub use circuits::{Answered, CircuitId, Circuits};
 pub use sites::{SavedSite, Sites};
 pub use terminal::{CircuitState, Terminal};
+pub use trial::{Terms, Trial, TrialStep};
 
 use neighbours::{Arrival, Neighbours};
 use reporter::Reporter;
@@ -105,7 +108,7 @@ impl Fleet {
     }
 
     /// Begins a call that only finds out whether a node can be reached by the present routes.
-    pub fn probe(
+    fn probe(
         &mut self,
         node: &Node,
         target: &NodeName,

@@ -208,6 +208,7 @@ fn explain_other(name: &str) -> (&'static str, String) {
         postroad_protocol::SITES_FILE => {
             ("other", "the last report of each site; you may delete it")
         }
+        postroad_protocol::UNDO_FILE => ("other", "how to undo a remote change that is on trial"),
         postroad_protocol::OVERRIDES_FILE => {
             ("other", "the settings that `postroad config set` has stored")
         }

@@ -1,9 +1,13 @@
 //! Handing each command to the part that it concerns.
 
+use std::time::Duration;
+
+use postroad_broker::fleet::Terms;
 use postroad_broker::{SessionId, Stage, parse_node_name, queues};
 use postroad_protocol::Command;
 
 use super::{Admin, AdminReply, Reply, peers, restores, status};
+use crate::Config;
 use crate::historian::forwarding;
 use crate::reactor::Dialler;
 
@@ -73,9 +77,13 @@ pub(super) fn run(
 
         Command::ShowConfig => Ok(AdminReply::Config(admin.host.settings.describe())),
         Command::SetConfig { changes } => {
-            admin.host.settings.set(node, &changes).map(AdminReply::ConfigChanges)
+            let terms = terms(stage, session, config);
+            admin.host.settings.set(stage.node(), &changes, terms).map(AdminReply::ConfigChanges)
         }
-        Command::ReloadConfig => admin.host.settings.reload(node).map(AdminReply::ConfigChanges),
+        Command::ReloadConfig => {
+            let terms = terms(stage, session, config);
+            admin.host.settings.reload(stage.node(), terms).map(AdminReply::ConfigChanges)
+        }
 
         Command::Keys => Ok(AdminReply::Keys(pairing.keys(node).into())),
         Command::ReplaceKey => pairing.replace_key(node).map(AdminReply::Text),
@@ -104,6 +112,14 @@ pub(super) fn run(
             forwarding::request(node, &source, from..=to).map(done)
         }
     }
+}
+
+/// What a change of settings would have to prove, if the client is another node's.
+fn terms(stage: &mut Stage, session: SessionId, config: &Config) -> Option<Terms> {
+    let caller = stage.remote_caller(session)?.clone();
+    let [link_timeout, reconnect_max] = [config.link_timeout_ms, config.reconnect_ms_max]
+        .map(|ms| Duration::from_millis(ms.into()));
+    Some(Terms::new(stage.node(), &caller, link_timeout, reconnect_max))
 }
 
 fn done((): ()) -> AdminReply {

@@ -4,12 +4,14 @@
 //! it. So a change that is refused leaves no trace. The reactor hands the new settings to the node
 //! and its other parts before it commits, and so before any reply is written.
 
-use std::cell::RefCell;
+use std::cell::{RefCell, RefMut};
+use std::io;
 use std::rc::Rc;
 
 use postroad_broker::RequestError;
+use postroad_broker::fleet::Terms;
 use postroad_core::{Error, Node};
-use postroad_protocol::{ConfigChanges, ConfigInfo, ErrorKind, OVERRIDES_FILE, SettingChange};
+use postroad_protocol::{ConfigChanges, ConfigInfo, ErrorKind, SettingChange};
 use tokio::sync::watch;
 
 use super::given::Given;
@@ -17,12 +19,14 @@ use super::key::Key;
 use super::overrides::{Overrides, expand};
 use super::revision::Revision;
 use super::settings::Scope;
+use super::undo::Undo;
 use super::{Config, ConfigError};
 use crate::tls::Certificate;
 
 pub(crate) struct LiveConfig {
     revision: RefCell<Revision>,
     certificate: watch::Sender<Certificate>,
+    undo: RefCell<Undo>,
 }
 
 /// What is asked of a node's settings.
@@ -31,6 +35,12 @@ struct Proposal {
     overrides: Overrides,
     /// The certificate is read again even if its files keep their names.
     rereads_certificate: bool,
+}
+
+/// Settings that the node can take, with the certificate if that has been read again.
+struct Checked {
+    next: Revision,
+    certificate: Option<Certificate>,
 }
 
 fn unchanged(cause: impl std::fmt::Display) -> RequestError {
@@ -50,11 +60,15 @@ fn ids_of(changes: &[SettingChange]) -> Result<Vec<String>, ConfigError> {
 }
 
 impl LiveConfig {
-    pub fn new(revision: Revision, certificate: Certificate) -> Self {
+    pub fn new(revision: Revision, certificate: Certificate, undo: Undo) -> Self {
         for (_, note) in revision.hidden_values() {
             tracing::warn!("{note}");
         }
-        Self { revision: RefCell::new(revision), certificate: watch::Sender::new(certificate) }
+        Self {
+            revision: RefCell::new(revision),
+            certificate: watch::Sender::new(certificate),
+            undo: RefCell::new(undo),
+        }
     }
 
     /// The settings that are in force. Each change gives another `Rc`.
@@ -67,69 +81,58 @@ impl LiveConfig {
         self.certificate.subscribe()
     }
 
+    /// The way back from the changes of other nodes.
+    pub fn undo(&self) -> RefMut<'_, Undo> {
+        self.undo.borrow_mut()
+    }
+
     pub fn describe(&self) -> ConfigInfo {
-        self.revision.borrow().describe()
+        let mut info = self.revision.borrow().describe();
+        info.notes = self.undo().notes();
+        info
     }
 
-    /// Refuses changes that another node may not make, whatever its permissions.
-    #[cfg_attr(not(test), expect(dead_code, reason = "no command is carried over a link yet"))]
-    pub fn check_remote(changes: &[SettingChange]) -> Result<(), RequestError> {
-        for SettingChange { key, value, .. } in changes {
-            // A key that is not known is refused when the change is made.
-            let Ok(key) = Key::parse(key) else { continue };
-            let cause = if key.scope() == Scope::Local {
-                format!("{key} can be changed only at the node itself")
-            } else if value.as_ref().is_some_and(|value| key.names_device(value)) {
-                format!("{key}: a serial port can be given only at the node itself")
-            } else {
-                continue;
-            };
-            return Err(RequestError::LacksPermission(cause));
-        }
-        Ok(())
-    }
-
-    /// What `config set` has stored.
-    pub fn overrides(&self) -> Overrides {
-        self.revision.borrow().overrides.clone()
-    }
-
-    /// Replaces all that `config set` has stored, durably.
-    #[cfg_attr(not(test), expect(dead_code, reason = "no command is carried over a link yet"))]
-    pub fn replace_overrides(
-        &self,
-        node: &mut Node,
-        overrides: Overrides,
-    ) -> Result<ConfigChanges, RequestError> {
-        let given = self.revision.borrow().given.clone();
-        self.adopt(node, Proposal { given, overrides, rereads_certificate: false })
-    }
-
-    /// Makes all of these changes durably, or none.
+    /// Makes all of these changes durably, or none. If another node asks, there are `terms`.
     pub fn set(
         &self,
         node: &mut Node,
         changes: &[SettingChange],
+        terms: Option<Terms>,
     ) -> Result<ConfigChanges, RequestError> {
+        if terms.is_some() {
+            check_remote(changes)?;
+        }
         let ids = ids_of(changes).map_err(unchanged)?;
         let given = self.revision.borrow().given.clone();
-        let mut overrides = self.overrides();
+        let mut overrides = self.revision.borrow().overrides.clone();
         let notes = overrides.change(changes, &given).map_err(unchanged)?;
         let rereads_certificate = ids.iter().any(|id| id == "tls_cert" || id == "tls_key");
 
-        let mut outcome = self.adopt(node, Proposal { given, overrides, rereads_certificate })?;
-        outcome.notes.extend(notes);
+        let checked = self.check(node, Proposal { given, overrides, rereads_certificate })?;
+        let trial = self.store(&checked.next, terms, false)?;
+        let mut outcome = self.adopt(node, checked);
+        outcome.notes.extend(notes.into_iter().chain(trial));
         self.note_hidden(&mut outcome, |id| ids.contains(id));
         Ok(outcome)
     }
 
-    /// Reads the configuration file and the certificate again.
-    pub fn reload(&self, node: &mut Node) -> Result<ConfigChanges, RequestError> {
+    /// Reads the configuration file and the certificate again. If another node asks, there are `terms`.
+    pub fn reload(
+        &self,
+        node: &mut Node,
+        terms: Option<Terms>,
+    ) -> Result<ConfigChanges, RequestError> {
         let given = self.revision.borrow().given.with_files_read_again().map_err(unchanged)?;
         let files: Vec<_> = given.files().map(|path| path.display().to_string()).collect();
-        let proposal = Proposal { given, overrides: self.overrides(), rereads_certificate: true };
+        let overrides = self.revision.borrow().overrides.clone();
 
-        let mut outcome = self.adopt(node, proposal)?;
+        let checked = self.check(node, Proposal { given, overrides, rereads_certificate: true })?;
+        if terms.is_none() {
+            self.undo().keep_files();
+        }
+        let trial = self.store(&checked.next, terms, true)?;
+        let mut outcome = self.adopt(node, checked);
+        outcome.notes.extend(trial);
         if files.is_empty() {
             let note = "the node has no configuration file, so only its certificate was read again";
             outcome.notes.push(note.to_owned());
@@ -145,6 +148,22 @@ impl LiveConfig {
         Ok(outcome)
     }
 
+    /// Goes back to the settings from before the change that is on trial.
+    pub fn undo_trial(&self, node: &mut Node) {
+        let before = self.undo().before_trial(&self.revision.borrow());
+        let Some((given, overrides)) = before else { return };
+        match self.check(node, Proposal { given, overrides, rereads_certificate: false }) {
+            Ok(checked) => {
+                self.undo().give_up([&self.revision.borrow(), &checked.next]);
+                self.adopt(node, checked);
+            }
+            Err(error) => {
+                let cause = error.into_refusal(|_| None).message;
+                tracing::error!("cannot undo the change that is on trial: {cause}");
+            }
+        }
+    }
+
     /// Tells of the stored values that hide others, for the keys whose ids are wanted.
     fn note_hidden(&self, outcome: &mut ConfigChanges, is_wanted: impl Fn(&String) -> bool) {
         for (id, note) in self.revision.borrow().hidden_values() {
@@ -155,19 +174,43 @@ impl LiveConfig {
         }
     }
 
-    fn adopt(&self, node: &mut Node, proposal: Proposal) -> Result<ConfigChanges, RequestError> {
+    fn check(&self, node: &mut Node, proposal: Proposal) -> Result<Checked, RequestError> {
         let Proposal { given, overrides, rereads_certificate } = proposal;
-        let mut present = self.revision.borrow_mut();
+        let present = self.revision.borrow();
         let (next, after_restart) = present.next(given, overrides).map_err(unchanged)?;
         check_for_node(&after_restart, &present.config, node).map_err(unchanged)?;
         let mut certificate = None;
         if rereads_certificate || next.config.tls_files() != present.config.tls_files() {
             certificate = Some(next.config.certificate().map_err(unchanged)?);
         }
-        if next.overrides != present.overrides {
-            store(&next, &present)?;
-        }
+        Ok(Checked { next, certificate })
+    }
 
+    /// Makes the `next` settings last. Returns a note if that puts them on trial.
+    fn store(
+        &self,
+        next: &Revision,
+        terms: Option<Terms>,
+        is_reload: bool,
+    ) -> Result<Option<String>, RequestError> {
+        let present = &*self.revision.borrow();
+        let write = || write_overrides(next, present);
+        let stored = match terms {
+            Some(terms) => self.undo().guard(terms, [present, next], is_reload, write),
+            None => write().map(|()| None),
+        };
+        stored.map_err(|error| {
+            let cause = format!(
+                "cannot write in {}: {error}; nothing has changed. A reload at the node writes \
+                 nothing, so the configuration file can still make this change",
+                present.config.dir.display()
+            );
+            RequestError::refused(ErrorKind::Other, cause)
+        })
+    }
+
+    fn adopt(&self, node: &mut Node, Checked { next, certificate }: Checked) -> ConfigChanges {
+        let mut present = self.revision.borrow_mut();
         let mut outcome = next.changes_since(&present);
         for name in next.redeclared_queues(&present) {
             if name.parse().is_ok_and(|address| node.queue_number(&address).is_ok()) {
@@ -190,26 +233,40 @@ impl LiveConfig {
         for note in &outcome.notes {
             tracing::info!("{note}");
         }
-        Ok(outcome)
+        outcome
     }
 }
 
-/// Writes the overrides of the `next` revision to the node's folder.
-fn store(next: &Revision, present: &Revision) -> Result<(), RequestError> {
+/// Refuses changes that another node may not make, whatever its permissions.
+fn check_remote(changes: &[SettingChange]) -> Result<(), RequestError> {
+    for SettingChange { key, value, .. } in changes {
+        // A key that is not known is refused when the change is made.
+        let Ok(key) = Key::parse(key) else { continue };
+        let cause = if key.scope() == Scope::Local {
+            format!("{key} is never remote; it can be changed only at the node itself")
+        } else if value.as_ref().is_some_and(|value| key.names_device(value)) {
+            format!("{key}: a serial port can be given only at the node itself")
+        } else {
+            continue;
+        };
+        return Err(RequestError::LacksPermission(cause));
+    }
+    Ok(())
+}
+
+/// Writes the overrides of the `next` revision to the node's folder, unless those are there.
+fn write_overrides(next: &Revision, present: &Revision) -> io::Result<()> {
+    if next.overrides == present.overrides {
+        return Ok(());
+    }
     let dir = &present.config.dir;
-    next.overrides.write(dir).map_err(|error| {
+    next.overrides.write(dir).inspect_err(|_| {
         // The new file is in place if only the folder's sync failed.
         if Overrides::read(dir).is_ok_and(|stored| stored == next.overrides)
             && let Err(error) = present.overrides.write(dir)
         {
             tracing::error!("a change that was refused may be in force after a restart: {error}");
         }
-        let cause = format!(
-            "cannot write {}: {error}; nothing has changed. A reload writes nothing, so the \
-             configuration file can still make this change",
-            dir.join(OVERRIDES_FILE).display()
-        );
-        RequestError::refused(ErrorKind::Other, cause)
     })
 }
 

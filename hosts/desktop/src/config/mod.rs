@@ -2,12 +2,14 @@
 //!
 //! [`settings`] and `tables` declare them. A [`Config`] records each value that it is `given`, under
 //! its `key`. A node adds the `overrides` in its folder, and runs on the values that win once all
-//! are `resolved`. That is a `revision`, and `live` replaces it while the node runs.
+//! are `resolved`. That is a `revision`, and `live` replaces it while the node runs. What another
+//! node changes there, `undo` may take back.
 
 mod access;
 mod bridges;
 mod database;
 mod directory;
+mod edits;
 mod file;
 mod given;
 mod history;
@@ -20,16 +22,19 @@ mod resolved;
 mod revision;
 pub mod settings;
 mod tables;
+mod undo;
 
 pub(crate) use database::Location;
 pub(crate) use directory::LdapConfig;
 pub(crate) use live::LiveConfig;
 pub use overrides::Overrides;
 pub(crate) use revision::Revision;
+pub(crate) use undo::Undo;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use postroad_core::history::Forward;
 use postroad_core::{NodeName, PeerHealth, Quota, ReplayLimits, Route};
@@ -166,6 +171,11 @@ impl Default for Config {
 }
 
 impl Config {
+    /// How long another node has to answer a call for a remote command.
+    pub(crate) fn call_timeout(&self) -> Duration {
+        Duration::from_millis(u64::from(self.link_timeout_ms) / 2)
+    }
+
     pub(crate) fn limits(&self) -> postroad_std::Limits {
         let mut limits = postroad_std::Limits::default();
         limits.express = self.express_bytes;

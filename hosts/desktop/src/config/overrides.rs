@@ -5,9 +5,10 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use postroad_protocol::{OVERRIDES_FILE, SettingChange, SettingSource};
-use postroad_std::{Folder, FolderError, sync_folder, write_private};
+use postroad_std::{Folder, FolderError, remove_durably, write_private};
 use serde::{Deserialize, Serialize};
 
+use super::edits::{Edit, Edits};
 use super::given::{Assignment, Given};
 use super::key::{Key, ON};
 use super::parse::is_off;
@@ -55,14 +56,32 @@ impl Overrides {
     /// Replaces a folder's overrides durably, wholly or not at all.
     pub(super) fn write(&self, dir: &Path) -> io::Result<()> {
         let path = dir.join(OVERRIDES_FILE);
-        if !self.0.is_empty() {
-            let json = serde_json::to_string_pretty(self)? + "\n";
-            return write_private(&path, json.as_bytes());
+        if self.0.is_empty() {
+            return remove_durably(&path);
         }
-        match std::fs::remove_file(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            removed => removed.and_then(|()| sync_folder(dir)),
+        write_private(&path, (serde_json::to_string_pretty(self)? + "\n").as_bytes())
+    }
+
+    /// What makes `next` of these.
+    pub(super) fn edits_toward(&self, next: &Self) -> Edits {
+        let edit = |key: &str| {
+            let [before, after] = [self, next].map(|overrides| overrides.0.get(key).cloned());
+            (before != after).then(|| (key.to_owned(), Edit { before, after }))
+        };
+        Edits(self.keys().chain(next.keys()).filter_map(edit).collect())
+    }
+
+    /// Puts back each key that is still as an edit left it, and returns those keys.
+    pub(super) fn revert(&mut self, edits: &Edits) -> Vec<String> {
+        let mut keys = Vec::new();
+        for (key, Edit { before, after }) in &edits.0 {
+            if self.0.get(key) == after.as_ref() {
+                self.0.remove(key);
+                self.0.extend(before.clone().map(|value| (key.clone(), value)));
+                keys.push(key.clone());
+            }
         }
+        keys
     }
 
     pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {

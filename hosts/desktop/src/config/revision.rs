@@ -107,7 +107,7 @@ impl Revision {
             }
             setting.hides = self.hidden(key).map(Assignment::shown);
             setting.live = key.effect() == Effect::AtOnce;
-            setting.remote = key.scope() == Scope::Remote;
+            setting.remote = key.scope() != Scope::Local;
         }
         info
     }
@@ -125,6 +125,12 @@ impl Revision {
             changes.notes.extend(self.why_unused(key));
         }
         changes
+    }
+
+    /// Whether these settings could cut off a node that the `earlier` ones did not. A reload can
+    /// change even the settings that are never remote.
+    pub(super) fn may_cut_off(&self, earlier: &Self) -> bool {
+        self.in_force.differences(&earlier.in_force).any(|key| key.scope() != Scope::Remote)
     }
 
     /// Why a key's value does not apply everywhere that one might expect, if it does not.

@@ -70,6 +70,8 @@ pub enum Effect {
 pub enum Scope {
     /// Another node may, if it has permission.
     Remote,
+    /// Another node may, but the change is undone if it cuts this node off from that one.
+    OnTrial,
     /// Only the node's own clients may. This is for whatever names a file, a key, a database or a
     /// credential, or bears on who is trusted or admitted.
     Local,
@@ -153,7 +155,7 @@ const LINKS: Section = section! {
     "KEEP_ALIVE", Is("10s"), AtOnce, Remote => config.keep_alive_ms = timer_ms(value)?;
 
     /// How long a ping or a call may go unanswered
-    "LINK_TIMEOUT", Is("10s"), AtOnce, Remote => config.link_timeout_ms = timer_ms(value)?;
+    "LINK_TIMEOUT", Is("10s"), AtOnce, OnTrial => config.link_timeout_ms = timer_ms(value)?;
 
     /// The longest wait before dialling again, or trying a full queue again
     "RECONNECT_MAX", Is("5s"), AtOnce, Remote => config.reconnect_ms_max = timer_ms(value)?;

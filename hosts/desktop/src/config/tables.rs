@@ -47,7 +47,7 @@ pub(super) const PEERS: Table = Table {
               try in turn. A serial port cannot be given remotely",
     example: "peers.NAME=ADDRESS",
     effect: Effect::AtOnce,
-    scope: Scope::Remote,
+    scope: Scope::OnTrial,
     contents: Contents::Peers,
 };
 
@@ -56,7 +56,7 @@ pub(super) const ROUTES: Table = Table {
     meaning: "[The peer through which to reach other nodes](using.md#relaying)",
     example: "routes.NAME=VIA",
     effect: Effect::AtOnce,
-    scope: Scope::Remote,
+    scope: Scope::OnTrial,
     contents: Contents::Routes,
 };
 

@@ -4,10 +4,12 @@
 mod calls;
 mod pipe;
 mod site_file;
+mod trial;
 
 pub(crate) use calls::{Calls, Reached, Tunnel};
 pub(crate) use pipe::Pipe;
 pub(crate) use site_file::SiteFile;
+pub(crate) use trial::Trials;
 
 #[cfg(doc)]
 use postroad_broker::fleet::Fleet;

@@ -17,7 +17,7 @@ pub(crate) use native::{open as open_native, turn_away};
 
 use std::io;
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bytes::BytesMut;
 use postroad_broker::{
@@ -244,7 +244,7 @@ pub(crate) fn broker_settings(host: &Host) -> postroad_broker::Settings {
         requires_tokens: host.config().access.requires_client_tokens,
         is_insecure: host.config().access.is_insecure,
     };
-    let call_timeout = Duration::from_millis(u64::from(host.config().link_timeout_ms) / 2);
+    let call_timeout = host.config().call_timeout();
     postroad_broker::Settings { access, in_transit_bytes_max: in_transit_bytes_max(), call_timeout }
 }
 

@@ -8,7 +8,7 @@ use std::time::Instant;
 use bytes::Buf;
 use postroad_broker::{Emit, Stage};
 use postroad_client::owner::LocalEnds;
-use postroad_core::{Error, LinkError, LinkId, LinkOptions, Node, Rejection};
+use postroad_core::{Error, LinkError, LinkId, LinkOptions, Node, NodeName, Rejection};
 use postroad_std::{Opened, is_own_account};
 
 use super::callee::OpenLink;
@@ -16,6 +16,7 @@ use super::connection::LINK_BYTES_MIN;
 use super::connections::{ConnectionId, Connections, Entry, Role};
 use super::dialler::Call;
 use super::{Connection, GROUP_BYTES_MAX, Origin};
+use crate::Config;
 use crate::host::Host;
 use crate::refusal_log::RefusalLog;
 
@@ -24,17 +25,47 @@ const TRANSMIT_BYTES: usize = 512 * 1024;
 
 pub(super) struct Links {
     host: Rc<Host>,
+    /// The settings that the links have. They lag the host's until a remote change has been answered.
+    config: Rc<Config>,
     open: BTreeSet<ConnectionId>,
     transmit_buffer: Vec<u8>,
 }
 
 impl Links {
     pub fn new(host: &Rc<Host>) -> Self {
-        Self { host: host.clone(), open: BTreeSet::new(), transmit_buffer: vec![0; TRANSMIT_BYTES] }
+        Self {
+            host: host.clone(),
+            config: host.config(),
+            open: BTreeSet::new(),
+            transmit_buffer: vec![0; TRANSMIT_BYTES],
+        }
+    }
+
+    pub fn has_latest_config(&self) -> bool {
+        Rc::ptr_eq(&self.config, &self.host.config())
+    }
+
+    /// Gives the links the host's settings, and returns those that they had.
+    pub fn reconfigure(&mut self, node: &mut Node) -> Result<Rc<Config>, Error> {
+        let new = self.host.config();
+        node.set_link_timers(new.keep_alive_ms, new.link_timeout_ms)?;
+        Ok(std::mem::replace(&mut self.config, new))
+    }
+
+    /// Closes each link to a peer. Whichever node dialled it dials again.
+    pub fn hang_up(&self, node: &Node, peer: &NodeName, connections: &mut Connections) {
+        let Ok(peer) = node.find_peer(peer) else { return };
+        for &id in &self.open {
+            if let Some(Entry { role: Role::Link(link), .. }) = connections.get_mut(id)
+                && node.link_peer(*link) == Some(peer)
+            {
+                connections.retire(id);
+            }
+        }
     }
 
     fn options(&self, is_local: bool) -> LinkOptions {
-        let config = &self.host.config();
+        let config = &self.config;
         let mut options = LinkOptions::default();
         options.is_trusted = config.access.trusts_link(is_local);
         // With room for two groups, a peer goes on sending one while the last is being synced.

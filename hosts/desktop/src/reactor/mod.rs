@@ -39,7 +39,7 @@ use tokio::sync::oneshot;
 use tokio::time::Sleep;
 
 use crate::admin::Admin;
-use crate::fleet::SiteFile;
+use crate::fleet::{SiteFile, Trials};
 use crate::gateway::{self, Context, explain};
 use crate::host::Host;
 use crate::refusal_log::RefusalLogs;
@@ -69,6 +69,7 @@ pub(crate) struct Reactor<'n> {
     links: Links,
     remote_clients: RemoteClients,
     site_file: SiteFile,
+    trials: Trials,
     busy_poll: BusyPoll,
     logs: RefusalLogs,
     host: Rc<Host>,
@@ -103,6 +104,7 @@ impl<'n> Reactor<'n> {
             links: Links::new(host),
             remote_clients: RemoteClients::default(),
             site_file,
+            trials: Trials::new(&host.settings, Instant::now()),
             busy_poll: BusyPoll::new(),
             logs: RefusalLogs::default(),
             host: host.clone(),
@@ -154,7 +156,7 @@ impl<'n> Reactor<'n> {
             return Ok(true);
         }
         let has_read = std::mem::take(&mut self.gathered_bytes) > 0;
-        self.follow_config()?;
+        self.follow_config(now)?;
         let has_arrivals = self.commit_and_reply(now)?;
         self.serve_fleet(task, now);
         let has_transmitted = self.commit_and_transmit(now)?;
@@ -168,6 +170,7 @@ impl<'n> Reactor<'n> {
         Ok(has_worked
             || has_transmitted
             || !self.config.is(&self.host.config())
+            || self.are_links_behind()
             || self.connections.has_work()
             || self.in_process.has_work()
             || self.admin.calls.has_work()
@@ -282,18 +285,33 @@ impl<'n> Reactor<'n> {
     }
 
     /// Hands any new settings to the node and to the other parts.
-    fn follow_config(&mut self) -> Result<(), Error> {
+    fn follow_config(&mut self, now: Instant) -> Result<(), Error> {
         let new = self.host.config();
-        if self.config.is(&new) {
-            return Ok(());
+        if !self.config.is(&new) {
+            self.config.replace(&mut self.node, &new)?;
+            self.admin.configure(&self.node, &new);
+            self.trials.follow(&self.host.settings, self.broker.fleet(), now);
+            if let Err(error) = self.host.bridges.run(self.node.name().as_str(), &new) {
+                tracing::error!("cannot start the bridges: {error}; a reload tries again");
+            }
         }
-        let old = self.config.replace(&mut self.node, &new)?;
-        self.dialler.reconfigure(&mut self.node, &old, &new)?;
-        self.admin.configure(&self.node, &new);
-        if let Err(error) = self.host.bridges.run(self.node.name().as_str(), &new) {
-            tracing::error!("cannot start the bridges: {error}; a reload tries again");
+        if self.are_links_behind() {
+            let old = self.links.reconfigure(&mut self.node)?;
+            self.dialler.reconfigure(&mut self.node, &old, &new)?;
+            self.broker.fleet().circuits.set_call_timeout(new.call_timeout());
+            // A timeout that an open session lives with may be too short to open the next.
+            if new.link_timeout_ms < old.link_timeout_ms
+                && let Some(via) = self.trials.via()
+            {
+                self.links.hang_up(&self.node, &via, &mut self.connections);
+            }
         }
         Ok(())
+    }
+
+    /// Whether the links have settings to take, and may take them now.
+    fn are_links_behind(&self) -> bool {
+        !self.links.has_latest_config() && !self.trials.holds_links()
     }
 
     /// Commits, delivers and writes to the clients. Returns whether messages have arrived.
@@ -333,6 +351,7 @@ impl<'n> Reactor<'n> {
         for (session, reply) in admin.calls.pump(&mut fleet.circuits, task) {
             AllOutputs { connections, in_process }.put_reply(session, reply);
         }
+        self.trials.advance(&self.host.settings, fleet, node, now);
         fleet.flush(node);
         self.site_file.keep_up(&fleet.sites, now);
     }
@@ -414,6 +433,7 @@ impl<'n> Reactor<'n> {
             self.acceptor.deadline(),
             self.dialler.deadline(),
             self.site_file.deadline(),
+            self.trials.deadline(),
         ];
         let Some(deadline) = deadlines.into_iter().flatten().min() else { return false };
         // Waking early is harmless, and cheaper than moving the timer on every turn.

@@ -36,13 +36,12 @@ impl<'n> AppliedConfig<'n> {
         Rc::ptr_eq(&self.config, config)
     }
 
-    /// Gives the node what is new in `config`, and returns the settings that it had.
-    pub fn replace(&mut self, node: &mut Node<'n>, new: &Rc<Config>) -> Result<Rc<Config>, Error> {
+    /// Gives the node what is new in `config`, but for what concerns its links.
+    pub fn replace(&mut self, node: &mut Node<'n>, new: &Rc<Config>) -> Result<(), Error> {
         let old = std::mem::replace(&mut self.config, new.clone());
         let destinations = new.history.destinations();
         let settings = new.for_core(&destinations);
         log_unless_fatal("change the node's limits", node.reconfigure(&settings))?;
-        node.set_link_timers(new.keep_alive_ms, new.link_timeout_ms)?;
         if new.routes != old.routes {
             let routes = &*self.lent.alloc_slice_clone(&new.routes);
             log_unless_fatal("change the routes", node.retry(|node| node.set_routes(routes)))?;
@@ -54,7 +53,7 @@ impl<'n> AppliedConfig<'n> {
             let step = format!("create queue '{}'", queue.name);
             log_unless_fatal(&step, queue.create_if_missing(node))?;
         }
-        Ok(old)
+        Ok(())
     }
 
     fn lend(&self, peers: &[Trusted]) -> &'n [Trusted<'n>] {

@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use postroad_broker::fleet::{CircuitId, CircuitState, Terminal};
+use postroad_broker::fleet::{CircuitId, CircuitState, Terminal, Terms, Trial, TrialStep};
 use postroad_broker::{
     AccessPolicy, Broker, Credentials, Durable, Hello, Message, Outputs, Recipient, RequestError,
     Room, SessionId, Settings,
 };
-use postroad_core::access::Secret;
+use postroad_core::access::{Grants, Secret};
 use postroad_core::{Cursor, Error, LinkId, LinkOptions, MessageId, NodeName, Route};
 use postroad_protocol::SiteInfo;
 use postroad_protocol::fleet::{Ending, Service};
@@ -174,14 +174,22 @@ impl Chain {
         chain
     }
 
-    /// Cuts the line from a node to the one above it, if it has one, and has it call again.
+    /// Cuts the line from a node to the one above it, if it has one.
+    fn cut(&mut self, lower: usize) {
+        for (index, side) in [(lower, 0), (lower - 1, 1)] {
+            let Host { machine, ends, .. } = &mut self.hosts[index];
+            if let Some(end) = ends[side].take() {
+                machine.with(|node| node.close_link(end.link));
+            }
+        }
+    }
+
+    /// Cuts that line, and has the node call again.
     fn redial(&mut self, lower: usize) {
+        self.cut(lower);
         for (index, side) in [(lower, 0), (lower - 1, 1)] {
             let Host { machine, ends, .. } = &mut self.hosts[index];
             machine.with(|node| {
-                if let Some(end) = ends[side].take() {
-                    node.close_link(end.link);
-                }
                 let mut options = LinkOptions::default();
                 options.expect = (index == lower).then(|| node.add_peer(&name(lower - 1)).unwrap());
                 ends[side] = Some(End {
@@ -191,6 +199,12 @@ impl Chain {
                 });
             });
         }
+    }
+
+    /// Gives the gateway these permissions at the site.
+    fn allow_gate(&mut self, grants: &str) {
+        let grants = Grants::new(grants).unwrap();
+        self.hosts[SITE].machine.commit(|node| node.allow(&name(1), grants)).unwrap();
     }
 
     fn step(&mut self) {
@@ -377,4 +391,39 @@ fn a_device_answers_a_call_with_how_it_is_and_is_asked_again_after_traffic() {
     chain.hosts[SITE].machine.send("HQ.HUB/q", b"reading").unwrap();
     chain.run(61_000);
     assert_eq!(chain.site().dead_letters, 2);
+}
+
+/// Has the site try a change that the hub asks for, which `change` makes once the links may have it.
+/// Returns how the trial ends, and how many seconds after the change.
+fn try_change(change: impl FnOnce(&mut Chain)) -> (TrialStep, u64) {
+    let mut chain = Chain::new(3, 1000);
+    chain.allow_gate("relay:HQ.HUB,remote:HQ.HUB:admin");
+    let near = chain.call();
+    let caller = chain.broker(SITE).fleet().circuits.next_answered().unwrap().caller;
+    let [timeout, reconnect] = [10, 5].map(Duration::from_secs);
+    let terms =
+        chain.hosts[SITE].machine.with(|node| Terms::new(node, &caller, timeout, reconnect));
+    let mut trial = Trial::begin(terms, chain.now);
+    let mut advance = |chain: &mut Chain| {
+        chain.step();
+        let Host { machine, broker, .. } = &mut chain.hosts[SITE];
+        machine.with(|node| trial.advance(broker.as_mut().unwrap().fleet(), node, chain.now))
+    };
+    assert!((0..20).all(|_| advance(&mut chain).is_none()), "the reply is not cut off");
+    chain.terminal(TOP, near).hang_up();
+    assert_eq!((0..5).find_map(|_| advance(&mut chain)), Some(TrialStep::Apply));
+
+    change(&mut chain);
+    let changed_at = chain.now;
+    let end = (0..1000).find_map(|_| advance(&mut chain)).unwrap();
+    (end, (chain.now - changed_at).as_secs())
+}
+
+#[test]
+fn a_remote_change_is_kept_only_if_its_origin_can_still_be_reached_and_can_change_it_again() {
+    assert_eq!(try_change(|_| {}), (TrialStep::Keep, 0));
+    assert_eq!(try_change(|chain| chain.redial(SITE)), (TrialStep::Keep, 0));
+    assert_eq!(try_change(|chain| chain.cut(SITE)), (TrialStep::Undo, 35));
+    assert_eq!(try_change(|chain| chain.cut(1)), (TrialStep::Undo, 35), "the relay is not enough");
+    assert_eq!(try_change(|chain| chain.allow_gate("relay:HQ.HUB")), (TrialStep::Undo, 35));
 }
