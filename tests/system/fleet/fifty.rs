@@ -54,14 +54,14 @@ impl Fleet {
 
     fn find_a_dead_letter_and_send_it_again(&self) {
         let Self { hub, far, .. } = self;
-        far.run(&["send", "HQ.HUB/orders", "order 17"]);
-        await_site(hub, FAR, "dead_letters", 1);
-        assert!(text(&hub.attempt(&["health"]).stdout).contains("dead letters at FIELD.FAR: 1"));
+        make_dead_letter(far, "stale");
+        make_dead_letter(far, "order 17");
+        await_site(hub, FAR, "dead_letters", 2);
+        assert!(text(&hub.attempt(&["health"]).stdout).contains("dead letters at FIELD.FAR: 2"));
         let found = hub.objects(&["browse", DEAD_LETTERS, "--contains", "order", "--at", FAR]);
-        hub.run(&["queue", "create", "orders"]);
         run_at(hub, FAR, &["resend", "--id", found[0]["id"].as_str().unwrap()]);
-        assert_eq!(hub.receive("orders", 1), "order 17\n");
-        await_site(hub, FAR, "dead_letters", 0);
+        assert_eq!(far.receive("q", 1), "order 17\n");
+        await_site(hub, FAR, "dead_letters", 1);
     }
 
     fn change_a_forwarding_interval(&self) {
