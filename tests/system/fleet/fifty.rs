@@ -59,7 +59,7 @@ impl Fleet {
         await_site(hub, FAR, "dead_letters", 2);
         assert!(text(&hub.attempt(&["health"]).stdout).contains("dead letters at FIELD.FAR: 2"));
         let found = hub.objects(&["browse", DEAD_LETTERS, "--contains", "order", "--at", FAR]);
-        run_at(hub, FAR, &["resend", "--id", found[0]["id"].as_str().unwrap()]);
+        run_at(hub, FAR, &["resend", "--expired", "--id", found[0]["id"].as_str().unwrap()]);
         assert_eq!(far.receive("q", 1), "order 17\n");
         await_site(hub, FAR, "dead_letters", 1);
     }
@@ -70,7 +70,7 @@ impl Fleet {
         let samples = || hub.objects(&["history", "export"]).len();
         assert_eq!(samples(), 0);
         run_at(hub, FAR, &["config", "set", "FORWARDING_INTERVAL=100ms"]);
-        eventually("the samples come by the new interval", || samples() == 3);
+        eventually("the samples come by the new interval", || samples() == 6);
     }
 
     fn send_a_command_to_all_and_see_who_has_it(&mut self) {
