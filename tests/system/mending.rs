@@ -73,6 +73,17 @@ fn each_filter_chooses_the_same_messages_on_the_command_line_and_over_http() {
 }
 
 #[test]
+fn an_id_chooses_every_copy_of_a_send_to_many() {
+    let node = Node::with_queue(&["--route", "*=HQ.GATE"]);
+    let id = node.run(&["send", "FIELD.A/q,FIELD.B/q,FIELD.C/q", "stop", "--ttl", "1ms"]);
+    eventually("the copies expire", || node.queue(DEAD_LETTERS)["messages"] == 3);
+    let resend = ["resend", "--expired", "--id", id.trim_end()];
+    assert!(node.run(&[&resend[..], &["--to", "FIELD.B/q"]].concat()).contains("sent 1 message"));
+    assert_eq!(node.queue("FIELD.B/q")["messages"], 1);
+    assert!(node.run(&resend).contains("sent 2 messages"));
+}
+
+#[test]
 fn a_discard_needs_a_filter_and_is_in_the_ledger_after_a_kill() {
     let mut node = Node::with_queue(&plain_http::FLAGS);
     // The queue is more than the node reads in one turn.

@@ -11,7 +11,7 @@ use crate::{Client, Error, MessageFilter, MessageId, Moved, Reason};
 pub struct MoveOptions {
     /// No more than this many.
     pub count: Option<u64>,
-    /// Only the message with this id.
+    /// Only the message with this id, or its copies if it was sent to many.
     pub id: Option<MessageId>,
     /// Only messages with this correlation id.
     pub correlation_id: Option<String>,

@@ -171,7 +171,7 @@ impl MoveRequest {
         Self {
             from: from.to_owned(),
             to: None,
-            count: if filter.id.is_some() { 1 } else { count.unwrap_or(u64::MAX) },
+            count: count.unwrap_or(u64::MAX),
             selector: filter.take_selector(),
             reason: filter.reason.take(),
             filter,

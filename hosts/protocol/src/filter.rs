@@ -100,7 +100,7 @@ impl FilterOption {
         Self {
             name: "id",
             placeholder: "ID",
-            meaning: "Only the message with this id",
+            meaning: "Only the message with this id, or its copies if it was sent to many",
             is_repeatable: false,
             set: |filter, text, _| {
                 let advice = "an id looks like 3f9c0a1be2d47c55-12; `postroad browse` shows them";

@@ -29,6 +29,12 @@ const LATE_MS = 5000;
 const backlogs = ({ queues }) => new Map(queues.filter((queue) => queue.kind === "outgoing" && !queue.name.endsWith(HISTORY)).map((queue) => [queue.name, queue.messages]));
 
 /**
+ * The query for one dead letter. The copies of a send to many share an id, and are a transaction.
+ * @type {(message: any) => Record<string, any>}
+ */
+const only = ({ id, transaction, destination }) => ({ id, count: 1, ...(transaction && { sent_to: destination }) });
+
+/**
  * @param {Sending} sending
  * @param {() => void} revive
  * @returns {Child}
@@ -121,7 +127,7 @@ export function deadLettersPage() {
         failure && notice("bad", failure.message),
         sending && outcome(sending, revive)),
       messages.view(queue,
-        (message) => button("Send again", () => resend({ id: message.id }), { isOff: isOff || !messages.isSettled }),
+        (message) => button("Send again", () => resend(only(message)), { isOff: isOff || !messages.isSettled }),
         button(total ? `Send all ${count(total)} again` : "Send all again", resendAll, { class: "primary", isOff: isOff || !total })),
     ];
   };
