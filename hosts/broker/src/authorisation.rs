@@ -299,6 +299,8 @@ impl User {
             Command::KnowsWay { address } => self.require_way(node, address),
             // The answer has only the destinations that the user may see.
             Command::Track { .. } => Ok(()),
+            // Each destination is authorised once it is known.
+            Command::Destinations { .. } => Ok(()),
             Command::Move(MoveRequest { from, to, .. }) => {
                 self.require_receive(node, from)?;
                 if let Some(to) = to {

@@ -22,6 +22,37 @@ pub(crate) fn named_in(node: &Node, address: &str) -> Result<Vec<Address>, Reque
     list.addresses().map(|address| resolve_parsed(node, address)).collect()
 }
 
+/// The queues that a client's address names now, whether or not it is a list.
+pub(crate) fn all_in(
+    node: &mut Node,
+    sites: &Sites,
+    address: &str,
+) -> Result<Vec<Address>, RequestError> {
+    match parse_list(address)? {
+        Some(list) => expand(node, sites, &list),
+        None => Ok(vec![resolve(node, address)?]),
+    }
+}
+
+/// An address as `NODE/QUEUE`, which is how tracking spells it.
+pub(crate) fn spell(node: &mut Node, address: &Address) -> Result<String, RequestError> {
+    let own_name = node.name().clone();
+    let (name, queue) = names_of(node, address)?;
+    Ok(format!("{}/{queue}", if name.is_empty() { own_name.as_str() } else { &name }))
+}
+
+/// The names of an address's node, which is empty for this one, and of its queue.
+fn names_of(node: &mut Node, address: &Address) -> Result<(String, String), RequestError> {
+    let names = match address.node() {
+        Some(name) if is_remote(node, address) => Ok((name.as_str(), address.queue().as_str())),
+        _ => node.permission_names(address),
+    };
+    match names {
+        Ok((node, queue)) => Ok((node.to_owned(), queue.to_owned())),
+        Err(error) => Err(RequestError::for_queue(node, address, error)),
+    }
+}
+
 /// Each queue that a list names, once, in the order of their names.
 pub(crate) fn expand(
     node: &mut Node,
@@ -66,17 +97,8 @@ struct Destinations(BTreeMap<(String, String), Address>);
 
 impl Destinations {
     fn add(&mut self, node: &mut Node, address: Address) -> Result<(), RequestError> {
-        let names = match address.node() {
-            Some(name) if is_remote(node, &address) => {
-                Ok((name.as_str(), address.queue().as_str()))
-            }
-            _ => node.permission_names(&address),
-        };
-        let names = match names {
-            Ok((node, queue)) => (node.to_owned(), queue.to_ascii_lowercase()),
-            Err(error) => return Err(RequestError::for_queue(node, &address, error)),
-        };
-        self.0.entry(names).or_insert(address);
+        let (name, queue) = names_of(node, &address)?;
+        self.0.entry((name, queue.to_ascii_lowercase())).or_insert(address);
         if self.0.len() > DESTINATIONS_MAX {
             return Err(RequestError::invalid(format!(
                 "the address names over {DESTINATIONS_MAX} destinations, which is the most that a \

@@ -8,7 +8,7 @@ use postroad_protocol::fleet::Service;
 use postroad_protocol::{NodeStatus, Refusal, Sent, Target, TrackingInfo};
 
 use crate::authentication::Identity;
-use crate::destinations::parse_list;
+use crate::destinations::{self, parse_list};
 use crate::fan_out::Client;
 use crate::fleet::{CircuitId, Fleet, RemoteCaller};
 use crate::session::Session;
@@ -167,6 +167,17 @@ impl Stage<'_, '_> {
             Ok(()) => sender.set_target(self.node, target, attributes),
             Err(error) => sender.refuse_sends(error),
         }
+    }
+
+    /// The queues that a send to `address` would go to now, if the client may send to them all.
+    pub fn destinations(
+        &mut self,
+        id: SessionId,
+        address: &str,
+    ) -> Result<Vec<String>, RequestError> {
+        let found = destinations::all_in(self.node, &self.broker.fleet.sites, address)?;
+        self.authorise(id, Operation::SendToMany { destinations: &found, attributes: &[] })?;
+        found.iter().map(|address| destinations::spell(self.node, address)).collect()
     }
 
     /// Gives the id of the client's next message. Those after it count up.

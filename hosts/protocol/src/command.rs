@@ -27,6 +27,8 @@ pub enum Command {
     Delete { queue: String },
     /// Asks whether the node has a route to an address.
     KnowsWay { address: String },
+    /// Asks which queues a send to an address would go to now. The reply lists each as `NODE/QUEUE`.
+    Destinations { address: String },
     /// Asks what has become of a message. The reply is a [`TrackingInfo`](crate::TrackingInfo).
     Track { id: MessageId },
     /// Asks for a [`NodeStatus`](crate::NodeStatus).
@@ -102,6 +104,7 @@ impl Command {
             self,
             Self::Show { .. }
                 | Self::KnowsWay { .. }
+                | Self::Destinations { .. }
                 | Self::Status
                 | Self::LastSent { .. }
                 | Self::Track { .. }

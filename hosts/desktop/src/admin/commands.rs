@@ -31,6 +31,9 @@ pub(super) fn run(
         Command::Purge { queue } => queues::purge(node, &queue).map(AdminReply::Count),
         Command::Delete { queue } => queues::delete(node, &queue).map(AdminReply::Count),
         Command::KnowsWay { address } => queues::knows_way_to(node, &address).map(AdminReply::Flag),
+        Command::Destinations { address } => {
+            stage.destinations(session, &address).map(AdminReply::Destinations)
+        }
         Command::Track { id } => Ok(AdminReply::Tracking(stage.track(session, id)?.into())),
         Command::Move(request) => {
             Ok(AdminReply::Move(queues::move_messages(node, &request)?.into()))

@@ -67,7 +67,9 @@ impl AdminRequest {
     /// What a member of the directory should look up before it acts on the request.
     pub fn look_up(&self) -> Option<LookUp<'_>> {
         match self {
-            Self::Command(Command::KnowsWay { address }) => Some(LookUp::Route(address)),
+            Self::Command(Command::KnowsWay { address } | Command::Destinations { address }) => {
+                Some(LookUp::Route(address))
+            }
             Self::Directory(DirectoryRequest::Delete { kind: ObjectKind::Node, name }) => {
                 Some(LookUp::Node(name))
             }

@@ -18,6 +18,7 @@ pub(crate) enum AdminReply {
     Text(String),
     Queue(Box<QueueInfo>),
     Move(Box<MoveProgress>),
+    Destinations(Vec<String>),
     Tracking(Box<TrackingInfo>),
     Replayed(Replayed),
     Status(Box<NodeStatus>),
