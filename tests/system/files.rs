@@ -112,6 +112,148 @@ fn files_of_several_senders_come_whole_and_leave_other_messages_and_files_alone(
     assert_fails(nothing, 3, "timed out after 0 of 1 file");
 }
 
+/// A site that dials the hub, and has the queue `q`.
+fn site(hub: &Node, name: &str) -> Node {
+    let site = Node::start(name, &["--peer", &hub.as_peer()]);
+    site.run(&["queue", "create", "q"]);
+    eventually("the site connects", || is_connected(hub, name));
+    site
+}
+
+fn is_connected(hub: &Node, name: &str) -> bool {
+    let status = hub.status();
+    let mut peers = status["peers"].as_array().unwrap().iter();
+    peers.any(|peer| peer["name"] == name && peer["connected"] == true)
+}
+
+fn take_down(hub: &Node, site: &mut Node) {
+    site.kill();
+    eventually("the site is down", || !is_connected(hub, site.name()));
+}
+
+/// Receives `image.bin` at a site, and checks that nothing else is left there.
+fn receive_image(site: &Node, contents: &[u8]) {
+    let into = site.beside("into");
+    site.run(&["file", "receive", "q", "--into", &into, "--timeout", "120s"]);
+    assert!(names(&into) == ["image.bin"] && has(&into, "image.bin", contents));
+    assert_eq!(count(site, "q", "messages"), 0);
+    let ledger = &site.queue("q")["ledger"];
+    assert_eq!(ledger["accepted"], contents.len().div_ceil(32_768) + 2);
+}
+
+fn states(node: &Node, id: &str) -> Vec<String> {
+    let tracked: Value = serde_json::from_str(&node.run(&["track", id, "--json"])).unwrap();
+    let copies = tracked["destinations"].as_array().unwrap().iter();
+    copies.map(|copy| copy["state"].as_str().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn a_site_that_is_down_and_has_no_room_keeps_a_file_from_no_other() {
+    let mut hub = Node::start("HQ.HUB", &[]);
+    let up = site(&hub, "FIELD.A");
+    let mut down = site(&hub, "FIELD.B");
+    take_down(&hub, &mut down);
+    hub.run(&["peer", "set", "FIELD.B", "--quota-messages", "6"]);
+    // These take all the room that the site has for files.
+    hub.send_lines("FIELD.B/other", "1\n2\n3\n");
+    let (path, contents) = make_file(&hub, "image.bin", 200_000);
+    let send = ["file", "send", "FIELD.*/q", &path, "--timeout", "0s"];
+    let output = hub.attempt(&send);
+    let message = text(&output.stderr);
+    assert_fails(output, 3, "for all its destinations but 1");
+    let id = message.split_once("accepted as ").unwrap().1.split(' ').next().unwrap();
+    receive_image(&up, &contents);
+    eventually("the site reports", || states(&hub, id) == ["received", "waiting"]);
+
+    // The file's destinations are settled by now.
+    let _late = site(&hub, "FIELD.C");
+    hub.run(&["peer", "set", "FIELD.B", "--quota-messages", "none"]);
+    hub.restart();
+    assert_eq!(hub.run(&send).trim_end(), id);
+    down.restart();
+    eventually("the parts follow the end", || count(&down, "q", "messages") == 9);
+    down.run(&["file", "receive", "q", "--into", &down.beside("into"), "--all"]);
+    assert!(has(&down.beside("into"), "image.bin", &contents));
+    assert!(hub.run(&["track", id, "--timeout", "120s"]).contains("2 destinations: 2 received"));
+    assert_eq!(up.queue("q")["ledger"]["accepted"], 9);
+    assert_eq!(count(&hub, "FIELD.C/q", "messages"), 0);
+}
+
+#[test]
+fn a_site_that_a_pattern_comes_to_match_midway_gets_the_whole_file_and_no_part_is_tracked() {
+    let hub = Node::start("HQ.HUB", &[]);
+    let first = site(&hub, "FIELD.A");
+    hub.run(&["peer", "pause", "FIELD.A"]);
+    hub.run(&["peer", "set", "FIELD.A", "--quota-messages", "6"]);
+    let (path, contents) = make_file(&hub, "image.bin", 200_000);
+    let send = ["file", "send", "FIELD.*/q", &path, "--timeout", "0s"];
+    assert_fails(hub.attempt(&send), 3, "to resume");
+    let part = &hub.objects(&["browse", "FIELD.A/q", "--header", "postroad-part=0"])[0];
+    assert!(hub.run(&["track", part["id"].as_str().unwrap()]).contains("no record"));
+
+    let second = site(&hub, "FIELD.B");
+    hub.run(&["peer", "set", "FIELD.A", "--quota-messages", "none"]);
+    let id = hub.run(&send);
+    receive_image(&second, &contents);
+    eventually("the site reports", || states(&hub, id.trim_end()) == ["waiting", "received"]);
+    hub.run(&["peer", "resume", "FIELD.A"]);
+    receive_image(&first, &contents);
+    assert_ne!(hub.run(&send), id);
+}
+
+#[test]
+fn parts_for_a_site_that_is_down_do_not_take_the_room_of_one_that_is_up() {
+    let hub = Node::start("HQ.HUB", &["--set", "NODE_QUOTA_MESSAGES=12"]);
+    let mut down = site(&hub, "FIELD.A");
+    let up = site(&hub, "FIELD.B");
+    take_down(&hub, &mut down);
+    let (path, contents) = make_file(&hub, "image.bin", 500_000);
+    let _sender = start(&hub, &["file", "send", "FIELD.*/q", &path]);
+    receive_image(&up, &contents);
+}
+
+#[test]
+fn an_early_end_waits_for_a_sender_that_is_down_and_for_parts_that_a_power_cut_has_spoilt() {
+    let hub = Node::start("HQ.HUB", &[]);
+    let mut well = site(&hub, "FIELD.A");
+    hub.run(&["queue", "create", "q"]);
+    hub.run(&["queue", "create", "aside"]);
+    let (path, contents) = make_file(&well, "image.bin", 60_000);
+    well.run(&["file", "send", "HQ.HUB/q", &path]);
+    eventually("the file arrives", || count(&hub, "q", "messages") == 4);
+    take_down(&hub, &mut well);
+    hub.run(&["move", "q", "aside", "--header", "postroad-part=32768"]);
+    let into = hub.beside("into");
+    let receive = ["file", "receive", "q", "--into", &into, "--all", "--abandon-after", "0s"];
+    hub.run(&receive);
+    assert_eq!(count(&hub, "q", "messages"), 2);
+
+    // The last part's length has reached the disk, and its bytes have not.
+    hub.run(&["move", "aside", "q"]);
+    let staged = crate::support::contents(into.as_ref());
+    let (part, _) = staged.iter().max_by_key(|(_, bytes)| bytes.len()).unwrap();
+    std::fs::File::options().write(true).open(part).unwrap().set_len(60_000).unwrap();
+    hub.run(&receive);
+    assert!(names(&into) == ["image.bin"] && has(&into, "image.bin", &contents));
+}
+
+#[test]
+fn a_file_is_sent_and_received_at_another_node_and_the_folders_are_the_callers() {
+    let hub = Node::start("HQ.HUB", &[]);
+    let well = site(&hub, "FIELD.A");
+    let (path, contents) = make_file(&hub, "image.bin", 100_000);
+    let token = hub.folder().join("owner.token");
+    let at = ["--at", "FIELD.A", "--token-file", token.to_str().unwrap()];
+    let send = [&["file", "send", "q", &path], &at[..]].concat();
+    assert_fails(hub.attempt(&send), 1, "send:q");
+    well.run(&["peer", "allow", "HQ.HUB", "remote:HQ.HUB:send:q,remote:HQ.HUB:receive:q"]);
+    let id = hub.run(&send);
+    let into = hub.beside("into");
+    hub.run(&[&["file", "receive", "q", "--into", &into, "--all"], &at[..]].concat());
+    assert!(names(&into) == ["image.bin"] && has(&into, "image.bin", &contents));
+    assert_eq!(states(&well, id.trim_end()), ["received"]);
+}
+
 #[test]
 fn a_file_comes_once_through_cuts_and_kills_of_both_commands_and_both_nodes() {
     let mut hub = Node::start("HQ.HUB", &[]);
@@ -175,9 +317,9 @@ fn a_file_larger_than_every_store_waits_for_room_and_leaves_room_for_alarms() {
     let route = ["--peer", &relay.as_peer(), "--route", "HQ.HUB=FIELD.GATE"];
     let well = Node::start("FIELD.WELL7", &[&small[..], &route].concat());
     hub.run(&["queue", "create", "q"]);
-    let (path, contents) = make_file(&well, "image.bin", 20_000_000);
+    let (path, contents) = make_file(&well, "image.bin", 13_000_000);
     let send = ["file", "send", "HQ.HUB/q", &path, "--timeout"];
-    assert_fails(well.attempt(&[&send[..], &["1s"]].concat()), 3, "timed out");
+    assert_fails(well.attempt(&[&send[..], &["300ms"]].concat()), 3, "timed out");
 
     let (alarm, _) = make_file(&well, "alarm", 500_000);
     well.run(&["send", "HQ.HUB/q", "--file", &alarm]);
@@ -356,6 +498,7 @@ fn what_cannot_be_sent_or_received_is_refused_with_the_cause() {
     assert_fails(send(&["q", &node.beside("missing")]), 1, "cannot read");
     assert_fails(send(&["q", &node.beside("node")]), 1, "not a regular file");
     assert_fails(send(&["nowhere", &path]), 1, "no queue 'nowhere'");
+    assert_fails(send(&["SHOP.*/q", &path]), 1, "matches no other node");
     assert_fails(send(&["q", &path, "--part-size", "1"]), 1, "at least 256 bytes");
     node.run(&["queue", "set", "q", "--quota", "40KiB"]);
     assert_fails(send(&["q", &path]), 1, "make the parts smaller");

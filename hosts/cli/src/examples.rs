@@ -115,6 +115,8 @@ const EXAMPLES: &[(&str, &[Example])] = &[
     ("file send", &[
         ("Send an image to a station; run it again to resume",
          "postroad file send FIELD.WELL7/firmware image-2.4.bin"),
+        ("Send it to every station, and print the id for `postroad track`",
+         "postroad file send 'FIELD.*/firmware' image-2.4.bin"),
         ("Send a log to the hub under another name",
          "postroad file send HQ.HUB/logs /var/log/pump.log.1 --name well7-pump.log"),
     ]),

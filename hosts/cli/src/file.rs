@@ -26,7 +26,7 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Send a file of up to 1 TiB, and exit 0 once the node has all of it; run it again to resume
+    /// Send a file of up to 1 TiB, and print its id once the node has all of it; run it again to resume
     Send(Send),
     /// Put the next file of a queue in a folder, and print its path; run it again to resume
     Receive(Receive),
@@ -34,8 +34,8 @@ enum Action {
 
 #[derive(Args)]
 struct Send {
-    /// The queue: firmware, or FIELD.WELL7/firmware
-    #[arg(value_parser = address)]
+    /// The queue: firmware, or FIELD.WELL7/firmware; or many: 'FIELD.*/firmware', or a list with commas
+    #[arg(value_parser = send::destinations)]
     address: String,
     /// The file
     file: PathBuf,
@@ -102,10 +102,11 @@ struct SendDisplay {
     /// When the present wait for room began.
     waiting_since: Option<Instant>,
     has_noted_wait: bool,
+    has_noted_id: bool,
 }
 
 impl SendDisplay {
-    fn show(&mut self, SendProgress { stage, done_bytes, bytes, .. }: SendProgress) {
+    fn show(&mut self, SendProgress { stage, done_bytes, bytes, id, .. }: SendProgress) {
         let word = match stage {
             SendStage::Hashing => "hashing",
             SendStage::Waiting(refusal) => {
@@ -117,6 +118,12 @@ impl SendDisplay {
                     let note =
                         "waiting for room, since a file takes no more than half of any limit";
                     self.bar.suspend(|| eprintln!("note: {note}: {refusal}"));
+                }
+                if let Some(id) = id
+                    && !std::mem::replace(&mut self.has_noted_id, true)
+                {
+                    let note = "the destinations that had room are not held up";
+                    self.bar.suspend(|| eprintln!("note: {note}; see `postroad track {id}`"));
                 }
                 "waiting"
             }
@@ -149,8 +156,12 @@ async fn send(client: &mut Client, arguments: Send, json: bool) -> Result<()> {
         options.part_bytes = bytes.try_into().unwrap_or(usize::MAX);
     }
     send::warn_if_unknown(client, &address).await?;
-    let mut display =
-        SendDisplay { bar: show::progress_bar(0)?, waiting_since: None, has_noted_wait: false };
+    let mut display = SendDisplay {
+        bar: show::progress_bar(0)?,
+        waiting_since: None,
+        has_noted_wait: false,
+        has_noted_id: false,
+    };
     let sent = client.send_file(&address, &file, &options, |progress| display.show(progress)).await;
     drop(display);
     let advice = "run the same command again to resume";
@@ -162,9 +173,7 @@ async fn send(client: &mut Client, arguments: Send, json: bool) -> Result<()> {
     if sent.resumed_bytes > 0 && !json {
         eprintln!("note: resumed after {}", show::size(sent.resumed_bytes));
     }
-    let name = show::plain(&sent.name);
-    let text = format!("accepted {name}, of {}, as {}", show::size(sent.bytes), sent.id);
-    show::report(json, &sent, &text)
+    show::report(json, &sent, &sent.id.to_string())
 }
 
 fn show_event(bar: &indicatif::ProgressBar, event: FileEvent) {

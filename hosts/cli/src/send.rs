@@ -46,7 +46,7 @@ pub struct Arguments {
 }
 
 /// Checks an address or a list of them here, so that a wrong one is wrong usage.
-fn destinations(text: &str) -> Result<String, String> {
+pub fn destinations(text: &str) -> Result<String, String> {
     match AddressList::parse(text)? {
         Some(_) => Ok(text.to_owned()),
         None => address(text).map_err(|error| error.to_string()),

@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Buf, BytesMut};
 use postroad_core::Sequence;
 
 use crate::connection::{Backoff, Connection, garbled, interpret};
@@ -338,30 +338,32 @@ impl Client {
         Pipeline { validity: self.outbox.set_target(address, options), client: self }
     }
 
-    /// Sends messages as another producer's, numbered from `first`. Returns how many the node has
-    /// accepted, and the id of the last or why there are not more.
+    /// Sends messages as another producer's, numbered from `first`, with ids from `first_id` if that
+    /// is given. Returns how many the node has accepted, and why there are not more.
     pub(crate) async fn send_numbered(
         &mut self,
         address: &str,
         first: Sequence,
-        messages: Vec<(SendOptions, &Bytes)>,
-    ) -> (u64, Result<MessageId, Error>) {
+        first_id: Option<MessageId>,
+        messages: &[(SendOptions, &[u8])],
+    ) -> (u64, Result<(), Error>) {
         self.forget_unflushed();
         // The node must be told the first message's id, even if it expects that number.
         if let Some(connection) = &mut self.connection {
             connection.expecting = None;
         }
         // If the call is cancelled, it leaves messages unflushed, and so a new producer takes over.
-        let numbered = Outbox { next: (first.producer, first.number), ..Outbox::new() };
+        let mut numbered = Outbox { next: (first.producer, first.number), ..Outbox::new() };
+        numbered.first_id = first_id.unwrap_or(numbered.first_id);
+        numbered.next_id = numbered.first_id;
         let own = std::mem::replace(&mut self.outbox, numbered);
         let sending = async {
             let mut pipeline = self.pipeline(address, &SendOptions::default());
-            let mut id = MessageId::default();
-            for (options, body) in &messages {
+            for (options, body) in messages {
                 pipeline.switch(address, options).await?;
-                id = pipeline.send(body).await?;
+                pipeline.send(body).await?;
             }
-            pipeline.flush().await.map(|()| id)
+            pipeline.flush().await
         };
         let outcome = sending.await;
         self.forget_unflushed();

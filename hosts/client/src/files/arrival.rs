@@ -30,6 +30,8 @@ pub(super) struct Arrival {
     pub starts: Vec<Message>,
     /// The id of the transfer's end, if that has come.
     pub end: Option<MessageId>,
+    /// A part has been taken since the end was met.
+    pub has_part_after_end: bool,
     /// How much of the file this folder has, if it has the first part.
     pub staged_bytes: Option<u64>,
     /// The parts that follow on from what is on disk, with their offsets.
@@ -57,6 +59,17 @@ impl Arrival {
     /// The message that becomes the transfer's dead letter. A sender tracks a file by its end.
     pub fn representative(&self) -> Option<MessageId> {
         self.end.or(self.starts.first().map(Message::id))
+    }
+
+    /// Whether the parts that came after the end have made the file whole.
+    pub fn is_whole_after_end(&self) -> bool {
+        let bytes = self.description.as_ref().map(|description| description.bytes);
+        self.has_part_after_end && self.staged_bytes >= bytes
+    }
+
+    /// Whether all that the transfer lacks may still be on its way from the sender.
+    pub fn awaits_sender(&self) -> bool {
+        matches!(self.obstacle, None | Some(Obstacle::Gap))
     }
 
     /// Why the transfer should be given up, if it has not moved for too long.

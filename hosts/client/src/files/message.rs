@@ -18,7 +18,7 @@ pub(super) enum Role {
     Start,
     /// The body is the file's bytes from this offset. Even an empty file has one part.
     Part { offset: u64 },
-    /// The last message, whose body is a [`Description`]. Its id stands for the file's.
+    /// The body is a [`Description`], and the id stands for the file's. Some parts may come later.
     End,
     /// The sender has given the file up, and the body says why.
     Cancel,
@@ -81,7 +81,7 @@ impl Description {
     }
 }
 
-/// Names a transfer at its receiver. Two nodes that send the same file give it the same id.
+/// Names a transfer at its receiver. Two nodes may give theirs the same id.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Transfer {
     pub sender: String,

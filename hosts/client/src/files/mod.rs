@@ -4,8 +4,14 @@
 //! |---|---|
 //! | `message` | What a file's messages say: a start, the parts, and an end |
 //! | `source` | Reading the file that is sent, and noticing if it changes |
-//! | `send` | Numbering the messages, so that a send goes on where it stopped |
-//! | `receive` | Reading through a queue, and taking the parts of each file |
+//! | `send` | What a sender's caller sees, and finding where an earlier send stopped |
+//! | `plan` | Numbering the messages, so that the node can say where that was |
+//! | `feed` | Sending the parts for one destination |
+//! | `sending` | Serving the destinations in turn, and waiting for room |
+//! | `receive` | What a receiver's caller sees, and reading through the queue |
+//! | `inbox` | A receiver's queue and folder |
+//! | `assembly` | Taking the messages of each file, and delivering it |
+//! | `abandon` | Clearing away the files that will never be whole |
 //! | `arrival` | What a receiver knows of one file, and when that file is given up |
 //! | `staging` | The hidden folder in which files grow, and moving them into place |
 //! | `name` | Making a sender's name for a file safe |
@@ -16,11 +22,17 @@
 //!   whatever receivers do to each other, one of them can finish the file.
 //! - A file's end is acknowledged only after the file has been checked and has its name.
 
+mod abandon;
 mod arrival;
+mod assembly;
+mod feed;
+mod inbox;
 mod message;
 mod name;
+mod plan;
 mod receive;
 mod send;
+mod sending;
 mod source;
 mod staging;
 

@@ -27,18 +27,25 @@ impl Version {
     }
 }
 
-/// Why a source gave no bytes.
-pub(super) enum ReadError {
+/// Why a file was not sent.
+pub(super) enum SendError {
     Changed,
     Failed(Error),
 }
 
-/// Reads a file from start to end, and hashes all that it reads.
+impl From<Error> for SendError {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// Reads a file at any offset, and hashes each byte that is read in its turn.
 pub(super) struct Source {
     path: PathBuf,
     file: Arc<File>,
     version: Version,
-    offset: u64,
+    /// How much of the file's beginning `hash` has had.
+    hashed_bytes: u64,
     hash: Context,
 }
 
@@ -53,7 +60,7 @@ impl Source {
         let file = File::open(path).map_err(unreadable)?;
         let version = Version::of(&file.metadata().map_err(unreadable)?);
         let hash = Context::new(&SHA256);
-        Ok(Self { path: path.to_owned(), file: Arc::new(file), version, offset: 0, hash })
+        Ok(Self { path: path.to_owned(), file: Arc::new(file), version, hashed_bytes: 0, hash })
     }
 
     /// The file's size when it was opened.
@@ -61,53 +68,48 @@ impl Source {
         self.version.bytes
     }
 
-    /// The offset of the next read.
-    pub fn offset(&self) -> u64 {
-        self.offset
-    }
-
-    /// Reads this many bytes, or as many as are left.
-    pub async fn read(&mut self, bytes_max: usize) -> Result<Vec<u8>, ReadError> {
-        let Self { version, offset, .. } = *self;
-        let length = (version.bytes - offset).min(bytes_max as u64);
+    /// Reads this many bytes from `offset`, or as many as are left.
+    pub async fn read(&mut self, offset: u64, bytes_max: usize) -> Result<Vec<u8>, SendError> {
+        let Self { version, hashed_bytes, .. } = *self;
+        let end = version.bytes.min(offset + bytes_max as u64);
+        let adds_to_hash = (offset..end).contains(&hashed_bytes);
         let file = self.file.clone();
         let mut hash = self.hash.clone();
         let read = off_thread(move || {
             let mut file = &*file;
-            let mut bytes = Vec::with_capacity(length as usize);
+            let mut bytes = Vec::with_capacity((end - offset) as usize);
             file.seek(SeekFrom::Start(offset))?;
-            file.take(length).read_to_end(&mut bytes)?;
-            hash.update(&bytes);
-            let has_grown = offset + length == version.bytes && file.read(&mut [0])? > 0;
+            file.take(end - offset).read_to_end(&mut bytes)?;
+            if adds_to_hash {
+                hash.update(bytes.get((hashed_bytes - offset) as usize..).unwrap_or_default());
+            }
+            let has_grown = end == version.bytes && file.read(&mut [0])? > 0;
             let is_same = Version::of(&file.metadata()?) == version && !has_grown;
             io::Result::Ok((bytes, hash, is_same))
         });
         let (bytes, hash, is_same) =
-            read.await.map_err(|cause| ReadError::Failed(cannot("read", &self.path, &cause)))?;
-        if !is_same || bytes.len() as u64 != length {
-            return Err(ReadError::Changed);
+            read.await.map_err(|cause| cannot("read", &self.path, &cause))?;
+        if !is_same || offset + bytes.len() as u64 != end {
+            return Err(SendError::Changed);
         }
-        self.hash = hash;
-        self.offset += length;
+        if adds_to_hash {
+            self.hash = hash;
+            self.hashed_bytes = end;
+        }
         Ok(bytes)
     }
 
-    /// Hashes the file up to `end`, and tells `note_offset` how far that has got.
-    pub async fn skip_to(
+    /// Reads what has not been hashed, and tells `note_offset` how far that has got. Returns the
+    /// file's SHA-256, and begins a new one.
+    pub async fn finish_hash(
         &mut self,
-        end: u64,
         mut note_offset: impl FnMut(u64),
-    ) -> Result<(), ReadError> {
-        while self.offset < end {
-            self.read((end - self.offset).min(READ_BYTES as u64) as usize).await?;
-            note_offset(self.offset);
+    ) -> Result<String, SendError> {
+        while self.hashed_bytes < self.version.bytes {
+            self.read(self.hashed_bytes, READ_BYTES).await?;
+            note_offset(self.hashed_bytes);
         }
-        Ok(())
-    }
-
-    /// Returns the SHA-256 of all that has been read, and goes back to the start.
-    pub fn rewind(&mut self) -> String {
-        self.offset = 0;
-        hex(std::mem::replace(&mut self.hash, Context::new(&SHA256)).finish().as_ref())
+        self.hashed_bytes = 0;
+        Ok(hex(std::mem::replace(&mut self.hash, Context::new(&SHA256)).finish().as_ref()))
     }
 }
