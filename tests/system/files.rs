@@ -334,6 +334,49 @@ fn a_file_larger_than_every_store_waits_for_room_and_leaves_room_for_alarms() {
     assert_eq!(relay.status()["ledger"]["dropped"], 0);
 }
 
+/// Runs a command, and ends its connection at the first request for which `is_last` holds. Returns
+/// the node's end of the connection, and that request, which the node has not had.
+fn cut_off(
+    node: &Node,
+    arguments: &[&str],
+    is_last: impl Fn(&[u8]) -> bool,
+) -> (TcpStream, Vec<u8>) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut command = crate::support::postroad(arguments);
+    command.args(["--retry-for", "0s", "--node", &listener.local_addr().unwrap().to_string()]);
+    let mut command = Running(command.stderr(Stdio::null()).spawn().unwrap());
+    let (mut near, _) = listener.accept().unwrap();
+    drop(listener);
+    let mut far = TcpStream::connect(&node.address).unwrap();
+    let mut answers = far.try_clone().unwrap();
+    let mut asker = near.try_clone().unwrap();
+    spawn(move || std::io::copy(&mut answers, &mut asker));
+    let mut buffer = [0; 4096];
+    loop {
+        let length = near.read(&mut buffer).unwrap();
+        let request = &buffer[..length];
+        if request.is_empty() || is_last(request) {
+            near.shutdown(Shutdown::Both).unwrap();
+            assert!(!command.0.wait().unwrap().success());
+            return (far, request.to_vec());
+        }
+        far.write_all(request).unwrap();
+    }
+}
+
+#[test]
+fn a_sender_that_loses_the_answer_to_its_last_message_sends_no_second_copy() {
+    let node = Node::with_queue(&[]);
+    let (path, _) = make_file(&node, "image.bin", 100);
+    let send = ["file", "send", "q", &path];
+    let (mut far, end) = cut_off(&node, &send, |request| text(request).contains("part\x03end"));
+    far.write_all(&end).unwrap();
+    eventually("the end is accepted", || count(&node, "q", "messages") == 3);
+    let id = node.run(&send);
+    assert_eq!(node.objects(&["browse", "q"]).pop().unwrap()["id"], id.trim_end());
+    assert_eq!(count(&node, "q", "messages"), 3);
+}
+
 #[test]
 fn a_receiver_that_dies_between_the_rename_and_the_acknowledgement_makes_no_second_copy() {
     let mut node = Node::with_queue(&[]);
@@ -341,24 +384,8 @@ fn a_receiver_that_dies_between_the_rename_and_the_acknowledgement_makes_no_seco
     node.run(&["file", "send", "q", &path]);
     let into = node.beside("into");
 
-    // The proxy closes as soon as the file has its name, so the next request never reaches the node.
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let mut command = crate::support::postroad(&["file", "receive", "q", "--into", &into]);
-    command.args(["--retry-for", "0s", "--node", &listener.local_addr().unwrap().to_string()]);
-    let mut receiver = Running(command.stderr(Stdio::null()).spawn().unwrap());
-    let (mut near, _) = listener.accept().unwrap();
-    let mut far = TcpStream::connect(&node.address).unwrap();
-    let mut answers = far.try_clone().unwrap();
-    let mut asker = near.try_clone().unwrap();
-    spawn(move || std::io::copy(&mut answers, &mut asker));
-    let mut request = [0; 4096];
-    while let Ok(length @ 1..) = near.read(&mut request)
-        && !has(&into, "image.bin", &contents)
-    {
-        far.write_all(&request[..length]).unwrap();
-    }
-    near.shutdown(Shutdown::Both).unwrap();
-    assert!(!receiver.0.wait().unwrap().success());
+    let receive = ["file", "receive", "q", "--into", &into];
+    cut_off(&node, &receive, |_| has(&into, "image.bin", &contents));
     node.restart();
     assert_eq!(count(&node, "q", "messages"), 2);
 
