@@ -31,7 +31,8 @@ fn each_filter_chooses_the_same_messages_on_the_command_line_and_over_http() {
     hub.run(&["receive", "other", "--reject", "no"]);
 
     let all = ["red valve", "red pump", "blue pump"];
-    let cases: [(&[(&str, &str)], &[&str]); 13] = [
+    type Conditions<'c> = &'c [(&'c str, &'c str)];
+    let cases: [(Conditions, &[&str]); 13] = [
         (&[("label", "a")], &all[..1]),
         (&[("correlation-id", "c")], &all[2..]),
         (&[("header", "till=7")], &all[..2]),
