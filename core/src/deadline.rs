@@ -16,6 +16,8 @@ impl Deadline {
     }
 
     /// `wait_ms` after `now`, or never.
+    // One copy of this code serves all its callers.
+    #[inline(never)]
     pub fn after(now: u64, wait_ms: Option<u64>) -> Self {
         Self(now.saturating_add(wait_ms.unwrap_or(u64::MAX)))
     }
@@ -39,11 +41,15 @@ impl Deadline {
     }
 
     /// Brings the deadline forward to `other`, if that is earlier.
+    // One copy of this code serves all its callers.
+    #[inline(never)]
     pub fn tighten(&mut self, other: Self) {
         *self = other.min(*self);
     }
 
     /// Clears the deadline if it is due, and says whether it was.
+    // One copy of this code serves all its callers.
+    #[inline(never)]
     pub fn fire(&mut self, now: u64) -> bool {
         let due = self.is_due(now);
         if due {

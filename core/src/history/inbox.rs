@@ -50,6 +50,8 @@ impl Position {
         self.0[WRITTEN] >= other.0[WRITTEN] && self.0[ARRIVED] >= other.0[ARRIVED]
     }
 
+    // One copy of this code serves all its callers.
+    #[inline(never)]
     pub(super) fn min(self, Self([written, arrived]): Self) -> Self {
         Self([self.0[WRITTEN].min(written), self.0[ARRIVED].min(arrived)])
     }

@@ -108,6 +108,8 @@ impl<'a> Log<'a> {
         self.sequence - self.needed_from + 1 >= disk.geometry.log_segments.into()
     }
 
+    // One copy of this code serves all its callers.
+    #[inline(never)]
     pub fn has_staged(&self) -> bool {
         self.open_run.is_some() || !self.group.is_empty() || self.is_syncing
     }
