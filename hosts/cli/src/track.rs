@@ -46,15 +46,16 @@ pub async fn run(Arguments { id, timeout, common }: Arguments) -> Result<()> {
     }
     show::report(common.json, &info, &describe(&info))?;
     if timeout.is_some() && unsettled(&info) > 0 {
-        let destinations = show::counted(unsettled(&info) as u64, "destination");
+        let destinations = show::counted(unsettled(&info), "destination");
         return Err(Exit::TimedOut(format!("there is no outcome yet for {destinations}")).into());
     }
     Ok(())
 }
 
-/// How many copies have neither been received nor failed.
-fn unsettled(info: &TrackingInfo) -> usize {
-    info.destinations.len() - info.count(CopyState::Received) - info.count(CopyState::Failed)
+/// How many copies are not known to have been received or to have failed.
+fn unsettled(info: &TrackingInfo) -> u64 {
+    let settled = info.count(CopyState::Received) + info.count(CopyState::Failed);
+    (info.destinations.len() - settled) as u64 + info.unlisted
 }
 
 fn describe(info: &TrackingInfo) -> String {
@@ -76,7 +77,10 @@ fn describe(info: &TrackingInfo) -> String {
         format!("{destinations}: {}", counts.join(", ")),
     ];
     if info.unlisted > 0 {
-        lines.push(format!("note: the node had no room to record {} more", info.unlisted));
+        lines.push(format!(
+            "note: the node has yet to queue {} more, or had no room to record them",
+            info.unlisted
+        ));
     }
     if !info.tracked {
         let note = "note: the node has no record of this message, so this is only what its own \
@@ -84,4 +88,19 @@ fn describe(info: &TrackingInfo) -> String {
         lines.push(note.to_owned());
     }
     lines.join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_that_is_not_listed_has_no_outcome() {
+        let mut info = TrackingInfo::default();
+        info.destinations.push(Default::default());
+        info.destinations[0].state = CopyState::Received;
+        assert_eq!(unsettled(&info), 0);
+        info.unlisted = 2;
+        assert_eq!(unsettled(&info), 2);
+    }
 }

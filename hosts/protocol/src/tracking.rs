@@ -58,7 +58,7 @@ pub struct TrackingInfo {
     pub tracked: bool,
     /// The destinations that the user may see, in the order of their addresses.
     pub destinations: Vec<CopyInfo>,
-    /// How many more destinations the message has, of which the node had no room to record anything.
+    /// How many more destinations the message has, which the node has yet to queue, or had no room to record.
     pub unlisted: u64,
 }
 
