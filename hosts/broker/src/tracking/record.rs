@@ -14,6 +14,8 @@ use crate::authentication::Identity;
 
 /// No message crosses more links than this.
 const HOLDERS_MAX: usize = 16;
+/// The most relays that are heard about one copy, which allows for changes of route.
+const REPORTERS_MAX: usize = 3 * HOLDERS_MAX;
 
 /// The last thing that a node has said of a copy.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,71 +29,84 @@ enum Word {
     Moved,
 }
 
-/// A node that has been handed a copy, or that is its destination. The name is empty for this node.
-struct Holder {
-    name: String,
-    /// What the node has said, and how many milliseconds ago.
-    last: Option<(Word, u64)>,
-}
-
-impl Holder {
-    fn new(name: &str) -> Self {
-        Self { name: name.to_owned(), last: None }
-    }
-}
-
 /// The way of one copy.
 struct Journey {
+    /// The destination's node. Here and in `words`, the name is empty for this node.
+    destination: String,
     /// The queue, as the sender spelt it.
     queue: String,
     /// The copy in this node's own queue.
     receipt: Receipt,
-    /// This node and the relays, in the order that they had the copy.
-    holders: Vec<Holder>,
-    destination: Holder,
+    /// What each node has last said, and how many milliseconds ago. Reports take different routes,
+    /// so a relay's may come before the one that says that it was handed the copy.
+    words: BTreeMap<String, (Word, u64)>,
 }
 
 impl Journey {
     fn new(node: &str, queue: &str, receipt: Receipt) -> Self {
-        let holders = vec![Holder::new("")];
-        Self { queue: queue.to_owned(), receipt, holders, destination: Holder::new(node) }
+        let words = BTreeMap::new();
+        Self { destination: node.to_owned(), queue: queue.to_owned(), receipt, words }
+    }
+
+    /// This node and the relays that were handed the copy, in order. One in a loop comes once.
+    fn holders(&self) -> Vec<&str> {
+        let mut holders = vec![""];
+        while let Some((Word::Forwarded { to }, _)) = self.words.get(holders[holders.len() - 1])
+            && *to != self.destination
+            && !holders.contains(&to.as_str())
+            && holders.len() < HOLDERS_MAX
+        {
+            holders.push(to);
+        }
+        holders
+    }
+
+    /// Whether a node is in a position to say this.
+    fn accepts(&self, reporter: &str, word: &Word) -> bool {
+        let is_destination = reporter == self.destination;
+        let last = self.words.get(reporter).map(|(word, _)| word);
+        let is_possible = match word {
+            Word::Arrived | Word::Received => is_destination,
+            Word::Queued | Word::Forwarded { .. } => !is_destination,
+            Word::Held { .. } => matches!(last, Some(Word::Queued | Word::Held { .. })),
+            Word::Failed(_) | Word::Moved => true,
+        };
+        // Nodes that have had no part in the journey can neither fill memory nor crowd out the rest.
+        is_possible
+            && (is_destination
+                || last.is_some()
+                || self.words.len() < HOLDERS_MAX
+                || self.words.len() < REPORTERS_MAX && self.holders().contains(&reporter))
     }
 
     fn take(&mut self, reporter: &str, word: Word, age_ms: u64) {
-        if reporter == self.destination.name {
-            if !matches!(word, Word::Queued | Word::Held { .. } | Word::Forwarded { .. }) {
-                self.destination.last = Some((word, age_ms));
-            }
+        if !self.accepts(reporter, &word) {
             return;
         }
-        // A copy that goes round a loop comes to a node more than once.
-        let Some(at) = self.holders.iter().rposition(|holder| holder.name == reporter) else {
-            return;
-        };
-        let is_waiting =
-            matches!(self.holders[at].last, Some((Word::Queued | Word::Held { .. }, _)));
-        match &word {
-            Word::Arrived | Word::Received => return,
-            Word::Held { .. } if !is_waiting => return,
-            Word::Forwarded { to } if *to != self.destination.name && at + 1 < HOLDERS_MAX => {
-                self.holders.truncate(at + 1);
-                self.holders.push(Holder::new(to));
+        if word == Word::Queued {
+            // The relay has the copy again, so what was said beyond it is out of date.
+            let beyond = self.holders().into_iter().skip_while(|name| *name != reporter).skip(1);
+            for name in beyond.map(str::to_owned).collect::<Vec<_>>() {
+                self.words.remove(&name);
             }
-            _ => self.holders.truncate(at + 1),
         }
-        self.holders[at].last = Some((word, age_ms));
+        self.words.insert(reporter.to_owned(), (word, age_ms));
+    }
+
+    /// The furthest node that counts and has reported, with its word.
+    fn furthest(&self) -> Option<(&str, &(Word, u64))> {
+        let mut names = self.holders().into_iter().chain([self.destination.as_str()]).rev();
+        names.find_map(|name| Some((name, self.words.get(name)?)))
     }
 
     fn describe(&self, node: &Node) -> Option<CopyInfo> {
-        let mut holders = self.holders.iter().chain([&self.destination]).rev();
-        let (name, (word, age_ms)) =
-            holders.find_map(|holder| Some((holder.name.as_str(), holder.last.as_ref()?)))?;
+        let (name, (word, age_ms)) = self.furthest()?;
         let at = if name.is_empty() { node.name().as_str() } else { name };
         let mut copy = match word {
             Word::Queued if name.is_empty() => copy::waiting_here(node, &self.receipt),
             Word::Queued => copy::plain(CopyState::Waiting, at),
             Word::Held { next, hold } => copy::waiting(at, next, *hold),
-            Word::Forwarded { to } if *to == self.destination.name => {
+            Word::Forwarded { to } if *to == self.destination => {
                 let detail = format!(
                     "{to} has not reported on it, as a device or a node of the first release never does"
                 );
@@ -146,6 +161,7 @@ impl Record {
         let names = (node.to_owned(), entry.queue.to_ascii_lowercase());
         // A copy that this node queues again starts afresh.
         if let Some(receipt) = entry.copy
+            && entry.id == self.id
             && (word == Word::Queued || !self.journeys.contains_key(&names))
         {
             self.journeys.insert(names.clone(), Journey::new(node, entry.queue, receipt));
@@ -179,43 +195,82 @@ mod tests {
         Word::Forwarded { to: to.to_owned() }
     }
 
-    /// What each node that counts has last said, once these reports have come for `FIELD.WELL`.
-    fn believed(reports: &[(&str, Word)]) -> Vec<(String, Word)> {
+    fn held() -> Word {
+        Word::Held { next: "FIELD.WELL".to_owned(), hold: Some(Hold::PeerDown) }
+    }
+
+    /// The journey of a copy for `FIELD.WELL` that this node has handed to `A.RELAY`.
+    fn journey(reports: &[(&str, Word)]) -> Journey {
         let receipt = Receipt::from_bytes(&[0; Receipt::BYTES]);
         let mut journey = Journey::new("FIELD.WELL", "q", receipt);
+        journey.take("", forwarded("A.RELAY"), 0);
         for (reporter, word) in reports {
             journey.take(reporter, word.clone(), 0);
         }
-        let holders = journey.holders.into_iter().chain([journey.destination]);
-        holders.filter_map(|holder| Some((holder.name, holder.last?.0))).collect()
+        journey
+    }
+
+    /// The word that gives the copy its state, once these reports have come.
+    fn believed(reports: &[(&str, Word)]) -> Word {
+        journey(reports).furthest().unwrap().1.0.clone()
     }
 
     #[test]
     fn a_node_that_was_never_handed_the_copy_is_not_believed() {
-        let lies = [Word::Received, Word::Failed(Reason::Purged), forwarded("FIELD.WELL")];
-        for lie in lies {
-            let reports = [("", forwarded("FIELD.RELAY")), ("FIELD.OTHER", lie)];
-            assert_eq!(believed(&reports), [(String::new(), forwarded("FIELD.RELAY"))]);
+        for lie in [Word::Received, Word::Failed(Reason::Purged), forwarded("FIELD.WELL")] {
+            assert_eq!(believed(&[("FIELD.OTHER", lie)]), forwarded("A.RELAY"));
         }
     }
 
     #[test]
     fn a_relay_cannot_say_that_a_consumer_has_the_copy() {
-        let reports = [("", forwarded("FIELD.RELAY")), ("FIELD.RELAY", Word::Received)];
-        assert_eq!(believed(&reports).len(), 1);
+        assert_eq!(believed(&[("A.RELAY", Word::Received)]), forwarded("A.RELAY"));
     }
 
     #[test]
     fn a_hold_on_other_messages_does_not_bring_back_a_copy_that_has_left() {
-        let held = Word::Held { next: "FIELD.WELL".to_owned(), hold: Some(Hold::PeerDown) };
+        let expired = Word::Failed(Reason::Expired);
+        let reports = [Word::Queued, held(), expired.clone(), held()].map(|word| ("A.RELAY", word));
+        assert_eq!(believed(&reports[..2]), held());
+        assert_eq!(believed(&reports), expired);
+    }
+
+    #[test]
+    fn a_relay_counts_though_its_report_overtakes_that_of_the_relay_before() {
         let reports = [
-            ("", forwarded("FIELD.RELAY")),
-            ("FIELD.RELAY", Word::Queued),
-            ("FIELD.RELAY", held.clone()),
-            ("FIELD.RELAY", Word::Failed(Reason::Expired)),
-            ("FIELD.RELAY", held.clone()),
+            ("B.RELAY", Word::Queued),
+            ("B.RELAY", Word::Failed(Reason::UnknownQueue)),
+            ("A.RELAY", Word::Queued),
+            ("A.RELAY", forwarded("B.RELAY")),
+            ("A.RELAY", Word::Queued),
+            ("A.RELAY", forwarded("B.RELAY")),
         ];
-        assert_eq!(believed(&reports[..3])[1].1, held);
-        assert_eq!(believed(&reports)[1].1, Word::Failed(Reason::Expired));
+        assert_eq!(believed(&reports[..4]), Word::Failed(Reason::UnknownQueue));
+        // The copy has been sent again, and the second relay has yet to report on that.
+        assert_eq!(believed(&reports), forwarded("B.RELAY"));
+    }
+
+    #[test]
+    fn a_copy_that_goes_round_a_loop_has_failed_where_it_stopped() {
+        let looped = Word::Failed(Reason::RoutingLoop);
+        let reports = [
+            ("A.RELAY", forwarded("B.RELAY")),
+            ("B.RELAY", forwarded("A.RELAY")),
+            ("A.RELAY", Word::Queued),
+            ("A.RELAY", looped.clone()),
+        ];
+        assert_eq!(believed(&reports[..2]), forwarded("A.RELAY"));
+        assert_eq!(believed(&reports), looped);
+    }
+
+    #[test]
+    fn reports_in_many_names_take_bounded_memory_and_silence_no_one() {
+        let names: Vec<_> = (0..100).map(|number| format!("FIELD.S{number}")).collect();
+        let mut reports: Vec<_> = names.iter().map(|name| (name.as_str(), Word::Queued)).collect();
+        assert_eq!(journey(&reports).words.len(), HOLDERS_MAX);
+        reports.extend([("A.RELAY", Word::Queued), ("A.RELAY", held())]);
+        assert_eq!(believed(&reports), held());
+        reports.push(("FIELD.WELL", Word::Received));
+        assert_eq!(believed(&reports), Word::Received);
     }
 }

@@ -143,6 +143,21 @@ fn a_relay_says_why_it_holds_a_copy_and_reports_find_their_way_back_without_a_ro
 }
 
 #[test]
+fn a_failure_at_a_second_relay_is_shown_though_its_report_comes_by_a_shorter_way() {
+    let mut world = fleet(3);
+    world.wires.extend([Wire::new(2, 1), Wire::new(3, 2)]);
+    world.machines[HUB].routes = vec![route("FIELD.S3", "FIELD.S1")];
+    world.machines[1].routes = vec![route("FIELD.S3", "FIELD.S2")];
+    world.machines.iter_mut().for_each(|machine| machine.config.relay = true);
+    world.machines.iter_mut().for_each(Machine::reboot);
+    pause(&mut world.machines[1], "HQ.HUB", true);
+    let id = send(&mut world, "FIELD.S3/missing,FIELD.S3/q");
+    assert_eq!(after_a_while(&mut world, id), ["forwarded at FIELD.S1: no-report", "arrived"]);
+    pause(&mut world.machines[1], "HQ.HUB", false);
+    assert_eq!(after_a_while(&mut world, id), ["failed at FIELD.S2: unknown-queue", "arrived"]);
+}
+
+#[test]
 fn a_power_cut_at_any_write_of_any_node_loses_no_report() {
     for victim in 0..3 {
         for writes in 0.. {
