@@ -4,7 +4,8 @@
 use postroad_core::access::{Action, Grants};
 use postroad_core::{Address, Attributes, Node, NodeName, Receipt};
 use postroad_protocol::{
-    Ability, Command, DirectoryRequest, MoveRequest, NodeStatus, ObjectKind, WritesInfo, wire,
+    Ability, AddressElement, AddressList, Command, DirectoryRequest, MoveRequest, NodeStatus,
+    ObjectKind, WritesInfo, wire,
 };
 
 use crate::authentication::{Identity, Source, User};
@@ -134,6 +135,25 @@ impl Identity {
             Self::Owner | Self::Anonymous => true,
             Self::User(user) => user.may_see(node, queue),
         }
+    }
+
+    /// The refusal of a send to `list`, in a form that the client may see. A user that may not list
+    /// the peers learns which nodes a pattern matches only if it may send to all that could match.
+    pub(crate) fn redact_refusal(&self, list: &AddressList, refusal: RequestError) -> RequestError {
+        let Self::User(user) = self else { return refusal };
+        if refusal == RequestError::StorageFailed {
+            return refusal;
+        }
+        for element in list.elements() {
+            if let AddressElement::Pattern { nodes, queue } = element
+                && !user.may(Action::ReadStatus)
+                && let Err(lack) =
+                    user.require(Action::Send(&nodes.replace('*', ANY), queue.as_str()))
+            {
+                return lack;
+            }
+        }
+        refusal
     }
 
     /// Takes out of a status what the client has no part in, and adds what the client may do.

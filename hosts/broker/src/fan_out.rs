@@ -60,6 +60,15 @@ impl Request<'_> {
         self.sequence().map_or(Ok(false), |sequence| node.is_repeat(sequence))
     }
 
+    /// The queues that the list names now, if the client may send to them all.
+    fn destinations(&self, node: &mut Node) -> Result<Vec<Address>, RequestError> {
+        let destinations = expand(node, self.client.sites, self.list)?;
+        let attributes = self.encoded_attributes;
+        let operation = Operation::SendToMany { destinations: &destinations, attributes };
+        self.client.identity.authorise(node, operation)?;
+        Ok(destinations)
+    }
+
     fn copy_bytes(&self) -> usize {
         self.encoded_attributes.len() + self.body.len()
     }
@@ -163,10 +172,9 @@ impl Job {
         // A repeat goes to no one, even if its pattern has come to match other nodes.
         let mut destinations = Vec::new();
         if !sent.is_repeat {
-            destinations = expand(node, request.client.sites, request.list)?;
-            let attributes = request.encoded_attributes;
-            let operation = Operation::SendToMany { destinations: &destinations, attributes };
-            request.client.identity.authorise(node, operation)?;
+            destinations = request
+                .destinations(node)
+                .map_err(|error| request.client.identity.redact_refusal(request.list, error))?;
             check_size(node, destinations.len(), request.copy_bytes())?;
             node.retry(|node| node.begin_tracking(sent.id, destinations.len() as u32))?;
         }

@@ -89,6 +89,19 @@ fn one_destination_that_refuses_or_is_forbidden_keeps_the_message_from_all() {
 }
 
 #[test]
+fn a_refused_pattern_tells_a_user_no_names_of_nodes_that_status_would_hide() {
+    let hub = &mut hub(disk(65_536, 16), 2);
+    let mut user = Client::as_user(hub, "send:FIELD.S0/q,send:SHOP.*/q");
+    for pattern in ["FIELD.*/q", "FIELD.?1/q", "FIELD.?7/q"] {
+        assert_refused(user.send(hub, pattern), &format!("lacks the permission send:{pattern};"));
+    }
+    assert_refused(user.send(hub, "SHOP.L*/q"), "matches no other node");
+    user.send(hub, "FIELD.?0/q").unwrap();
+    let mut monitor = Client::as_user(hub, "send:FIELD.S0/q,monitor");
+    assert_refused(monitor.send(hub, PATTERN), "send:FIELD.S1/q");
+}
+
+#[test]
 fn a_pattern_of_too_many_nodes_is_refused_before_anything_is_written() {
     let hub = &mut hub(disk(65_536, 16), 2001);
     let mut client = Client::new(hub);
