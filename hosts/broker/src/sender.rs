@@ -34,7 +34,6 @@ pub struct SendOnce<'r> {
     pub transaction: Option<TransactionId>,
 }
 
-#[expect(clippy::large_enum_variant, reason = "a box would cost an allocation for each target")]
 enum Destination {
     Queue(Address, SendOptions<'static>),
     Many(AddressList, SendOptions<'static>),
