@@ -321,7 +321,8 @@ impl User {
             Command::Track { .. } => Ok(()),
             // Each destination is authorised once it is known.
             Command::Destinations { .. } => Ok(()),
-            Command::Move(MoveRequest { from, to, .. }) => {
+            Command::Move(request) => {
+                let MoveRequest { from, to, .. } = &**request;
                 self.require_receive(node, from)?;
                 if let Some(to) = to {
                     return self.require_send(node, to);
@@ -329,7 +330,7 @@ impl User {
                 self.require(Action::Send("", ANY))?;
                 self.require(Action::Send(ANY, ANY))
             }
-            Command::Discard(MoveRequest { from, .. }) => self.require_receive(node, from),
+            Command::Discard(request) => self.require_receive(node, &request.from),
             Command::Status | Command::LastSent { .. } => Ok(()),
             Command::FlushHistory | Command::MainBucket { .. } => {
                 self.require(Action::WriteHistory)

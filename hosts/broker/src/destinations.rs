@@ -6,10 +6,11 @@ use postroad_core::access::matches_pattern;
 use postroad_core::{Address, Node};
 use postroad_protocol::{AddressElement, AddressList, DESTINATIONS_MAX, ErrorKind};
 
+use crate::authentication::Identity;
 use crate::error::{is_remote, resolve_parsed};
 use crate::fleet::Sites;
 use crate::known_nodes::known_nodes;
-use crate::{RequestError, resolve};
+use crate::{Operation, RequestError, resolve};
 
 /// The list that a client's address spells, unless the address is for one queue.
 pub(crate) fn parse_list(address: &str) -> Result<Option<AddressList>, RequestError> {
@@ -22,16 +23,20 @@ pub(crate) fn named_in(node: &Node, address: &str) -> Result<Vec<Address>, Reque
     list.addresses().map(|address| resolve_parsed(node, address)).collect()
 }
 
-/// The queues that a client's address names now, whether or not it is a list.
-pub(crate) fn all_in(
+/// The queues that a list names now, if the client may send to them all.
+pub(crate) fn permitted(
     node: &mut Node,
     sites: &Sites,
-    address: &str,
+    identity: &Identity,
+    list: &AddressList,
+    attributes: &[u8],
 ) -> Result<Vec<Address>, RequestError> {
-    match parse_list(address)? {
-        Some(list) => expand(node, sites, &list),
-        None => Ok(vec![resolve(node, address)?]),
-    }
+    let found = expand(node, sites, list).and_then(|destinations| {
+        identity
+            .authorise(node, Operation::SendToMany { destinations: &destinations, attributes })?;
+        Ok(destinations)
+    });
+    found.map_err(|refusal| identity.redact_refusal(list, refusal))
 }
 
 /// An address as `NODE/QUEUE`, which is how tracking spells it.
@@ -54,7 +59,7 @@ fn names_of(node: &mut Node, address: &Address) -> Result<(String, String), Requ
 }
 
 /// Each queue that a list names, once, in the order of their names.
-pub(crate) fn expand(
+fn expand(
     node: &mut Node,
     sites: &Sites,
     list: &AddressList,

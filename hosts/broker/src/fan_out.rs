@@ -8,9 +8,9 @@ use postroad_core::{Address, Error, MessageId, Node, SendOptions, Sequence, Tran
 use postroad_protocol::{AddressList, ErrorKind, Sent};
 
 use crate::authentication::Identity;
-use crate::destinations::expand;
+use crate::destinations::permitted;
 use crate::fleet::Sites;
-use crate::{Operation, RequestError, SendOnce, SessionId};
+use crate::{RequestError, SendOnce, SessionId};
 
 /// The most that the copies of one message may come to. The largest message can go to 1,000 queues.
 const COPIES_BYTES_MAX: u64 = 4 << 30;
@@ -58,15 +58,6 @@ impl Request<'_> {
 
     fn was_accepted(&self, node: &Node) -> Result<bool, Error> {
         self.sequence().map_or(Ok(false), |sequence| node.is_repeat(sequence))
-    }
-
-    /// The queues that the list names now, if the client may send to them all.
-    fn destinations(&self, node: &mut Node) -> Result<Vec<Address>, RequestError> {
-        let destinations = expand(node, self.client.sites, self.list)?;
-        let attributes = self.encoded_attributes;
-        let operation = Operation::SendToMany { destinations: &destinations, attributes };
-        self.client.identity.authorise(node, operation)?;
-        Ok(destinations)
     }
 
     fn copy_bytes(&self) -> usize {
@@ -172,9 +163,9 @@ impl Job {
         // A repeat goes to no one, even if its pattern has come to match other nodes.
         let mut destinations = Vec::new();
         if !sent.is_repeat {
-            destinations = request
-                .destinations(node)
-                .map_err(|error| request.client.identity.redact_refusal(request.list, error))?;
+            let Request { client, list, encoded_attributes, .. } = request;
+            destinations =
+                permitted(node, client.sites, client.identity, list, encoded_attributes)?;
             check_size(node, destinations.len(), request.copy_bytes())?;
             node.retry(|node| node.begin_tracking(sent.id, destinations.len() as u32))?;
         }

@@ -175,8 +175,16 @@ impl Stage<'_, '_> {
         id: SessionId,
         address: &str,
     ) -> Result<Vec<String>, RequestError> {
-        let found = destinations::all_in(self.node, &self.broker.fleet.sites, address)?;
-        self.authorise(id, Operation::SendToMany { destinations: &found, attributes: &[] })?;
+        let identity = &self.broker.sessions.get_mut(id)?.identity;
+        let found = match parse_list(address)? {
+            Some(list) => {
+                destinations::permitted(self.node, &self.broker.fleet.sites, identity, &list, &[])?
+            }
+            None => {
+                identity.authorise(self.node, Operation::Send { address, attributes: &[] })?;
+                vec![crate::resolve(self.node, address)?]
+            }
+        };
         found.iter().map(|address| destinations::spell(self.node, address)).collect()
     }
 

@@ -77,13 +77,13 @@ impl Client {
     async fn go_through(
         &mut self,
         mut request: MoveRequest,
-        command: fn(MoveRequest) -> Command,
+        command: fn(Box<MoveRequest>) -> Command,
     ) -> Result<Moved, Error> {
         // Messages that come back meanwhile must not go round again.
         request.examine = self.queue(&request.from).await?.messages;
         let mut total = Moved::default();
         loop {
-            let step = self.command(command(request.clone()), request.dry_run).await;
+            let step = self.command(command(request.clone().into()), request.dry_run).await;
             if request.advance(step.map_err(Error::into_refusal), &mut total)?.is_break() {
                 return Ok(total);
             }

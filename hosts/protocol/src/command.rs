@@ -41,9 +41,9 @@ pub enum Command {
         since: Option<u64>,
     },
     /// Moves some messages. The reply is a [`MoveProgress`].
-    Move(MoveRequest),
+    Move(Box<MoveRequest>),
     /// Discards some messages, as if it moved them to nowhere. The reply is a [`MoveProgress`].
-    Discard(MoveRequest),
+    Discard(Box<MoveRequest>),
     /// Holds messages back from a peer, or lets them go again.
     PausePeer { peer: String, paused: bool },
     /// Changes the quota on what waits for a peer.

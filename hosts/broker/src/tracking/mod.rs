@@ -139,7 +139,11 @@ fn find_start(
 fn not_found(id: MessageId, asker: &Identity, has_searched_all: bool) -> RequestError {
     let days = TRACKING_MS / (24 * 3600 * 1000);
     let user = asker.user_name();
-    let seen = if user.is_empty() { String::new() } else { format!(" that user {user} may see") };
+    let seen = match asker.remote_caller() {
+        Some(caller) => format!(" that {caller} may see"),
+        None if user.is_empty() => String::new(),
+        None => format!(" that user {user} may see"),
+    };
     let queues = if has_searched_all { "its queues" } else { "the first 1 GiB of its queues" };
     let cause = format!(
         "this node has no record of a message {id}{seen}, and the message is not in {queues}. It \

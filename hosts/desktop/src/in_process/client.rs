@@ -302,13 +302,13 @@ impl Client {
     pub async fn go_through(
         &mut self,
         mut request: MoveRequest,
-        command: fn(MoveRequest) -> Command,
+        command: fn(Box<MoveRequest>) -> Command,
     ) -> Result<Moved, Refusal> {
         // Messages that come back meanwhile must not go round again.
         request.examine = self.queue(&request.from).await?.messages;
         let mut total = Moved::default();
         loop {
-            let step = match self.command(command(request.clone())).await {
+            let step = match self.command(command(request.clone().into())).await {
                 Ok(AdminReply::Move(progress)) => Ok(*progress),
                 Ok(_) => unreachable!("the reply to `Move` is its progress"),
                 Err(refusal) => Err(refusal),

@@ -93,7 +93,9 @@ fn a_refused_pattern_tells_a_user_no_names_of_nodes_that_status_would_hide() {
     let hub = &mut hub(disk(65_536, 16), 2);
     let mut user = Client::as_user(hub, "send:FIELD.S0/q,send:SHOP.*/q");
     for pattern in ["FIELD.*/q", "FIELD.?1/q", "FIELD.?7/q"] {
-        assert_refused(user.send(hub, pattern), &format!("lacks the permission send:{pattern};"));
+        let lack = format!("lacks the permission send:{pattern};");
+        assert_refused(user.send(hub, pattern), &lack);
+        assert_refused(user.turn(hub, |stage| stage.destinations(SESSION, pattern)), &lack);
     }
     assert_refused(user.send(hub, "SHOP.L*/q"), "matches no other node");
     user.send(hub, "FIELD.?0/q").unwrap();
