@@ -90,6 +90,11 @@ fn a_hangup_reads_the_file_again_and_a_bad_file_changes_nothing() {
     fs::remove_file(node.beside("node.toml")).unwrap();
     assert_fails(node.attempt(&["config", "reload"]), 1, "node.toml");
     assert_fails(node.attempt(&["send", "q", "two"]), 1, "NODE_QUOTA");
+
+    let warns = || text(&node.attempt(&["health"]).stdout).contains("the last reload was refused");
+    assert!(warns());
+    hang_up("");
+    eventually("a good file ends the warning", || !warns());
 }
 
 #[test]

@@ -67,6 +67,10 @@ fn the_command_prints_an_id_only_for_what_is_tracked_and_explains_bad_input() {
     assert_eq!(node.run(&["send", "q", "plain"]), "");
     let id = node.run(&["send", "q", "watched", "--track", "--express"]);
     assert_eq!(states(&track(&node, id.trim())), ["arrived"]);
+    let refused = node.run(&["send", "q", "unwanted", "--track"]);
+    node.run(&["receive", "q", "--id", refused.trim(), "--reject", "not for me"]);
+    let outcome = node.attempt(&["track", refused.trim(), "--timeout", "120s"]);
+    assert_fails(outcome, 1, "has failed for 1 destination");
     let once = ["send", "FIELD.*/q,./q", "once", "--idempotency-key", "k"];
     assert_eq!(node.run(&once), node.run(&once));
     for more in [&[][..], &["--transaction"]] {

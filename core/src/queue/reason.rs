@@ -38,7 +38,7 @@ pub enum Reason {
     Damage = 12,
     #[error("the next node does not permit this one to send it")]
     Forbidden = 13,
-    #[error("the system that it was handed to will never take it")]
+    #[error("its consumer rejected it")]
     Rejected = 14,
     #[error("possibly unread: it was written to an ack:auto subscriber, whose connection was lost")]
     PossiblyUnread = 15,

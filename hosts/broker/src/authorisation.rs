@@ -4,8 +4,8 @@
 use postroad_core::access::{Action, Grants};
 use postroad_core::{Address, Attributes, Node, NodeName, Receipt};
 use postroad_protocol::{
-    Ability, AddressElement, AddressList, Command, DirectoryRequest, MoveRequest, NodeStatus,
-    ObjectKind, WritesInfo, wire,
+    Ability, AddressElement, AddressList, Command, DirectoryRequest, NodeStatus, ObjectKind,
+    WritesInfo, wire,
 };
 
 use crate::authentication::{Identity, Source, User};
@@ -218,7 +218,7 @@ impl User {
         let permission = action.to_string().replace(ANY, "*");
         if let Source::Remote(caller) = &self.source {
             let is_allowed_here = self.is_allowed_by(&self.grants, action);
-            let lack = caller.describe_lack(&self.node_name, &permission, is_allowed_here);
+            let lack = caller.describe_lack(&permission, is_allowed_here);
             return Err(RequestError::LacksPermission(lack));
         }
         Err(RequestError::LacksPermission(format!(
@@ -322,10 +322,10 @@ impl User {
             // Each destination is authorised once it is known.
             Command::Destinations { .. } => Ok(()),
             Command::Move(request) => {
-                let MoveRequest { from, to, .. } = &**request;
-                self.require_receive(node, from)?;
-                if let Some(to) = to {
-                    return self.require_send(node, to);
+                self.require_receive(node, &request.from)?;
+                // A resend that is filtered by destination sends nowhere else.
+                if let Some(to) = request.to.clone().or(request.whole_filter().to) {
+                    return self.require_send(node, &to);
                 }
                 self.require(Action::Send("", ANY))?;
                 self.require(Action::Send(ANY, ANY))

@@ -55,7 +55,7 @@ pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
         }
         Action::Show { prefixes, .. } => {
             let mut config = common.connect().await?.config().await?;
-            keep_matching(&mut config.settings, &prefixes)?;
+            keep_matching(&mut config, &prefixes)?;
             return show::report(common.json, &config, &describe(&config));
         }
         Action::Unset { keys, dir: Some(dir) } => {
@@ -88,15 +88,17 @@ fn read_change(pair: &(String, String)) -> Result<SettingChange> {
     Ok(SettingChange::set(key, text.trim()))
 }
 
-fn keep_matching(settings: &mut Vec<SettingInfo>, prefixes: &[String]) -> Result<()> {
+fn keep_matching(config: &mut ConfigInfo, prefixes: &[String]) -> Result<()> {
     if prefixes.is_empty() {
         return Ok(());
     }
-    settings.retain(|setting| {
+    config.settings.retain(|setting| {
         let key = setting.key.to_lowercase();
         prefixes.iter().any(|prefix| key.starts_with(&prefix.to_lowercase()))
     });
-    ensure!(!settings.is_empty(), "no setting's key starts with {}", prefixes.join(" or "));
+    // A note may say why the setting has gone.
+    let has_answer = !config.settings.is_empty() || !config.notes.is_empty();
+    ensure!(has_answer, "no setting's key starts with {}", prefixes.join(" or "));
     Ok(())
 }
 

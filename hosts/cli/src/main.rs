@@ -34,7 +34,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
 use postroad_client::{Client, ClientOptions, ErrorKind};
 use postroad_core::units::parse_duration;
@@ -208,6 +208,12 @@ fn completions(shell: Shell) -> Result<()> {
     Ok(show::print(String::from_utf8(script)?.trim_end())?)
 }
 
+/// The node that `--at` names, whichever command has it.
+fn remote_node(matches: &ArgMatches) -> Option<String> {
+    let (_, command) = matches.subcommand()?;
+    command.try_get_one::<String>("at").ok()?.cloned()
+}
+
 /// A failure with an exit status of its own.
 #[derive(Debug)]
 enum Exit {
@@ -227,6 +233,7 @@ impl std::error::Error for Exit {}
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let matches = examples::attach(Cli::command()).try_get_matches();
+    let at = matches.as_ref().ok().and_then(remote_node);
     let cli = matches.and_then(|matches| Cli::from_arg_matches(&matches)).unwrap_or_else(|error| {
         let text = error.to_string();
         if without_secrets(&text) == text {
@@ -264,7 +271,11 @@ async fn main() -> ExitCode {
         Command::Completions { shell } => completions(shell),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
-    eprintln!("error: {}", without_secrets(&format!("{error:#}")));
+    let message = without_secrets(&format!("{error:#}"));
+    match at {
+        Some(node) if !message.contains(&node) => eprintln!("error with --at {node}: {message}"),
+        _ => eprintln!("error: {message}"),
+    }
     ExitCode::from(match error.downcast_ref() {
         None => 1,
         Some(Exit::Usage(_)) => 2,

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Args;
 use postroad_client::{CopyState, MessageId, TrackingInfo};
 use postroad_core::units::parse_duration;
@@ -25,7 +25,7 @@ const STATES: [CopyState; 7] = [
 pub struct Arguments {
     /// The message's id, which `postroad send` prints
     id: MessageId,
-    /// Wait this long for every copy to be received or to fail, and exit 3 if some have not
+    /// Wait this long for every copy to be received or to fail; exit 3 if some have done neither, or else 1 if any has failed
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     timeout: Option<Duration>,
     #[command(flatten)]
@@ -48,6 +48,9 @@ pub async fn run(Arguments { id, timeout, common }: Arguments) -> Result<()> {
     if timeout.is_some() && unsettled(&info) > 0 {
         let destinations = show::counted(unsettled(&info), "destination");
         return Err(Exit::TimedOut(format!("there is no outcome yet for {destinations}")).into());
+    }
+    if let (Some(_), failed @ 1..) = (timeout, info.count(CopyState::Failed)) {
+        bail!("the message has failed for {}", show::counted(failed as u64, "destination"));
     }
     Ok(())
 }

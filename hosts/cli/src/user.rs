@@ -33,7 +33,7 @@ enum Action {
 #[derive(Args)]
 struct Settings {
     name: String,
-    /// send:QUEUE, receive:QUEUE, manage:QUEUE, history:read, history:write, monitor, admin or none
+    /// send:QUEUE, receive:QUEUE, manage:QUEUE, history:read, history:write, status, monitor, admin, remote:NODE:PERMISSION or none
     #[arg(long, value_name = "PERMISSIONS", value_parser = grants)]
     allow: Vec<String>,
     /// In a directory, a description, such as a full name

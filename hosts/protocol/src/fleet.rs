@@ -112,6 +112,8 @@ pub struct SiteReport {
     pub sample_age_ms: Option<u64>,
     /// Samples are coming steadily, so their age stays as it is until the next report.
     pub is_sampling: bool,
+    /// It has lately undone a change of its settings, or its last reload was refused.
+    pub has_refused_settings: bool,
 }
 
 impl SiteReport {

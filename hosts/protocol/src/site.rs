@@ -48,6 +48,8 @@ pub struct SiteInfo {
     pub forwarding: bool,
     /// How long ago the site last recorded a sample, to within two minutes.
     pub sample_age_ms: Option<u64>,
+    /// Whether the site has undone a change of its settings in the last hour, or refused its last reload.
+    pub settings_refused: bool,
 }
 
 impl SiteInfo {
@@ -72,6 +74,7 @@ impl SiteInfo {
             disk_low: report.is_disk_low(),
             forwarding: report.is_forwarding,
             sample_age_ms: report.sample_age_ms,
+            settings_refused: report.has_refused_settings,
         }
     }
 }

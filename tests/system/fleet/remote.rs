@@ -46,7 +46,11 @@ fn by_default_the_hub_reads_a_sites_status_and_each_other_command_is_refused_and
         (&1.into(), &0.into())
     );
 
-    assert_fails(at(&well, "HQ.HUB", &["status"]), 1, "add remote:FIELD.WELL7:status");
+    assert_fails(
+        at(&well, "HQ.HUB", &["status"]),
+        1,
+        "allow FIELD.WELL7 'remote:FIELD.WELL7:status'",
+    );
     let sibling = site_of(&hub, "FIELD.WELL8", &["--route", "*=HQ.HUB"], &[]);
     assert_fails(at(&sibling, WELL, &["status"]), 1, "FIELD.WELL7");
     well.run(&["peer", "allow", "HQ.HUB", "remote:HQ.HUB:none"]);
@@ -133,6 +137,28 @@ fn a_user_of_the_hub_needs_a_remote_permission_there_too_over_http_as_well() {
         .collect();
     assert_eq!(arrived, [(Some("by command"), None), (Some("by HTTP"), Some("a b&c"))]);
 
+    let mender = token("max", "remote:FIELD.*:receive:system$;deadletter,remote:FIELD.*:send:q");
+    assert_fails(as_user(&mender, &["resend"]), 1, "remote:FIELD.WELL7:send:*");
+    assert_fails(
+        as_user(&mender, &["resend", "--to", "other"]),
+        1,
+        "remote:FIELD.WELL7:send:other",
+    );
+    assert!(as_user(&mender, &["resend", "--to", "q"]).status.success());
+
+    // A receipt is good only at the node that gave it.
+    well.run(&["send", "q", "leased"]);
+    let reader = token("rita", "receive:*,remote:FIELD.*:receive:q");
+    let taken = ask(&reader, "POST /v1/queues/q/receive?at=FIELD.WELL7", b"").json();
+    let receipts = serde_json::json!({ "receipts": [taken["messages"][0]["receipt"]] }).to_string();
+    let astray = ask(&reader, "POST /v1/acknowledge", receipts.as_bytes());
+    assert!(astray.status == 400 && astray.text().contains("give at=FIELD.WELL7"));
+    assert_eq!(
+        ask(&reader, "POST /v1/acknowledge?at=field.well7", receipts.as_bytes()).status,
+        204
+    );
+    assert_eq!(well.queue("q")["messages"], 0);
+
     drop(well);
     await_site(&hub, WELL, "connected", false);
     let down = call(&http, "GET /v1/status?at=FIELD.WELL7", b"");
@@ -156,10 +182,12 @@ fn a_relay_carries_the_status_by_default_and_changes_only_if_the_site_allows_tha
     assert_fails(
         at(&hub, WELL, &["queue", "create", "new"]),
         1,
-        "to the permissions of FIELD.GATE",
+        "peer allow FIELD.GATE 'remote:HQ.HUB:manage:new'",
     );
     well.run(&["peer", "allow", "FIELD.GATE", "remote:HQ.HUB:manage:*"]);
     run_at(&hub, WELL, &["queue", "create", "new"]);
+    let missing = at(&hub, WELL, &["queue", "purge", "old"]);
+    assert_fails(missing, 1, "with --at FIELD.WELL7: there is no queue 'old'");
     assert_eq!(count_lines(&well, &["HQ.HUB through FIELD.GATE ran", "\"new\""]), 1);
     assert_fails(at(&gate, WELL, &["queue", "delete", "new"]), 1, "has not allowed FIELD.GATE");
 

@@ -72,6 +72,7 @@ fn an_address_that_cuts_a_site_off_is_undone_even_if_the_site_loses_power_meanwh
     );
     let health = text(&at(&hub, WELL, &["health"]).stdout);
     assert!(health.contains("peers.HQ.HUB by HQ.HUB was undone"), "{health}");
+    eventually("the hub warns", || hub.run(&["health"]).contains("FIELD.WELL7 has undone"));
 }
 
 #[test]

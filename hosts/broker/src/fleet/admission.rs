@@ -18,6 +18,8 @@ use super::{Sites, printable};
 pub struct RemoteCaller {
     /// The node that the client is connected to.
     pub origin: NodeName,
+    /// The node that serves the client, which is this one.
+    pub target: NodeName,
     /// The peer that has brought the call, which is the origin or a relay.
     pub via: NodeName,
     /// The client's user at the origin, or empty text if it is none.
@@ -39,13 +41,8 @@ impl RemoteCaller {
     }
 
     /// Says which node would have to allow `permission`, and how.
-    pub(crate) fn describe_lack(
-        &self,
-        here: &str,
-        permission: &str,
-        is_allowed_here: bool,
-    ) -> String {
-        let Self { origin, via, user, .. } = self;
+    pub(crate) fn describe_lack(&self, permission: &str, is_allowed_here: bool) -> String {
+        let Self { origin, target: here, via, user, .. } = self;
         if is_allowed_here && user.is_empty() {
             return format!(
                 "with no token, a client of {origin} may only look at {here}; be the owner of \
@@ -66,8 +63,9 @@ impl RemoteCaller {
         }
         let through = if via == origin { String::new() } else { format!(" through {via}") };
         format!(
-            "{here} has not allowed {origin} that{through}; there, add remote:{origin}:{permission} \
-             to the permissions of {via} with `postroad peer allow`"
+            "{here} has not allowed {origin} that{through}; there, run `postroad peer allow {via} \
+             'remote:{origin}:{permission}'`, and list any other remote: permissions that {via} is \
+             to keep"
         )
     }
 }
@@ -143,7 +141,10 @@ pub(super) fn next_hop(
             let message = format!("{target} is down: it has never connected to {here}");
             return Err(Refusal::new(ErrorKind::Unavailable, message));
         }
-        let message = format!("{here} knows no way to {target}; see `postroad status`");
+        let message = format!(
+            "{here} knows no way to {target}; check the name in `postroad status`, or if it is \
+             behind a relay, give {here} the setting routes.{target}=RELAY"
+        );
         return Err(Refusal::new(ErrorKind::NotFound, message));
     };
     let subject =
@@ -198,6 +199,7 @@ pub(super) fn judge(
         allowed.extend(reads_status.then_some("status"));
         let caller = RemoteCaller {
             origin,
+            target,
             via: via.clone(),
             user: printable(&call.user, 100),
             allowed_here: allowed.join(","),
@@ -206,7 +208,7 @@ pub(super) fn judge(
             is_unproved,
         };
         if allowed.is_empty() && !is_probe_of_this_node {
-            return Verdict::Forbidden(caller.describe_lack(here.as_str(), "status", false));
+            return Verdict::Forbidden(caller.describe_lack("status", false));
         }
         return Verdict::Serve(call.service, caller);
     }

@@ -135,7 +135,13 @@ fn counts(report: &SiteReport) -> [u64; 4] {
 
 /// What a hub warns of, or stops warning of, and so is told at once.
 fn gist(report: &SiteReport) -> impl PartialEq + use<> {
-    let states = [report.is_paused, report.is_forwarding, report.is_sampling, report.is_disk_low()];
+    let states = [
+        report.is_paused,
+        report.is_forwarding,
+        report.is_sampling,
+        report.is_disk_low(),
+        report.has_refused_settings,
+    ];
     (counts(report).map(|count| count > 0), states, report.sample_age_ms.is_some())
 }
 

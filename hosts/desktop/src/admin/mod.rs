@@ -200,6 +200,7 @@ impl Admin {
     pub fn complete_report(&self, node: &Node, report: &mut SiteReport) {
         report.disk_bytes = disk_space(&self.host.config().dir).map(Into::into);
         report.gaps = self.historian.open_gaps_from(node.name().as_str());
+        report.has_refused_settings = !self.host.settings.warnings().is_empty();
     }
 
     /// Starts the work that needs a node with nothing staged.

@@ -45,6 +45,11 @@ fn remarks(site: &SiteInfo, sample_age_ms_max: Option<u64>) -> Vec<String> {
     {
         remarks.push(format!("{name} has recorded no sample for {}", age(site.sample_age_ms)));
     }
+    if site.settings_refused {
+        remarks.push(format!(
+            "{name} has undone or refused a change of its settings; see `postroad config show --at {name}`"
+        ));
+    }
     if !site.connected {
         for remark in &mut remarks {
             remark.push_str(" (as last heard)");

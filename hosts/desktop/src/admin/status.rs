@@ -29,8 +29,8 @@ pub(super) fn describe(
     for problem in status.directory.iter().flat_map(|directory| &directory.problems) {
         status.warnings.push(Problem::new(ProblemKind::Directory, "", problem));
     }
-    if let Some(undone) = host.settings.undo().warning() {
-        status.warnings.push(Problem::new(ProblemKind::Settings, "", undone));
+    for warning in host.settings.warnings() {
+        status.warnings.push(Problem::new(ProblemKind::Settings, "", warning));
     }
     // Reading the queues may have found damage.
     admin.events.log_all(node, dialler);

@@ -4,7 +4,7 @@
 //! it. So a change that is refused leaves no trace. The reactor hands the new settings to the node
 //! and its other parts before it commits, and so before any reply is written.
 
-use std::cell::{RefCell, RefMut};
+use std::cell::{Cell, RefCell, RefMut};
 use std::io;
 use std::rc::Rc;
 
@@ -27,7 +27,12 @@ pub(crate) struct LiveConfig {
     revision: RefCell<Revision>,
     certificate: watch::Sender<Certificate>,
     undo: RefCell<Undo>,
+    /// The last reload found fault with the files, so the node may not start with them either.
+    has_refused_files: Cell<bool>,
 }
+
+const REFUSED_FILES: &str = "the last reload was refused, so the node may not start again with its \
+                             files as they are; `postroad config reload` says why";
 
 /// What is asked of a node's settings.
 struct Proposal {
@@ -68,6 +73,7 @@ impl LiveConfig {
             revision: RefCell::new(revision),
             certificate: watch::Sender::new(certificate),
             undo: RefCell::new(undo),
+            has_refused_files: Cell::new(false),
         }
     }
 
@@ -89,7 +95,14 @@ impl LiveConfig {
     pub fn describe(&self) -> ConfigInfo {
         let mut info = self.revision.borrow().describe();
         info.notes = self.undo().notes();
+        info.notes.extend(self.has_refused_files.get().then(|| REFUSED_FILES.to_owned()));
         info
+    }
+
+    /// The changes that were asked for and are not in force, for the health check.
+    pub fn warnings(&self) -> Vec<String> {
+        let refusal = self.has_refused_files.get().then_some(REFUSED_FILES);
+        self.undo().warning().into_iter().chain(refusal).map(str::to_owned).collect()
     }
 
     /// Makes all of these changes durably, or none. If another node asks, there are `terms`.
@@ -122,11 +135,11 @@ impl LiveConfig {
         node: &mut Node,
         terms: Option<Terms>,
     ) -> Result<ConfigChanges, RequestError> {
-        let given = self.revision.borrow().given.with_files_read_again().map_err(unchanged)?;
-        let files: Vec<_> = given.files().map(|path| path.display().to_string()).collect();
-        let overrides = self.revision.borrow().overrides.clone();
-
-        let checked = self.check(node, Proposal { given, overrides, rereads_certificate: true })?;
+        let checked = self.check_files(node);
+        self.has_refused_files.set(checked.is_err());
+        let checked = checked?;
+        let files: Vec<_> =
+            checked.next.given.files().map(|path| path.display().to_string()).collect();
         if terms.is_none() {
             self.undo().keep_files();
         }
@@ -184,6 +197,12 @@ impl LiveConfig {
             certificate = Some(next.config.certificate().map_err(unchanged)?);
         }
         Ok(Checked { next, certificate })
+    }
+
+    fn check_files(&self, node: &mut Node) -> Result<Checked, RequestError> {
+        let given = self.revision.borrow().given.with_files_read_again().map_err(unchanged)?;
+        let overrides = self.revision.borrow().overrides.clone();
+        self.check(node, Proposal { given, overrides, rereads_certificate: true })
     }
 
     /// Makes the `next` settings last. Returns a note if that puts them on trial.

@@ -15,6 +15,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64ct::{Base64, Encoding};
 use http_body_util::BodyExt;
+use postroad_core::NodeName;
 use postroad_protocol::text::Token;
 use postroad_protocol::{ErrorKind, NodeStatus};
 use serde::de::DeserializeOwned;
@@ -223,6 +224,11 @@ impl<S: Sync> FromRequestParts<S> for Caller {
 impl Caller {
     pub fn memory(&self) -> &Memory {
         &self.connection.shared.memory
+    }
+
+    /// The name of this node, if the request has come from another with `at`.
+    pub fn at(&self) -> Option<&NodeName> {
+        self.connection.origin.remote.as_deref().map(|remote| &remote.target)
     }
 
     /// Counts memory that the request holds until it is answered.

@@ -3,8 +3,8 @@
 use axum::body::Body;
 use axum::http::{Method, StatusCode};
 use postroad_broker::Settlement;
-use postroad_core::{GiveUp, Receipt};
-use postroad_protocol::text::decode_receipt;
+use postroad_core::{GiveUp, NodeName, Receipt};
+use postroad_protocol::text::{decode_receipt, encode_receipt};
 use postroad_protocol::{ErrorKind, milliseconds};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -57,10 +57,30 @@ struct Failure {
     explanation: Option<String>,
 }
 
-/// Each receipt, and the holder of its lease.
-fn decode(receipts: &[String]) -> HttpResult<Vec<(Receipt, u32)>> {
-    let receipts = receipts.iter().map(|text| decode_receipt(text)).collect::<Option<Vec<_>>>();
-    receipts.ok_or(HttpError::invalid("a receipt is not one that receive gave"))
+/// The text of a receipt. One that was asked for with `at` names its node, because any other node
+/// would take it for the receipt of a message that has gone, and acknowledge nothing.
+pub(super) fn receipt_text(at: Option<&NodeName>, receipt: Receipt, holder: u32) -> String {
+    let text = encode_receipt(receipt, holder);
+    match at {
+        Some(node) => format!("{node}:{text}"),
+        None => text,
+    }
+}
+
+/// Reads what [`receipt_text`] gave: the receipt, and the holder of its lease.
+fn parse_receipt(at: Option<&NodeName>, text: &str) -> HttpResult<(Receipt, u32)> {
+    let (node, text) = text.split_once(':').map_or((None, text), |(node, rest)| (Some(node), rest));
+    let receipt =
+        decode_receipt(text).ok_or(HttpError::invalid("a receipt is not one that receive gave"))?;
+    match node {
+        _ if node == at.map(NodeName::as_str) => Ok(receipt),
+        Some(node) => Err(HttpError::invalid(format!("a receipt is from {node}; give at={node}"))),
+        None => Err(HttpError::invalid("a receipt was received without at; leave that out")),
+    }
+}
+
+fn decode(caller: &Caller, receipts: &[String]) -> HttpResult<Vec<(Receipt, u32)>> {
+    receipts.iter().map(|text| parse_receipt(caller.at(), text)).collect()
 }
 
 /// Settles each holder's messages. A lease that has ended holds up no other, and is reported last.
@@ -70,7 +90,7 @@ async fn settle_by_holder(
     settlement: impl Fn(u32) -> Settlement,
 ) -> HttpResult<StatusCode> {
     let mut outcome = Ok(StatusCode::NO_CONTENT);
-    for run in decode(receipts)?.chunk_by(|(_, one), (_, other)| one == other) {
+    for run in decode(caller, receipts)?.chunk_by(|(_, one), (_, other)| one == other) {
         let (_, holder) = run[0];
         let receipts = run.iter().map(|(receipt, _)| *receipt).collect();
         match caller.settle(settlement(holder), receipts).await {
@@ -83,7 +103,7 @@ async fn settle_by_holder(
 
 async fn acknowledge(mut caller: Caller, _: NoParams, body: Body) -> HttpResult<StatusCode> {
     let Receipts { receipts } = caller.read_json(body).await?;
-    let receipts = decode(&receipts)?.into_iter().map(|(receipt, _)| receipt).collect();
+    let receipts = decode(&caller, &receipts)?.into_iter().map(|(receipt, _)| receipt).collect();
     caller.settle(Settlement::Acknowledge(None), receipts).await?;
     Ok(StatusCode::NO_CONTENT)
 }

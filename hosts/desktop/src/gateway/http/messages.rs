@@ -7,7 +7,7 @@ use axum::body::Body;
 use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use postroad_core::{Address, Cursor};
-use postroad_protocol::text::{decode_cursor, encode_cursor, encode_receipt, unknown_way_warning};
+use postroad_protocol::text::{decode_cursor, encode_cursor, unknown_way_warning};
 use postroad_protocol::wire::ReceiveMode;
 use postroad_protocol::{ErrorKind, SendOption, SendOptions, Syntax, milliseconds};
 use schemars::JsonSchema;
@@ -18,6 +18,7 @@ use super::answer::{Pieces, in_pieces, listing, one_piece};
 use super::caller::Caller;
 use super::error::{ErrorBody, HttpError, HttpResult};
 use super::filter::FilterParams;
+use super::leases::receipt_text;
 use super::openapi::{Api, Parameter};
 use super::params::{CountParam, DurationParam, Params, QUEUE_PATHS, Queue};
 use crate::in_process::{Batch, Incoming, Outgoing, Receive};
@@ -225,10 +226,10 @@ async fn receive(
     let mode = ReceiveMode::Detached { lease_ms, holder };
     let Batch { messages, charge, .. } =
         caller.receive(Receive { queue, count, wait, filter, mode }).await?;
-    Ok(in_pieces((messages, holder), charge, |(messages, holder)| {
+    Ok(in_pieces((messages, caller.at().cloned(), holder), charge, |(messages, at, holder)| {
         let messages = messages.iter().map(|message| {
             let mut received = without_body(message);
-            received.receipt = Some(encode_receipt(message.receipt, *holder));
+            received.receipt = Some(receipt_text(at.as_ref(), message.receipt, *holder));
             with_body(received, &message.body)
         });
         listing("messages", messages, Received::default())
