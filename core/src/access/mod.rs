@@ -91,11 +91,13 @@ pub(crate) struct Access<'a> {
     pub own: Option<OwnKey>,
     pub credentials: Option<full::Part<Credentials<'a>>>,
     pub trusted: &'a [Trusted<'a>],
+    /// Counts the changes of `trusted`. It wraps.
+    pub trusted_changes: u32,
 }
 
 impl<'a> Access<'a> {
     pub fn new(credentials: Option<full::Part<Credentials<'a>>>) -> Self {
-        Self { own: None, credentials, trusted: &[] }
+        Self { own: None, credentials, trusted: &[], trusted_changes: 0 }
     }
 
     pub fn configure(&mut self, settings: &Settings<'a>) {

@@ -18,6 +18,7 @@ impl<'a> Node<'a> {
         require(&mut self.access.credentials)?;
         self.tick();
         self.access.trusted = trusted;
+        self.access.trusted_changes = self.access.trusted_changes.wrapping_add(1);
         admission::review_sessions(&self.access, &mut self.links, None, self.queues.now);
         self.directory.note_peer_decided();
         Ok(())
@@ -224,11 +225,13 @@ impl<'a> Node<'a> {
         (user.digest == Some(token)).then(|| Grants(user.grants.unwrap_or_default()))
     }
 
-    /// Changes whenever an answer of [`authenticate`](Self::authenticate) may have.
+    /// Changes whenever an answer of [`authenticate`](Self::authenticate) may have, or a peer's
+    /// permissions.
     #[doc(hidden)]
     pub fn users_changed(&self) -> u32 {
         let own = self.access.credentials.as_ref().map_or(0, |credentials| credentials.changes());
         own.wrapping_add(self.directory.changes_to_users())
+            .wrapping_add(self.access.trusted_changes)
     }
 
     /// The node and the queue that permissions go by, however the address spells them.

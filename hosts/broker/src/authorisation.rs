@@ -85,7 +85,8 @@ impl Operation<'_> {
             // The host knows which of its settings concern those.
             Self::Command(Command::SetConfig { .. } | Command::ReloadConfig) => false,
             Self::Directory(DirectoryRequest::Find { query, .. }) => {
-                query.kind == Some(ObjectKind::User)
+                // A node's entry has its key.
+                !matches!(query.kind, Some(ObjectKind::Site | ObjectKind::Queue))
             }
             operation => operation.needs_owner(),
         }
@@ -292,6 +293,11 @@ impl User {
                 Ok(())
             }
             Operation::Command(command) => self.authorise_command(node, command),
+            Operation::Directory(request)
+                if request.is_read_only() && matches!(self.source, Source::Remote(_)) =>
+            {
+                self.require(Action::Monitor)
+            }
             Operation::Directory(DirectoryRequest::Describe) => Ok(()),
             Operation::Directory(DirectoryRequest::Find { query, .. }) => match query.kind {
                 None | Some(ObjectKind::User) => self.require(Action::Monitor),

@@ -48,6 +48,13 @@ enum Action {
 }
 
 pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
+    let is_for_folder =
+        matches!(action, Action::Show { dir: Some(_), .. } | Action::Unset { dir: Some(_), .. });
+    if is_for_folder && common.at.is_some() {
+        return Err(
+            Exit::Usage("--dir is a folder of this machine, so it takes no --at".into()).into()
+        );
+    }
     let outcome = match action {
         Action::Show { dir: Some(dir), .. } => {
             ensure!(dir.join("Storage").is_dir(), "{} is not a node's folder", dir.display());

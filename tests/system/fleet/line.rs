@@ -5,7 +5,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 #[derive(Default)]
 pub struct Line {
@@ -19,6 +19,8 @@ pub struct Line {
     pub delay_ms: AtomicU64,
     /// The line swallows what it is given, and tells neither end.
     pub is_dead: AtomicBool,
+    /// If not zero, a connection that has been silent for this long goes dead, as it does at a NAT.
+    pub forgets_after_ms: AtomicU64,
 }
 
 impl Line {
@@ -47,10 +49,14 @@ impl Line {
         let mut buffer = [0; 16 * 1024];
         let mut carried_bytes = 0;
         to.set_nodelay(true).unwrap();
+        let mut carried_at = Instant::now();
         while let Ok(length @ 1..) = from.read(&mut buffer) {
-            if self.is_dead.load(SeqCst) {
+            let silent_ms = carried_at.elapsed().as_millis() as u64;
+            let is_forgotten = (1..silent_ms).contains(&self.forgets_after_ms.load(SeqCst));
+            if self.is_dead.load(SeqCst) || is_forgotten {
                 continue;
             }
+            carried_at = Instant::now();
             std::thread::sleep(Duration::from_millis(self.delay_ms.load(SeqCst)));
             carried_bytes += length as u64;
             if (1..carried_bytes).contains(&self.cut_after_bytes.load(SeqCst)) {

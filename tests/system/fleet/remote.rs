@@ -31,6 +31,7 @@ fn by_default_the_hub_reads_a_sites_status_and_each_other_command_is_refused_and
         &["config", "set", "FORWARDING_INTERVAL=1m"],
         &["config", "reload"],
         &["user", "list"],
+        &["directory", "find"],
     ];
     for (before, command) in refused.into_iter().enumerate() {
         assert_fails(at(&hub, WELL, command), 1, WELL);
@@ -56,6 +57,9 @@ fn by_default_the_hub_reads_a_sites_status_and_each_other_command_is_refused_and
     well.run(&["peer", "allow", "HQ.HUB", "remote:HQ.HUB:none"]);
     assert_fails(at(&hub, WELL, &["status"]), 1, "has not allowed HQ.HUB");
     await_site(&hub, WELL, "name", Value::Null);
+    await_site(&hub, "FIELD.WELL8", "connected", true);
+    sibling.run(&["config", "set", "allow.HQ.HUB=remote:HQ.HUB:none"]);
+    await_site(&hub, "FIELD.WELL8", "name", Value::Null);
 }
 
 #[test]
@@ -72,6 +76,9 @@ fn a_site_that_allows_it_is_managed_from_the_hub_but_for_its_backups_keys_and_tr
     );
     assert!(run_at(&hub, WELL, &["receive", "q", "--all"]) == lines);
 
+    assert_eq!(count_lines(&well, &["HQ.HUB", "receives from \"q\""]), 2);
+    assert_eq!(count_lines(&well, &["HQ.HUB", "sends to \"q\""]), 1);
+
     // A pause holds back messages, and not the command that lifts it.
     run_at(&hub, WELL, &["peer", "pause", "HQ.HUB"]);
     await_site(&hub, WELL, "paused", true);
@@ -79,8 +86,10 @@ fn a_site_that_allows_it_is_managed_from_the_hub_but_for_its_backups_keys_and_tr
     assert_eq!(count_lines(&well, &["HQ.HUB ran", "pause_peer"]), 2);
 
     let backup = hub.beside("backup");
-    let never: [&[&str]; 8] = [
+    let never: [&[&str]; 10] = [
         &["backup", &backup],
+        &["directory", "list"],
+        &["directory", "list", "--kind", "node"],
         &["key", "list"],
         &["key", "replace"],
         &["peer", "invite", "EVIL.NODE", "--address", "127.0.0.1:1"],

@@ -97,3 +97,17 @@ fn a_timeout_that_is_too_short_for_the_line_is_undone() {
     await_log(&well, "a change of LINK_TIMEOUT by HQ.HUB was undone");
     assert!(run_when_up(&hub, WELL, &["config", "show", "LINK_TIMEOUT"]).contains("1500ms"));
 }
+
+#[test]
+fn a_keep_alive_is_undone_only_if_a_nat_forgets_the_link_between_pings() {
+    let hub = start_hub(&[]);
+    let line = Line::to(&hub.address);
+    let well = Node::start(WELL, &[&QUICK[..], &["--set", "KEEP_ALIVE=200ms"]].concat());
+    pair_at(&hub, &line.address, &well, &ADMIN);
+    run_when_up(&hub, WELL, &["config", "set", "KEEP_ALIVE=400ms"]);
+    await_log(&well, "its change is kept");
+    line.forgets_after_ms.store(2000, SeqCst);
+    run_when_up(&hub, WELL, &["config", "set", "KEEP_ALIVE=3s"]);
+    await_log(&well, "a change of KEEP_ALIVE by HQ.HUB was undone");
+    assert!(run_when_up(&hub, WELL, &["config", "show", "KEEP_ALIVE"]).contains("400ms"));
+}

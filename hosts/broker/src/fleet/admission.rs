@@ -24,6 +24,8 @@ pub struct RemoteCaller {
     pub via: NodeName,
     /// The client's user at the origin, or empty text if it is none.
     pub user: String,
+    /// The number of the client's circuit here, by which the log tells its commands apart.
+    pub command: u64,
     /// What this node allows the origin.
     pub(crate) allowed_here: String,
     /// What the origin allows the client.
@@ -157,6 +159,21 @@ pub(super) fn next_hop(
     Err(Refusal::new(ErrorKind::Unavailable, message))
 }
 
+/// What an origin may do here, as a list of grants, through a peer that has `via_grants`.
+fn allowed_to(
+    origin: &NodeName,
+    via_grants: Grants,
+    is_from_above: bool,
+    is_unproved: bool,
+) -> String {
+    let given = || via_grants.remote(origin.as_str()).filter(|grant| grant.as_str() != "none");
+    let mut allowed = if is_unproved { Vec::new() } else { given().map(Grants::as_str).collect() };
+    if is_from_above || given().any(allows_status) {
+        allowed.push("status");
+    }
+    allowed.join(",")
+}
+
 /// Decides about a call that `peer` has brought.
 pub(super) fn judge(
     node: &Node,
@@ -183,31 +200,27 @@ pub(super) fn judge(
              through {via}, or give {via} the permission relay:{origin}"
         ));
     }
+    // What is passed on must fit the next link's frames, whatever the peer has sent.
+    call.user = printable(&call.user, 100);
     let has_key = node.neighbour(peer).is_some_and(|neighbour| neighbour.has_key);
     let is_unproved = !has_key && is_other_account();
     call.is_from_above &= is_above(node, peer, &origin);
 
     if target == *here {
         let via_grants = node.peer_access(via).grants;
-        let mut allowed: Vec<_> = via_grants.remote(origin.as_str()).collect();
-        allowed.retain(|grant| grant.as_str() != "none");
-        let reads_status = call.is_from_above || allowed.iter().copied().any(allows_status);
-        let mut allowed: Vec<_> = allowed.into_iter().map(Grants::as_str).collect();
-        if is_unproved {
-            allowed.clear();
-        }
-        allowed.extend(reads_status.then_some("status"));
+        let allowed = allowed_to(&origin, via_grants, call.is_from_above, is_unproved);
         let caller = RemoteCaller {
             origin,
             target,
             via: via.clone(),
-            user: printable(&call.user, 100),
-            allowed_here: allowed.join(","),
+            user: call.user,
+            command: 0,
+            allowed_here: allowed,
             allowed_there: call.grants,
             via_grants: via_grants.as_str().to_owned(),
             is_unproved,
         };
-        if allowed.is_empty() && !is_probe_of_this_node {
+        if caller.allowed_here.is_empty() && !is_probe_of_this_node {
             return Verdict::Forbidden(caller.describe_lack("status", false));
         }
         return Verdict::Serve(call.service, caller);

@@ -25,6 +25,8 @@ pub(super) const CIRCUITS_MAX: usize = 128;
 const PEERS_CIRCUITS_MAX: usize = 4 * CIRCUITS_MAX;
 /// Bytes go in messages of this size, so that circuits which share a link take turns.
 const DATA_BYTES_MAX: usize = 4096;
+/// No call is passed on to a peer for which this much waits, since a call takes no credit.
+const WAITING_BYTES_MAX: usize = 1 << 20;
 /// The most refusals that wait to be logged.
 const REFUSALS_MAX: usize = 256;
 
@@ -207,7 +209,8 @@ impl Circuits {
             return;
         }
         let is_full = self.by_callers_leg.len() >= PEERS_CIRCUITS_MAX
-            || self.opened_by(leg.peer).count() >= CIRCUITS_MAX;
+            || self.opened_by(leg.peer).count() >= CIRCUITS_MAX
+            || matches!(verdict, Verdict::PassOn(_, next) if neighbours.output_bytes(next) > WAITING_BYTES_MAX);
         let refusal = match verdict {
             Verdict::Unreachable(refusal) => refusal,
             Verdict::Forbidden(message) => {
@@ -228,8 +231,9 @@ impl Circuits {
                 self.extend(Some(leg), call, next, neighbours);
                 return;
             }
-            Verdict::Serve(service, caller) => {
+            Verdict::Serve(service, mut caller) => {
                 let (id, circuit) = self.insert(Some(leg));
+                caller.command = id.0;
                 circuit.is_accepted = true;
                 circuit.served = Some(caller.clone());
                 self.terminals.insert(id, Terminal::new(CircuitState::Open));
@@ -283,7 +287,7 @@ impl Circuits {
             Signal::Data => {
                 circuit.uncredited_bytes[to as usize] += tail.len();
                 circuit.is_accepted
-                    && !tail.is_empty()
+                    && (1..=DATA_BYTES_MAX).contains(&tail.len())
                     && circuit.uncredited_bytes[to as usize] <= WINDOW_BYTES
             }
             Signal::Credit(bytes) => {

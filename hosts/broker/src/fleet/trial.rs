@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use postroad_core::access::Action;
-use postroad_core::{Node, NodeName};
+use postroad_core::{Node, NodeName, PeerSession};
 use serde::{Deserialize, Serialize};
 
 use super::{CircuitId, CircuitState, Fleet, RemoteCaller};
@@ -24,6 +24,10 @@ pub struct Terms {
     witness: String,
     /// How long the witness has to answer.
     pub patience: Duration,
+    /// How long the session must then last with no probe, if the change lets it be silent for longer.
+    /// A NAT forgets a connection that is silent, and tells neither end.
+    #[serde(default)]
+    pub silence: Option<Duration>,
 }
 
 impl Terms {
@@ -43,7 +47,14 @@ impl Terms {
             via: via.to_string(),
             witness: witness.to_string(),
             patience: patience.clamp(Duration::from_secs(5), Duration::from_secs(600)),
+            silence: None,
         }
+    }
+
+    /// The session that carries a probe now.
+    fn session(&self, node: &Node) -> Option<PeerSession> {
+        let peer = node.peer_toward(&self.witness.parse().ok()?)?;
+        Some(node.neighbour(peer)?.session)
     }
 
     /// Whether a peer that has a session may bring this node another change from the origin.
@@ -82,17 +93,20 @@ pub struct Trial {
     phase: Phase,
     /// When the reply has had long enough, and after that when the witness has.
     ends_at: Instant,
+    /// The session that has carried a probe, and must now outlast the silence.
+    silent_session: Option<PeerSession>,
 }
 
 impl Trial {
     /// Begins the trial of a change that has just been asked for.
     pub fn begin(terms: Terms, now: Instant) -> Self {
-        Self { terms, phase: Phase::Replying, ends_at: now + REPLY_WAIT }
+        Self { terms, phase: Phase::Replying, ends_at: now + REPLY_WAIT, silent_session: None }
     }
 
     /// Begins again the trial of a change that the node has started with.
     pub fn resume(terms: Terms, now: Instant) -> Self {
-        Self { ends_at: now + terms.patience, terms, phase: Phase::Pausing(now + PROBE_PAUSE) }
+        let phase = Phase::Pausing(now + PROBE_PAUSE);
+        Self { ends_at: now + terms.patience, terms, phase, silent_session: None }
     }
 
     /// What the change must prove.
@@ -135,12 +149,26 @@ impl Trial {
                     terminal.hang_up();
                     self.phase = Phase::Pausing(now + PROBE_PAUSE);
                     if terminal.was_accepted() && self.terms.can_be_mended(node) {
-                        return Some(TrialStep::Keep);
+                        return self.take_answer(node, now);
                     }
                 }
             }
         }
         (now >= self.ends_at).then_some(TrialStep::Undo)
+    }
+
+    /// Acts on a probe that the witness has answered.
+    fn take_answer(&mut self, node: &Node, now: Instant) -> Option<TrialStep> {
+        let Some(silence) = self.terms.silence else { return Some(TrialStep::Keep) };
+        let session = self.terms.session(node);
+        if self.silent_session.is_some() {
+            let has_lasted = session == self.silent_session;
+            return Some(if has_lasted { TrialStep::Keep } else { TrialStep::Undo });
+        }
+        self.silent_session = session;
+        self.phase = Phase::Pausing(now + silence);
+        self.ends_at = now + silence + self.terms.patience;
+        None
     }
 
     /// Hangs up any probe that is under way.

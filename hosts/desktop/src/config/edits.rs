@@ -11,7 +11,20 @@ use super::settings::Effect;
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Edit {
     pub before: Option<String>,
-    pub after: Option<String>,
+    after: Option<String>,
+    /// What the key had between edits that have been joined. A crash may have left it so.
+    between: Vec<Option<String>>,
+}
+
+impl Edit {
+    pub fn new(before: Option<String>, after: Option<String>) -> Self {
+        Self { before, after, between: Vec::new() }
+    }
+
+    /// Whether the edit can have left this stored for its key.
+    pub fn may_have_left(&self, stored: Option<&String>) -> bool {
+        self.between.iter().chain([&self.after]).any(|value| value.as_ref() == stored)
+    }
 }
 
 /// Edits, by their keys.
@@ -37,10 +50,9 @@ impl Edits {
                 && earlier.after == edit.before
             {
                 edit.before = earlier.before;
+                edit.between.push(earlier.after);
             }
-            if edit.before != edit.after {
-                self.0.insert(key, edit);
-            }
+            self.0.insert(key, edit);
         }
     }
 }

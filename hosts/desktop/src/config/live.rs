@@ -122,7 +122,10 @@ impl LiveConfig {
         let rereads_certificate = ids.iter().any(|id| id == "tls_cert" || id == "tls_key");
 
         let checked = self.check(node, Proposal { given, overrides, rereads_certificate })?;
-        let trial = self.store(&checked.next, terms, false)?;
+        if terms.is_some() {
+            check_remote_timers(&self.current(), &checked.next.config)?;
+        }
+        let trial = self.store(&checked.next, terms)?;
         let mut outcome = self.adopt(node, checked);
         outcome.notes.extend(notes.into_iter().chain(trial));
         self.note_hidden(&mut outcome, |id| ids.contains(id));
@@ -143,7 +146,7 @@ impl LiveConfig {
         if terms.is_none() {
             self.undo().keep_files();
         }
-        let trial = self.store(&checked.next, terms, true)?;
+        let trial = self.store(&checked.next, terms)?;
         let mut outcome = self.adopt(node, checked);
         outcome.notes.extend(trial);
         if files.is_empty() {
@@ -164,7 +167,8 @@ impl LiveConfig {
     /// Goes back to the settings from before the change that is on trial.
     pub fn undo_trial(&self, node: &mut Node) {
         let before = self.undo().before_trial(&self.revision.borrow());
-        let Some((given, overrides)) = before else { return };
+        let Some(overrides) = before else { return };
+        let given = self.revision.borrow().given.clone();
         match self.check(node, Proposal { given, overrides, rereads_certificate: false }) {
             Ok(checked) => {
                 self.undo().give_up([&self.revision.borrow(), &checked.next]);
@@ -172,7 +176,7 @@ impl LiveConfig {
             }
             Err(error) => {
                 let cause = error.into_refusal(|_| None).message;
-                tracing::error!("cannot undo the change that is on trial: {cause}");
+                self.undo().tell(format!("cannot undo the change that is on trial: {cause}"));
             }
         }
     }
@@ -206,16 +210,11 @@ impl LiveConfig {
     }
 
     /// Makes the `next` settings last. Returns a note if that puts them on trial.
-    fn store(
-        &self,
-        next: &Revision,
-        terms: Option<Terms>,
-        is_reload: bool,
-    ) -> Result<Option<String>, RequestError> {
+    fn store(&self, next: &Revision, terms: Option<Terms>) -> Result<Option<String>, RequestError> {
         let present = &*self.revision.borrow();
         let write = || write_overrides(next, present);
         let stored = match terms {
-            Some(terms) => self.undo().guard(terms, [present, next], is_reload, write),
+            Some(terms) => self.undo().guard(terms, [present, next], write),
             None => write().map(|()| None),
         };
         stored.map_err(|error| {
@@ -271,6 +270,22 @@ fn check_remote(changes: &[SettingChange]) -> Result<(), RequestError> {
         return Err(RequestError::LacksPermission(cause));
     }
     Ok(())
+}
+
+/// Refuses to let another node raise a timer so far that one outage would lose the node for long.
+fn check_remote_timers(present: &Config, next: &Config) -> Result<(), RequestError> {
+    const REMOTE_MS_MAX: u32 = 3_600_000;
+    let timers = [
+        ("KEEP_ALIVE", present.keep_alive_ms, next.keep_alive_ms),
+        ("LINK_TIMEOUT", present.link_timeout_ms, next.link_timeout_ms),
+        ("RECONNECT_MAX", present.reconnect_ms_max, next.reconnect_ms_max),
+    ];
+    match timers.into_iter().find(|(_, old_ms, new_ms)| *new_ms > REMOTE_MS_MAX.max(*old_ms)) {
+        Some((key, ..)) => Err(RequestError::LacksPermission(format!(
+            "{key} can be raised above an hour only at the node itself"
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// Writes the overrides of the `next` revision to the node's folder, unless those are there.

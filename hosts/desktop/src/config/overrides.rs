@@ -66,7 +66,7 @@ impl Overrides {
     pub(super) fn edits_toward(&self, next: &Self) -> Edits {
         let edit = |key: &str| {
             let [before, after] = [self, next].map(|overrides| overrides.0.get(key).cloned());
-            (before != after).then(|| (key.to_owned(), Edit { before, after }))
+            (before != after).then(|| (key.to_owned(), Edit::new(before, after)))
         };
         Edits(self.keys().chain(next.keys()).filter_map(edit).collect())
     }
@@ -74,10 +74,10 @@ impl Overrides {
     /// Puts back each key that is still as an edit left it, and returns those keys.
     pub(super) fn revert(&mut self, edits: &Edits) -> Vec<String> {
         let mut keys = Vec::new();
-        for (key, Edit { before, after }) in &edits.0 {
-            if self.0.get(key) == after.as_ref() {
+        for (key, edit) in &edits.0 {
+            if edit.may_have_left(self.0.get(key)) {
                 self.0.remove(key);
-                self.0.extend(before.clone().map(|value| (key.clone(), value)));
+                self.0.extend(edit.before.clone().map(|value| (key.clone(), value)));
                 keys.push(key.clone());
             }
         }

@@ -7,6 +7,7 @@ use postroad_protocol::{
     ChangedSetting, ConfigChanges, ConfigInfo, SettingInfo, SettingSource, SettingValue,
 };
 
+use super::edits::{Edit, Edits};
 use super::given::{Assignment, Given};
 use super::key::{Entry, Key};
 use super::overrides::Overrides;
@@ -127,10 +128,20 @@ impl Revision {
         changes
     }
 
-    /// Whether these settings could cut off a node that the `earlier` ones did not. A reload can
-    /// change even the settings that are never remote.
+    /// Whether these settings could cut off a node that the `earlier` ones did not.
     pub(super) fn may_cut_off(&self, earlier: &Self) -> bool {
-        self.in_force.differences(&earlier.in_force).any(|key| key.scope() != Scope::Remote)
+        self.in_force.differences(&earlier.in_force).any(|key| key.scope() == Scope::OnTrial)
+    }
+
+    /// The stored values that would take back what the files have changed since `earlier`, of the
+    /// keys that go on trial. Whom a node trusts is for its own files to say, and is never undone.
+    pub(super) fn file_edits_since(&self, earlier: &Self) -> Edits {
+        let changed = self.below.differences(&earlier.below);
+        let edits = changed.filter(|key| key.scope() == Scope::OnTrial).map(|key| {
+            let before = earlier.below.value(key).unwrap_or("off").to_owned();
+            (key.to_string(), Edit::new(Some(before), None))
+        });
+        Edits(edits.collect())
     }
 
     /// Why a key's value does not apply everywhere that one might expect, if it does not.

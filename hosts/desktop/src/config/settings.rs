@@ -152,7 +152,7 @@ const LINKS: Section = section! {
 
     /// How long a link may be silent before it is pinged. A node that was dialled waits as long as
     /// its caller
-    "KEEP_ALIVE", Is("10s"), AtOnce, Remote => config.keep_alive_ms = timer_ms(value)?;
+    "KEEP_ALIVE", Is("10s"), AtOnce, OnTrial => config.keep_alive_ms = timer_ms(value)?;
 
     /// How long a ping or a call may go unanswered
     "LINK_TIMEOUT", Is("10s"), AtOnce, OnTrial => config.link_timeout_ms = timer_ms(value)?;

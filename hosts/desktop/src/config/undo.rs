@@ -13,7 +13,6 @@ use postroad_std::{remove_durably, write_private};
 use serde::{Deserialize, Serialize};
 
 use super::edits::Edits;
-use super::given::Given;
 use super::overrides::Overrides;
 use super::revision::Revision;
 
@@ -25,9 +24,8 @@ const WARNING_TIME: Duration = Duration::from_secs(3600);
 struct OnTrial {
     terms: Terms,
     edits: Edits,
-    /// What the node had before a reload. A start reads the files anyway, so this is not stored.
-    #[serde(skip)]
-    given: Option<Given>,
+    /// The stored values that would hide what a reload has changed.
+    file_edits: Edits,
 }
 
 /// What the file holds.
@@ -119,9 +117,8 @@ impl Undo {
     /// it. Returns what the asker should know.
     pub(super) fn guard(
         &mut self,
-        terms: Terms,
+        mut terms: Terms,
         [present, next]: [&Revision; 2],
-        is_reload: bool,
         store: impl FnOnce() -> io::Result<()>,
     ) -> io::Result<Option<String>> {
         let edits = present.overrides.edits_toward(&next.overrides);
@@ -133,13 +130,21 @@ impl Undo {
         let mut record = self.record.clone();
         record.at_restart.append(at_restart);
         if is_on_trial {
-            let (mut all, mut given) = (record.on_trial.take())
-                .map_or_else(Default::default, |earlier| (earlier.edits, earlier.given));
-            all.append(edits);
-            if is_reload {
-                given.get_or_insert_with(|| present.given.clone());
+            let [old_ms, new_ms] = [present, next].map(|revision| revision.config.keep_alive_ms);
+            let mut is_quieter = new_ms > old_ms;
+            let mut all = Edits::default();
+            let mut file_edits = Edits::default();
+            if let Some(earlier) = record.on_trial.take() {
+                is_quieter |= earlier.terms.silence.is_some();
+                all = earlier.edits;
+                file_edits = earlier.file_edits;
             }
-            record.on_trial = Some(OnTrial { terms, edits: all, given });
+            all.append(edits);
+            for (key, edit) in next.file_edits_since(present).0 {
+                file_edits.0.entry(key).or_insert(edit);
+            }
+            terms.silence = is_quieter.then(|| Duration::from_millis(new_ms.into()));
+            record.on_trial = Some(OnTrial { terms, edits: all, file_edits });
         }
         record.write(&self.path).and_then(|()| store()).inspect_err(|_| self.write_or_warn())?;
         self.record = record;
@@ -154,7 +159,8 @@ impl Undo {
     /// Notes that the node's own client has had the files read again, which no trial takes back.
     pub(super) fn keep_files(&mut self) {
         if let Some(trial) = &mut self.record.on_trial {
-            trial.given = None;
+            trial.file_edits = Edits::default();
+            self.write_or_warn();
         }
     }
 
@@ -176,23 +182,26 @@ impl Undo {
         }
     }
 
-    /// What the node would be given without the change that is on trial.
-    pub(super) fn before_trial(&self, present: &Revision) -> Option<(Given, Overrides)> {
-        let OnTrial { edits, given, .. } = self.record.on_trial.as_ref()?;
+    /// The stored values with which the node is as it was before the change that is on trial.
+    pub(super) fn before_trial(&self, present: &Revision) -> Option<Overrides> {
+        let OnTrial { edits, file_edits, .. } = self.record.on_trial.as_ref()?;
         let mut overrides = present.overrides.clone();
         overrides.revert(edits);
-        Some((given.as_ref().unwrap_or(&present.given).clone(), overrides))
+        overrides.revert(file_edits);
+        Some(overrides)
     }
 
     /// Ends the trial, and stores the settings from before it. The node must take those even if they
     /// cannot be stored.
     pub(super) fn give_up(&mut self, [present, next]: [&Revision; 2]) {
-        let Some(Terms { origin, patience, .. }) = self.terms() else { return };
+        let Some(Terms { origin, patience, silence, .. }) = self.terms() else { return };
+        let or_else =
+            if silence.is_some() { ", or the link did not outlast a silence" } else { "" };
         let changed = next.changes_since(present).changed;
         let keys: Vec<_> = changed.into_iter().map(|change| change.key).collect();
         if !keys.is_empty() {
             self.tell(format!(
-                "a change of {} by {origin} was undone, since {origin} could not be reached for {} s",
+                "a change of {} by {origin} was undone, since {origin} could not be reached for {} s{or_else}",
                 keys.join(", "),
                 patience.as_secs()
             ));
@@ -204,10 +213,13 @@ impl Undo {
     }
 
     fn describe_trial(&self) -> Option<String> {
-        let Terms { origin, patience, .. } = self.terms()?;
+        let Terms { origin, patience, silence, .. } = self.terms()?;
+        let and_then =
+            silence.map(|silence| format!(", and the link then lasts for {} s", silence.as_secs()));
         Some(format!(
-            "a change by {origin} is on trial, and is undone unless {origin} can be reached within {} s",
-            patience.as_secs()
+            "a change by {origin} is on trial, and is undone unless {origin} can be reached within {} s{}",
+            patience.as_secs(),
+            and_then.unwrap_or_default()
         ))
     }
 
@@ -223,7 +235,8 @@ impl Undo {
         (at.elapsed() < WARNING_TIME).then_some(words)
     }
 
-    fn tell(&mut self, words: String) {
+    /// Logs what has become of a change, and warns of that for a while.
+    pub(super) fn tell(&mut self, words: String) {
         tracing::warn!("{words}");
         self.undone = Some((Instant::now(), words));
     }

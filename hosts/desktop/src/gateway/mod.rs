@@ -21,9 +21,11 @@ use std::time::Instant;
 
 use bytes::BytesMut;
 use postroad_broker::{
-    AccessPolicy, Credentials, Durable, Hello, Message, Recipient, RequestError, SessionId, Stage,
+    AccessPolicy, Credentials, Durable, Hello, Message, Receive, Recipient, RequestError,
+    SessionId, Stage,
 };
 use postroad_core::{Cursor, Error, Limit, MessageId};
+use postroad_protocol::wire::ReceiveMode;
 use postroad_protocol::{NodeStatus, Refusal};
 use postroad_std::{Limits, SystemClock, system_random};
 use tokio::net::TcpListener;
@@ -213,6 +215,25 @@ impl Context<'_, '_> {
                 self.logs.strangers.log("a request", from, "it needs owner.token");
             }
             _ => {}
+        }
+    }
+
+    /// Begins a receive.
+    pub fn receive(&mut self, receive: Receive) -> Result<(), RequestError> {
+        let queue = receive.queue;
+        let is_browse = matches!(receive.mode, ReceiveMode::Browse { .. });
+        self.stage.receive(self.session, receive)?;
+        if !is_browse {
+            self.log_if_remote("receives from", queue);
+        }
+        Ok(())
+    }
+
+    /// Logs, once for each command, a queue that a client of another node sends to or receives from.
+    pub fn log_if_remote(&mut self, verb: &str, queue: &str) {
+        if let Some(caller) = self.stage.remote_caller(self.session) {
+            let line = format!("{caller} {verb} {queue:?}, in remote command {}", caller.command);
+            self.logs.users.log_line(&line);
         }
     }
 

@@ -186,7 +186,10 @@ impl Session {
         let mut refusal = None;
         for message in &messages[self.sent.len()..] {
             match send(address, message, context) {
-                Ok(one) => self.sent.push(one),
+                Ok(one) => {
+                    self.sent.push(one);
+                    context.log_if_remote("sends to", address);
+                }
                 Err(RequestError::Postponed) => return Err(RequestError::Postponed),
                 Err(error) => {
                     refusal = Some(self.refuse(error, context)?);
@@ -220,7 +223,7 @@ fn begin_receive(receive: &Receive, context: &mut Context) -> Result<Step, Reque
         mode: receive.mode.clone(),
         transaction: None,
     };
-    context.stage.receive(context.session, receive)?;
+    context.receive(receive)?;
     Ok(Step::ReplyLater)
 }
 

@@ -299,8 +299,9 @@ impl<'n> Reactor<'n> {
             let old = self.links.reconfigure(&mut self.node)?;
             self.dialler.reconfigure(&mut self.node, &old, &new)?;
             self.broker.fleet().circuits.set_call_timeout(new.call_timeout());
-            // A timeout that an open session lives with may be too short to open the next.
-            if new.link_timeout_ms < old.link_timeout_ms
+            // A timeout that an open session lives with may be too short to open the next. And
+            // a peer pings at the old interval until its next session.
+            if (new.link_timeout_ms < old.link_timeout_ms || new.keep_alive_ms > old.keep_alive_ms)
                 && let Some(via) = self.trials.via()
             {
                 self.links.hang_up(&self.node, &via, &mut self.connections);

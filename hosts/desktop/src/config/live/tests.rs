@@ -202,18 +202,39 @@ fn a_change_is_undone_on_a_disk_that_takes_nothing_and_is_not_made_if_it_could_n
 }
 
 #[test]
-fn a_remote_reload_is_undone_too_unless_the_nodes_own_client_has_reloaded_since() {
-    let mut fixture = Fixture::new("[peers]\n'HQ.HUB' = 'hub:1'");
+fn a_remote_reload_is_undone_even_after_a_restart_unless_the_nodes_own_client_has_reloaded() {
     let moved = "[peers]\n'HQ.HUB' = 'hub:2'";
-    std::fs::write(fixture.folder.path().join("node.toml"), moved).unwrap();
     for (is_reloaded_here, address) in [(false, "hub:1"), (true, "hub:2")] {
+        let mut fixture =
+            Fixture::new("[peers]\n'HQ.HUB' = 'hub:1'\n[allow]\n'HQ.HUB' = 'remote:*:admin'");
+        std::fs::write(fixture.folder.path().join("node.toml"), moved).unwrap();
         fixture.machine.with(|node| fixture.live.reload(node, terms())).unwrap();
         if is_reloaded_here {
             fixture.reload(moved).unwrap();
         }
+        *fixture.live.undo() = Undo::read(fixture.folder.path());
         fixture.undo_trial();
         assert_eq!(fixture.live.current().peers[0].1.to_string(), address);
+        let settings = fixture.live.describe().settings;
+        assert!(settings.iter().all(|setting| setting.key != "allow.HQ.HUB"), "trust stays gone");
     }
+}
+
+#[test]
+fn a_crash_before_a_second_change_is_stored_still_undoes_the_first() {
+    let mut fixture = Fixture::new("[peers]\n'HQ.HUB' = 'hub:1'");
+    fixture.set_remotely(&["peers.HQ.HUB=hub:2"]).unwrap();
+    fixture.set_remotely(&["peers.HQ.HUB=hub:3"]).unwrap();
+    fixture.set(&["peers.HQ.HUB=hub:2"]).unwrap();
+    fixture.undo_trial();
+    assert_eq!(fixture.live.current().peers[0].1.to_string(), "hub:1");
+}
+
+#[test]
+fn only_the_node_itself_raises_a_timer_above_an_hour() {
+    let mut fixture = Fixture::new("KEEP_ALIVE = '3h'");
+    assert!(fixture.set_remotely(&["RECONNECT_MAX=2h"]).unwrap_err().contains("above an hour"));
+    fixture.set_remotely(&["KEEP_ALIVE=2h", "RECONNECT_MAX=1h"]).unwrap();
 }
 
 #[test]

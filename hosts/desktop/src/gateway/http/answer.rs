@@ -25,7 +25,7 @@ pub(super) type Pieces<'p> = Box<dyn Iterator<Item = Vec<u8>> + Send + 'p>;
 
 /// Marks a response whose memory has been charged.
 #[derive(Clone)]
-struct Charged;
+pub(super) struct Charged;
 
 struct Held<T> {
     bytes: T,

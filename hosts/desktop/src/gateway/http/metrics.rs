@@ -240,7 +240,12 @@ struct Health {
 }
 
 async fn health(caller: HttpResult<Caller>) -> HttpResult<Response> {
-    let (verdict, message, problems, warnings) = match async { caller?.status().await }.await {
+    health_of(async { caller?.status().await }.await)
+}
+
+/// The answer to a health check, from a node's status or from why there is none.
+pub(super) fn health_of(status: HttpResult<NodeStatus>) -> HttpResult<Response> {
+    let (verdict, message, problems, warnings) = match status {
         Ok(NodeStatus { verdict, problems, warnings, .. }) => {
             let message = match (problems.iter().chain(&warnings).next(), verdict) {
                 (Some(first), _) => &first.message,

@@ -5,19 +5,21 @@
 use std::cell::OnceCell;
 use std::sync::Arc;
 
-use axum::Json;
 use axum::body::Body;
 use axum::extract::{FromRequestParts, Request};
-use axum::http::header::{CONTENT_ENCODING, CONTENT_TYPE, HOST, RETRY_AFTER};
+use axum::http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HOST, RETRY_AFTER, VIA};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use hyper_util::rt::TokioIo;
 use postroad_protocol::wire::{REQUEST_BYTES_MAX, RESPONSE_BYTES_MAX};
 use tokio::io::DuplexStream;
 
+use super::answer::{Charged, held};
 use super::caller::{Caller, Shared};
 use super::error::{HttpError, HttpResult};
 use super::listener::{HttpThread, serve_stream};
+use super::metrics::health_of;
 use super::openapi::Parameter;
 use super::params::query_pairs;
 use crate::admin::only_status;
@@ -78,14 +80,19 @@ pub(super) async fn forward(target: String, request: Request) -> HttpResult<Resp
         {
             return Ok(Json(status).into_response());
         }
+        Reached::Device(status) if parts.method == Method::GET && parts.uri.path() == "/health" => {
+            return health_of(Ok(*status));
+        }
         Reached::Device(status) => return Err(only_status(&status).into()),
     };
+    let is_head = parts.method == Method::HEAD;
     let mut request = Request::new(Body::from(body));
     *request.method_mut() = parts.method;
     *request.uri_mut() =
         without_at(&parts.uri).parse().map_err(|_| HttpError::invalid("the query is too long"))?;
     *request.headers_mut() = only(&REQUEST_HEADERS, &parts.headers);
     request.headers_mut().insert(HOST, HeaderValue::from_static("localhost"));
+    request.headers_mut().insert(VIA, HeaderValue::from_static("1.1 postroad"));
 
     let lost = |cause: String| {
         let cause = failure.get().map_or(cause, |failure| failure.message.clone());
@@ -105,7 +112,14 @@ pub(super) async fn forward(target: String, request: Request) -> HttpResult<Resp
         .await
         .map_err(|error| lost(error.message))?;
 
+    // The other node has acted, so nothing from here on may say that nothing was done.
+    let charge = caller.memory().for_rest_of_answer(body.len()).await;
+    let body = held(body, charge.map_err(|error| lost(error.message))?);
+
     let mut headers = only(&[CONTENT_TYPE, RETRY_AFTER], &head.headers);
+    if is_head {
+        headers.extend(only(&[CONTENT_LENGTH], &head.headers));
+    }
     let is_inert = |kind: &HeaderValue| {
         let kind = kind.to_str().unwrap_or_default();
         !kind.contains(',') && ANSWER_TYPES.contains(&kind.split(';').next().unwrap_or_default())
@@ -113,7 +127,7 @@ pub(super) async fn forward(target: String, request: Request) -> HttpResult<Resp
     if !headers.get_all(CONTENT_TYPE).iter().all(is_inert) {
         headers.remove(CONTENT_TYPE);
     }
-    Ok((head.status, headers, body).into_response())
+    Ok((head.status, headers, Extension(Charged), Body::from(body)).into_response())
 }
 
 /// Serves HTTP to the clients of other nodes, whether or not this node has a port for it. Its thread

@@ -178,7 +178,7 @@ impl NativeClient {
         let deadline = wait.and_then(|wait| Instant::now().checked_add(wait));
         let transaction = self.pipeline.transaction()?;
         let receive = Receive { queue, count, deadline, filter, mode, transaction };
-        context.stage.receive(context.session, receive).map(|()| Step::ReplyLater)
+        context.receive(receive).map(|()| Step::ReplyLater)
     }
 
     fn close_as_malformed(&mut self, connection: &mut Connection) -> Step {
@@ -201,8 +201,9 @@ fn set_target(
     if context.must_look_up(LookUp::Destination(target.address)) {
         return Step::LookingUp;
     }
-    if let Err(error) = context.stage.set_target(context.session, target, attributes) {
-        context.log_if_forbidden(&error, &connection.origin);
+    match context.stage.set_target(context.session, target, attributes) {
+        Ok(()) => context.log_if_remote("sends to", target.address),
+        Err(error) => context.log_if_forbidden(&error, &connection.origin),
     }
     Step::NoReply
 }
