@@ -76,7 +76,7 @@ fn bash_completes_commands_and_their_flags() {
         support::text(&support::postroad(&["completions", "bash"]).output().unwrap().stdout);
     let ask = r#"
         COMP_WORDS=(postroad que) COMP_CWORD=1; _postroad postroad que postroad; echo "${COMPREPLY[@]}"
-        COMP_WORDS=(postroad send --tra) COMP_CWORD=2; _postroad postroad --tra send; echo "${COMPREPLY[@]}"
+        COMP_WORDS=(postroad send --tran) COMP_CWORD=2; _postroad postroad --tran send; echo "${COMPREPLY[@]}"
     "#;
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, script + ask).unwrap();

@@ -8,7 +8,7 @@ use postroad_core::{Error, LinkId, LinkOptions};
 use crate::Machine;
 
 /// A kind of frame that no node knows.
-pub(crate) const UNKNOWN_FRAME: u8 = 126;
+pub(crate) const UNKNOWN_FRAME: u8 = 100;
 
 /// A machine's side of a wire.
 #[derive(Default)]

@@ -84,7 +84,7 @@ def test_a_message_waits_at_the_well_while_the_hub_is_away(shell):
     assert (ledger["accepted"], ledger["delivered"]) == (2, 2)
 
 
-FILE = example("transfer.md", "postroad file send")
+FILE = example("transfer.md", "postroad file send firmware")
 
 
 def test_a_file_of_ten_megabytes_comes_out_as_it_went_in(shell):

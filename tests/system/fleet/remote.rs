@@ -18,7 +18,7 @@ fn by_default_the_hub_reads_a_sites_status_and_each_other_command_is_refused_and
 
     let status: Value = serde_json::from_str(&run_at(&hub, WELL, &["status", "--json"])).unwrap();
     assert_eq!((&status["name"], &status["peers"][0]["name"]), (&WELL.into(), &"HQ.HUB".into()));
-    let refused: [&[&str]; 12] = [
+    let refused: [&[&str]; 13] = [
         &["browse", DEAD_LETTERS],
         &["resend", "--expired"],
         &["discard", DEAD_LETTERS, "--reason", "expired"],

@@ -33,6 +33,8 @@ async fn has_stored_settings(client: &mut Client) -> Result<bool> {
         Ok(config) => config.settings,
         // A node of the first release does not know the command.
         Err(error) if error.kind() == ErrorKind::Invalid => return Ok(false),
+        // The backup itself is refused next, in words that name the permission that it needs.
+        Err(error) if error.kind() == ErrorKind::Forbidden => return Ok(false),
         Err(error) => return Err(error.into()),
     };
     Ok(settings.iter().any(|setting| {
