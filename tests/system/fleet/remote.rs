@@ -58,7 +58,8 @@ fn by_default_the_hub_reads_a_sites_status_and_each_other_command_is_refused_and
     assert_fails(at(&hub, WELL, &["status"]), 1, "has not allowed HQ.HUB");
     await_site(&hub, WELL, "name", Value::Null);
     await_site(&hub, "FIELD.WELL8", "connected", true);
-    sibling.run(&["config", "set", "allow.HQ.HUB=remote:HQ.HUB:none"]);
+    let key = format!("keys.HQ.HUB={}", hub.run(&["key", "show"]).trim());
+    sibling.run(&["config", "set", &key, "allow.HQ.HUB=remote:HQ.HUB:none"]);
     await_site(&hub, "FIELD.WELL8", "name", Value::Null);
 }
 

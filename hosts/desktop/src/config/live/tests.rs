@@ -204,9 +204,10 @@ fn a_change_is_undone_on_a_disk_that_takes_nothing_and_is_not_made_if_it_could_n
 #[test]
 fn a_remote_reload_is_undone_even_after_a_restart_unless_the_nodes_own_client_has_reloaded() {
     let moved = "[peers]\n'HQ.HUB' = 'hub:2'";
+    let key = "B".repeat(42) + "A=";
+    let trust = format!("[keys]\n'HQ.HUB' = '{key}'\n[allow]\n'HQ.HUB' = 'remote:*:admin'");
     for (is_reloaded_here, address) in [(false, "hub:1"), (true, "hub:2")] {
-        let mut fixture =
-            Fixture::new("[peers]\n'HQ.HUB' = 'hub:1'\n[allow]\n'HQ.HUB' = 'remote:*:admin'");
+        let mut fixture = Fixture::new(&format!("[peers]\n'HQ.HUB' = 'hub:1'\n{trust}"));
         std::fs::write(fixture.folder.path().join("node.toml"), moved).unwrap();
         fixture.machine.with(|node| fixture.live.reload(node, terms())).unwrap();
         if is_reloaded_here {
@@ -232,9 +233,9 @@ fn a_crash_before_a_second_change_is_stored_still_undoes_the_first() {
 
 #[test]
 fn only_the_node_itself_raises_a_timer_above_an_hour() {
-    let mut fixture = Fixture::new("KEEP_ALIVE = '3h'");
+    let mut fixture = Fixture::new("LINK_TIMEOUT = '3h'");
     assert!(fixture.set_remotely(&["RECONNECT_MAX=2h"]).unwrap_err().contains("above an hour"));
-    fixture.set_remotely(&["KEEP_ALIVE=2h", "RECONNECT_MAX=1h"]).unwrap();
+    fixture.set_remotely(&["LINK_TIMEOUT=2h", "RECONNECT_MAX=1h"]).unwrap();
 }
 
 #[test]
