@@ -234,6 +234,8 @@ pub enum Limit {
     Credentials,
     #[error("unique sends in open transactions")]
     Unique,
+    #[error("exchanges at QoS 2")]
+    Registers,
 }
 
 impl embedded_io::Error for Error {

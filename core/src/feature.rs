@@ -84,6 +84,12 @@ parts! {
     history: "history",
 }
 
+/// Whether the node has topics, for code that is given no part of a node.
+#[inline]
+pub(crate) fn has_topics() -> bool {
+    files::Part::new(|| ()).is_some()
+}
+
 /// The component, or [`Error::Unsupported`](crate::Error::Unsupported) if the node lacks it.
 pub(crate) fn require<P: core::ops::DerefMut>(
     part: &mut Option<P>,

@@ -10,6 +10,9 @@ use crate::SegmentId;
 pub(crate) const LANES_PER_QUEUE: u32 = 2 * PRIORITIES;
 pub(crate) const PRIORITIES: u32 = 8;
 
+/// How many numbers there are for the sessions that subscribe to topics.
+pub const SESSION_NUMBERS: u32 = 1 << 20;
+
 /// Set in the id of a lane whose messages are neither synced nor logged.
 const EXPRESS_BIT: u32 = PRIORITIES;
 /// Set in the id of a lane whose messages are on their way to a queue, and that no reader sees.
@@ -73,7 +76,7 @@ impl LaneClass {
     }
 }
 
-/// A queue, or the journal of one. No queue's id is ever given to another.
+/// A queue, or the journal of one. No queue's id is ever given to another, unless it is a session's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct QueueId(pub u32);
 
@@ -84,7 +87,19 @@ impl QueueId {
     /// The lanes after those of this queue are staging lanes.
     pub const MAX: Self = Self(STAGING_BIT / LANES_PER_QUEUE - 1);
 
+    /// The ids from here to [`MAX`](Self::MAX) are those of sessions' queues, and are used again.
+    pub const FIRST_SESSION: Self = Self(Self::MAX.0 + 1 - SESSION_NUMBERS);
+
     const JOURNAL_BIT: u32 = JOURNAL_BIT / LANES_PER_QUEUE;
+
+    pub fn of_session(number: u32) -> Self {
+        Self(Self::FIRST_SESSION.0 + number % SESSION_NUMBERS)
+    }
+
+    /// The number of the session whose queue this is, if it is a session's.
+    pub fn session(self) -> Option<u32> {
+        self.0.checked_sub(Self::FIRST_SESSION.0).filter(|number| *number < SESSION_NUMBERS)
+    }
 
     pub fn next(self) -> Self {
         Self(self.0 + 1)
@@ -136,6 +151,10 @@ impl LaneId {
     pub const DELIVERIES: Self = Self(JOURNAL_BIT);
     /// Holds the entries of the tracking log, beside those of the delivery log.
     pub const TRACKING: Self = Self(JOURNAL_BIT | 1);
+    /// Holds the rows of sessions, subscriptions and wills. It is in `p` files, as the next one is.
+    pub const TOPIC_STATE: Self = Self(JOURNAL_BIT | 2);
+    /// Holds the retained publications.
+    pub const RETAINED: Self = Self(JOURNAL_BIT | 3);
     /// The staging lane in which notices and tracking reports wait to be dispatched.
     pub const NOTICES: Self = Self(STAGING_BIT);
 
@@ -164,9 +183,14 @@ impl LaneId {
         self.0 & JOURNAL_BIT != 0
     }
 
-    /// Whether the lane is the delivery log or the tracking log, and so holds nobody's messages.
+    /// Whether the lane is a log or a table of rows, and so holds nobody's messages.
     pub fn is_log(self) -> bool {
         self.queue() == Self::DELIVERIES.queue()
+    }
+
+    /// Whether the lane is a table of rows.
+    pub fn is_rows(self) -> bool {
+        self == Self::TOPIC_STATE || self == Self::RETAINED
     }
 
     pub fn is_staging(self) -> bool {

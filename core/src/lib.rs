@@ -90,9 +90,13 @@ pub use {
     format::segment::{SegmentHeader, is_newer_segment, is_segment_of},
     format::tracking::{Hold, Milestone},
     format::vitals::Vitals,
+    ids::SESSION_NUMBERS,
     link::packets::{PACKET_BYTES_MIN, PacketPort, PeerSession},
-    name::TRACKING,
+    name::{TOPICS, TRACKING},
     node::{Audit, StoredAs},
+    queue::publishing::{Prepared, Reservation},
+    queue::rows::{Row, RowContents, RowTable},
+    queue::session_queue::{SessionBacklog, SessionQueue},
     queue::tracking_log::{TRACKING_MS, TrackingEntry},
     queue::{Unconfirmed, UnconfirmedPosition},
     store::{FileReport, Health},
@@ -101,6 +105,7 @@ pub use {
 /// The rows of the tables in [`Memory`]. Each is opaque, and starts as its default.
 pub mod slot {
     pub use crate::format::index::IndexSlot as IndexEntry;
+    pub use crate::format::register::Register;
     pub use crate::format::restore::{KeptFile, Span};
     pub use crate::format::store::Mark;
     pub use crate::link::{Inbound, Link, Outbound, Peer};

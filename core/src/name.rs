@@ -5,6 +5,8 @@ use core::str::FromStr;
 
 use heapless::String;
 
+use crate::feature::has_topics;
+
 const SITE_AND_SERVICE_BYTES_MAX: usize = 48;
 const NODE_NAME_BYTES_MAX: usize = "[0000]".len() + SITE_AND_SERVICE_BYTES_MAX;
 /// The longest name of a queue, as in MSMQ.
@@ -14,6 +16,10 @@ const DEAD_LETTERS: &str = "system$;deadletter";
 pub(crate) const HISTORY: &str = "system$;history";
 /// The queue that tracking reports wait in, for each node that they go to. No address can name it.
 pub const TRACKING: &str = "system$;tracking";
+/// The queue that publications wait in, for another node or until this one has published them.
+pub const TOPICS: &str = "system$;topics";
+/// Starts a [`QueueName`] that stands for the queue of a session. No address can be spelled so.
+pub(crate) const SESSION_PREFIX: &str = "session$;";
 const SYSTEM: &str = "system$";
 const JOURNAL_SUFFIX: &str = ";journal";
 /// Starts a [`QueueName`] that stands for a queue's number. No real name can hold it.
@@ -107,6 +113,12 @@ impl QueueName {
         Self::unchecked(DEAD_LETTERS).unwrap_or_default()
     }
 
+    /// The queue of publications: `system$;topics`.
+    #[doc(hidden)]
+    pub fn topics() -> Self {
+        Self::unchecked(TOPICS).unwrap_or_default()
+    }
+
     /// A name that was checked before it was stored, or that a peer will only have looked up.
     pub(crate) fn unchecked(text: &str) -> Option<Self> {
         text.try_into().ok().map(Self)
@@ -130,6 +142,11 @@ impl QueueName {
 /// The queue number that `name` stands for, if it is such a name.
 pub(crate) fn queue_number(name: &str) -> Option<u32> {
     u32::from_str_radix(name.strip_prefix(NUMBER_PREFIX)?, 16).ok()
+}
+
+/// The number of the session that `name` stands for, if it is such a name.
+pub(crate) fn session_number(name: &str) -> Option<u32> {
+    u32::from_str_radix(name.strip_prefix(SESSION_PREFIX)?, 16).ok()
 }
 
 /// MSMQ's hash of a private queue's path, which is part of the name of its `Lqs` file.
@@ -159,6 +176,9 @@ impl FromStr for QueueName {
     fn from_str(text: &str) -> Result<Self, NameError> {
         if text.eq_ignore_ascii_case(DEAD_LETTERS) {
             return Ok(Self::dead_letters());
+        }
+        if has_topics() && text.eq_ignore_ascii_case(TOPICS) {
+            return Ok(Self::topics());
         }
         let legal = |byte: u8| (b' '..=b'~').contains(&byte) && !b"/\\;=\"".contains(&byte);
         if text.is_empty() || text.trim_ascii().len() != text.len() || !text.bytes().all(legal) {
@@ -225,6 +245,11 @@ impl Target<'_> {
 
     pub fn is_tracking(&self) -> bool {
         self.queue == TRACKING
+    }
+
+    /// Whether this is the local queue of publications.
+    pub fn is_topics(&self) -> bool {
+        self.is_local() && self.queue == TOPICS
     }
 }
 

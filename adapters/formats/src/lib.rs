@@ -1,5 +1,5 @@
-//! Files of measurements: CSV as people really have it, and InfluxDB line protocol. Also the two
-//! formats that other programs' clients send a node: [`WriteBody`] and [`stomp`].
+//! Files of measurements: CSV as people really have it, and InfluxDB line protocol. Also the
+//! formats that other programs' clients send a node: [`WriteBody`], [`stomp`] and [`payload`].
 //!
 //! This crate serves Postroad's own, and any release may change it.
 //!
@@ -28,6 +28,7 @@ mod error;
 mod line_protocol;
 mod lines;
 mod options;
+pub mod payload;
 mod plan;
 mod repeats;
 mod source;

@@ -37,6 +37,7 @@ pub struct Limits {
     pub transactions: usize,
     pub enlisted: usize,
     pub unique: usize,
+    pub registers: usize,
     pub samples: usize,
     pub text: usize,
     pub history_buffer: usize,
@@ -54,7 +55,8 @@ impl Default for Limits {
         Self {
             write_buffer: 96 * 1024,
             read_buffer: 64 * 1024,
-            lanes: 8192,
+            // The queues have 8,192, and the sessions and shared subscriptions of topics the rest.
+            lanes: 8192 + 24_576,
             marks: 4096,
             // No message takes less than 40 bytes of a 4 MiB file.
             index: 2 * (4 << 20) / 40,
@@ -71,6 +73,7 @@ impl Default for Limits {
             transactions: 256,
             enlisted: 16_384,
             unique: 150_000,
+            registers: 131_072,
             samples: history::SAMPLES_MAX,
             text: history::BATCH_TEXT_BYTES_MAX,
             history_buffer: history::MESSAGE_BYTES_MAX,
@@ -145,6 +148,7 @@ pub struct HeapMemory {
     transactions: Vec<slot::OpenTransaction>,
     enlisted: Vec<slot::Enlistment>,
     unique: Vec<slot::Unique>,
+    registers: Vec<slot::Register>,
     batch: BatchMemory,
     history_buffer: Vec<u8>,
     destinations: Vec<Destination>,
@@ -185,6 +189,7 @@ impl HeapMemory {
             transactions: empty_rows(limits.transactions),
             enlisted: zeroed_vec(limits.enlisted),
             unique: vec![slot::Unique::default(); limits.unique],
+            registers: zeroed_vec(limits.registers),
             batch: BatchMemory::new(limits.samples, limits.text),
             history_buffer: vec![0; limits.history_buffer],
             destinations: empty_rows(limits.destinations),
@@ -225,6 +230,7 @@ impl HeapMemory {
         full.transactions = &mut self.transactions;
         full.enlisted = &mut self.enlisted;
         full.unique = &mut self.unique;
+        full.registers = &mut self.registers;
         full.kept = &mut self.kept;
         memory.history.batch = self.batch.lend();
         memory.history.buffer = &mut self.history_buffer;

@@ -64,9 +64,9 @@ impl fmt::Display for Action<'_> {
 /// Text that is not [`Grants`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "permissions are up to 254 characters of send:QUEUE, receive:QUEUE, manage:QUEUE, history:read, \
-     history:write, status, monitor, admin, relay:NODE, controller and remote:NODE:PERMISSION, with \
-     commas between; or none"
+    "permissions are up to 254 characters of send:QUEUE, receive:QUEUE, manage:QUEUE, publish:FILTER, \
+     subscribe:FILTER, history:read, history:write, status, monitor, admin, relay:NODE, controller and \
+     remote:NODE:PERMISSION, with commas between; or none"
 )]
 #[non_exhaustive]
 pub struct GrantsError;
@@ -135,6 +135,7 @@ impl<'b> Grants<'b> {
 fn is_grant(text: &str) -> bool {
     match text.trim().split_once(':') {
         Some(("send" | "receive" | "manage" | "relay", pattern)) => is_pattern(pattern),
+        Some(("publish" | "subscribe", filter)) => is_topic_pattern(filter),
         Some(("history", access)) => matches!(access, "read" | "write" | "*"),
         Some(("remote", rest)) => rest.split_once(':').is_some_and(is_remote_grant),
         Some(_) => false,
@@ -164,10 +165,32 @@ fn is_pattern(text: &str) -> bool {
         && !lacks_comma
 }
 
+/// Whether `text` is `*`, or a filter of topics: each wildcard is a whole level, and `#` is the last.
+fn is_topic_pattern(text: &str) -> bool {
+    let is_level = |level: &str| level == "+" || !level.contains(['+', '#']);
+    let has_stray_star = text.contains('*') && text != "*";
+    let lacks_comma = text.split(' ').skip(1).any(starts_grant);
+    let levels = text.strip_suffix("/#").unwrap_or(text);
+    !text.is_empty()
+        && !has_stray_star
+        && !lacks_comma
+        && (text == "#" || levels.split('/').all(is_level))
+}
+
 fn starts_grant(word: &str) -> bool {
     matches!(
         word.split_once(':'),
-        Some(("send" | "receive" | "manage" | "relay" | "remote" | "history", _))
+        Some((
+            "send"
+                | "receive"
+                | "manage"
+                | "relay"
+                | "remote"
+                | "history"
+                | "publish"
+                | "subscribe",
+            _
+        ))
     )
 }
 

@@ -17,6 +17,7 @@ pub(crate) mod link;
 pub(crate) mod message;
 pub(crate) mod queue;
 mod reader;
+pub(crate) mod register;
 pub(crate) mod restore;
 pub(crate) mod segment;
 pub(crate) mod stamp;
@@ -58,6 +59,7 @@ pub(crate) mod section {
     pub const RESTORE: u8 = 12;
     pub const SPAN: u8 = 13;
     pub const KEPT: u8 = 14;
+    pub const REGISTER: u8 = 15;
 }
 
 /// A kind of record that goes in the log and the checkpoints.

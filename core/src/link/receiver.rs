@@ -188,7 +188,8 @@ fn consider(context: &mut Context, offer: &Offer, intent: Intent) -> Result<Opti
 /// Checks what would refuse a message for good.
 fn check_target(context: &mut Context, envelope: &Envelope, body_bytes: u32) -> Result<(), Error> {
     let target = envelope.target();
-    if !target.is_local() {
+    let has_topics = context.queues.optional.registers.is_some();
+    if !target.is_local() || has_topics && target.is_topics() {
         return Ok(());
     }
     let queue = context.queues.catalogue.look_up(target)?;

@@ -5,7 +5,7 @@ use crate::format::link::LinkRecord;
 use crate::ids::{LaneClass, LaneId, QueueId};
 use crate::name::Target;
 use crate::queue::history::{FROM_PEERS, OWN_WRITES};
-use crate::queue::{Queues, QuotaContext, Routing, purge};
+use crate::queue::{Queues, QuotaContext, Routing, publishing, purge};
 use crate::store::Store;
 use crate::{Argument, Error, Limit, NodeName, QueueOptions};
 
@@ -97,6 +97,12 @@ fn local_lane(
         store.open_lane(queue.lane(OWN_WRITES))?;
         return Ok(store.open_lane(queue.lane(FROM_PEERS))?.id());
     }
+    let found = match found {
+        Err(_) if queues.optional.registers.is_some() && target.is_topics() => {
+            publishing::open_inbox(queues, store)
+        }
+        found => found,
+    };
     // The queue is checked first, so that a message which can never be taken does not wait for a lane.
     let queue = queues.catalogue.ordinary(found?)?.id();
     Ok(store.open_lane(queue.lane(class))?.id())

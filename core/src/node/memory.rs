@@ -81,6 +81,8 @@ pub struct FullMemory<'a> {
     pub unique: &'a mut [slot::Unique],
     /// A row for each `p` file. Without them, nothing is kept for [replay](crate::Config::replay).
     pub kept: &'a mut [slot::KeptFile],
+    /// With the `files` feature, a row for each exchange at QoS 2 that is under way with an MQTT client.
+    pub registers: &'a mut [slot::Register],
 }
 
 impl FullMemory<'_> {

@@ -38,6 +38,8 @@ mod send;
 #[cfg(test)]
 mod testing;
 mod time;
+#[cfg(feature = "files")]
+mod topics;
 mod tracking;
 mod transactions;
 mod unconfirmed;

@@ -58,6 +58,9 @@ fn assemble_queues<'a>(memory: &mut Memory<'a>) -> Queues<'a> {
             }),
             dedup: full::Part::new(|| queue::dedup::Dedup::new(take(&mut extra.unique))),
             unconfirmed: full::Part::new(Default::default),
+            registers: files::Part::new(|| {
+                queue::registers::Registers::new(take(&mut extra.registers))
+            }),
             history: history::Part::new(Default::default),
         },
     )

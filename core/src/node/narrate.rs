@@ -7,6 +7,7 @@ use super::{Access, Directory, History};
 use crate::Error;
 use crate::format::link::{LinkRecord, PeerRecord};
 use crate::format::queue::{DedupRecord, PolicyRecord, QueueRecord, TransactionRecord, UniqueSend};
+use crate::format::register::RegisterRecord;
 use crate::format::restore::{KeptFile, RestoreRecord, SpanRecord};
 use crate::format::store::{AccountRecord, Disposition, Removal, Run, StoreRecord};
 use crate::format::{decode, section, take_record};
@@ -29,7 +30,12 @@ impl Display for LaneName<'_, '_> {
         if let Some(TransactionSlot(slot)) = self.lane.transaction() {
             return write!(out, "(transaction {slot})");
         }
+        if let Some(number) = id.session() {
+            return write!(out, "(session {number})");
+        }
         match self.catalogue.get(id) {
+            _ if self.lane == LaneId::TOPIC_STATE => write!(out, "(sessions and subscriptions)"),
+            _ if self.lane == LaneId::RETAINED => write!(out, "(retained publications)"),
             _ if self.lane == LaneId::NOTICES => write!(out, "(notices)"),
             _ if self.lane == LaneId::DELIVERIES => write!(out, "(delivery log)"),
             _ if self.lane == LaneId::TRACKING => write!(out, "(tracking log)"),
@@ -76,6 +82,7 @@ pub(super) fn narrate(
         section::PEER => narrate_peer(take_record(bytes)?, say),
         section::RESTORE => narrate_restore(take_record(bytes)?, say),
         section::SPAN => _ = take_record::<SpanRecord>(bytes)?,
+        section::REGISTER => _ = take_record::<RegisterRecord>(bytes)?,
         section::KEPT => {
             let file: KeptFile = take_record(bytes)?;
             say(format_args!("keep message file {:07x} for replay", file.id.serial()));

@@ -4,7 +4,7 @@ use super::Node;
 use super::layer::DirectoryTraffic;
 use crate::ids::{LaneClass, LaneId, QueueId};
 use crate::link::{hub, routing, tracking};
-use crate::name::{Host, Target};
+use crate::name::{Host, Target, session_number};
 use crate::queue::{purge, status};
 use crate::{
     Account, Address, Error, Limit, NodeName, PeerId, Priority, QueueName, QueueOptions,
@@ -56,6 +56,11 @@ impl Node<'_> {
             || !target.is_local() && (address.journal || !may_be_remote)
         {
             return Err(Error::WrongQueue);
+        }
+        if self.queues.catalogue.topics_queue().is_some()
+            && let Some(number) = session_number(target.queue)
+        {
+            return Ok(QueueId::of_session(number));
         }
         let queue = self.queues.catalogue.look_up(target)?;
         Ok(if address.journal { queue.journal() } else { queue })
@@ -125,6 +130,9 @@ impl Node<'_> {
     pub fn delete_queue(&mut self, address: &Address) -> Result<u64, Error> {
         let queue = self.any_queue(address)?;
         self.queues.catalogue.ordinary(queue)?;
+        if self.queues.catalogue.is_of_topics(queue) {
+            return Err(Error::WrongQueue);
+        }
         purge::delete(&mut self.queues, &mut self.store, queue)
     }
 

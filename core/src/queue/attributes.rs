@@ -107,6 +107,9 @@ impl<'b> Attributes<'b> {
     /// The most that a sender's attributes may encode to. They count toward the size of their
     /// message. The stamp of a transaction takes up to 30 bytes more.
     pub const BYTES_MAX: usize = 16 * 1024;
+    /// The longest correlation id.
+    #[doc(hidden)]
+    pub const CORRELATION_ID_BYTES_MAX: usize = CORRELATION_BYTES_MAX;
     /// The most that is kept of an [`explanation`](Self::explanation), which comes on top of that.
     pub const EXPLANATION_BYTES_MAX: usize = 1024;
 

@@ -79,7 +79,8 @@ pub(crate) fn next_sound(
     Ok(None)
 }
 
-fn next_unexpired(
+/// The first message of a lane from `from` on that is neither damaged nor expired.
+pub(super) fn next_unexpired(
     queues: &mut Queues,
     store: &mut Store,
     lane: LaneId,

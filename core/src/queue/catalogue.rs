@@ -4,15 +4,17 @@
 //!
 //! - No queue's id is given again.
 //! - The log is what says which queues exist.
+//! - A session's queue has no row, since there may be very many. It has the settings of the local
+//!   queue of publications, which are the defaults.
 
 use super::Usage;
 use super::settings::{QueueOptions, Settings};
 use super::stamping::Boundaries;
 use crate::checksum::mix;
-use crate::feature::{full, hub};
+use crate::feature::{files, full, hub};
 use crate::format::queue::{Definition, PolicyRecord, QueueRecord};
 use crate::ids::{LaneId, QueueId};
-use crate::name::{HISTORY, Target, path_hash, queue_number};
+use crate::name::{HISTORY, TOPICS, Target, path_hash, queue_number};
 use crate::store::{Snapshot, Store};
 use crate::table::{Keyed, Table};
 use crate::{Argument, Error, Guid, Limit, NodeName, QueueName, format};
@@ -188,6 +190,8 @@ pub(crate) struct Catalogue<'a> {
     /// The position of the queue that was last looked up.
     recent: usize,
     history: Option<QueueId>,
+    /// The local queue of publications, once there is one.
+    topics: Option<files::Part<Option<QueueId>>>,
     name_cache: Option<hub::Part<NameCache>>,
     policies: Option<full::Part<Policies>>,
 }
@@ -205,6 +209,7 @@ impl<'a> Catalogue<'a> {
             next_id: QueueId::FIRST_ORDINARY,
             recent: 0,
             history: None,
+            topics: files::Part::new(|| None),
             name_cache,
             policies,
         }
@@ -226,12 +231,21 @@ impl<'a> Catalogue<'a> {
     /// The queue with this id, or whose journal has it.
     #[inline]
     pub fn get(&self, id: QueueId) -> Result<&Queue, Error> {
-        self.queues.find(id.owner()).ok_or(Error::UnknownQueue)
+        self.queues.find(self.row_of(id.owner())).ok_or(Error::UnknownQueue)
     }
 
-    /// The queue that has exactly this id.
+    /// The id of the row that has a queue's settings.
+    #[inline]
+    fn row_of(&self, id: QueueId) -> QueueId {
+        match self.topics_queue() {
+            Some(topics) if id.session().is_some() => topics,
+            _ => id,
+        }
+    }
+
+    /// Like [`get`](Self::get), but not for a journal's id.
     pub(super) fn find_mut(&mut self, id: QueueId) -> Option<&mut Queue> {
-        self.queues.find_mut(id)
+        self.queues.find_mut(self.row_of(id))
     }
 
     /// The queue with this id, if it is local, and is not the node's own or a journal.
@@ -258,6 +272,17 @@ impl<'a> Catalogue<'a> {
     /// The local queue of history, once there is one.
     pub fn history_queue(&self) -> Option<QueueId> {
         self.history
+    }
+
+    /// The local queue of publications, once there is one.
+    #[inline]
+    pub fn topics_queue(&self) -> Option<QueueId> {
+        **self.topics.as_ref()?
+    }
+
+    /// Whether the queue is that of publications or a session's, which nobody may change or delete.
+    pub fn is_of_topics(&self, id: QueueId) -> bool {
+        self.topics_queue() == Some(self.row_of(id.owner()))
     }
 
     /// No queue has had this id, or any above it.
@@ -304,7 +329,7 @@ impl<'a> Catalogue<'a> {
             return Err(Error::QueueExists);
         }
         let id = self.next_id;
-        if id > QueueId::MAX {
+        if id >= QueueId::FIRST_SESSION {
             return Err(Error::Limit(Limit::Queues));
         }
         self.stage_definition(store, id, target, options)?;
@@ -321,7 +346,9 @@ impl<'a> Catalogue<'a> {
         let queue = self.get(id)?;
         let is_only_quota =
             *options == QueueOptions { quota: options.quota, ..QueueOptions::default() };
-        if id == QueueId::DEAD_LETTERS || !is_only_quota && (id.is_journal() || queue.is_outgoing())
+        if id == QueueId::DEAD_LETTERS
+            || self.is_of_topics(id)
+            || !is_only_quota && (id.is_journal() || queue.is_outgoing())
         {
             return Err(Error::WrongQueue);
         }
@@ -366,7 +393,7 @@ impl<'a> Catalogue<'a> {
         if self.get(id)?.settings.policy.has_requests {
             return Ok(());
         }
-        self.change_settings(store, id, |settings| settings.policy.has_requests = true)
+        self.change_settings(store, self.row_of(id), |settings| settings.policy.has_requests = true)
     }
 
     fn change_settings(
@@ -515,6 +542,12 @@ impl<'a> Catalogue<'a> {
         self.use_up(id);
         if definition.node.is_empty() && definition.name == HISTORY {
             self.history = Some(id);
+        }
+        if let Some(topics) = &mut self.topics
+            && definition.node.is_empty()
+            && definition.name == TOPICS
+        {
+            **topics = Some(id);
         }
         Ok(())
     }

@@ -33,7 +33,11 @@ const WRITTEN_BYTES_MAX: usize = 1024;
 
 /// A queue's file, if it is a queue that has one.
 fn file_of(queue: &Queue) -> Option<SegmentId> {
-    if queue.is_outgoing() || queue.id() == QueueId::DEAD_LETTERS || queue.is_history() {
+    if queue.is_outgoing()
+        || queue.id() == QueueId::DEAD_LETTERS
+        || queue.is_history()
+        || queue.target().is_topics()
+    {
         return None;
     }
     Some(match queue.guid() {
@@ -71,7 +75,7 @@ impl Lqs {
         while let Some((file, id)) = next_file(store, last) {
             last = Some(file);
             // A torn tail is not enough: the cut that tore it may have undone a file's discard too.
-            let may_create = id <= QueueId::MAX
+            let may_create = id < QueueId::FIRST_SESSION
                 && (id >= first_unused || store.is_log_damaged() && id > QueueId::DEAD_LETTERS);
             let result = match catalogue.find_mut(id) {
                 Some(queue) if file_of(queue) != Some(file) => {

@@ -15,6 +15,7 @@
 //! | `Transactions` | The transactions that are open or being applied | `full` |
 //! | `Dedup` | The ids of unique sends | `full` |
 //! | `UnconfirmedSlots` | The consumers that send no acknowledgements | `full` |
+//! | `Registers` | The numbers that the host keeps for its topics | `files` |
 //! | `HistoryQueue` | Where history goes from here | `history` |
 //!
 //! An operation that spans parts is a function in the module of its job. A message comes in by
@@ -54,14 +55,18 @@ pub(crate) mod moving;
 mod notices;
 mod orphans;
 mod producer;
+pub(crate) mod publishing;
 pub(crate) mod purge;
 mod quota;
 mod reason;
 pub(crate) mod receive;
 mod redelivery;
+pub(crate) mod registers;
 pub(crate) mod repeats;
 mod ring;
+pub(crate) mod rows;
 pub(crate) mod send;
+pub(crate) mod session_queue;
 pub(crate) mod settings;
 pub(crate) mod stamping;
 pub(crate) mod status;
@@ -120,6 +125,7 @@ pub(crate) struct OptionalParts<'a> {
     pub transactions: Option<full::Part<Transactions<'a>>>,
     pub dedup: Option<full::Part<dedup::Dedup<'a>>>,
     pub unconfirmed: Option<full::Part<unconfirmed::UnconfirmedSlots>>,
+    pub registers: Option<feature::files::Part<registers::Registers<'a>>>,
     pub history: Option<feature::history::Part<history::HistoryQueue>>,
 }
 
@@ -179,7 +185,12 @@ impl<'a> Queues<'a> {
                 let (transactions, dedup) = self.optional.transaction_parts()?;
                 dedup.apply(&take_record(bytes)?, transactions)?;
             }
-            _ => return Err(Error::BadRecord),
+            _ => match &mut self.optional.registers {
+                Some(registers) if kind == section::REGISTER => {
+                    registers.apply(&take_record(bytes)?)?;
+                }
+                _ => return Err(Error::BadRecord),
+            },
         }
         Ok(())
     }
@@ -229,6 +240,9 @@ impl<'a> Queues<'a> {
         }
         if let Some(dedup) = &self.optional.dedup {
             dedup.save(snapshot)?;
+        }
+        if let Some(registers) = &self.optional.registers {
+            registers.save(snapshot)?;
         }
         Ok(())
     }

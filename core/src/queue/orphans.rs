@@ -4,11 +4,12 @@
 //! outgoing one is forwarded as before. No mount fails for such a lane.
 
 use super::Catalogue;
+use crate::feature::has_topics;
 use crate::format::envelope::Envelope;
 use crate::format::message::ENVELOPE_BYTES_MAX;
 use crate::format::queue::Definition;
 use crate::ids::{LaneId, QueueId};
-use crate::name::{Target, queue_number};
+use crate::name::{TOPICS, Target, queue_number};
 use crate::store::{Location, Store};
 use crate::{Damage, Error, Limit, NodeName, QueueName};
 
@@ -25,6 +26,11 @@ pub(super) fn adopt_all(
         from = lane.0.checked_add(1).map(LaneId);
         let queue = lane.queue().owner();
         if lane.is_staging() || lane.is_log() || catalogue.get(queue).is_ok() {
+            continue;
+        }
+        // Lanes are in the order of their ids, so no other queue can need the next id.
+        if has_topics() && queue.session().is_some() {
+            define(catalogue, catalogue.next_id(), Target { node: "", queue: TOPICS })?;
             continue;
         }
         catalogue.use_up(queue);
@@ -98,7 +104,7 @@ fn can_take_name(catalogue: &mut Catalogue, target: Target) -> bool {
     if !target.is_local() {
         return NodeName::is_canonical(target.node);
     }
-    (name.is_ordinary() || target.is_history())
+    (name.is_ordinary() || target.is_history() || has_topics() && target.is_topics())
         && queue_number(target.queue).is_none()
         && catalogue.look_up(target).is_err()
 }

@@ -81,6 +81,16 @@ fn empty(queues: &mut Queues, store: &mut Store, id: QueueId, delete: bool) -> R
     {
         remove_one_by_one(queues, store, id, Outcome::Gone(Disposition::Purged, Reason::Purged))?;
     }
+    empty_at_once(queues, store, id, delete)
+}
+
+/// Removes a queue's messages without reading them, and with `delete` gives up its lanes.
+pub(super) fn empty_at_once(
+    queues: &mut Queues,
+    store: &mut Store,
+    id: QueueId,
+    delete: bool,
+) -> Result<u64, Error> {
     let mut messages = Usage::of_queue(store, id).messages;
     // There is room for the records of the queue's lanes, and then for those of its journal.
     store.reserve(2 * OPERATION_BYTES)?;

@@ -172,6 +172,11 @@ impl Quotas {
         self.upper_bound = None;
     }
 
+    /// Notes a message that has joined a queue without asking any quota.
+    pub(super) fn note_growth(&mut self, new: Usage) {
+        self.upper_bound = self.upper_bound.map(|bound| bound + new);
+    }
+
     /// The node's quota as it applies to a `new` message, and what the whole node holds. Adding up
     /// every lane is left until a bound, which only ever grows, says that the quota may matter.
     pub(super) fn applicable(

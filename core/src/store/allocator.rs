@@ -45,6 +45,33 @@ impl Allocator {
             free.map(|free| files.saturating_add(free as usize).saturating_sub(2).max(2));
     }
 
+    /// Sees that recoverable messages fit in the open file, or else in files that are free.
+    pub fn make_room_for_many(
+        &mut self,
+        segments: &mut Segments,
+        compactor: &mut Compactor,
+        messages: usize,
+        stored_bytes: u64,
+        is_outgoing: bool,
+    ) -> Result<(), Error> {
+        let pool = Pool::Recoverable;
+        let disk = &mut segments.disk;
+        let file_bytes = u64::from(disk.geometry.message_file_bytes - disk.header_bytes());
+        let need = Need { pool, stored_bytes: stored_bytes.min(file_bytes) as u32, is_outgoing };
+        if stored_bytes <= file_bytes {
+            return self.make_room(segments, compactor, &need);
+        }
+        // Any two files in a row hold more than one could.
+        let files = messages.min(2 * stored_bytes.div_ceil(file_bytes) as usize);
+        let free_on_disk = disk.unguarded().message_files_free();
+        let fits_disk =
+            free_on_disk.is_none_or(|free| files <= free as usize + kept::count(segments));
+        if fits_disk && segments.file_count(pool) + files <= self.files_allowed(segments, &need) {
+            return Ok(());
+        }
+        Err(compactor.ask_for_fewer_files(segments, pool)?)
+    }
+
     /// Sees that the pool's open file has room. It is [`Error::Busy`] if the compactor can make some.
     #[inline]
     pub fn make_room(

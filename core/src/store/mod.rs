@@ -433,6 +433,18 @@ impl Store<'_> {
         self.allocator.make_room(&mut self.segments, &mut self.compactor, &need)
     }
 
+    /// Sees that so many recoverable messages, which take `stored_bytes` in all, can be appended with
+    /// no compaction between them.
+    pub fn reserve_files(
+        &mut self,
+        messages: usize,
+        stored_bytes: u64,
+        is_outgoing: bool,
+    ) -> Result<(), Error> {
+        let Self { allocator, segments, compactor, .. } = self;
+        allocator.make_room_for_many(segments, compactor, messages, stored_bytes, is_outgoing)
+    }
+
     /// Stages a record of a layer above, which has reserved room and applies the record itself.
     pub fn log(&mut self, record: &dyn AnyRecord) {
         self.log.push(record);

@@ -73,7 +73,11 @@ impl<'a> Segments<'a> {
     pub fn pool_for(&self, lane: LaneId) -> Pool {
         match &self.writers.side {
             Some(_) if lane.is_express() => Pool::Express,
-            Some(_) if lane.is_journal() && self.files_max(Pool::Journal) > 0 => Pool::Journal,
+            Some(_)
+                if lane.is_journal() && !lane.is_rows() && self.files_max(Pool::Journal) > 0 =>
+            {
+                Pool::Journal
+            }
             _ => Pool::Recoverable,
         }
     }

@@ -37,6 +37,12 @@ impl Leaps {
         later.fold(0, |sum, leap| sum.saturating_add(leap.shift_ms()))
     }
 
+    /// How far the running time has moved for the leaps since `stamp`.
+    pub fn counted_ms_since(&self, stamp: u64) -> u64 {
+        let later = self.0.iter().take_while(|leap| stamp < leap.at);
+        later.fold(0, |sum, leap| sum.saturating_add(leap.counted_ms))
+    }
+
     pub fn any_since(&self, stamp: u64) -> bool {
         stamp < self.0[0].at
     }

@@ -223,6 +223,11 @@ impl Timeline {
         now.saturating_sub(stamp).saturating_add_signed(self.leaps.shift_ms(stamp))
     }
 
+    /// How long ago `stamp` was, if no leap is believed.
+    pub fn age_without_leaps(&self, stamp: u64, now: u64) -> u64 {
+        now.saturating_sub(stamp).saturating_sub(self.leaps.counted_ms_since(stamp))
+    }
+
     /// When `lifetime_ms` from `stamp` runs out.
     #[inline]
     pub fn deadline(&self, stamp: u64, lifetime_ms: Option<u64>) -> Deadline {

@@ -2,7 +2,8 @@
 //! brought it.
 
 use postroad_core::access::{Action, Grants};
-use postroad_core::{Address, Attributes, Node, NodeName, Receipt};
+use postroad_core::{Address, Attributes, Node, NodeName, Receipt, TOPICS};
+use postroad_protocol::topics::Publication;
 use postroad_protocol::{
     Ability, AddressElement, AddressList, Command, DirectoryRequest, NodeStatus, ObjectKind,
     WritesInfo, wire,
@@ -11,6 +12,7 @@ use postroad_protocol::{
 use crate::authentication::{Identity, Source, User};
 use crate::destinations::named_in;
 use crate::fleet::admission::{allows_status, remote_grants};
+use crate::topics::{TopicAction, allows_topic};
 use crate::{RequestError, resolve};
 
 /// No name has this text in it, so only a pattern for all names matches it.
@@ -130,6 +132,22 @@ impl Identity {
         }
     }
 
+    /// Decides whether the client may publish or subscribe to something.
+    #[inline]
+    pub(crate) fn require_topic(&self, action: TopicAction) -> Result<(), RequestError> {
+        match self {
+            Self::Owner | Self::Anonymous => Ok(()),
+            Self::User(user) => user.require_topic(action),
+        }
+    }
+
+    pub(crate) fn may_read_status(&self) -> bool {
+        match self {
+            Self::Owner | Self::Anonymous => true,
+            Self::User(user) => user.may(Action::ReadStatus),
+        }
+    }
+
     /// Whether the client may know how a queue is doing. `node` is empty for this one.
     pub fn may_see(&self, node: &str, queue: &str) -> bool {
         match self {
@@ -178,6 +196,7 @@ impl Identity {
             status.sites.clear();
             status.forwarding.clear();
             status.bridges.clear();
+            status.topics = None;
             status.damage.clear();
             status.problems.clear();
             status.warnings.clear();
@@ -217,15 +236,56 @@ impl User {
             return Ok(());
         }
         let permission = action.to_string().replace(ANY, "*");
-        if let Source::Remote(caller) = &self.source {
-            let is_allowed_here = self.is_allowed_by(&self.grants, action);
-            let lack = caller.describe_lack(&permission, is_allowed_here);
-            return Err(RequestError::LacksPermission(lack));
+        Err(self.lack(&permission, self.is_allowed_by(&self.grants, action)))
+    }
+
+    fn require_topic(&self, action: TopicAction) -> Result<(), RequestError> {
+        let allows =
+            |grants: &str| Grants::new(grants).is_ok_and(|grants| allows_topic(grants, action));
+        let is_allowed_here = allows(&self.grants);
+        match &self.source {
+            Source::Token(_) if is_allowed_here => Ok(()),
+            Source::Remote(caller) if is_allowed_here && allows(&caller.allowed_there) => Ok(()),
+            _ => Err(self.lack(&action.to_string(), is_allowed_here)),
         }
-        Err(RequestError::LacksPermission(format!(
-            "user {} lacks the permission {permission}; see `postroad user set`",
-            self.name
-        )))
+    }
+
+    /// The refusal for want of a permission. A remote caller may lack it only at its own node.
+    fn lack(&self, permission: &str, is_allowed_here: bool) -> RequestError {
+        RequestError::LacksPermission(match &self.source {
+            Source::Remote(caller) => caller.describe_lack(permission, is_allowed_here),
+            Source::Token(_) => {
+                format!(
+                    "user {} lacks the permission {permission}; see `postroad user set`",
+                    self.name
+                )
+            }
+        })
+    }
+
+    /// Requires what it takes to send to an address. A send to a queue of publications publishes:
+    /// to the topic in its `attributes`, or if those are not known, to any.
+    fn require_delivery(
+        &self,
+        node: &mut Node,
+        address: &Address,
+        attributes: Option<&[u8]>,
+    ) -> Result<(), RequestError> {
+        let (node, queue) = node.permission_names(address)?;
+        // A queue of another node that is given by its number could be that one.
+        if queue == TOPICS
+            || queue.starts_with('=')
+                && attributes.is_some_and(|given| Publication::decode(given).is_some())
+        {
+            let topic = attributes
+                .and_then(Publication::decode)
+                .map_or("#", |publication| publication.topic);
+            self.require_topic(TopicAction::Publish(topic))?;
+            if node.is_empty() {
+                return Ok(());
+            }
+        }
+        self.require(Action::Send(node, queue))
     }
 
     /// Requires a permission for the queue at `address`.
@@ -241,7 +301,7 @@ impl User {
     }
 
     fn require_send(&self, node: &mut Node, address: &str) -> Result<(), RequestError> {
-        self.require_for(node, address, |node, queue| Action::Send(node, queue))
+        self.require_delivery(node, &resolve(node, address)?, None)
     }
 
     /// Requires permission to send to the queue for notices, since a notice is a message too.
@@ -271,13 +331,12 @@ impl User {
         match operation {
             Operation::Send { address: wire::HISTORY, .. } => self.require(Action::WriteHistory),
             Operation::Send { address, attributes } => {
-                self.require_send(node, address)?;
+                self.require_delivery(node, &resolve(node, address)?, Some(attributes))?;
                 self.require_notices(node, attributes)
             }
             Operation::SendToMany { destinations, attributes } => {
                 for address in destinations {
-                    let (node, queue) = node.permission_names(address)?;
-                    self.require(Action::Send(node, queue))?;
+                    self.require_delivery(node, address, Some(attributes))?;
                 }
                 self.require_notices(node, attributes)
             }
@@ -338,6 +397,12 @@ impl User {
             }
             Command::Discard(request) => self.require_receive(node, &request.from),
             Command::Status | Command::LastSent { .. } => Ok(()),
+            // These concern the user's own sessions, and each filter is authorised by itself.
+            Command::Subscribe { .. }
+            | Command::Unsubscribe { .. }
+            | Command::Sessions
+            | Command::DeleteSession { user: None, .. } => Ok(()),
+            Command::DeleteSession { .. } => self.require(Action::Administer),
             Command::FlushHistory | Command::MainBucket { .. } => {
                 self.require(Action::WriteHistory)
             }

@@ -31,7 +31,7 @@ pub(crate) fn permitted(
     list: &AddressList,
     attributes: &[u8],
 ) -> Result<Vec<Address>, RequestError> {
-    let found = expand(node, sites, list).and_then(|destinations| {
+    let found = expand(node, sites, list, false).and_then(|destinations| {
         identity
             .authorise(node, Operation::SendToMany { destinations: &destinations, attributes })?;
         Ok(destinations)
@@ -58,11 +58,13 @@ fn names_of(node: &mut Node, address: &Address) -> Result<(String, String), Requ
     }
 }
 
-/// Each queue that a list names, once, in the order of their names.
-fn expand(
+/// Each queue that a list names, once, in the order of their names. A pattern that matches no node
+/// is refused, unless it `may_match_none`.
+pub(crate) fn expand(
     node: &mut Node,
     sites: &Sites,
     list: &AddressList,
+    may_match_none: bool,
 ) -> Result<Vec<Address>, RequestError> {
     let mut destinations = Destinations::default();
     let mut known = None;
@@ -76,7 +78,7 @@ fn expand(
                 let mut matching = known
                     .filter(|name| matches_pattern(pattern.as_bytes(), name.as_str().as_bytes()))
                     .peekable();
-                if matching.peek().is_none() {
+                if matching.peek().is_none() && !may_match_none {
                     return Err(no_match(pattern));
                 }
                 for name in matching {

@@ -1,7 +1,8 @@
 //! The broker: every decision that a node makes about its clients, whatever protocol they speak.
 //!
 //! The core knows queues, leases and transactions. The broker adds who is asking and what they may
-//! do, receives that wait, subscriptions and their prefetch, and messages that nobody acknowledges.
+//! do, receives that wait, subscriptions and their prefetch, messages that nobody acknowledges, and
+//! [`topics`].
 //! It has no sockets, threads or clock, so the simulator runs it as a server does.
 //!
 //! A host serves its clients in *turns*, whose phases are types:
@@ -46,6 +47,7 @@ mod sender;
 mod session;
 mod stage;
 mod subscription;
+pub mod topics;
 mod tracking;
 mod transaction;
 mod turn;
@@ -87,6 +89,7 @@ pub struct Broker {
     receives: receive::WaitingReceives,
     subscribers: subscription::Subscribers,
     fleet: fleet::Fleet,
+    topics: topics::Topics,
 }
 
 impl Broker {
@@ -98,6 +101,7 @@ impl Broker {
             sessions: session::Sessions::default(),
             receives: receive::WaitingReceives::default(),
             subscribers: subscription::Subscribers::default(),
+            topics: topics::Topics::default(),
         }
     }
 
@@ -109,6 +113,11 @@ impl Broker {
     /// When a waiting receive next runs out of time or the fleet has work, which needs a turn.
     pub fn deadline(&self) -> Option<Instant> {
         self.receives.deadline().into_iter().chain(self.fleet.deadline()).min()
+    }
+
+    /// How long until topics need a turn, as for a will or a publication from another node.
+    pub fn topics_idle_ms(&self, node: &mut Node) -> Option<u64> {
+        self.topics.idle_ms(node)
     }
 
     /// The node's part in its fleet.

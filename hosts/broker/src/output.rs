@@ -4,6 +4,7 @@ use bytes::BytesMut;
 use postroad_core::{Cursor, Delivery, Error, Node, Properties};
 use postroad_protocol::wire::Header;
 
+use crate::topics::Push;
 use crate::{DeliveryTag, Durable, RequestError, SessionId, SubscriptionId};
 
 /// The host's output buffers, one for each session. The host encodes what it is given in that
@@ -28,6 +29,9 @@ pub trait Outputs {
         recipient: Recipient,
         message: &mut Message,
     ) -> Result<(), Error>;
+
+    /// Adds a packet for an MQTT client, and says whether the client takes one of its size.
+    fn push(&mut self, session: SessionId, push: &Push) -> bool;
 
     /// Ends the reply to a receive. A browse ends with the cursor after its last message.
     fn end_receive(&mut self, session: SessionId, result: Result<Option<&Cursor>, RequestError>);

@@ -1,9 +1,13 @@
 //! A session's sends.
 
 use postroad_core::history::RecordOptions;
-use postroad_core::{Address, Attributes, Error, MessageId, Node, SendOptions, Sequence};
+use postroad_core::{
+    Address, Attributes, Error, MessageId, Node, Notify, SendOptions, Sequence, TOPICS,
+};
+use postroad_protocol::topics::{Publication, check_topic};
 use postroad_protocol::{AddressList, ErrorKind, Sent, Target, wire};
 
+use crate::error::is_remote;
 use crate::fan_out::{Client, FanOut, Naming, Request};
 use crate::{RequestError, TransactionId, resolve};
 
@@ -46,12 +50,23 @@ pub(crate) struct Sender {
     attributes: Vec<u8>,
     pub next_id: MessageId,
     fan_out: FanOut,
+    /// The target is this node's queue of publications.
+    is_publishing: bool,
+    /// The session has put a publication in that queue, which later ones must not overtake.
+    has_queued_publication: bool,
 }
 
 impl Sender {
     pub fn new(next_id: MessageId) -> Self {
         let destination = Err(RequestError::invalid("the send has no address"));
-        Self { destination, attributes: Vec::new(), next_id, fan_out: FanOut::default() }
+        Self {
+            destination,
+            attributes: Vec::new(),
+            next_id,
+            fan_out: FanOut::default(),
+            is_publishing: false,
+            has_queued_publication: false,
+        }
     }
 
     pub fn set_target(
@@ -66,7 +81,33 @@ impl Sender {
             address => resolve(node, address)
                 .and_then(|address| Ok(Destination::Queue(address, target.options()?))),
         };
+        self.is_publishing = matches!(&self.destination, Ok(Destination::Queue(address, _))
+            if address.queue().as_str() == TOPICS && !is_remote(node, address));
+        if self.is_publishing {
+            let topic = Publication::decode(attributes).map_or("", |publication| publication.topic);
+            check_topic(topic).or_else(|refusal| self.refuse_sends(refusal.into()))?;
+        }
         self.destination().map(drop)
+    }
+
+    /// The attributes and the time to live, if a send is to be published at once. One that needs
+    /// more of a queue, such as a transaction or a notice, is sent to the queue of publications.
+    #[inline]
+    pub fn direct_publication(
+        &mut self,
+        node: &Node,
+        send: &Send,
+    ) -> Option<(Vec<u8>, Option<u64>)> {
+        let (true, Ok(Destination::Queue(_, options))) = (self.is_publishing, &self.destination)
+        else {
+            return None;
+        };
+        self.has_queued_publication = send.transaction.is_some()
+            || options.is_tracked
+            || options.journal
+            || options.notify != Notify::default()
+            || self.has_queued_publication && node.publications_waiting() > 0;
+        (!self.has_queued_publication).then(|| (self.attributes.clone(), options.time_to_live_ms))
     }
 
     pub fn set_list(
@@ -144,6 +185,7 @@ impl Sender {
         client: Client,
         send: &SendOnce,
     ) -> Result<Sent, RequestError> {
+        self.has_queued_publication |= self.is_publishing;
         let is_key_valid = (1..=KEY_BYTES_MAX).contains(&send.key.len());
         let (address, mut options) = match self.destination()? {
             Destination::Queue(address, options) if is_key_valid && !options.express => {

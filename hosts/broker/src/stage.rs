@@ -3,8 +3,9 @@
 
 use std::time::Instant;
 
-use postroad_core::{Error, LinkId, MessageId, Node, NodeName, Receipt, Sequence};
+use postroad_core::{Address, Error, LinkId, MessageId, Node, NodeName, Receipt, Sequence};
 use postroad_protocol::fleet::Service;
+use postroad_protocol::topics::Publication;
 use postroad_protocol::{NodeStatus, Refusal, Sent, Target, TrackingInfo};
 
 use crate::authentication::Identity;
@@ -12,10 +13,11 @@ use crate::destinations::{self, parse_list};
 use crate::fan_out::Client;
 use crate::fleet::{CircuitId, Fleet, RemoteCaller};
 use crate::session::Session;
+use crate::topics::Publish;
 use crate::tracking::Inquiry;
 use crate::{
     Answer, Broker, Hello, Operation, Outputs, Receive, RequestError, Send, SendOnce, SessionId,
-    Settlement, Subscribe, SubscriptionId, TransactionId,
+    Settlement, Subscribe, SubscriptionId, TransactionId, resolve,
 };
 
 /// The first phase of a turn, in which requests are made. The host must hold each result back until
@@ -61,6 +63,7 @@ impl<'n> Stage<'_, 'n> {
             self.node.release_all(id.consumer());
             self.broker.receives.cancel(id);
             self.broker.subscribers.remove(id);
+            self.broker.topics.leave(self.node, id);
         }
     }
 
@@ -182,7 +185,7 @@ impl Stage<'_, '_> {
             }
             None => {
                 identity.authorise(self.node, Operation::Send { address, attributes: &[] })?;
-                vec![crate::resolve(self.node, address)?]
+                vec![resolve(self.node, address)?]
             }
         };
         found.iter().map(|address| destinations::spell(self.node, address)).collect()
@@ -200,6 +203,16 @@ impl Stage<'_, '_> {
     #[inline]
     pub fn send(&mut self, id: SessionId, send: Send) -> Result<MessageId, RequestError> {
         let Session { identity, sender, transactions, .. } = self.broker.sessions.get_mut(id)?;
+        if let Some((attributes, time_to_live_ms)) = sender.direct_publication(self.node, &send) {
+            let message_id = sender.next_id;
+            let publication = Publication::decode(&attributes).unwrap_or_default();
+            let message = Publish { publication, payload: send.body, time_to_live_ms };
+            let published = self.publish_sent(message_id, send.sequence, &message);
+            if published != Err(RequestError::Postponed) {
+                self.broker.sessions.get_mut(id)?.sender.next_id = message_id.next();
+            }
+            return published.map(|()| message_id);
+        }
         let transaction = transactions.for_send(send.transaction)?;
         sender.send(
             self.node,
@@ -243,10 +256,20 @@ impl Stage<'_, '_> {
 impl Stage<'_, '_> {
     /// Begins a receive, whose messages and end come through [`Outputs`]. A client has one at a time.
     pub fn receive(&mut self, id: SessionId, receive: Receive) -> Result<(), RequestError> {
-        let session = self.broker.sessions.get_mut(id)?;
-        session.identity.authorise(self.node, Operation::Receive { queue: receive.queue })?;
-        let transaction = session.transactions.handle(receive.transaction)?;
-        self.broker.receives.add(self.node, id, receive, transaction)
+        let queue = self.readable_queue(id, receive.queue)?;
+        let transaction =
+            self.broker.sessions.get_mut(id)?.transactions.handle(receive.transaction)?;
+        self.broker.receives.add(self.node, id, queue, receive, transaction)
+    }
+
+    /// The queue at an address, if the client may receive from it. That may be one of its sessions'.
+    fn readable_queue(&mut self, id: SessionId, queue: &str) -> Result<Address, RequestError> {
+        let identity = &self.broker.sessions.get_mut(id)?.identity;
+        if let Some(address) = self.broker.topics.queue_of(identity, queue)? {
+            return Ok(address);
+        }
+        identity.authorise(self.node, Operation::Receive { queue })?;
+        resolve(self.node, queue)
     }
 
     /// Says what is to become of messages that were received.
@@ -257,7 +280,8 @@ impl Stage<'_, '_> {
         receipts: &[Receipt],
     ) -> Result<(), RequestError> {
         let session = self.broker.sessions.get_mut(id)?;
-        if !settlement.needs_own_lease() {
+        let is_own = |receipt| self.broker.topics.is_own(&session.identity, receipt);
+        if !settlement.needs_own_lease() && !receipts.iter().all(is_own) {
             session.identity.authorise(self.node, Operation::Settle { receipts })?;
         }
         settlement.apply(self.node, id, &session.transactions, receipts)
@@ -268,9 +292,8 @@ impl Stage<'_, '_> {
 impl Stage<'_, '_> {
     /// Begins to push a queue's messages to the client, through [`Outputs`].
     pub fn subscribe(&mut self, id: SessionId, subscribe: &Subscribe) -> Result<(), RequestError> {
-        let session = self.broker.sessions.get_mut(id)?;
-        session.identity.authorise(self.node, Operation::Receive { queue: subscribe.queue })?;
-        session.subscriptions.add(self.node, subscribe)?;
+        let queue = self.readable_queue(id, subscribe.queue)?;
+        self.broker.sessions.get_mut(id)?.subscriptions.add(self.node, queue, subscribe)?;
         self.broker.subscribers.add(id);
         Ok(())
     }
@@ -288,7 +311,9 @@ impl Stage<'_, '_> {
             self.broker.sessions.get_mut(id)?;
         let found = subscriptions.find(transactions, answer.delivery)?;
         // All the messages that one answer covers are of one queue.
-        identity.authorise(self.node, Operation::Settle { receipts: &[found.receipt] })?;
+        if !self.broker.topics.is_own(identity, &found.receipt) {
+            identity.authorise(self.node, Operation::Settle { receipts: &[found.receipt] })?;
+        }
         subscriptions.answer(self.node, id, transactions, found, answer)
     }
 

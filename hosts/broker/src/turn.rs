@@ -20,6 +20,12 @@ impl<'t> Durable<'t> {
 }
 
 impl<'t, 'n> Stage<'t, 'n> {
+    /// Does what is due of topics, such as publishing a will. A host does this once before each commit
+    /// that it delivers after.
+    pub fn serve_topics(&mut self) -> Result<(), Error> {
+        self.broker.topics.work(self.node, &self.broker.fleet.sites)
+    }
+
     /// Makes all that is staged durable, as one. A large batch that a consumer waits for is prepared
     /// while the sync runs.
     pub fn commit(
@@ -51,8 +57,9 @@ impl<'t, 'n> Committed<'t, 'n> {
     /// Gives messages to the receives that wait and the subscriptions that have room. The node may
     /// stage housekeeping on the way, such as a dead letter, but nothing that a reply depends on.
     pub fn deliver(&mut self, now: Instant, outputs: &mut impl Outputs) -> Result<(), Error> {
-        let Broker { sessions, receives, subscribers, .. } = self.broker;
+        let Broker { sessions, receives, subscribers, topics, .. } = self.broker;
         receives.serve(self.node, now, outputs)?;
+        topics.push(self.node, sessions, outputs)?;
         subscribers.serve(sessions, self.node, outputs)
     }
 

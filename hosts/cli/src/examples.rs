@@ -112,6 +112,24 @@ const EXAMPLES: &[(&str, &[Example])] = &[
         ("Withdraw a command that still waits here",
          "postroad discard FIELD.WELL7/commands --id 3f9c0a1be2d47c55-12"),
     ]),
+    ("publish", &[
+        ("Tell every subscriber", "postroad publish plant/pump/speed 1450"),
+        ("Keep it for those who subscribe later too", "postroad publish plant/pump/mode auto --retain"),
+        ("Clear what is kept", "postroad publish plant/pump/mode '' --retain"),
+    ]),
+    ("subscribe", &[
+        ("Watch all that a plant publishes", "postroad subscribe 'plant/#' --verbose"),
+        ("Miss nothing between one run and the next", "postroad subscribe 'alarms/#' --session pager"),
+    ]),
+    ("session list", &[
+        ("See who subscribes, and what waits for each", "postroad session list"),
+    ]),
+    ("session unsubscribe", &[
+        ("Stop gathering one filter's messages", "postroad session unsubscribe pager 'alarms/#'"),
+    ]),
+    ("session delete", &[
+        ("Free the room of a client that will not come back", "postroad session delete old-panel"),
+    ]),
     ("file send", &[
         ("Send an image to a station; run it again to resume",
          "postroad file send FIELD.WELL7/firmware image-2.4.bin"),

@@ -109,10 +109,16 @@ impl QuotaFlags {
 
 flags_from_table!(QuotaFlags);
 
-/// A flag for each option of a send.
-pub struct SendFlags(pub SendOptions);
+/// A flag for each option of a send, or only for those that a publication can have.
+pub struct OptionFlags<const IS_PUBLICATION: bool>(pub SendOptions);
+pub type SendFlags = OptionFlags<false>;
+pub type PublishFlags = OptionFlags<true>;
 
-impl SendFlags {
+impl<const IS_PUBLICATION: bool> OptionFlags<IS_PUBLICATION> {
+    fn table() -> impl Iterator<Item = &'static SendOption> {
+        SendOption::ALL.iter().filter(|option| !IS_PUBLICATION || option.suits_publication())
+    }
+
     fn arguments() -> impl Iterator<Item = Arg> {
         let header = Arg::new("header")
             .long("header")
@@ -120,7 +126,7 @@ impl SendFlags {
             .value_parser(crate::pair)
             .action(ArgAction::Append)
             .help("A header; give it once for each");
-        SendOption::ALL.iter().map(Self::argument).chain([header])
+        Self::table().map(Self::argument).chain([header])
     }
 
     fn argument(option: &'static SendOption) -> Arg {
@@ -141,7 +147,7 @@ impl SendFlags {
 
     fn read(matches: &ArgMatches) -> Result<Self, String> {
         let mut options = SendOptions::default();
-        for option in SendOption::ALL {
+        for option in Self::table() {
             if option.syntax == Syntax::Switch {
                 option.set(&mut options, &matches.get_flag(option.name).to_string())?;
             } else if let Some(values) = matches.get_many::<String>(option.name) {
@@ -154,3 +160,4 @@ impl SendFlags {
 }
 
 flags_from_table!(SendFlags);
+flags_from_table!(PublishFlags);

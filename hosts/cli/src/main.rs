@@ -22,10 +22,12 @@ mod receive;
 mod replay;
 mod send;
 mod serve;
+mod session;
 mod show;
 mod sites;
 mod status;
 mod store;
+mod topics;
 mod track;
 mod user;
 
@@ -74,6 +76,12 @@ enum Command {
     Resend(moving::Resend),
     /// Throw away the messages of a queue that pass a filter
     Discard(discard::Arguments),
+    /// Publish to a topic, and exit 0 once the node has accepted all
+    Publish(topics::Publish),
+    /// Print what is published to the topics that match a filter
+    Subscribe(topics::Subscribe),
+    /// List and delete the sessions that subscribe to topics, those of MQTT clients too
+    Session(session::Arguments),
     /// Send and receive files of any size, in parts that resume
     File(file::Arguments),
     /// Import and export measurements, and manage their forwarding
@@ -253,6 +261,9 @@ async fn main() -> ExitCode {
         Command::Move(arguments) => moving::run(arguments).await,
         Command::Resend(arguments) => moving::resend(arguments).await,
         Command::Discard(arguments) => discard::run(arguments).await,
+        Command::Publish(arguments) => topics::publish(arguments).await,
+        Command::Subscribe(arguments) => topics::subscribe(arguments).await,
+        Command::Session(arguments) => session::run(arguments).await,
         Command::File(arguments) => file::run(arguments).await,
         Command::History(arguments) => history::run(arguments).await,
         Command::Peer(arguments) => peer::run(arguments).await,

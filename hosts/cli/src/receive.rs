@@ -8,9 +8,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use postroad_client::{Cursor, Message, ReceiveOptions, TransactionStamp};
+use postroad_client::{Client, Cursor, Message, ReceiveOptions, TransactionStamp};
+use postroad_core::NameError;
 use postroad_core::units::parse_duration;
 use postroad_desktop::json as in_json;
+use postroad_protocol::topics::SESSION_PREFIX;
 use postroad_std::OutputPipe;
 
 use crate::message::FilterFlags;
@@ -54,10 +56,27 @@ pub struct Arguments {
     common: Common,
 }
 
+fn queue_or_session(text: &str) -> Result<String, NameError> {
+    if text.starts_with(SESSION_PREFIX) { Ok(text.to_owned()) } else { address(text) }
+}
+
+/// What to take from a queue, and how to print it.
+pub struct Taking {
+    pub queue: String,
+    pub options: ReceiveOptions,
+    /// How many messages to take. `u64::MAX` goes on for ever.
+    pub wanted: u64,
+    /// To find none is no failure.
+    pub all: bool,
+    pub peek: bool,
+    pub reject: Option<String>,
+    pub format: Format,
+}
+
 #[derive(Args)]
 pub struct Browse {
-    /// Any queue of the node, or NODE/QUEUE for the messages that wait here for that one
-    #[arg(value_parser = address)]
+    /// Any queue of the node, NODE/QUEUE for the messages that wait here for that one, or session$;NAME
+    #[arg(value_parser = queue_or_session)]
     queue: String,
     /// No more than this many
     #[arg(long, value_name = "N")]
@@ -69,30 +88,35 @@ pub struct Browse {
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { queue, all, raw, peek, reject, .. } = &arguments;
-    let mut client = arguments.common.connect().await?;
+    let Arguments { queue, count, all, timeout, peek, reject, lease, raw, filter, common } =
+        arguments;
+    let mut client = common.connect().await?;
     let mut options = ReceiveOptions::default();
-    options.filter = arguments.filter.0.clone();
-    options.lease = arguments.lease;
-    options.wait = if *all {
+    options.filter = filter.0;
+    options.lease = lease;
+    options.wait = if all {
         Some(Duration::ZERO)
     } else {
-        arguments.timeout.or(options.filter.id.map(|_| Duration::ZERO))
+        timeout.or(options.filter.id.map(|_| Duration::ZERO))
     };
     // At least one is asked for, so that a queue which cannot be read gives its error.
-    let mut wanted =
-        if *all { client.queue(queue).await?.messages.max(1) } else { arguments.count };
+    let wanted = if all { client.queue(&queue).await?.messages.max(1) } else { count };
+    let format = Format { raw, json: common.json, has_topic: false };
+    take(client, Taking { queue, options, wanted, all, peek, reject, format }).await
+}
+
+pub async fn take(mut client: Client, taking: Taking) -> Result<()> {
+    let Taking { ref queue, mut options, mut wanted, all, peek, ref reject, format } = taking;
     let mut out = BufWriter::with_capacity(256 * 1024, io::stdout());
     let mut received = 0;
     let mut messages = Vec::new();
     let mut cursor = Cursor::default();
-    let format = Format { raw: *raw, json: arguments.common.json };
     // The first `acknowledged` of `messages` have been removed already.
-    let pipe = if *peek || reject.is_some() { None } else { OutputPipe::open().map(Arc::new) };
+    let pipe = if peek || reject.is_some() { None } else { OutputPipe::open().map(Arc::new) };
     let mut acknowledged = 0;
     while received < wanted {
         options.count = BATCH.min(wanted - received) as usize;
-        messages = if *peek {
+        messages = if peek {
             client.peek(queue, &mut cursor, &options).await?
         } else if messages.is_empty() {
             client.receive(queue, &options).await?
@@ -101,13 +125,16 @@ pub async fn run(arguments: Arguments) -> Result<()> {
             client.acknowledge_and_receive(done, queue, &options).await.context(UNSURE)?
         };
         acknowledged = 0;
-        if messages.is_empty() && *all {
+        if messages.is_empty() && all {
             break;
         } else if messages.is_empty() {
             return Err(Exit::TimedOut(match options.filter.id {
                 Some(id) => format!(
                     "{queue} has no message {id} that is free; `postroad browse` shows what it has"
                 ),
+                None if wanted == u64::MAX => {
+                    format!("timed out after {}", show::messages(received))
+                }
                 None => format!("timed out after {received} of {}", show::messages(wanted)),
             })
             .into());
@@ -127,7 +154,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         };
         match error {
             None => {}
-            Some(error) if *peek => return Ok(show::unless_reader_left(error)?),
+            Some(error) if peek => return Ok(show::unless_reader_left(error)?),
             Some(error) => {
                 client.acknowledge(&messages[acknowledged..taken]).await.context(UNSURE)?;
                 if pipe.is_some() {
@@ -145,12 +172,12 @@ pub async fn run(arguments: Arguments) -> Result<()> {
             acknowledged = messages.len();
         }
         received += messages.len() as u64;
-        if *all && received == wanted && messages.last().is_some_and(Message::may_be_repeat) {
+        if all && received == wanted && messages.last().is_some_and(Message::may_be_repeat) {
             // Damage can bring back messages that the queue's count does not include.
             wanted += BATCH;
         }
     }
-    if *peek { Ok(()) } else { client.acknowledge(&messages[acknowledged..]).await.context(UNSURE) }
+    if peek { Ok(()) } else { client.acknowledge(&messages[acknowledged..]).await.context(UNSURE) }
 }
 
 /// Where a dead letter was going, and why it was not delivered.
@@ -164,9 +191,11 @@ fn fate(message: &Message) -> Option<String> {
 
 /// How `receive` prints a message.
 #[derive(Clone, Copy)]
-struct Format {
-    raw: bool,
-    json: bool,
+pub struct Format {
+    pub raw: bool,
+    pub json: bool,
+    /// A publication's topic comes before its body.
+    pub has_topic: bool,
 }
 
 impl Format {
@@ -176,6 +205,11 @@ impl Format {
         }
         if let Some(fate) = fate(message) {
             eprintln!("dead letter {} {}", message.id(), show::plain(&fate));
+        }
+        if self.has_topic
+            && let Some(topic) = message.topic()
+        {
+            write!(out, "{topic} ")?;
         }
         out.write_all(message.body())?;
         if self.raw { Ok(()) } else { out.write_all(b"\n") }
@@ -232,6 +266,9 @@ fn line(message: &Message, json: bool) -> String {
     let mut contents = format!("{start}{}", if body.len() > PREVIEW_BYTES { "..." } else { "" });
     if !label.is_empty() {
         contents = format!("[{label}] {contents}");
+    }
+    if let Some(topic) = message.topic() {
+        contents = format!("{topic}: {contents}");
     }
     if let Some(stamp) = message.transaction() {
         contents = format!("{contents} ({})", place_in_transaction(stamp));

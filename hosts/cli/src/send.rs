@@ -19,11 +19,26 @@ use crate::{Common, address, show};
 pub const IN_FLIGHT: usize = 4096;
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("what").required(true)))]
+#[command(
+    mut_arg("transaction", |flag| flag.conflicts_with("express")),
+    mut_arg("idempotency_key", |flag| flag.conflicts_with("express"))
+)]
 pub struct Arguments {
     /// The queue: orders, or HQ.HUB/orders; or many: 'FIELD.*/commands', or a list with commas
     #[arg(value_parser = destinations)]
     address: String,
+    #[command(flatten)]
+    contents: Contents,
+    #[command(flatten)]
+    options: SendFlags,
+    #[command(flatten)]
+    common: Common,
+}
+
+/// What is sent or published.
+#[derive(Args)]
+#[command(group(ArgGroup::new("what").required(true)))]
+pub struct Contents {
     /// The message
     #[arg(group = "what", allow_negative_numbers = true)]
     body: Option<OsString>,
@@ -34,15 +49,11 @@ pub struct Arguments {
     #[arg(long, group = "what", value_name = "FILE")]
     lines: Option<PathBuf>,
     /// Send all of the lines or none
-    #[arg(long, conflicts_with = "express")]
+    #[arg(long)]
     transaction: bool,
-    /// Send nothing if a message has gone to that queue with this key before
-    #[arg(long, value_name = "TEXT", conflicts_with_all = ["lines", "transaction", "express"])]
+    /// Send nothing if a message has gone there with this key before
+    #[arg(long, value_name = "TEXT", conflicts_with_all = ["lines", "transaction"])]
     idempotency_key: Option<String>,
-    #[command(flatten)]
-    options: SendFlags,
-    #[command(flatten)]
-    common: Common,
 }
 
 /// Checks an address or a list of them here, so that a wrong one is wrong usage.
@@ -101,11 +112,18 @@ pub async fn warn_if_unknown(client: &mut Client, address: &str) -> Result<()> {
     Ok(())
 }
 
-pub async fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { address, body, file, lines, transaction, idempotency_key, options, common } =
-        arguments;
+pub async fn run(Arguments { address, contents, options, common }: Arguments) -> Result<()> {
+    send(address, contents, options.0, &common).await
+}
+
+pub async fn send(
+    address: String,
+    contents: Contents,
+    options: SendOptions,
+    common: &Common,
+) -> Result<()> {
+    let Contents { body, file, lines, transaction, idempotency_key } = contents;
     let mut client = common.connect().await?;
-    let options = options.0;
     warn_if_unknown(&mut client, &address).await?;
     if !options.notify_to.is_empty() && !options.notify_to.contains(['/', '\\']) {
         client.queue(&options.notify_to).await.context("--notify")?;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use postroad_client::{BridgeInfo, ProblemKind};
 
-use crate::{Common, directory, history, peer, queue, quota, show, sites};
+use crate::{Common, directory, history, peer, queue, quota, session, show, sites};
 
 pub async fn run(common: Common) -> Result<()> {
     let status = common.connect().await?.status().await?;
@@ -50,6 +50,7 @@ pub async fn run(common: Common) -> Result<()> {
         let size = show::size(status.replay_bytes);
         notes.push(format!("replay: reaches back {}, in {size}", show::age(Some(ms))));
     }
+    notes.extend(status.topics.as_ref().and_then(session::summary));
     notes.extend(status.writes.latest.iter().map(|remark| format!("writes: {remark}")));
     notes.extend(status.main_bucket.iter().map(|bucket| format!("main bucket: {bucket}")));
     let reach =

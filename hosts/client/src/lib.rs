@@ -36,6 +36,7 @@ pub mod owner;
 mod receive;
 mod record;
 mod send;
+mod topics;
 mod track;
 mod transaction;
 mod transport;
@@ -55,6 +56,7 @@ pub use postroad_core::{
     Account, Attributes, Cursor, Headers, MessageId, Notice, Notify, Overflow, Priority, Quota,
     Reason, TransactionId, TransactionStamp,
 };
+pub use postroad_protocol::topics::{SessionInfo, TopicsInfo};
 #[doc(hidden)]
 pub use postroad_protocol::wire;
 pub use postroad_protocol::{
@@ -72,9 +74,10 @@ pub use postroad_protocol::{
 pub use receive::ReceiveOptions;
 pub use record::Recorder;
 pub use send::Pipeline;
+pub use topics::{PublishOptions, Subscription};
 pub use transaction::Transaction;
 #[doc(hidden)]
-pub use transport::tls_provider;
+pub use transport::{tls_connector, tls_provider};
 
 use std::time::Duration;
 

@@ -4,6 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use postroad_core::Receipt;
+use postroad_protocol::topics::Publication;
 
 use crate::wire::{self, Header, Response};
 use crate::{Attributes, MessageId, Priority, TransactionStamp};
@@ -87,6 +88,17 @@ impl Message {
             }
             _ => unreachable!("it decoded when it was received"),
         }
+    }
+
+    /// The message's topic, if it is a publication.
+    pub fn topic(&self) -> Option<&str> {
+        Publication::from_attributes(&self.attributes()).map(|publication| publication.topic)
+    }
+
+    /// Whether the message is a retained publication, which a subscriber is given as it subscribes.
+    pub fn is_retained(&self) -> bool {
+        Publication::from_attributes(&self.attributes())
+            .is_some_and(|publication| publication.retain)
     }
 
     /// The transaction that the message was sent in, if it was sent in one.

@@ -12,7 +12,7 @@ use tokio_rustls::rustls::client::danger::{
 };
 use tokio_rustls::rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use tokio_rustls::rustls::{
     self, CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
 };
@@ -80,7 +80,12 @@ pub fn tls_provider() -> Arc<crypto::CryptoProvider> {
     Arc::new(crypto::ring::default_provider())
 }
 
-fn connector(pem: Option<&str>) -> Result<TlsConnector, Error> {
+/// Trusts the certificates in `pem`, or else the system's. `identity` is a client's own certificate and
+/// its key, in PEM.
+pub fn tls_connector(
+    pem: Option<&str>,
+    identity: Option<(String, String)>,
+) -> Result<TlsConnector, Error> {
     let invalid = |cause: &str| Error::new(ErrorKind::Invalid, cause);
     let pinned =
         pem.map(|pem| CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect::<Vec<_>>());
@@ -102,7 +107,15 @@ fn connector(pem: Option<&str>) -> Result<TlsConnector, Error> {
     let builder =
         ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     let builder = builder.map_err(|error| invalid(&error.to_string()))?.dangerous();
-    Ok(Arc::new(builder.with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth())
+    let builder = builder.with_custom_certificate_verifier(Arc::new(verifier));
+    let Some((certificate, key)) = identity else {
+        return Ok(Arc::new(builder.with_no_client_auth()).into());
+    };
+    let chain = CertificateDer::pem_slice_iter(certificate.as_bytes()).flatten().collect();
+    let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
+        .map_err(|_| invalid("the client's key is not in PEM"))?;
+    let config = builder.with_client_auth_cert(chain, key);
+    Ok(Arc::new(config.map_err(|error| invalid(&format!("the client's certificate: {error}")))?)
         .into())
 }
 
@@ -121,7 +134,7 @@ pub(crate) async fn secure(
     let host = address.rsplit_once(':').map_or(address, |parts| parts.0).trim_matches(['[', ']']);
     let name = ServerName::try_from(host.to_owned())
         .map_err(|error| Error::new(ErrorKind::Invalid, format!("{host}: {error}")))?;
-    let shaking = connector(options.certificate.as_deref())?.connect(name, stream);
+    let shaking = tls_connector(options.certificate.as_deref(), None)?.connect(name, stream);
     let shaken = tokio::time::timeout(options.answer_timeout, shaking)
         .await
         .unwrap_or(Err(io::ErrorKind::TimedOut.into()));

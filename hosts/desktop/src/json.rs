@@ -8,6 +8,7 @@ use postroad_client::{
     Value as Reading,
 };
 use postroad_formats::format_time;
+use postroad_protocol::topics::Publication;
 use postroad_protocol::wire::Header;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -75,6 +76,12 @@ impl<'m> MessageJson<'m> {
 /// What a message's sender gave it, and the stamp of its transaction.
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Contents<'m> {
+    /// If the message is a publication, its topic.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    topic: Option<&'m str>,
+    /// If the message is a publication, whether it is a retained one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retain: Option<bool>,
     label: Option<&'m str>,
     correlation_id: Option<&'m str>,
     reply_to: Option<&'m str>,
@@ -127,7 +134,9 @@ enum HeaderValues<'m> {
 impl<'m> Contents<'m> {
     fn without_body(attributes: &Attributes<'m>) -> Self {
         let mut headers = BTreeMap::new();
-        for (name, value) in attributes.headers.iter() {
+        let publication = Publication::from_attributes(attributes);
+        let own = attributes.headers.iter().filter(|_| publication.is_none());
+        for (name, value) in own.chain(publication.iter().flat_map(Publication::shown_headers)) {
             let values = match headers.remove(name) {
                 None => HeaderValues::One(value),
                 Some(HeaderValues::One(first)) => HeaderValues::Several(vec![first, value]),
@@ -140,6 +149,8 @@ impl<'m> Contents<'m> {
         }
         let unless_empty = |text: &'m str| if text.is_empty() { None } else { Some(text) };
         Self {
+            topic: publication.as_ref().map(|publication| publication.topic),
+            retain: publication.as_ref().map(|publication| publication.retain),
             label: unless_empty(attributes.label),
             correlation_id: unless_empty(attributes.correlation_id),
             reply_to: unless_empty(attributes.reply_to),

@@ -99,6 +99,11 @@ impl Server {
         self.started.addresses.get("stomp").copied()
     }
 
+    /// Where the node serves MQTT, if it does.
+    pub fn mqtt_address(&self) -> Option<SocketAddr> {
+        self.started.addresses.get("mqtt").copied()
+    }
+
     /// The node's name.
     pub fn name(&self) -> &str {
         &self.started.name

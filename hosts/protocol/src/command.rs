@@ -44,6 +44,15 @@ pub enum Command {
     Move(Box<MoveRequest>),
     /// Discards some messages, as if it moved them to nowhere. The reply is a [`MoveProgress`].
     Discard(Box<MoveRequest>),
+    /// Subscribes the client's session of this name, or a new one that ends with the connection. The
+    /// reply is the session's name.
+    Subscribe { session: Option<String>, filters: Vec<String> },
+    /// Ends some subscriptions of the client's session.
+    Unsubscribe { session: String, filters: Vec<String> },
+    /// Asks for a [`SessionInfo`](crate::topics::SessionInfo) for each session.
+    Sessions,
+    /// Ends a session of this user, or else of the client's. The reply is the number of its messages.
+    DeleteSession { session: String, user: Option<String> },
     /// Holds messages back from a peer, or lets them go again.
     PausePeer { peer: String, paused: bool },
     /// Changes the quota on what waits for a peer.
@@ -109,6 +118,7 @@ impl Command {
                 | Self::LastSent { .. }
                 | Self::Track { .. }
                 | Self::MainBucket { candidate: None }
+                | Self::Sessions
                 | Self::ShowConfig
                 | Self::Keys
         )

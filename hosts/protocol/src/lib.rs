@@ -25,6 +25,7 @@ mod site;
 mod status;
 mod syntax;
 pub mod text;
+pub mod topics;
 mod tracking;
 pub mod wire;
 

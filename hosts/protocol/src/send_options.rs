@@ -61,6 +61,11 @@ pub struct SendOption {
 }
 
 impl SendOption {
+    /// Whether a publication can have the option. The rest concern one queue, or the way to it.
+    pub fn suits_publication(&self) -> bool {
+        matches!(self.name, "label" | "correlation-id" | "reply-to" | "ttl")
+    }
+
     /// Every option but the headers.
     pub const ALL: &[Self] = &[
         Self {

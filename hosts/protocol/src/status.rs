@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::keyword::keywords;
 use crate::schema::{LedgerSchema, QuotaSchema};
+use crate::topics::TopicsInfo;
 use crate::{DirectoryInfo, LossInfo, QueueInfo, SiteInfo};
 
 keywords! {
@@ -207,6 +208,8 @@ keywords! {
         Restore = "restore",
         /// The node's settings.
         Settings = "settings",
+        /// Topics, or the sessions that subscribe to them.
+        Topics = "topics",
     }
 }
 
@@ -439,6 +442,10 @@ pub struct NodeStatus {
     pub http: Option<String>,
     /// Where the node serves STOMP.
     pub stomp: Option<String>,
+    /// Where MQTT is served, if it is.
+    pub mqtt: Option<String>,
+    /// The node's topics, unless it is too old to have any or the user may not see them.
+    pub topics: Option<TopicsInfo>,
     /// The node's version of Postroad.
     pub version: String,
     /// If the node is a device, all that it says of itself. Most other fields are then empty.

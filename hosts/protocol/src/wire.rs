@@ -36,6 +36,9 @@ pub const UNNUMBERED: u64 = 0;
 /// The address whose sends are writes of samples, as `Batch::encode` gives them.
 pub const HISTORY: &str = "system$;history";
 
+/// The address whose sends are publications, with a [topic](crate::topics::Publication) each.
+pub const TOPICS: &str = postroad_core::TOPICS;
+
 /// What a client is told of a sample that is out of bounds.
 pub const SAMPLE_LIMITS: &str = "a point's name is 1 to 1,024 bytes, and a text at most 65,535";
 /// What a client is told of attributes that are out of bounds.

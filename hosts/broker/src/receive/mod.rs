@@ -7,7 +7,7 @@ mod settlement;
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use postroad_core::{Error, Node, Transaction};
+use postroad_core::{Address, Error, Node, Transaction};
 use postroad_protocol::wire::ReceiveMode;
 use postroad_protocol::{ErrorKind, MessageFilter};
 
@@ -15,7 +15,7 @@ pub(crate) use search::{SEARCH_BYTES_MAX, search_cost};
 pub use settlement::Settlement;
 
 use crate::filter::Filter;
-use crate::{Outputs, RequestError, SessionId, TransactionId, resolve};
+use crate::{Outputs, RequestError, SessionId, TransactionId};
 use batch::{Batch, REPLY_BYTES_MAX};
 use search::Search;
 
@@ -70,15 +70,16 @@ impl WaitingReceives {
         &mut self,
         node: &mut Node,
         session: SessionId,
+        queue: Address,
         receive: Receive,
         transaction: Option<Transaction>,
     ) -> Result<(), RequestError> {
-        let Receive { queue, count, deadline, filter, mode, .. } = receive;
+        let Receive { count, deadline, filter, mode, .. } = receive;
         let transaction = match mode {
             ReceiveMode::Lease { .. } => transaction,
             ReceiveMode::Browse { .. } | ReceiveMode::Detached { .. } => None,
         };
-        let search = Search::new(resolve(node, queue)?, Filter::new(node, filter)?, &mode, session);
+        let search = Search::new(queue, Filter::new(node, filter)?, &mode, session);
         let count = count.max(1);
         self.is_large_batch_wanted |= count >= LARGE_BATCH;
         let receive = WaitingReceive { session, count, deadline, transaction, search };

@@ -16,7 +16,7 @@ pub use answer::{Answer, DeliveryName, Outcome};
 pub(crate) use subscribers::Subscribers;
 
 use crate::error::is_remote;
-use crate::{Message, Outputs, Recipient, RequestError, Room, SessionId, resolve};
+use crate::{Message, Outputs, Recipient, RequestError, Room, SessionId};
 use answer::RecentlySettled;
 use auto::AutoAcknowledged;
 
@@ -35,6 +35,9 @@ pub struct SubscriptionId(pub u64);
 pub enum AckMode {
     /// The client sends no answers. A message leaves its queue once the host has written it.
     Auto,
+    /// The client sends no answers, and a message leaves its queue as it is pushed. This is for a
+    /// queue that ends with the connection anyway.
+    None,
     /// An answer is also for all the subscription's messages before it.
     Cumulative,
     /// An answer is for one message.
@@ -144,8 +147,12 @@ pub(crate) struct Subscriptions {
 }
 
 impl Subscriptions {
-    pub fn add(&mut self, node: &mut Node, request: &Subscribe) -> Result<(), RequestError> {
-        let queue = resolve(node, request.queue)?;
+    pub fn add(
+        &mut self,
+        node: &mut Node,
+        queue: Address,
+        request: &Subscribe,
+    ) -> Result<(), RequestError> {
         let number = if is_remote(node, &queue) {
             Err(Error::WrongQueue)
         } else {
@@ -251,7 +258,11 @@ impl Subscriptions {
         {
             has_pushed = true;
             let message = &mut Message::in_store(&delivery, node);
-            if subscription.ack != AckMode::Auto {
+            if subscription.ack == AckMode::None {
+                outputs.put_message(session, Recipient::Subscription { id, tag: None }, message)?;
+                node.retry(|node| node.acknowledge(&delivery.receipt()))?;
+                continue;
+            } else if subscription.ack != AckMode::Auto {
                 let pushed = Unanswered { receipt: delivery.receipt(), number: self.deliveries };
                 let tag = Some(pushed.tag());
                 outputs.put_message(session, Recipient::Subscription { id, tag }, message)?;

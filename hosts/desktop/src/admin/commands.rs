@@ -40,9 +40,19 @@ pub(super) fn run(
         }
         Command::Discard(request) => Ok(AdminReply::Move(queues::discard(node, &request)?.into())),
 
+        Command::Subscribe { session: name, filters } => {
+            stage.open_subscription(session, name.as_deref(), &filters).map(AdminReply::Text)
+        }
+        Command::Unsubscribe { session: name, filters } => {
+            stage.close_subscription(session, &name, &filters).map(done)
+        }
+        Command::Sessions => stage.list_sessions(session).map(AdminReply::Sessions),
+        Command::DeleteSession { session: name, user } => {
+            stage.delete_session(session, user.as_deref(), &name).map(AdminReply::Count)
+        }
+
         Command::Status => {
-            let (fleet, node) = stage.fleet();
-            let mut status = status::describe(admin, node, &fleet.sites, dialler)?;
+            let mut status = status::describe(admin, stage, dialler)?;
             stage.redact(session, &mut status)?;
             Ok(AdminReply::Status(status.into()))
         }

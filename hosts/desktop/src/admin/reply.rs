@@ -1,6 +1,7 @@
 //! The replies to [`AdminRequest`](super::AdminRequest)s. Each gateway encodes them in its own way.
 
 use postroad_protocol::backup::Difference;
+use postroad_protocol::topics::SessionInfo;
 use postroad_protocol::{
     ConfigChanges, ConfigInfo, DirectoryInfo, FoundPoints, Gap, Keys, MoveProgress, NodeStatus,
     ObjectPage, PageHead, PointInfo, QueueInfo, Replayed, TrackingInfo,
@@ -19,6 +20,7 @@ pub(crate) enum AdminReply {
     Queue(Box<QueueInfo>),
     Move(Box<MoveProgress>),
     Destinations(Vec<String>),
+    Sessions(Vec<SessionInfo>),
     Tracking(Box<TrackingInfo>),
     Replayed(Replayed),
     Status(Box<NodeStatus>),

@@ -2,8 +2,7 @@
 
 use std::time::Instant;
 
-use postroad_broker::fleet::Sites;
-use postroad_broker::queues;
+use postroad_broker::{Stage, queues};
 use postroad_core::{Error, Node};
 use postroad_protocol::{NodeStatus, PeerInfo, Problem, ProblemKind};
 use postroad_std::disk_space;
@@ -15,12 +14,17 @@ use crate::reactor::Dialler;
 /// The whole status, before it is redacted for a user.
 pub(super) fn describe(
     admin: &mut Admin,
-    node: &mut Node,
-    sites: &Sites,
+    stage: &mut Stage,
     dialler: &mut Dialler,
 ) -> Result<NodeStatus, Error> {
     let host = &admin.host;
     let mut status = NodeStatus::default();
+    let (topics, warnings) = stage.describe_topics();
+    status.topics = Some(topics);
+    status
+        .warnings
+        .extend(warnings.iter().map(|warning| Problem::new(ProblemKind::Topics, "", warning)));
+    let (fleet, node) = stage.fleet();
     let late_queues = describe_queues(node, host.config().health.queue_age_ms, &mut status)?;
     status.peers = describe_peers(node, dialler)?;
     status.forwarding = forwarding::describe(node)?;
@@ -66,7 +70,7 @@ pub(super) fn describe(
         gateway.describe(&mut status);
     }
     admin.historian.describe(node, &mut status);
-    status.sites = sites.describe(Instant::now());
+    status.sites = fleet.sites.describe(Instant::now());
     for site in &mut status.sites {
         // A site with no database of its own forgets a gap once it has told of it.
         site.gaps = site.gaps.max(admin.historian.open_gaps_from(&site.name));

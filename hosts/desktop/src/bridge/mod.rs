@@ -7,9 +7,8 @@
 //!
 //! The bridge to [`ldap`] carries no messages. It compares two directories, a round at a time.
 
-#![cfg_attr(not(feature = "nats"), allow(dead_code, reason = "this build has no kind of bridge"))]
-
 mod ldap;
+mod mqtt;
 #[cfg(feature = "nats")]
 mod nats;
 mod pump;
@@ -17,6 +16,7 @@ mod queue;
 mod runner;
 
 pub(crate) use ldap::LdapBridge;
+pub(crate) use mqtt::{FROM_MQTT, TO_MQTT};
 pub(crate) use runner::Bridges;
 
 use std::any::Any;
@@ -25,6 +25,7 @@ use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::Arc;
 
+use postroad_broker::topics::Rule;
 use postroad_protocol::BridgeInfo;
 use tokio::sync::watch;
 
@@ -36,7 +37,7 @@ cfg_select! {
     feature = "nats" => { pub(crate) use nats::{FROM_NATS, TO_NATS}; }
     _ => {
         pub(crate) const TO_NATS: Kind =
-            Kind { keys: &[], new: || Err("this build lacks the feature `nats`") };
+            Kind { keys: &[], named_by: "queue", new: || Err("this build lacks the feature `nats`") };
         pub(crate) const FROM_NATS: Kind = TO_NATS;
     }
 }
@@ -44,6 +45,8 @@ cfg_select! {
 pub(crate) struct Kind {
     /// The keys that a bridge of this kind may have.
     pub keys: &'static [&'static str],
+    /// The key whose value is a bridge's name in the settings.
+    pub named_by: &'static str,
     /// Makes a bridge with no settings yet.
     pub new: fn() -> Result<Box<dyn Bridge>, &'static str>,
 }
@@ -72,6 +75,11 @@ pub(crate) trait Bridge: Any + Debug + Send + Sync {
 
     /// The bridge's part of the status, before it has carried anything.
     fn describe(&self) -> BridgeInfo;
+
+    /// The rule that puts publications in the bridge's queue, if it needs one.
+    fn rule(&self) -> Option<Rule> {
+        None
+    }
 
     /// Makes the bridge's two ends, and [pumps](pump::pump) between them.
     fn run(&self, context: Context) -> Pin<Box<dyn Future<Output = ()>>>;

@@ -61,7 +61,7 @@ impl Queue {
         let mut sent = Vec::new();
         let sending = async {
             let client = self.client().await?;
-            if messages.is_empty() && !address.contains(['/', '=', '\\']) {
+            if messages.is_empty() && !address.contains(['/', '=', '\\', ';']) {
                 client.queue(&address).await?;
             }
             client.send_each(&address, messages, &mut sent).await

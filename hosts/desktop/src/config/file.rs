@@ -9,6 +9,7 @@ use toml::de::{DeTable, DeValue};
 use super::history::DESTINATION;
 use super::key::Key;
 use super::tables::{Contents, TABLES, Table};
+use super::topics::{DraftRule, FILTER};
 use super::{Config, ConfigError, find_setting, queues};
 use crate::bridge;
 
@@ -35,6 +36,20 @@ struct ListItem<'t> {
 }
 
 impl ListItem<'_> {
+    /// Gives `set` each key and its value, and returns them all.
+    fn read(
+        &self,
+        text: &str,
+        mut set: impl FnMut(&str, &str) -> Result<(), ConfigError>,
+    ) -> Result<Vec<(String, String)>, FileError> {
+        let mut fields = Vec::new();
+        for_each(&self.entries, text, |entry, value| {
+            fields.push((entry.key.clone(), value.to_owned()));
+            set(&entry.key, value)
+        })?;
+        Ok(fields)
+    }
+
     fn error(&self, cause: impl Into<String>) -> FileError {
         FileError { offset: self.offset, cause: cause.into() }
     }
@@ -105,6 +120,7 @@ impl Config {
         for item in &items {
             match item.list.contents {
                 Contents::Bridges(kind) => self.apply_bridge(kind, item, text)?,
+                Contents::Rules => self.apply_rule(item, text)?,
                 Contents::Queues => self.apply_queue(item, text)?,
                 _ => self.apply_forward(item, text, &mut destinations)?,
             }
@@ -119,13 +135,17 @@ impl Config {
         text: &str,
     ) -> Result<(), FileError> {
         let mut bridge = (kind.new)().map_err(|cause| item.error(cause))?;
-        let mut fields = Vec::new();
-        for_each(&item.entries, text, |entry, value| {
-            fields.push((entry.key.clone(), value.to_owned()));
-            bridge.set(&entry.key, value)
-        })?;
+        let fields = item.read(text, |key, value| bridge.set(key, value))?;
         self.add_bridge(bridge).map_err(|error| item.error(error.0))?;
-        self.record_bridge(item.list, &fields);
+        self.record_entry(item.list, kind.named_by, &fields);
+        Ok(())
+    }
+
+    fn apply_rule(&mut self, item: &ListItem, text: &str) -> Result<(), FileError> {
+        let mut draft = DraftRule::default();
+        let fields = item.read(text, |key, value| draft.set(key, value))?;
+        self.add_rule(draft).map_err(|error| item.error(error.0))?;
+        self.record_entry(item.list, FILTER, &fields);
         Ok(())
     }
 

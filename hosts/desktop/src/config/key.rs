@@ -10,7 +10,9 @@ use postroad_std::Endpoints;
 use super::parse::{self, is_off};
 use super::settings::{DefaultValue, Effect, FORWARDING, Scope, Setting};
 use super::tables::{Contents, TABLES, Table};
+use super::topics::{self, DraftRule};
 use super::{Config, ConfigError, Location, queues};
+use crate::bridge::Kind;
 
 /// The value that says that a list has an entry. `off` says that a list or a table has not.
 pub(super) const ON: &str = "on";
@@ -40,10 +42,12 @@ impl Entry {
         let name = match table.contents {
             Contents::Routes if name == "*" => name.to_owned(),
             Contents::Queues => parse::from_str::<QueueName>(name).map(|_| name.to_owned())?,
-            Contents::Bridges(_) if name.is_empty() || name.contains(char::is_control) => {
-                return Err("a bridge is named after its queue".to_owned());
+            Contents::Rules | Contents::Bridges(_)
+                if name.is_empty() || name.contains(char::is_control) =>
+            {
+                return Err(format!("write {}", table.example));
             }
-            Contents::Bridges(_) => name.to_owned(),
+            Contents::Rules | Contents::Bridges(_) => name.to_owned(),
             _ => parse::from_str::<NodeName>(name)?.to_string(),
         };
         Ok(Self { table, name })
@@ -68,6 +72,7 @@ fn fields(table: &Table) -> Vec<String> {
         Contents::Destinations => {
             FORWARDING.settings.iter().map(|setting| setting.key.to_owned()).collect()
         }
+        Contents::Rules => topics::KEYS.map(str::to_owned).into(),
         Contents::Bridges(kind) => kind.keys.iter().map(|key| (*key).to_owned()).collect(),
     }
 }
@@ -107,9 +112,14 @@ impl Key {
         })
     }
 
-    /// Text that is the same for all spellings of the key.
+    /// Text that is the same for all spellings of the key. In a filter, letter case counts.
     pub fn id(&self) -> String {
-        self.to_string().to_ascii_lowercase()
+        match self.entry().map(|entry| entry.table.contents) {
+            Some(Contents::Rules | Contents::Bridges(Kind { named_by: topics::FILTER, .. })) => {
+                self.to_string()
+            }
+            _ => self.to_string().to_ascii_lowercase(),
+        }
     }
 
     pub fn entry(&self) -> Option<&Entry> {
@@ -157,10 +167,13 @@ impl Key {
             );
             return Err(ConfigError::for_key(&self.to_string(), &cause));
         }
-        if let Contents::Bridges(kind) = table.contents {
-            return kind.make(field.as_slice()).map(drop);
+        match table.contents {
+            Contents::Bridges(kind) => kind.make(field.as_slice()).map(drop),
+            Contents::Rules => {
+                field.map_or(Ok(()), |(key, value)| DraftRule::default().set(key, value))
+            }
+            _ => scratch.add_entry(table, name, value, field.as_slice()),
         }
-        scratch.add_entry(table, name, value, field.as_slice())
     }
 
     /// Whether the value names a serial port of this machine.

@@ -22,6 +22,7 @@ mod resolved;
 mod revision;
 pub mod settings;
 mod tables;
+mod topics;
 mod undo;
 
 pub(crate) use database::Location;
@@ -36,6 +37,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use postroad_broker::topics::TopicSettings;
 use postroad_core::history::Forward;
 use postroad_core::{NodeName, PeerHealth, Quota, ReplayLimits, Route};
 use postroad_protocol::SettingSource;
@@ -131,6 +133,7 @@ pub struct Config {
     pub(crate) access: access::AccessConfig,
     pub(crate) directory: directory::DirectoryConfig,
     pub(crate) bridges: Vec<Arc<dyn Bridge>>,
+    topics: TopicSettings,
     given: given::Given,
 }
 
@@ -165,6 +168,11 @@ impl Default for Config {
             access: access::AccessConfig::default(),
             directory: directory::DirectoryConfig::default(),
             bridges: Vec::new(),
+            topics: TopicSettings {
+                rules: Vec::new(),
+                session_bytes_max: 1 << 30,
+                retained_bytes_max: 256 << 20,
+            },
             given: given::Given::default(),
         }
     }

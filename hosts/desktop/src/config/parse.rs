@@ -37,7 +37,7 @@ pub(super) fn switch(value: &str) -> Result<bool, String> {
 }
 
 /// Reads one of a few words.
-pub(super) fn choice<T: Copy>(value: &str, choices: &[(&str, T)]) -> Result<T, String> {
+pub(crate) fn choice<T: Copy>(value: &str, choices: &[(&str, T)]) -> Result<T, String> {
     if let Some((_, choice)) = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(value)) {
         return Ok(*choice);
     }

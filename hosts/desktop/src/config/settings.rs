@@ -143,6 +143,9 @@ const NODE: Section = section! {
     /// Where to serve STOMP, such as `127.0.0.1:61613`
     "stomp", Is("off"), AtRestart, Local, flag "HOST:PORT" => config.listen_on("stomp", gateway_address(value)?, false);
 
+    /// Where to serve MQTT, such as `127.0.0.1:1883`
+    "mqtt", Is("off"), AtRestart, Local, flag "HOST:PORT" => config.listen_on("mqtt", gateway_address(value)?, false);
+
     /// Whether the clock gives the true time of day: `true`, `false`, or `auto` to ask the machine
     "TRUST_CLOCK", Is("auto"), AtRestart, Remote => config.trust_clock = unless_auto(value, switch)?;
 };
@@ -209,6 +212,13 @@ const STORE: Section = section! {
 
     /// What happens beyond a peer's quota: `refuse`, `drop-oldest` or `drop-newest`
     "PEER_OVERFLOW", Is("refuse"), AtOnce, Remote => config.peer_quota.overflow = from_str(value)?;
+
+    /// The most that may wait for all the sessions that subscribe to topics. It is never more than a
+    /// quarter of the store, of its disk or of the node's quota
+    "SESSION_QUOTA", Is("1GiB"), AtOnce, Remote => config.topics.session_bytes_max = size_in(value, 1 << 20..=STORE_BYTES_MAX, "between 1MiB and 1TiB")?;
+
+    /// The most that retained publications may take. It is never more than an eighth of the store or of its disk
+    "RETAINED_QUOTA", Is("256MiB"), AtOnce, Remote => config.topics.retained_bytes_max = size(value)?;
 };
 
 const HEALTH: Section = section! {

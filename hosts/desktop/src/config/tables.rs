@@ -1,6 +1,7 @@
 //! The tables of the configuration file, declared as [`settings`](super::settings) declares the
 //! top-level keys.
 
+use super::key::{Entry, ON};
 use super::settings::{Effect, Scope};
 use super::{Config, ConfigError};
 use crate::bridge;
@@ -28,18 +29,23 @@ pub(super) enum Contents {
     Grants,
     Queues,
     Destinations,
+    Rules,
     Bridges(&'static bridge::Kind),
 }
 
 impl Table {
     /// Whether each entry is a table with keys of its own.
     pub fn is_list(&self) -> bool {
-        matches!(self.contents, Contents::Queues | Contents::Destinations | Contents::Bridges(_))
+        matches!(
+            self.contents,
+            Contents::Queues | Contents::Destinations | Contents::Rules | Contents::Bridges(_)
+        )
     }
 }
 
 /// Every table.
-pub const TABLES: &[Table] = &[PEERS, ROUTES, KEYS, ALLOW, QUEUES, FORWARD, TO_NATS, FROM_NATS];
+pub const TABLES: &[Table] =
+    &[PEERS, ROUTES, KEYS, ALLOW, QUEUES, FORWARD, TOPICS, TO_MQTT, FROM_MQTT, TO_NATS, FROM_NATS];
 
 pub(super) const PEERS: Table = Table {
     key: "peers",
@@ -97,6 +103,33 @@ pub(super) const FORWARD: Table = Table {
     contents: Contents::Destinations,
 };
 
+const TOPICS: Table = Table {
+    key: "topics",
+    meaning: "[A rule](topics.md#rules) that forwards or records the publications that its `filter` matches",
+    example: "topics.FILTER.KEY=VALUE",
+    effect: Effect::AtOnce,
+    scope: Scope::Remote,
+    contents: Contents::Rules,
+};
+
+const TO_MQTT: Table = Table {
+    key: "to_mqtt",
+    meaning: "[A bridge](mqtt.md#bridges) from this node's topics to another MQTT broker",
+    example: "to_mqtt.FILTER.KEY=VALUE",
+    effect: Effect::AtOnce,
+    scope: Scope::Local,
+    contents: Contents::Bridges(&bridge::TO_MQTT),
+};
+
+const FROM_MQTT: Table = Table {
+    key: "from_mqtt",
+    meaning: "[A bridge](mqtt.md#bridges) from another MQTT broker to this node's topics",
+    example: "from_mqtt.FILTER.KEY=VALUE",
+    effect: Effect::AtOnce,
+    scope: Scope::Local,
+    contents: Contents::Bridges(&bridge::FROM_MQTT),
+};
+
 const TO_NATS: Table = Table {
     key: "to_nats",
     meaning: "A bridge from a queue to [NATS JetStream](nats.md)",
@@ -116,6 +149,28 @@ const FROM_NATS: Table = Table {
 };
 
 impl Config {
+    /// Records an entry of the file's list under the value of its key `named_by`. A second entry with
+    /// that value is `VALUE#2`.
+    pub(super) fn record_entry(
+        &mut self,
+        table: &'static Table,
+        named_by: &str,
+        fields: &[(String, String)],
+    ) {
+        let named = fields.iter().find(|(key, _)| key.eq_ignore_ascii_case(named_by));
+        let (_, name) = named.expect("an entry that has been checked has the key that names it");
+        let mut entry = Entry::new(table, name);
+        let mut number = 1;
+        while self.given.has_from_file(&entry.key()) {
+            number += 1;
+            entry.name = format!("{name}#{number}");
+        }
+        self.given.record(entry.key(), ON);
+        for (key, value) in fields {
+            self.given.record(entry.field(key), value);
+        }
+    }
+
     /// Adds an entry to any table. An entry of a list has `fields`, and any other has a `value`.
     pub(super) fn add_entry(
         &mut self,
@@ -124,6 +179,8 @@ impl Config {
         value: &str,
         fields: &[(&str, &str)],
     ) -> Result<(), ConfigError> {
+        let in_entry =
+            |error: ConfigError| ConfigError::for_key(&format!("{}.{name}", table.key), &error.0);
         match table.contents {
             Contents::Peers => self.add_peer(name, value),
             Contents::Routes => self.add_route(name, value),
@@ -131,9 +188,8 @@ impl Config {
             Contents::Grants => self.allow(name, value),
             Contents::Queues => self.add_queue(name, fields),
             Contents::Destinations => self.add_forward(name, fields),
-            Contents::Bridges(kind) => self
-                .add_named_bridge(kind, name, fields)
-                .map_err(|error| ConfigError::for_key(&format!("{}.{name}", table.key), &error.0)),
+            Contents::Rules => self.add_named_rule(name, fields).map_err(in_entry),
+            Contents::Bridges(kind) => self.add_named_bridge(kind, name, fields).map_err(in_entry),
         }
     }
 }

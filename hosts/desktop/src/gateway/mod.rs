@@ -9,6 +9,7 @@
 //! and hands the reactor typed requests through [`Services::connector`].
 
 mod http;
+mod mqtt;
 mod native;
 mod stomp;
 
@@ -20,6 +21,7 @@ use std::net::SocketAddr;
 use std::time::Instant;
 
 use bytes::BytesMut;
+use postroad_broker::topics::Push;
 use postroad_broker::{
     AccessPolicy, Credentials, Durable, Hello, Message, Receive, Recipient, RequestError,
     SessionId, Stage,
@@ -35,12 +37,12 @@ use crate::Config;
 use crate::admin::{Admin, AdminReply, AdminRequest, LookUp, Reply};
 use crate::host::Host;
 use crate::in_process::Connector;
-use crate::reactor::{Connection, Dialler, Origin};
+use crate::reactor::{Connection, Dialler, GREETING_BYTES_MAX, Origin};
 use crate::refusal_log::RefusalLogs;
 use crate::tls::Certificate;
 
 /// Every gateway. The native one is first, since its address is the node's own.
-pub(crate) const KINDS: [Kind; 3] = [native::KIND, stomp::KIND, http::KIND];
+pub(crate) const KINDS: [Kind; 4] = [native::KIND, stomp::KIND, mqtt::KIND, http::KIND];
 
 /// How to start a gateway.
 pub(crate) struct Kind {
@@ -102,6 +104,16 @@ pub(crate) trait Protocol {
         message: &mut Message,
         output: &mut BytesMut,
     ) -> Result<(), Error>;
+
+    /// Encodes what the broker has for an MQTT client, and says whether that takes one of its size.
+    fn push(&mut self, _: &Push, _output: &mut BytesMut) -> bool {
+        unreachable!("only an MQTT client connects to its session")
+    }
+
+    /// The most input that is held before the client has been admitted.
+    fn greeting_bytes_max(&self) -> usize {
+        GREETING_BYTES_MAX
+    }
 
     /// Encodes why the connection is being closed.
     fn put_closing(&self, refusal: &Refusal, output: &mut BytesMut);
@@ -254,6 +266,7 @@ pub(crate) fn explain(error: RequestError) -> Refusal {
             Limit::Transactions => Some(limits.transactions),
             Limit::Queues => Some(limits.queues),
             Limit::Credentials => Some(limits.credentials),
+            Limit::Registers => Some(limits.registers),
             _ => None,
         }
     })

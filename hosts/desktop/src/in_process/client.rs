@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use postroad_broker::Settlement;
 use postroad_core::{MessageId, Receipt};
+use postroad_protocol::topics::SessionInfo;
 use postroad_protocol::{
     Command, ConfigChanges, ConfigInfo, ErrorKind, HistoryRequest, MoveRequest, Moved, NodeStatus,
     QueueInfo, QueueSettings, Refusal, Sent, SettingChange, TrackingInfo,
@@ -249,6 +250,32 @@ impl Client {
             unreachable!("the reply to `Track` is what is known of the message")
         };
         Ok(*info)
+    }
+
+    /// Runs a command whose reply is of no interest.
+    pub async fn run(&mut self, command: Command) -> Result<(), Refusal> {
+        self.command(command).await.map(drop)
+    }
+
+    pub async fn sessions(&mut self) -> Result<Vec<SessionInfo>, Refusal> {
+        let AdminReply::Sessions(sessions) = self.command(Command::Sessions).await? else {
+            unreachable!("the reply to `Sessions` lists them")
+        };
+        Ok(sessions)
+    }
+
+    /// Ends a session, and returns how many messages it had.
+    pub async fn delete_session(
+        &mut self,
+        session: String,
+        user: Option<String>,
+    ) -> Result<u64, Refusal> {
+        let AdminReply::Count(count) =
+            self.command(Command::DeleteSession { session, user }).await?
+        else {
+            unreachable!("the reply to `DeleteSession` is a count")
+        };
+        Ok(count)
     }
 
     pub async fn create_queue(

@@ -22,7 +22,7 @@ use crate::host::Host;
 use crate::refusal_log::RefusalLog;
 
 /// Past this many connections, in-process sessions included, a new one is closed at once.
-const CONNECTIONS_MAX: usize = 4096;
+const CONNECTIONS_MAX: usize = 16_384;
 /// How many closed connections may linger, so that their clients can read the last replies.
 const LINGERING_MAX: usize = 16;
 const LINGER_TIMEOUT: Duration = Duration::from_secs(5);

@@ -19,8 +19,8 @@ use crate::tls::TlsStream;
 
 /// A connection is read no further while it has this much unused: the largest request and its length.
 pub(super) const INPUT_BYTES_MAX: usize = wire::REQUEST_BYTES_MAX + wire::LENGTH_BYTES;
-/// The most input that is held for a client that has not been admitted. Any greeting fits.
-pub(super) const GREETING_BYTES_MAX: usize = 4096;
+/// The most input that is held for a client that has not been admitted, unless its protocol says more.
+pub(crate) const GREETING_BYTES_MAX: usize = 4096;
 /// The most input that is held for one link of many, or one that has not been admitted. Any frame fits.
 pub(super) const LINK_BYTES_MIN: usize = 65 * 1024;
 /// The most input that is held for a client while memory is short, until it is granted more.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
 
+use postroad_broker::topics::Push;
 use postroad_broker::{Durable, Emit, Message, Outputs, Recipient, RequestError, Room, SessionId};
 use postroad_core::{Cursor, Error, LinkId};
 use postroad_protocol::{ErrorKind, Refusal};
@@ -13,6 +14,7 @@ use slab::Slab;
 
 use super::buffers::Buffers;
 use super::connection::{GREETING_BYTES_MAX, INPUT_BYTES_MAX, LINK_BYTES_MIN, SHORT_INPUT_BYTES};
+use super::timers::Timers;
 use super::{Connection, Origin, Wakeups};
 use crate::admin::Reply;
 use crate::gateway::{Protocol, Service, explain};
@@ -55,10 +57,11 @@ impl Entry {
         matches!(self.role, Role::Link(_))
     }
 
-    fn deadline(&self) -> Option<Instant> {
-        match &self.role {
-            Role::Client(protocol) => protocol.deadline(),
-            Role::Unidentified(_) | Role::Link(_) => None,
+    fn start_timer(&self, id: ConnectionId, timers: &mut Timers) {
+        if let Role::Client(protocol) = &self.role
+            && let Some(deadline) = protocol.deadline()
+        {
+            timers.start(id, deadline, protocol.is_leaving());
         }
     }
 
@@ -97,8 +100,7 @@ pub(super) struct Connections {
     ready: BTreeSet<ConnectionId>,
     /// The connections to write after the next commit.
     unflushed: BTreeSet<ConnectionId>,
-    /// The connections whose protocols have timers.
-    timed: BTreeSet<ConnectionId>,
+    timers: Timers,
     /// The connections that have left the table, and still have sessions or links.
     retired: Vec<(ConnectionId, Entry)>,
 }
@@ -111,7 +113,7 @@ impl Connections {
             wakeups,
             ready: BTreeSet::new(),
             unflushed: BTreeSet::new(),
-            timed: BTreeSet::new(),
+            timers: Timers::default(),
             retired: Vec::new(),
         }
     }
@@ -148,7 +150,7 @@ impl Connections {
     pub fn retire(&mut self, id: ConnectionId) {
         if let Some(entry) = self.entries.try_remove(id.0) {
             self.buffers.forget(id, &entry.connection);
-            self.timed.remove(&id);
+            self.timers.stop(id);
             self.retired.push((id, entry));
         }
     }
@@ -193,8 +195,7 @@ impl Connections {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        let timers = self.timed.iter().filter_map(|id| self.entries[id.0].deadline());
-        timers.chain(self.buffers.deadline()).min()
+        self.timers.deadline().into_iter().chain(self.buffers.deadline()).min()
     }
 
     /// The connections to read in this turn.
@@ -212,12 +213,16 @@ impl Connections {
             self.ready.insert(id);
             return None;
         }
+        let greeting_bytes_max = match &entry.role {
+            Role::Client(protocol) => protocol.greeting_bytes_max(),
+            Role::Unidentified(_) | Role::Link(_) => GREETING_BYTES_MAX,
+        };
         let connection = &mut entry.connection;
         let is_admitted = connection.admit_by.is_none();
         let input_bytes_max = if is_link && (is_crowded || !is_admitted) {
             LINK_BYTES_MIN
         } else if !is_admitted {
-            GREETING_BYTES_MAX
+            greeting_bytes_max
         } else if self.buffers.may_read_all(id) {
             INPUT_BYTES_MAX
         } else {
@@ -244,9 +249,7 @@ impl Connections {
         } else if connection.is_held_back() {
             self.buffers.ask_for_grant(id);
         }
-        if entry.deadline().is_some() {
-            self.timed.insert(id);
-        }
+        entry.start_timer(id, &mut self.timers);
         entry.count_memory(&mut self.buffers, is_crowded);
     }
 
@@ -276,12 +279,15 @@ impl Connections {
 
     /// Runs the protocols' timers, writes what is durable, and gets memory back.
     pub fn emit(&mut self, emit: &Emit, now: Instant, log: &mut RefusalLog) {
-        for &id in &self.timed {
-            if let Entry { connection, role: Role::Client(protocol) } = &mut self.entries[id.0]
+        for id in self.timers.take_due(now) {
+            let entry = &mut self.entries[id.0];
+            if let Entry { connection, role: Role::Client(protocol) } = entry
                 && !connection.is_closing
-                && protocol.tend(connection, emit.durable(), now)
             {
-                self.unflushed.insert(id);
+                if protocol.tend(connection, emit.durable(), now) {
+                    self.unflushed.insert(id);
+                }
+                entry.start_timer(id, &mut self.timers);
             }
         }
         for id in std::mem::take(&mut self.unflushed) {
@@ -408,6 +414,20 @@ impl Outputs for Connections {
             self.unflushed.insert(id);
         }
         Ok(())
+    }
+
+    #[inline]
+    fn push(&mut self, session: SessionId, push: &Push) -> bool {
+        let id = ConnectionId::from(session);
+        let entry = &mut self.entries[id.0];
+        let Entry { connection, role: Role::Client(protocol) } = entry else {
+            unreachable!("only a client has a session")
+        };
+        let is_taken = protocol.push(push, &mut connection.output);
+        // The output is about to be written, so a crowd gains nothing by trimming it now.
+        entry.count_memory(&mut self.buffers, false);
+        self.unflushed.insert(id);
+        is_taken
     }
 
     fn end_receive(&mut self, session: SessionId, result: Result<Option<&Cursor>, RequestError>) {

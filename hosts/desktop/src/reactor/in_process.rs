@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::task::Waker;
 
+use postroad_broker::topics::Push;
 use postroad_broker::{Durable, Message, Outputs, Recipient, RequestError, Room, SessionId};
 use postroad_core::{Cursor, Error};
 use postroad_protocol::Refusal;
@@ -135,6 +136,10 @@ impl Outputs for InProcessSessions {
         message: &mut Message,
     ) -> Result<(), Error> {
         self.entries[key(id)].session.put_message(message)
+    }
+
+    fn push(&mut self, _: SessionId, _: &Push) -> bool {
+        unreachable!("an in-process client does not speak MQTT")
     }
 
     fn end_receive(&mut self, id: SessionId, result: Result<Option<&Cursor>, RequestError>) {

@@ -16,10 +16,11 @@ mod links;
 mod outputs;
 mod reconfigure;
 mod remote_clients;
+mod timers;
 mod wakeups;
 
 pub(crate) use acceptor::{DESCRIPTORS_WANTED, GATEWAY_DESCRIPTORS_MAX};
-pub(crate) use connection::{Connection, Origin};
+pub(crate) use connection::{Connection, GREETING_BYTES_MAX, Origin};
 pub(crate) use dialler::Dialler;
 pub(crate) use wakeups::Wakeups;
 
@@ -91,6 +92,9 @@ impl<'n> Reactor<'n> {
         lent: &'n Bump,
     ) -> Result<Self, Error> {
         let mut broker = Broker::new(gateway::broker_settings(host));
+        let mut stage = broker.stage(&mut node);
+        stage.load_topics()?;
+        reconfigure::apply_topics(&mut stage, &host.config())?;
         let site_file =
             SiteFile::load(&host.config().dir, &mut broker.fleet().sites, Instant::now());
         Ok(Self {
@@ -175,7 +179,8 @@ impl<'n> Reactor<'n> {
             || self.in_process.has_work()
             || self.admin.calls.has_work()
             || self.broker.fleet().has_work(&self.node)
-            || self.broker.has_arrivals(&self.node))
+            || self.broker.has_arrivals(&self.node)
+            || self.broker.topics_idle_ms(&mut self.node) == Some(0))
     }
 
     fn open_connections(&mut self, task: &mut task::Context, now: Instant) {
@@ -289,6 +294,7 @@ impl<'n> Reactor<'n> {
         let new = self.host.config();
         if !self.config.is(&new) {
             self.config.replace(&mut self.node, &new)?;
+            reconfigure::apply_topics(&mut self.broker.stage(&mut self.node), &new)?;
             self.admin.configure(&self.node, &new);
             self.trials.follow(&self.host.settings, self.broker.fleet(), now);
             if let Err(error) = self.host.bridges.run(self.node.name().as_str(), &new) {
@@ -327,6 +333,7 @@ impl<'n> Reactor<'n> {
             outputs.put_reply(session, reply);
         }
         stage.review_users(outputs);
+        clock.hold(|| stage.serve_topics())?;
 
         let mut committed = clock.hold(|| stage.commit(now, outputs))?;
         has_arrivals |= committed.node().arrivals() != arrivals;
@@ -425,7 +432,9 @@ impl<'n> Reactor<'n> {
 
     /// Sets the timer for the next deadline, and says whether that has come.
     fn set_timer(&mut self, timer: &mut Pin<Box<Sleep>>, task: &mut task::Context) -> bool {
-        let idle = self.node.idle_ms().map(Duration::from_millis);
+        let topics_idle_ms = self.broker.topics_idle_ms(&mut self.node);
+        let idle =
+            self.node.idle_ms().into_iter().chain(topics_idle_ms).min().map(Duration::from_millis);
         let deadlines = [
             idle.and_then(|idle| Instant::now().checked_add(idle)),
             self.broker.deadline(),

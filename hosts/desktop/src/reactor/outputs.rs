@@ -1,5 +1,6 @@
 //! Handing what the broker has for a session to the table that holds that session.
 
+use postroad_broker::topics::Push;
 use postroad_broker::{Durable, Message, Outputs, Recipient, RequestError, Room, SessionId};
 use postroad_core::{Cursor, Error};
 
@@ -59,6 +60,11 @@ impl Outputs for AllOutputs<'_> {
         message: &mut Message,
     ) -> Result<(), Error> {
         self.table_mut(session).put_message(session, recipient, message)
+    }
+
+    #[inline]
+    fn push(&mut self, session: SessionId, push: &Push) -> bool {
+        self.table_mut(session).push(session, push)
     }
 
     fn end_receive(&mut self, session: SessionId, result: Result<Option<&Cursor>, RequestError>) {

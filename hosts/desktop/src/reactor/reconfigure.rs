@@ -3,8 +3,10 @@
 use std::rc::Rc;
 
 use bumpalo::Bump;
+use postroad_broker::Stage;
+use postroad_broker::topics::Rule;
 use postroad_core::access::{Grants, Trusted};
-use postroad_core::{Error, Node};
+use postroad_core::{Error, Node, QueueOptions};
 
 use crate::Config;
 
@@ -24,6 +26,23 @@ pub(super) fn log_unless_fatal(step: &str, result: Result<(), Error>) -> Result<
         Ok(()) => {}
     }
     Ok(())
+}
+
+/// Gives the broker the rules and the quotas of topics. A local queue that a rule names is made if it
+/// is missing, since every publication that the rule matches would be refused without it.
+pub(super) fn apply_topics(stage: &mut Stage, config: &Config) -> Result<(), Error> {
+    let settings = config.topic_settings();
+    for address in
+        settings.rules.iter().filter_map(Rule::queue).filter(|address| address.node().is_none())
+    {
+        let name = address.queue();
+        match stage.node().retry(|node| node.create_queue(name, QueueOptions::default())) {
+            Ok(()) => tracing::info!("created queue {name}, which a rule for topics sends to"),
+            Err(Error::QueueExists) => {}
+            Err(error) => log_unless_fatal(&format!("create queue '{name}'"), Err(error))?,
+        }
+    }
+    stage.configure_topics(settings)
 }
 
 impl<'n> AppliedConfig<'n> {

@@ -21,10 +21,16 @@ use ends::{Consumer, Stream};
 /// The most messages in one batch.
 const IN_FLIGHT_MAX: usize = 2048;
 
-pub(crate) const TO_NATS: Kind =
-    Kind { keys: &KEYS, new: || Ok(Box::new(NatsBridge::new(BridgeDirection::Out))) };
-pub(crate) const FROM_NATS: Kind =
-    Kind { keys: &KEYS, new: || Ok(Box::new(NatsBridge::new(BridgeDirection::In))) };
+pub(crate) const TO_NATS: Kind = Kind {
+    keys: &KEYS,
+    named_by: "queue",
+    new: || Ok(Box::new(NatsBridge::new(BridgeDirection::Out))),
+};
+pub(crate) const FROM_NATS: Kind = Kind {
+    keys: &KEYS,
+    named_by: "queue",
+    new: || Ok(Box::new(NatsBridge::new(BridgeDirection::In))),
+};
 
 const KEYS: [&str; 11] = [
     "queue",

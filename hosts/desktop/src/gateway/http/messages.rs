@@ -50,7 +50,7 @@ pub(super) fn add_operations(api: &mut Api) {
         let path = format!("{path}/messages");
         api.operation("messages", &format!("send{ending}"), Method::POST, &path)
             .summary(&format!("Send a message to {queue}"))
-            .parameters(send_parameters())
+            .parameters(send_parameters(|_| true))
             .takes_bytes("The message's body, of any type")
             .gives::<SentBody>(201, "The message is durable on this node")
             .gives::<SentBody>(200, "The message had been accepted before under that key")
@@ -66,17 +66,25 @@ pub(super) fn add_operations(api: &mut Api) {
     }
     api.operation("messages", "receive", Method::POST, "/v1/queues/{queue}/receive")
         .summary("Take messages under a lease")
-        .parameters([RECEIVE_COUNT.describe(), WAIT.describe(), LEASE.describe()])
-        .parameters(FilterParams::USUAL.describe())
+        .parameters(receive_parameters())
         .gives::<Received>(200, "The messages, which are none if the wait ran out")
         .serve(receive);
 }
 
-fn send_parameters() -> Vec<Parameter> {
+pub(super) fn receive_parameters() -> impl Iterator<Item = Parameter> {
+    [RECEIVE_COUNT.describe(), WAIT.describe(), LEASE.describe()]
+        .into_iter()
+        .chain(FilterParams::USUAL.describe())
+}
+
+/// The parameters of a send, with those of its options that are `wanted`.
+pub(super) fn send_parameters(wanted: fn(&SendOption) -> bool) -> Vec<Parameter> {
     let key = "Up to 255 bytes. The same user's repeat to the same queue stores nothing. The node \
         remembers its latest 100,000 keys, and older ones of each user and queue";
     let mut parameters = vec![Parameter::text("Idempotency-Key", key).header()];
-    for SendOption { name, syntax, meaning, .. } in SendOption::ALL {
+    for SendOption { name, syntax, meaning, .. } in
+        SendOption::ALL.iter().filter(|option| wanted(option))
+    {
         let name = name.replace('-', "_");
         parameters.push(match syntax {
             Syntax::Duration => {
@@ -94,7 +102,7 @@ fn send_parameters() -> Vec<Parameter> {
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Sent")]
-struct SentBody {
+pub(super) struct SentBody {
     id: String,
     /// Whether the node had accepted the message before, and did nothing this time.
     repeat: bool,
@@ -104,7 +112,7 @@ struct SentBody {
 }
 
 #[derive(Default, Serialize, JsonSchema)]
-struct Received<'m> {
+pub(super) struct Received<'m> {
     messages: Vec<MessageJson<'m>>,
 }
 
@@ -120,9 +128,13 @@ fn text<'h>(headers: &'h HeaderMap, name: &str) -> HttpResult<Option<&'h str>> {
     text.map_err(|_| HttpError::invalid(format!("{name} is not UTF-8")))
 }
 
-fn send_options(mut params: Params, headers: &HeaderMap) -> HttpResult<SendOptions> {
+pub(super) fn send_options(
+    mut params: Params,
+    headers: &HeaderMap,
+    wanted: fn(&SendOption) -> bool,
+) -> HttpResult<SendOptions> {
     let mut options = SendOptions::default();
-    for option in SendOption::ALL {
+    for option in SendOption::ALL.iter().filter(|option| wanted(option)) {
         if let Some(value) = params.take::<String>(option.name)? {
             option.set(&mut options, &value).map_err(HttpError::invalid)?;
         }
@@ -143,13 +155,22 @@ fn send_options(mut params: Params, headers: &HeaderMap) -> HttpResult<SendOptio
 }
 
 async fn send(
-    mut caller: Caller,
+    caller: Caller,
     Queue(address): Queue,
     params: Params,
     headers: HeaderMap,
     body: Body,
 ) -> HttpResult<impl IntoResponse> {
-    let options = send_options(params, &headers)?;
+    send_body(caller, address, send_options(params, &headers, |_| true)?, headers, body).await
+}
+
+pub(super) async fn send_body(
+    mut caller: Caller,
+    address: String,
+    options: SendOptions,
+    headers: HeaderMap,
+    body: Body,
+) -> HttpResult<impl IntoResponse> {
     let limit = caller.body_bytes_max();
     let body = caller.read(body, limit).await?.into();
     let key = text(&headers, "idempotency-key")?.map(unquoted);
@@ -209,7 +230,7 @@ fn with_body<'m>(mut message: MessageJson<'m>, body: &'m [u8]) -> Pieces<'m> {
     Box::new([start].into_iter().chain(pieces).chain([b"\"}".to_vec()]))
 }
 
-async fn receive(
+pub(super) async fn receive(
     mut caller: Caller,
     Queue(queue): Queue,
     mut params: Params,

@@ -7,6 +7,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use postroad_core::Account;
+use postroad_protocol::topics::TopicsInfo;
 use postroad_protocol::{
     Ability, BridgeInfo, ForwardInfo, LossInfo, NodeStatus, PartitionInfo, PeerInfo, PeerState,
     Problem, QueueInfo, SiteInfo, Verdict,
@@ -144,6 +145,24 @@ const BRIDGE: &[Metric<BridgeInfo>] = &[
     ("messages_total", "Messages that have crossed since the start.", |bridge| whole(bridge.carried)),
 ];
 
+#[rustfmt::skip]
+const TOPICS: &[Metric<TopicsInfo>] = &[
+    ("sessions", "Sessions that subscribe to topics.", |topics| whole(topics.sessions)),
+    ("mqtt_clients", "MQTT clients that are connected.", |topics| whole(topics.connected)),
+    ("subscriptions", "The subscriptions of all sessions.", |topics| whole(topics.subscriptions)),
+    ("session_messages", "Messages that wait for sessions.", |topics| whole(topics.messages)),
+    ("session_bytes", "The room that they take.", |topics| whole(topics.bytes)),
+    ("session_limit_bytes", "The most that they may take.", |topics| whole(topics.bytes_max)),
+    ("retained", "Publications that are retained.", |topics| whole(topics.retained)),
+    ("retained_bytes", "The room that they take.", |topics| whole(topics.retained_bytes)),
+    ("retained_limit_bytes", "The most that they may take.", |topics| whole(topics.retained_bytes_max)),
+    ("published_total", "Publications accepted since the start.", |topics| whole(topics.published)),
+    ("refused_total", "Publications refused for want of room.", |topics| whole(topics.refused)),
+    ("dropped_total", "Messages that sessions have lost for want of room.", |topics| whole(topics.dropped)),
+    ("unreadable_total", "Payloads that could not be read as samples.", |topics| whole(topics.unreadable)),
+    ("rebirths_total", "Rebirths asked of Sparkplug edge nodes.", |topics| whole(topics.rebirths)),
+];
+
 const PARTITION: &[Metric<PartitionInfo>] =
     &[("lag_changes", "Changes that this controller has heard of and lacks.", |site| {
         whole(site.behind)
@@ -211,6 +230,7 @@ async fn metrics(mut caller: Caller) -> HttpResult<impl IntoResponse> {
     );
     let bridges = status.bridges.iter().map(|bridge| (labels(&[("bridge", &bridge.name)]), bridge));
     put(text, ("bridge_", BRIDGE), bridges);
+    put(text, ("topics_", TOPICS), status.topics.iter().map(|topics| (String::new(), topics)));
     let site = |partition: &PartitionInfo| {
         labels(&[("site", partition.site.as_deref().unwrap_or("(enterprise)"))])
     };

@@ -22,6 +22,7 @@ mod params;
 mod queues;
 mod remote;
 mod stall;
+mod topics;
 mod tracking;
 mod write_report;
 
@@ -50,6 +51,7 @@ fn routes() -> Router {
     config::add_operations(&mut api);
     messages::add_operations(&mut api);
     leases::add_operations(&mut api);
+    topics::add_operations(&mut api);
     tracking::add_operations(&mut api);
     history::add_operations(&mut api);
     chart::add_operations(&mut api);

@@ -237,8 +237,10 @@ impl Operation<'_> {
         let handler = handler.layer(Extension(DeclaredParams(names.collect::<Arc<[_]>>())));
         let filter = MethodFilter::try_from(method.clone()).expect("the method is a usual one");
         // The router wants one name for each segment, whatever follows it.
-        let route =
-            path.replace("{node}/{queue}", "{first}/{second}").replace("{queue}", "{first}");
+        let route = path
+            .replace("{node}/{queue}", "{first}/{second}")
+            .replace("{queue}", "{first}")
+            .replace("{topic}", "{*topic}");
         api.router = std::mem::take(&mut api.router).route(&route, on(filter, handler));
 
         let at = takes_at(&path).then(at_parameter);
@@ -257,6 +259,8 @@ impl Operation<'_> {
 fn path_parameters(path: &str) -> impl Iterator<Item = Parameter> {
     let known = [
         ("id", "A message's id, as its send gave it"),
+        ("topic", "A topic, such as `plant/pump/speed`. Its slashes need no escaping"),
+        ("session", "The name of one of the user's sessions"),
         ("node", "A node's name, such as `HQ.HUB`. A send also takes a pattern, such as `FIELD.*`"),
         (
             "queue",

@@ -99,9 +99,9 @@ struct QueueList {
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Removed {
+pub(super) struct Removed {
     /// How many messages were removed.
-    removed: u64,
+    pub removed: u64,
 }
 
 async fn status(mut caller: Caller, _: NoParams) -> HttpResult<Json<NodeStatus>> {

@@ -13,6 +13,7 @@ pub(super) fn encode(reply: AdminReply) -> Vec<u8> {
         AdminReply::Queue(queue) => to_json(queue),
         AdminReply::Move(progress) => to_json(progress),
         AdminReply::Destinations(addresses) => to_json(addresses),
+        AdminReply::Sessions(sessions) => to_json(sessions),
         AdminReply::Tracking(info) => to_json(info),
         AdminReply::Status(status) => to_json(status),
         AdminReply::LastSent(number) => to_json(number),

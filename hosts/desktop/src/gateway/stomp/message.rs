@@ -5,10 +5,11 @@ use postroad_broker::{DeliveryTag, Message};
 use postroad_core::{Attributes, Error, MessageId};
 use postroad_formats::stomp::{Frame, FrameWriter};
 use postroad_protocol::text::encode_receipt;
+use postroad_protocol::topics::Publication;
 use postroad_protocol::wire::Header;
 
-use super::headers::QUEUE_PREFIX;
-use super::subscriptions::Subscription;
+use super::headers::{QUEUE_PREFIX, TOPIC_PREFIX};
+use super::subscriptions::{Source, Subscription};
 use crate::properties;
 
 /// JMS has ten priorities. These two count as 7, and stay among the message's own headers.
@@ -98,9 +99,21 @@ impl Parts<'_> {
     fn put(&self, subscription: &Subscription, output: &mut BytesMut) {
         let Self { id, tag, header, attributes, body } = self;
         let mut frame = FrameWriter::new(output.writer(), "MESSAGE");
-        frame
-            .header("destination", &subscription.destination)
-            .header("subscription", &subscription.name);
+        let publication = Publication::from_attributes(attributes);
+        match (&subscription.source, &publication) {
+            (Source::Queue(destination), None) => frame.header("destination", destination),
+            (Source::Queue(destination), Some(publication)) => {
+                frame.header("destination", destination).header("topic", publication.topic)
+            }
+            (Source::Topics { .. }, publication) => {
+                let topic = publication.as_ref().map_or("", |publication| publication.topic);
+                frame.header("destination", &format!("{TOPIC_PREFIX}{topic}"))
+            }
+        };
+        frame.header("subscription", &subscription.name);
+        if publication.as_ref().is_some_and(|publication| publication.retain) {
+            frame.plain("retain", true);
+        }
         frame.plain("message-id", id).plain("deliveries", header.deliveries);
         if let Some(tag) = tag {
             frame.plain("ack", encode_receipt(tag.receipt, tag.number));
@@ -123,7 +136,8 @@ impl Parts<'_> {
             };
         });
         let mut is_bytes = attributes.is_bytes || !could_be_text(body);
-        for (name, value) in attributes.headers.iter() {
+        let own = attributes.headers.iter().filter(|_| publication.is_none());
+        for (name, value) in own.chain(publication.iter().flat_map(Publication::shown_headers)) {
             is_bytes |= declares_bytes(name, value);
             let is_taken = RESERVED.contains(&name)
                 || properties::OF_TRANSACTION.contains(&name)

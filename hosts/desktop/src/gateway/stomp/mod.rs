@@ -25,6 +25,7 @@ use super::{Context, Gateway, Kind, Port, Protocol, Service, explain};
 use crate::admin::LookUp;
 use crate::reactor::Connection;
 use beats::HeartBeats;
+use headers::Destination;
 use leaving::Leaving;
 use subscriptions::Subscriptions;
 use transactions::Transactions;
@@ -164,11 +165,13 @@ impl StompClient {
         let mut message_id = None;
         match frame.command {
             "SEND" => {
-                let address = headers::address(frame)?;
-                if context.must_look_up(LookUp::Destination(address)) {
+                let destination = headers::destination(frame)?;
+                if let Destination::Queue(address) = destination
+                    && context.must_look_up(LookUp::Destination(address))
+                {
                     return Ok(Step::LookingUp);
                 }
-                message_id = Some(sending::send(frame, address, transactions, context)?);
+                message_id = Some(sending::send(frame, destination, transactions, context)?);
             }
             "SUBSCRIBE" => subscriptions.subscribe(frame, version, context)?,
             "UNSUBSCRIBE" => subscriptions.unsubscribe(frame, transactions, context)?,

@@ -7,7 +7,7 @@ use postroad_core::{MessageId, Priority};
 use postroad_formats::stomp::Frame;
 use postroad_protocol::{SendOption, SendOptions, wire};
 
-use super::headers::QUEUE_PREFIX;
+use super::headers::{Destination, QUEUE_PREFIX};
 use super::message::{PRIORITIES_ABOVE_OURS, mark_bytes};
 use super::transactions::Transactions;
 use crate::gateway::Context;
@@ -17,12 +17,22 @@ const NMS_PRIORITY: u8 = 4;
 
 pub(super) fn send(
     frame: &Frame,
-    address: &str,
+    destination: Destination,
     transactions: &Transactions,
     context: &mut Context,
 ) -> Result<MessageId, RequestError> {
     let Context { stage, session, .. } = context;
-    let options = options_in(frame).map_err(RequestError::invalid)?;
+    let mut options = options_in(frame).map_err(RequestError::invalid)?;
+    let address = match destination {
+        Destination::Queue(address) => address,
+        Destination::Topic(topic) => {
+            let retain =
+                frame.header("retain").is_some_and(|retain| retain.eq_ignore_ascii_case("true"));
+            options.headers.retain(|(name, _)| name != "retain");
+            options = options.for_topic(topic, retain);
+            wire::TOPICS
+        }
+    };
     if address == wire::HISTORY {
         return Err(RequestError::invalid("samples are written over HTTP, in line protocol"));
     }

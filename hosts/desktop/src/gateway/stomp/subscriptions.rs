@@ -8,9 +8,10 @@ use postroad_broker::{
 };
 use postroad_formats::stomp::Frame;
 use postroad_protocol::text::decode_receipt;
+use postroad_protocol::topics::SESSION_PREFIX;
 
 use super::Version;
-use super::headers::{self, NAME_BYTES_MAX, QUEUE_PREFIX, required};
+use super::headers::{self, Destination, NAME_BYTES_MAX, QUEUE_PREFIX, required};
 use super::transactions::Transactions;
 use crate::gateway::Context;
 
@@ -18,9 +19,22 @@ use crate::gateway::Context;
 pub(super) struct Subscription {
     /// The client's name for the subscription.
     pub name: String,
-    pub destination: String,
+    pub source: Source,
     /// The client is Apache.NMS.Stomp, or presents itself as that does.
     pub is_nms: bool,
+}
+
+/// Where a subscription's messages come from.
+pub(super) enum Source {
+    /// The queue of this destination.
+    Queue(String),
+    /// A session that subscribes to topics. It ends with the subscription, unless the client named it.
+    Topics { session: String, is_durable: bool },
+}
+
+/// The name that the client has for a session that outlasts it, as Artemis or ActiveMQ takes that.
+fn durable_name<'f>(frame: &'f Frame) -> Option<&'f str> {
+    frame.header("durable-subscription-name").or(frame.header("activemq.subscriptionName"))
 }
 
 #[derive(Default)]
@@ -48,9 +62,9 @@ impl Subscriptions {
     ) -> Result<(), RequestError> {
         let invalid = |cause| Err(RequestError::invalid(cause));
         let name = required(frame, "id")?;
-        let queue = headers::address(frame)?;
+        let destination = headers::destination(frame)?;
         let id = self.id_of(name);
-        let ack = match frame.header("ack") {
+        let mut ack = match frame.header("ack") {
             None | Some("auto") => AckMode::Auto,
             Some("client") => AckMode::Cumulative,
             Some("client-individual") => AckMode::Individual,
@@ -72,13 +86,34 @@ impl Subscriptions {
         if name.len() > NAME_BYTES_MAX || self.by_id.contains_key(&id) {
             return invalid("a subscription's id is at most 255 bytes, and is not in use");
         }
+        let (queue, source) = match destination {
+            Destination::Queue(queue) => {
+                (queue.to_owned(), Source::Queue(format!("{QUEUE_PREFIX}{queue}")))
+            }
+            Destination::Topic(filter) => {
+                let named = durable_name(frame);
+                let session = context.stage.open_subscription(
+                    context.session,
+                    named,
+                    &[filter.to_owned()],
+                )?;
+                if named.is_none() && ack == AckMode::Auto {
+                    ack = AckMode::None;
+                }
+                (
+                    format!("{SESSION_PREFIX}{session}"),
+                    Source::Topics { session, is_durable: named.is_some() },
+                )
+            }
+        };
+        let queue = &queue;
         let answers_by_id = version == Version::V1_1;
         context
             .stage
             .subscribe(context.session, &Subscribe { id, queue, ack, prefetch, answers_by_id })?;
         let subscription = Subscription {
             name: name.to_owned(),
-            destination: format!("{QUEUE_PREFIX}{queue}"),
+            source,
             is_nms: frame.header("activemq.maximumPendingMessageLimit").is_some(),
         };
         self.by_id.insert(id, subscription);
@@ -99,6 +134,11 @@ impl Subscriptions {
         context.stage.unsubscribe(context.session, id);
         if ended.is_nms {
             transactions.end_nms_session(id, context);
+        }
+        if let Source::Topics { session, is_durable } = &ended.source
+            && (!is_durable || durable_name(frame) == Some(session))
+        {
+            context.stage.delete_session(context.session, None, session)?;
         }
         Ok(())
     }
