@@ -36,6 +36,7 @@ mod sqlite;
 mod stomp;
 mod store_tools;
 mod support;
+mod topics;
 mod transactions;
 mod writes;
 

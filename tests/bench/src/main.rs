@@ -15,6 +15,7 @@ mod history;
 mod links;
 mod many;
 mod memory;
+mod mqtt;
 mod node;
 mod peers;
 mod postgres;
@@ -29,7 +30,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 
-const NAMES: [&str; 18] = [
+const NAMES: [&str; 19] = [
     "race",
     "beside",
     "links",
@@ -38,6 +39,7 @@ const NAMES: [&str; 18] = [
     "forward",
     "many",
     "stomp",
+    "mqtt",
     "postgres",
     "nats",
     "queues",
@@ -87,6 +89,7 @@ fn main() -> Result<ExitCode> {
             "forward" => runtime.block_on(forward::run())?,
             "many" => runtime.block_on(many::run())?,
             "stomp" => runtime.block_on(stomp::run())?,
+            "mqtt" => mqtt::run()?,
             "postgres" => runtime.block_on(postgres::run())?,
             "nats" => runtime.block_on(bridges::run())?,
             "directory" => directory::run(),

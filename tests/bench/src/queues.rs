@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use crate::figures::{ROUNDS, rate, spread};
 use crate::node::{self, Process};
 use crate::peers::Queue;
-use crate::peers::mosquitto::Mosquitto;
+use crate::peers::mosquitto;
 use crate::{BODY_BYTES, IN_FLIGHT, body, verdict};
 
 /// This many messages fit in the default allowance of RAM.
@@ -89,7 +89,7 @@ pub async fn express() -> Result<bool> {
             rate(EXPRESS, async || bench.send(EXPRESS, &options, &body(), |_| 0).await).await?;
         ensure!(bench.client.queue("bench0").await?.messages == EXPRESS as u64, "some are missing");
         drop(bench.process);
-        let mut broker = Mosquitto::start(bench.folder.path())?;
+        let mut broker = mosquitto::start(bench.folder.path())?.with_absent_subscriber()?;
         rounds.push((ours, rate(EXPRESS, async || broker.send(EXPRESS, IN_FLIGHT)).await?));
         broker.check_queued()?;
     }

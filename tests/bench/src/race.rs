@@ -11,7 +11,7 @@ use tokio::runtime::Runtime;
 
 use crate::figures::{ROUNDS, judge, spread};
 use crate::peers::local::{Disk, Sqlite};
-use crate::peers::mosquitto::Mosquitto;
+use crate::peers::mosquitto;
 use crate::peers::nats::JetStream;
 use crate::peers::rabbitmq::RabbitMq;
 use crate::peers::{Queue, redis::Redis};
@@ -115,7 +115,7 @@ impl Race<'_> {
             ("Redis", _) => Box::new(Redis::start(folder)?),
             ("RabbitMQ", _) => Box::new(self.rabbit.channel()?),
             (_, Some(server)) => Box::new(JetStream::with_stream(server)?),
-            ("Mosquitto", _) => Box::new(Mosquitto::start(folder)?),
+            ("Mosquitto", _) => Box::new(mosquitto::start(folder)?.with_absent_subscriber()?),
             ("SQLite", _) => Box::new(Sqlite::open(folder)?),
             _ => Box::new(Disk::open(folder, count)?),
         };

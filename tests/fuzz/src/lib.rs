@@ -18,6 +18,8 @@ mod input;
 #[cfg(feature = "server")]
 pub mod line_protocol;
 pub mod link;
+#[cfg(feature = "server")]
+pub mod mqtt;
 pub mod operations;
 mod seal;
 #[cfg(feature = "server")]

@@ -3,7 +3,7 @@
 //! [`run`] mixes every feature and fault at random, and checks the result against plain models. The
 //! tests of this crate use the same parts to stage one fault at a time.
 //!
-//! `run_broker` adds the desktop host's broker and its clients to one node.
+//! `run_broker` adds the desktop host's broker and its clients to one node, and `mqtt` adds its topics to two.
 //!
 //! Without the feature `server` the core is built as for a device, with `history` and `keys` if those
 //! are chosen. Build this package alone for that, since Cargo merges the features of all that it builds.
@@ -29,6 +29,8 @@ mod machine;
 #[cfg(feature = "server")]
 mod mesh;
 mod model;
+#[cfg(feature = "server")]
+pub mod mqtt;
 mod power;
 #[cfg(feature = "server")]
 mod publishers;

@@ -168,6 +168,7 @@ pub(crate) fn small_limits() -> Limits {
     limits.destinations = 4;
     limits.credentials = 8;
     limits.unique = 16;
+    limits.registers = 16;
     limits.without_directory()
 }
 

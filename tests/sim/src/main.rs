@@ -1,7 +1,8 @@
-//! Runs seeds of the simulator: `postroad-sim [--keep-going] [--broker | --restores] [FIRST [COUNT]]`.
+//! Runs seeds of the simulator: `postroad-sim [--keep-going] [--broker | --restores | --topics] [FIRST [COUNT]]`.
 //!
 //! Some seeds also run the broker and its clients. With `--broker` every seed does, and nothing else.
-//! `--restores` does the same for the workload that restores machines from backups.
+//! `--restores` does the same for the workload that restores machines from backups, and `--topics`
+//! for the one with MQTT clients.
 
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -47,6 +48,8 @@ fn main() -> ExitCode {
         Some("--broker") => ("--broker ", postroad_sim::run_broker),
         #[cfg(feature = "server")]
         Some("--restores") => ("--restores ", postroad_sim::run_restores),
+        #[cfg(feature = "server")]
+        Some("--topics") => ("--topics ", postroad_sim::mqtt::run_topics),
         Some(other) => panic!("this build has no {other}"),
         None => ("", postroad_sim::run),
     };
@@ -57,7 +60,7 @@ fn main() -> ExitCode {
         Ok([first, count]) => (*first, *count),
         _ => {
             eprintln!(
-                "usage: postroad-sim [--keep-going] [--broker | --restores] [FIRST_SEED [COUNT]]"
+                "usage: postroad-sim [--keep-going] [--broker | --restores | --topics] [FIRST_SEED [COUNT]]"
             );
             return ExitCode::from(2);
         }

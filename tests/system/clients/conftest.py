@@ -6,21 +6,31 @@ import subprocess
 
 import pytest
 
-from manual import Shell, eventually
+from manual import Shell, eventually, lasting_port
 
 BINARY = os.environ["POSTROAD"]
 
 
 class Node:
-    def __init__(self, folder):
+    def __init__(self, folder, *flags, name="HQ.HUB", pick_port=lambda: 0):
         self.folder = folder
-        ports = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--stomp", "127.0.0.1:0"]
-        command = [BINARY, "serve", "--name", "HQ.HUB", "--dir", folder, *ports]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        self.command = [BINARY, "serve", "--name", name, "--dir", folder, *flags]
+        self.address, self.http, self.stomp, self.mqtt = (f"127.0.0.1:{pick_port()}" for _ in range(4))
+        self.start()
+
+    def start(self):
+        """Starts the node, on the ports that it had if it has run before."""
+        ports = ["--listen", self.address, "--http", self.http, "--stomp", self.stomp, "--mqtt", self.mqtt]
+        self.process = subprocess.Popen([*self.command, *ports], stdout=subprocess.PIPE, text=True)
         self.address = self.process.stdout.readline().split()[-1]
         status = self.json("status")
         self.http = status["http"]
         self.stomp = status["stomp"]
+        self.mqtt = status["mqtt"]
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
 
     def run(self, *arguments):
         command = [BINARY, *arguments, "--node", self.address]
@@ -38,8 +48,24 @@ def node(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
     node = Node(tmp_path / "node")
     yield node
-    node.process.kill()
-    node.process.wait()
+    node.kill()
+
+
+@pytest.fixture
+def start_node(tmp_path, monkeypatch):
+    """Starts a node of a name with a file of settings. Its ports stay its own while it is down."""
+    monkeypatch.setenv("no_proxy", "*")
+    nodes = []
+
+    def start(name, settings=""):
+        file = tmp_path / f"{name}.toml"
+        file.write_text(settings)
+        nodes.append(Node(tmp_path / name, "--config", file, name=name, pick_port=lasting_port))
+        return nodes[-1]
+
+    yield start
+    for node in nodes:
+        node.kill()
 
 
 @pytest.fixture

@@ -52,6 +52,17 @@ def free_port():
         return listener.getsockname()[1]
 
 
+PORTS_BELOW_EPHEMERAL = iter(range(20000 + os.getpid() % 100 * 100, 32768))
+
+
+def lasting_port():
+    """A free port that the system gives no connection, so that a server can stop and have it again."""
+    for port in PORTS_BELOW_EPHEMERAL:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise AssertionError("no port is free")
+
+
 class Shell:
     """Runs scripts in a folder. Each of the manual's ports stands for a free one, on loopback."""
 

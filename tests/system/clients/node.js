@@ -44,6 +44,8 @@ export async function launch(args, ready, env = {}) {
  * @property {string} address Where the node listens, as HOST:PORT.
  * @property {string} http Where the node serves HTTP, as HOST:PORT.
  * @property {string} stomp Where the node serves STOMP, as HOST:PORT.
+ * @property {string} mqtt Where the node serves MQTT, as HOST:PORT.
+ * @property {() => Promise<void>} crash Kills the node, and starts it again on the same port for clients and for MQTT.
  * @property {(args: string[], env?: object) => Promise<string>} run Runs a command as the node's owner, and gives
  *   the output. The promise is rejected unless the command exits 0.
  * @property {(signal: string) => void} signal
@@ -57,20 +59,25 @@ export async function launch(args, ready, env = {}) {
  */
 export async function startNode(name, flags = []) {
   const folder = mkdtempSync(join(tmpdir(), "postroad-test-"));
-  const ports = ["--listen", "--http", "--stomp"].filter((flag) => !flags.includes(flag)).flatMap((flag) => [flag, "127.0.0.1:0"]);
+  const ports = ["--listen", "--http", "--stomp", "--mqtt"].filter((flag) => !flags.includes(flag)).flatMap((flag) => [flag, "127.0.0.1:0"]);
   let started;
   const stop = async () => {
     await started?.stop("SIGKILL");
     rmSync(folder, { recursive: true, force: true });
   };
   try {
-    started = await launch(["serve", "--name", name, "--dir", folder, ...ports, ...flags], /ready on (\S+)/);
+    const serve = (more) => launch(["serve", "--name", name, "--dir", folder, ...more, ...flags], /ready on (\S+)/);
+    started = await serve(ports);
     const address = started.match[1];
     const token = join(folder, "owner.token");
     const env = { ...process.env, POSTROAD_NODE: address, ...(existsSync(token) && { POSTROAD_TOKEN_FILE: token }) };
     const run = async (args, more) => (await promisify(execFile)(binary, args, { env: { ...env, ...more }, maxBuffer: 64 << 20 })).stdout;
-    const { http, stomp } = JSON.parse(await run(["status", "--json"]));
-    return { address, http, stomp, run, signal: (signal) => void started.child.kill(signal), stop };
+    const { http, stomp, mqtt } = JSON.parse(await run(["status", "--json"]));
+    const crash = async () => {
+      await started.stop("SIGKILL");
+      started = await serve(["--listen", address, "--http", "off", "--mqtt", mqtt]);
+    };
+    return { address, http, stomp, mqtt, crash, run, signal: (signal) => void started.child.kill(signal), stop };
   } catch (error) {
     await stop();
     throw error;

@@ -28,6 +28,7 @@ def test_every_operation_answers_as_the_openapi_document_says(node):
     queries = {"chart": "source=HQ.HUB&point=m+v", "requestHistory": "source=A.B" + times}
     queries |= dict.fromkeys(["queryGet", "queryPost"], "q=CREATE+DATABASE+x")
     queries |= dict.fromkeys(["discard", "discardRemote"], "contains=hello")
+    queries |= dict.fromkeys(["subscribe", "unsubscribe"], "filter=a/%23")
     bodies = dict.fromkeys(["acknowledge", "release", "reject", "extend"], b'{"receipts": []}')
     bodies |= dict.fromkeys(["write", "writeV2"], b"m v=2")
     tracked = node.run("send", "q", "hello", "--track").strip()
@@ -45,7 +46,10 @@ def test_every_operation_answers_as_the_openapi_document_says(node):
         for address in ("q", "A.B/q"):
             node.run("send", address, "hello")
         queue = "new" if name in ("createQueue", "deleteQueue") else "q"
-        path = path.format(node="A.B", queue=queue, id=tracked)
+        if "{session}" in path:
+            node.run("subscribe", "a/#", "--session", "s", "--count", "0")
+            node.run("publish", "a/b", "hello")
+        path = path.format(node="A.B", queue=queue, id=tracked, topic="a/b", session="s")
         status, body = call(node, method, f"{path}?{queries.get(name, '')}", bodies.get(name), headers.get(name))
         content = operation["responses"][str(status)].get("content", {})
         assert bool(body) == bool(content), name

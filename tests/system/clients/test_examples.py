@@ -13,6 +13,8 @@ from influxdb_client import InfluxDBClient
 from influxdb_client.client.write_api import SYNCHRONOUS
 
 import test_examples_with_servers
+import test_mqtt_bridges
+import test_topics
 import test_walkthroughs
 from manual import PAGES, ROOT, TESTED, TIMEOUT_SECONDS, blocks, eventually, example, replaced
 
@@ -37,6 +39,7 @@ ELSEWHERE = {
 def test_no_example_goes_untested():
     # Importing these modules is what marks their examples as tested.
     assert test_examples_with_servers.APPLIANCE and test_walkthroughs.WALKTHROUGHS
+    assert test_mqtt_bridges.BRIDGES and test_topics.RULES
     for page, words in ELSEWHERE:
         example(page, words)
     code = [(page, text) for page in PAGES for language, text in blocks(page) if language != "text"]

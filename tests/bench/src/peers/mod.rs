@@ -3,6 +3,7 @@
 
 pub mod local;
 pub mod mosquitto;
+pub mod mqtt;
 pub mod nats;
 pub mod rabbitmq;
 pub mod redis;

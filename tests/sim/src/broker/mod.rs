@@ -40,7 +40,7 @@ struct Host {
     random: Rng,
 }
 
-fn new_broker() -> Broker {
+pub(crate) fn new_broker() -> Broker {
     let owner_token = Secret::generate(|| 0).digest();
     let access = AccessPolicy { owner_token, requires_tokens: false, is_insecure: false };
     let call_timeout = Duration::from_secs(5);

@@ -39,6 +39,9 @@ impl Outputs for NoOutputs {
     fn room_for_push(&self, _: SessionId) -> Room {
         unreachable!()
     }
+    fn push(&mut self, _: SessionId, _: &postroad_broker::topics::Push) -> bool {
+        unreachable!()
+    }
     fn position(&self, _: SessionId) -> u64 {
         unreachable!()
     }

@@ -37,6 +37,7 @@ mod senders;
 mod space;
 mod stamps;
 mod time;
+mod topics;
 mod transactions;
 mod unconfirmed;
 mod unique;

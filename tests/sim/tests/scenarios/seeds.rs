@@ -110,3 +110,16 @@ fn random_faults_leave_every_controller_with_the_truth() {
     ];
     check(100, run_enterprise, &reached);
 }
+
+#[test]
+fn random_faults_leave_every_subscriber_with_every_publication_once_and_in_order() {
+    let reached = [
+        ("publications", 55),
+        ("power cuts under a broker", 15),
+        ("power cuts within a write, an erase or a sync", 20),
+        ("connections cut", 20),
+        ("repeats at QoS 1", 15),
+        ("runs with more copies than one commit takes", 4),
+    ];
+    check(60, postroad_sim::mqtt::run_topics, &reached);
+}

@@ -359,6 +359,10 @@ impl Outputs for Clients {
         if self.connected[&session].output.takes_pushes() { Room::Available } else { Room::Full }
     }
 
+    fn push(&mut self, _: SessionId, _: &postroad_broker::topics::Push) -> bool {
+        unreachable!("none of these clients speaks MQTT")
+    }
+
     fn position(&self, session: SessionId) -> u64 {
         self.connected[&session].output.buffered
     }
