@@ -300,7 +300,7 @@ fn a_bad_frame_gets_an_error_and_nothing_after_it_is_done() {
     let large = format!("SEND\ndestination:/queue/q\n\n{}", "x".repeat(6 << 20));
     for (frame, cause) in [
         ("SEND\n\n", "needs the header destination"),
-        ("SEND\ndestination:/topic/q\n\n", "/queue/"),
+        ("SEND\ndestination:/exchange/q\n\n", "/queue/"),
         ("SEND\ndestination:/queue/none\n\n", "no queue"),
         ("SEND\ndestination:/queue/q\ntransaction:t\n\n", "no transaction"),
         ("SEND\ndestination:/queue/q\na:\\t\n\n", "backslash"),

@@ -141,3 +141,34 @@ fn a_durable_subscription_of_stomp_lasts_until_it_is_named_in_an_unsubscribe() {
     stomp.say("SUBSCRIBE\nid:3\ndestination:/topic/#\n\n");
     assert_eq!(header(&stomp.hear(), "retain"), "true");
 }
+
+#[test]
+fn a_hub_whose_rule_is_held_up_leaves_the_rest_at_the_site_and_drops_none() {
+    let limits = ["NODE_QUOTA_MESSAGES=20", "NODE_OVERFLOW=drop-oldest", "topics.t.queue=q"];
+    let hub = Node::start("HQ.HUB", &limits.map(|setting| ["--set", setting]).concat());
+    hub.run(&["queue", "set", "q", "--quota-messages", "5"]);
+    let peer = format!("HQ.HUB={}", hub.address);
+    let well = Node::start("FIELD.WELL7", &["--peer", &peer, "--set", "topics.t.node=HQ.HUB"]);
+    let lines = numbered_lines(0..40);
+    assert!(well.feed(&["publish", "t", "--lines", "-"], lines.as_bytes()).status.success());
+    eventually("it is held up", || hub.run(&["status"]).contains("wait to be published here: 5"));
+    assert_eq!(hub.receive("q", 40), lines);
+}
+
+#[test]
+fn a_rule_whose_pattern_matches_no_node_refuses_the_publisher() {
+    let hub = Node::start("HQ.HUB", &["--set", "topics.commands/#.node=FIELD.*"]);
+    assert_fails(hub.attempt(&["publish", "commands/valve", "open"]), 1, "matches no other node");
+}
+
+#[test]
+fn a_payload_that_is_sent_again_with_no_rule_to_record_it_stays_a_dead_letter() {
+    let node = Node::start("HQ.HUB", &[]);
+    node.run(&["config", "set", "topics.t.history=number"]);
+    node.run(&["publish", "t", "zork"]);
+    node.run(&["config", "set", "topics.t=off"]);
+    node.run(&["resend", "--contains", "zork"]);
+    eventually("it is back", || {
+        node.run(&["browse", "system$;deadletter"]).contains("no rule records its topic")
+    });
+}

@@ -4,6 +4,7 @@
 use super::Node;
 use crate::feature::require;
 use crate::format::register::{Register, RegisterRecord};
+use crate::format::store::Disposition;
 use crate::ids::{LaneClass, LaneId};
 use crate::link::routing;
 use crate::name::{SESSION_PREFIX, TOPICS, Target};
@@ -158,7 +159,13 @@ impl Node<'_> {
         queue: SessionQueue,
         number: u64,
     ) -> Result<(), Error> {
-        queue.acknowledge(&mut self.queues, &mut self.store, number)
+        queue.remove(&mut self.queues, &mut self.store, number, Disposition::Delivered)
+    }
+
+    /// Like [`acknowledge_in_session`](Self::acknowledge_in_session), for a message that its
+    /// subscriber cannot be given. It counts as dropped.
+    pub fn withhold_in_session(&mut self, queue: SessionQueue, number: u64) -> Result<(), Error> {
+        queue.remove(&mut self.queues, &mut self.store, number, Disposition::Dropped)
     }
 
     /// Drops a session's oldest message that is not leased, and says whether there was one.

@@ -7,7 +7,9 @@ use super::budget::MESSAGES_PER_STEP;
 use super::departure::{self, Outcome};
 use super::notices::{self, NoticeAndCopy};
 use super::tracking::{self, DueReport};
-use super::{Notice, Overflow, Queues, Quota, QuotaContext, Reason, Usage, applying, stamping};
+use super::{
+    Notice, Overflow, Queues, Quota, QuotaContext, Reason, Usage, applying, publishing, stamping,
+};
 use crate::format::envelope::{EnvelopePrefix, Requests};
 use crate::format::store::Disposition;
 use crate::ids::{LaneClass, LaneId, MessageKey, QueueId};
@@ -87,6 +89,9 @@ pub(super) fn admit(
         check_size(queues, id, new.bytes, new.requests)?;
         applying::await_short(queues)?;
     }
+    if queues.optional.registers.is_some() && new.mode == Mode::Take {
+        publishing::check_inbox_room(queues, store, id, new.bytes)?;
+    }
     let quota = queues.catalogue.get(id)?.settings.quota();
     let own = Bound { quota, others: Usage::default(), refusal: Error::QueueFull };
     if own.quota.is_set() {
@@ -141,10 +146,14 @@ fn check_bound(
     if bound.quota.bytes.is_some_and(|limit| usage.bytes > limit) {
         return Err(Error::TooLarge);
     }
-    // Only history's own policy drops history, since that records the gap.
+    // Only history's own policy drops history, since that records the gap. Nothing drops a publication
+    // that is on its way to a node's subscribers.
+    let is_publication =
+        || queues.optional.registers.is_some() && queues.catalogue.holds_publications(new.lane);
     let refuses = bound.quota.overflow == Overflow::Refuse
         || new.mode == Mode::Move
-        || new.mode == Mode::Take && queues.catalogue.holds_history(new.lane);
+        || new.mode == Mode::Take && queues.catalogue.holds_history(new.lane)
+        || is_publication();
     let held = Usage::against(&bound.quota, &queues.catalogue, store, new.lane.queue());
     if refuses && !bound.quota.allows(bound.others + held + usage) {
         return Err(queues.optional.unless_aborting(bound.refusal));

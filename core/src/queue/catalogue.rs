@@ -265,6 +265,11 @@ impl<'a> Catalogue<'a> {
         self.get(lane.queue()).is_ok_and(Queue::is_history)
     }
 
+    /// Whether a lane is of `system$;topics`, at this node or on its way to another.
+    pub fn holds_publications(&self, lane: LaneId) -> bool {
+        self.get(lane.queue()).is_ok_and(|queue| queue.target().queue == TOPICS)
+    }
+
     pub fn holds_reports(&self, lane: LaneId) -> bool {
         self.get(lane.queue()).is_ok_and(|queue| queue.target().is_tracking())
     }

@@ -78,6 +78,26 @@ pub(crate) fn open_inbox(queues: &mut Queues, store: &mut Store) -> Result<Queue
     }
 }
 
+/// Refuses a message for the local queue of publications once that has a quarter of the store, or of
+/// the node's quota. A publication leaves that queue only after its copies have found room.
+pub(super) fn check_inbox_room(
+    queues: &Queues,
+    store: &Store,
+    queue: QueueId,
+    bytes: usize,
+) -> Result<(), Error> {
+    if queues.catalogue.topics_queue() != Some(queue) {
+        return Ok(());
+    }
+    let quota = queues.optional.quotas.as_ref().map(|quotas| quotas.node).unwrap_or_default();
+    let (_, store_bytes) = store.space();
+    let held = Usage::of_queue(store, queue);
+    let has_room = held.messages < quota.messages.unwrap_or(u64::MAX) / 4
+        && held.bytes + bytes as u64 <= quota.bytes.unwrap_or(u64::MAX) / 4
+        && held.bytes + bytes as u64 + held.messages * OVERHEAD_BYTES <= store_bytes / 4;
+    if has_room || held.messages == 0 { Ok(()) } else { Err(Error::QueueFull) }
+}
+
 /// The most copies that one [`Reservation`] may have.
 pub(crate) fn copies_max(store: &Store) -> usize {
     let room = store.geometry().log_buffer_bytes();

@@ -70,18 +70,17 @@ impl SessionQueue {
         Ok(store.find_exact(MessageKey { lane: self.lane(store), number })?.is_some())
     }
 
-    /// Stages the removal of a message that has been delivered, if it is still there.
+    /// Stages the removal of a message, if it is still there.
     #[inline]
-    pub(crate) fn acknowledge(
+    pub(crate) fn remove(
         self,
         queues: &mut Queues,
         store: &mut Store,
         number: u64,
+        disposition: Disposition,
     ) -> Result<(), Error> {
         match store.find_exact(MessageKey { lane: self.lane(store), number })? {
-            Some(found) => {
-                departure::remove(queues, store, &found.footprint, Disposition::Delivered)
-            }
+            Some(found) => departure::remove(queues, store, &found.footprint, disposition),
             None => Ok(()),
         }
     }

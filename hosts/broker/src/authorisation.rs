@@ -316,7 +316,7 @@ impl User {
     fn require_way(&self, node: &mut Node, address: &str) -> Result<(), RequestError> {
         for address in named_in(node, address)? {
             let (node, queue) = node.permission_names(&address)?;
-            if !self.may_see(node, queue) {
+            if !self.may_see(node, queue) && (node, queue) != ("", TOPICS) {
                 self.require(Action::Send(node, queue))?;
             }
         }
@@ -324,6 +324,10 @@ impl User {
     }
 
     fn require_receive(&self, node: &mut Node, address: &str) -> Result<(), RequestError> {
+        let resolved = resolve(node, address)?;
+        if node.permission_names(&resolved)?.1 == TOPICS {
+            self.require_topic(TopicAction::Subscribe("#"))?;
+        }
         self.require_for(node, address, |node, queue| Action::Receive(node, queue))
     }
 

@@ -256,16 +256,24 @@ impl Stage<'_, '_> {
 impl Stage<'_, '_> {
     /// Begins a receive, whose messages and end come through [`Outputs`]. A client has one at a time.
     pub fn receive(&mut self, id: SessionId, receive: Receive) -> Result<(), RequestError> {
-        let queue = self.readable_queue(id, receive.queue)?;
+        let consumes = !matches!(receive.mode, postroad_protocol::wire::ReceiveMode::Browse { .. });
+        let queue = self.readable_queue(id, receive.queue, consumes)?;
         let transaction =
             self.broker.sessions.get_mut(id)?.transactions.handle(receive.transaction)?;
         self.broker.receives.add(self.node, id, queue, receive, transaction)
     }
 
     /// The queue at an address, if the client may receive from it. That may be one of its sessions'.
-    fn readable_queue(&mut self, id: SessionId, queue: &str) -> Result<Address, RequestError> {
+    fn readable_queue(
+        &mut self,
+        id: SessionId,
+        queue: &str,
+        consumes: bool,
+    ) -> Result<Address, RequestError> {
         let identity = &self.broker.sessions.get_mut(id)?.identity;
-        if let Some(address) = self.broker.topics.queue_of(identity, queue)? {
+        if let Some(address) =
+            self.broker.topics.queue_of(identity, queue, consumes.then_some(id))?
+        {
             return Ok(address);
         }
         identity.authorise(self.node, Operation::Receive { queue })?;
@@ -292,7 +300,7 @@ impl Stage<'_, '_> {
 impl Stage<'_, '_> {
     /// Begins to push a queue's messages to the client, through [`Outputs`].
     pub fn subscribe(&mut self, id: SessionId, subscribe: &Subscribe) -> Result<(), RequestError> {
-        let queue = self.readable_queue(id, subscribe.queue)?;
+        let queue = self.readable_queue(id, subscribe.queue, true)?;
         self.broker.sessions.get_mut(id)?.subscriptions.add(self.node, queue, subscribe)?;
         self.broker.subscribers.add(id);
         Ok(())

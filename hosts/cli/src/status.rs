@@ -65,7 +65,16 @@ pub async fn run(common: Common) -> Result<()> {
     notes.extend(status.damage.iter().map(|damage| format!("damage: {damage}")));
     notes.extend(status.database_error.iter().map(|error| format!("database: {error}")));
     let carried = |bridge: &BridgeInfo| {
-        format!("bridge: {} at {}, carried {}", bridge.name, bridge.url, bridge.carried)
+        let skipped = if bridge.skipped > 0 {
+            format!(", skipped {}", bridge.skipped)
+        } else {
+            String::new()
+        };
+        let state = if bridge.error.is_some() { ", held up" } else { "" };
+        format!(
+            "bridge: {} at {}, carried {}{skipped}{state}",
+            bridge.name, bridge.url, bridge.carried
+        )
     };
     notes.extend(status.bridges.iter().map(carried));
     let problems = status.problems.iter().filter(|problem| problem.kind != ProblemKind::Database);

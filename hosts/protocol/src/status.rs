@@ -313,6 +313,8 @@ pub struct BridgeInfo {
     pub subject: String,
     /// How many messages have crossed since the node started.
     pub carried: u64,
+    /// How many of the other system's messages the node could never take, and has passed over.
+    pub skipped: u64,
     /// Why no message can cross just now.
     pub error: Option<String>,
 }

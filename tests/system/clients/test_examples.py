@@ -205,7 +205,7 @@ def test_an_invitation_pairs_a_site_that_was_given_no_peer(shell):
     assert [(peer["name"], peer["key"]) for peer in shell.json("key list")] == [("FIELD.WELL7", own)]
 
 
-REMOTE = example("fleet.md", "peer join")
+REMOTE = example("fleet.md", "At the site, once")
 
 
 def test_a_hub_mends_and_changes_a_site_that_has_allowed_it(shell):

@@ -5,6 +5,7 @@ import queue
 import random
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 import time
 import urllib.request
 
@@ -15,7 +16,7 @@ import stomp
 from manual import TIMEOUT_SECONDS, eventually
 from mqtt_clients import Client, mosquitto, properties
 
-CONNECT = b"\x10\x0c\0\x04MQTT\x04\x02\0\x01\0\0"
+CONNECT = b"\x10\x0c\0\x04MQTT\x04\x02\0\0\0\0"
 CONNACK = b"\x20\x02\0\0"
 
 
@@ -108,7 +109,9 @@ def test_properties_cross_between_mqtt_http_stomp_and_the_command_line(node):
     ]
     post(node, "/acknowledge", json.dumps({"receipts": [one["receipt"] for one in taken]}).encode())
     connection.disconnect()
-    eventually(lambda: [(one["name"], one["messages"]) for one in node.json("session", "list")] == [("till", 0), ("web", 0)])
+    eventually(
+        lambda: [(one["name"], one["messages"]) for one in node.json("session", "list")] == [("till", 0), ("web", 0)]
+    )
 
 
 def test_the_members_of_a_shared_subscription_have_each_message_once_between_them(node):
@@ -186,3 +189,25 @@ def test_a_full_queue_refuses_the_publisher_and_a_rule_takes_effect_at_once(node
         node.run("config", "set", "topics.orders/+=off")
         assert till.publish("orders/7", "d") == "Success"
     assert node.json("queue", "show", "orders")["ledger"]["accepted"] == 1
+
+
+def test_a_user_who_may_only_publish_can_do_so_from_the_command_line(node, tmp_path):
+    token = tmp_path / "token"
+    token.write_text(node.json("user", "create", "pump", "--allow", "publish:plant/#")["token"])
+    token.chmod(0o600)
+    node.run("publish", "plant/speed", "7", "--retain", "--token-file", str(token))
+    with pytest.raises(subprocess.CalledProcessError):
+        node.run("publish", "other", "7", "--token-file", str(token))
+    assert node.run("subscribe", "#", "--count", "1", "-v") == "plant/speed 7\n"
+
+
+def test_a_session_is_read_by_an_mqtt_client_or_as_a_queue_and_never_by_both(node, capfd):
+    node.run("subscribe", "t", "--session", "panel", "--count", "0")
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(node.run, "subscribe", "t", "--session", "panel")
+        node.run("publish", "t", "first")
+        eventually(lambda: node.json("session", "list")[0]["messages"] == 0)
+        with Client(node, "panel") as panel:
+            assert waiting.exception(60) and "MQTT client" in capfd.readouterr().err
+            node.run("publish", "t", "second")
+            assert panel.take(1) == ["t second"]

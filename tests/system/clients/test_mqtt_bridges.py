@@ -71,3 +71,26 @@ def test_a_bridge_uses_tls_and_a_password_and_says_why_it_is_refused(start_node,
         assert "NotAuthorized" in eventually(lambda: bridges(node)[0]["error"])
         (tmp_path / "password").write_text("secret\r\n")
         eventually(lambda: bridges(node)[0]["carried"] == 1)
+
+
+def test_a_publication_that_the_node_can_never_take_is_counted_and_blocks_no_other(start_node, tmp_path):
+    with Mosquitto(tmp_path) as broker:
+        node = start_node("FIELD.WELL7", f'[[from_mqtt]]\nfilter = "#"\nurl = "mqtt://{broker.mqtt}"')
+        await_subscription(node, broker, "probe")
+        node.run("subscribe", "t", "--session", "plc", "--count", "0")
+        large = ["-V", "5", "-D", "publish", "user-property", "note", "x" * 17_000]
+        for payload, flags in [("before", []), ("large", large), ("after", [])]:
+            mosquitto("pub", broker, "-q", "1", "-t", "t", "-m", payload, *flags)
+        assert node.run("subscribe", "t", "--session", "plc", "--count", "2") == "before\nafter\n"
+        eventually(lambda: bridges(node)[0]["skipped"] == 1)
+
+
+def test_in_mqtt_3_the_news_of_a_retained_topic_is_retained_here_too(start_node, tmp_path):
+    with Mosquitto(tmp_path) as broker:
+        mosquitto("pub", broker, "-q", "1", "-r", "-t", "mode", "-m", "old")
+        node = start_node(
+            "FIELD.WELL7", f'[[from_mqtt]]\nfilter = "#"\nurl = "mqtt://{broker.mqtt}"\nversion = "3.1.1"'
+        )
+        assert node.run("subscribe", "mode", "--count", "1") == "old\n"
+        mosquitto("pub", broker, "-q", "1", "-r", "-t", "mode", "-m", "new")
+        eventually(lambda: node.run("subscribe", "mode", "--count", "1") == "new\n")

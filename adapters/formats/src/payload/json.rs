@@ -21,14 +21,17 @@ pub struct JsonTimes {
 }
 
 impl JsonTimes {
+    fn is_field(&self, key: &str) -> bool {
+        match &self.field {
+            Some(field) => key == field,
+            None => TIME_FIELDS.iter().any(|field| key.eq_ignore_ascii_case(field)),
+        }
+    }
+
     /// The key and the time of an object's first field that holds a plausible time. A device that
     /// has not set its clock says 1970, or counts from its start.
     fn find<'j>(&self, object: &'j Map<String, Json>) -> Option<(&'j str, i64)> {
-        let is_named = |key: &str| match &self.field {
-            Some(field) => key == field,
-            None => TIME_FIELDS.iter().any(|field| key.eq_ignore_ascii_case(field)),
-        };
-        let mut named = object.iter().filter(|(key, _)| is_named(key));
+        let mut named = object.iter().filter(|(key, _)| self.is_field(key));
         named.find_map(|(key, value)| Some((key.as_str(), self.read(value)?)))
     }
 
@@ -54,9 +57,11 @@ pub fn read_json(topic: &str, payload: &[u8], times: &JsonTimes, readings: &mut 
         Ok(json) => json,
         Err(error) => return readings.fail(&format!("it is not JSON: {error}")),
     };
-    let time_of = |json: &'_ Json| json.as_object().and_then(|object| times.find(object)).is_some();
+    let is_record = |json: &Json| {
+        json.as_object().is_some_and(|object| object.keys().any(|key| times.is_field(key)))
+    };
     let records = match &json {
-        Json::Array(items) if items.iter().all(time_of) => &items[..],
+        Json::Array(items) if items.iter().all(is_record) => &items[..],
         json => std::slice::from_ref(json),
     };
     let mut point = topic.to_owned();
@@ -66,6 +71,10 @@ pub fn read_json(topic: &str, payload: &[u8], times: &JsonTimes, readings: &mut 
                 for (key, value) in object.iter().filter(|(key, _)| *key != time_key) {
                     add_below(&mut point, key, value, time, readings);
                 }
+            }
+            // At the time of arrival, one such record would replace another.
+            None if records.len() > 1 => {
+                readings.fail("a record of the list has a time that is not believed")
             }
             None => add(&mut point, record, readings.arrival_ns, readings),
         }
@@ -137,6 +146,13 @@ mod tests {
             assert_eq!(read(&format!(r#"{{"Time": {time}, "v": 1}}"#), None), expected, "{time}");
         }
         assert_eq!(read(r#"[{"ts": "2023-11-14T23:13:20.5", "v": 1}]"#, Some("+01:00")), expected);
+    }
+
+    #[test]
+    fn a_record_with_a_bad_time_spoils_no_other_of_its_list() {
+        let shown = read(r#"[{"ts": 5, "v": 2}, {"ts": 1700000000, "v": 1}]"#, None);
+        assert_eq!(shown[0], "t/v 1700000000000000000 Float(1.0) 0");
+        assert!(shown.len() == 2 && shown[1].contains("not believed"), "{shown:?}");
     }
 
     #[test]

@@ -136,8 +136,12 @@ pub fn read_lines(payload: &[u8], readings: &mut Readings) {
             readings.fail(&error.to_string());
         }
         while let Some(sample) = body.next_sample() {
-            readings
-                .add(Sample { time: plausible_time(sample.time).unwrap_or(sample.time), ..sample });
+            // A line with no timestamp has the time of arrival.
+            let is_untimed = sample.time == readings.arrival_ns;
+            match plausible_time(sample.time).or(is_untimed.then_some(sample.time)) {
+                Some(time) => readings.add(Sample { time, ..sample }),
+                None => readings.fail("a line's timestamp is before 2001, or is no time"),
+            }
         }
     }
 }

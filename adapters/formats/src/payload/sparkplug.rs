@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::io::Read;
 
 use flate2::read::{GzDecoder, ZlibDecoder};
-use postroad_core::history::{Sample, Value};
+use postroad_core::history::{POINT_BYTES_MAX, Sample, Value};
 use srad_types::payload::metric::Value as Raw;
 use srad_types::payload::{DataType, Message as _, Metric, Payload, property_value};
 
@@ -19,6 +19,9 @@ const REBIRTH: &str = "Node Control/Rebirth";
 /// The `uuid` of a payload whose body is another, compressed.
 const COMPRESSED: &str = "SPBV1.0_COMPRESSED";
 const INFLATED_BYTES_MAX: u64 = 4 << 20;
+/// The most memory for what one birth says, and about what a metric takes beyond its name.
+const BIRTH_BYTES_MAX: usize = 16 << 20;
+const METRIC_BYTES: usize = 96;
 /// The metrics that run the protocol, and measure nothing.
 const CONTROL_PREFIXES: [&str; 2] = ["Node Control/", "Device Control/"];
 
@@ -122,16 +125,26 @@ pub struct Birth {
     names: HashMap<u64, String>,
     /// The type of each metric by its name. A member of a template has the name `METRIC/MEMBER`.
     types: HashMap<String, u32>,
+    bytes: usize,
 }
 
 impl Birth {
+    /// About how much memory the birth takes.
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + self.bytes
+    }
+
+    /// Passes over a metric whose name no point could have, and all that are beyond the limit.
     fn declare(&mut self, prefix: &str, metrics: &[Metric]) {
         for metric in metrics {
             let Some(name) = &metric.name else { continue };
+            let name_bytes = prefix.len() + name.len();
+            if name_bytes >= POINT_BYTES_MAX || self.bytes >= BIRTH_BYTES_MAX {
+                continue;
+            }
+            self.bytes += 2 * name_bytes + METRIC_BYTES;
             let name = format!("{prefix}{name}");
-            if let Some(Raw::TemplateValue(template)) = &metric.value
-                && name.len() < postroad_core::history::POINT_BYTES_MAX
-            {
+            if let Some(Raw::TemplateValue(template)) = &metric.value {
                 self.declare(&format!("{name}/"), &template.metrics);
             }
             self.names.extend(
@@ -216,8 +229,9 @@ struct Reader<'r> {
 
 impl Reader<'_> {
     fn lack_birth(&mut self, what: &str) {
-        self.is_whole = false;
-        self.readings.fail(&format!("no birth of {} has said {what}", self.source));
+        if std::mem::take(&mut self.is_whole) {
+            self.readings.fail(&format!("no birth of {} has said {what}", self.source));
+        }
     }
 
     fn read(&mut self, prefix: &str, metrics: &[Metric], time: i64) {
@@ -231,6 +245,10 @@ impl Reader<'_> {
                 ));
                 continue;
             };
+            if self.source.len() + prefix.len() + name.len() >= POINT_BYTES_MAX {
+                self.readings.fail("a point's name is over 1,024 bytes");
+                continue;
+            }
             let name = format!("{prefix}{name}");
             let is_control =
                 name == "bdSeq" || CONTROL_PREFIXES.iter().any(|control| name.starts_with(control));
@@ -250,9 +268,7 @@ impl Reader<'_> {
         let mut quality = quality(metric);
         let value = match (&metric.value, datatype) {
             (Some(Raw::TemplateValue(template)), _) => {
-                if template.is_definition != Some(true)
-                    && name.len() < postroad_core::history::POINT_BYTES_MAX
-                {
+                if template.is_definition != Some(true) {
                     self.read(&format!("{name}/"), &template.metrics, time);
                 }
                 return;
@@ -337,6 +353,14 @@ mod tests {
         let values = vec![PropertyValue { value: value_of_quality, ..PropertyValue::default() }];
         let properties = Some(PropertySet { keys: vec!["Quality".to_owned()], values });
         Metric { alias: Some(alias), value: Some(value), properties, ..Metric::default() }
+    }
+
+    #[test]
+    fn a_birth_keeps_no_name_that_is_too_long_and_no_more_than_its_limit() {
+        let named = |name| Metric { name: Some(name), alias: Some(1), ..Metric::default() };
+        assert!(message(vec![named("n".repeat(POINT_BYTES_MAX))]).birth().names.is_empty());
+        let many = (0..20_000).map(|number| named(format!("{number:1000}"))).collect();
+        assert!(message(many).birth().bytes() < BIRTH_BYTES_MAX + 4 * POINT_BYTES_MAX);
     }
 
     #[test]

@@ -1,8 +1,11 @@
 //! What the node publishes with no client waiting: wills, and its own messages of Sparkplug.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use postroad_core::{Error, Node, Prepared, Row};
+use postroad_protocol::ErrorKind;
 use postroad_protocol::topics::Publication;
 
 use super::publish::{self, Publisher};
@@ -12,6 +15,25 @@ use crate::RequestError;
 use crate::fleet::Sites;
 
 const ANNOUNCEMENTS_PER_TURN: usize = 256;
+/// Wills may take this much, or one part in this many of the store.
+const WILLS_BYTES_MAX: u64 = 64 << 20;
+const WILLS_SHARE: u64 = 16;
+/// A will that is no larger is taken even past that, so that large ones keep out no ordinary client.
+const SMALL_WILL_BYTES: u64 = 256;
+/// The most wills that wait for a rule to have room.
+const HELD_UP_MAX: usize = 20_000;
+
+/// Counts a will's size among that of all wills, until it is dropped.
+pub(super) struct WillCharge {
+    total: Arc<AtomicU64>,
+    bytes: u64,
+}
+
+impl Drop for WillCharge {
+    fn drop(&mut self) {
+        self.total.fetch_sub(self.bytes, Ordering::Relaxed);
+    }
+}
 
 pub(super) struct Announcement {
     pub attributes: Vec<u8>,
@@ -19,6 +41,7 @@ pub(super) struct Announcement {
     pub time_to_live_ms: Option<u64>,
     /// The row that goes when this is published.
     pub row: Option<Row>,
+    pub charge: Option<WillCharge>,
 }
 
 impl Announcement {
@@ -32,7 +55,12 @@ impl Announcement {
             payload: payload.to_vec(),
             time_to_live_ms: *time_to_live_ms,
             row: None,
+            charge: None,
         })
+    }
+
+    fn bytes(&self) -> u64 {
+        (self.attributes.len() + self.payload.len()) as u64
     }
 }
 
@@ -50,9 +78,28 @@ pub(super) struct Announcements {
     held_up: Vec<Due>,
     cause: String,
     retry_ms: u64,
+    will_bytes: Arc<AtomicU64>,
 }
 
 impl Announcements {
+    /// Checks that there is room for a client's will, and counts it.
+    pub fn admit_will(&self, node: &Node, message: &Publish) -> Result<Announcement, RequestError> {
+        let will = Announcement::new(node, message)?;
+        let bytes_max = WILLS_BYTES_MAX.min(node.space().1 / WILLS_SHARE);
+        let fits = self.will_bytes.load(Ordering::Relaxed) + will.bytes() <= bytes_max;
+        if (fits || will.bytes() <= SMALL_WILL_BYTES) && self.held_up.len() < HELD_UP_MAX {
+            return Ok(self.count_will(will));
+        }
+        let cause = "the node has no room for another will of that size";
+        Err(RequestError::refused(ErrorKind::Full, cause))
+    }
+
+    pub fn count_will(&self, mut will: Announcement) -> Announcement {
+        self.will_bytes.fetch_add(will.bytes(), Ordering::Relaxed);
+        will.charge = Some(WillCharge { total: self.will_bytes.clone(), bytes: will.bytes() });
+        will
+    }
+
     pub fn add(&mut self, announcement: Announcement) {
         self.fresh.push_back(Due { announcement, testator: None });
     }
@@ -94,7 +141,7 @@ pub(super) fn publish_due(
     }
     for _ in 0..ANNOUNCEMENTS_PER_TURN {
         let Some(due) = topics.announcements.fresh.pop_front() else { break };
-        let Announcement { attributes, payload, time_to_live_ms, row } = &due.announcement;
+        let Announcement { attributes, payload, time_to_live_ms, row, .. } = &due.announcement;
         let Some(publication) = Publication::decode(attributes) else {
             rows::tidy(node, *row)?;
             continue;

@@ -82,15 +82,17 @@ impl Backlog {
         let messages = copies as u64;
         let new = Amount { bytes: messages * (bytes_each as u64 + OVERHEAD_BYTES), messages };
         let limit = self.limit(node);
-        if self.upper_bound.plus(new).exceeds(limit) {
+        // No loss would make room for one message that is over the cap, so only earlier ones count.
+        let wanted = if new.exceeds(limit) { Amount::default() } else { new };
+        if self.upper_bound.plus(wanted).exceeds(limit) {
             self.count(node, subscribers);
             let slack_bytes = SLACK_BYTES_MAX.min(limit.bytes / 32);
             let less_slack = |parts: u64| Amount {
                 bytes: limit.bytes - slack_bytes * parts / 2,
                 messages: limit.messages - limit.messages / 64 * parts,
             };
-            if self.upper_bound.plus(new).exceeds(less_slack(1)) {
-                self.trim(node, subscribers, new, less_slack(2))?;
+            if self.upper_bound.plus(wanted).exceeds(less_slack(1)) {
+                self.trim(node, subscribers, wanted, less_slack(2))?;
             }
         }
         self.upper_bound = self.upper_bound.plus(new);
@@ -148,8 +150,8 @@ impl Backlog {
         info.dropped = self.dropped;
         let (_, name) = self.last_drop.as_ref().filter(|(at_ms, _)| now_ms - at_ms < WARNING_MS)?;
         Some(format!(
-            "sessions have dropped publications for want of room, the last of them {name:?}; messages \
-             so far: {}; see `postroad session list`, and SESSION_QUOTA",
+            "sessions have dropped publications that found no room or that their clients could not take, \
+             the last of them {name:?}; messages so far: {}; see `postroad session list`, and SESSION_QUOTA",
             self.dropped
         ))
     }

@@ -88,11 +88,12 @@ pub(super) fn connect(
     key: SessionKey,
     connect: &Connect,
 ) -> Result<bool, RequestError> {
-    let will =
-        connect.will.as_ref().map(|will| Announcement::new(node, &will.message)).transpose()?;
+    let admit = |will: &Will| topics.announcements.admit_will(node, &will.message);
+    let will = connect.will.as_ref().map(admit).transpose()?;
     topics.announcements.cancel_held_up(node, &key)?;
     if let Some(number) = topics.subscribers.find(&key) {
         evict(topics, node, number, "another connection has taken over the session");
+        evict_consumers(topics, node, number);
         let now_ms = node.running_ms();
         settle(topics, node, number, now_ms)?;
         if connect.starts_clean {
@@ -155,6 +156,16 @@ pub(super) fn evict(topics: &mut Topics, node: &mut Node, number: u32, cause: &s
     {
         node.release_all(id.consumer());
         leave(topics, node, id);
+        topics.pusher.evict(id, RequestError::refused(ErrorKind::Exists, cause));
+    }
+}
+
+/// Closes the connections that receive from a session as from a queue. What an MQTT client is pushed
+/// has no lease, so they would be given it too.
+fn evict_consumers(topics: &mut Topics, node: &mut Node, number: u32) {
+    for (id, _) in topics.consumers.extract_if(.., |(_, other)| *other == number) {
+        node.release_all(id.consumer());
+        let cause = "an MQTT client has taken over the session";
         topics.pusher.evict(id, RequestError::refused(ErrorKind::Exists, cause));
     }
 }

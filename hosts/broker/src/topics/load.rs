@@ -88,12 +88,13 @@ impl Topics {
                 self.subscribers.subscribe(session, filter, subscription);
             }
             State::Will { session, delay_s, time_to_live_ms, payload } => {
-                let will = Announcement {
+                let will = self.announcements.count_will(Announcement {
                     attributes: attributes.to_vec(),
                     payload: payload.to_vec(),
                     time_to_live_ms,
                     row: Some(row),
-                };
+                    charge: None,
+                });
                 match self.subscribers.get_mut(session) {
                     Some(session) => session.will = Some((will, delay_s)),
                     // The session was clean, and so has ended with its connection.

@@ -12,8 +12,8 @@
 //! | `Inbox` | Whether the publications of other nodes are held up |
 //!
 //! An operation that spans parts is a function in the module of its job. A publication comes in by
-//! [`publish`], and goes out by [`push`], or as any message of a queue does. [`lifecycle`] begins and
-//! ends sessions, and [`load`] reads them back at a mount.
+//! `publish`, and goes out by `push`, or as any message of a queue does. `lifecycle` begins and
+//! ends sessions, and `load` reads them back at a mount.
 //!
 //! # Invariants
 //!
@@ -43,6 +43,8 @@ mod subscribers;
 mod subscribing;
 mod tree;
 
+use std::collections::BTreeSet;
+
 use postroad_core::{Error, Node};
 use postroad_protocol::topics::TopicsInfo;
 
@@ -55,8 +57,8 @@ pub use rules::{Rule, RuleAction, broker_mark};
 pub use subscribers::SubscriptionOptions;
 pub use subscribing::RetainedWanted;
 
-use crate::RequestError;
 use crate::fleet::Sites;
+use crate::{RequestError, SessionId};
 
 /// How soon a step that found no room is tried again.
 const RETRY_MS: u64 = 1000;
@@ -88,6 +90,8 @@ pub(crate) struct Topics {
     inbox: inbox::Inbox,
     scans: subscribing::Scans,
     pusher: push::Pusher,
+    /// Each connection that has received from a session as from a queue, with that session's number.
+    consumers: BTreeSet<(SessionId, u32)>,
     published: u64,
     refused: u64,
 }
@@ -106,6 +110,7 @@ impl Topics {
         let now_ms = node.running_ms();
         lifecycle::settle_due(self, node, now_ms)?;
         spread::go_on(self, node)?;
+        self.recorder.sparkplug.trim_births(node)?;
         announcements::publish_due(self, node, sites, now_ms)?;
         inbox::drain(self, node, sites, now_ms)?;
         self.retained.sweep(node, now_ms)?;
@@ -117,7 +122,9 @@ impl Topics {
         if node.is_superseded() {
             return None;
         }
-        let is_busy = self.spread.is_some() || !self.scans.is_empty();
+        let is_busy = self.spread.is_some()
+            || !self.scans.is_empty()
+            || self.recorder.sparkplug.has_too_many_births(node);
         let due = [
             is_busy.then_some(0),
             self.subscribers.next_due_ms(),

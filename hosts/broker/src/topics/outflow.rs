@@ -92,8 +92,8 @@ impl Outflow {
         self.counts.shared
     }
 
-    pub fn has_exchanges(&self) -> bool {
-        self.counts.exchanges + self.counts.suspended > 0
+    pub fn exchange_count(&self) -> usize {
+        self.counts.exchanges + self.counts.suspended
     }
 
     pub fn get(&self, packet_id: u16) -> Option<Sent> {
@@ -139,6 +139,17 @@ impl Outflow {
         let wanted = Sent::Exchange(number, Step::Suspended);
         let mut all = self.sent.iter().take_while(|_| self.counts.suspended > 0);
         all.find(|(_, sent)| **sent == wanted).map(|(packet_id, _)| *packet_id)
+    }
+
+    /// Marks each suspended exchange as released, and returns their ids, oldest first.
+    pub fn release_suspended(&mut self) -> Vec<u16> {
+        let mut exchanges = if self.counts.suspended > 0 { self.exchanges() } else { Vec::new() };
+        exchanges
+            .retain(|(number, id)| self.get(*id) == Some(Sent::Exchange(*number, Step::Suspended)));
+        for (number, packet_id) in &exchanges {
+            self.insert(*packet_id, Sent::Exchange(*number, Step::Released));
+        }
+        exchanges.into_iter().map(|(_, packet_id)| packet_id).collect()
     }
 
     /// Forgets all that ends with a connection, and starts again from the queue's first message.

@@ -143,11 +143,13 @@ fn plan(
     let mut plan = Plan::default();
     if let Some(format) = topics.rules.format(publication.topic) {
         plan.recording = topics.recorder.read(node, format, publication, message)?;
+    } else if publication.is_only_for_history {
+        return Err(RequestError::invalid("it is to be recorded, and no rule records its topic"));
     }
     if publication.is_only_for_history {
         return Ok(plan);
     }
-    plan.rules = topics.rules.copies(node, sites, publication)?;
+    plan.rules = topics.rules.copies(node, sites, publication, publisher)?;
     if publication.retain {
         plan.retains = Some(!message.body.is_empty());
     }

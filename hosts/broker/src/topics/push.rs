@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::ops::Bound;
 
 use postroad_core::{Delivery, Error, Limit, Node, Prepared, Reservation, SessionQueue};
-use postroad_protocol::topics::{Publication, Qos};
+use postroad_protocol::topics::{Publication, Qos, split_shared};
 
 use super::outflow::{Confirmation, Sent, Step};
 use super::rows::Register;
@@ -101,6 +101,8 @@ struct Round<'r, 'n, O> {
     stored: Vec<u8>,
     /// Something has been staged that must be durable before the outputs are written.
     needs_commit: bool,
+    /// The session or the group of each message that its subscriber could not be given.
+    withheld: Vec<u32>,
 }
 
 impl Topics {
@@ -124,7 +126,8 @@ impl Topics {
         }
         let woken: BTreeSet<u32> = self.pusher.woken.drain(..).collect();
         let stored = std::mem::take(&mut self.pusher.stored);
-        let mut round = Round { node, sessions, outputs, stored, needs_commit: false };
+        let mut round =
+            Round { node, sessions, outputs, stored, needs_commit: false, withheld: Vec::new() };
         for number in woken {
             let served = match self.subscribers.get_mut(number) {
                 Some(session) => round.serve_session(session),
@@ -136,6 +139,9 @@ impl Topics {
                 // Whatever ends a lack of room does so in a turn, and each turn tries again.
                 Ok(false) | Err(_) => self.pusher.wake(number),
             }
+        }
+        for number in round.withheld {
+            self.backlog.note_drop(round.node, &self.subscribers, number);
         }
         round.stored.clear();
         round.stored.shrink_to(64 * 1024);
@@ -154,7 +160,14 @@ impl<O: Outputs> Round<'_, '_, O> {
         room == Room::Available && !self.outputs.is_gone(id)
     }
 
-    /// Puts a message in a client's output, unless the client may not have it or takes none so large.
+    /// Whether a client may subscribe to a filter or a topic. Its user may have lost that permission
+    /// since the session subscribed.
+    fn may_have(&self, id: SessionId, filter: &str) -> bool {
+        let action = TopicAction::Subscribe(filter);
+        self.sessions.get(id).is_some_and(|session| session.identity.require_topic(action).is_ok())
+    }
+
+    /// Puts a message in a client's output, unless the client takes none so large.
     fn put(
         &mut self,
         id: SessionId,
@@ -162,10 +175,14 @@ impl<O: Outputs> Round<'_, '_, O> {
         packet_id: u16,
         is_duplicate: bool,
     ) -> bool {
-        // A session may have been given the message under permissions that its user has since lost.
-        let action = TopicAction::Subscribe(message.publication.topic);
-        self.sessions.get(id).is_some_and(|session| session.identity.require_topic(action).is_ok())
-            && self.outputs.push(id, &Push::Publish { message, packet_id, is_duplicate })
+        self.outputs.push(id, &Push::Publish { message, packet_id, is_duplicate })
+    }
+
+    /// Drops a message that its subscriber cannot be given.
+    fn withhold(&mut self, queue: SessionQueue, number: u64) -> Result<(), Error> {
+        self.node.retry(|node| node.withhold_in_session(queue, number))?;
+        self.withheld.push(queue.number);
+        Ok(())
     }
 
     fn read<'s>(
@@ -200,7 +217,13 @@ impl<O: Outputs> Round<'_, '_, O> {
                     pushed?;
                     session.outflow.cursor = cursor;
                 }
-                Some(None) => return Ok(true),
+                Some(None) => {
+                    // The message of any exchange that is still suspended has gone since the client came.
+                    for packet_id in session.outflow.release_suspended() {
+                        self.outputs.push(id, &Push::Release(packet_id));
+                    }
+                    return Ok(true);
+                }
                 None => break,
             }
         }
@@ -219,6 +242,9 @@ impl<O: Outputs> Round<'_, '_, O> {
         let qos = message.publication.qos;
         let number = delivery.receipt().number();
         let queue = session.queue;
+        if !self.may_have(id, message.publication.topic) {
+            return self.withhold(queue, number);
+        }
         let is_persistent = session.is_persistent();
         let outflow = &mut session.outflow;
         let suspended = outflow.suspended_id(number);
@@ -226,7 +252,7 @@ impl<O: Outputs> Round<'_, '_, O> {
         let register = Register::Outgoing { session: queue.number, packet_id };
         let is_registered = qos == Qos::ExactlyOnce && is_persistent;
         if is_registered && suspended.is_none() {
-            if !Register::has_room(self.node, !outflow.has_exchanges()) {
+            if !Register::has_room(self.node, outflow.exchange_count()) {
                 return Err(Error::Limit(Limit::Registers));
             }
             register.set(self.node, Some(number))?;
@@ -243,7 +269,7 @@ impl<O: Outputs> Round<'_, '_, O> {
             if is_registered {
                 register.set(self.node, None)?;
             }
-            return self.node.retry(|node| node.acknowledge_in_session(queue, number));
+            return self.withhold(queue, number);
         }
         match qos {
             Qos::AtMostOnce => {}
@@ -290,17 +316,24 @@ impl<O: Outputs> Round<'_, '_, O> {
         group: u32,
     ) -> Result<(SessionId, u32, SubscriptionOptions), bool> {
         let group = topics.subscribers.group(group).ok_or(false)?;
+        let (_, filter) = split_shared(&group.text).map_err(|_| false)?;
         let later = group.members.range((Bound::Excluded(group.last_served), Bound::Unbounded));
         let mut is_anyone_connected = false;
         for (number, options) in later.chain(group.members.range(..=group.last_served)) {
             let Some(session) = topics.subscribers.get(*number) else { continue };
             let Presence::Connected(id) = session.presence else { continue };
+            if !self.may_have(id, filter) {
+                continue;
+            }
             is_anyone_connected = true;
             let mut held = session.outflow.shared() as u64;
+            let mut held_max = SHARED_MAX;
+            // What is handed over cannot go to another member, so it must not wait for this one.
             if options.qos == Qos::ExactlyOnce {
                 held += self.node.session_backlog(session.queue).account.queued;
+                held_max = held_max.min(session.outflow.window.messages);
             }
-            if held < SHARED_MAX as u64 && session.outflow.has_room() && self.has_room(id) {
+            if held < held_max as u64 && session.outflow.has_room() && self.has_room(id) {
                 return Ok((id, *number, *options));
             }
         }
@@ -328,7 +361,16 @@ impl<O: Outputs> Round<'_, '_, O> {
             match self.hand_over(topics, queue, delivery, &message, &terms) {
                 // The store is full, and only deliveries will make room.
                 Err(Error::StoreFull) => terms.qos = Qos::AtLeastOnce,
-                handed_over => return handed_over.map(|()| self.outputs.wake(id)),
+                handed_over => {
+                    handed_over?;
+                    self.outputs.wake(id);
+                    // A clean session would take with it a message that its client was never sent.
+                    if queue.is_express {
+                        self.needs_commit |= !delivery.is_express();
+                        self.serve_session(topics.subscribers.get_mut(member).ok_or(Error::Gone)?)?;
+                    }
+                    return Ok(());
+                }
             }
         }
         message.publication.qos = terms.qos;
@@ -342,7 +384,12 @@ impl<O: Outputs> Round<'_, '_, O> {
         };
         let outflow = &mut topics.subscribers.get_mut(member).ok_or(Error::Gone)?.outflow;
         let packet_id = outflow.free_id(receipt.number());
-        if self.put(id, &message, packet_id, false) && terms.qos == Qos::AtLeastOnce {
+        if !self.put(id, &message, packet_id, false) {
+            self.node.return_unread(id.consumer(), &receipt);
+            let group = receipt.session().and_then(|group| topics.subscribers.queue(group));
+            return self.withhold(group.ok_or(Error::Gone)?, receipt.number());
+        }
+        if terms.qos == Qos::AtLeastOnce {
             outflow.insert(packet_id, Sent::Shared(receipt));
             return Ok(());
         }

@@ -60,6 +60,8 @@ pub(super) struct Recorder {
     pub sparkplug: Sparkplug,
     /// The time that each topic's last publication was given, in nanoseconds.
     arrivals: HashMap<Box<str>, i64>,
+    /// How many of those were left when the old ones were last forgotten.
+    arrivals_kept: usize,
     unreadable: u64,
     /// When a payload last could not be read, with its topic and the cause.
     last_fault: Option<(u64, String)>,
@@ -76,9 +78,10 @@ impl Recorder {
             *last_ns = if is_same_ms { last_ns.saturating_add(1) } else { time_ns };
             return *last_ns;
         }
-        if self.arrivals.len() >= ARRIVALS_MAX {
+        if self.arrivals.len() >= ARRIVALS_MAX.max(2 * self.arrivals_kept) {
             self.arrivals
                 .retain(|_, last_ns| *last_ns >= time_ns && *last_ns - time_ns < 1_000_000);
+            self.arrivals_kept = self.arrivals.len();
         }
         self.arrivals.insert(topic.into(), time_ns);
         time_ns
@@ -106,7 +109,8 @@ impl Recorder {
             PayloadFormat::Json(times) => payload::read_json(topic, payload, times, &mut readings),
             PayloadFormat::LineProtocol => payload::read_lines(payload, &mut readings),
             PayloadFormat::Sparkplug { .. } => {
-                recording.sparkplug = self.sparkplug.read(publication, payload, &mut readings)?;
+                recording.sparkplug =
+                    self.sparkplug.read(node, publication, payload, &mut readings)?;
             }
         }
         recording.fault = readings.fault().map(str::to_owned);

@@ -1,5 +1,7 @@
 //! The requests that concern topics. Each is authorised here.
 
+use std::collections::BTreeSet;
+
 use postroad_core::{Address, Error, MessageId, Node, Prepared, Receipt, Sequence};
 use postroad_protocol::ErrorKind;
 use postroad_protocol::topics::{
@@ -39,14 +41,17 @@ impl Topics {
 
     /// Notes that a connection has gone.
     pub fn leave(&mut self, node: &mut Node, id: SessionId) {
+        self.consumers.extract_if((id, 0)..=(id, u32::MAX), |_| true).for_each(drop);
         lifecycle::leave(self, node, id);
     }
 
-    /// The queue that a client means by `session$;NAME`, if the address is like that.
+    /// The queue that a client means by `session$;NAME`, if the address is like that. `consumer` is
+    /// the client's connection, unless it only browses.
     pub fn queue_of(
-        &self,
+        &mut self,
         identity: &Identity,
         address: &str,
+        consumer: Option<SessionId>,
     ) -> Result<Option<Address>, RequestError> {
         let Some(name) = address.strip_prefix(SESSION_PREFIX) else { return Ok(None) };
         let number = self.subscribers.find(&key_of(identity.user_name(), name)?);
@@ -55,6 +60,13 @@ impl Topics {
             .ok_or_else(|| no_session(name))?;
         for text in session.subscriptions().keys() {
             identity.require_topic(TopicAction::Subscribe(split_shared(text)?.1))?;
+        }
+        if let Some(id) = consumer {
+            if matches!(session.presence, Presence::Connected(_)) {
+                let cause = format!("an MQTT client is connected to the session {name:.100?}");
+                return Err(RequestError::refused(ErrorKind::Exists, cause));
+            }
+            self.consumers.insert((id, session.queue.number));
         }
         Ok(Some(session.queue.address()))
     }
@@ -191,15 +203,22 @@ impl Stage<'_, '_> {
             .and_then(|number| topics.subscribers.get(number))
             .ok_or_else(|| no_session(name))?;
         let queue = session.queue;
+        let is_last_of = |group: &u32| {
+            topics.subscribers.group(*group).is_some_and(|group| group.members.len() == 1)
+        };
+        let groups =
+            session.groups().filter(is_last_of).filter_map(|group| topics.subscribers.queue(group));
+        let ending = groups.chain([queue]).collect::<Vec<_>>().into_iter();
         if session.presence != Presence::Held(id) {
             lifecycle::evict(topics, node, queue.number, "the session has been deleted");
         }
-        let messages = node.session_backlog(queue).account.queued;
+        let messages = ending.map(|queue| node.session_backlog(queue).account.queued).sum();
         lifecycle::end(topics, node, queue.number)?;
         Ok(messages)
     }
 
-    /// Describes the sessions that the client may see: its own, or with `status` all.
+    /// Describes the sessions that the client may see, which are its own or with `status` all, and
+    /// their groups.
     pub fn list_sessions(&mut self, id: SessionId) -> Result<Vec<SessionInfo>, RequestError> {
         let Self { broker: Broker { topics, sessions, .. }, node } = self;
         let identity = &sessions.get_mut(id)?.identity;
@@ -208,7 +227,16 @@ impl Stage<'_, '_> {
             .subscribers
             .iter()
             .filter(|session| sees_all || *session.key.user == *identity.user_name());
-        Ok(seen.map(|session| session.describe(node)).collect())
+        let mut sessions = Vec::new();
+        let mut groups = BTreeSet::new();
+        for session in seen {
+            sessions.push(session.describe(node));
+            groups.extend(session.groups());
+        }
+        sessions.extend(
+            groups.into_iter().filter_map(|group| topics.subscribers.describe_group(node, group)),
+        );
+        Ok(sessions)
     }
 }
 
@@ -267,7 +295,7 @@ impl Stage<'_, '_> {
         }
         sessions.get_mut(id)?.identity.require_topic(TopicAction::Publish(topic))?;
         let is_registered = is_exchange && session.is_persistent();
-        if is_registered && !Register::has_room(node, session.unreleased.is_empty()) {
+        if is_registered && !Register::has_room(node, session.unreleased.len()) {
             return Err(RequestError::AtLimit(postroad_core::Limit::Registers));
         }
         topics.await_earlier()?;

@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{SubscriptionOptions, unless_fatal};
 
+/// How many exchanges most clients keep open at once.
+const USUAL_EXCHANGES: usize = 20;
+
 /// The body of a row of state. A row that holds a publication has its attributes too.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) enum State<'r> {
@@ -69,11 +72,12 @@ impl Register {
         node.retry(|node| node.set_register(self.key(), value))
     }
 
-    /// Whether a session may begin another exchange. The last quarter of the registers is kept for
-    /// each session's first, so that sessions which never finish theirs hold up no others.
-    pub fn has_room(node: &Node, is_first: bool) -> bool {
+    /// Whether a session that has so many exchanges `open` may begin another. The last quarter of the
+    /// registers is kept for sessions that have few, so that those which never finish theirs hold up
+    /// no others.
+    pub fn has_room(node: &Node, open: usize) -> bool {
         let (used, capacity) = node.register_usage();
-        used + 1 < if is_first { capacity } else { capacity - capacity / 4 }
+        used + 1 < if open < USUAL_EXCHANGES { capacity } else { capacity - capacity / 4 }
     }
 }
 

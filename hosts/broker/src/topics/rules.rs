@@ -3,11 +3,12 @@
 //! A publication that is forwarded lists the nodes that have had it, and no rule sends it to one of
 //! those. So rules cannot loop, however they are set.
 
-use postroad_core::{Address, Node, TOPICS};
+use postroad_core::{Address, Attributes, Node, TOPICS};
 use postroad_formats::payload::PayloadFormat;
 use postroad_protocol::topics::{Publication, check_filter, check_topic, matches};
-use postroad_protocol::{AddressList, Refusal};
+use postroad_protocol::{AddressList, ErrorKind, Refusal};
 
+use super::publish::Publisher;
 use crate::RequestError;
 use crate::destinations::expand;
 use crate::error::{is_remote, resolve_parsed};
@@ -68,11 +69,16 @@ impl Queues {
         }
     }
 
-    /// The queues as they are now. A pattern that matches no node names none.
-    fn find(&self, node: &mut Node, sites: &Sites) -> Result<Vec<Address>, RequestError> {
+    /// The queues as they are now. A pattern that matches no node refuses a client.
+    fn find(
+        &self,
+        node: &mut Node,
+        sites: &Sites,
+        publisher: Publisher,
+    ) -> Result<Vec<Address>, RequestError> {
         match self {
             Self::One(address) => Ok(vec![resolve_parsed(node, address)?]),
-            Self::Many(list) => expand(node, sites, list, true),
+            Self::Many(list) => expand(node, sites, list, publisher == Publisher::Node),
         }
     }
 }
@@ -82,6 +88,11 @@ impl Rule {
     pub fn new(filter: &str, action: RuleAction) -> Result<Self, String> {
         let message = |refusal: Refusal| refusal.message;
         check_filter(filter).map_err(message)?;
+        if filter.starts_with("$share/") {
+            return Err(
+                "a rule cannot be shared; write its filter without $share/GROUP/".to_owned()
+            );
+        }
         let action = match action {
             RuleAction::Forward { node, prefix } => {
                 let mut prefix = prefix.to_owned();
@@ -130,6 +141,11 @@ impl RuleCopies {
     ) -> Result<(), RequestError> {
         let mut attributes = Vec::new();
         publication.encode(&mut attributes)?;
+        if attributes.len() > Attributes::BYTES_MAX {
+            let cause =
+                "a publication's topic and properties may come to 16 KiB, with what a rule adds";
+            return Err(RequestError::refused(ErrorKind::TooLarge, cause));
+        }
         // Two rules that say the same make one copy.
         let is_made = |address: &Address| {
             self.copies
@@ -173,6 +189,7 @@ impl Rules {
         node: &mut Node,
         sites: &Sites,
         publication: &Publication,
+        publisher: Publisher,
     ) -> Result<RuleCopies, RequestError> {
         let mut copies = RuleCopies::default();
         let mut forwards: Vec<(&str, Vec<Address>)> = Vec::new();
@@ -182,10 +199,10 @@ impl Rules {
                     if !broker.is_empty()
                         && publication.is_seen_by(&broker_mark(node.name().as_str(), broker)) => {}
                 Action::Send { queues, .. } => {
-                    copies.add(queues.find(node, sites)?, publication)?
+                    copies.add(queues.find(node, sites, publisher)?, publication)?
                 }
                 Action::Forward { inboxes, prefix } => {
-                    let mut inboxes = inboxes.find(node, sites)?;
+                    let mut inboxes = inboxes.find(node, sites, publisher)?;
                     inboxes.retain(|inbox| {
                         is_remote(node, inbox) && !publication.is_seen_by(node_of(inbox))
                     });

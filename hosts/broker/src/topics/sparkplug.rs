@@ -6,7 +6,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use postroad_core::{Error, Node, Prepared, Row};
 use postroad_formats::payload::Readings;
 use postroad_formats::payload::sparkplug::{self, Birth, Kind, Message, Topic};
-use postroad_protocol::ErrorKind;
 use postroad_protocol::topics::{Publication, Qos};
 
 use super::announcements::{Announcement, Announcements};
@@ -14,8 +13,10 @@ use super::rows::{self, State};
 use super::{Publish, unless_fatal};
 use crate::RequestError;
 
-/// The most that the births take in the store. Memory holds about as much.
+/// The most that the births take of memory, and of the store. They also take at most one part in
+/// this many of the store. Past that the oldest are forgotten, and asked for again if they are needed.
 const BIRTHS_BYTES_MAX: u64 = 64 << 20;
+const BIRTHS_SHARE: u64 = 16;
 /// The most edge nodes that are followed. Past that the node starts again, and may miss a gap.
 const EDGE_NODES_MAX: usize = 65_536;
 /// An edge node is asked for a rebirth no more often than this.
@@ -54,7 +55,8 @@ struct EdgeNode {
 pub(super) struct Sparkplug {
     /// The last birth of each edge node and device, by its name.
     births: BTreeMap<String, (Birth, Row)>,
-    birth_bytes: u64,
+    stored_bytes: u64,
+    memory_bytes: u64,
     edge_nodes: BTreeMap<String, EdgeNode>,
     /// The ids that the node has said are online, in this mount or an earlier one.
     hosts: BTreeMap<String, Option<Row>>,
@@ -100,10 +102,45 @@ impl Sparkplug {
 
     /// Returns the row of the birth before.
     fn keep_birth(&mut self, name: String, birth: Birth, row: Row) -> Option<Row> {
-        self.birth_bytes += row.stored_bytes();
-        let (_, older) = self.births.insert(name, (birth, row))?;
-        self.birth_bytes -= older.stored_bytes();
-        Some(older)
+        let older = self.forget_birth(&name);
+        self.stored_bytes += row.stored_bytes();
+        self.memory_bytes += (name.len() + birth.bytes()) as u64;
+        self.births.insert(name, (birth, row));
+        older
+    }
+
+    fn forget_birth(&mut self, name: &str) -> Option<Row> {
+        let (birth, row) = self.births.remove(name)?;
+        self.stored_bytes -= row.stored_bytes();
+        self.memory_bytes -= (name.len() + birth.bytes()) as u64;
+        Some(row)
+    }
+
+    /// Whether the births take more than so many eighths of what they may. One alone never does.
+    fn exceed(&self, node: &Node, eighths: u64) -> bool {
+        let stored_max = BIRTHS_BYTES_MAX.min(node.space().1 / BIRTHS_SHARE);
+        self.births.len() > 1
+            && (self.memory_bytes > BIRTHS_BYTES_MAX / 8 * eighths
+                || self.stored_bytes > stored_max / 8 * eighths)
+    }
+
+    pub fn has_too_many_births(&self, node: &Node) -> bool {
+        self.exceed(node, 8)
+    }
+
+    /// Forgets the oldest births, if there are too many.
+    pub fn trim_births(&mut self, node: &mut Node) -> Result<(), Error> {
+        if !self.has_too_many_births(node) {
+            return Ok(());
+        }
+        let by_age = self.births.iter().map(|(name, (_, row))| (row.number(), name.clone()));
+        for (_, name) in by_age.collect::<BTreeSet<_>>() {
+            if !self.exceed(node, 7) {
+                break;
+            }
+            rows::tidy(node, self.forget_birth(&name))?;
+        }
+        Ok(())
     }
 
     pub fn load_host(&mut self, id: &str, row: Row) {
@@ -141,6 +178,7 @@ impl Sparkplug {
     /// Adds a message's metrics to `readings`. Nothing changes until it is [staged](Self::stage).
     pub fn read(
         &self,
+        node: &Node,
         publication: &Publication,
         payload: &[u8],
         readings: &mut Readings,
@@ -171,12 +209,8 @@ impl Sparkplug {
         if publication.is_only_for_history {
             return Ok(None);
         }
-        if is_birth
-            && self.birth_bytes > BIRTHS_BYTES_MAX
-            && !self.births.contains_key(&topic.name())
-        {
-            let cause = "the node keeps 64 MiB of Sparkplug's births, and has no room for another";
-            return Err(RequestError::refused(ErrorKind::Full, cause));
+        if is_birth && self.has_too_many_births(node) {
+            return Err(RequestError::Postponed);
         }
         Ok(Some(Observation::Edge {
             commands: topic.commands(),

@@ -287,6 +287,24 @@ impl Subscribers {
         self.get(number).map(|session| &*session.key.name).or_else(group).unwrap_or_default()
     }
 
+    /// A group as if it were a session, which is connected if any member is.
+    pub fn describe_group(&self, node: &Node, number: u32) -> Option<SessionInfo> {
+        let group = self.group(number)?;
+        let queue = self.queue(number)?;
+        let backlog = node.session_backlog(queue);
+        let mut members = group.members.keys().filter_map(|member| self.get(*member));
+        let mut info = SessionInfo::default();
+        info.name = group.text.to_string();
+        info.persistent = !queue.is_express;
+        info.connected = members.any(|member| matches!(member.presence, Presence::Connected(_)));
+        info.subscriptions = 1;
+        info.filters = vec![split_shared(&group.text).ok()?.1.to_owned()];
+        info.messages = backlog.account.queued;
+        info.bytes = backlog.bytes;
+        info.dropped = backlog.account.dropped;
+        Some(info)
+    }
+
     pub fn group(&self, number: u32) -> Option<&Group> {
         self.groups.get(&number)
     }
@@ -308,12 +326,18 @@ impl Subscribers {
         self.tree.visit(topic, &mut visit);
     }
 
-    /// Checks that a session may have one more subscription.
-    pub fn check_room(&self, number: u32, text: &str) -> Result<(), RequestError> {
+    /// Checks that a session may have one more subscription. Its row takes less than half its weight,
+    /// so the rows take less than an eighth of the store.
+    pub fn check_room(
+        &self,
+        number: u32,
+        text: &str,
+        store_bytes: u64,
+    ) -> Result<(), RequestError> {
         let own = self.get(number).map_or(0, |session| session.weight);
         let whose = if own + weight(text) > SESSION_WEIGHT_MAX {
             "session"
-        } else if self.weight + weight(text) > WEIGHT_MAX {
+        } else if (self.weight + weight(text)) as u64 > (WEIGHT_MAX as u64).min(store_bytes / 4) {
             "node"
         } else {
             return Ok(());

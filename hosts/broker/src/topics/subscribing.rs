@@ -1,6 +1,6 @@
 //! Subscribing and unsubscribing, and giving a new subscription the retained publications.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound;
 
 use postroad_core::{Error, Node, Prepared, Row, SessionQueue};
@@ -37,7 +37,10 @@ struct Scan {
 
 #[derive(Default)]
 pub(super) struct Scans {
-    waiting: VecDeque<Scan>,
+    /// Each scan by its session and its filter, so that subscribing again replaces it.
+    unfinished: BTreeMap<(u32, String), Scan>,
+    /// The keys of those, in the order of their turns.
+    waiting: VecDeque<(u32, String)>,
     /// What the scans have done in this turn.
     spent_bytes: u64,
 }
@@ -63,7 +66,7 @@ pub(super) fn subscribe(
     let queue = session.queue;
     let older = session.subscriptions().get(text).map(|older| (older.options, older.row));
     if older.is_none() {
-        subscribers.check_room(number, text)?;
+        subscribers.check_room(number, text, node.space().1)?;
     }
     node.retry(|node| node.open_session_queue(queue))?;
     let mut group = None;
@@ -90,8 +93,10 @@ pub(super) fn subscribe(
         let last_number = topics.retained.last_number();
         let scan =
             Scan { session: number, filter: text.to_owned(), options, after: None, last_number };
-        topics.scans.waiting.retain(|other| other.session != number || other.filter != text);
-        topics.scans.waiting.push_back(scan);
+        let key = (number, text.to_owned());
+        if topics.scans.unfinished.insert(key.clone(), scan).is_none() {
+            topics.scans.waiting.push_back(key);
+        }
         run_scans(topics, node)?;
     }
     Ok(())
@@ -136,11 +141,13 @@ pub(super) fn go_on(topics: &mut Topics, node: &mut Node) -> Result<(), Error> {
 fn run_scans(topics: &mut Topics, node: &mut Node) -> Result<(), Error> {
     let mut buffers = [Vec::new(), Vec::new()];
     while topics.scans.spent_bytes < TURN_BYTES_MAX
-        && let Some(mut scan) = topics.scans.waiting.pop_front()
+        && let Some(key) = topics.scans.waiting.pop_front()
+        && let Some((stored_key, mut scan)) = topics.scans.unfinished.remove_entry(&key)
     {
         // The scans take turns, so that a small one is not kept waiting by a large one.
         if scan.step(topics, node, &mut buffers)? {
-            topics.scans.waiting.push_back(scan);
+            topics.scans.unfinished.insert(stored_key, scan);
+            topics.scans.waiting.push_back(key);
         }
     }
     Ok(())

@@ -18,6 +18,8 @@ pub(super) enum Outcome {
     Taken,
     /// The message will never be taken, for this reason.
     Rejected(String),
+    /// Likewise, but the source is another system, which has no place to keep the message.
+    Skipped(String),
     /// The message's time ran out first.
     Expired,
 }
@@ -72,6 +74,12 @@ impl Gauge {
         let rejection = outcomes.iter().find(|outcome| matches!(outcome, Outcome::Rejected(_)));
         if let Some(Outcome::Rejected(cause)) = rejection {
             tracing::warn!("the bridge {} has made a dead letter: {cause}", info.name);
+        }
+        for outcome in outcomes {
+            if let Outcome::Skipped(cause) = outcome {
+                tracing::error!("the bridge {} has passed over a message of {cause}", info.name);
+                info.skipped += 1;
+            }
         }
         match (&info.error, &error) {
             (None, Some(cause)) => tracing::error!("the bridge {} is held up: {cause}", info.name),

@@ -106,7 +106,9 @@ impl Source for Queue {
         for (Leased { message, .. }, outcome) in &done {
             match outcome {
                 Outcome::Taken => taken.push(message.receipt),
-                Outcome::Rejected(cause) => rejected.push((message.receipt, cause.clone())),
+                Outcome::Rejected(cause) | Outcome::Skipped(cause) => {
+                    rejected.push((message.receipt, cause.clone()))
+                }
                 Outcome::Expired => expired.push(message.receipt),
             }
         }

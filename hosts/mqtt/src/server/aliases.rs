@@ -12,6 +12,9 @@ pub(super) const ALIASES_MAX: u16 = 128;
 /// The longest topic that the node gives an alias, which bounds a connection's memory.
 const ALIASED_BYTES_MAX: usize = 256;
 
+/// The most that the topics of a client's aliases may come to.
+const INCOMING_BYTES_MAX: usize = 32 * 1024;
+
 /// The aliases that the client has given.
 #[derive(Default)]
 pub(super) struct Incoming(BTreeMap<u16, TopicName>);
@@ -28,6 +31,10 @@ impl Incoming {
         }
         if !topic.is_empty() {
             self.0.insert(alias, topic.clone());
+            if self.0.values().map(|topic| topic.len()).sum::<usize>() > INCOMING_BYTES_MAX {
+                let cause = "the topics of a client's aliases may come to 32 KiB";
+                return Err(Violation::new(DisconnectReasonCode::QuotaExceeded, cause));
+            }
         }
         let known = self.0.get(&alias).map(|topic| &**topic);
         known.ok_or_else(|| Violation::of_protocol("the topic alias has been given no topic"))

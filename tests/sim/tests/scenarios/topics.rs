@@ -271,3 +271,60 @@ fn numbers_become_samples_and_a_payload_that_cannot_be_read_is_kept_and_counted(
     assert_eq!(machine.database.as_ref().unwrap().readings("FIELD.WELL").len(), 2);
     assert_eq!(machine.drain(DEAD_LETTERS), [b"n/a"]);
 }
+
+#[test]
+fn a_clean_member_of_a_group_takes_with_it_no_message_that_it_was_not_sent() {
+    let mut plant = alone(Vec::new());
+    let lasting = subscriber(&mut plant, WELL, "lasting", "$share/g/t");
+    plant.cut(lasting);
+    let publisher = client(&mut plant, WELL, "publisher");
+    for number in 0..20 {
+        plant.client(publisher).publish("t", &body(number, 8), QoS::Level2, |_| {});
+    }
+    plant.run_for(200);
+    let mut brief = Client::new("brief", Version::V5);
+    brief.connect.properties.session_expiry_interval = None;
+    brief.connect.properties.receive_max = Some(1);
+    let brief = plant.add(WELL, brief);
+    plant.client(brief).subscribe("$share/g/t", QoS::Level2);
+    let mut steps = 0..100;
+    while plant.client(brief).received.is_empty() && steps.next().is_some() {
+        plant.run_for(10);
+    }
+    assert_eq!(plant.client(brief).received.len(), 1);
+    plant.cut(brief);
+    plant.connect(lasting);
+    plant.run_for(1000);
+    assert_eq!(plant.client(brief).received.len() + plant.client(lasting).received.len(), 20);
+}
+
+#[test]
+fn large_wills_stop_at_their_share_of_the_store_and_keep_out_no_small_one() {
+    let mut plant = alone(Vec::new());
+    let mut join = |name: &str, bytes| {
+        let mut client = with_will(name, 3600, 3600);
+        client.connect.last_will.as_mut().unwrap().payload = vec![b'x'; bytes].into();
+        let number = plant.add(WELL, client);
+        plant.run_for(50);
+        plant.client(number).is_connected()
+    };
+    let admitted = (0..20).filter(|number| join(&format!("large{number}"), 20_000)).count();
+    assert_eq!((admitted, join("small", 20)), (6, true));
+}
+
+#[test]
+fn a_message_that_is_too_large_for_its_subscriber_is_counted_as_dropped() {
+    for filter in ["t", "$share/g/t"] {
+        let mut plant = alone(Vec::new());
+        let mut small = Client::new("small", Version::V5);
+        small.connect.properties.max_packet_size = Some(200);
+        let small = plant.add(WELL, small);
+        plant.client(small).subscribe(filter, QoS::Level1);
+        plant.run_for(50);
+        publish(&mut plant, small, "t", &[b'x'; 500]);
+        publish(&mut plant, small, "t", b"fits");
+        assert_eq!(heard(&mut plant, small), ["t fits"]);
+        assert_eq!(plant.describe(WELL).0.dropped, 1);
+        plant.world.machines[WELL].check_ledger();
+    }
+}

@@ -57,6 +57,7 @@ impl Connection {
             connect.password = password.map(Into::into);
             connect.properties.session_expiry_interval = is_persistent.then_some(u32::MAX);
             connect.properties.receive_max = Some(2 * super::BATCH_MAX as u16);
+            connect.properties.max_packet_size = Some(PACKET_BYTES_MAX as u32);
             let mut connection = Self {
                 stream: endpoint.dial().await?,
                 version: endpoint.version,

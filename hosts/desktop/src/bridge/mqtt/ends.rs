@@ -3,14 +3,14 @@
 //! In MQTT 5 a user property lists the nodes that have had a publication. A node passes over one that
 //! lists it, so nothing comes back or goes round.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
 
 use mqtt_proto::v5::{self, Packet, PubackReasonCode};
 use mqtt_proto::{Pid, QoS, QosPid};
 use postroad_broker::topics::{Publish, broker_mark};
-use postroad_mqtt::packet::{Ack, PublishHead, put_publish, to_publish};
-use postroad_protocol::topics::{Publication, Qos, SEEN_BY};
+use postroad_mqtt::packet::{Ack, PublishHead, Version, put_publish, to_publish};
+use postroad_protocol::topics::{Publication, Qos, SEEN_BY, matches};
 
 use super::BATCH_MAX;
 use super::connection::{ANSWER_TIMEOUT, Connection, describe};
@@ -142,17 +142,27 @@ impl Sink<Leased> for Publisher {
     }
 }
 
+const RETAINED_TOPICS_MAX: usize = 1 << 18;
+
 /// Subscribes at the other broker.
 pub(super) struct Subscriber {
     endpoint: Endpoint,
     client_id: String,
     filter: String,
     connection: Option<Connection>,
+    /// The topics that the broker has retained. MQTT 3.1.1 flags only the first publication of each.
+    retained: HashSet<String>,
 }
 
 impl Subscriber {
     pub fn new(endpoint: Endpoint, client_id: String, filter: &str) -> Self {
-        Self { endpoint, client_id, filter: filter.to_owned(), connection: None }
+        Self {
+            endpoint,
+            client_id,
+            filter: filter.to_owned(),
+            connection: None,
+            retained: HashSet::new(),
+        }
     }
 
     async fn connection(&mut self) -> Result<&mut Connection, String> {
@@ -197,7 +207,18 @@ impl Subscriber {
                 other => return Err(format!("the broker has sent {} unasked", other.get_type())),
             }
         }
+        if self.endpoint.version != Version::V5 {
+            taken.iter_mut().for_each(|publish| self.flag_if_retained(publish));
+        }
         Ok(taken)
+    }
+
+    /// Has the node retain the news of a retained topic, so that it keeps no stale value.
+    fn flag_if_retained(&mut self, publish: &mut v5::Publish) {
+        if publish.retain && self.retained.len() < RETAINED_TOPICS_MAX {
+            self.retained.insert(publish.topic_name.to_string());
+        }
+        publish.retain |= self.retained.contains(&*publish.topic_name);
     }
 }
 
@@ -229,15 +250,22 @@ impl Source for Subscriber {
 pub(super) struct Republisher {
     queue: Queue,
     node: String,
+    filter: String,
     broker_mark: String,
 }
 
 impl Republisher {
-    pub fn new(queue: Queue, node: &str, endpoint: &Endpoint) -> Self {
-        Self { queue, node: node.to_owned(), broker_mark: broker_mark(node, &endpoint.address()) }
+    pub fn new(queue: Queue, node: &str, filter: &str, endpoint: &Endpoint) -> Self {
+        Self {
+            queue,
+            node: node.to_owned(),
+            filter: filter.to_owned(),
+            broker_mark: broker_mark(node, &endpoint.address()),
+        }
     }
 
-    /// The message to send, unless this node has had it.
+    /// The message to send, unless this node has had it, or it is for a subscription that the
+    /// broker has kept from an earlier filter.
     fn outgoing(&self, packet: &v5::Publish) -> Option<Outgoing> {
         let mut base64 = String::new();
         let Publish { mut publication, time_to_live_ms, .. } =
@@ -247,11 +275,8 @@ impl Republisher {
         let publication = Publication { seen_by: &seen_by, ..publication };
         let mut options = publication.send_options();
         options.time_to_live = time_to_live_ms.map(Duration::from_millis);
-        (!publication.is_seen_by(&self.node)).then(|| Outgoing {
-            body: packet.payload.clone(),
-            options,
-            key: None,
-        })
+        (matches(&self.filter, publication.topic) && !publication.is_seen_by(&self.node))
+            .then(|| Outgoing { body: packet.payload.clone(), options, key: None })
     }
 }
 
@@ -261,16 +286,27 @@ impl Sink<v5::Publish> for Republisher {
         items: &[v5::Publish],
         outcomes: &mut Vec<Outcome>,
     ) -> Result<(), SinkError> {
-        let mut messages =
-            items.iter().map(|packet| self.outgoing(packet)).collect::<Vec<_>>().into_iter();
+        let mut run_max = usize::MAX;
         loop {
-            let run: Vec<_> = messages.by_ref().map_while(|message| message).collect();
-            self.queue.send(run, outcomes).await?;
+            let rest = &items[outcomes.len()..];
+            let run: Vec<_> =
+                rest.iter().take(run_max).map_while(|packet| self.outgoing(packet)).collect();
+            let is_passed_over = run.is_empty() && !rest.is_empty();
+            match self.queue.send(run, outcomes).await {
+                // Nobody can change a publication at the broker, so it would block all that follow it.
+                Err(SinkError::Permanent(cause)) if run_max == 1 && !rest.is_empty() => {
+                    outcomes
+                        .push(Outcome::Skipped(format!("{:.100?}: {cause}", &*rest[0].topic_name)));
+                }
+                Err(SinkError::Permanent(_)) if run_max > 1 => run_max = 1,
+                sent => {
+                    sent?;
+                    outcomes.extend(is_passed_over.then_some(Outcome::Taken));
+                }
+            }
             if outcomes.len() == items.len() {
                 return Ok(());
             }
-            // The run has ended at one that has come back.
-            outcomes.push(Outcome::Taken);
         }
     }
 }

@@ -198,7 +198,7 @@ impl Bridge for MqttBridge {
         let endpoint = self.endpoint.relative_to(&context.dir);
         let queue = Queue::new(context.connector.clone(), &self.queue(), BATCH_MAX);
         if self.is_inbound() {
-            let sink = Republisher::new(queue, node, &endpoint);
+            let sink = Republisher::new(queue, node, &self.filter, &endpoint);
             Box::pin(pump(
                 Subscriber::new(endpoint, self.client_id(node), &self.filter),
                 sink,

@@ -143,6 +143,7 @@ const FORWARDING: &[Metric<ForwardInfo>] = &[
 const BRIDGE: &[Metric<BridgeInfo>] = &[
     ("up", "Whether the bridge is free of errors.", |bridge| flag(bridge.error.is_none())),
     ("messages_total", "Messages that have crossed since the start.", |bridge| whole(bridge.carried)),
+    ("skipped_total", "Messages of the other system that could never be taken.", |bridge| whole(bridge.skipped)),
 ];
 
 #[rustfmt::skip]

@@ -126,6 +126,7 @@ impl Parts<'_> {
         properties::describe(header, attributes, |name, value| {
             property_names.push(name);
             match (name, value) {
+                ("reply-to", _) if value.starts_with(TOPIC_PREFIX) => frame.header(name, value),
                 ("reply-to" | "original-destination", _) => {
                     frame.header(name, &format!("{QUEUE_PREFIX}{value}"))
                 }
