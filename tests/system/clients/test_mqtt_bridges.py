@@ -27,6 +27,8 @@ def test_publications_wait_at_either_end_while_the_other_is_down(start_node, tmp
     centre = ["-i", "centre", "-c", "-q", "1", "-t", "plant/#"]
     with broker:
         mosquitto("sub", broker, *centre, "-E")
+        # In MQTT 3.1.1, only what was retained before the subscription is flagged so.
+        mosquitto("pub", broker, "-q", "1", "-r", "-t", "commands/well7/probe", "-m", "ready")
         settings = replaced(BRIDGES, ('broker.example.com:1883"', f'{broker.mqtt}"\nversion = "{version}"'))
         node = start_node("FIELD.WELL7", settings)
         await_subscription(node, broker, "commands/well7/probe")
