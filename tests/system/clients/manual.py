@@ -75,7 +75,11 @@ class Shell:
 
     def address_for(self, port):
         """The address that stands for one of the manual's ports."""
-        return f"127.0.0.1:{self.ports.setdefault(str(port), free_port())}"
+        while str(port) not in self.ports:
+            # A port stays free until its node starts, so the system may give it out twice.
+            if (free := free_port()) not in self.ports.values():
+                self.ports[str(port)] = free
+        return f"127.0.0.1:{self.ports[str(port)]}"
 
     def localise(self, text):
         """The text, with each of the manual's addresses changed to the one that stands for it."""
