@@ -26,6 +26,8 @@ mod census;
 mod csv;
 mod error;
 mod line_protocol;
+mod line_quality;
+mod line_writer;
 mod lines;
 mod options;
 pub mod payload;
@@ -38,11 +40,16 @@ mod words;
 mod write;
 
 pub use census::PointSummary;
-pub use csv::CsvWriter;
+pub use csv::{CsvWriter, WideCsv};
 pub use error::ReadError;
+pub use line_quality::QualityField;
+pub use line_writer::SeriesKey;
 pub use options::{
     DateOrder, Decimal, Format, OptionError, Options, Precision, QualityScale, Zone,
 };
 pub use plan::{Plan, Reader};
-pub use time::{format_time, parse_message_time, parse_time, parse_time_or_ago};
+pub use time::{
+    Every, TimeFormat, TimeStyle, format_time, parse_end_time, parse_message_time, parse_time,
+    parse_time_or_ago,
+};
 pub use write::WriteBody;

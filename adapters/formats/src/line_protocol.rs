@@ -9,12 +9,14 @@
 //!
 //! A dump by `influx_inspect export` is read too: its `CREATE` statements are passed over.
 
+use std::collections::HashMap;
 use std::io::Read;
 use std::ops::Range;
 
 use postroad_core::history::{Sample, Value};
 
 use crate::error::{Quoted, ReadError, Result, check_point, check_text, fail};
+use crate::line_quality::QualityField;
 use crate::lines::Lines;
 use crate::options::Precision;
 use crate::time::{Epoch, Epochs};
@@ -98,6 +100,15 @@ enum Field {
     Text(Range<usize>),
 }
 
+impl Field {
+    fn value<'t>(&self, texts: &'t str) -> Value<'t> {
+        match self {
+            Self::Plain(value) => *value,
+            Self::Text(range) => Value::Text(&texts[range.clone()]),
+        }
+    }
+}
+
 /// How a request's timestamps are read.
 #[derive(Clone, Copy)]
 struct RequestTimes {
@@ -128,6 +139,9 @@ pub struct LineProtocol<S> {
     request: Option<RequestTimes>,
     /// The record's fields were followed to their end, so a fault in it is not one of quoting.
     is_delimited: bool,
+    quality_field: Option<QualityField>,
+    /// The quality of each of `fields`, if there is a `quality_field`.
+    qualities: Vec<u32>,
 }
 
 impl<S: Records> LineProtocol<S> {
@@ -147,7 +161,13 @@ impl<S: Records> LineProtocol<S> {
             first_database: None,
             request: None,
             is_delimited: false,
+            quality_field: None,
+            qualities: Vec::new(),
         }
+    }
+
+    pub fn with_quality(self, quality_field: Option<QualityField>) -> Self {
+        Self { quality_field, ..self }
     }
 
     pub fn of_request(lines: S, unit_nanoseconds: i64, now: i64) -> Self {
@@ -168,9 +188,10 @@ impl<S: Records> LineProtocol<S> {
         &self.lines
     }
 
-    /// After the last line: the timestamps' unit, if it is not line protocol's default.
-    pub fn note(&self) -> Option<String> {
-        self.epochs.note_unless(Precision::Nanoseconds)
+    /// After the last line: the timestamps' unit if it is not the default, and what qualities call for.
+    pub fn notes(&self) -> Vec<String> {
+        let of_quality = self.quality_field.iter().flat_map(QualityField::notes);
+        self.epochs.note_unless(Precision::Nanoseconds).into_iter().chain(of_quality).collect()
     }
 
     /// Moves to the next sample, and returns false at the end.
@@ -205,11 +226,14 @@ impl<S: Records> LineProtocol<S> {
     }
 
     pub fn sample(&self) -> Sample<'_> {
-        let value = match &self.fields[self.fields_given - 1].1 {
-            Field::Plain(value) => *value,
-            Field::Text(range) => Value::Text(&self.texts[range.clone()]),
-        };
-        Sample::new(&self.point, self.time, value)
+        let at = self.fields_given - 1;
+        let quality = self.qualities.get(at).copied().unwrap_or(0);
+        Sample {
+            point: &self.point,
+            time: self.time,
+            value: self.fields[at].1.value(&self.texts),
+            quality,
+        }
     }
 
     fn next_line(&mut self) -> Result<bool> {
@@ -265,7 +289,7 @@ impl<S: Records> LineProtocol<S> {
     fn parse_as(&mut self, dialect: Dialect) -> Result<()> {
         self.is_delimited = false;
         let result = self.parse_series(dialect).and_then(|at| self.parse_fields(at, dialect));
-        let result = result.and_then(|at| self.parse_time(at));
+        let result = result.and_then(|at| self.parse_time(at)).and_then(|()| self.take_qualities());
         result.inspect_err(|_| self.fields.clear())
     }
 
@@ -300,6 +324,9 @@ impl<S: Records> LineProtocol<S> {
                 fail!("the tag {} is given twice; remove one", Quoted(key));
             }
             previous = key;
+            if self.quality_field.as_ref().is_some_and(|field| field.is_for_line(key)) {
+                continue;
+            }
             self.point.push(',');
             self.point.push_str(&line[tag.clone()]);
         }
@@ -415,6 +442,37 @@ impl<S: Records> LineProtocol<S> {
                 }
             }
         }
+    }
+
+    /// Takes the qualities out of the line's fields, and gives one to each field that is left.
+    fn take_qualities(&mut self) -> Result<()> {
+        let Self { quality_field: Some(reader), lines, tags, fields, texts, qualities, .. } = self
+        else {
+            return Ok(());
+        };
+        let key_at = |key: &Range<usize>| &lines.record()[key.clone()];
+        let mut of_line = 0;
+        if let Some((key, tag)) = tags.iter().find(|(key, _)| reader.is_for_line(key_at(key))) {
+            of_line = reader.read(Value::Text(key_at(&(key.end + 1..tag.end))), lines.line())?;
+        }
+        let mut own: HashMap<_, _> = fields.iter().map(|(key, _)| (key_at(key), None)).collect();
+        for (key, field) in std::mem::take(fields) {
+            if reader.is_for_line(key_at(&key)) {
+                of_line = reader.read(field.value(texts), lines.line())?;
+            } else if let Some(slot) =
+                reader.subject(key_at(&key)).and_then(|subject| own.get_mut(subject))
+            {
+                *slot = Some(reader.read(field.value(texts), lines.line())?);
+            } else {
+                fields.push((key, field));
+            }
+        }
+        if fields.is_empty() {
+            fail!("the line has a quality, and no value for it");
+        }
+        qualities.clear();
+        qualities.extend(fields.iter().map(|(key, _)| own[key_at(key)].unwrap_or(of_line)));
+        Ok(())
     }
 
     fn parse_time(&mut self, at: usize) -> Result<()> {

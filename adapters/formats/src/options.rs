@@ -31,6 +31,8 @@ pub struct Options {
     pub missing: Vec<String>,
     /// What qualities that are numbers mean.
     pub quality_scale: Option<QualityScale>,
+    /// In line protocol, the name of the tag or field that holds a line's quality.
+    pub quality_field: Option<String>,
     /// Of two values for one point and time, the later row's is right.
     pub keep_last: bool,
 }
@@ -48,7 +50,7 @@ impl Options {
             ("--point-column", !self.point_columns.is_empty()),
             ("--value-column", !self.value_columns.is_empty()),
             ("--missing", !self.missing.is_empty()),
-            ("--quality-scale", self.quality_scale.is_some()),
+            ("--quality-scale", self.quality_scale.is_some() && self.quality_field.is_none()),
         ];
         flags.into_iter().find_map(|(flag, is_given)| is_given.then_some(flag))
     }
@@ -57,9 +59,9 @@ impl Options {
 /// An option's value is not one of those allowed.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("expected {0}")]
-pub struct OptionError(&'static str);
+pub struct OptionError(pub(crate) &'static str);
 
-fn choose<T: Copy>(
+pub(crate) fn choose<T: Copy>(
     text: &str,
     choices: &[(&str, T)],
     expected: &'static str,
@@ -174,5 +176,23 @@ impl FromStr for Zone {
             "a name from this machine's time zone database such as Europe/Berlin, UTC, or an \
              offset such as +02:00",
         ))
+    }
+}
+
+impl Default for Zone {
+    fn default() -> Self {
+        Self(TimeZone::UTC)
+    }
+}
+
+/// The text that the zone is read from.
+impl std::fmt::Display for Zone {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self.0.iana_name() {
+            Some(name) => out.write_str(name),
+            None => {
+                out.write_str(&crate::time::spelled(self.0.to_offset(jiff::Timestamp::UNIX_EPOCH)))
+            }
+        }
     }
 }

@@ -14,6 +14,7 @@ use crate::census::{Census, Count, PointSummary};
 use crate::csv::{Conflict, Flux, Layout, Table};
 use crate::error::{Kind, ReadError, Result, fail};
 use crate::line_protocol::{self, Likeness, LineProtocol};
+use crate::line_quality::QualityField;
 use crate::lines::{self, Lines};
 use crate::options::{Format, Options};
 use crate::source::Source;
@@ -99,6 +100,9 @@ impl Plan {
         let layout = find_layout(input, encoding, options)?;
         let mut options = options.clone();
         match &layout {
+            Some(_) if options.quality_field.is_some() => {
+                fail!("the file is CSV, and --quality-field is for line protocol; leave it out")
+            }
             Some(layout) => options.date_order = options.date_order.or(layout.date_order),
             None => match options.flag_for_csv() {
                 Some(flag) => {
@@ -195,7 +199,13 @@ impl Plan {
         let lines = Lines::new(input, self.encoding);
         let options = &self.options;
         let Some(layout) = &self.layout else {
-            return Source::Protocol(Box::new(LineProtocol::new(lines, options.precision)));
+            let quality = options
+                .quality_field
+                .as_ref()
+                .map(|name| QualityField::new(name, options.quality_scale));
+            return Source::Protocol(Box::new(
+                LineProtocol::new(lines, options.precision).with_quality(quality),
+            ));
         };
         let times = Times::new(options, layout.zone.as_ref(), self.ordered_by_point);
         if layout.is_flux {

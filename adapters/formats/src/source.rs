@@ -66,7 +66,7 @@ impl<R: Read> Source<R> {
         match self {
             Self::Table(table) => table.notes(),
             Self::Flux(flux) => flux.findings().notes(),
-            Self::Protocol(protocol) => protocol.note().into_iter().collect(),
+            Self::Protocol(protocol) => protocol.notes(),
         }
     }
 }

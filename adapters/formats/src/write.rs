@@ -11,6 +11,7 @@ use postroad_core::history::{POINT_BYTES_MAX, Sample, TEXT_BYTES_MAX, Value};
 use crate::body_lines::BodyLines;
 use crate::error::{Quoted, ReadError};
 use crate::line_protocol::{LineProtocol, Records};
+use crate::line_quality::QualityField;
 
 /// What each part of a shortened name may take. Stores hold such names, so these cannot change.
 const BUCKET_BYTES_MAX: usize = 128;
@@ -77,13 +78,23 @@ impl<'b> WriteBody<'b> {
         Self { prefix: format!("{bucket}: "), ..self }
     }
 
+    /// Reads qualities from the tag or the field that this names.
+    pub fn with_quality(self, field: Option<QualityField>) -> Self {
+        Self { protocol: self.protocol.with_quality(field), ..self }
+    }
+
     /// Moves to the next line, and returns `None` at the end. A bad line has no samples.
     pub fn next_line(&mut self) -> Option<Result<(), ReadError>> {
         self.short_series = None;
         self.split = None;
         self.alteration = None;
         let parsed = self.protocol.parse_next()?;
-        Some(parsed.map_err(|error| self.remark(&error.without_line().to_string())))
+        Some(parsed.map_err(|error| {
+            // A request has a parameter where a file has a flag.
+            self.remark(
+                &error.without_line().to_string().replace("--quality-scale ", "quality_scale="),
+            )
+        }))
     }
 
     /// The line's next sample.

@@ -7,14 +7,12 @@ use postroad_core::history::{Sample, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::page::PAGE_COST;
+use crate::totals::{BAD, UNCERTAIN};
 use crate::{Database, DatabaseError, Range};
 
 /// How many samples one step reads.
 const STEP_SAMPLES: usize = 8 * PAGE_COST;
 const TEXT_CHARACTERS_MAX: usize = 200;
-/// The bits of a quality that OPC UA sets for bad, and for uncertain.
-const BAD: u32 = 1 << 31;
-const UNCERTAIN: u32 = 1 << 30;
 
 /// A finite value, to the last digit.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

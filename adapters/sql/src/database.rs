@@ -1,11 +1,13 @@
 //! What a database of history must do.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use postroad_core::history::{Batch, Entry, Position, Sample, Value};
 use serde::{Deserialize, Serialize};
 
-use crate::ClockReading;
+use crate::packing::Packer;
+use crate::{ClockReading, Deletion, Fold};
 
 /// Why a database failed. Uncommitted changes are lost, and the database should be opened again.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -43,7 +45,8 @@ impl Filter {
     }
 }
 
-/// The order of a read, and the first place in it that has not been read.
+/// The order of a read, and the first place in it that has not been read. A bookmark holds this type,
+/// so its layout is frozen.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the fields are the key, most significant first")]
 pub enum Order {
@@ -51,6 +54,9 @@ pub enum Order {
     Point { source: String, point: String, boot: u64, time: i64 },
     /// By when each sample last changed.
     Arrival { arrival: i64, point: i64, time: i64 },
+    /// The part of a read by arrival that may be in blocks, which goes by point. It has the samples
+    /// from the key `start` of that read, `through` the last of an arrival.
+    Compacted { start: [i64; 3], through: i64, point: i64, time: i64 },
 }
 
 impl Order {
@@ -62,6 +68,40 @@ impl Order {
     /// The samples that have changed since [`Summary::arrival`] was `arrival`.
     pub fn after(arrival: i64) -> Self {
         Self::Arrival { arrival: arrival.saturating_add(1), point: 0, time: i64::MIN }
+    }
+
+    /// The last arrival of which a read that has come this far has had every sample.
+    pub fn arrival_passed(&self) -> i64 {
+        match self {
+            Self::Point { .. } => 0,
+            Self::Arrival { arrival, .. } | Self::Compacted { start: [arrival, ..], .. } => {
+                arrival.saturating_sub(1)
+            }
+        }
+    }
+
+    pub(crate) fn to_bytes(&self) -> Vec<u8> {
+        postcard::to_stdvec(self).expect("a vector takes any value")
+    }
+
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        postcard::from_bytes(bytes).ok()
+    }
+}
+
+/// A sample, and the version of the write that made it.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct Written<'b> {
+    pub version: u64,
+    pub sample: Sample<'b>,
+}
+
+impl Written<'_> {
+    /// The first and the last of some samples' times.
+    pub(crate) fn times(all: &[Self]) -> Option<Range> {
+        let times = all.iter().map(|written| written.sample.time);
+        Some(times.clone().min()?..=times.max()?)
     }
 }
 
@@ -118,18 +158,21 @@ pub struct Rejection {
 }
 
 impl Rejection {
-    /// Adds a sample to the last of `all`, if that is of the same source and cause.
-    #[cfg(feature = "postgres")]
-    pub(crate) fn add(all: &mut Vec<Self>, source: &str, cause: &str, sample: &Sample) {
-        let samples =
-            match all.last_mut().filter(|last| last.source == source && last.cause == cause) {
-                Some(last) => &mut last.samples,
-                None => {
-                    let source = source.to_owned();
-                    let cause = cause.to_owned();
-                    &mut all.push_mut(Self { source, cause, samples: Vec::new() }).samples
-                }
-            };
+    /// Adds a sample to the one of `all` that has its source and cause, if one of the latest has.
+    pub fn add(all: &mut Vec<Self>, source: &str, cause: &str, sample: &Sample) {
+        let samples = match all
+            .iter_mut()
+            .rev()
+            .take(64)
+            .find(|last| last.source == source && last.cause == cause)
+        {
+            Some(last) => &mut last.samples,
+            None => {
+                let source = source.to_owned();
+                let cause = cause.to_owned();
+                &mut all.push_mut(Self { source, cause, samples: Vec::new() }).samples
+            }
+        };
         samples.push(Owned::new(sample, samples.last()));
     }
 }
@@ -240,6 +283,15 @@ impl Expired {
     }
 }
 
+/// What [`Database::compact`] has done.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Compacted {
+    /// How many samples have moved into blocks.
+    pub samples: u64,
+    /// Whether there may be more to move.
+    pub has_more: bool,
+}
+
 /// How a database's needs differ from the size of its file.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Usage {
@@ -251,14 +303,33 @@ pub struct Usage {
     pub reusable_bytes: u64,
 }
 
+/// The samples of a batch, point by point.
+fn in_order<'b>(batch: &'b Batch, version: u64) -> Vec<Written<'b>> {
+    let mut all = Vec::with_capacity(batch.len());
+    all.extend(
+        batch.points().flat_map(|(_, samples)| samples).map(|sample| Written { version, sample }),
+    );
+    all
+}
+
 /// Keeps history. Changes are staged until [`commit`](Self::commit), and reads see them.
 pub trait Database: Send {
-    /// Stages an entry, whose samples if it has any are in `batch`. A request is remembered.
+    /// Stages an entry, whose samples if it has any are in `batch`. A request is remembered. An
+    /// [`Entry::Delete`] is left to [`Deletion::carry_out`].
     fn apply(&mut self, entry: &Entry, batch: &Batch) -> Result<(), DatabaseError> {
         match (entry, Note::of(entry)) {
             (_, Some(note)) => self.add_note(&note),
-            (&Entry::Samples { source, version, boot, .. }, _) => {
+            (&Entry::Samples { source, version, boot, own_versions: [], .. }, _) => {
                 self.add_samples(source, version, boot, batch)
+            }
+            (&Entry::Samples { source, version, boot, own_versions, .. }, _) => {
+                let mut all = in_order(batch, version);
+                // Versions that cannot be read are no reason to lose the samples.
+                let own = Packer::default().unpack_integers(own_versions).unwrap_or_default();
+                for (written, own) in all.iter_mut().zip(own) {
+                    written.version = own.cast_unsigned().min(version);
+                }
+                self.put(source, version, boot, &all)
             }
             (&Entry::Clock { source, boot, offset, .. }, _) => self.add_clock(source, boot, offset),
             (&Entry::Reset { source, id, version, .. }, _) => self.add_reset(source, id, version),
@@ -269,14 +340,53 @@ pub trait Database: Send {
         }
     }
 
-    /// Stages an [`Entry::Samples`].
+    /// Stages samples that all have one version.
     fn add_samples(
         &mut self,
         source: &str,
         version: u64,
         boot: Option<u64>,
         batch: &Batch,
+    ) -> Result<(), DatabaseError> {
+        self.put(source, version, boot, &in_order(batch, version))
+    }
+
+    /// Stages the samples of one arrival, but for those that have been deleted. The source has
+    /// reached `version`.
+    fn put(
+        &mut self,
+        source: &str,
+        version: u64,
+        boot: Option<u64>,
+        samples: &[Written],
     ) -> Result<(), DatabaseError>;
+
+    /// Stages that the database keeps a deletion.
+    fn add_deletion(&mut self, deletion: &Deletion) -> Result<(), DatabaseError>;
+
+    /// Stages the removal of about `rows_max` of a deletion's samples of one point, and returns how
+    /// many. That is zero only if none is left.
+    fn erase(
+        &mut self,
+        deletion: &Deletion,
+        point: &str,
+        rows_max: usize,
+    ) -> Result<u64, DatabaseError>;
+
+    /// The deletions that the database keeps.
+    fn deletions(&mut self) -> Result<Vec<Deletion>, DatabaseError>;
+
+    /// The source, the boot and the offset of each [`Entry::Clock`] that the database has had.
+    fn clocks(&mut self) -> Result<Vec<(String, u64, i64)>, DatabaseError>;
+
+    /// The source, the id and the version of each [`Entry::Reset`] that some samples gave way to.
+    fn resets(&mut self) -> Result<Vec<(String, u64, u64)>, DatabaseError>;
+
+    /// Where the reader of this name has got to in the order of arrival.
+    fn bookmark(&mut self, name: &str) -> Result<Option<Order>, DatabaseError>;
+
+    /// Stages a bookmark. It is never durable before the samples that were staged ahead of it.
+    fn set_bookmark(&mut self, name: &str, order: &Order) -> Result<(), DatabaseError>;
 
     /// Stages an [`Entry::Clock`], and moves that boot's samples to where they belong.
     fn add_clock(&mut self, source: &str, boot: u64, offset: i64) -> Result<(), DatabaseError>;
@@ -293,6 +403,12 @@ pub trait Database: Send {
 
     /// Stages the keeping of a message that could not be read, or of a [`Rejection`].
     fn reject(&mut self, sender: &str, body: &[u8], cause: &str) -> Result<(), DatabaseError>;
+
+    /// The sender and the body of each message that is kept for this cause.
+    fn rejected_for(&mut self, cause: &str) -> Result<Vec<(String, Vec<u8>)>, DatabaseError>;
+
+    /// Stages the removal of a message that was rejected, once all that was staged before is durable.
+    fn forget_rejected(&mut self, sender: &str, body: &[u8]) -> Result<(), DatabaseError>;
 
     /// How many rejected messages and samples the database keeps.
     fn rejected(&mut self) -> Result<u64, DatabaseError>;
@@ -331,6 +447,36 @@ pub trait Database: Send {
         visit: Visit,
     ) -> Result<Option<Order>, DatabaseError>;
 
+    /// Like [`read`](Self::read) by point, but gives totals where it has them and they will do.
+    fn fold(
+        &mut self,
+        filter: &Filter,
+        order: Order,
+        fold: &mut dyn Fold,
+    ) -> Result<Option<Order>, DatabaseError> {
+        self.read(filter, order, &mut |stored| fold.add_sample(stored))
+    }
+
+    /// Like [`read`](Self::read) by point from this one on, but visits only the last sample of each.
+    /// The filter's range is not used.
+    fn latest(
+        &mut self,
+        filter: &Filter,
+        start: (&str, &str),
+        visit: Visit,
+    ) -> Result<Option<Order>, DatabaseError>;
+
+    /// A page of the sources and names of all points that there have been, or of one `source`'s,
+    /// after this source's point. The last page is empty.
+    fn names(
+        &mut self,
+        source: Option<&str>,
+        after: (&str, &str),
+    ) -> Result<Vec<(String, String)>, DatabaseError>;
+
+    /// How many samples a source's point has in a range.
+    fn count(&mut self, point: (&str, &str), range: Range) -> Result<u64, DatabaseError>;
+
     /// A page of points, by `SOURCE/point`, after this source's point. The last page is empty.
     fn points(&mut self, after: (&str, &str)) -> Result<Vec<Point>, DatabaseError>;
 
@@ -359,10 +505,28 @@ pub trait Database: Send {
     /// Stages that the oldest request has been answered, with notes of what that settles.
     fn answer_request(&mut self, filled: &[Note]) -> Result<(), DatabaseError>;
 
-    /// Stages the removal of up to `rows_max` samples that are older than `time`.
-    fn expire(&mut self, time: i64, rows_max: usize) -> Result<Expired, DatabaseError>;
+    /// Stages the removal of about `rows_max` samples that are older than `time`. Those that have
+    /// changed since `arrival_max` stay.
+    fn expire(
+        &mut self,
+        time: i64,
+        arrival_max: i64,
+        rows_max: usize,
+    ) -> Result<Expired, DatabaseError>;
 
-    /// Each source that the database has had samples from, and the highest version among them.
+    /// Stages a note that all which has arrived had done so by `now`, unless the last such note is
+    /// less than `spacing` old. Only a database that has blocks needs these.
+    fn mark_arrivals(&mut self, _now: i64, _spacing: Duration) -> Result<(), DatabaseError> {
+        Ok(())
+    }
+
+    /// Stages the moving into blocks of about `rows_max` samples that had arrived by `time`.
+    fn compact(&mut self, _time: i64, _rows_max: usize) -> Result<Compacted, DatabaseError> {
+        Ok(Compacted::default())
+    }
+
+    /// Each source that the database has had samples from, and the highest version among them since
+    /// its last reset.
     fn versions(&mut self) -> Result<Vec<(String, u64)>, DatabaseError>;
 
     /// This node's clock for retention, if that has been started.

@@ -1,7 +1,8 @@
 //! Answering a request to send a range again.
 //!
-//! A node's own samples go under its latest version, since it has every write up to that. Relayed
-//! samples keep their own versions, since a later write may still be on its way here.
+//! A node's own samples go under its latest version, since it has every write up to that. Their own
+//! versions go along, for a destination that has deleted some. Relayed samples go under their own
+//! versions alone, since a later write may still be on its way here.
 //!
 //! A refill settles gaps one by one: only those that this database has heard of, and only where it
 //! has no hole. The destination may know of other gaps, whose samples were never here.
@@ -9,7 +10,7 @@
 use std::collections::BTreeMap;
 
 use crate::gaps::subtract;
-use crate::{Database, DatabaseError, Filter, Note, Order, Owned, Range, Stored};
+use crate::{Database, DatabaseError, Deletion, Filter, Note, Order, Owned, Range, Stored};
 
 /// Samples of one source and version, for
 /// [`Node::refill_history`](postroad_core::Node::refill_history).
@@ -19,6 +20,8 @@ pub struct Run {
     pub source: String,
     pub version: u64,
     pub samples: Vec<Owned>,
+    /// For the node's own samples, the version of each.
+    pub own_versions: Vec<u64>,
 }
 
 /// What a refill has done.
@@ -81,6 +84,16 @@ impl Refill {
         }))
     }
 
+    /// The deletions that touch the range, which the destination may have missed too.
+    pub fn deletions(&self, database: &mut dyn Database) -> Result<Vec<Deletion>, DatabaseError> {
+        let mut deletions = database.deletions()?;
+        deletions.retain(|Deletion { source, range, .. }| {
+            let is_sent = *source == self.own || self.relays && *source != self.destination;
+            is_sent && range.start() <= self.range.end() && self.range.start() <= range.end()
+        });
+        Ok(deletions)
+    }
+
     /// The next page, which may be empty, or `None` after the last.
     pub fn next(&mut self, database: &mut dyn Database) -> Result<Option<Vec<Run>>, DatabaseError> {
         let Some(order) = self.next.take() else { return Ok(None) };
@@ -91,12 +104,14 @@ impl Refill {
             sources.iter().find(|(source, _)| source == own).map_or(0, |(_, version)| *version);
         let source = is_own.then(|| own.clone());
         let range = Some(range.clone());
-        let mut runs: BTreeMap<_, Vec<Owned>> = BTreeMap::new();
+        let mut runs: BTreeMap<_, (Vec<Owned>, Vec<u64>)> = BTreeMap::new();
         let visit = &mut |Stored { source, version, sample, .. }: Stored| {
             let is_wanted = is_own || (source != own && source != destination);
             if is_wanted && let Some(at) = sources.iter().position(|(name, _)| name == source) {
-                let run = runs.entry((at, if is_own { latest } else { version })).or_default();
+                let (run, own_versions) =
+                    runs.entry((at, if is_own { latest } else { version })).or_default();
                 run.push(Owned::new(&sample, run.last()));
+                own_versions.extend(is_own.then_some(version));
             }
         };
         let next = database.read(&Filter { source, range, ..Filter::default() }, order, visit)?;
@@ -105,11 +120,12 @@ impl Refill {
             None if is_own && self.relays => Some(Order::after(0)),
             next => next,
         };
-        self.samples += runs.values().map(|run| run.len() as u64).sum::<u64>();
-        let run = |((at, version), samples): ((usize, u64), _)| Run {
+        self.samples += runs.values().map(|(run, _)| run.len() as u64).sum::<u64>();
+        let run = |((at, version), (samples, own_versions)): ((usize, u64), _)| Run {
             source: sources[at].0.clone(),
             version,
             samples,
+            own_versions,
         };
         Ok(Some(runs.into_iter().map(run).collect()))
     }

@@ -29,6 +29,8 @@ pub(crate) mod kind {
     pub const CLOCK: u8 = 2;
     pub const REQUEST: u8 = 3;
     pub const FILLED: u8 = 4;
+    /// The payload is a pattern of points. The extent has the times, and counts one sample.
+    pub const DELETE: u8 = 5;
     /// The kinds from this number up are gaps, one for each cause.
     pub const GAP: u8 = 32;
     pub const BITS: u32 = 6;
@@ -194,6 +196,11 @@ impl<'b> Head<'b> {
 
     pub fn has_samples(&self) -> bool {
         self.kind <= kind::PACKED
+    }
+
+    /// Whether this is a deletion. A device makes none, and passes on others' as it would any note.
+    pub fn is_deletion(&self) -> bool {
+        cfg!(feature = "full") && self.kind == kind::DELETE
     }
 }
 

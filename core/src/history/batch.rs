@@ -314,14 +314,19 @@ impl<'a> Batch<'a> {
     pub fn unpack(&mut self, mut body: &[u8]) -> Result<(), Error> {
         self.clear();
         let head = Head::take(&mut body)?;
-        self.unpack_payload(&head, body)
+        self.unpack_payload(&head, body).map(drop)
     }
 
-    pub(super) fn unpack_payload(&mut self, head: &Head, payload: &[u8]) -> Result<(), Error> {
+    /// Returns what the payload has after its samples.
+    pub(super) fn unpack_payload<'p>(
+        &mut self,
+        head: &Head,
+        payload: &'p [u8],
+    ) -> Result<&'p [u8], Error> {
         self.clear();
         match head.kind {
             _ if head.extent.samples > self.rows.len() as u64 => Err(NO_ROOM),
-            message_kind::PLAIN => plain::read(self, payload, 0, usize::MAX),
+            message_kind::PLAIN => plain::read(self, payload, 0, usize::MAX).map(|()| &[][..]),
             message_kind::PACKED => codec::decode(self, &head.extent, payload),
             _ => Err(Error::Malformed(Encoding::Samples)),
         }

@@ -1,6 +1,6 @@
 //! What a history message means to a database.
 
-use super::{Batch, Cause, Extent};
+use super::{Batch, Cause, Extent, PATTERN_BYTES_MAX};
 use crate::format::history::{Head, RESET_BOOT, kind};
 use crate::{Encoding, Error, NodeName};
 
@@ -11,8 +11,13 @@ use crate::{Encoding, Error, NodeName};
 pub enum Entry<'b> {
     /// The samples are in the batch. Each replaces one of the same source, point and time that has
     /// a lower `version`, or that comes before it in the batch. With a `boot`, times are its uptime.
+    /// A refill may have `own_versions` too: the body of a second batch, whose integers are the
+    /// versions of the writes that made the samples, in the same order.
     #[non_exhaustive]
-    Samples { source: &'b str, version: u64, boot: Option<u64> },
+    Samples { source: &'b str, version: u64, boot: Option<u64>, own_versions: &'b [u8] },
+    /// The source's samples of these points and times are deleted, up to this version.
+    #[non_exhaustive]
+    Delete { source: &'b str, pattern: &'b str, extent: Extent, version: u64 },
     /// Adding `offset` to that boot's uptime gives the time of day.
     #[non_exhaustive]
     Clock { source: &'b str, boot: u64, offset: i64 },
@@ -36,7 +41,7 @@ pub enum Entry<'b> {
 impl<'b> Entry<'b> {
     /// A [`Samples`](Self::Samples), to test a database with.
     pub const fn samples(source: &'b str, version: u64, boot: Option<u64>) -> Self {
-        Self::Samples { source, version, boot }
+        Self::Samples { source, version, boot, own_versions: &[] }
     }
 
     /// A [`Clock`](Self::Clock), to test a database with.
@@ -57,9 +62,15 @@ impl<'b> Entry<'b> {
         };
         Ok(match head.kind {
             kind::PLAIN | kind::PACKED => {
-                batch.unpack_payload(&head, body)?;
-                Self::Samples { source, version, boot: (boot != 0).then_some(boot) }
+                let own_versions = batch.unpack_payload(&head, body)?;
+                Self::Samples { source, version, boot: (boot != 0).then_some(boot), own_versions }
             }
+            kind::DELETE => match str::from_utf8(body) {
+                Ok(pattern) if (1..=PATTERN_BYTES_MAX).contains(&pattern.len()) => {
+                    Self::Delete { source, pattern, extent, version }
+                }
+                _ => return Err(Error::Malformed(Encoding::Samples)),
+            },
             kind::CLOCK if boot & RESET_BOOT != 0 => Self::Reset { source, id: boot, version },
             kind::CLOCK => Self::Clock { source, boot, offset: extent.from },
             kind::REQUEST if body.is_empty() => Self::Request { destination: sender, extent },

@@ -19,6 +19,7 @@ mod codec;
 mod cursor;
 mod database;
 mod dating;
+mod deletion;
 mod destination;
 mod destinations;
 mod entry;
@@ -49,12 +50,15 @@ pub use destination::Destination;
 pub use extent::{Cause, Extent};
 pub use forward::{ExpireType, Forward, ForwardStatus, QueueStorage, StoppedDestination};
 pub use intake::RecordOptions;
-pub use sample::{POINT_BYTES_MAX, Sample, TEXT_BYTES_MAX, Value};
+pub use sample::{PATTERN_BYTES_MAX, POINT_BYTES_MAX, Sample, TEXT_BYTES_MAX, Value};
 pub use saved::Loaded;
 
 // These serve Postroad's own hosts and databases, and may change in any release.
 #[doc(hidden)]
-pub use {batch::Packed, entry::Entry, inbox::Position, saved::is_newer_saved, stall::Stall};
+pub use {
+    batch::Packed, deletion::Deletion, entry::Entry, inbox::Position, saved::is_newer_saved,
+    stall::Stall,
+};
 
 pub(crate) use batch::hash;
 pub(crate) use codec::{unzigzag, zigzag};
@@ -419,7 +423,7 @@ impl History<'_> {
         to: &NodeName,
         source: &str,
         version: u64,
-        samples: &[Sample],
+        (samples, own_versions): (&[Sample], &[u64]),
         port: &mut impl Port,
     ) -> Result<usize, Error> {
         let defaults = Forward { to: to.clone(), ..Forward::default() };
@@ -427,7 +431,10 @@ impl History<'_> {
         // The head is measured without its source.
         let bytes_max = (bytes_max as usize).saturating_sub(source.len() + 4);
         port.reserve()?;
-        let message = self.packer.pack_slice(samples, version, bytes_max)?;
+        let message = match own_versions {
+            [] => self.packer.pack_slice(samples, version, bytes_max)?,
+            _ => self.packer.pack_with_versions(samples, own_versions, version, bytes_max)?,
+        };
         let head = Head { source, ..message.head };
         port.add(&Addition::to_node(to, Priority::REFILL, &head, self.packer.payload(&message)?))?;
         Ok(head.extent.samples as usize)
@@ -443,6 +450,45 @@ impl History<'_> {
     ) -> Result<(), Error> {
         let head = Head { kind: kind::FILLED, extent, version, ..Head::default() };
         port.add(&Addition::to_node(to, Priority::REFILL, &head, to.as_str().as_bytes()))
+    }
+}
+
+// Deleting.
+impl History<'_> {
+    /// Stages a deletion for the database and every destination.
+    pub fn delete(&mut self, deletion: &Deletion, port: &mut impl Port) -> Result<(), Error> {
+        if deletion.source.is_some() {
+            return port.add(&Addition::to_inbox(
+                ARRIVED,
+                &deletion.head()?,
+                deletion.pattern.as_bytes(),
+            ));
+        }
+        // A message has the version of its last write, so none may have writes from both sides of this.
+        if port.has_staged() {
+            return Err(Error::Busy);
+        }
+        self.flush(None, port)?;
+        let version = self.intake.next_version(1, port);
+        let head = Head { version, ..deletion.head()? };
+        port.add(&Addition::to_inbox(ARRIVED, &head, deletion.pattern.as_bytes()))?;
+        self.intake.stage_written(version, 0, port);
+        Ok(())
+    }
+
+    /// Stages an earlier deletion again, ahead of the samples of a refill.
+    pub fn repeat_deletion(
+        &self,
+        to: &NodeName,
+        deletion: &Deletion,
+        port: &mut impl Port,
+    ) -> Result<(), Error> {
+        port.add(&Addition::to_node(
+            to,
+            Priority::NOTES,
+            &deletion.head()?,
+            deletion.pattern.as_bytes(),
+        ))
     }
 }
 

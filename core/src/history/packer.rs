@@ -11,7 +11,7 @@
 
 use super::batch::NO_ROOM;
 use super::port::{Port, WRITTEN};
-use super::{Batch, Extent, Forward, Sample, codec, plain};
+use super::{Batch, Extent, Forward, Sample, Value, codec, plain};
 use crate::format::history::{HEAD_BYTES_MAX, Head, Progress, kind};
 use crate::{Argument, Error};
 
@@ -134,6 +134,42 @@ impl<'a> Packer<'a> {
         })
     }
 
+    /// Like [`pack_slice`](Self::pack_slice), and adds each sample's own version after the payload.
+    /// The samples of a point must be together, as they are after unpacking.
+    pub fn pack_with_versions(
+        &mut self,
+        mut samples: &[Sample],
+        own_versions: &[u64],
+        version: u64,
+        bytes_max: usize,
+    ) -> Result<PackedMessage, Error> {
+        let mut samples_bytes_max = bytes_max - bytes_max / 8;
+        loop {
+            let mut message = self.pack_slice(samples, version, samples_bytes_max)?;
+            let count = message.head.extent.samples as usize;
+            if own_versions.len() < count || count == 1 {
+                message.head.version = own_versions.first().copied().unwrap_or(version);
+                return Ok(message);
+            }
+            self.batch.clear();
+            for (index, own) in (0..).zip(&own_versions[..count]) {
+                self.batch.push(&Sample::new("v", index, Value::Integer(own.cast_signed())))?;
+            }
+            let head_bytes = message.head.encode(&mut [0; HEAD_BYTES_MAX]).len();
+            let end = bytes_max.saturating_sub(head_bytes).min(self.buffer.len());
+            let room = self.buffer.get_mut(message.payload_bytes..end).unwrap_or_default();
+            if let Some((zeros, room)) = room.split_at_mut_checked(codec::READ_AHEAD_BYTES)
+                && let Ok(packed) = self.batch.pack(room)
+            {
+                zeros.fill(0);
+                message.payload_bytes += zeros.len() + packed.bytes;
+                return Ok(message);
+            }
+            samples = &samples[..count / 2];
+            samples_bytes_max = bytes_max;
+        }
+    }
+
     /// Fills the batch from `progress` on, with at most `limit` samples of one boot.
     fn gather(
         &mut self,
@@ -242,6 +278,22 @@ mod tests {
         let mut sink = packer();
         sink.batch.unpack_payload(&message.head, source.payload(&message).unwrap()).unwrap();
         assert!(sink.batch.samples().eq(samples[..count].iter().copied()));
+    }
+
+    #[test]
+    fn own_versions_follow_the_samples_within_the_limit() {
+        let samples = samples(100);
+        let versions: [u64; 100] = core::array::from_fn(|at| (at * at) as u64 * 1_000_003);
+        let mut source = packer();
+        let message = source.pack_with_versions(&samples, &versions, 9, 300).unwrap();
+        let count = message.head.extent.samples as usize;
+        assert!(count > 1 && message.payload_bytes < 300);
+        let mut sink = packer();
+        let rest = sink.batch.unpack_payload(&message.head, source.payload(&message).unwrap());
+        assert!(sink.batch.samples().eq(samples[..count].iter().copied()));
+        sink.batch.unpack(rest.unwrap()).unwrap();
+        let expected = versions[..count].iter().map(|own| Value::Integer(own.cast_signed()));
+        assert!(sink.batch.samples().map(|sample| sample.value).eq(expected));
     }
 
     #[test]

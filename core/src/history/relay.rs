@@ -64,7 +64,7 @@ fn pass_on(
     let is_wanted = if head.kind == kind::REQUEST || head.has_visited(to) {
         false
     } else if sender.is_empty() {
-        head.kind == kind::CLOCK || payload == Some(to.as_str().as_bytes())
+        head.kind == kind::CLOCK || head.is_deletion() || payload == Some(to.as_str().as_bytes())
     } else {
         sender != to.as_str()
     };
@@ -73,6 +73,8 @@ fn pass_on(
     }
     if head.source.is_empty() {
         head.source = sender;
+    } else if head.is_deletion() && sender.is_empty() {
+        // This node has deleted another's samples, and no node lies between.
     } else if let Some(longer) = path.get_mut(..head.path.len() + 4) {
         let (old, step) = longer.split_at_mut(head.path.len());
         old.copy_from_slice(head.path);

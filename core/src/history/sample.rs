@@ -2,6 +2,9 @@
 
 /// The longest name of a point, in bytes.
 pub const POINT_BYTES_MAX: usize = 1024;
+/// The longest pattern of points, in bytes.
+#[doc(hidden)]
+pub const PATTERN_BYTES_MAX: usize = 2048;
 /// The longest text value, in bytes. It is InfluxDB's limit too.
 pub const TEXT_BYTES_MAX: usize = 65_535;
 

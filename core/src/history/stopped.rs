@@ -36,7 +36,14 @@ fn extent_due_to(to: &NodeName, message: &Message, port: &mut impl Port) -> Resu
     let is_sender = port.sender(message)? == to.as_str();
     let mut start = [0; HEAD_BYTES_MAX];
     Ok(match port.read(message, &mut start)? {
-        (Some(head), _) if head.has_samples() && !is_sender && !head.has_visited(to) => head.extent,
+        // A refill of a deletion's times repeats the deletion.
+        (Some(head), _)
+            if (head.has_samples() || head.is_deletion())
+                && !is_sender
+                && !head.has_visited(to) =>
+        {
+            head.extent
+        }
         _ => Extent::default(),
     })
 }

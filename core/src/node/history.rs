@@ -9,8 +9,8 @@ use crate::feature::full;
 use crate::format::history::{Head, HistoryRecord, kind};
 use crate::format::take_record;
 use crate::history::{
-    self, Entry, Extent, ForwardStatus, History, Layers, Loaded, Port, Position, QueueStorage,
-    RecordOptions, Sample, Stall, StoppedDestination,
+    self, Deletion, Entry, Extent, ForwardStatus, History, Layers, Loaded, Port, Position,
+    QueueStorage, RecordOptions, Sample, Stall, StoppedDestination,
 };
 use crate::link::replay::SampleTimes;
 use crate::queue::history::Purpose;
@@ -84,7 +84,7 @@ impl Forwarding for History<'_> {
         // A peer that loses the note of a gap does not know that it lacks those samples either.
         let head = Head::take(&mut start).ok()?;
         let Extent { from, to, samples } = head.extent;
-        let is_wanted = head.has_samples() || head.kind >= kind::GAP;
+        let is_wanted = head.has_samples() || head.is_deletion() || head.kind >= kind::GAP;
         (is_wanted && samples > 0).then_some(SampleTimes { from, to, samples })
     }
 
@@ -204,18 +204,41 @@ impl<'a> Node<'a> {
 
     /// Stages one message of the first of `samples`, and returns how many that was. The message waits behind
     /// all other history, and no limit drops it. `version` must be theirs, or for samples that were
-    /// recorded here, the last that the database has had from here.
+    /// recorded here, the last that the database has had from here. Those also come with their
+    /// `own_versions`, by which a destination knows the ones that it has deleted.
     #[doc(hidden)]
     pub fn refill_history(
         &mut self,
         destination: &NodeName,
         (source, version): (&NodeName, u64),
         samples: &[Sample],
+        own_versions: &[u64],
     ) -> Result<usize, Error> {
         self.other_than_this(destination)?;
         let source = if source == self.name() { "" } else { source.as_str() };
         let (history, mut port) = self.history();
-        history.refill(destination, source, version, samples, &mut port)
+        history.refill(destination, source, version, (samples, own_versions), &mut port)
+    }
+
+    /// Stages a deletion of samples, which reaches the database and every destination as a write does.
+    #[doc(hidden)]
+    pub fn delete_history(&mut self, deletion: &Deletion) -> Result<(), Error> {
+        self.check_serving()?;
+        self.read_clocks();
+        let (history, mut port) = self.history();
+        history.delete(deletion, &mut port)
+    }
+
+    /// Stages a deletion that the database holds, for a destination that is being refilled.
+    #[doc(hidden)]
+    pub fn repeat_deletion(
+        &mut self,
+        destination: &NodeName,
+        deletion: &Deletion,
+    ) -> Result<(), Error> {
+        self.other_than_this(destination)?;
+        let (history, mut port) = self.history();
+        history.repeat_deletion(destination, deletion, &mut port)
     }
 
     /// Stages a note behind those messages, that they settle `range` in the gap of `version`.

@@ -430,6 +430,7 @@ impl User {
             | Command::RevokePeer { .. }
             | Command::AllowPeer { .. }
             | Command::PurgeHistory { .. }
+            | Command::DeleteHistory { .. }
             | Command::ResendHistory { .. }
             | Command::RequestHistory { .. } => self.require(Action::Administer),
         }

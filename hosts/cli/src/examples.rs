@@ -152,6 +152,19 @@ const EXAMPLES: &[(&str, &[Example])] = &[
          "postroad history export --source FIELD.WELL7 --point 'pressure*' --from 2024-05-31T12:00:00Z"),
         ("Print every sample, and then each new one as it arrives",
          "postroad history export --after 0 --follow"),
+        ("Give Excel the hourly means of the last week, with a column for each point",
+         "postroad history export --from -7d --every 1h --aggregate mean --wide --time-format excel"),
+    ]),
+    ("history latest", &[
+        ("Print the last sample of each point of one site", "postroad history latest --source FIELD.WELL7"),
+    ]),
+    ("history delete", &[
+        ("See what undoing a wrong import would remove",
+         "postroad history delete --point 'pressure*' --from 2024-05-31 --to 2024-05-31 --dry-run"),
+    ]),
+    ("history copy", &[
+        ("Move a hub's history to PostgreSQL; run it again to go on from where it stopped",
+         "postroad history copy postroad-data/history.db postgres://postroad@db/plant"),
     ]),
     ("history points", &[
         ("List the points, with the number of samples of each", "postroad history points"),

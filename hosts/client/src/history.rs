@@ -8,7 +8,9 @@ use serde::de::DeserializeOwned;
 
 use crate::connection::{Call, garbled};
 use crate::wire::{self, Request};
-use crate::{Client, Error, Exported, Gap, HistoryQuery, PointInfo};
+use crate::{
+    Client, Deleted, DeletionPlan, Error, Exported, Gap, HistoryQuery, PointInfo, Selection,
+};
 
 /// Part of an export. It may be empty.
 pub struct Page {
@@ -82,6 +84,39 @@ impl Client {
                 page => points.extend(page),
             }
         }
+    }
+
+    /// A message that says that a pattern matches no point, and suggests one, unless it matches some.
+    pub async fn suggest_point(
+        &mut self,
+        source: Option<&str>,
+        pattern: &str,
+    ) -> Result<Option<String>, Error> {
+        let request = HistoryRequest::Suggest {
+            source: source.map(str::to_owned),
+            point: pattern.to_owned(),
+        };
+        self.ask_history_for_json(&request).await
+    }
+
+    /// Finds out what deleting would remove.
+    pub async fn plan_deletion(&mut self, selection: &Selection) -> Result<DeletionPlan, Error> {
+        let mut plan = DeletionPlan::default();
+        let mut next = Some(Default::default());
+        while let Some(after) = next {
+            let request = HistoryRequest::Tally { selection: selection.clone(), after };
+            next = plan.add(self.ask_history_for_json(&request).await?);
+        }
+        Ok(plan)
+    }
+
+    /// Deletes what has been planned, here and at every destination. It returns once that is sure.
+    pub async fn delete_history(
+        &mut self,
+        selection: &Selection,
+        plan: &DeletionPlan,
+    ) -> Result<Deleted, Error> {
+        self.command(selection.command(plan), false).await
     }
 
     /// The gaps that the node knows of and that have not been filled: its own and other nodes'.

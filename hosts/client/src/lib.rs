@@ -60,12 +60,13 @@ pub use postroad_protocol::topics::{SessionInfo, TopicsInfo};
 #[doc(hidden)]
 pub use postroad_protocol::wire;
 pub use postroad_protocol::{
-    Ability, BridgeDirection, BridgeInfo, DATABASE_FILE, DirectoryInfo, DirectoryRole, Discarded,
-    ErrorKind, Exported, ForwardInfo, ForwardState, ForwardStorage, Gap, HistoryQuery, KeyInfo,
-    Keys, LossInfo, MessageFilter, Moved, NodeStatus, ObjectInfo, ObjectKind, ObjectQuery,
-    ObjectSettings, PartitionInfo, PeerAddress, PeerCaution, PeerConcern, PeerInfo, PeerState,
-    PointInfo, Problem, ProblemKind, QueueInfo, QueueKind, QueueSettings, QuotaSettings, Replayed,
-    SendOptions, Sent, SiteInfo, Verdict, WritesInfo,
+    Ability, Aggregate, BridgeDirection, BridgeInfo, DATABASE_FILE, Deleted, DeletionPlan,
+    DirectoryInfo, DirectoryRole, Discarded, ErrorKind, Exported, ForwardInfo, ForwardState,
+    ForwardStorage, Gap, HistoryQuery, KeyInfo, Keys, LossInfo, MessageFilter, Moved, NodeStatus,
+    ObjectInfo, ObjectKind, ObjectQuery, ObjectSettings, PartitionInfo, PeerAddress, PeerCaution,
+    PeerConcern, PeerInfo, PeerState, PointInfo, Problem, ProblemKind, QueueInfo, QueueKind,
+    QueueSettings, QuotaSettings, Replayed, Selection, SendOptions, Sent, SiteInfo, Verdict,
+    WritesInfo,
 };
 pub use postroad_protocol::{
     ChangedSetting, ConfigChanges, ConfigInfo, CopyInfo, CopyState, SettingChange, SettingInfo,

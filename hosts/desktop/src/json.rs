@@ -7,7 +7,8 @@ use postroad_client::{
     Attributes, Exported, Gap, Message, MessageId, PointInfo, Sample, TransactionStamp,
     Value as Reading,
 };
-use postroad_formats::format_time;
+use postroad_formats::{TimeStyle, format_time};
+use postroad_protocol::Aggregate;
 use postroad_protocol::topics::Publication;
 use postroad_protocol::wire::Header;
 use schemars::JsonSchema;
@@ -223,6 +224,9 @@ pub(crate) struct SampleJson<'s> {
     /// The time of day, unless the sample is undated.
     #[serde(skip_serializing_if = "Option::is_none")]
     time: Option<String>,
+    /// Which figure of the interval that starts at `time` this is, if it is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    aggregate: Option<&'static str>,
     /// If the sample is undated, the start of its node that `uptime_ns` counts from.
     #[serde(skip_serializing_if = "Option::is_none")]
     boot: Option<u64>,
@@ -230,7 +234,17 @@ pub(crate) struct SampleJson<'s> {
     uptime_ns: Option<i64>,
 }
 
-pub fn sample(exported: &Exported) -> Value {
+/// The samples of a page, which has these `aggregates` in turn if it has any.
+pub fn samples<'p>(
+    page: impl Iterator<Item = Exported<'p>>,
+    aggregates: &[Aggregate],
+    style: &TimeStyle,
+) -> impl Iterator<Item = Value> {
+    let mut aggregates = aggregates.iter().map(|aggregate| aggregate.as_str()).cycle();
+    page.map(move |exported| sample(&exported, aggregates.next(), style))
+}
+
+fn sample(exported: &Exported, aggregate: Option<&'static str>, style: &TimeStyle) -> Value {
     let Exported { source, boot, sample: Sample { point, time, value, quality }, .. } = *exported;
     let (r#type, value) = match value {
         Reading::Float(float) if !float.is_finite() => (ValueType::Float, json!(float.to_string())),
@@ -242,9 +256,9 @@ pub fn sample(exported: &Exported) -> Value {
     };
     let (time, uptime_ns) = match boot {
         Some(_) => (None, Some(time)),
-        None => (Some(sample_time(time)), None),
+        None => (Some(style.show(time).to_string()), None),
     };
-    json!(SampleJson { source, point, r#type, value, quality, time, boot, uptime_ns })
+    json!(SampleJson { source, point, r#type, value, quality, time, aggregate, boot, uptime_ns })
 }
 
 /// A point of one source, with times of day as text.

@@ -40,6 +40,8 @@ mod properties;
 mod reactor;
 mod refusal_log;
 mod restored;
+#[doc(hidden)]
+pub mod sample_csv;
 mod secrets;
 mod server;
 mod tls;
@@ -51,6 +53,7 @@ pub use server::{Server, ServerError};
 #[doc(hidden)]
 pub use {
     config::{Overrides, settings},
+    historian::copy_history,
     postroad_ldap::SCHEMA as LDAP_SCHEMA,
     restored::{INCARNATION_FILE, mark_restored},
     secrets::{generate_key, lost_keys},

@@ -211,6 +211,7 @@ async fn start_host(
     for report in &lost_keys {
         tracing::error!("{report}");
     }
+    config.check_database().map_err(ServerError)?;
     prepare_readers(&config).map_err(ServerError)?;
     let settings = LiveConfig::new(revision, config.certificate().map_err(ServerError)?, undo);
     let (connector, in_process) = in_process::listen();

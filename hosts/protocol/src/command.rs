@@ -100,6 +100,9 @@ pub enum Command {
     MainBucket { candidate: Option<String> },
     /// Drops the samples that wait for a destination. The reply is their number.
     PurgeHistory { destination: String },
+    /// Deletes samples here and at every destination, for each of these sources up to that version.
+    /// The reply is [`Deleted`](crate::Deleted).
+    DeleteHistory { point: String, from: i64, to: i64, versions: Vec<(String, u64)> },
     /// Sends a range of times again from the database.
     ResendHistory { destination: String, from: i64, to: i64 },
     /// Asks another node to send a range of times again.

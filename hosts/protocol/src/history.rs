@@ -22,6 +22,10 @@ pub enum HistoryRequest {
     Gaps,
     /// Asks for the [`FoundPoints`] whose names hold the text, in JSON.
     Search { text: String, most: usize },
+    /// Asks for a [`Tally`] of the points that match, after this source and point, in JSON.
+    Tally { selection: Selection, after: (String, String) },
+    /// Asks for a message that says that a pattern matches no point, or null if it matches one, in JSON.
+    Suggest { source: Option<String>, point: String },
     /// Asks for a point's samples in so many slices of time, as far as one step reads from `resume`.
     Chart {
         source: String,
@@ -54,6 +58,144 @@ pub struct HistoryQuery {
     /// The samples that could not be dated, in place of the others. Their times are uptimes, so
     /// this does not go with `from`, `to` or `after`.
     pub undated: bool,
+    /// Only the last sample of each point. This goes with `source` and `point` alone.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub latest: bool,
+    /// The length of the intervals to give `aggregates` of, such as `15m`, `1d` or `1mo`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub every: Option<String>,
+    /// Each interval that has samples gives a sample for each of these in turn, at the interval's start.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub aggregates: Vec<Aggregate>,
+    /// The zone whose clock the intervals follow, such as `Europe/Berlin`. The default is UTC.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timezone: Option<String>,
+}
+
+/// A figure of an interval's samples, without those that are bad, NaN or infinite.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Aggregate {
+    Mean,
+    Min,
+    Max,
+    First,
+    Last,
+    Sum,
+    Count,
+}
+
+impl Aggregate {
+    /// Every aggregate.
+    pub const ALL: &[Self] =
+        &[Self::Mean, Self::Min, Self::Max, Self::First, Self::Last, Self::Sum, Self::Count];
+
+    /// The name, as a user writes it.
+    pub fn as_str(self) -> &'static str {
+        ["mean", "min", "max", "first", "last", "sum", "count"][self as usize]
+    }
+}
+
+impl std::str::FromStr for Aggregate {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let found = Self::ALL.iter().find(|known| known.as_str().eq_ignore_ascii_case(text.trim()));
+        found.copied().ok_or("expected mean, min, max, first, last, sum or count")
+    }
+}
+
+/// Some points in a range of time.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Selection {
+    /// The node that recorded the samples, or with `None` any.
+    pub source: Option<String>,
+    /// A pattern, as in a [`HistoryQuery`].
+    pub point: String,
+    /// The first time, in nanoseconds since 1970.
+    pub from: i64,
+    /// The last time.
+    pub to: i64,
+}
+
+impl Selection {
+    /// The command that carries out a plan of this selection.
+    #[doc(hidden)]
+    pub fn command(&self, plan: &DeletionPlan) -> crate::Command {
+        let versions = plan.versions.clone().into_iter().collect();
+        crate::Command::DeleteHistory {
+            point: self.point.clone(),
+            from: self.from,
+            to: self.to,
+            versions,
+        }
+    }
+}
+
+/// One page of what a [`Selection`] has.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Tally {
+    /// Each point that matches, with its samples in the range.
+    pub points: Vec<PointInfo>,
+    /// The sources of those points, each with the highest version that the database has had from it.
+    pub versions: Vec<(String, u64)>,
+    /// What to ask after for the next page, if there is one.
+    pub next: Option<(String, String)>,
+}
+
+/// What a deletion will remove from one node's database.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct DeletionPlan {
+    /// How many samples.
+    pub samples: u64,
+    /// How many points have some of them.
+    pub points: u64,
+    /// The first 20 of those points, each with the number of those samples that it has.
+    pub first_points: Vec<PointInfo>,
+    /// Each source that has a point which matches, and the highest version that is deleted.
+    #[doc(hidden)]
+    pub versions: std::collections::BTreeMap<String, u64>,
+}
+
+impl DeletionPlan {
+    /// Whether the pattern matches any point. If not, there is nothing to delete anywhere.
+    pub fn has_matched(&self) -> bool {
+        !self.versions.is_empty()
+    }
+
+    /// Takes in a page, and returns what to ask after for the next.
+    #[doc(hidden)]
+    pub fn add(&mut self, Tally { points, versions, next }: Tally) -> Option<(String, String)> {
+        for point in points.into_iter().filter(|point| point.samples > 0) {
+            self.samples += point.samples;
+            self.points += 1;
+            if self.first_points.len() < 20 {
+                self.first_points.push(point);
+            }
+        }
+        for (source, version) in versions {
+            // What comes while the pages are read has not all been counted, and so stays.
+            self.versions.entry(source).or_insert(version);
+        }
+        next
+    }
+}
+
+/// Where a deletion goes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Deleted {
+    /// The destinations that are sent the deletion.
+    pub destinations: Vec<String>,
+    /// Those of them that are known to be of the first release, and that keep the samples until they are upgraded.
+    pub cannot_delete: Vec<String>,
+    /// The sinks, which keep what they have been given.
+    pub sinks: Vec<String>,
 }
 
 impl HistoryQuery {

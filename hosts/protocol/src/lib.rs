@@ -42,8 +42,8 @@ pub use directory::{
 pub use error::{ErrorKind, Refusal};
 pub use filter::{FilterOption, MessageFilter, ReadTime};
 pub use history::{
-    DATABASE_FILE, Exported, FoundPoints, Gap, HistoryQuery, HistoryRequest, PageHead, PageItem,
-    PointInfo, PointName,
+    Aggregate, DATABASE_FILE, Deleted, DeletionPlan, Exported, FoundPoints, Gap, HistoryQuery,
+    HistoryRequest, PageHead, PageItem, PointInfo, PointName, Selection, Tally,
 };
 pub use keys::{
     CERTIFICATE_FILE, KEY_FILE, KEY_FILES, KeyInfo, Keys, OWNER_TOKEN_FILE, TLS_KEY_FILE,

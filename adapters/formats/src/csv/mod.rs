@@ -32,11 +32,14 @@ mod table;
 mod time_columns;
 mod time_of_day;
 mod values;
+mod wide;
 mod writer;
 
 pub use conflict::{Column, Conflict};
 pub use flux::Flux;
 pub use layout::Layout;
 pub use names::column_matches;
+pub use quality::Qualities;
 pub use table::{Findings, Table};
+pub use wide::WideCsv;
 pub use writer::CsvWriter;

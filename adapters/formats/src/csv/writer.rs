@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use postroad_core::history::{Sample, Value};
 
 use super::cell::{self, Cell, NAN_BITS};
-use crate::time::format_time;
+use crate::time::TimeStyle;
 
 const BUFFER_BYTES: usize = 64 * 1024;
 /// The apostrophe itself, and what begins a formula. East Asian spreadsheets take the wide forms too.
@@ -18,6 +18,7 @@ const MARKED_STARTS: [char; 9] = ['\'', '=', '+', '-', '@', '＝', '＋', '－',
 /// end. Dropping the writer flushes too, but cannot report a failure.
 pub struct CsvWriter<W: Write> {
     output: io::BufWriter<W>,
+    style: TimeStyle,
 }
 
 impl<W: Write> CsvWriter<W> {
@@ -34,25 +35,45 @@ impl<W: Write> CsvWriter<W> {
     fn with_header(output: W, header: &[u8]) -> Self {
         let mut output = io::BufWriter::with_capacity(BUFFER_BYTES, output);
         output.write_all(header).expect("the header fits the buffer");
-        Self { output }
+        Self { output, style: TimeStyle::default() }
+    }
+
+    /// Begins with a header that has these `columns` in place of `value`, for [`CsvWriter::write_several`].
+    pub fn with_columns(output: W, columns: &[&str]) -> Self {
+        Self::with_header(output, format!("point,time,{},quality\n", columns.join(",")).as_bytes())
+    }
+
+    /// Writes times in this style.
+    pub fn in_style(self, style: TimeStyle) -> Self {
+        Self { style, ..self }
+    }
+
+    /// The output, which has all that was written before the last flush.
+    pub fn output(&mut self) -> &mut W {
+        self.output.get_mut()
     }
 
     /// Writes one sample.
     pub fn write(&mut self, sample: &Sample<'_>) -> io::Result<()> {
-        self.write_text(sample.point, false)?;
-        write!(self.output, ",{},", format_time(sample.time))?;
-        self.write_value_and_quality(sample)
+        self.write_several(sample, &[])
+    }
+
+    /// Writes one sample, with `more` values after its own.
+    pub fn write_several(&mut self, sample: &Sample<'_>, more: &[Value]) -> io::Result<()> {
+        write_text(&mut self.output, sample.point, false)?;
+        write!(self.output, ",{},", self.style.show(sample.time))?;
+        self.write_values_and_quality(sample, more)
     }
 
     /// Writes a sample whose time is nanoseconds since that boot of its device, as seconds.
     pub fn write_undated(&mut self, sample: &Sample<'_>, boot: u64) -> io::Result<()> {
-        self.write_text(sample.point, false)?;
+        write_text(&mut self.output, sample.point, false)?;
         let sign = if sample.time < 0 { "-" } else { "" };
         let uptime = sample.time.unsigned_abs();
         let seconds = format!("{}.{:09}", uptime / 1_000_000_000, uptime % 1_000_000_000);
         let seconds = seconds.trim_end_matches('0').trim_end_matches('.');
         write!(self.output, ",{boot},{sign}{seconds},")?;
-        self.write_value_and_quality(sample)
+        self.write_values_and_quality(sample, &[])
     }
 
     /// Writes out what is buffered, and flushes the output.
@@ -60,44 +81,53 @@ impl<W: Write> CsvWriter<W> {
         self.output.flush()
     }
 
-    fn write_value_and_quality(&mut self, sample: &Sample<'_>) -> io::Result<()> {
-        match sample.value {
-            Value::Float(float) if float.is_nan() && float.to_bits() != NAN_BITS => {
-                write!(self.output, "NaN({:#x})", float.to_bits())?;
-            }
-            Value::Float(float) => self.put(ryu::Buffer::new().format(float))?,
-            Value::Integer(integer) => self.put(itoa::Buffer::new().format(integer))?,
-            Value::Boolean(boolean) => self.put(if boolean { "true" } else { "false" })?,
-            Value::Text(text) => {
-                self.write_text(text, !matches!(cell::classify(text), Cell::Text))?
-            }
-            _ => unreachable!("this version has no other kind of value"),
+    fn write_values_and_quality(&mut self, sample: &Sample<'_>, more: &[Value]) -> io::Result<()> {
+        let out = &mut self.output;
+        for value in [&sample.value].into_iter().chain(more) {
+            write_value(out, *value)?;
+            put(out, ",")?;
         }
-        self.put(",")?;
-        self.put(itoa::Buffer::new().format(sample.quality))?;
-        self.put("\n")
+        put(out, itoa::Buffer::new().format(sample.quality))?;
+        put(out, "\n")
     }
+}
 
-    fn write_text(&mut self, text: &str, reads_otherwise: bool) -> io::Result<()> {
-        let spaced = text.trim().len() != text.len();
-        let marked = reads_otherwise || spaced || text.starts_with(MARKED_STARTS);
-        // Spreadsheets in other locales split at semicolons and tabs. At the start of a line, `#`
-        // could begin a comment, and U+FEFF would be taken for a byte order mark.
-        let is_special = |byte| matches!(byte, b',' | b'"' | b';' | 0..=0x1f);
-        let quoted = spaced || text.starts_with(['#', '\u{feff}']) || text.bytes().any(is_special);
-        if !quoted {
-            self.put(if marked { "'" } else { "" })?;
-            return self.put(text);
+pub(super) fn write_value(out: &mut impl Write, value: Value) -> io::Result<()> {
+    match value {
+        Value::Float(float) if float.is_nan() && float.to_bits() != NAN_BITS => {
+            write!(out, "NaN({:#x})", float.to_bits())
         }
-        self.put(if marked { "\"'" } else { "\"" })?;
-        for part in text.split_inclusive('"') {
-            self.put(part)?;
-            self.put(if part.ends_with('"') { "\"" } else { "" })?;
-        }
-        self.put("\"")
+        Value::Float(float) => put(out, ryu::Buffer::new().format(float)),
+        Value::Integer(integer) => put(out, itoa::Buffer::new().format(integer)),
+        Value::Boolean(boolean) => put(out, if boolean { "true" } else { "false" }),
+        Value::Text(text) => write_text(out, text, !matches!(cell::classify(text), Cell::Text)),
+        _ => unreachable!("this version has no other kind of value"),
     }
+}
 
-    fn put(&mut self, text: &str) -> io::Result<()> {
-        self.output.write_all(text.as_bytes())
+pub(super) fn write_text(
+    out: &mut impl Write,
+    text: &str,
+    reads_otherwise: bool,
+) -> io::Result<()> {
+    let spaced = text.trim().len() != text.len();
+    let marked = reads_otherwise || spaced || text.starts_with(MARKED_STARTS);
+    // Spreadsheets in other locales split at semicolons and tabs. At the start of a line, `#`
+    // could begin a comment, and U+FEFF would be taken for a byte order mark.
+    let is_special = |byte| matches!(byte, b',' | b'"' | b';' | 0..=0x1f);
+    let quoted = spaced || text.starts_with(['#', '\u{feff}']) || text.bytes().any(is_special);
+    if !quoted {
+        put(out, if marked { "'" } else { "" })?;
+        return put(out, text);
     }
+    put(out, if marked { "\"'" } else { "\"" })?;
+    for part in text.split_inclusive('"') {
+        put(out, part)?;
+        put(out, if part.ends_with('"') { "\"" } else { "" })?;
+    }
+    put(out, "\"")
+}
+
+fn put(out: &mut impl Write, text: &str) -> io::Result<()> {
+    out.write_all(text.as_bytes())
 }

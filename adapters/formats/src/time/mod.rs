@@ -6,21 +6,25 @@
 
 mod epoch;
 mod fold;
+mod interval;
 mod local;
 mod order;
 mod relative;
 mod stamp;
+mod style;
 mod zone;
 
 use std::fmt::Display;
 
 pub use epoch::{Epoch, Epochs};
+pub use interval::Every;
 use jiff::Timestamp;
 use local::LocalTimes;
 use order::DateOrders;
-pub use relative::{parse_message_time, parse_time_or_ago};
+pub use relative::{parse_end_time, parse_message_time, parse_time_or_ago};
 pub use stamp::{Clock, Number, Stamp, WrittenZone, parse_offset, year};
-pub use zone::{ZoneMeaning, ZoneStatement, is_zone_word};
+pub use style::{TimeFormat, TimeStyle};
+pub use zone::{ZoneMeaning, ZoneStatement, is_zone_word, spelled};
 
 use crate::error::{Quoted, ReadError, Result, fail};
 use crate::options::{DateOrder, Options};

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::pin::pin;
 use std::sync::Arc;
 
-use postroad_core::history::{Batch, Sample, Value};
+use postroad_core::history::{Sample, Value};
 use tokio_postgres::Error;
 use tokio_postgres::binary_copy::BinaryCopyInWriter;
 use tokio_postgres::error::{DbError, Severity, SqlState};
@@ -16,7 +16,8 @@ use tokio_postgres::types::ToSql;
 
 use super::row::{self, COLUMNS};
 use super::{ARRIVALS_LOCK, Postgres, Result};
-use crate::{DatabaseError, Filter, Hole, Order, Owned, Rejection, Stored};
+use crate::deletion::Deleted;
+use crate::{DatabaseError, Filter, Hole, Order, Owned, Rejection, Stored, Written};
 
 /// A load ends at this many bytes of samples, or this many messages, which is the step of `arrivals`.
 const LOAD_BYTES_MAX: usize = 8 << 20;
@@ -55,6 +56,7 @@ struct Pending {
     point: i32,
     time: i64,
     message: u32,
+    version: i64,
     sample: Owned,
 }
 
@@ -67,21 +69,19 @@ pub(super) struct Load {
 }
 
 impl Load {
-    fn push(&mut self, point: i32, sample: &Sample) {
+    fn push(&mut self, point: i32, version: i64, sample: &Sample) {
         let owned = Owned::new(sample, self.samples.last().map(|last| &last.sample));
         let text_bytes = if let Value::Text(text) = sample.value { text.len() } else { 0 };
         self.bytes += size_of::<Pending>() + text_bytes;
         let time = sample.time;
         let message = self.messages.len() as u32 - 1;
-        self.samples.push(Pending { point, time, message, sample: owned });
+        self.samples.push(Pending { point, time, message, version, sample: owned });
     }
 
     /// Sorts the samples by point and time, and keeps only the latest write of each.
     fn settle(&mut self) {
-        let Self { messages, samples, .. } = self;
-        samples.sort_by_key(|pending| {
-            (pending.point, pending.time, messages[pending.message as usize].version)
-        });
+        let samples = &mut self.samples;
+        samples.sort_by_key(|pending| (pending.point, pending.time, pending.version));
         samples.dedup_by(|later, kept| {
             let is_same = (later.point, later.time) == (kept.point, kept.time);
             if is_same {
@@ -153,27 +153,27 @@ impl Postgres {
         source: &str,
         version: i64,
         boot: Option<u64>,
-        batch: &Batch,
+        samples: &[Written],
     ) -> Result<()> {
-        let names: Vec<_> = batch.points().map(|(name, _)| name).collect();
+        let runs = samples.chunk_by(|one, other| one.sample.point == other.sample.point);
+        let names: Vec<_> = runs.clone().map(|run| run[0].sample.point).collect();
         let (source, ids) = self.ids(source, &names)?;
         let mut offset = Some(0);
         if let Some(boot) = boot
-            && !batch.is_empty()
+            && let Some(times) = Written::times(samples)
         {
-            let extent = batch.extent();
-            self.widen_hole(Hole::UPTIMES, extent.from, extent.to)?;
+            self.widen_hole(Hole::UPTIMES, *times.start(), *times.end())?;
             offset = self.boot_time(source.id, boot.cast_signed())?;
         }
         let mut undated = Load::default();
         let load = if offset.is_some() { &mut self.load } else { &mut undated };
         load.messages.push(Message { source: source.clone(), version });
-        for (id, (_, samples)) in ids.into_iter().zip(batch.points()) {
-            for sample in samples {
+        for (id, run) in ids.into_iter().zip(runs) {
+            for &Written { version, sample } in run {
                 let time = sample.time.saturating_add(offset.unwrap_or(0));
                 let sample = Sample { time, ..sample };
                 match id {
-                    Some(id) => load.push(id, &sample),
+                    Some(id) => load.push(id, version.cast_signed(), &sample),
                     None => {
                         let cause = "PostgreSQL cannot keep a point whose name holds a NUL";
                         Rejection::add(&mut self.rejections, &source.name, cause, &sample)
@@ -197,7 +197,7 @@ impl Postgres {
         load.settle();
         self.session.transaction(|| {
             self.lock_sources(&load)?;
-            self.copy("incoming", &load, &load.samples.iter().collect::<Vec<_>>(), 0)??;
+            self.copy("incoming", &load.samples.iter().collect::<Vec<_>>(), 0)??;
             self.session.change(sql, &[&boot.cast_signed()])
         })?;
         // Another hub may have dated that boot meanwhile.
@@ -231,7 +231,7 @@ impl Postgres {
                 self.load.messages.push(Message { source: source.clone(), version });
                 let dated = Sample { time: sample.time.saturating_add(time), ..*sample };
                 if let Some(id) = id {
-                    self.load.push(*id, &dated);
+                    self.load.push(*id, version, &dated);
                 }
                 self.flush_if_full()?;
             }
@@ -301,10 +301,19 @@ impl Postgres {
     /// Inserts a load. Returns the samples that are rejected for good, each with its cause.
     fn insert<'l>(&self, load: &'l Load, arrival: i64) -> Result<Vec<(&'l Pending, String)>> {
         let crowded = self.crowded_points(load)?;
-        let (mut doubtful, mut plain): (Vec<_>, Vec<_>) =
-            load.samples.iter().partition(|pending| crowded.contains(&pending.point));
+        let earliest = load.samples.iter().map(|pending| pending.time).min().unwrap_or(0);
+        let deleted = Deleted::new(self.deletions_from(earliest)?);
+        let is_wanted = |pending: &&Pending| {
+            let source = &load.messages[pending.message as usize].source.name;
+            !deleted.covers(source, pending.version.cast_unsigned(), &pending.sample.sample())
+        };
+        let (mut doubtful, mut plain): (Vec<_>, Vec<_>) = load
+            .samples
+            .iter()
+            .filter(is_wanted)
+            .partition(|pending| crowded.contains(&pending.point));
         self.session.run("SAVEPOINT plain")?;
-        match self.copy("samples", load, &plain, arrival)? {
+        match self.copy("samples", &plain, arrival)? {
             Err(error) if may_be_caused_by_a_row(&error) => {
                 self.session.run("ROLLBACK TO plain")?;
                 doubtful.append(&mut plain);
@@ -314,7 +323,7 @@ impl Postgres {
         if doubtful.is_empty() {
             return Ok(Vec::new());
         }
-        self.copy("incoming", load, &doubtful, arrival)??;
+        self.copy("incoming", &doubtful, arrival)??;
         let mut rejected = Vec::new();
         for low in (0..doubtful.len() as i32).step_by(PUT_ROWS as usize) {
             let high = (low + PUT_ROWS).min(doubtful.len() as i32) - 1;
@@ -342,7 +351,6 @@ impl Postgres {
     fn copy(
         &self,
         table: &str,
-        load: &Load,
         samples: &[&Pending],
         arrival: i64,
     ) -> Result<std::result::Result<(), Error>> {
@@ -363,7 +371,7 @@ impl Postgres {
                 let raw = with_nul.map(str::as_bytes);
                 let quality = i64::from(sample.quality);
                 let arrival = arrival + i64::from(pending.message);
-                let version = load.messages[pending.message as usize].version;
+                let version = pending.version;
                 #[rustfmt::skip]
                 let row: [&(dyn ToSql + Sync); COLUMNS.len()] = [
                     &time, &nanos, &value, &kind, &bits, &text, &raw,

@@ -6,6 +6,7 @@
 
 mod load;
 mod read;
+mod remove;
 mod row;
 mod session;
 mod tls;
@@ -16,12 +17,12 @@ pub use url::PostgresUrl;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use postroad_core::history::{Batch, Position};
+use postroad_core::history::Position;
 use tokio_postgres::Row;
 
 use crate::{
-    ClockReading, Database, DatabaseError, Expired, Filter, Hole, Note, Order, Point, Range,
-    Rejection, Summary, Visit,
+    ClockReading, Database, DatabaseError, Deletion, Expired, Filter, Hole, Note, Order, Point,
+    Range, Rejection, Summary, Visit, Written,
 };
 use session::Session;
 
@@ -33,8 +34,6 @@ const SCHEMA_LOCK: i64 = 0x5052_4853_0000_0001;
 /// The advisory lock that loads share. Whoever holds it alone knows that every arrival below the
 /// highest is committed.
 const ARRIVALS_LOCK: i64 = 0x5052_4853_0000_0002;
-/// How many points one step of expiry deals with.
-const EXPIRY_POINTS: i64 = 1 << 10;
 
 type Result<T> = std::result::Result<T, DatabaseError>;
 
@@ -152,44 +151,6 @@ impl Postgres {
     ) -> Result<Vec<T>> {
         self.session.all(sql, values)?.iter().map(read).collect()
     }
-
-    /// Deletes up to `rows_max` old samples of the points up to `last`.
-    fn expire_samples(&self, last: i32, time: i64, rows_max: i64) -> Result<Expired> {
-        let sql = "WITH gone AS (
-                DELETE FROM samples WHERE (point, time, nanos) IN (
-                    SELECT old.* FROM points, LATERAL (SELECT point, time, nanos FROM samples
-                        WHERE point = points.id AND time < $3 ORDER BY time, nanos LIMIT $4) old
-                    WHERE points.id > $1 AND points.id <= $2 LIMIT $4)
-                AND time < $3 RETURNING time, nanos::bigint)
-            SELECT *, (SELECT count(*) FROM gone) FROM (SELECT * FROM gone ORDER BY 1, 2 LIMIT 1) low,
-                (SELECT * FROM gone ORDER BY 1 DESC, 2 DESC LIMIT 1) high";
-        self.session.transaction(|| {
-            // Two hubs would otherwise delete the same rows, each in its own order.
-            self.session.run(&format!("SELECT pg_advisory_xact_lock({SCHEMA_LOCK})"))?;
-            let values: session::Values =
-                &[&self.expired_through, &last, &row::split(time).0, &rows_max];
-            let gone = match self.session.try_all(sql, values)? {
-                // The commit then only ends the failed transaction.
-                Err(error) if load::may_be_caused_by_a_row(&error) => {
-                    return Ok(Expired {
-                        refusal: Some(session::explain(&error)),
-                        ..Expired::default()
-                    });
-                }
-                rows => rows?.pop(),
-            };
-            let Some(gone) = gone else { return Ok(Expired::default()) };
-            let range = row::time(&gone, 0)?..=row::time(&gone, 2)?;
-            let samples = unsigned(&gone, 4)?;
-            self.widen_hole(Hole::EXPIRED, *range.start(), *range.end())?;
-            Ok(Expired {
-                samples,
-                range: Some(range),
-                has_more: samples.cast_signed() == rows_max,
-                refusal: None,
-            })
-        })
-    }
 }
 
 fn unsigned(row: &Row, at: usize) -> Result<u64> {
@@ -197,14 +158,51 @@ fn unsigned(row: &Row, at: usize) -> Result<u64> {
 }
 
 impl Database for Postgres {
-    fn add_samples(
+    fn put(
         &mut self,
         source: &str,
         version: u64,
         boot: Option<u64>,
-        batch: &Batch,
+        samples: &[Written],
     ) -> Result<()> {
-        self.put_samples(source, version.cast_signed(), boot, batch)
+        self.put_samples(source, version.cast_signed(), boot, samples)
+    }
+
+    fn add_deletion(&mut self, deletion: &Deletion) -> Result<()> {
+        self.put_deletion(deletion)
+    }
+
+    fn erase(&mut self, deletion: &Deletion, point: &str, rows_max: usize) -> Result<u64> {
+        self.flush()?;
+        self.erase_some(deletion, point, rows_max)
+    }
+
+    fn deletions(&mut self) -> Result<Vec<Deletion>> {
+        self.deletions_from(i64::MIN)
+    }
+
+    fn clocks(&mut self) -> Result<Vec<(String, u64, i64)>> {
+        let sql = "SELECT name, boot, time FROM boots JOIN sources ON id = source";
+        self.all(sql, &[], |row| Ok((row.try_get(0)?, unsigned(row, 1)?, row.try_get(2)?)))
+    }
+
+    fn resets(&mut self) -> Result<Vec<(String, u64, u64)>> {
+        let sql =
+            "SELECT name, resets.id, resets.version FROM resets JOIN sources ON sources.id = source
+            WHERE arrival > 0 ORDER BY arrival";
+        self.all(sql, &[], |row| Ok((row.try_get(0)?, unsigned(row, 1)?, unsigned(row, 2)?)))
+    }
+
+    fn bookmark(&mut self, name: &str) -> Result<Option<Order>> {
+        let sql = "SELECT place FROM bookmarks WHERE store = $1 AND name = $2";
+        let place = self.session.first::<Vec<u8>>(sql, &[&self.store, &name])?;
+        Ok(place.and_then(|place| Order::from_bytes(&place)))
+    }
+
+    fn set_bookmark(&mut self, name: &str, order: &Order) -> Result<()> {
+        self.flush()?;
+        let sql = "INSERT INTO bookmarks VALUES ($1, $2, $3) ON CONFLICT (store, name) DO UPDATE SET place = $3";
+        self.session.change(sql, &[&self.store, &name, &order.to_bytes()])
     }
 
     fn add_clock(&mut self, source: &str, boot: u64, offset: i64) -> Result<()> {
@@ -214,9 +212,12 @@ impl Database for Postgres {
     fn add_reset(&mut self, source: &str, id: u64, version: u64) -> Result<()> {
         self.flush()?;
         let source = self.source(source)?.id;
-        let sql = "INSERT INTO resets
-            SELECT id, $2, $3, CASE WHEN version > $3 THEN nextval('arrivals') ELSE 0 END
-            FROM sources WHERE id = $1 ON CONFLICT DO NOTHING";
+        let sql = "WITH added AS (INSERT INTO resets
+                SELECT id, $2, $3, CASE WHEN version > $3 THEN nextval('arrivals') ELSE 0 END
+                FROM sources WHERE id = $1 ON CONFLICT DO NOTHING RETURNING source),
+            lowered AS (UPDATE sources SET version = greatest($3, 1)
+                WHERE id IN (SELECT * FROM added) AND version > $3)
+            UPDATE deletions SET bound = $3 WHERE source IN (SELECT * FROM added) AND bound > $3";
         self.session.change(sql, &[&source, &id.cast_signed(), &version.cast_signed()])
     }
 
@@ -237,6 +238,17 @@ impl Database for Postgres {
     fn reject(&mut self, sender: &str, body: &[u8], cause: &str) -> Result<()> {
         let sql = "INSERT INTO rejected VALUES ($1, sha256($4), $2, $3, $4) ON CONFLICT DO NOTHING";
         self.session.change(sql, &[&self.store, &sender, &cause, &body])
+    }
+
+    fn rejected_for(&mut self, cause: &str) -> Result<Vec<(String, Vec<u8>)>> {
+        let sql = "SELECT sender, body FROM rejected WHERE store = $1 AND cause = $2";
+        self.all(sql, &[&self.store, &cause], |row| Ok((row.try_get(0)?, row.try_get(1)?)))
+    }
+
+    fn forget_rejected(&mut self, sender: &str, body: &[u8]) -> Result<()> {
+        self.flush()?;
+        let sql = "DELETE FROM rejected WHERE store = $1 AND sender = $2 AND digest = sha256($3)";
+        self.session.change(sql, &[&self.store, &sender, &body])
     }
 
     fn rejected(&mut self) -> Result<u64> {
@@ -307,6 +319,29 @@ impl Database for Postgres {
     fn read(&mut self, filter: &Filter, order: Order, visit: Visit) -> Result<Option<Order>> {
         self.flush()?;
         self.read_page(filter, order, visit)
+    }
+
+    fn latest(
+        &mut self,
+        filter: &Filter,
+        start: (&str, &str),
+        visit: Visit,
+    ) -> Result<Option<Order>> {
+        self.flush()?;
+        self.read_latest(filter, start, visit)
+    }
+
+    fn names(
+        &mut self,
+        source: Option<&str>,
+        after: (&str, &str),
+    ) -> Result<Vec<(String, String)>> {
+        self.read_names(source, after)
+    }
+
+    fn count(&mut self, point: (&str, &str), range: Range) -> Result<u64> {
+        self.flush()?;
+        self.find_point(point)?.map_or(Ok(0), |id| self.count_of(id, &range))
     }
 
     fn points(&mut self, after: (&str, &str)) -> Result<Vec<Point>> {
@@ -395,27 +430,8 @@ impl Database for Postgres {
             .change(sql, &[&self.store, &reading.time, &reading.trust, &reading.is_compared])
     }
 
-    fn expire(&mut self, time: i64, rows_max: usize) -> Result<Expired> {
+    fn expire(&mut self, time: i64, arrival_max: i64, rows_max: usize) -> Result<Expired> {
         self.flush()?;
-        let sql =
-            "SELECT max(id) FROM (SELECT id FROM points WHERE id > $1 ORDER BY id LIMIT $2) next";
-        let points = if self.expired_through < self.singly_through { 1 } else { EXPIRY_POINTS };
-        if let Some(last) = self.session.first(sql, &[&self.expired_through, &points])? {
-            let expired = self.expire_samples(last, time, rows_max as i64)?;
-            if expired.refusal.is_some() && points > 1 {
-                self.singly_through = last;
-                return Ok(Expired { has_more: true, ..Expired::default() });
-            }
-            if !expired.has_more {
-                self.expired_through = last;
-            }
-            return Ok(Expired { has_more: true, ..expired });
-        }
-        self.expired_through = 0;
-        self.singly_through = 0;
-        self.session.change("DELETE FROM gaps WHERE last < $1", &[&time])?;
-        // A fill stays while it may be settling the older part of a gap.
-        let sql = "DELETE FROM fills WHERE last < $1 AND last < (SELECT coalesce(min(first), $1) FROM gaps)";
-        self.session.change(sql, &[&time]).map(|()| Expired::default())
+        self.expire_some(time, arrival_max, rows_max)
     }
 }

@@ -17,6 +17,8 @@ const MATCHES: &str =
     OR sources.name LIKE $3 AND points.name LIKE $4)";
 /// How many points' samples are counted in one query.
 const COUNTED_TOGETHER: usize = 16;
+/// How many points' last samples are read in one query.
+const LATEST_TOGETHER: usize = 8192;
 
 /// A point, with its id in `points`.
 #[derive(Clone)]
@@ -117,6 +119,8 @@ impl Postgres {
             Order::Arrival { arrival, point, time } => {
                 self.read_by_arrival(filter, [arrival, point, time], visit)
             }
+            // Only a database that has blocks gives such an order.
+            Order::Compacted { start, .. } => self.read_by_arrival(filter, start, visit),
         }
     }
 
@@ -222,6 +226,65 @@ impl Postgres {
             }
         }
         Ok(None)
+    }
+
+    pub(super) fn read_latest(
+        &self,
+        filter: &Filter,
+        start: (&str, &str),
+        visit: Visit,
+    ) -> Result<Option<Order>> {
+        if filter
+            .point
+            .as_deref()
+            .into_iter()
+            .chain([start.0, start.1])
+            .any(|text| text.contains('\0'))
+        {
+            return Ok(None);
+        }
+        let points = self.points_from(filter, start, LATEST_TOGETHER + 1)?;
+        let ids: Vec<_> = points.iter().take(LATEST_TOGETHER).map(|point| point.id).collect();
+        let select = format!(
+            "SELECT its.*, place FROM unnest($1::integer[]) WITH ORDINALITY given (id, place), LATERAL (
+                SELECT {DATED} FROM samples WHERE point = id ORDER BY samples.time DESC, samples.nanos DESC LIMIT 1) its"
+        );
+        let mut next = points.get(LATEST_TOGETHER);
+        let mut cost = 0;
+        for row in self.page(&select, "place", &[&ids])? {
+            let point = &points[row.try_get::<_, i64>(10)? as usize - 1];
+            if cost >= PAGE_COST {
+                next = Some(point);
+                break;
+            }
+            cost += text_cost(&point.name) + visit_row(&row, &point.source, &point.name, visit)?;
+        }
+        Ok(next.cloned().map(|next| Order::Point {
+            source: next.source,
+            point: next.name,
+            boot: 0,
+            time: i64::MIN,
+        }))
+    }
+
+    pub(super) fn read_names(
+        &self,
+        source: Option<&str>,
+        after: (&str, &str),
+    ) -> Result<Vec<(String, String)>> {
+        let filter = Filter { source: source.map(str::to_owned), ..Filter::default() };
+        let after = [after.0, after.1].map(|text| text.replace('\0', ""));
+        let points = self.points_from(&filter, (&after[0], &after[1]), POINTS_MAX)?;
+        let later = points.into_iter().filter(|point| point.key() != (&after[0], &after[1]));
+        Ok(later.map(|point| (point.source, point.name)).collect())
+    }
+
+    pub(super) fn count_of(&self, point: i32, range: &Range) -> Result<u64> {
+        let sql = "SELECT count(*) FROM samples WHERE point = $1 AND time BETWEEN $2 AND $4
+            AND (time, nanos) >= ($2, $3::smallint) AND (time, nanos) <= ($4, $5::smallint)";
+        let [low, high] = [range.start(), range.end()].map(|time| row::split(*time));
+        let count = self.session.first::<i64>(sql, &[&point, &low.0, &low.1, &high.0, &high.1])?;
+        Ok(count.unwrap_or(0).cast_unsigned())
     }
 
     pub(super) fn find_point(&self, (source, name): (&str, &str)) -> Result<Option<i32>> {

@@ -18,4 +18,23 @@ CREATE TABLE resets (
   PRIMARY KEY (source, id)
 );
 
+-- A source's samples of these points and times are not taken again, unless they are written later.
+CREATE TABLE deletions (
+  source integer NOT NULL,  -- sources.id
+  pattern text NOT NULL,
+  first bigint NOT NULL,
+  last bigint NOT NULL,
+  version bigint NOT NULL,  -- the highest that was deleted
+  bound bigint NOT NULL,    -- the same, or that of a later reset if it is lower
+  PRIMARY KEY (source, last, first, pattern, version)
+);
+
+-- How far a hub's sink, or a copy, has read in the order of arrival.
+CREATE TABLE bookmarks (
+  store text NOT NULL,
+  name text NOT NULL,
+  place bytea NOT NULL,
+  PRIMARY KEY (store, name)
+);
+
 UPDATE state SET version = 2;

@@ -10,6 +10,7 @@ use rusqlite::backup::{Backup, StepResult};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
+use super::blocks::Blocks;
 use super::{APPLICATION_ID, BUSY_TIMEOUT, Result, Sqlite, is_new, position};
 use crate::DatabaseError;
 
@@ -82,7 +83,7 @@ impl Sqlite {
             && header.ends_with(&APPLICATION_ID.to_be_bytes())
     }
 
-    /// Checks the whole structure of a file that no node is using, and changes nothing. Returns how
+    /// Checks the whole structure and every block of a file that no node is using, and changes nothing. Returns how
     /// far the database had got in the store.
     pub fn check(path: &Path) -> Result<Position> {
         let connection = open_untouched(path)?;
@@ -93,6 +94,9 @@ impl Sqlite {
             connection.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
         if verdict != "ok" {
             return Err(DatabaseError::new(verdict.lines().last().unwrap_or_default()));
+        }
+        if connection.table_exists(None::<&str>, "blocks")? {
+            Blocks { connection: &connection, packer: &Default::default() }.check()?;
         }
         position(&connection)
     }

@@ -1,24 +1,36 @@
 //! History in one SQLite file, which others may read meanwhile.
 
+mod block;
+mod blocks;
+mod compact;
 mod file;
+mod points;
 mod read;
+mod remove;
+mod row;
 mod space;
+#[cfg(test)]
+mod tests;
+mod walk;
 mod write;
 
 pub use file::Snapshot;
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use postroad_core::history::{Batch, Position};
+use postroad_core::history::Position;
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, OptionalExtension, Params, params};
+use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, params};
 
+use crate::packing::Packer;
 use crate::{
-    ClockReading, Database, DatabaseError, Expired, Filter, Hole, Note, Order, Point, Range,
-    Summary, Usage, Visit,
+    ClockReading, Compacted, Database, DatabaseError, Deletion, Expired, Filter, Fold, Hole, Note,
+    Order, Point, Range, Summary, Usage, Visit, Written,
 };
+use blocks::Blocks;
 
 /// "PRHS", in the file's header.
 const APPLICATION_ID: i32 = 0x5052_4853;
@@ -74,6 +86,11 @@ pub struct Sqlite {
     points_cached: usize,
     /// The last point that the present round of expiry has dealt with.
     expired_through: i64,
+    load: write::Load,
+    /// No block has a sample of a later arrival.
+    compacted: i64,
+    window: compact::Window,
+    packer: RefCell<Packer>,
 }
 
 impl Sqlite {
@@ -84,7 +101,6 @@ impl Sqlite {
         let had_log = file::has_log(&path);
         let connection = Connection::open(&path)?;
         connection.busy_timeout(BUSY_TIMEOUT)?;
-        connection.set_prepared_statement_cache_capacity(32);
         // Closing would merge the log into the file, and a file that is refused must not change.
         let is_new = is_new(&connection).inspect_err(|_| {
             let _ = connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, had_log);
@@ -107,7 +123,42 @@ impl Sqlite {
                 include_str!("schema-2.sql")
             ))?;
         }
-        let arrival = connection.query_one("SELECT arrival FROM state", [], |row| row.get(0))?;
+        Self::with_schema(connection, path)
+    }
+
+    /// Like [`open`](Self::open), but fails if anyone else has the file open, and keeps others out. A
+    /// node must be the only writer of its file.
+    pub fn open_alone(path: &Path) -> Result<Self> {
+        let database = Self::open(path)?;
+        let locked = database
+            .connection
+            .execute_batch("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT");
+        locked
+            .map_err(|error| DatabaseError::new(format!("{error}; stop the node that uses it")))?;
+        Ok(database)
+    }
+
+    /// Opens a file as it is at this moment, and changes nothing. Its node may go on writing.
+    pub fn open_to_read(path: &Path) -> Result<Self> {
+        let path = std::path::absolute(path)?;
+        let connection = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        connection.busy_timeout(BUSY_TIMEOUT)?;
+        if is_new(&connection)? {
+            return Err(DatabaseError::new("it is empty"));
+        }
+        if number(&connection, "PRAGMA user_version")? < SCHEMA_VERSION {
+            connection.execute_batch(
+                &include_str!("schema-2.sql").replace("CREATE TABLE", "CREATE TEMP TABLE"),
+            )?;
+        }
+        connection.execute_batch("BEGIN")?;
+        Self::with_schema(connection, path)
+    }
+
+    fn with_schema(connection: Connection, path: PathBuf) -> Result<Self> {
+        connection.set_prepared_statement_cache_capacity(64);
+        let sql = "SELECT arrival, coalesce((SELECT arrival FROM compacted), 0) FROM state";
+        let (arrival, compacted) = connection.query_one(sql, [], |row| row.try_into())?;
         Ok(Self {
             connection,
             path,
@@ -116,7 +167,20 @@ impl Sqlite {
             points: HashMap::new(),
             points_cached: 0,
             expired_through: 0,
+            load: write::Load::default(),
+            compacted,
+            window: compact::Window::default(),
+            packer: RefCell::default(),
         })
+    }
+
+    fn blocks(&self) -> Blocks<'_> {
+        Blocks { connection: &self.connection, packer: &self.packer }
+    }
+
+    /// The database, once it has all the samples that have gathered.
+    fn flushed(&mut self) -> Result<&mut Self> {
+        self.flush().map(|()| self)
     }
 
     /// Leaves the `-wal` and `-shm` files in place at the close. A reader that may not make files
@@ -160,21 +224,61 @@ impl Drop for Sqlite {
     fn drop(&mut self) {
         if self.keeps_log {
             // As at any close, the file is made whole if no reader is in the way.
-            let _ = self.connection.busy_timeout(Duration::ZERO);
-            let _ = self.number("PRAGMA wal_checkpoint(TRUNCATE)", []);
+            self.truncate_log();
         }
     }
 }
 
 impl Database for Sqlite {
-    fn add_samples(
+    fn put(
         &mut self,
         source: &str,
         version: u64,
         boot: Option<u64>,
-        batch: &Batch,
+        samples: &[Written],
     ) -> Result<()> {
-        self.put_samples(source, version.cast_signed(), boot, batch)
+        self.put_samples(source, version.cast_signed(), boot, samples)
+    }
+
+    fn add_deletion(&mut self, deletion: &Deletion) -> Result<()> {
+        self.put_deletion(deletion)
+    }
+
+    fn erase(&mut self, deletion: &Deletion, point: &str, rows_max: usize) -> Result<u64> {
+        self.flushed()?.erase_some(deletion, point, rows_max)
+    }
+
+    fn deletions(&mut self) -> Result<Vec<Deletion>> {
+        self.deletions_from(None, i64::MIN)
+    }
+
+    fn clocks(&mut self) -> Result<Vec<(String, u64, i64)>> {
+        let sql = "SELECT name, boot, time FROM boots JOIN sources ON id = source";
+        self.all(sql, [], |row| {
+            Ok((row.get(0)?, row.get::<_, i64>(1)?.cast_unsigned(), row.get(2)?))
+        })
+    }
+
+    fn resets(&mut self) -> Result<Vec<(String, u64, u64)>> {
+        let sql =
+            "SELECT name, resets.id, resets.version FROM resets JOIN sources ON sources.id = source
+            WHERE arrival > 0 ORDER BY arrival";
+        self.all(sql, [], |row| {
+            let number = |at| row.get(at).map(i64::cast_unsigned);
+            Ok((row.get(0)?, number(1)?, number(2)?))
+        })
+    }
+
+    fn bookmark(&mut self, name: &str) -> Result<Option<Order>> {
+        let found = self.all("SELECT place FROM bookmarks WHERE name = ?", [name], |row| {
+            row.get::<_, Vec<u8>>(0)
+        })?;
+        Ok(found.first().and_then(|place| Order::from_bytes(place)))
+    }
+
+    fn set_bookmark(&mut self, name: &str, order: &Order) -> Result<()> {
+        self.change("REPLACE INTO bookmarks VALUES (?, ?)", params![name, order.to_bytes()])
+            .map(drop)
     }
 
     fn add_clock(&mut self, source: &str, boot: u64, offset: i64) -> Result<()> {
@@ -182,11 +286,7 @@ impl Database for Sqlite {
     }
 
     fn add_reset(&mut self, source: &str, id: u64, version: u64) -> Result<()> {
-        let row =
-            [self.source_id(source, 0)?, id.cast_signed(), version.cast_signed(), self.arrival];
-        let sql = "INSERT OR IGNORE INTO resets
-            SELECT id, ?2, ?3, iif(version > ?3, ?4, 0) FROM sources WHERE id = ?1";
-        self.change(sql, row).map(drop)
+        self.flushed()?.put_reset(source, id, version)
     }
 
     fn add_note(&mut self, note: &Note) -> Result<()> {
@@ -203,6 +303,15 @@ impl Database for Sqlite {
     fn reject(&mut self, sender: &str, body: &[u8], cause: &str) -> Result<()> {
         let sql = "INSERT OR IGNORE INTO rejected VALUES (?, ?, ?)";
         self.change(sql, params![sender, cause, body]).map(drop)
+    }
+
+    fn rejected_for(&mut self, cause: &str) -> Result<Vec<(String, Vec<u8>)>> {
+        self.all("SELECT sender, body FROM rejected WHERE cause = ?", [cause], |row| row.try_into())
+    }
+
+    fn forget_rejected(&mut self, sender: &str, body: &[u8]) -> Result<()> {
+        self.change("DELETE FROM rejected WHERE sender = ? AND body = ?", params![sender, body])
+            .map(drop)
     }
 
     fn rejected(&mut self) -> Result<u64> {
@@ -237,6 +346,7 @@ impl Database for Sqlite {
     }
 
     fn commit(&mut self) -> Result<()> {
+        self.flush()?;
         if !self.connection.is_autocommit() {
             self.change("UPDATE state SET arrival = ?1 WHERE arrival != ?1", [self.arrival])?;
             self.connection.execute_batch("COMMIT")?;
@@ -254,18 +364,41 @@ impl Database for Sqlite {
     }
 
     fn read(&mut self, filter: &Filter, order: Order, visit: Visit) -> Result<Option<Order>> {
-        match order {
-            Order::Point { source, point, boot, time } => {
-                self.read_by_point(filter, (&source, &point, boot, time), visit)
-            }
-            Order::Arrival { arrival, point, time } => {
-                self.read_by_arrival(filter, [arrival, point, time], visit)
-            }
-        }
+        self.fold(filter, order, &mut read::EverySample(visit))
+    }
+
+    fn fold(
+        &mut self,
+        filter: &Filter,
+        order: Order,
+        fold: &mut dyn Fold,
+    ) -> Result<Option<Order>> {
+        self.flushed()?.read_page(filter, order, fold)
+    }
+
+    fn latest(
+        &mut self,
+        filter: &Filter,
+        start: (&str, &str),
+        visit: Visit,
+    ) -> Result<Option<Order>> {
+        self.flushed()?.read_latest(filter, start, visit)
+    }
+
+    fn names(
+        &mut self,
+        source: Option<&str>,
+        after: (&str, &str),
+    ) -> Result<Vec<(String, String)>> {
+        self.read_names(source, after)
+    }
+
+    fn count(&mut self, point: (&str, &str), range: Range) -> Result<u64> {
+        self.flushed()?.find_point(point)?.map_or(Ok(0), |id| self.count_of(id, &range))
     }
 
     fn points(&mut self, after: (&str, &str)) -> Result<Vec<Point>> {
-        self.read_points(after)
+        self.flushed()?.read_points(after)
     }
 
     fn search(&mut self, text: &str, limit: usize) -> Result<Vec<(String, String)>> {
@@ -277,11 +410,7 @@ impl Database for Sqlite {
     }
 
     fn extent(&mut self, point: (&str, &str)) -> Result<Option<Range>> {
-        let Some(id) = self.find_point(point)? else { return Ok(None) };
-        let first = self.number("SELECT time FROM samples WHERE point = ? ORDER BY time", [id])?;
-        let last =
-            self.number("SELECT time FROM samples WHERE point = ? ORDER BY time DESC", [id])?;
-        Ok(first.zip(last).map(|(first, last)| first..=last))
+        self.flushed()?.find_point(point)?.map_or(Ok(None), |id| self.extent_of(id))
     }
 
     fn scan(
@@ -291,7 +420,7 @@ impl Database for Sqlite {
         limit: usize,
         visit: Visit,
     ) -> Result<()> {
-        self.scan_point(point, range, limit, visit)
+        self.flushed()?.scan_point(point, range, limit, visit)
     }
 
     fn notes(&mut self) -> Result<Vec<Note>> {
@@ -318,8 +447,16 @@ impl Database for Sqlite {
         filled.iter().try_for_each(|note| self.put_note(note))
     }
 
-    fn expire(&mut self, time: i64, rows_max: usize) -> Result<Expired> {
-        self.expire_some(time, rows_max)
+    fn expire(&mut self, time: i64, arrival_max: i64, rows_max: usize) -> Result<Expired> {
+        self.flushed()?.expire_some(time, arrival_max, rows_max)
+    }
+
+    fn mark_arrivals(&mut self, now: i64, spacing: Duration) -> Result<()> {
+        self.note_arrivals(now, spacing)
+    }
+
+    fn compact(&mut self, time: i64, rows_max: usize) -> Result<Compacted> {
+        self.flushed()?.compact_some(time, rows_max)
     }
 
     fn versions(&mut self) -> Result<Vec<(String, u64)>> {

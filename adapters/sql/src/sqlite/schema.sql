@@ -7,7 +7,7 @@ INSERT INTO state VALUES (random() & 0xFFFFFFFF, 0);
 CREATE TABLE sources (
   id INTEGER PRIMARY KEY,
   name TEXT NOT NULL UNIQUE,
-  version INTEGER NOT NULL  -- the highest among its samples
+  version INTEGER NOT NULL  -- the highest among its samples since its last reset
 ) STRICT;
 
 CREATE TABLE points (

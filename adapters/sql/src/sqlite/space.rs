@@ -1,6 +1,8 @@
 //! How much of its disk the file takes, and giving some of that back.
 
-use super::{Result, Sqlite};
+use std::time::Duration;
+
+use super::{BUSY_TIMEOUT, Result, Sqlite};
 use crate::Usage;
 
 /// The value of `auto_vacuum` in a file that can be shortened in steps.
@@ -15,7 +17,7 @@ impl Sqlite {
 
     pub(super) fn measure(&self) -> Result<Usage> {
         let page_bytes = self.pragma("page_size")?;
-        let bytes = self.pragma("page_count")? * page_bytes;
+        let bytes = self.pragma("page_count")? * page_bytes + 2 * self.load.bytes as u64;
         let file_bytes = self.path.metadata().map_or(0, |file| file.len());
         let reusable_bytes = self.pragma("freelist_count")? * page_bytes;
         Ok(Usage {
@@ -29,6 +31,13 @@ impl Sqlite {
     /// a full disk prevents that, the log only stays longer.
     fn checkpoint_log(&self) {
         let _ = self.number("PRAGMA wal_checkpoint(PASSIVE)", []);
+    }
+
+    /// Likewise, and gives the log's room back to the disk.
+    pub(super) fn truncate_log(&self) {
+        let _ = self.connection.busy_timeout(Duration::ZERO);
+        let _ = self.number("PRAGMA wal_checkpoint(TRUNCATE)", []);
+        let _ = self.connection.busy_timeout(BUSY_TIMEOUT);
     }
 
     pub(super) fn shrink_some(&self, free_bytes: u64) -> Result<bool> {
@@ -48,7 +57,12 @@ impl Sqlite {
             }
             self.connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; VACUUM")?;
         }
-        self.checkpoint_log();
-        Ok(self.pragma("freelist_count")? > 0)
+        let has_more = self.pragma("freelist_count")? > 0;
+        if has_more {
+            self.checkpoint_log()
+        } else {
+            self.truncate_log()
+        }
+        Ok(has_more)
     }
 }

@@ -1,25 +1,26 @@
-//! Adding samples and notes, and removing old ones.
+//! Adding samples and notes.
+//!
+//! Samples gather in memory, and go in by point and time. So a page of the table is changed once for
+//! all of its new samples, however many points take turns.
 
 use std::sync::LazyLock;
 
-use postroad_core::history::{Batch, Sample, Value};
-use rusqlite::types::ValueRef;
 use rusqlite::{Statement, params};
 
+use super::row::{COLUMNS, Resets, Row};
 use super::{Result, Sqlite};
-use crate::database::odd_bits;
-use crate::{Expired, Hole, Note};
+use crate::deletion::Deleted;
+use crate::totals::Held;
+use crate::{Hole, Note, Written};
 
 /// How many rows the insert statements take, whatever their points. Large statements are faster,
 /// since each statement opens its table and index again, and journals their pages.
 const GROUP_ROWS: [usize; 3] = [256, 16, 1];
-/// How many parameters each sample has.
-const OWN_COLUMNS: usize = 6;
-/// How many parameters all of a statement's rows share. These come first.
-const SHARED_COLUMNS: usize = 2;
 const POINTS_CACHED_MAX: usize = 1 << 17;
-/// How many points one step of expiry deals with.
-const EXPIRY_POINTS: usize = 1 << 14;
+/// The most memory for samples that have gathered.
+const LOAD_BYTES_MAX: usize = 16 << 20;
+/// How many undated samples are given their dates at once.
+const DATED_ROWS: i64 = 256;
 
 /// The latest write wins. A sample that comes again unchanged is no new arrival, unless its row is
 /// from before a reset, and must now be told from those.
@@ -38,52 +39,44 @@ const REPLACE: &str = "ON CONFLICT DO UPDATE SET
 /// The statement that inserts this many rows. It need not undo itself, since any failure ends the
 /// transaction.
 fn insert(rows: usize) -> String {
-    let row = |row| {
-        let own =
-            (1..=OWN_COLUMNS).map(|at| format!(", ?{}", SHARED_COLUMNS + row * OWN_COLUMNS + at));
-        format!("(?1, ?2{})", own.collect::<String>())
-    };
-    let rows: Vec<_> = (0..rows).map(row).collect();
-    let columns = "version, arrival, point, time, value, kind, bits, quality";
-    format!("INSERT OR FAIL INTO samples ({columns}) VALUES {} {REPLACE}", rows.join(", "))
+    let rows = vec!["(?, ?, ?, ?, ?, ?, ?, ?)"; rows].join(", ");
+    format!("INSERT OR FAIL INTO samples (point, {COLUMNS}) VALUES {rows} {REPLACE}")
 }
 
 static INSERTS: LazyLock<[String; 3]> = LazyLock::new(|| GROUP_ROWS.map(insert));
 
 const INSERT_UNDATED: &str = "INSERT INTO undated
-    (version, boot, point, uptime, value, kind, bits, quality) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+    (point, uptime, value, kind, bits, quality, version, boot) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
     ON CONFLICT DO UPDATE SET value = excluded.value, kind = excluded.kind, bits = excluded.bits,
     quality = excluded.quality, version = excluded.version WHERE excluded.version >= version";
 
 /// Runs a statement for as many samples as it has rows. Each comes with the id of its point.
-fn put(
-    statement: &mut Statement,
-    shared: [i64; SHARED_COLUMNS],
-    samples: &[(i64, Sample)],
-    offset: i64,
-) -> Result<()> {
-    let mut at = 0;
-    let mut bind = |value: ValueRef| {
+fn put(statement: &mut Statement, rows: &[(i64, Row)]) -> Result<()> {
+    let mut at = 1;
+    for (point, row) in rows {
+        statement.raw_bind_parameter(at, point)?;
+        for cell in row.cells() {
+            at += 1;
+            statement.raw_bind_parameter(at, cell)?;
+        }
         at += 1;
-        statement.raw_bind_parameter(at, value)
-    };
-    shared.into_iter().try_for_each(|number| bind(ValueRef::Integer(number)))?;
-    for (point, sample) in samples {
-        let (value, kind, bits) = match sample.value {
-            Value::Float(float) => (ValueRef::Real(float), 0, odd_bits(float)),
-            Value::Integer(integer) => (ValueRef::Integer(integer), 1, None),
-            Value::Boolean(boolean) => (ValueRef::Integer(boolean.into()), 2, None),
-            Value::Text(text) => (ValueRef::Text(text.as_bytes()), 3, None),
-            _ => unreachable!("this version has no other kind of value"),
-        };
-        bind(ValueRef::Integer(*point))?;
-        bind(ValueRef::Integer(sample.time.saturating_add(offset)))?;
-        bind(value)?;
-        bind(ValueRef::Integer(kind))?;
-        bind(bits.map_or(ValueRef::Null, ValueRef::Integer))?;
-        bind(ValueRef::Integer(sample.quality.into()))?;
     }
     Ok(statement.raw_execute().map(drop)?)
+}
+
+/// The samples that have yet to be inserted, each with the id of its point.
+#[derive(Default)]
+pub(super) struct Load {
+    rows: Vec<(i64, Row)>,
+    /// What they take in memory. They will take less than twice that in the file.
+    pub bytes: usize,
+}
+
+impl Load {
+    fn push(&mut self, point: i64, row: Row) {
+        self.bytes += size_of::<(i64, Row)>() + row.text_bytes();
+        self.rows.push((point, row));
+    }
 }
 
 impl Sqlite {
@@ -99,17 +92,22 @@ impl Sqlite {
             return Ok(*id);
         }
         let key = params![source, name];
-        self.change("INSERT OR IGNORE INTO points VALUES (NULL, ?, ?)", key)?;
-        let id = self.number("SELECT id FROM points WHERE source = ? AND name = ?", key)?;
+        let id = match self.change("INSERT OR IGNORE INTO points VALUES (NULL, ?, ?)", key)? {
+            0 => self
+                .number("SELECT id FROM points WHERE source = ? AND name = ?", key)?
+                .unwrap_or(0),
+            _ => self.connection.last_insert_rowid(),
+        };
         if self.points_cached == POINTS_CACHED_MAX {
             self.points.clear();
             self.points_cached = 0;
         }
         self.points_cached += 1;
-        Ok(*self.points.entry(source).or_default().entry(name.into()).or_insert(id.unwrap_or(0)))
+        self.points.entry(source).or_default().insert(name.into(), id);
+        Ok(id)
     }
 
-    fn widen_hole(&self, id: i64, first: i64, last: i64) -> Result<()> {
+    pub(super) fn widen_hole(&self, id: i64, first: i64, last: i64) -> Result<()> {
         let sql = "INSERT INTO holes VALUES (?, ?, ?, 0) ON CONFLICT DO UPDATE
             SET first = min(first, excluded.first), last = max(last, excluded.last)";
         self.change(sql, [id, first, last]).map(drop)
@@ -130,59 +128,146 @@ impl Sqlite {
 
     pub(super) fn put_samples(
         &mut self,
-        source: &str,
+        name: &str,
         version: i64,
         boot: Option<u64>,
-        batch: &Batch,
+        samples: &[Written],
     ) -> Result<()> {
         self.begin_with_journals_in_memory()?;
-        let source = self.source_id(source, version)?;
+        let source = self.source_id(name, version)?;
+        let Some(times) = Written::times(samples) else { return Ok(()) };
         let boot = boot.map(u64::cast_signed);
+        if boot.is_some() {
+            self.widen_hole(Hole::UPTIMES, *times.start(), *times.end())?;
+        }
         let sql = "SELECT time FROM boots WHERE source = ? AND boot = ?";
         let offset = boot.map_or(Ok(Some(0)), |boot| self.number(sql, [source, boot]))?;
-        let ids = batch.points().map(|(name, _)| self.point_id(source, name));
-        let ids = ids.collect::<Result<Vec<_>>>()?;
+        let undated_boot = boot.filter(|_| offset.is_none());
+        let offset = offset.unwrap_or(0);
+        let deleted =
+            Deleted::new(self.deletions_from(Some(source), times.start().saturating_add(offset))?);
         self.arrival += 1;
-        if boot.is_some() && !batch.is_empty() {
-            let extent = batch.extent();
-            self.widen_hole(Hole::UPTIMES, extent.from, extent.to)?;
+        for run in samples.chunk_by(|one, other| one.sample.point == other.sample.point) {
+            let point = self.point_id(source, run[0].sample.point)?;
+            for Written { version, sample } in run {
+                let row = Row {
+                    time: sample.time.saturating_add(offset),
+                    value: Held::of(sample.value),
+                    quality: sample.quality,
+                    version: version.cast_signed(),
+                    arrival: undated_boot.unwrap_or(self.arrival),
+                };
+                if undated_boot.is_some() {
+                    put(&mut *self.connection.prepare_cached(INSERT_UNDATED)?, &[(point, row)])?;
+                } else if !deleted.covers(name, *version, &row.sample(sample.point)) {
+                    self.load.push(point, row);
+                }
+            }
         }
+        self.flush_if_full()
+    }
 
-        // The second shared parameter is the boot of undated samples, and otherwise the arrival.
-        let (inserts, last): (Vec<_>, _) = match boot {
-            Some(boot) if offset.is_none() => (vec![(1, INSERT_UNDATED)], boot),
-            _ => (
-                GROUP_ROWS.into_iter().zip(INSERTS.iter().map(String::as_str)).collect(),
-                self.arrival,
-            ),
-        };
-        let mut all = Vec::with_capacity(batch.len());
-        for (id, (_, samples)) in ids.into_iter().zip(batch.points()) {
-            all.extend(samples.map(|sample| (id, sample)));
+    fn flush_if_full(&mut self) -> Result<()> {
+        if self.load.bytes >= LOAD_BYTES_MAX { self.flush() } else { Ok(()) }
+    }
+
+    /// Inserts the samples that have gathered. All that reads or removes samples does this first.
+    pub(super) fn flush(&mut self) -> Result<()> {
+        let mut rows = std::mem::take(&mut self.load).rows;
+        if rows.is_empty() {
+            return Ok(());
         }
-        let mut rest = &all[..];
-        for (rows, sql) in inserts {
+        rows.sort_by_key(|(point, row)| (*point, row.time));
+        if self.compacted > 0 {
+            rows = self.settle_with_blocks(rows)?;
+        }
+        let mut rest = &rows[..];
+        for (count, sql) in GROUP_ROWS.into_iter().zip(INSERTS.iter()) {
             let mut statement = self.connection.prepare_cached(sql)?;
-            while let Some(group) = rest.split_off(..rows) {
-                put(&mut statement, [version, last], group, offset.unwrap_or(0))?;
+            while let Some(group) = rest.split_off(..count) {
+                put(&mut statement, group)?;
             }
         }
         Ok(())
     }
 
-    /// Notes when a boot began, and moves its samples to where they belong.
-    pub(super) fn date(&mut self, source: &str, boot: u64, time: i64) -> Result<()> {
+    /// Those of some sorted rows that no block has a later or an equal sample for.
+    fn settle_with_blocks(&self, rows: Vec<(i64, Row)>) -> Result<Vec<(i64, Row)>> {
+        let blocks = self.blocks();
+        let mut wanted = Vec::with_capacity(rows.len());
+        let mut rest = rows.into_iter().peekable();
+        while let Some(&(point, Row { time, .. })) = rest.peek() {
+            let head = blocks.reaching(point, time)?;
+            let is_before = |(other, row): &(i64, Row)| {
+                *other == point && head.is_none_or(|head| row.time < head.first)
+            };
+            wanted.extend(std::iter::from_fn(|| rest.next_if(is_before)));
+            let Some(head) = head else { continue };
+            let is_within = |(other, row): &(i64, Row)| *other == point && row.time <= head.last;
+            let within: Vec<_> =
+                std::iter::from_fn(|| rest.next_if(is_within)).map(|(_, row)| row).collect();
+            if !within.is_empty() {
+                let kept = blocks.settle(&head, within, &self.resets_of(point)?)?;
+                wanted.extend(kept.into_iter().map(|row| (point, row)));
+            }
+        }
+        Ok(wanted)
+    }
+
+    pub(super) fn resets_of(&self, point: i64) -> Result<Resets> {
+        let sql = "SELECT version, arrival FROM points JOIN resets USING (source)
+            WHERE points.id = ? AND arrival > 0";
+        self.all(sql, [point], |row| row.try_into()).map(Resets)
+    }
+
+    pub(super) fn put_reset(&self, source: &str, id: u64, version: u64) -> Result<()> {
         let source = self.source_id(source, 0)?;
+        let version = version.cast_signed();
+        let sql = "INSERT OR IGNORE INTO resets
+            SELECT id, ?2, ?3, iif(version > ?3, ?4, 0) FROM sources WHERE id = ?1";
+        if self.change(sql, [source, id.cast_signed(), version, self.arrival])? > 0 {
+            let sql = "UPDATE sources SET version = max(?2, 1) WHERE id = ?1 AND version > ?2";
+            self.change(sql, [source, version])?;
+            self.change(
+                "UPDATE deletions SET bound = ?2 WHERE source = ?1 AND bound > ?2",
+                [source, version],
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Notes when a boot began, and moves its samples to where they belong.
+    pub(super) fn date(&mut self, name: &str, boot: u64, time: i64) -> Result<()> {
+        let source = self.source_id(name, 0)?;
         let boot = boot.cast_signed();
         self.change("INSERT OR IGNORE INTO boots VALUES (?, ?, ?)", [source, boot, time])?;
+        let deleted = Deleted::new(self.deletions_from(Some(source), i64::MIN)?);
         self.arrival += 1;
-        let its = "point IN (SELECT id FROM points WHERE source = ?1) AND boot = ?2";
-        let sql = format!(
-            "INSERT INTO samples SELECT point, CAST(uptime + ?3 AS INTEGER), value, kind, bits,
-             quality, version, ?4 FROM undated WHERE {its} {REPLACE}"
-        );
-        self.change(&sql, [source, boot, time, self.arrival])?;
-        self.change(&format!("DELETE FROM undated WHERE {its}"), [source, boot]).map(drop)
+        let sql = "SELECT id, name FROM points WHERE source = ?
+            AND EXISTS (SELECT 1 FROM undated WHERE point = points.id AND boot = ?)";
+        for (point, point_name) in
+            self.all(sql, [source, boot], |row| <(i64, String)>::try_from(row))?
+        {
+            let sql = "DELETE FROM undated WHERE point = ?1 AND boot = ?2 AND uptime IN
+                (SELECT uptime FROM undated WHERE point = ?1 AND boot = ?2 LIMIT ?3)
+                RETURNING uptime, value, kind, bits, quality, version, boot";
+            loop {
+                let rows = self.all(sql, [point, boot, DATED_ROWS], Row::read)?;
+                if rows.is_empty() {
+                    break;
+                }
+                for row in rows {
+                    let row =
+                        Row { time: row.time.saturating_add(time), arrival: self.arrival, ..row };
+                    if !deleted.covers(name, row.version.cast_unsigned(), &row.sample(&point_name))
+                    {
+                        self.load.push(point, row);
+                    }
+                }
+                self.flush_if_full()?;
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn put_note(&self, note: &Note) -> Result<()> {
@@ -202,42 +287,12 @@ impl Sqlite {
         }
         .map(drop)
     }
-
-    pub(super) fn expire_some(&mut self, time: i64, rows_max: usize) -> Result<Expired> {
-        let mut budget = rows_max;
-        let mut points_left = EXPIRY_POINTS;
-        let mut expired = Expired::default();
-        let next = "SELECT id FROM points WHERE id > ? ORDER BY id LIMIT 1";
-        while let Some(point) = self.number(next, [self.expired_through])? {
-            let sql = "DELETE FROM samples WHERE point = ?1 AND time IN
-                (SELECT time FROM samples WHERE point = ?1 AND time < ?2 ORDER BY time LIMIT ?3)
-                RETURNING time";
-            self.begin()?;
-            let gone: Vec<i64> = self.all(sql, [point, time, budget as i64], |row| row.get(0))?;
-            if let Some((first, last)) = gone.iter().min().zip(gone.iter().max()) {
-                self.widen_hole(Hole::EXPIRED, *first, *last)?;
-                expired.add(gone.len() as u64, Some(*first..=*last));
-            }
-            budget -= gone.len();
-            if budget > 0 {
-                self.expired_through = point;
-                points_left -= 1;
-            }
-            if budget == 0 || points_left == 0 {
-                return Ok(Expired { has_more: true, ..expired });
-            }
-        }
-        self.expired_through = 0;
-        self.change("DELETE FROM gaps WHERE last < ?", [time])?;
-        // A fill stays while it may be settling the older part of a gap.
-        let sql = "DELETE FROM fills WHERE last < ?1
-            AND last < (SELECT coalesce(min(first), ?1) FROM gaps)";
-        self.change(sql, [time]).map(|_| expired)
-    }
 }
 
 #[cfg(test)]
 mod tests {
+    use postroad_core::history::{Batch, Sample, Value};
+
     use super::*;
     use crate::Database;
 
@@ -253,6 +308,7 @@ mod tests {
             batch.push(&Sample::new(&point, time, Value::Integer(-time))).unwrap();
         }
         database.add_samples("A.A", 1, None, &batch).unwrap();
+        database.commit().unwrap();
         let right =
             "SELECT count(*) FROM history WHERE point = 'p' || (time % 7) AND value = -time";
         assert_eq!(database.number(right, []).unwrap(), Some(count));
@@ -267,6 +323,7 @@ mod tests {
             let mut batch: Batch = memory.lend();
             batch.push(&Sample::new("p", 0, Value::Integer(value))).unwrap();
             database.add_samples("A.A", version, None, &batch).unwrap();
+            database.commit().unwrap();
             database.number("SELECT value FROM samples", []).unwrap()
         };
         write(&mut database, 9000, 1);

@@ -340,13 +340,21 @@ pub(super) fn encode(batch: &mut Batch, extent: &Extent, out: &mut [u8]) -> (usi
     (encoder.finish(), nameless)
 }
 
-/// Fills an empty batch.
-pub(super) fn decode(batch: &mut Batch, extent: &Extent, bytes: &[u8]) -> Result<(), Error> {
+/// How far the decoder reads past the end of a stream, where it must find zeros or nothing.
+pub(super) const READ_AHEAD_BYTES: usize = 3;
+
+/// Fills an empty batch, and returns the bytes that it has not read.
+pub(super) fn decode<'b>(
+    batch: &mut Batch,
+    extent: &Extent,
+    bytes: &'b [u8],
+) -> Result<&'b [u8], Error> {
     let times = &mut Times::new();
     let values = &mut Values::new();
     let text = &mut Text::new();
     let mut model = Model::new(times, values, text);
     let mut decoder = Decoder::new(bytes);
     model.code_samples(&mut decoder, batch, extent)?;
-    model.code_names(&mut decoder, batch)
+    model.code_names(&mut decoder, batch)?;
+    Ok(decoder.unread())
 }

@@ -79,8 +79,9 @@ fn choose_scale(probes: &[u64], last: Scale) -> Scale {
             best = (scale, cost);
         }
     };
-    let is_single = probes.iter().all(|bits| bits.trailing_zeros() >= 29);
-    for form in [Form::Decimal, Form::Single].into_iter().take(1 + usize::from(is_single)) {
+    // Tools leave some values a little off, and a series may have a few of another sort.
+    let may_be_single = probes.iter().any(|bits| (*bits as u32).wrapping_add(8) << 3 < 128);
+    for form in [Form::Decimal, Form::Single].into_iter().take(1 + usize::from(may_be_single)) {
         // Each number of places that some value needs, and the most digits that any has.
         let mut needed = 0_u32;
         let mut guess = last.places;

@@ -163,6 +163,10 @@ impl<'b> Decoder<'b> {
         decoder
     }
 
+    pub fn unread(&self) -> &'b [u8] {
+        self.bytes.as_slice()
+    }
+
     #[inline]
     fn take_byte(&mut self) {
         self.offset = self.offset << 8 | u32::from(self.bytes.next().copied().unwrap_or(0));

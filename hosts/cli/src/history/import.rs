@@ -52,6 +52,9 @@ struct Reading {
     /// What qualities that are numbers mean: 0 is good in OPC UA, and 192 in OPC DA
     #[arg(long, value_name = "opc-ua|opc-da")]
     quality_scale: Option<QualityScale>,
+    /// In line protocol, the tag or field that holds each line's quality
+    #[arg(long, value_name = "NAME")]
+    quality_field: Option<String>,
     /// Where rows give a point two values for one time, take the later row's
     #[arg(long)]
     keep_last: bool,
@@ -67,6 +70,7 @@ impl Reading {
         options.point_columns = self.point_column;
         options.value_columns = self.value_column;
         options.quality_scale = self.quality_scale;
+        options.quality_field = self.quality_field;
         options.keep_last = self.keep_last;
         options
     }

@@ -1,5 +1,7 @@
 //! `postroad history`.
 
+mod copy;
+mod delete;
 mod export;
 mod import;
 
@@ -10,7 +12,7 @@ use clap::{Args, Subcommand};
 use postroad_client::{Client, ForwardInfo, Gap, PointInfo};
 use postroad_core::NodeName;
 use postroad_desktop::json::{self as in_json, sample_time as time};
-use postroad_formats::{DateOrder, Options, Precision, Zone, parse_time_or_ago};
+use postroad_formats::{DateOrder, Options, Precision, Zone, parse_end_time, parse_time_or_ago};
 use serde_json::{Value, json};
 
 use crate::{Common, Exit, show};
@@ -29,6 +31,12 @@ enum Action {
     Import(import::Arguments),
     /// Print samples as CSV
     Export(export::Arguments),
+    /// Print the last sample of each point, as CSV
+    Latest(export::Latest),
+    /// Delete samples, here and at every destination
+    Delete(delete::Arguments),
+    /// Copy the history of one database into another, such as from SQLite to PostgreSQL
+    Copy(copy::Arguments),
     /// List the points in the node's database
     Points,
     /// Seal the pending samples into messages now
@@ -77,13 +85,12 @@ impl TimeFlags {
     /// The range between the flags `--from` and `--to`.
     fn range(&self, from: Option<&str>, to: Option<&str>) -> Result<RangeInclusive<i64>, Exit> {
         let read = |flag: &str, text: Option<&str>, otherwise| {
-            text.map_or(Ok(otherwise), |text| parse_time_or_ago(text, &self.options())).map_err(
-                |error| {
-                    Exit::Usage(format!(
-                        "--{flag}: {error}; a time such as 2024-05-31T12:00:00Z always works"
-                    ))
-                },
-            )
+            let parse = if flag == "to" { parse_end_time } else { parse_time_or_ago };
+            text.map_or(Ok(otherwise), |text| parse(text, &self.options())).map_err(|error| {
+                Exit::Usage(format!(
+                    "--{flag}: {error}; a time such as 2024-05-31T12:00:00Z always works"
+                ))
+            })
         };
         Some(read("from", from, i64::MIN)?..=read("to", to, i64::MAX)?)
             .filter(|range| !range.is_empty())
@@ -93,10 +100,10 @@ impl TimeFlags {
 
 #[derive(Args)]
 struct Range {
-    /// The first time, such as 2024-05-31T12:00:00Z
+    /// The first time, such as 2024-05-31T12:00:00Z or -1h
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     from: String,
-    /// The last time, which is included
+    /// The last time, which is included; a date alone is the end of that day
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     to: String,
     #[command(flatten)]
@@ -107,6 +114,9 @@ pub async fn run(Arguments { action, common }: Arguments) -> Result<()> {
     let (value, text) = match action {
         Action::Import(arguments) => import::run(arguments, &common).await?,
         Action::Export(arguments) => return export::run(arguments, &common).await,
+        Action::Latest(arguments) => return export::latest(arguments, &common).await,
+        Action::Delete(arguments) => delete::run(arguments, &common).await?,
+        Action::Copy(arguments) => copy::run(arguments)?,
         Action::Points => points(&common.connect().await?.history_points().await?),
         Action::Gaps => gaps(&common.connect().await?.history_gaps().await?),
         Action::Flush => {

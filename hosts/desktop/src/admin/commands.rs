@@ -8,7 +8,7 @@ use postroad_protocol::Command;
 
 use super::{Admin, AdminReply, Reply, peers, restores, status};
 use crate::Config;
-use crate::historian::forwarding;
+use crate::historian::{deleting, forwarding};
 use crate::reactor::Dialler;
 
 /// Runs a command that has been authorised.
@@ -117,6 +117,11 @@ pub(super) fn run(
         Command::FlushHistory => forwarding::flush(node).map(AdminReply::Count),
         Command::PurgeHistory { destination } => {
             forwarding::purge(node, &destination).map(AdminReply::Count)
+        }
+        Command::DeleteHistory { point, from, to, versions } => {
+            let deleted = deleting::delete(node, config, &point, from..=to, &versions)?;
+            admin.historian.note_deletion(node);
+            Ok(AdminReply::Deleted(deleted))
         }
         Command::ResendHistory { destination, from, to } => {
             forwarding::resend(node, config, &destination, from..=to).map(done)

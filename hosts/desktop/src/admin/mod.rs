@@ -35,7 +35,7 @@ use postroad_std::disk_space;
 use crate::Config;
 use crate::bridge::LdapBridge;
 use crate::fleet::Calls;
-use crate::historian::Historian;
+use crate::historian::{FeedRequest, Historian};
 use crate::host::Host;
 use crate::reactor::{Dialler, Wakeups};
 use backup::Backups;
@@ -51,6 +51,8 @@ pub(crate) type Reply = Result<AdminReply, RequestError>;
 pub(crate) enum AdminRequest {
     Command(Command),
     History(HistoryRequest),
+    /// Asks for a sink's next page of samples. Only the node's own bridges can.
+    Feed(FeedRequest),
     Directory(DirectoryRequest),
     Backup {
         file: u32,
@@ -81,7 +83,7 @@ impl AdminRequest {
     fn operation(&self) -> Option<Operation<'_>> {
         Some(match self {
             Self::Command(command) => Operation::Command(command),
-            Self::History(_) => Operation::ReadHistory,
+            Self::History(_) | Self::Feed(_) => Operation::ReadHistory,
             Self::Directory(request) => Operation::Directory(request),
             Self::Backup { .. } | Self::BackupChanges(_) => Operation::Backup,
             Self::Reach { .. } => return None,
@@ -156,6 +158,9 @@ impl Admin {
                 Ok(None)
             }
             AdminRequest::History(request) => self.historian.ask(stage.node(), session, request),
+            AdminRequest::Feed(request) => {
+                self.historian.feed_sink(session, request).map(|()| None)
+            }
             AdminRequest::Directory(request) => {
                 self.directory.begin(stage.node(), &mut self.ldap, session, request)
             }

@@ -3,8 +3,8 @@
 use postroad_protocol::backup::Difference;
 use postroad_protocol::topics::SessionInfo;
 use postroad_protocol::{
-    ConfigChanges, ConfigInfo, DirectoryInfo, FoundPoints, Gap, Keys, MoveProgress, NodeStatus,
-    ObjectPage, PageHead, PointInfo, QueueInfo, Replayed, TrackingInfo,
+    ConfigChanges, ConfigInfo, Deleted, DirectoryInfo, FoundPoints, Gap, Keys, MoveProgress,
+    NodeStatus, ObjectPage, PageHead, PointInfo, QueueInfo, Replayed, Tally, TrackingInfo,
 };
 use postroad_sql::Chart;
 
@@ -50,6 +50,11 @@ pub(crate) enum AdminReply {
         extent: [i64; 2],
         step: Chart,
     },
+    /// The reply to `HistoryRequest::Tally`.
+    Tally(Tally),
+    /// The reply to `HistoryRequest::Suggest`.
+    Suggestion(Option<String>),
+    Deleted(Deleted),
     /// The reply to `HistoryRequest::Gaps`.
     Gaps(Vec<Gap>),
 

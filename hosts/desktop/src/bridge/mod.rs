@@ -5,8 +5,12 @@
 //! thread. To add a kind, implement [`Bridge`] and the far end in a new folder, and give its
 //! [`Kind`] a table in `config/tables.rs`.
 //!
+//! The sink to [`influx`] has the database of history for its source.
+//!
 //! The bridge to [`ldap`] carries no messages. It compares two directories, a round at a time.
 
+mod dial;
+mod influx;
 mod ldap;
 mod mqtt;
 #[cfg(feature = "nats")]
@@ -15,6 +19,7 @@ mod pump;
 mod queue;
 mod runner;
 
+pub(crate) use influx::TO_INFLUX;
 pub(crate) use ldap::LdapBridge;
 pub(crate) use mqtt::{FROM_MQTT, TO_MQTT};
 pub(crate) use runner::Bridges;
@@ -78,6 +83,11 @@ pub(crate) trait Bridge: Any + Debug + Send + Sync {
 
     /// The rule that puts publications in the bridge's queue, if it needs one.
     fn rule(&self) -> Option<Rule> {
+        None
+    }
+
+    /// What the database of history calls the bridge, if that is its source.
+    fn sink_name(&self) -> Option<String> {
         None
     }
 

@@ -15,7 +15,7 @@ pub(crate) enum Location {
 }
 
 impl Location {
-    pub(super) fn parse(value: &str) -> Result<Option<Self>, String> {
+    pub(crate) fn parse(value: &str) -> Result<Option<Self>, String> {
         match value.trim().split_once("://") {
             None if value.is_empty() => {
                 Err("it must be a file's path, a postgres:// URL, or off".to_owned())

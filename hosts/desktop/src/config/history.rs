@@ -27,6 +27,8 @@ pub(crate) struct HistoryConfig {
     /// A file is relative to the node's folder.
     pub(super) database: Option<Location>,
     pub retention: Option<Duration>,
+    /// How long after their arrival samples move into blocks, if they do.
+    pub compact_after: Option<Duration>,
     /// Who else may read the database's file.
     pub group: Option<postroad_std::Group>,
     /// The bucket whose points have plain names. Without one, the first that is written to is.
@@ -40,6 +42,7 @@ impl Default for HistoryConfig {
         Self {
             database: Some(Location::File(DATABASE_FILE.into())),
             retention: None,
+            compact_after: None,
             group: None,
             main_bucket: None,
             defaults: Forward::default(),
@@ -65,6 +68,24 @@ impl HistoryConfig {
 }
 
 impl Config {
+    /// What the database calls each sink that reads it.
+    pub(crate) fn sinks(&self) -> Vec<String> {
+        self.bridges.iter().filter_map(|bridge| bridge.sink_name()).collect()
+    }
+
+    /// Checks the settings that need a certain kind of database.
+    pub(crate) fn check_database(&self) -> Result<(), String> {
+        if self.history.compact_after.is_some() && self.database_file().is_none() {
+            Err("HISTORY_COMPACT_AFTER needs HISTORY_DATABASE to be a file".to_owned())
+        } else if self.history.database.is_none() && !self.sinks().is_empty() {
+            Err("to_influx reads the node's database, and HISTORY_DATABASE is off; to keep little \
+                 there, set a short HISTORY_RETENTION, which spares what a sink has yet to take"
+                .to_owned())
+        } else {
+            Ok(())
+        }
+    }
+
     /// Forwards history to a node, with these `FORWARDING_` keys in place of the top-level ones.
     /// Naming the node again adds to what it has.
     pub fn add_forward(&mut self, to: &str, settings: &[(&str, &str)]) -> Result<(), ConfigError> {

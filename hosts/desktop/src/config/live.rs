@@ -306,6 +306,7 @@ fn write_overrides(next: &Revision, present: &Revision) -> io::Result<()> {
 
 /// Checks that the node could take settings, and could start with them.
 fn check_for_node(config: &Config, present: &Config, node: &mut Node) -> Result<(), String> {
+    config.check_database()?;
     let destinations = config.history.destinations();
     node.check_config(&config.for_core(&destinations)).map_err(|error| match error {
         Error::OtherName => {

@@ -272,6 +272,10 @@ const HISTORY: Section = section! {
     "HISTORY_RETENTION", Is("off"), AtOnce, Remote =>
         config.history.retention = unless_off(value, lifetime_ms)?.map(Duration::from_millis);
 
+    /// Samples that arrived longer ago than this move into [blocks](history.md#compaction), and out of the view `history`
+    "HISTORY_COMPACT_AFTER", Is("off"), AtOnce, Remote =>
+        config.history.compact_after = unless_off(value, period_ms)?.map(Duration::from_millis);
+
     /// The bucket whose points have plain names. `auto` is the first that is written to
     "HISTORY_MAIN_BUCKET", Is("auto"), AtRestart, Remote => {
         let is_given = !value.is_empty() && !is_auto(value);

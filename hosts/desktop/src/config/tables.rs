@@ -44,8 +44,10 @@ impl Table {
 }
 
 /// Every table.
-pub const TABLES: &[Table] =
-    &[PEERS, ROUTES, KEYS, ALLOW, QUEUES, FORWARD, TOPICS, TO_MQTT, FROM_MQTT, TO_NATS, FROM_NATS];
+pub const TABLES: &[Table] = &[
+    PEERS, ROUTES, KEYS, ALLOW, QUEUES, FORWARD, TOPICS, TO_MQTT, FROM_MQTT, TO_NATS, FROM_NATS,
+    TO_INFLUX,
+];
 
 pub(super) const PEERS: Table = Table {
     key: "peers",
@@ -146,6 +148,15 @@ const FROM_NATS: Table = Table {
     effect: Effect::AtOnce,
     scope: Scope::Local,
     contents: Contents::Bridges(&bridge::FROM_NATS),
+};
+
+const TO_INFLUX: Table = Table {
+    key: "to_influx",
+    meaning: "[A sink](influx.md) that writes this node's history to InfluxDB or VictoriaMetrics",
+    example: "to_influx.BUCKET.KEY=VALUE",
+    effect: Effect::AtOnce,
+    scope: Scope::Local,
+    contents: Contents::Bridges(&bridge::TO_INFLUX),
 };
 
 impl Config {

@@ -29,7 +29,7 @@ const JOB_MESSAGES_MAX: usize = 256;
 /// How many bytes of samples may wait for a stalled database, so that a short stall costs it nothing.
 const WAITING_BYTES_MAX: u64 = 8 << 20;
 const FULL: &str = "the database of history is full: the rest of its disk is kept for messages and \
-    forwarding; make room there, or shorten HISTORY_RETENTION";
+    forwarding; make room there, set HISTORY_COMPACT_AFTER, or shorten HISTORY_RETENTION";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
@@ -74,6 +74,9 @@ pub(super) struct Follower {
     queries_asked: u64,
     replies: Vec<(SessionId, Reply)>,
     refilling: Refilling,
+    /// A refill waits until the database has been fed this far. It goes under the version of the latest
+    /// write, so it must not be read between a write and a deletion that was made before that.
+    pub refill_after: Position,
     pub gauges: Gauges,
     pub open_gaps: Vec<GapCount>,
     /// The database has failed, and the store cannot go on keeping all samples for it.
@@ -109,6 +112,7 @@ impl Follower {
             queries_asked: 0,
             replies: Vec::new(),
             refilling: Refilling::Idle,
+            refill_after: node.history_end(),
             gauges: Gauges::default(),
             open_gaps: Vec::new(),
             is_store_crowded: false,
@@ -146,9 +150,12 @@ impl Follower {
     ) -> Result<(), Error> {
         let is_first_page = match &request {
             HistoryRequest::Export { resume, .. } => resume.is_none(),
-            HistoryRequest::Points { after: (source, _) } => source.is_empty(),
+            HistoryRequest::Points { after: (source, _) }
+            | HistoryRequest::Tally { after: (source, _), .. } => source.is_empty(),
             HistoryRequest::Chart { resume, .. } => resume.is_none(),
-            HistoryRequest::Gaps | HistoryRequest::Search { .. } => true,
+            HistoryRequest::Gaps
+            | HistoryRequest::Search { .. }
+            | HistoryRequest::Suggest { .. } => true,
         };
         // The node's gaps are taken first, so that a gap which is reported meanwhile is not missed.
         let mut untold_gaps = Vec::new();
@@ -158,14 +165,20 @@ impl Follower {
                 untold_gaps.extend(queries::kept_gaps(node)?);
             }
         }
+        let after = if is_first_page { node.history_end() } else { Position::default() };
+        self.enqueue(session, after, Query::Client { request, untold_gaps });
+        Ok(())
+    }
+
+    /// Has a query answered once the database has been fed as far as `after`.
+    pub fn enqueue(&mut self, session: SessionId, after: Position, query: Query) {
         self.queries_asked += 1;
         self.queries.push(PendingQuery {
             id: QueryId(self.queries_asked),
             session,
-            after: if is_first_page { node.history_end() } else { Position::default() },
-            query: Some(Query { request, untold_gaps }),
+            after,
+            query: Some(query),
         });
-        Ok(())
     }
 
     pub fn forget(&mut self, session: SessionId) {
@@ -368,7 +381,9 @@ impl Follower {
                 return Ok(Some(Job::Query(pending.id, query)));
             }
         }
-        if matches!(self.refilling, Refilling::Wanted) {
+        if matches!(self.refilling, Refilling::Wanted)
+            && (is_full || self.fed.has_reached(&self.refill_after))
+        {
             self.refilling = Refilling::Asked;
             return Ok(Some(Job::Refill));
         }

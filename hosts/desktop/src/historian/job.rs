@@ -35,7 +35,7 @@ pub(super) enum Job {
     Refill,
     /// The refill cannot be sent, so its gap stays open.
     AbandonRefill,
-    /// The retention or the destinations may have changed.
+    /// The settings may have changed.
     Configure(Box<Settings>),
 }
 
@@ -45,6 +45,8 @@ pub(super) struct Gauges {
     /// How many of this node's rows are in the table `rejected`.
     pub rejected: u64,
     pub usage: Usage,
+    /// Whether the database keeps any deletion.
+    pub has_deletions: bool,
     /// How far retention's clock is behind the system's.
     pub lag: Duration,
 }

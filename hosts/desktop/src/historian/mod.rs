@@ -3,7 +3,12 @@
 //! [`Follower`] makes the decisions, and has no thread or database. [`Worker`] has those, and does
 //! the [`Job`]s that it is given. [`Historian`] passes jobs one way and reports the other.
 
+mod aggregates;
+mod compaction;
 mod copy;
+pub(crate) mod deleting;
+mod export;
+mod feed;
 mod follower;
 pub(crate) mod forwarding;
 mod job;
@@ -14,14 +19,18 @@ mod refill;
 mod rejected;
 mod room;
 mod saved;
+mod suggestion;
+mod transfer;
 mod upkeep;
 mod warnings;
 mod worker;
 mod writer;
 
 pub(crate) use copy::DatabaseCopy;
+pub(crate) use feed::FeedRequest;
 pub(crate) use readers::prepare_readers;
 pub(crate) use room::{drop_ballast_if_full, room_to_leave};
+pub use transfer::copy_history;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -31,7 +40,7 @@ use postroad_broker::{RequestError, SessionId};
 use postroad_core::history::Position;
 use postroad_core::{Error, Node, NodeName};
 use postroad_formats::format_time;
-use postroad_protocol::{HistoryRequest, NodeStatus};
+use postroad_protocol::{HistoryRequest, NodeStatus, Tally};
 use postroad_sql::Usage;
 
 use crate::Config;
@@ -76,6 +85,8 @@ impl Historian {
             store: node.guid().to_string(),
             destinations: node.history_destinations().map(NodeName::to_string).collect(),
             retention: config.history.retention,
+            compact_after: config.history.compact_after,
+            sinks: config.sinks(),
             group: config.history.group,
             wakeups,
         });
@@ -94,11 +105,13 @@ impl Historian {
         Ok(Self { settings, follower, worker: None, dir: config.dir.clone() })
     }
 
-    /// Takes a new retention, and the destinations that the node has now.
+    /// Takes the settings that may change while the node runs.
     pub fn configure(&mut self, node: &Node, config: &Config) {
         let Some(settings) = &mut self.settings else { return };
         settings.destinations = node.history_destinations().map(NodeName::to_string).collect();
         settings.retention = config.history.retention;
+        settings.compact_after = config.history.compact_after;
+        settings.sinks = config.sinks();
         if let Some(worker) = &mut self.worker {
             worker.give(Job::Configure(Box::new(settings.clone())));
         }
@@ -119,9 +132,34 @@ impl Historian {
             self.follower.ask(node, session, request)?;
             return Ok(None);
         }
-        let HistoryRequest::Gaps = request else { return Err(no_database()) };
-        let untold = queries::untold_gaps(node)?;
-        Ok(Some(queries::gaps(queries::kept_gaps(node)?, &untold)))
+        match request {
+            HistoryRequest::Gaps => {
+                let untold = queries::untold_gaps(node)?;
+                Ok(Some(queries::gaps(queries::kept_gaps(node)?, &untold)))
+            }
+            // The node can still have its destinations delete its own samples.
+            HistoryRequest::Tally { selection, .. } if deleting::may_be_own(node, &selection) => {
+                let versions = vec![(node.name().to_string(), 0)];
+                Ok(Some(AdminReply::Tally(Tally { versions, ..Tally::default() })))
+            }
+            _ => Err(no_database()),
+        }
+    }
+
+    /// Takes a sink's request, whose reply comes later.
+    pub fn feed_sink(
+        &mut self,
+        session: SessionId,
+        request: FeedRequest,
+    ) -> Result<(), RequestError> {
+        self.settings.as_ref().ok_or_else(no_database)?;
+        self.follower.enqueue(session, Position::default(), queries::Query::Feed(request));
+        Ok(())
+    }
+
+    /// Notes that the node has just been given a deletion.
+    pub fn note_deletion(&mut self, node: &mut Node) {
+        self.follower.refill_after = node.history_end();
     }
 
     pub fn forget(&mut self, session: SessionId) {

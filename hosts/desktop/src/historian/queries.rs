@@ -1,21 +1,15 @@
 //! Answering clients' queries from the database.
 
 use postroad_broker::{RequestError, parse_node_name};
-use postroad_core::history::{Cause, Extent, Sample};
+use postroad_core::history::{Cause, Extent, PATTERN_BYTES_MAX};
 use postroad_core::{Error, Node};
-use postroad_protocol::{
-    ErrorKind, FoundPoints, Gap, HistoryQuery, HistoryRequest, PageHead, PageItem, PointInfo,
-    PointName, wire,
-};
-use postroad_sql::{
-    Chart, Database, DatabaseError, Filter, Note, Order, Point, Stored, Summary, open_gaps,
-};
+use postroad_protocol::{ErrorKind, FoundPoints, Gap, HistoryRequest, PointInfo, PointName};
+use postroad_sql::{Chart, Database, DatabaseError, Note, Point, open_gaps};
 
-use super::forwarding;
+use super::suggestion::suggest;
+use super::{FeedRequest, deleting, export, forwarding};
 use crate::admin::{AdminReply, Reply};
 
-/// SQLite's own limit on a pattern is 50,000 bytes, and it takes a time that grows with that.
-const GLOB_BYTES_MAX: usize = 2048;
 /// The latest of the gaps that fit in one answer.
 const GAPS_MAX: usize = 50_000;
 
@@ -23,10 +17,13 @@ const GAPS_MAX: usize = 50_000;
 const FOUND_MAX: usize = 1000;
 const SLICES_MAX: usize = 2000;
 
-pub(super) struct Query {
-    pub request: HistoryRequest,
-    /// The gaps that are not yet in the database.
-    pub untold_gaps: Vec<Note>,
+pub(super) enum Query {
+    Client {
+        request: HistoryRequest,
+        /// The gaps that are not yet in the database.
+        untold_gaps: Vec<Note>,
+    },
+    Feed(FeedRequest),
 }
 
 /// The gaps that are still growing, or wait to be told: those of destinations, those of stopped
@@ -67,13 +64,19 @@ pub(super) fn kept_gaps(node: &mut Node) -> Result<Vec<Note>, Error> {
 
 pub(super) fn answer(
     database: &mut dyn Database,
-    Query { request, untold_gaps }: Query,
+    request: HistoryRequest,
+    untold_gaps: &[Note],
 ) -> Result<Reply, DatabaseError> {
     match request {
-        HistoryRequest::Export { query, resume } => {
-            let summary = database.summary()?;
-            match interpret(query, resume, &summary) {
-                Ok((filter, order)) => export(database, &filter, order, &summary).map(Ok),
+        HistoryRequest::Export { query, resume } => export::answer(database, query, resume),
+        HistoryRequest::Tally { selection, after } => {
+            deleting::tally(database, &selection, (&after.0, &after.1))
+        }
+        HistoryRequest::Suggest { source, point } => {
+            match check_choice(source.as_deref(), Some(&point)) {
+                Ok(source) => {
+                    Ok(Ok(AdminReply::Suggestion(suggest(database, source.as_deref(), &point)?)))
+                }
                 Err(error) => Ok(Err(error)),
             }
         }
@@ -90,7 +93,7 @@ pub(super) fn answer(
             let point = (&*source.to_ascii_uppercase(), &*point);
             chart(database, point, [from, to], slices.clamp(1, SLICES_MAX), resume)
         }
-        HistoryRequest::Gaps => Ok(Ok(gaps(database.notes()?, &untold_gaps))),
+        HistoryRequest::Gaps => Ok(Ok(gaps(database.notes()?, untold_gaps))),
     }
 }
 
@@ -152,88 +155,15 @@ fn describe_gap(note: Note) -> Gap {
     gap
 }
 
-fn interpret(
-    query: HistoryQuery,
-    resume: Option<Vec<u8>>,
-    summary: &Summary,
-) -> Result<(Filter, Order), RequestError> {
-    let range = query.from.unwrap_or(i64::MIN)..=query.to.unwrap_or(i64::MAX);
-    if query.undated && range != (i64::MIN..=i64::MAX) {
-        return Err(RequestError::invalid("undated samples have no time of day to choose them by"));
+/// Checks a client's choice of points, and returns the source's name as the database has it.
+pub(super) fn check_choice(
+    source: Option<&str>,
+    pattern: Option<&str>,
+) -> Result<Option<String>, RequestError> {
+    if pattern.is_some_and(|pattern| pattern.len() > PATTERN_BYTES_MAX) {
+        return Err(RequestError::invalid(format!(
+            "a pattern is at most {PATTERN_BYTES_MAX} bytes"
+        )));
     }
-    let mut filter = Filter::default();
-    filter.source =
-        query.source.as_deref().map(parse_node_name).transpose()?.map(|name| name.to_string());
-    filter.range = Some(range);
-    filter.point = query.point;
-    filter.undated = query.undated;
-    if filter.point.as_ref().is_some_and(|glob| glob.len() > GLOB_BYTES_MAX) {
-        return Err(RequestError::invalid(format!("a pattern is at most {GLOB_BYTES_MAX} bytes")));
-    }
-    // A client that goes by arrival may be waiting for a source's first sample.
-    if query.after.is_none()
-        && let Some(source) = &filter.source
-        && summary.sources.iter().all(|(known, _)| known != source)
-    {
-        return Err(RequestError::refused(
-            ErrorKind::NotFound,
-            format!("the database has no samples from {source}; see `postroad history points`"),
-        ));
-    }
-    let order = match (resume, query.after) {
-        (Some(resume), _) => {
-            wire::decode(&resume)
-                .ok_or_else(|| RequestError::invalid("the request is malformed"))?
-                .0
-        }
-        (None, None) => Order::by_point(),
-        (None, Some(_)) if query.undated => {
-            return Err(RequestError::invalid("undated samples have no order of arrival"));
-        }
-        (None, Some(cursor)) => Order::after(read_cursor(&cursor, summary)?),
-    };
-    Ok((filter, order))
-}
-
-fn read_cursor(cursor: &str, summary: &Summary) -> Result<i64, RequestError> {
-    match HistoryQuery::parse_cursor(cursor) {
-        Some((None, arrival)) => Ok(arrival),
-        Some((Some(id), arrival)) if id == summary.id && arrival <= summary.arrival => Ok(arrival),
-        Some(_) => Err(RequestError::refused(
-            ErrorKind::NotFound,
-            "the cursor is from another database, or from before this one was restored; \
-             start again from 0"
-                .to_owned(),
-        )),
-        None => Err(RequestError::invalid("a cursor is 0, or what an earlier export printed")),
-    }
-}
-
-fn export(
-    database: &mut dyn Database,
-    filter: &Filter,
-    order: Order,
-    summary: &Summary,
-) -> Result<AdminReply, DatabaseError> {
-    let mut items = Vec::new();
-    let mut last = (String::new(), String::new(), None);
-    let next = database.read(filter, order, &mut |Stored { source, boot, sample, .. }| {
-        let Sample { point, time, value, quality } = sample;
-        if (&*last.0, &*last.1, last.2) != (source, point, boot) {
-            last = (source.to_owned(), point.to_owned(), boot);
-            wire::append(&mut items, &PageItem::Point { source, point, boot });
-        }
-        wire::append(&mut items, &PageItem::Sample { time, quality, value });
-    })?;
-    items.shrink_to_fit();
-    let arrival = match next {
-        Some(Order::Arrival { arrival, .. }) => arrival - 1,
-        _ => summary.arrival,
-    };
-    let head = PageHead {
-        has_several_sources: filter.source.is_none() && summary.sources.len() > 1,
-        cursor: format!("{:08x}-{arrival}", summary.id),
-        resume: next.map(|order| wire::encode(&order)),
-    };
-    Ok(AdminReply::Samples { head, items })
+    Ok(source.map(parse_node_name).transpose()?.map(|name| name.to_string()))
 }

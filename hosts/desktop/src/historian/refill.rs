@@ -1,15 +1,16 @@
 //! Sending a range of history again: the worker reads it a page at a time, and the node stages it.
 
-use postroad_core::history::Extent;
+use postroad_core::history::{self, Extent};
 use postroad_core::{Argument, Error, Node, NodeName};
-use postroad_sql::{Database, DatabaseError, Note, Outcome, Owned, Refill, Run};
+use postroad_sql::{Database, DatabaseError, Deletion, Note, Outcome, Owned, Refill, Run};
 
 use super::span;
 use super::worker::Settings;
 
-/// A page of a refill. Only the last has anything `filled`.
+/// A page of a refill. Only the first has `deletions`, and only the last has anything `filled`.
 pub(super) struct RefillPage {
     pub destination: NodeName,
+    deletions: Vec<Deletion>,
     runs: Vec<Run>,
     filled: Vec<Note>,
 }
@@ -18,17 +19,27 @@ impl RefillPage {
     /// Stages the page, and takes out of it what has been staged.
     pub fn stage(&mut self, node: &mut Node) -> Result<(), Error> {
         let to = &self.destination;
-        while let Some(Run { source, version, samples }) = self.runs.last_mut() {
+        while let Some(Deletion { source, pattern, range, version }) = self.deletions.last() {
+            let source: NodeName = source.parse().map_err(|_| Error::Invalid(Argument::Name))?;
+            let source = Some(&source).filter(|source| *source != node.name());
+            let (from, last) = range.clone().into_inner();
+            let deletion = history::Deletion { source, pattern, from, to: last, version: *version };
+            node.retry(|node| node.repeat_deletion(to, &deletion))?;
+            self.deletions.pop();
+        }
+        while let Some(Run { source, version, samples, own_versions }) = self.runs.last_mut() {
             let source: NodeName = source.parse().map_err(|_| Error::Invalid(Argument::Name))?;
             let all: Vec<_> = samples.iter().map(Owned::sample).collect();
             let mut staged = 0;
             while staged < all.len() {
+                let own = own_versions.get(staged..).unwrap_or_default();
                 match node
-                    .retry(|node| node.refill_history(to, (&source, *version), &all[staged..]))
+                    .retry(|node| node.refill_history(to, (&source, *version), &all[staged..], own))
                 {
                     Ok(count) => staged += count,
                     Err(error) => {
                         samples.drain(..staged);
+                        own_versions.drain(..staged.min(own_versions.len()));
                         return Err(error);
                     }
                 }
@@ -61,6 +72,7 @@ impl RefillReader {
         database: &mut dyn Database,
         settings: &Settings,
     ) -> Result<Option<RefillPage>, DatabaseError> {
+        let mut deletions = Vec::new();
         let mut refill = match std::mem::take(self) {
             Self::Reading(refill) => refill,
             last => {
@@ -69,7 +81,10 @@ impl RefillReader {
                     database.commit()?;
                 }
                 match Refill::begin(database, &settings.name, &settings.destinations)? {
-                    Some(refill) => Box::new(refill),
+                    Some(refill) => {
+                        deletions = refill.deletions(database)?;
+                        Box::new(refill)
+                    }
                     None => return Ok(None),
                 }
             }
@@ -77,12 +92,12 @@ impl RefillReader {
         let destination = refill.destination.parse().unwrap_or_default();
         if let Some(runs) = refill.next(database)? {
             *self = Self::Reading(refill);
-            return Ok(Some(RefillPage { destination, runs, filled: Vec::new() }));
+            return Ok(Some(RefillPage { destination, deletions, runs, filled: Vec::new() }));
         }
         let outcome = refill.finish(database)?;
         log_outcome(&refill, &outcome);
         *self = Self::Finished(outcome.filled.clone());
-        Ok(Some(RefillPage { destination, runs: Vec::new(), filled: outcome.filled }))
+        Ok(Some(RefillPage { destination, deletions, runs: Vec::new(), filled: outcome.filled }))
     }
 }
 

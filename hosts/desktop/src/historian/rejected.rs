@@ -1,4 +1,4 @@
-//! Samples that the database will never take become dead letters, as CSV.
+//! Samples that the database or a sink will never take become dead letters, as CSV.
 
 use postroad_core::{Attributes, Error, Headers, Node};
 use postroad_formats::CsvWriter;
@@ -23,10 +23,13 @@ fn weight(sample: &Owned) -> usize {
     64 + sample.point.len() + text
 }
 
-/// Takes the database's rejections, and leaves a copy in its table `rejected`.
-pub(super) fn collect(database: &mut dyn Database) -> Result<Vec<RejectedSamples>, DatabaseError> {
+/// Takes the database's rejections and those of sinks, and leaves a copy in its table `rejected`.
+pub(super) fn collect(
+    database: &mut dyn Database,
+    mut rejections: Vec<Rejection>,
+) -> Result<Vec<RejectedSamples>, DatabaseError> {
     let mut letters = Vec::new();
-    let rejections = database.rejections().map(std::mem::take).unwrap_or_default();
+    rejections.extend(database.rejections().map(std::mem::take).unwrap_or_default());
     for Rejection { source, mut cause, samples } in rejections {
         cause.truncate(cause.floor_char_boundary(CAUSE_BYTES_MAX));
         let mut bytes = 0;
@@ -60,7 +63,7 @@ impl RejectedSamples {
         let Self { source, cause, samples, body } = self;
         let mut attributes = Attributes::default();
         let headers = [("cause", &**cause)];
-        attributes.label = "samples that the database rejected";
+        attributes.label = "samples that a database rejected";
         attributes.headers = Headers::new(&headers);
         let origin = source.parse().unwrap_or_default();
         let place = match node.retry(|node| node.add_dead_letter(&origin, &attributes, body)) {
@@ -69,7 +72,7 @@ impl RejectedSamples {
             Err(error) => format!("only in its table `rejected` ({error})"),
         };
         tracing::error!(
-            "the database rejects {samples} samples of {source}, which are {place}: {cause}"
+            "{samples} samples of {source} are rejected for good, and are {place}: {cause}"
         );
         Ok(())
     }

@@ -116,6 +116,11 @@ impl Room {
         self.left_bytes() < (used_bytes / 3).max(self.reserve_bytes / 4)
     }
 
+    /// Whether a database of this size has taken half of all that it may.
+    pub fn is_half_taken(&self, database_bytes: u64) -> bool {
+        self.left_bytes() < database_bytes.saturating_sub(self.usage.reusable_bytes)
+    }
+
     /// How many rows one transaction may delete, so that its log takes a quarter of what is free.
     pub fn deletions_max(&self) -> usize {
         (self.free_bytes / 4 / BYTES_PER_DELETION).max(64).try_into().unwrap_or(usize::MAX)

@@ -8,8 +8,8 @@ use postroad_formats::format_time;
 use postroad_sql::{Database, DatabaseError, Expired, RetentionClock};
 
 use super::room::{self, Room};
-use super::span;
 use super::worker::Settings;
+use super::{feed, span};
 
 /// A round comes ten times in each period of retention, and at least this often.
 const ROUND_PAUSE_MAX: Duration = Duration::from_secs(600);
@@ -36,6 +36,9 @@ pub(super) struct Upkeep {
     /// How far retention's clock is behind the system's.
     pub lag: Duration,
     retention: Option<Duration>,
+    /// Retention or compaction is on, and so the ballast is worth spending.
+    frees_room: bool,
+    sinks: Vec<String>,
     file: Option<PathBuf>,
     clock: RetentionClock,
     clock_read_at: Instant,
@@ -54,6 +57,8 @@ impl Upkeep {
             due: None,
             lag: Duration::ZERO,
             retention: settings.retention,
+            frees_room: settings.frees_room(),
+            sinks: settings.sinks.clone(),
             file: settings.location.file().map(PathBuf::from),
             awaits_samples: !clock.has_started(),
             clock,
@@ -70,8 +75,11 @@ impl Upkeep {
         Ok(Room::for_file(file, database.usage()?))
     }
 
-    /// Takes a retention. If it is new, the next step comes at once.
-    pub fn set_retention(&mut self, retention: Option<Duration>) {
+    /// Takes new settings. If the retention is new, the next step comes at once.
+    pub fn configure(&mut self, settings: &Settings) {
+        let retention = settings.retention;
+        self.frees_room = settings.frees_room();
+        self.sinks.clone_from(&settings.sinks);
         if retention != self.retention && self.due.is_some() {
             self.due = Some(Instant::now());
         }
@@ -100,7 +108,7 @@ impl Upkeep {
 
     /// Does one bounded step, and commits it with all that was staged.
     pub fn step(&mut self, database: &mut dyn Database) -> Result<(), DatabaseError> {
-        if self.retention.is_some()
+        if self.frees_room
             && let Some(file) = &self.file
         {
             room::drop_ballast_if_full(file);
@@ -119,7 +127,10 @@ impl Upkeep {
         database.commit()?;
         let rows_max = room.map_or(usize::MAX, |room| room.deletions_max());
         let expired = match cutoff {
-            Some(cutoff) => database.expire(cutoff, rows_max.min(STEP_ROWS))?,
+            Some(cutoff) => {
+                let arrival_max = feed::arrival_fed(database, &self.sinks)?;
+                database.expire(cutoff, arrival_max, rows_max.min(STEP_ROWS))?
+            }
             None => Expired::default(),
         };
         database.commit()?;

@@ -9,10 +9,13 @@ use super::follower::Follower;
 use super::open_gaps::GapCount;
 use super::room::{Room, bytes_beside};
 use super::worker::Settings;
-use super::{span, upkeep};
+use super::{deleting, span, upkeep};
 
 /// Retention's clock may be this far behind without a warning.
 const LAG_SECONDS_MAX: u64 = 86_400;
+
+const COMPACTION_ADVICE: &str = "; a setting such as HISTORY_COMPACT_AFTER=1d packs older samples into \
+    a small part of their room, where SQL no longer sees them";
 
 pub(super) fn stopped(
     StoppedDestination { to, unsent, pending, .. }: &StoppedDestination,
@@ -44,6 +47,13 @@ pub(super) fn describe(
         status.warnings.push(Problem::new(ProblemKind::Gaps, other, message));
     }
     let gauges = follower.gauges;
+    for name in deleting::cannot_delete(node).iter().filter(|_| gauges.has_deletions) {
+        let message = format!(
+            "{name} is of the first release and cannot delete, so it keeps any samples that were \
+             deleted here until it is upgraded"
+        );
+        status.warnings.push(Problem::new(ProblemKind::Forwarding, name, message));
+    }
     status.database_error = follower.error();
     status.database_rejected = gauges.rejected;
 
@@ -55,13 +65,18 @@ pub(super) fn describe(
         status.database_bytes = Some(metadata.len() + bytes_beside(file, "-wal"));
         if status.database_error.is_none()
             && let Some(room) = Room::for_file(file, Usage { unwritten_bytes: 0, ..gauges.usage })
-            && room.is_running_out(metadata.len())
         {
-            warn(format!(
-                "the database of history has only {} MiB left to grow into; make room on its \
-                 disk, or shorten HISTORY_RETENTION",
-                room.left_bytes() >> 20
-            ));
+            let left = room.left_bytes() >> 20;
+            let is_compacting = database.is_some_and(|settings| settings.compact_after.is_some());
+            let advice = if is_compacting { "" } else { COMPACTION_ADVICE };
+            if room.is_running_out(metadata.len()) {
+                warn(format!(
+                    "the database of history has only {left} MiB left to grow into; make room on its \
+                     disk, or shorten HISTORY_RETENTION{advice}"
+                ));
+            } else if !is_compacting && room.is_half_taken(metadata.len()) {
+                warn(format!("the database of history has {left} MiB left to grow into{advice}"));
+            }
         }
     }
     let skipped = node.history_skipped();

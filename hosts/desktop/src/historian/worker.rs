@@ -30,8 +30,18 @@ pub(super) struct Settings {
     pub store: String,
     pub destinations: Vec<String>,
     pub retention: Option<Duration>,
+    pub compact_after: Option<Duration>,
+    /// The names of the sinks' bookmarks.
+    pub sinks: Vec<String>,
     pub group: Option<Group>,
     pub wakeups: Arc<Wakeups>,
+}
+
+impl Settings {
+    /// Whether the database makes room by itself.
+    pub fn frees_room(&self) -> bool {
+        self.retention.is_some() || self.compact_after.is_some()
+    }
 }
 
 /// Sends reports to the reactor.
@@ -127,7 +137,7 @@ struct WorkerThread {
 
 impl WorkerThread {
     fn open_file(&self, path: &Path) -> Result<Sqlite, DatabaseError> {
-        if self.settings.retention.is_some() {
+        if self.settings.frees_room() {
             room::drop_ballast_if_full(path);
         }
         // SQLite would go by the umask, which is an embedding program's, and gives its logs this mode.

@@ -3,16 +3,19 @@
 use std::time::{Duration, Instant};
 
 use postroad_core::history::{Batch, Entry, Position};
-use postroad_sql::{Database, DatabaseError, Note};
+use postroad_sql::{Database, DatabaseError, Deletion, Note, Rejection};
 use postroad_std::system_random;
 
+use super::compaction::Compaction;
 use super::job::{Gauges, Job, Report, StoredMessage};
 use super::open_gaps::OpenGaps;
+use super::queries::Query;
 use super::refill::RefillReader;
 use super::room::Room;
 use super::upkeep::Upkeep;
 use super::worker::{Reporter, Settings};
-use super::{queries, rejected};
+use super::{FeedRequest, feed, queries, rejected, span};
+use crate::admin::Reply;
 
 /// A transaction ends after this many samples, so that the store can let go of them.
 const COMMIT_SAMPLES: usize = 1 << 18;
@@ -25,6 +28,11 @@ const MEASURE_SAMPLES: usize = 1024;
 const LINGER: Duration = Duration::from_millis(20);
 /// A full database looks this often for room.
 const ROOM_PAUSE: Duration = Duration::from_secs(1);
+
+/// The most samples that a deletion removes in one transaction.
+const DELETED_ROWS: usize = 1 << 15;
+/// The cause with which every release keeps a message whose kind it does not know.
+const NEWER_VERSION: &str = "newer version";
 
 /// Whether the database takes messages.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,6 +67,10 @@ pub(super) struct Writer<'w> {
     /// The room on the database's disk when it was last measured, if the database is a file.
     room: Option<Room>,
     upkeep: Upkeep,
+    compaction: Compaction,
+    /// What sinks have refused since the last commit.
+    refused: Vec<Rejection>,
+    has_deletions: bool,
     open_gaps: OpenGaps,
     refill: RefillReader,
 }
@@ -72,6 +84,9 @@ impl<'w> Writer<'w> {
     ) -> Result<Self, DatabaseError> {
         let mut writer = Self {
             upkeep: Upkeep::new(database, settings)?,
+            compaction: Compaction::new(settings.compact_after),
+            refused: Vec::new(),
+            has_deletions: !database.deletions()?.is_empty(),
             database,
             batch,
             settings: settings.clone(),
@@ -96,7 +111,8 @@ impl<'w> Writer<'w> {
     pub fn idle_time(&self) -> Duration {
         let look_at = if let Intake::Full(at) = self.intake { Some(at) } else { None };
         let commit_at = self.staged.as_ref().map(|staged| staged.commit_at);
-        let deadlines = [commit_at, look_at, self.upkeep.due, self.open_gaps.due];
+        let deadlines =
+            [commit_at, look_at, self.upkeep.due, self.compaction.due, self.open_gaps.due];
         deadlines.into_iter().flatten().min().map_or(Duration::MAX, |at| at - Instant::now())
     }
 
@@ -119,6 +135,11 @@ impl<'w> Writer<'w> {
             self.room = self.upkeep.room(self.database)?;
             self.stage();
             self.open_gaps.note_change();
+        }
+        if self.compaction.due.is_some_and(|at| at <= now) {
+            self.commit()?;
+            let room = self.upkeep.room(self.database)?;
+            self.compaction.step(self.database, room)?;
         }
         if self.open_gaps.due.is_some_and(|at| at <= now) {
             self.reporter.report(Report::Gaps(self.open_gaps.count(self.database)?));
@@ -177,6 +198,8 @@ impl<'w> Writer<'w> {
                 }
                 self.stage().position = Some(position);
                 self.upkeep.due = Some(Instant::now());
+                self.compaction.due = self.settings.location.file().map(|_| Instant::now());
+                self.read_again()?;
                 self.intake = Intake::Open;
                 // The last measurement may be from when the database was full.
                 self.room = None;
@@ -190,9 +213,8 @@ impl<'w> Writer<'w> {
             }
             Job::Follow(..) => {}
             Job::Query(id, query) => {
-                // A cursor must not run ahead of what a crash would leave.
-                self.commit()?;
-                self.reporter.report(Report::Reply(id, queries::answer(self.database, query)?));
+                let reply = self.answer(query)?;
+                self.reporter.report(Report::Reply(id, reply));
             }
             Job::Refill => {
                 self.commit()?;
@@ -201,13 +223,50 @@ impl<'w> Writer<'w> {
                 self.open_gaps.note_change();
             }
             Job::Configure(settings) => {
-                self.upkeep.set_retention(settings.retention);
+                self.upkeep.configure(&settings);
+                self.compaction.configure(settings.compact_after);
                 self.settings = *settings;
             }
             Job::AbandonRefill => {
                 self.refill = RefillReader::Idle;
                 self.database.answer_request(&[])?;
                 self.stage();
+            }
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self, query: Query) -> Result<Reply, DatabaseError> {
+        // A cursor must not run ahead of what a crash would leave.
+        self.commit()?;
+        match query {
+            Query::Client { request, untold_gaps } => {
+                queries::answer(self.database, request, &untold_gaps)
+            }
+            Query::Feed(FeedRequest { sink, done, rejections }) => {
+                // What has been refused is kept before the bookmark passes it.
+                if !rejections.is_empty() {
+                    self.refused = rejections;
+                    self.commit_soon();
+                    self.commit()?;
+                }
+                if let Some(done) = done {
+                    feed::advance(self.database, &sink, &done)?;
+                    self.database.commit()?;
+                }
+                feed::next_page(self.database, &sink).map(Ok)
+            }
+        }
+    }
+
+    /// Applies the messages that an earlier release kept since it did not know their kind.
+    fn read_again(&mut self) -> Result<(), DatabaseError> {
+        for (sender, body) in self.database.rejected_for(NEWER_VERSION)? {
+            self.batch.clear();
+            if Entry::read(&body, &sender, &mut self.batch).is_ok() {
+                let message = StoredMessage { sender, body };
+                self.apply(&message)?;
+                self.database.forget_rejected(&message.sender, &message.body)?;
             }
         }
         Ok(())
@@ -241,6 +300,25 @@ impl<'w> Writer<'w> {
     ) -> Result<(), DatabaseError> {
         self.batch.clear();
         match Entry::read(body, sender, &mut self.batch) {
+            Ok(Entry::Delete { source, pattern, extent, version, .. }) => {
+                let [source, pattern] = [source, pattern].map(str::to_owned);
+                let deletion =
+                    Deletion { source, pattern, range: extent.from..=extent.to, version };
+                let rows_max =
+                    self.room.map_or(DELETED_ROWS, |room| room.deletions_max().min(DELETED_ROWS));
+                let samples = deletion.carry_out(self.database, rows_max)?;
+                self.has_deletions = true;
+                for sink in &self.settings.sinks {
+                    tracing::warn!(
+                        "the sink to {sink} keeps any deleted samples that it has been given"
+                    );
+                }
+                let Deletion { source, pattern, range, .. } = deletion;
+                tracing::info!(
+                    "deleted the samples of {source} that match {pattern:?}, from {}: {samples}",
+                    span(&range)
+                );
+            }
             Ok(entry) => {
                 self.database.apply(&entry, &self.batch)?;
                 if Note::of(&entry).is_some() {
@@ -250,7 +328,7 @@ impl<'w> Writer<'w> {
             Err(error) => {
                 tracing::error!("keeping a message of history from {sender} that cannot be read");
                 let is_newer = error == postroad_core::Error::NewerVersion;
-                let cause = if is_newer { "newer version" } else { "malformed" };
+                let cause = if is_newer { NEWER_VERSION } else { "malformed" };
                 self.database.reject(sender, body, cause)?;
             }
         }
@@ -267,11 +345,12 @@ impl<'w> Writer<'w> {
             database.reach(position)?;
         }
         database.commit()?;
-        let rejected = rejected::collect(database)?;
+        let rejected = rejected::collect(database, std::mem::take(&mut self.refused))?;
         let has_requests = database.next_request()?.is_some();
         let gauges = Gauges {
             rejected: database.rejected()?,
             usage: database.usage()?,
+            has_deletions: self.has_deletions,
             lag: self.upkeep.lag,
         };
         self.reporter.report(Report::Committed { position, has_requests, gauges, rejected });

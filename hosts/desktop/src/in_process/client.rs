@@ -7,8 +7,9 @@ use postroad_broker::Settlement;
 use postroad_core::{MessageId, Receipt};
 use postroad_protocol::topics::SessionInfo;
 use postroad_protocol::{
-    Command, ConfigChanges, ConfigInfo, ErrorKind, HistoryRequest, MoveRequest, Moved, NodeStatus,
-    QueueInfo, QueueSettings, Refusal, Sent, SettingChange, TrackingInfo,
+    Command, ConfigChanges, ConfigInfo, Deleted, DeletionPlan, ErrorKind, HistoryRequest,
+    MoveRequest, Moved, NodeStatus, QueueInfo, QueueSettings, Refusal, Selection, Sent,
+    SettingChange, TrackingInfo,
 };
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 
@@ -16,6 +17,7 @@ use super::recorder::Recorder;
 use super::{Batch, Outgoing, Receive, Reply, Request, TURN_BYTES_MAX};
 use crate::admin::AdminReply;
 use crate::fleet::Reached;
+use crate::historian::FeedRequest;
 
 /// How long the node may take over a reply, beyond any wait that was asked for.
 pub(super) const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -104,7 +106,7 @@ impl Client {
         let timeout = match &request {
             Request::Receive(receive) => receive.wait.saturating_add(REPLY_TIMEOUT),
             // The database may be any distance behind the store.
-            Request::History(_) => Duration::MAX,
+            Request::History(_) | Request::Feed(_) => Duration::MAX,
             // A call has a time limit of its own.
             Request::Reach(_) => Duration::MAX,
             _ => REPLY_TIMEOUT,
@@ -195,6 +197,23 @@ impl Client {
     /// Queries the database of history. [`AdminReply`] names the reply to each kind of request.
     pub async fn query(&mut self, request: HistoryRequest) -> Result<AdminReply, Refusal> {
         self.administer(Request::History(request)).await
+    }
+
+    /// Says what has become of a sink's last page, and returns the next as `AdminReply::Samples`.
+    pub async fn feed(&mut self, request: FeedRequest) -> Result<AdminReply, Refusal> {
+        self.administer(Request::Feed(request)).await
+    }
+
+    /// Carries out a plan to delete samples.
+    pub async fn delete_history(
+        &mut self,
+        selection: &Selection,
+        plan: &DeletionPlan,
+    ) -> Result<Deleted, Refusal> {
+        let AdminReply::Deleted(deleted) = self.command(selection.command(plan)).await? else {
+            unreachable!("the reply to `DeleteHistory` says where it goes")
+        };
+        Ok(deleted)
     }
 
     /// Opens a stream to another node's HTTP gateway, which lasts no longer than this client.

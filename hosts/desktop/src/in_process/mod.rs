@@ -59,6 +59,7 @@ enum Request {
     },
     Command(Command),
     History(HistoryRequest),
+    Feed(crate::historian::FeedRequest),
     /// Asks to be carried to the HTTP gateway of the node of this name.
     Reach(String),
 }

@@ -65,6 +65,7 @@ impl Request {
             | Self::Receive(_)
             | Self::Command(_)
             | Self::History(_)
+            | Self::Feed(_)
             | Self::Reach(_) => 0,
         };
         size_of::<Self>() + contents
@@ -156,6 +157,7 @@ impl Session {
                 AdminRequest::Reach { node: node.clone(), service: Service::Http },
                 context,
             ),
+            Request::Feed(request) => administer(AdminRequest::Feed(request.clone()), context),
             Request::History(request) => {
                 administer(AdminRequest::History(request.clone()), context)
             }

@@ -92,9 +92,9 @@ impl MqttBridge {
             }
             "client_id" => return Err("it is 1 to 1,024 bytes of plain text".to_owned()),
             "password_file" => self.endpoint.password_file = Some(value.into()),
-            "tls_ca" => self.endpoint.tls_ca = Some(value.into()),
-            "tls_cert" => self.endpoint.tls_cert = Some(value.into()),
-            "tls_key" => self.endpoint.tls_key = Some(value.into()),
+            "tls_ca" => self.endpoint.tls.ca = Some(value.into()),
+            "tls_cert" => self.endpoint.tls.cert = Some(value.into()),
+            "tls_key" => self.endpoint.tls.key = Some(value.into()),
             "queue" if self.is_inbound() => {
                 return Err("only to_mqtt has one; a rule sends to a queue".to_owned());
             }

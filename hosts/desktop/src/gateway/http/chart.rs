@@ -120,8 +120,7 @@ fn milliseconds(nanoseconds: i64) -> f64 {
 async fn chart(mut caller: Caller, mut params: Params) -> HttpResult<Json<ChartBody>> {
     let source = params.required("source")?;
     let point = params.required("point")?;
-    let from = params.time("from")?;
-    let to = params.time("to")?;
+    let (from, to) = params.range(None)?;
     let slices = params.count(&SLICES)?;
     params.finish()?;
     let request = |from, to, resume| HistoryRequest::Chart {

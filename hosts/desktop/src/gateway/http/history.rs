@@ -1,11 +1,10 @@
-//! Reading history.
+//! History's points and gaps.
 
 use axum::Json;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
-use postroad_protocol::text::{decode_bytes, encode_bytes};
-use postroad_protocol::{Exported, FoundPoints, HistoryQuery, HistoryRequest};
+use postroad_protocol::{FoundPoints, HistoryRequest};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -15,7 +14,7 @@ use super::error::{HttpError, HttpResult};
 use super::openapi::{Api, Parameter};
 use super::params::{CountParam, NoParams, Params, time_range};
 use crate::admin::AdminReply;
-use crate::json::{self as in_json, GapJson, PointJson, SampleJson};
+use crate::json::{self as in_json, GapJson, PointJson};
 
 /// About what a gap takes in memory, with its names.
 const GAP_BYTES: usize = 256;
@@ -28,23 +27,6 @@ pub(super) fn source_parameter() -> Parameter {
 }
 
 pub(super) fn add_operations(api: &mut Api) {
-    api.operation("history", "samples", Method::GET, "/v1/history/samples")
-        .summary("Read samples, a page at a time")
-        .parameters([
-            source_parameter(),
-            Parameter::text("point", "A pattern, in which `*` is any text and `?` any character"),
-        ])
-        .parameters(time_range())
-        .parameters([
-            Parameter::text("after", "Go by arrival, from this cursor on. `0` is the beginning"),
-            Parameter::switch(
-                "undated",
-                "The samples that could not be dated, in place of the others",
-            ),
-            Parameter::text("page", "An earlier answer's `next`"),
-        ])
-        .gives::<SamplePage>(200, "A page")
-        .serve(samples);
     api.operation("history", "points", Method::GET, "/v1/history/points")
         .summary("List every point, and count its samples")
         .gives::<PointList>(200, "The points, by source and name")
@@ -69,15 +51,6 @@ pub(super) fn add_operations(api: &mut Api) {
 }
 
 #[derive(Serialize, JsonSchema)]
-struct SamplePage<'s> {
-    samples: Vec<SampleJson<'s>>,
-    /// What to give as `page`, with the same query. It is null after the last page.
-    next: Option<String>,
-    /// What to give as `after` to get what arrives later. Without `after`, use the first page's.
-    cursor: Option<String>,
-}
-
-#[derive(Serialize, JsonSchema)]
 struct PointList<'p> {
     points: Vec<PointJson<'p>>,
 }
@@ -85,46 +58,6 @@ struct PointList<'p> {
 #[derive(Default, Serialize, JsonSchema)]
 struct GapList<'g> {
     gaps: Vec<GapJson<'g>>,
-}
-
-async fn samples(mut caller: Caller, mut params: Params) -> HttpResult<Response> {
-    let mut query = HistoryQuery::default();
-    query.source = params.take("source")?;
-    query.point = params.take("point")?;
-    query.from = params.time("from")?;
-    query.to = params.time("to")?;
-    query.after = params.take("after")?;
-    query.undated = params.take("undated")?.unwrap_or(false);
-    let page = params.take::<String>("page")?;
-    let page = page.map(|text| {
-        decode_bytes(&text).ok_or(HttpError::invalid("page is an earlier answer's next"))
-    });
-    params.finish()?;
-    let _permit = caller.memory().for_query().await?;
-    let mut resume = page.transpose()?;
-    let mut cursor = None;
-    // The node's pages are bounded in work, so a narrow query has many that are empty.
-    let items = loop {
-        let request = HistoryRequest::Export { query: query.clone(), resume };
-        let AdminReply::Samples { head, items } = caller.query(request).await? else {
-            unreachable!("the reply to `Export` is a page of samples")
-        };
-        // By arrival the cursor moves with each page. By point it stays where the export began.
-        if cursor.is_none() || query.after.is_some() {
-            cursor = Some(head.cursor);
-        }
-        resume = head.resume;
-        if !items.is_empty() || resume.is_none() {
-            break items;
-        }
-    };
-    let rest =
-        SamplePage { samples: Vec::new(), next: resume.as_deref().map(encode_bytes), cursor };
-    let charge = caller.memory().for_answer(items.len())?;
-    Ok(in_pieces((items, rest), charge, |(items, rest)| {
-        let samples = Exported::unpack(items);
-        listing("samples", samples.map(|sourced| one_piece(&in_json::sample(&sourced))), rest)
-    }))
 }
 
 /// The next page of points as JSON, each after a comma. It is empty at the end.
@@ -209,9 +142,9 @@ async fn search(mut caller: Caller, mut params: Params) -> HttpResult<Json<Found
 
 async fn request(mut caller: Caller, mut params: Params) -> HttpResult<StatusCode> {
     let source = params.required("source")?;
-    let range = params.time("from")?.zip(params.time("to")?);
+    let (from, to) = params.range(None)?;
     params.finish()?;
-    let (from, to) = range.ok_or(HttpError::invalid("from and to are required"))?;
+    let (from, to) = from.zip(to).ok_or(HttpError::invalid("from and to are required"))?;
     caller.request_history(source, from..=to).await?;
     Ok(StatusCode::ACCEPTED)
 }

@@ -13,7 +13,7 @@ use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use postroad_core::history::{SAMPLES_MAX, Sample, Value};
-use postroad_formats::{WriteBody, format_time};
+use postroad_formats::{QualityField, QualityScale, WriteBody, format_time};
 use postroad_sql::Owned;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -79,7 +79,7 @@ pub(super) fn add_operations(api: &mut Api) {
 }
 
 /// Either version's path takes either version's parameters.
-fn write_parameters() -> [Parameter; 5] {
+fn write_parameters() -> [Parameter; 9] {
     let units = json!({ "type": "string", "enum": ["ns", "n", "us", "u", "ms", "s", "m", "h"], "default": "ns" });
     let encodings = json!({ "type": "string", "enum": ["gzip", "identity"] });
     [
@@ -91,6 +91,10 @@ fn write_parameters() -> [Parameter; 5] {
         ),
         Parameter::text("db", "The bucket, as InfluxDB 1 names it"),
         Parameter::text("rp", "Unless this is autogen, the bucket is db/rp"),
+        Parameter::text("quality_field", "The tag or field that holds each line's quality"),
+        Parameter::text("quality_scale", "`opc-ua` if 0 is good, or `opc-da` if 192 is"),
+        Parameter::text("Postroad-Quality-Field", "The same as `quality_field`").header(),
+        Parameter::text("Postroad-Quality-Scale", "The same as `quality_scale`").header(),
     ]
 }
 
@@ -229,12 +233,17 @@ async fn take(
 ) -> HttpResult<Survey> {
     let bytes = unpack(&mut caller, headers, body).await?;
     let unit = unit(&mut params)?;
-    let bucket = bucket(&mut params);
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
+    let bucket = bucket(&mut params);
+    let quality = quality(&mut params, headers)?;
+    let body = || {
+        let field = quality.as_ref().map(|(name, scale)| QualityField::new(name, *scale));
+        WriteBody::new(&bytes, unit, now).with_quality(field)
+    };
     let parser_bytes = (12 * bytes.len()).min(PARSER_BYTES_MAX);
     let work = caller.memory().for_work(parser_bytes).await?;
     // Only a write that has samples makes its bucket the main one.
-    let mut probe = WriteBody::new(&bytes, unit, now);
+    let mut probe = body();
     let has_samples = loop {
         match probe.next_line() {
             Some(Err(_)) => tokio::task::coop::consume_budget().await,
@@ -244,8 +253,8 @@ async fn take(
     drop(probe);
     let prefix = prefix(&mut caller, bucket, has_samples).await?;
     let lines = || match &prefix {
-        Some(bucket) => WriteBody::new(&bytes, unit, now).in_bucket(bucket),
-        None => WriteBody::new(&bytes, unit, now),
+        Some(bucket) => body().in_bucket(bucket),
+        None => body(),
     };
     let survey = survey(lines(), unit).await;
     drop(work);
@@ -255,6 +264,24 @@ async fn take(
         record(&mut caller, lines()).await?;
     }
     Ok(survey)
+}
+
+/// The name of the field that holds quality, and its scale. A header serves a writer that cannot add
+/// a parameter.
+fn quality(
+    params: &mut Params,
+    headers: &HeaderMap,
+) -> HttpResult<Option<(String, Option<QualityScale>)>> {
+    let mut given = |parameter, header| {
+        let in_header =
+            headers.get(header).map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
+        HttpResult::Ok(params.take::<String>(parameter)?.or(in_header))
+    };
+    let name = given("quality_field", "postroad-quality-field")?;
+    let scale =
+        given("quality_scale", "postroad-quality-scale")?.map(|scale| scale.parse()).transpose();
+    let scale = scale.map_err(|cause| HttpError::invalid(format!("quality_scale: {cause}")))?;
+    Ok(name.map(|name| (name, scale)))
 }
 
 /// The bucket that a write names. As in InfluxDB 1.8, the organization is no part of it.

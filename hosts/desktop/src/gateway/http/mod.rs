@@ -21,6 +21,7 @@ mod openapi;
 mod params;
 mod queues;
 mod remote;
+mod samples;
 mod stall;
 mod topics;
 mod tracking;
@@ -53,6 +54,7 @@ fn routes() -> Router {
     leases::add_operations(&mut api);
     topics::add_operations(&mut api);
     tracking::add_operations(&mut api);
+    samples::add_operations(&mut api);
     history::add_operations(&mut api);
     chart::add_operations(&mut api);
     influx::add_operations(&mut api);

@@ -219,6 +219,13 @@ impl Operation<'_> {
         )
     }
 
+    /// Says that the answer with status 200 may be CSV too.
+    pub fn or_csv(mut self) -> Self {
+        self.description["responses"]["200"]["content"]["text/csv"] =
+            json!({ "schema": { "type": "string" } });
+        self
+    }
+
     pub fn gives_nothing(self, status: u16, description: &str) -> Self {
         self.with_response(&status.to_string(), json!({ "description": description }))
     }

@@ -10,7 +10,7 @@ use axum::extract::{FromRequestParts, Path};
 use axum::http::Uri;
 use axum::http::request::Parts;
 use postroad_core::units::parse_duration;
-use postroad_formats::{Options, parse_time_or_ago};
+use postroad_formats::{Options, Zone, parse_end_time, parse_time_or_ago};
 use postroad_protocol::wire;
 use serde_json::json;
 
@@ -77,7 +77,11 @@ pub(super) fn time_range() -> [Parameter; 2] {
     let schema = json!({ "type": "string", "examples": ["2024-05-31T12:00:00Z"] });
     [
         Parameter::new("from", schema.clone(), "The first time"),
-        Parameter::new("to", schema, "The last time, which is included"),
+        Parameter::new(
+            "to",
+            schema,
+            "The last time, which is included. A date alone is the end of that day",
+        ),
     ]
 }
 
@@ -176,8 +180,18 @@ impl Params {
         Ok(duration?.unwrap_or_else(|| known(param.default)))
     }
 
-    pub fn time(&mut self, name: &str) -> HttpResult<Option<i64>> {
-        self.read(name, |text| parse_time_or_ago(&with_plus_restored(text), &Options::default()))
+    /// The parameters `from` and `to`. A time that names no zone is in `zone`, or else in UTC.
+    pub fn range(&mut self, zone: Option<&Zone>) -> HttpResult<(Option<i64>, Option<i64>)> {
+        let mut options = Options::default();
+        options.timezone = zone.cloned();
+        let from =
+            self.read("from", |text| parse_time_or_ago(&with_plus_restored(text), &options))?;
+        Ok((from, self.read("to", |text| parse_end_time(&with_plus_restored(text), &options))?))
+    }
+
+    /// The parameter `timezone`, in which a plus that was not escaped has become a space.
+    pub fn zone(&mut self) -> HttpResult<Option<Zone>> {
+        self.read("timezone", |text| text.replace(' ', "+").parse())
     }
 
     /// Refuses any parameters that have not been taken.

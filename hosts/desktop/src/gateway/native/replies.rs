@@ -28,6 +28,9 @@ pub(super) fn encode(reply: AdminReply) -> Vec<u8> {
         AdminReply::Points(points) => to_json(points),
         AdminReply::FoundPoints(found) => to_json(found),
         AdminReply::Chart { extent, step } => wire::encode(&(extent, step)),
+        AdminReply::Tally(tally) => to_json(tally),
+        AdminReply::Suggestion(message) => to_json(message),
+        AdminReply::Deleted(deleted) => to_json(deleted),
         AdminReply::Gaps(gaps) => to_json(gaps),
 
         AdminReply::Objects(page) => to_json(page),
