@@ -1,41 +1,18 @@
 //! Which lines are good, with InfluxDB 1.6 as the reference.
 
-use std::net::TcpStream;
-use std::process::{Command, Stdio};
-
 use serde_json::Value;
 
 use crate::plain_http::{FLAGS, address_of, call};
-use crate::servers::free_port;
-use crate::support::{Node, Running, eventually, text};
+use crate::servers::Engine;
+use crate::support::{Node, text};
 
-struct Influx {
-    address: String,
-    _process: Running,
-    _folder: tempfile::TempDir,
+fn influx() -> Engine {
+    let engine = Engine::influxdb(tempfile::tempdir().unwrap(), "");
+    assert_eq!(call(&engine.address, "POST /query?q=CREATE+DATABASE+plant", b"").status, 200);
+    engine
 }
 
-impl Influx {
-    fn start() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let address = format!("127.0.0.1:{}", free_port());
-        let path = folder.path().display();
-        let backup_port = free_port();
-        let settings = format!(
-            "reporting-enabled = false\nreporting-disabled = true\nbind-address = '127.0.0.1:{backup_port}'\n\
-             [meta]\ndir = '{path}/meta'\n[data]\ndir = '{path}/data'\nwal-dir = '{path}/wal'\n\
-             [monitor]\nstore-enabled = false\n[http]\nbind-address = '{address}'\n"
-        );
-        let file = folder.path().join("influxdb.conf");
-        std::fs::write(&file, settings).unwrap();
-        let mut command = Command::new("influxd");
-        command.arg("-config").arg(file).stdout(Stdio::null()).stderr(Stdio::null());
-        let process = Running(command.spawn().unwrap());
-        eventually("InfluxDB starts", || TcpStream::connect(&address).is_ok());
-        assert_eq!(call(&address, "POST /query?q=CREATE+DATABASE+plant", b"").status, 200);
-        Self { address, _process: process, _folder: folder }
-    }
-
+impl Engine {
     fn takes(&self, line: &[u8]) -> bool {
         call(&self.address, "POST /write?db=plant", line).status == 204
     }
@@ -118,7 +95,7 @@ fn endings() -> Vec<Vec<u8>> {
 
 #[test]
 fn lines_are_kept_and_refused_as_influxdb_does_and_have_the_same_values() {
-    let influx = Influx::start();
+    let influx = influx();
     let node = Node::start("FIELD.WELL7", &FLAGS);
     let http = address_of(&node);
     let mut refused = 0;
@@ -161,7 +138,7 @@ fn lines_are_kept_and_refused_as_influxdb_does_and_have_the_same_values() {
 
 #[test]
 fn what_influxdb_keeps_of_lines_with_odd_names_and_texts_is_kept() {
-    let influx = Influx::start();
+    let influx = influx();
     let node = Node::start("FIELD.WELL7", &FLAGS);
     let http = address_of(&node);
     let mut random = fastrand::Rng::with_seed(1);

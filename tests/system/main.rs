@@ -4,12 +4,14 @@ mod addresses;
 #[cfg(unix)]
 mod backups;
 mod bad_input;
+mod compaction;
 #[cfg(unix)]
 mod compatibility;
 mod config;
 mod consumers;
 mod crowd;
 mod declared_queues;
+mod deleting;
 mod directory;
 mod files;
 #[cfg(unix)]
@@ -27,6 +29,7 @@ mod one_node;
 mod outcomes;
 mod owner;
 mod plain_http;
+mod questions;
 mod relays;
 mod security;
 mod settings_page;

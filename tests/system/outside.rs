@@ -3,15 +3,18 @@
 
 mod accounts;
 mod clocks;
+mod deleting;
 mod faketime;
 mod history;
 mod history_clocks;
 mod hubs;
+mod influx_sink;
 mod influxdb;
 mod ldap;
 mod nats;
 mod plain_http;
 mod postgres;
+mod questions;
 mod readers;
 mod servers;
 mod small_disk;

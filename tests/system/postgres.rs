@@ -10,7 +10,7 @@ use postroad_sql::{Database, Filter, Order, Sqlite};
 
 use crate::history::{HUB, WELL, source};
 use crate::servers::Postgres;
-use crate::support::{Node, assert_fails, eventually, postroad, readings, second, text};
+use crate::support::{Node, Running, assert_fails, eventually, postroad, readings, second, text};
 
 pub fn server() -> Postgres {
     Postgres::new(tempfile::tempdir().unwrap())
@@ -265,8 +265,9 @@ fn random_writes_in_any_order_leave_it_the_same_as_sqlite() {
         assert!(ours.len() > 100_000);
         assert_eq!(ours.iter().zip(&theirs).find(|pair| pair.0 != pair.1), None);
         assert_eq!(ours.len(), theirs.len());
-        both.iter_mut()
-            .for_each(|database| while database.expire(-1000, 1 << 14).unwrap().has_more {});
+        both.iter_mut().for_each(|database| {
+            while database.expire(-1000, i64::MAX, 1 << 14).unwrap().has_more {}
+        });
     }
 }
 
@@ -279,4 +280,42 @@ fn a_silent_first_host_is_passed_over_and_a_session_that_was_left_behind_is_ende
     let open = |store| postroad_sql::Postgres::open(&url, HUB, store, Arc::default()).unwrap();
     let [mut old, mut other, mut new] = ["one", "other", "one"].map(open);
     assert!(old.rejected().is_err() && other.rejected().is_ok() && new.rejected().is_ok());
+}
+
+#[test]
+fn a_hub_moves_its_history_to_postgresql_with_a_copy_that_can_be_taken_up_again() {
+    let (server, database) = database();
+    let url = server.url(&database);
+    let mut hub = Node::start(HUB, &["--set", "HISTORY_COMPACT_AFTER=100ms"]);
+    let well = source(WELL, &hub, &["FORWARDING_INTERVAL=0s"]);
+    well.import(&readings(0..60_000));
+    hub.catches_up_with(&well);
+    hub.import(&readings(0..10));
+    hub.delete("FIELD.WELL7/flow", 100, 199);
+    hub.export(&[]);
+    let file = hub.folder().join("history.db").display().to_string();
+    let copy = || postroad(&["history", "copy", &file, &url]);
+    let cut_short = Running(copy().spawn().unwrap());
+    let tables = "SELECT count(*) FROM pg_tables WHERE tablename = 'bookmarks'";
+    eventually("it has begun", || {
+        server.sql(&database, tables) == "1"
+            && server.sql(&database, "SELECT count(*) FROM postroad.bookmarks") == "1"
+    });
+    drop(cut_short);
+    assert!(text(&copy().output().unwrap().stdout).contains("after those of an earlier copy"));
+    hub.import(&readings(10..20));
+    let expected = hub.export(&[]);
+    hub.stop();
+    assert!(text(&copy().output().unwrap().stdout).starts_with("copied 20 samples"));
+
+    hub.forget_flags();
+    hub.arguments.extend(["--set".to_owned(), format!("HISTORY_DATABASE={url}")]);
+    hub.restart();
+    assert!(hub.export(&[]) == expected);
+    hub.request_all();
+    well.import(&readings(60_000..60_001));
+    eventually("the refill is over", || {
+        well.log().contains("again to") && well.status()["forwarding"][0]["messages"] == 0
+    });
+    assert_eq!(hub.export(&[]).lines().count(), expected.lines().count() + 2);
 }

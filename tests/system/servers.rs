@@ -1,4 +1,4 @@
-//! Debian's PostgreSQL and nats-server on loopback, for the tests and the benchmarks.
+//! Debian's servers on loopback, for the tests and the benchmarks.
 #![allow(dead_code, reason = "each program uses its own part")]
 
 use std::fs::File;
@@ -6,7 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::{MetadataExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Output};
+use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
@@ -204,5 +204,74 @@ impl Nats {
 impl Drop for Nats {
     fn drop(&mut self) {
         self.kill();
+    }
+}
+
+/// Debian's InfluxDB or VictoriaMetrics, neither of which reports to anyone.
+pub struct Engine {
+    pub address: String,
+    pub folder: TempDir,
+    command: Command,
+    process: Option<Child>,
+}
+
+impl Engine {
+    /// `more` is added to the settings, whose last section is `[data]`.
+    pub fn influxdb(folder: TempDir, more: &str) -> Self {
+        let address = format!("127.0.0.1:{}", free_port());
+        let path = folder.path().display();
+        let backup_port = free_port();
+        let settings = format!(
+            "reporting-enabled = false\nreporting-disabled = true\nbind-address = '127.0.0.1:{backup_port}'\n\
+             [meta]\ndir = '{path}/meta'\n[monitor]\nstore-enabled = false\n[http]\nbind-address = '{address}'\n\
+             [data]\ndir = '{path}/data'\nwal-dir = '{path}/wal'\n{more}"
+        );
+        let file = folder.path().join("influxdb.conf");
+        std::fs::write(&file, settings).unwrap();
+        let mut command = Command::new("influxd");
+        command.arg("-config").arg(file);
+        Self::started(address, folder, command)
+    }
+
+    pub fn victoria_metrics(folder: TempDir) -> Self {
+        let address = format!("127.0.0.1:{}", free_port());
+        let mut command = Command::new("victoria-metrics");
+        command
+            .args(["-retentionPeriod=100y", "-httpListenAddr", &address, "-storageDataPath"])
+            .arg(folder.path());
+        Self::started(address, folder, command)
+    }
+
+    fn started(address: String, folder: TempDir, mut command: Command) -> Self {
+        command.stdout(Stdio::null()).stderr(Stdio::null());
+        let mut engine = Self { address, folder, command, process: None };
+        engine.start();
+        engine
+    }
+
+    pub fn start(&mut self) {
+        let process = self.process.insert(self.command.spawn().unwrap());
+        let start = Instant::now();
+        while TcpStream::connect(&self.address).is_err() {
+            assert!(
+                process.try_wait().unwrap().is_none() && start.elapsed().as_secs() < 120,
+                "the engine does not start"
+            );
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+
+    /// Sends a signal, such as `TERM` or `KILL`, and waits for the end.
+    pub fn stop(&mut self, signal: &str) {
+        if let Some(mut process) = self.process.take() {
+            let _ = Command::new("kill").args(["-s", signal, &process.id().to_string()]).status();
+            let _ = process.wait();
+        }
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.stop("KILL");
     }
 }

@@ -30,7 +30,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 
-const NAMES: [&str; 19] = [
+const NAMES: [&str; 22] = [
     "race",
     "beside",
     "links",
@@ -49,6 +49,9 @@ const NAMES: [&str; 19] = [
     "import",
     "metered",
     "size",
+    "blocks",
+    "questions",
+    "points",
     "directory",
 ];
 /// The size of every message.
@@ -71,7 +74,7 @@ fn main() -> Result<ExitCode> {
     let folder = folder.as_deref().map(Path::new);
     if names.is_empty() {
         names = NAMES.map(String::from).into();
-        names.retain(|name| name != "size" || folder.is_some());
+        names.retain(|name| !["size", "blocks"].contains(&name.as_str()) || folder.is_some());
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let mut met = true;
@@ -94,6 +97,9 @@ fn main() -> Result<ExitCode> {
             "nats" => runtime.block_on(bridges::run())?,
             "directory" => directory::run(),
             "import" => runtime.block_on(history::import())?,
+            "blocks" => runtime.block_on(history::blocks::run(folder))?,
+            "questions" => runtime.block_on(history::asking::questions())?,
+            "points" => runtime.block_on(history::asking::points())?,
             "metered" => history::metered::run()?,
             "size" => runtime.block_on(history::size::run(folder))?,
             _ => {

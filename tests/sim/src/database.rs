@@ -114,6 +114,8 @@ pub struct Database {
     refills: VecDeque<Refill>,
     /// The source and id of each reset that has been applied.
     resets: BTreeSet<(String, u64)>,
+    /// Each deletion's source, point, times and version. The model has no patterns but whole names.
+    deletions: Vec<(String, String, Extent, u64)>,
 }
 
 thread_local! {
@@ -226,7 +228,16 @@ impl Database {
                     held.filter(|(held, _)| *held > version).for_each(|(held, _)| *held = 0);
                 }
             }
+            Entry::Delete { source, pattern, extent, version, .. } => {
+                self.deletions.push((source.into(), pattern.into(), extent, version));
+            }
             other => panic!("the model does not know {other:?}"),
+        }
+        for (source, point, extent, deleted) in &self.deletions {
+            let times = extent.from..=extent.to;
+            self.dated.entry(source.clone()).or_default().retain(|(time, name), (version, _)| {
+                *version > *deleted || name != point || !times.contains(time)
+            });
         }
         for (boot, offset) in &self.clocks {
             for (version, reading) in self.undated.remove(boot).unwrap_or_default().into_values() {
@@ -268,8 +279,9 @@ impl Database {
             let (source, version) = first.key();
             let readings = first.get();
             let samples: Vec<_> = readings.iter().map(Reading::sample).collect();
-            let sent =
-                node.retry(|node| node.refill_history(destination, (source, *version), &samples))?;
+            let sent = node.retry(|node| {
+                node.refill_history(destination, (source, *version), &samples, &[])
+            })?;
             node.commit()?;
             first.get_mut().drain(..sent);
             if first.get().is_empty() {

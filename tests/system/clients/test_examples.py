@@ -26,6 +26,7 @@ ELSEWHERE = {
     ("console.md", "demo --console"): "console.test.js",
     ("contributing.md", "cargo build"): ".ci/run",
     ("fuzzing.md", "tests/fuzz/run"): ".ci/run",
+    ("influx.md", "[[to_influx]]"): "tests/system/influx_sink.rs",
     ("messages.md", "client.transaction()"): "tests/system/one_node/manual.rs",
     ("postgresql.md", "create_hypertable"): "nothing, as its page says",
     ("rust.md", "[dependencies]"): ".ci/release",
@@ -203,6 +204,16 @@ def test_an_invitation_pairs_a_site_that_was_given_no_peer(shell):
     assert shell.run("postroad receive orders") == "hello\n"
     own = shell.run("postroad key show", 7811).strip()
     assert [(peer["name"], peer["key"]) for peer in shell.json("key list")] == [("FIELD.WELL7", own)]
+
+
+QUESTIONS = example("queries.md", "history latest")
+
+
+def test_a_day_is_asked_about_in_several_ways(shell):
+    shell.serve("")
+    output = shell.run(QUESTIONS)
+    assert "flow,2024-05-31T13:00:00Z,4,0\nlevel,2024-05-31T13:00:00Z,8,0\n" in output
+    assert output.endswith("time,flow,level\n2024-05-31 14:00:00,1.5,7.0\n2024-05-31 15:00:00,4.0,8.0\n")
 
 
 REMOTE = example("fleet.md", "At the site, once")

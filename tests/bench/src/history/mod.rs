@@ -1,5 +1,7 @@
 //! History: bytes a sample, bytes a month, and the rate from a file to another node's database.
 
+pub mod asking;
+pub mod blocks;
 pub mod metered;
 pub mod size;
 
@@ -47,8 +49,8 @@ impl Pad {
     }
 }
 
-/// The size of the samples as gzipped line protocol, with the fields of one key and time on a line.
-fn gzipped(samples: &[Sample]) -> Result<usize> {
+/// The samples as line protocol, with the fields of one key and time on a line.
+fn line_protocol(samples: &[Sample]) -> Result<String> {
     fn parts<'s>(sample: &Sample<'s>) -> (&'s str, &'s str) {
         sample.point.rsplit_once(' ').unwrap_or(("m", sample.point))
     }
@@ -69,8 +71,12 @@ fn gzipped(samples: &[Sample]) -> Result<usize> {
         }
         writeln!(text, " {}", line[0].time)?;
     }
+    Ok(text)
+}
+
+fn gzipped(samples: &[Sample]) -> Result<usize> {
     let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::default());
-    encoder.write_all(text.as_bytes())?;
+    encoder.write_all(line_protocol(samples)?.as_bytes())?;
     Ok(encoder.finish()?.len())
 }
 

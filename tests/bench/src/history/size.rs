@@ -19,7 +19,7 @@ const BATCH_SAMPLES: usize = 1000;
 const CODEC_BYTES_MAX: f64 = 1.1;
 const WIRE_RATIO_MAX: f64 = 1.0 / 3.0;
 
-fn read(path: &Path) -> Result<Vec<Owned>> {
+pub fn read(path: &Path) -> Result<Vec<Owned>> {
     let mut file = File::open(path)?;
     let mut options = Options::default();
     options.keep_last = true;
@@ -79,8 +79,8 @@ async fn on_the_wire(binary: &Path, file: &Path) -> Result<u64> {
     counting.join().ok().context("the meter failed")?
 }
 
-pub async fn run(folder: Option<&Path>) -> Result<bool> {
-    let folder = folder.context("`size` needs a folder of CSV or line protocol files")?;
+pub fn files_in(folder: Option<&Path>) -> Result<Vec<PathBuf>> {
+    let folder = folder.context("this benchmark needs a folder of CSV or line protocol files")?;
     let mut files =
         folder.read_dir()?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<PathBuf>>>()?;
     files.retain(|path| {
@@ -89,7 +89,11 @@ pub async fn run(folder: Option<&Path>) -> Result<bool> {
     });
     ensure!(!files.is_empty(), "{} has no .csv, .tsv or .lp file", folder.display());
     files.sort();
+    Ok(files)
+}
 
+pub async fn run(folder: Option<&Path>) -> Result<bool> {
+    let files = files_in(folder)?;
     let binary = node::build()?;
     let mut logarithms = [0.0; 5];
     let print = |name: &str, row: [f64; 5]| {

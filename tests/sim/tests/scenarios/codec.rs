@@ -351,6 +351,13 @@ fn decimals_cost_little_more_than_their_information_in_every_guise() {
     assert_at_most(bits_each(&walk(Held::Integer)), 3.6);
     assert_at_most(bits_each(&walk(|level| float(decimal(level)))), 3.6);
     assert_at_most(bits_each(&walk(|level| float(f64::from(decimal(level) as f32)))), 3.6);
+    let single = |level| f64::from((level as f64 / 1000.0) as f32).to_bits();
+    let nudge =
+        |level| [1, -1, 0, 0, 0, 0, 0, 0][fastrand::Rng::with_seed(level as u64).usize(..8)];
+    assert_at_most(
+        bits_each(&walk(|level| Held::Float(single(level).wrapping_add_signed(nudge(level))))),
+        5.2,
+    );
     assert_at_most(bits_each(&walk(|level| float(level as f64 * 0.25))), 3.8);
     let spreadsheet = |level| {
         if level % 10 == 0 { Held::Integer(level / 10) } else { float(level as f64 / 10.0) }

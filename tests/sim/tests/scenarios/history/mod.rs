@@ -1,6 +1,7 @@
 //! Recording history and forwarding it.
 
 mod dating;
+mod deleting;
 mod gaps;
 mod limits;
 mod links;
