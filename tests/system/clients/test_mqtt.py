@@ -5,9 +5,9 @@ import queue
 import random
 import socket
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 
 import paho.mqtt.client as paho
 import pytest
