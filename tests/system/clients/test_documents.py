@@ -26,6 +26,7 @@ def test_every_operation_answers_as_the_openapi_document_says(node):
     call(node, "POST", "/write", b"m v=1 1")
     times = "&from=2024-01-01T00:00:00Z&to=2024-01-01T01:00:00+01:00"
     queries = {"chart": "source=HQ.HUB&point=m+v", "requestHistory": "source=A.B" + times}
+    queries["deleteSamples"] = "point=m+v" + times.replace("+", "%2B")
     queries |= dict.fromkeys(["queryGet", "queryPost"], "q=CREATE+DATABASE+x")
     queries |= dict.fromkeys(["discard", "discardRemote"], "contains=hello")
     queries |= dict.fromkeys(["subscribe", "unsubscribe"], "filter=a/%23")
